@@ -1,0 +1,86 @@
+//! What a trace lacks. Recorded plus lost equals produced, or a loss says that the end is missing.
+
+use crate::label::labelled;
+use crate::{Kind, Name, Origin, ProcessId};
+
+labelled! {
+    /// Why records are missing.
+    pub enum LossCause {
+        /// CUPTI or the hardware had no room for them.
+        Dropped = "dropped",
+        /// They came faster than they could be passed on, and memory is bounded.
+        Overflow = "overflow",
+        /// Their bytes made no sense.
+        Undecodable = "undecodable",
+        /// They could not be written, as on a full disk.
+        Unwritten = "unwritten",
+        /// The trace breaks off, and an unknown number of records with it. The count is 0.
+        MissingEnd = "missing_end",
+        /// An imported trace has events of a kind that no record stands for.
+        Unmodelled = "unmodelled",
+        /// The user asked to keep only the newest data.
+        Expired = "expired",
+        /// Tracing or sampling could not start, so nothing was produced. The count is 0.
+        Unavailable = "unavailable",
+    }
+}
+
+/// A count of records that are not in the trace.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Loss {
+    /// The process whose records they were.
+    pub process: ProcessId,
+    /// When the loss was noticed.
+    pub time_ns: i64,
+    /// Why they are missing.
+    pub cause: LossCause,
+    /// How many.
+    pub count: u64,
+    /// What they were or what went wrong, in words.
+    pub detail: Option<Name>,
+}
+
+impl Loss {
+    /// A loss of `count` records.
+    pub fn new(process: ProcessId, time_ns: i64, cause: LossCause, count: u64) -> Self {
+        Self { process, time_ns, cause, count, detail: None }
+    }
+
+    /// Adds the words.
+    #[must_use]
+    pub fn with_detail(mut self, detail: impl Into<Name>) -> Self {
+        self.detail = Some(detail.into());
+        self
+    }
+}
+
+/// Something that began and has no usable times: a kernel that hung, or was still queued at exit.
+///
+/// It counts as one lost record, and no [`Loss`] repeats it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Unfinished {
+    /// The process that began it.
+    pub process: ProcessId,
+    /// When it was found unfinished.
+    pub time_ns: i64,
+    /// The record that it would have been.
+    pub kind: Kind,
+    /// Its name, if it has one. A kernel's is demangled once linked.
+    pub name: Option<Name>,
+    /// The ordinal of the device, for GPU work.
+    pub device: Option<u32>,
+    /// CUPTI's id of the stream, for GPU work.
+    pub stream: Option<u32>,
+    /// The call and the range that it came from.
+    pub origin: Origin,
+}
+
+impl Unfinished {
+    /// An unfinished record of `kind`, with nothing else known.
+    pub fn new(process: ProcessId, time_ns: i64, kind: Kind) -> Self {
+        let origin = Origin::default();
+        Self { process, time_ns, kind, name: None, device: None, stream: None, origin }
+    }
+}

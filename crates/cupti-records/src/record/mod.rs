@@ -1,0 +1,271 @@
+//! The records, and the one enum that holds any of them.
+
+mod counters;
+mod gpu;
+mod host;
+mod loss;
+mod memory;
+mod range;
+mod system;
+
+pub use counters::*;
+pub use gpu::*;
+pub use host::*;
+pub use loss::*;
+pub use memory::*;
+pub use range::*;
+pub use system::*;
+
+use crate::label::labelled;
+use crate::{ProcessId, Span};
+
+/// Declares [`Record`] and [`Kind`] from one list, so that the two cannot drift apart.
+macro_rules! records {
+    ($($(#[$doc:meta])* $variant:ident($record:ty) = $label:literal,)+) => {
+        /// One item of the stream.
+        #[derive(Clone, Debug, PartialEq)]
+        #[non_exhaustive]
+        pub enum Record { $($(#[$doc])* $variant($record),)+ }
+
+        labelled! {
+            /// Which variant a [`Record`] is.
+            pub enum Kind { $($(#[$doc])* $variant = $label,)+ }
+        }
+
+        impl Record {
+            /// Which variant this is.
+            #[inline]
+            pub const fn kind(&self) -> Kind {
+                match self { $(Self::$variant(_) => Kind::$variant,)+ }
+            }
+        }
+    };
+}
+
+records! {
+    /// A traced process.
+    Process(Process) = "process",
+    /// How a process ended.
+    ProcessEnd(ProcessEnd) = "process_end",
+    /// A thread's name.
+    Thread(Thread) = "thread",
+    /// A GPU.
+    Device(Device) = "device",
+    /// A CUDA context.
+    Context(Context) = "context",
+    /// A CUDA stream.
+    Stream(Stream) = "stream",
+    /// A kernel's run.
+    Kernel(Kernel) = "kernel",
+    /// A copy.
+    Memcpy(Memcpy) = "memcpy",
+    /// A fill.
+    Memset(Memset) = "memset",
+    /// A graph traced as a whole.
+    GraphRun(GraphRun) = "graph_run",
+    /// A span timed inside a kernel.
+    DeviceSpan(DeviceSpan) = "device_span",
+    /// An allocation or a free.
+    Allocation(Allocation) = "allocation",
+    /// A transfer or fault of unified memory.
+    UnifiedMemory(UnifiedMemory) = "unified_memory",
+    /// A call into CUDA.
+    ApiCall(ApiCall) = "api_call",
+    /// A synchronization.
+    Synchronization(Synchronization) = "synchronization",
+    /// A range that has just opened. Only live streams have these.
+    RangeOpened(Range) = "range_opened",
+    /// A range's closing. The linker consumes these.
+    RangeEnd(RangeEnd) = "range_end",
+    /// A whole range.
+    Range(Range) = "range",
+    /// CUPTI's own work.
+    Overhead(Overhead) = "overhead",
+    /// A metric's description.
+    Metric(Metric) = "metric",
+    /// A sampled counter.
+    CounterSample(CounterSample) = "counter_sample",
+    /// A counter measured by replay.
+    CounterValue(CounterValue) = "counter_value",
+    /// Samples of one instruction.
+    StallSample(StallSample) = "stall_sample",
+    /// Something that never finished.
+    Unfinished(Unfinished) = "unfinished",
+    /// Records that are missing.
+    Loss(Loss) = "loss",
+    /// Any other CUPTI activity.
+    Other(OtherActivity) = "other",
+}
+
+macro_rules! record_from {
+    ($($variant:ident),+) => {$(
+        impl From<$variant> for Record {
+            #[inline]
+            fn from(record: $variant) -> Self {
+                Self::$variant(record)
+            }
+        }
+    )+};
+}
+
+record_from!(Process, ProcessEnd, Thread, Device, Context, Stream, Kernel, Memcpy, Memset);
+record_from!(GraphRun, DeviceSpan, Allocation, UnifiedMemory, ApiCall, Synchronization, RangeEnd);
+record_from!(Range, Overhead, Metric, CounterSample, CounterValue, StallSample, Unfinished, Loss);
+
+impl From<OtherActivity> for Record {
+    fn from(record: OtherActivity) -> Self {
+        Self::Other(record)
+    }
+}
+
+impl Record {
+    /// The process that it belongs to.
+    #[inline]
+    pub fn process(&self) -> ProcessId {
+        match self {
+            Self::Kernel(Kernel { work, .. })
+            | Self::Memcpy(Memcpy { work, .. })
+            | Self::Memset(Memset { work, .. })
+            | Self::GraphRun(GraphRun { work, .. }) => work.process,
+            Self::Process(Process { id: process, .. })
+            | Self::ProcessEnd(ProcessEnd { process, .. })
+            | Self::Thread(Thread { process, .. })
+            | Self::Device(Device { process, .. })
+            | Self::Context(Context { process, .. })
+            | Self::Stream(Stream { process, .. })
+            | Self::DeviceSpan(DeviceSpan { process, .. })
+            | Self::Allocation(Allocation { process, .. })
+            | Self::UnifiedMemory(UnifiedMemory { process, .. })
+            | Self::ApiCall(ApiCall { process, .. })
+            | Self::Synchronization(Synchronization { process, .. })
+            | Self::RangeOpened(Range { process, .. })
+            | Self::RangeEnd(RangeEnd { process, .. })
+            | Self::Range(Range { process, .. })
+            | Self::Overhead(Overhead { process, .. })
+            | Self::Metric(Metric { process, .. })
+            | Self::CounterSample(CounterSample { process, .. })
+            | Self::CounterValue(CounterValue { process, .. })
+            | Self::StallSample(StallSample { process, .. })
+            | Self::Unfinished(Unfinished { process, .. })
+            | Self::Loss(Loss { process, .. })
+            | Self::Other(OtherActivity { process, .. }) => *process,
+        }
+    }
+
+    /// When it happened: an empty span for an instant, and `None` for a description.
+    #[inline]
+    pub fn span(&self) -> Option<Span> {
+        match self {
+            Self::Kernel(Kernel { work, .. })
+            | Self::Memcpy(Memcpy { work, .. })
+            | Self::Memset(Memset { work, .. })
+            | Self::GraphRun(GraphRun { work, .. }) => Some(work.span),
+            Self::DeviceSpan(DeviceSpan { span, .. })
+            | Self::UnifiedMemory(UnifiedMemory { span, .. })
+            | Self::ApiCall(ApiCall { span, .. })
+            | Self::Synchronization(Synchronization { span, .. })
+            | Self::RangeOpened(Range { span, .. })
+            | Self::Range(Range { span, .. })
+            | Self::Overhead(Overhead { span, .. })
+            | Self::CounterSample(CounterSample { span, .. }) => Some(*span),
+            Self::ProcessEnd(ProcessEnd { time_ns, .. })
+            | Self::Allocation(Allocation { time_ns, .. })
+            | Self::RangeEnd(RangeEnd { time_ns, .. })
+            | Self::CounterValue(CounterValue { time_ns, .. })
+            | Self::StallSample(StallSample { time_ns, .. })
+            | Self::Unfinished(Unfinished { time_ns, .. })
+            | Self::Loss(Loss { time_ns, .. })
+            | Self::Other(OtherActivity { time_ns, .. }) => Some(Span::between(*time_ns, *time_ns)),
+            Self::Process(_)
+            | Self::Thread(_)
+            | Self::Device(_)
+            | Self::Context(_)
+            | Self::Stream(_)
+            | Self::Metric(_) => None,
+        }
+    }
+
+    /// The common part of a kernel, copy, set or graph run: whatever keeps a GPU busy.
+    #[inline]
+    pub fn work(&self) -> Option<&Work> {
+        match self {
+            Self::Kernel(Kernel { work, .. })
+            | Self::Memcpy(Memcpy { work, .. })
+            | Self::Memset(Memset { work, .. })
+            | Self::GraphRun(GraphRun { work, .. }) => Some(work),
+            _ => None,
+        }
+    }
+
+    /// What caused it, for the records that an API call causes.
+    #[inline]
+    pub fn origin(&self) -> Option<&Origin> {
+        match self {
+            Self::Allocation(Allocation { origin, .. })
+            | Self::Synchronization(Synchronization { origin, .. })
+            | Self::Unfinished(Unfinished { origin, .. }) => Some(origin),
+            _ => self.work().map(|work| &work.origin),
+        }
+    }
+
+    /// Like [`origin`](Self::origin), to change it.
+    #[inline]
+    pub fn origin_mut(&mut self) -> Option<&mut Origin> {
+        match self {
+            Self::Kernel(Kernel { work, .. })
+            | Self::Memcpy(Memcpy { work, .. })
+            | Self::Memset(Memset { work, .. })
+            | Self::GraphRun(GraphRun { work, .. }) => Some(&mut work.origin),
+            Self::Allocation(Allocation { origin, .. })
+            | Self::Synchronization(Synchronization { origin, .. })
+            | Self::Unfinished(Unfinished { origin, .. }) => Some(origin),
+            _ => None,
+        }
+    }
+
+    /// What an ordered stream is sorted by: descriptions first, then by start. Among records that
+    /// start together, a range precedes what it encloses and a call precedes what it causes.
+    #[inline]
+    pub fn order(&self) -> impl Ord + Copy + use<> {
+        let Some(span) = self.span() else { return (i64::MIN, self.kind() as u8, 0) };
+        let (rank, tie) = match self {
+            Self::Range(_) | Self::RangeOpened(_) => (0, -span.end_ns()),
+            Self::ApiCall(_) => (1, -span.end_ns()),
+            Self::ProcessEnd(_) => (3, 0),
+            _ => (2, 0),
+        };
+        (span.start_ns(), rank, tie)
+    }
+}
+
+/// A set of record [`Kind`]s.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kinds(u64);
+
+impl Kinds {
+    /// Every kind.
+    pub const ALL: Self = Self(u64::MAX);
+    /// Kernels, copies, sets and graph runs.
+    pub const GPU_WORK: Self =
+        Self::of(&[Kind::Kernel, Kind::Memcpy, Kind::Memset, Kind::GraphRun]);
+
+    /// Exactly these kinds.
+    pub const fn of(kinds: &[Kind]) -> Self {
+        match kinds {
+            [] => Self(0),
+            [first, rest @ ..] => Self(1 << *first as u8 | Self::of(rest).0),
+        }
+    }
+
+    /// The kinds in either set.
+    #[must_use]
+    pub const fn union(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    /// Whether `kind` is in the set.
+    #[inline]
+    pub const fn contains(self, kind: Kind) -> bool {
+        self.0 >> kind as u8 & 1 != 0
+    }
+}

@@ -1,0 +1,109 @@
+//! Named stretches of a program's time: annotations and framework operators.
+
+use crate::label::labelled;
+use crate::{Attributes, Name, ProcessId, RangeId, Span, ThreadId, TraceContext};
+
+labelled! {
+    /// How a range came about, which decides how it nests.
+    pub enum RangeKind {
+        /// Pushed and popped by the program on one thread.
+        Nested = "nested",
+        /// Started and ended by the program, on any thread. These may overlap one another.
+        Detached = "detached",
+        /// An operator of a framework, such as `aten::mm`. It nests on one thread.
+        Operator = "operator",
+        /// An instant. It has no length and encloses nothing.
+        Mark = "mark",
+    }
+}
+
+/// A link to the range that something belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RangeRef {
+    /// The range.
+    pub id: RangeId,
+    /// True if the range was open on another thread, as PyTorch's backward pass has it.
+    pub inferred: bool,
+}
+
+/// A named stretch of time on a host thread.
+///
+/// A live source sends it as [`Record::RangeOpened`](crate::Record::RangeOpened) with an empty
+/// span, and later a [`RangeEnd`]. The linker turns the two into one
+/// [`Record::Range`](crate::Record::Range), which is all that a stored trace holds.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Range {
+    /// The process that opened it.
+    pub process: ProcessId,
+    /// Its id.
+    pub id: RangeId,
+    /// From opening to closing, or to the last sign of life if it never closed.
+    pub span: Span,
+    /// The thread that opened it.
+    pub thread: ThreadId,
+    /// Its name.
+    pub name: Name,
+    /// How it nests.
+    pub kind: RangeKind,
+    /// False if the trace ended while it was open.
+    pub closed: bool,
+    /// The range around it, once linked.
+    pub parent: Option<RangeRef>,
+    /// The NVTX domain, unless that is the default one.
+    pub domain: Option<Name>,
+    /// The NVTX category's name, or else its number.
+    pub category: Option<Name>,
+    /// An operator's input shapes, such as `[[16, 512], []]`.
+    pub shapes: Option<Name>,
+    /// What the user attached to this range itself.
+    pub attributes: Attributes,
+    /// The span of a distributed trace that this range, and all inside it, runs under.
+    pub trace: Option<TraceContext>,
+}
+
+impl Range {
+    /// A closed, nested range.
+    pub fn new(
+        process: ProcessId,
+        id: RangeId,
+        span: Span,
+        thread: ThreadId,
+        name: impl Into<Name>,
+    ) -> Self {
+        Self {
+            process,
+            id,
+            span,
+            thread,
+            name: name.into(),
+            kind: RangeKind::Nested,
+            closed: true,
+            parent: None,
+            domain: None,
+            category: None,
+            shapes: None,
+            attributes: Attributes::new(),
+            trace: None,
+        }
+    }
+}
+
+/// The closing of a range, on its way to the linker. Sinks see the whole [`Range`] instead.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct RangeEnd {
+    /// The process that opened the range.
+    pub process: ProcessId,
+    /// The range.
+    pub id: RangeId,
+    /// When it closed.
+    pub time_ns: i64,
+}
+
+impl RangeEnd {
+    /// The end of range `id`.
+    pub fn new(process: ProcessId, id: RangeId, time_ns: i64) -> Self {
+        Self { process, id, time_ns }
+    }
+}
