@@ -9,6 +9,8 @@ mod name;
 mod occupancy;
 mod record;
 mod sinks;
+#[cfg(feature = "specimens")]
+pub mod specimens;
 mod stream;
 mod summary;
 mod time;

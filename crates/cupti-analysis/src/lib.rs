@@ -1,0 +1,1 @@
+//! Summaries, findings and comparisons of CUDA traces.

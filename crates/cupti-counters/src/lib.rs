@@ -1,0 +1,1 @@
+//! GPU hardware counters, exact by replay or sampled from a live run.

@@ -1,0 +1,1 @@
+//! CUDA trace records to Chrome JSON and Perfetto timelines.

@@ -1,0 +1,1 @@
+//! CUDA trace records to OpenTelemetry spans and metrics.

@@ -1,0 +1,1 @@
+//! CUDA trace records to a Parquet dataset, and back.

@@ -1,0 +1,1 @@
+//! Traces of torch.profiler and Nsight Systems as CUDA trace records.

@@ -1,0 +1,1 @@
+//! A cached NVRTC compiler and typed kernel launches.

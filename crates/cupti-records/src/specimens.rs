@@ -1,0 +1,1 @@
+//! Seeded records of every kind, for the round-trip tests of formats.

@@ -1,0 +1,1 @@
+//! A message ring from GPU threads to a CPU consumer.

@@ -1,0 +1,1 @@
+//! Safe CUPTI: activity tracing, ranges and hardware counters.

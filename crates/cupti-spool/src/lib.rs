@@ -1,0 +1,1 @@
+//! The crash-proof hand-over of CUDA trace records between processes.

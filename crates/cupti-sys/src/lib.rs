@@ -1,0 +1,1 @@
+//! Declarations of NVIDIA's CUPTI, and a loader that finds it at run time.

@@ -1,0 +1,8 @@
+//! `cuscope ctl`.
+
+#[derive(Debug, clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
+    anyhow::bail!("`ctl` is not built yet")
+}

@@ -1,0 +1,8 @@
+//! `cuscope diff`.
+
+#[derive(Debug, clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
+    anyhow::bail!("`diff` is not built yet")
+}

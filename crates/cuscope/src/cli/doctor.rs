@@ -1,0 +1,8 @@
+//! `cuscope doctor`.
+
+#[derive(Debug, clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
+    anyhow::bail!("`doctor` is not built yet")
+}

@@ -1,0 +1,8 @@
+//! `cuscope export`.
+
+#[derive(Debug, clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
+    anyhow::bail!("`export` is not built yet")
+}

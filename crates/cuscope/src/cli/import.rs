@@ -1,0 +1,8 @@
+//! `cuscope import`.
+
+#[derive(Debug, clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
+    anyhow::bail!("`import` is not built yet")
+}

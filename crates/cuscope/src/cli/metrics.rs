@@ -1,0 +1,8 @@
+//! `cuscope metrics`.
+
+#[derive(Debug, clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
+    anyhow::bail!("`metrics` is not built yet")
+}

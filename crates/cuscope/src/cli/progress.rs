@@ -1,0 +1,1 @@
+//! Progress of long work, on a terminal.

@@ -1,0 +1,1 @@
+//! The flags that select part of a trace.

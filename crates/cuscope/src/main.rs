@@ -1,0 +1,27 @@
+//! The `cuscope` command.
+
+mod cli;
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    match cli::Cli::parse().run() {
+        Ok(code) => code,
+        // `cuscope report … | head` is no failure.
+        Err(error) if error.chain().any(is_broken_pipe) => ExitCode::SUCCESS,
+        Err(error) => {
+            // With stderr gone there is nobody left to tell.
+            let _ = writeln!(std::io::stderr(), "cuscope: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn is_broken_pipe(error: &(dyn std::error::Error + 'static)) -> bool {
+    let wrapped = || error.downcast_ref::<cupti_records::StreamError>()?.downcast_ref();
+    let error: Option<&std::io::Error> = error.downcast_ref().or_else(wrapped);
+    error.is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+}

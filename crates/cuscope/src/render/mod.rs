@@ -1,0 +1,1 @@
+//! Tables and findings as text, JSON, CSV and HTML.

@@ -1,0 +1,3 @@
+//! The workspace's build and maintenance commands.
+
+fn main() {}
