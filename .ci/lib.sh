@@ -1,0 +1,38 @@
+# shellcheck shell=bash
+# Helpers that the scripts in .ci/checks/ source. Each installs once under target/tools/NAME, again
+# if its list of packages changes, and prints that folder.
+
+tools=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)/target/tools
+
+# venv NAME SPEC…: a Python environment with these packages and their dependencies.
+venv() { install_once fill_venv "$@"; }
+
+# wheels NAME SPEC…: these wheels alone, unpacked.
+wheels() { install_once fill_wheels "$@"; }
+
+# nvrtc: prints the path of the libnvrtc that the checks compile with, for CUSCOPE_NVRTC.
+nvrtc() {
+    local folder
+    folder=$(wheels nvrtc nvidia-cuda-nvrtc==13.0.88) && echo "$folder/nvidia/cu13/lib/libnvrtc.so.13"
+}
+
+fill_venv() {
+    python3 -m venv "$1" && "$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}"
+}
+
+fill_wheels() {
+    python3 -m pip install --quiet --disable-pip-version-check --no-deps --no-compile --target "$@"
+}
+
+install_once() {
+    local fill=$1 folder=$tools/${2:?a name is needed}
+    shift 2
+    # The stamp is written last, so an interrupted install starts over.
+    if [[ ! -f $folder/.installed || $(<"$folder/.installed") != "$*" ]]; then
+        rm -rf "$folder"
+        mkdir -p "$tools"
+        "$fill" "$folder" "$@" >&2 || return
+        echo "$*" >"$folder/.installed"
+    fi
+    echo "$folder"
+}

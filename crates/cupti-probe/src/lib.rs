@@ -1,1 +1,0 @@
-//! Checks that run real kernels on a GPU and compare the records with the truth.
