@@ -48,6 +48,20 @@ impl fmt::Display for RangeId {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ThreadId(pub i64);
 
+impl ThreadId {
+    /// The calling thread, by the number that `top` and debuggers show.
+    #[cfg(target_os = "linux")]
+    pub fn current() -> Self {
+        Self(rustix::thread::gettid().as_raw_nonzero().get().into())
+    }
+
+    /// The calling thread, by a number that is unique in this process.
+    #[cfg(not(target_os = "linux"))]
+    pub fn current() -> Self {
+        Self(crate::queue::thread_serial() as i64)
+    }
+}
+
 impl fmt::Display for ThreadId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)

@@ -3,11 +3,15 @@
 
 mod attributes;
 mod catalog;
+mod feed;
 mod id;
 mod label;
+mod link;
 mod name;
 mod occupancy;
+mod queue;
 mod record;
+pub mod select;
 mod sinks;
 #[cfg(feature = "specimens")]
 pub mod specimens;
@@ -18,9 +22,12 @@ mod trace_context;
 
 pub use attributes::{Attributes, Value};
 pub use catalog::Catalog;
+pub use feed::{Feed, RangeBuilder, RangeGuard};
 pub use id::{DeviceUuid, ProcessId, RangeId, ThreadId};
+pub use link::{Linked, Linker};
 pub use name::{Interner, Name};
 pub use occupancy::{Limiter, Occupancy};
+pub use queue::ThreadQueue;
 pub use record::*;
 pub use sinks::{Collector, FanOut, Filter};
 pub use stream::{Batch, MemorySource, Needs, Sink, Source, StreamError, pump};

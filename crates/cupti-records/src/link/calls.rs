@@ -1,0 +1,100 @@
+//! The recent calls of a process, by correlation id.
+
+use std::mem;
+
+use foldhash::HashMap;
+
+use super::ranges::Scope;
+use crate::{ApiCall, CallKind, Kind, Launch, Record};
+
+/// Calls that queue GPU work are kept until this many newer ones are waiting too. Time does not
+/// evict them, because the kernel that hangs for an hour is the one whose range matters most.
+const MAX_QUEUED: usize = 1 << 18;
+/// Other calls are kept apart, so that a flood of getters cannot push launches out.
+const MAX_OTHERS: usize = 1 << 15;
+const OTHERS_LIFETIME_NS: i64 = 60_000_000_000;
+
+#[derive(Debug, Default)]
+pub(super) struct Calls {
+    queued: Generations,
+    others: Generations,
+    others_since_ns: i64,
+}
+
+#[derive(Debug)]
+struct Caller {
+    launch: Launch,
+    scope: Option<Scope>,
+    kind: CallKind,
+}
+
+/// A map that forgets its older half when told to.
+#[derive(Debug, Default)]
+struct Generations {
+    young: HashMap<u64, Caller>,
+    old: HashMap<u64, Caller>,
+}
+
+impl Generations {
+    fn age(&mut self) {
+        self.old = mem::take(&mut self.young);
+    }
+
+    fn get(&self, correlation: u64) -> Option<&Caller> {
+        self.young.get(&correlation).or_else(|| self.old.get(&correlation))
+    }
+
+    fn remove(&mut self, correlation: u64) {
+        self.young.remove(&correlation).or_else(|| self.old.remove(&correlation));
+    }
+}
+
+impl Calls {
+    pub(super) fn remember(&mut self, call: &ApiCall, scope: Option<Scope>) {
+        let time_ns = call.span.start_ns();
+        let calls = match call.kind {
+            _ if call.correlation == 0 => return,
+            CallKind::Launch | CallKind::GraphLaunch | CallKind::Copy | CallKind::Set => {
+                if self.queued.young.len() >= MAX_QUEUED {
+                    self.queued.age();
+                }
+                &mut self.queued
+            }
+            _ => {
+                let expired = time_ns - self.others_since_ns > OTHERS_LIFETIME_NS;
+                if expired || self.others.young.len() >= MAX_OTHERS {
+                    self.others.age();
+                    self.others_since_ns = time_ns;
+                }
+                &mut self.others
+            }
+        };
+        // A runtime call and the driver call inside it share an id. The outer one comes first.
+        let launch = Launch { time_ns, thread: call.thread };
+        calls.young.entry(call.correlation).or_insert(Caller { launch, scope, kind: call.kind });
+    }
+
+    /// Fills in the record's origin. Returns false if it has one whose call is not known yet.
+    pub(super) fn stamp(&mut self, record: &mut Record) -> bool {
+        let is_kernel = record.kind() == Kind::Kernel;
+        let Some(origin) = record.origin_mut() else { return true };
+        let correlation = origin.correlation;
+        if correlation == 0 || origin.launch.is_some() {
+            return true;
+        }
+        let Some(caller) = self.queued.get(correlation).or_else(|| self.others.get(correlation))
+        else {
+            return false;
+        };
+        origin.launch = Some(caller.launch);
+        if let Some(scope) = &caller.scope {
+            origin.range = Some(scope.range);
+            origin.attributes = scope.attributes.clone();
+        }
+        // Most calls launch one kernel. Forgetting those at once keeps the map in the cache.
+        if is_kernel && caller.kind == CallKind::Launch {
+            self.queued.remove(correlation);
+        }
+        true
+    }
+}

@@ -1,0 +1,252 @@
+//! Linking: the one stage that ties GPU work to the call and the range that it came from.
+//!
+//! Ranges and calls are *swept* in time order, up to the watermark, which tells each call the range
+//! around it. GPU work then finds its call by correlation id. Records leave in the order they came.
+
+mod calls;
+mod names;
+mod ranges;
+
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
+
+use self::calls::Calls;
+use self::names::Demangler;
+use self::ranges::OpenRanges;
+use crate::{Batch, Device, Kind, Kinds, Needs, Occupancy, ProcessId, Record, Source, StreamError};
+
+/// How long after its end GPU work waits for a call that has not returned.
+const PATIENCE_NS: i64 = 1_000_000_000;
+/// The most records held back. Past it, the oldest go on with what is known.
+const MAX_HELD: usize = 1 << 18;
+
+/// Turns a source's raw records into what sinks expect.
+///
+/// - Each [`Origin`](crate::Origin) gets its launch, its range and that range's attributes; calls
+///   get their range, and ranges their parent. What has no range on its own thread belongs to the
+///   one open elsewhere in the process, if there is just one, and is marked as inferred.
+/// - [`RangeEnd`](crate::RangeEnd)s become whole ranges, as do those left open at the end.
+/// - Kernels get their demangled name and their occupancy.
+/// - A `traceparent` in a range's text becomes its [`trace`](crate::Range::trace).
+///
+/// One watermark covers all that a linker is given, so processes that are read independently need
+/// a linker each. Work that finds no call stays unlinked, which a [`Summary`](crate::Summary) counts.
+#[derive(Debug, Default)]
+pub struct Linker {
+    held: VecDeque<Held>,
+    /// How many records have left `held`. Added to an index in it, this gives a lasting position.
+    released: usize,
+    unswept: Vec<Event>,
+    /// The watermark of each batch still held, with the position of that batch's end.
+    watermarks: VecDeque<(usize, i64)>,
+    watermark_ns: i64,
+    processes: HashMap<ProcessId, ProcessState>,
+    demangler: Demangler,
+}
+
+#[derive(Debug)]
+struct Held {
+    record: Record,
+    awaits_sweep: bool,
+}
+
+/// A range or a call, in the order of the sweep.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Event {
+    time_ns: i64,
+    /// Puts the longer of two whole ranges first, and both before a call.
+    tie: i64,
+    position: usize,
+}
+
+#[derive(Debug, Default)]
+struct ProcessState {
+    ranges: OpenRanges,
+    calls: Calls,
+    devices: Vec<Device>,
+    latest_ns: i64,
+}
+
+impl Linker {
+    /// A linker that has seen nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Takes a batch, and returns the records that are now linked, of this batch or earlier ones.
+    pub fn link(&mut self, batch: Batch) -> Batch {
+        let mut out = Batch::new(Vec::with_capacity(batch.records.len()));
+        for record in batch.records {
+            if let Record::ProcessEnd(end) = &record {
+                self.release_all(&mut out);
+                if let Some(state) = self.processes.remove(&end.process) {
+                    state.ranges.abandon(end.time_ns, &mut out.records);
+                }
+            }
+            self.hold(record);
+        }
+        if let Some(watermark_ns) = batch.watermark_ns {
+            self.watermarks.push_back((self.released + self.held.len(), watermark_ns));
+            if watermark_ns < self.watermark_ns {
+                // The clock was set back: what is held would wait until it has caught up.
+                self.release_all(&mut out);
+            }
+            self.watermark_ns = watermark_ns;
+        }
+        self.sweep(self.watermark_ns, &mut out);
+        self.release(MAX_HELD, &mut out);
+        out
+    }
+
+    /// Returns all that is held, without waiting for calls that may yet come.
+    pub fn drain(&mut self) -> Batch {
+        let mut out = Batch::default();
+        self.release_all(&mut out);
+        out
+    }
+
+    /// Returns all that is held, and then the ranges that never closed.
+    pub fn finish(&mut self) -> Batch {
+        let mut out = self.drain();
+        for (_, state) in self.processes.drain() {
+            state.ranges.abandon(state.latest_ns, &mut out.records);
+        }
+        out
+    }
+
+    /// Does for a record what depends on no other, and queues it.
+    fn hold(&mut self, mut record: Record) {
+        self.demangler.rename(&mut record);
+        let span = record.span();
+        if record.kind() != Kind::ProcessEnd {
+            let state = self.processes.entry(record.process()).or_default();
+            state.latest_ns = state.latest_ns.max(span.map_or(0, |span| span.end_ns()));
+            match &mut record {
+                Record::Device(device) => {
+                    state.devices.retain(|known| known.ordinal != device.ordinal);
+                    state.devices.push(device.clone());
+                }
+                Record::Kernel(kernel) if kernel.occupancy.is_none() => {
+                    let device = state.devices.iter().find(|it| it.ordinal == kernel.work.device);
+                    kernel.occupancy = device.and_then(|device| Occupancy::of(kernel, device));
+                }
+                _ => {}
+            }
+        }
+        let tie = match &record {
+            Record::Range(range) => Some(-range.span.end_ns()),
+            Record::RangeOpened(_) | Record::RangeEnd(_) | Record::ApiCall(_) => Some(0),
+            _ => None,
+        };
+        if let (Some(span), Some(tie)) = (span, tie) {
+            let position = self.released + self.held.len();
+            self.unswept.push(Event { time_ns: span.start_ns(), tie, position });
+        }
+        self.held.push_back(Held { record, awaits_sweep: tie.is_some() });
+    }
+
+    /// Plays the ranges and calls that began before `until_ns`.
+    fn sweep(&mut self, until_ns: i64, out: &mut Batch) {
+        // Each thread's events are in order already, which a stable sort makes use of.
+        self.unswept.sort();
+        let due = self.unswept.partition_point(|event| event.time_ns < until_ns);
+        for event in self.unswept.drain(..due) {
+            let held = &mut self.held[event.position - self.released];
+            held.awaits_sweep = false;
+            let state = self.processes.entry(held.record.process()).or_default();
+            match &mut held.record {
+                Record::ApiCall(call) => {
+                    let scope = state.ranges.around(call.thread, call.span);
+                    call.range = scope.as_ref().map(|scope| scope.range);
+                    state.calls.remember(call, scope);
+                }
+                Record::Range(range) => state.ranges.enter_whole(range, &mut out.records),
+                Record::RangeOpened(range) => state.ranges.open(range, &mut out.records),
+                Record::RangeEnd(end) => {
+                    if let Some(range) = state.ranges.close(end) {
+                        held.record = range.into();
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn release_all(&mut self, out: &mut Batch) {
+        self.sweep(i64::MAX, out);
+        self.release(0, out);
+    }
+
+    /// Moves records to `out` until one has to wait and no more than `most_held` are left.
+    fn release(&mut self, most_held: usize, out: &mut Batch) {
+        loop {
+            let may_wait = self.held.len() <= most_held;
+            let Some(held) = self.held.front_mut() else { break };
+            if held.awaits_sweep {
+                if may_wait {
+                    break;
+                }
+                self.sweep(i64::MAX, out);
+                continue;
+            }
+            let state = self.processes.get_mut(&held.record.process());
+            let settled = state.is_none_or(|state| state.calls.stamp(&mut held.record));
+            let end_ns = || held.record.span().map_or(0, |span| span.end_ns());
+            if !settled && may_wait && self.watermark_ns < end_ns().saturating_add(PATIENCE_NS) {
+                break;
+            }
+            let record = self.held.pop_front().map(|held| held.record);
+            out.records.extend(record.filter(|record| record.kind() != Kind::RangeEnd));
+            self.released += 1;
+        }
+        while let Some((_, watermark_ns)) =
+            self.watermarks.pop_front_if(|(end, _)| *end <= self.released)
+        {
+            out.watermark_ns = Some(watermark_ns);
+        }
+    }
+}
+
+/// A source of raw records, read through a [`Linker`].
+#[derive(Debug)]
+pub struct Linked<S> {
+    source: S,
+    linker: Option<Linker>,
+}
+
+impl<S: Source> Linked<S> {
+    /// Links what `source` yields.
+    pub fn new(source: S) -> Self {
+        Self { source, linker: Some(Linker::new()) }
+    }
+
+    /// The source inside.
+    pub fn get_ref(&self) -> &S {
+        &self.source
+    }
+}
+
+impl<S: Source> Source for Linked<S> {
+    fn next_batch(&mut self) -> Result<Option<Batch>, StreamError> {
+        let Some(linker) = &mut self.linker else { return Ok(None) };
+        Ok(match self.source.next_batch()? {
+            Some(batch) => Some(linker.link(batch)),
+            None => self.linker.take().map(|mut linker| linker.finish()),
+        })
+    }
+
+    fn is_ordered(&self) -> bool {
+        self.source.is_ordered()
+    }
+
+    fn narrow(&mut self, needs: &Needs) {
+        // Work inside a window may have been launched before it, so the window is not passed on.
+        let linking = Kinds::of(&[Kind::ApiCall, Kind::Range, Kind::RangeOpened, Kind::RangeEnd]);
+        self.source.narrow(&Needs { kinds: needs.kinds.union(linking), ..Needs::ALL });
+    }
+
+    fn progress(&self) -> Option<f64> {
+        self.source.progress()
+    }
+}

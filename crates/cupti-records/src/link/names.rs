@@ -1,0 +1,101 @@
+//! Makes names readable: demangles symbols, and lifts trace context out of a range's text.
+
+use std::{fmt, mem, thread};
+
+use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
+use foldhash::HashMap;
+
+use crate::{Name, Range, Record, TraceContext};
+
+/// CUTLASS nests templates deeper than the demangler's default allows.
+const MAX_NESTING: u32 = 320;
+/// A short symbol can spell out an exponentially long name. It stays mangled past this length.
+const MAX_NAME_BYTES: usize = 1 << 16;
+const MAX_REMEMBERED_BYTES: usize = 32 << 20;
+
+/// Demangles each symbol once.
+#[derive(Debug, Default)]
+pub(super) struct Demangler {
+    known: HashMap<Name, Option<Name>>,
+    bytes: usize,
+}
+
+impl Demangler {
+    pub(super) fn rename(&mut self, record: &mut Record) {
+        match record {
+            Record::Kernel(kernel) if kernel.mangled_name.is_none() => {
+                kernel.mangled_name = self.replace(&mut kernel.name);
+            }
+            Record::Unfinished(work) => _ = work.name.as_mut().map(|name| self.replace(name)),
+            Record::CounterValue(value) => _ = self.replace(&mut value.name),
+            Record::StallSample(sample) => _ = self.replace(&mut sample.function),
+            Record::Range(range) | Record::RangeOpened(range) => lift_trace_context(range),
+            _ => {}
+        }
+    }
+
+    /// Demangles `name` in place, and returns the symbol if it was one.
+    fn replace(&mut self, name: &mut Name) -> Option<Name> {
+        if !name.starts_with("_Z") {
+            return None;
+        }
+        let readable = match self.known.get(name) {
+            Some(readable) => readable.clone(),
+            None => {
+                if self.bytes > MAX_REMEMBERED_BYTES {
+                    *self = Self::default();
+                }
+                let readable = on_a_deep_stack(|| demangle(name));
+                self.bytes += name.len() + readable.as_ref().map_or(0, |name| name.len());
+                self.known.insert(name.clone(), readable.clone());
+                readable
+            }
+        };
+        Some(mem::replace(name, readable?))
+    }
+}
+
+/// The demangler recurses with large frames, more than the caller's stack may have room for.
+fn on_a_deep_stack(task: impl FnOnce() -> Option<Name> + Send) -> Option<Name> {
+    let thread = thread::Builder::new().stack_size(16 << 20);
+    thread::scope(|scope| thread.spawn_scoped(scope, task).ok()?.join().ok()?)
+}
+
+fn demangle(symbol: &str) -> Option<Name> {
+    struct Bounded(String);
+
+    impl fmt::Write for Bounded {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            self.0.push_str(text);
+            if self.0.len() > MAX_NAME_BYTES { Err(fmt::Error) } else { Ok(()) }
+        }
+    }
+
+    let parsing = ParseOptions::default().recursion_limit(MAX_NESTING);
+    let symbol = Symbol::new_with_options(symbol.as_bytes(), &parsing).ok()?;
+    let mut name = Bounded(String::new());
+    symbol
+        .structured_demangle(&mut name, &DemangleOptions::new().recursion_limit(MAX_NESTING))
+        .ok()?;
+    Some(name.0.into())
+}
+
+/// Moves `traceparent=00-…` from the name to `trace`, so that equal ranges keep equal names.
+fn lift_trace_context(range: &mut Range) {
+    const KEY: &str = "traceparent";
+    if range.name.len() < TraceContext::TEXT_LEN {
+        return;
+    }
+    let found = range.name.match_indices("00-").find_map(|(at, _)| {
+        let context = TraceContext::parse(range.name.get(at..at + TraceContext::TEXT_LEN)?)?;
+        Some((at, context))
+    });
+    let Some((at, context)) = found else { return };
+    let is_filler = |c: char| c.is_whitespace() || "=:,;|'\"".contains(c);
+    let before = range.name[..at].trim_end_matches(is_filler);
+    let before = before.strip_suffix(KEY).unwrap_or(before).trim_end_matches(is_filler);
+    let after = range.name[at + TraceContext::TEXT_LEN..].trim_start_matches(is_filler);
+    let name = format!("{before} {after}");
+    range.name = Some(name.trim()).filter(|name| !name.is_empty()).unwrap_or(KEY).into();
+    range.trace = range.trace.or(Some(context));
+}

@@ -1,0 +1,1 @@
+//! Selects part of a trace.
