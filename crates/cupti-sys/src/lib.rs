@@ -1,1 +1,20 @@
-//! Declarations of NVIDIA's CUPTI, and a loader that finds it at run time.
+#![doc = include_str!("../README.md")]
+#![allow(unsafe_code, reason = "this crate faces C")]
+
+mod calls;
+mod cupti;
+mod driver;
+mod error;
+mod ffi;
+mod library;
+mod python;
+mod search;
+mod version;
+
+pub use calls::{CallKind, DriverCall};
+pub use cupti::Cupti;
+pub use driver::Driver;
+pub use error::{Attempt, Error};
+pub use ffi::*;
+pub use search::{Place, Search};
+pub use version::Version;

@@ -1,0 +1,62 @@
+//! The driver's library, `libcuda`.
+
+use std::env;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use crate::library::Library;
+use crate::{Attempt, CUresult, Error, Version};
+
+/// The few functions of the CUDA driver that a profiler needs itself.
+#[derive(Debug)]
+pub struct Driver {
+    pub(crate) library: Library,
+}
+
+impl Driver {
+    /// The process's driver: `CUSCOPE_LIBCUDA` if that is set, or else `libcuda.so.1`.
+    ///
+    /// It is loaded once, and not initialised.
+    pub fn load() -> Result<&'static Self, Error> {
+        static LOADED: OnceLock<Driver> = OnceLock::new();
+        if let Some(driver) = LOADED.get() {
+            return Ok(driver);
+        }
+        let chosen = env::var_os("CUSCOPE_LIBCUDA").filter(|path| !path.is_empty());
+        let driver = Self::open(chosen.unwrap_or_else(|| "libcuda.so.1".into()))?;
+        Ok(LOADED.get_or_init(|| driver))
+    }
+
+    /// Loads the driver's library at `path`.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let library = Library::open(path.as_ref(), Self::FUNCTIONS)
+            .and_then(|library| library.defining("cuDriverGetVersion"))
+            .map_err(|tried| Error::NoDriver { tried })?;
+        let mut driver = Self { library };
+        let mut api = 0;
+        // SAFETY: the pointer is to a live integer, and the call needs no `cuInit`.
+        unsafe { driver.cuDriverGetVersion(&mut api) }
+            .map_err(|error| Error::NoDriver { tried: Attempt::new(driver.path(), error) })?;
+        driver.library.version = Version::from_driver_api(api.unsigned_abs());
+        Ok(driver)
+    }
+
+    /// Where the library is.
+    pub fn path(&self) -> &Path {
+        &self.library.path
+    }
+
+    /// The newest CUDA release that the driver supports.
+    pub fn version(&self) -> Version {
+        self.library.version
+    }
+
+    #[inline]
+    pub(crate) fn check(&self, function: &'static str, status: CUresult) -> Result<(), Error> {
+        if status == CUresult::CUDA_SUCCESS {
+            return Ok(());
+        }
+        let name = self.library.status_name("cuGetErrorName", status.0);
+        Err(Error::Driver { function, status, name })
+    }
+}

@@ -1,0 +1,98 @@
+//! What can go wrong in loading and calling the libraries.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use crate::{CUptiResult, CUresult, Version};
+
+/// A library that could not be loaded, or a call that failed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// `libcuda` could not be loaded.
+    #[error(
+        "no NVIDIA driver: {tried}. Install the driver or, in a container, pass the GPU through \
+         (`--gpus all`)"
+    )]
+    #[non_exhaustive]
+    NoDriver {
+        /// The library that was asked for.
+        tried: Attempt,
+    },
+    /// No usable `libcupti` was found.
+    #[error(
+        "no usable CUPTI library. Install one (`pip install nvidia-cuda-cupti` for CUDA 13, \
+         `nvidia-cuda-cupti-cu12` for CUDA 12) or set CUSCOPE_CUPTI to its file or folder. Tried:{}",
+        .tried.iter().map(|attempt| format!("\n  {attempt}")).collect::<String>()
+    )]
+    #[non_exhaustive]
+    NoCupti {
+        /// Every place that was looked at, in order.
+        tried: Vec<Attempt>,
+    },
+    /// The loaded library is older than the function.
+    #[error("{} (CUDA {version}) has no {function}", .path.display())]
+    #[non_exhaustive]
+    MissingSymbol {
+        /// The function's name.
+        function: &'static str,
+        /// The library.
+        path: PathBuf,
+        /// The library's version.
+        version: Version,
+    },
+    /// A CUPTI function returned a status other than success.
+    #[error("{function} failed: {name} ({})", .status.0)]
+    #[non_exhaustive]
+    Cupti {
+        /// The function's name.
+        function: &'static str,
+        /// What it returned.
+        status: CUptiResult,
+        /// CUPTI's name for that.
+        name: &'static str,
+    },
+    /// A driver function returned a status other than success.
+    #[error("{function} failed: {name} ({})", .status.0)]
+    #[non_exhaustive]
+    Driver {
+        /// The function's name.
+        function: &'static str,
+        /// What it returned.
+        status: CUresult,
+        /// The driver's name for that.
+        name: &'static str,
+    },
+}
+
+impl Error {
+    /// The status, if this is a failed CUPTI call.
+    pub fn status(&self) -> Option<CUptiResult> {
+        match self {
+            Self::Cupti { status, .. } => Some(*status),
+            _ => None,
+        }
+    }
+}
+
+/// A file or folder that yielded no library.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Attempt {
+    /// The file or folder.
+    pub path: PathBuf,
+    /// Why it did not do.
+    pub reason: String,
+}
+
+impl Attempt {
+    pub(crate) fn new(path: impl Into<PathBuf>, reason: impl ToString) -> Self {
+        Self { path: path.into(), reason: reason.to_string() }
+    }
+}
+
+impl fmt::Display for Attempt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.path.display(), self.reason)
+    }
+}

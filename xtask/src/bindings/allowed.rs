@@ -1,0 +1,86 @@
+//! What is taken from the headers, as patterns that must match a whole name.
+
+pub const HEADERS: &[&str] = &[
+    "cupti.h",
+    "cupti_pcsampling.h",
+    "cupti_pmsampling.h",
+    "cupti_profiler_host.h",
+    "cupti_profiler_target.h",
+    "cupti_range_profiler.h",
+    "cupti_target.h",
+];
+
+pub const CUPTI_FUNCTIONS: &[&str] = &[
+    "cuptiActivity(Enable|Disable)(Context)?",
+    "cuptiActivity(Get|Set)Attribute",
+    "cuptiActivity(Push|Pop)ExternalCorrelationId",
+    "cuptiActivityConfigureUnifiedMemoryCounter",
+    "cuptiActivityEnable(AndDump|DriverApi|RuntimeApi|AllSyncRecords|LatencyTimestamps)",
+    "cuptiActivityFlush(All|Period)",
+    "cuptiActivityGet(NextRecord|NumDroppedRecords)",
+    "cuptiActivityRegisterCallbacks",
+    "cuptiDeviceGetChipName",
+    "cuptiEnable(Callback|Domain|AllDomains)",
+    "cuptiFinalize",
+    "cuptiGet(Context|Device|Stream|Graph|GraphNode)Id(Ex)?",
+    "cuptiGet(CallbackName|CubinCrc|LastError|ResultString|Timestamp|Version)",
+    "cuptiGetSassToSourceCorrelation",
+    "cuptiPCSampling.*",
+    "cuptiPmSampling.*",
+    "cuptiProfiler(Initialize|DeInitialize|DeviceSupported|GetCounterAvailability)",
+    "cuptiProfilerHost.*",
+    "cuptiRangeProfiler.*",
+    "cuptiSetThreadIdType",
+    "cuptiSubscribe(_v2)?",
+    "cuptiUnsubscribe",
+];
+
+pub const DRIVER_FUNCTIONS: &[&str] = &[
+    "cuCtx(GetCurrent|GetDevice|SetCurrent|Synchronize)",
+    "cuDeviceGet(Attribute|Count|Name|Uuid_v2)?",
+    "cuDriverGetVersion",
+    "cuGetErrorName",
+    "cuInit",
+    "cuStreamIsCapturing",
+];
+
+/// Types that no function names: records in buffers, and what callbacks point at.
+pub const TYPES: &[&str] = &[
+    "CUpti_Activity(API|Context|Device4|Device5|GraphTrace|GraphTrace2|Stream)",
+    "CUpti_Activity(Kernel9|Kernel10|Memcpy5|Memcpy6|MemcpyPtoP4|Memset4|Memory3|Memory4)",
+    "CUpti_Activity(Flag|MemcpyKind|MemoryKind|StreamFlag)",
+    "CUpti_Activity(Overhead|Overhead3|Synchronization|Synchronization2)",
+    "CUpti_ActivityUnifiedMemory(Counter2|Counter3|AccessType|MigrationCause)",
+    "CUpti_(Callback|Resource|ModuleResource|Graph|State)Data",
+    "CUpti_CallbackId(Resource|State|Sync)",
+    "CUpti_driver_api_trace_cbid",
+    "cu(StreamSynchronize|EventSynchronize|StreamWaitEvent|CtxSynchronize_v2)(_ptsz)?_params",
+    "cuLaunch(Cooperative)?Kernel(_ptsz)?_params",
+    "CUpti_PCSamplingData",
+];
+
+pub const CONSTANTS: &[&str] = &[
+    "CUPTI_API_VERSION",
+    "CUPTI_(CORRELATION|GRID)_ID_UNKNOWN",
+    "CUPTI_OLD_SUBSCRIBER_NAME_MIN_LEN",
+    "CUPTI_STALL_REASON_STRING_SIZE",
+    "CUPTI_SUBSCRIBER_NAME_MAX_LEN",
+    "CUPTI_TIMESTAMP_UNKNOWN",
+];
+
+/// The driver calls worth tracing, by kind. Each pattern also takes the `_v2`, `_ptsz` and `_ptds`
+/// variants, and the first that matches wins.
+pub const DRIVER_CALLS: &[(&str, &str)] = &[
+    ("Launch", "cuLaunch(Grid|GridAsync|Kernel|KernelEx|CooperativeKernel(MultiDevice)?)?"),
+    ("GraphLaunch", "cuGraphLaunch"),
+    ("Copy", "cuMemcpy[0-9A-Za-z]*|cuMemPrefetch(Batch)?Async"),
+    ("Set", "cuMemset[0-9A-Za-z]*"),
+    ("ContextSynchronize", "cuCtxSynchronize"),
+    ("StreamSynchronize", "cuStreamSynchronize"),
+    ("EventSynchronize", "cuEventSynchronize"),
+    ("StreamWait", "cuStreamWaitEvent"),
+    ("Allocate", "cuMemAlloc[A-Za-z]*|cuMemHostAlloc|cuMemCreate|cu(Mipmapped)?Array(3D)?Create"),
+    ("Free", "cuMemFree(Host|Async)?|cuMemRelease|cu(Mipmapped)?ArrayDestroy"),
+    ("ProfilerStart", "cuProfilerStart"),
+    ("ProfilerStop", "cuProfilerStop"),
+];
