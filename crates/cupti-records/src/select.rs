@@ -1,1 +1,422 @@
-//! Selects part of a trace.
+//! Part of a trace, chosen by time, step, range, rank, device or kernel.
+//!
+//! ```
+//! # use cupti_records::{MemorySource, select::Selection};
+//! # let trace = MemorySource::new([]);
+//! let backward = Selection::new().ranks([0]).steps(10..=12).range(|name| name == "backward");
+//! let source = backward.apply(trace);
+//! ```
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, mem};
+
+use foldhash::{HashMap, HashSet};
+
+use crate::{
+    Batch, Kind, Kinds, Name, Needs, ProcessId, Range, RangeId, RangeKind, RangeRef, Record,
+    Source, Span, StreamError,
+};
+
+/// Which records to keep. A record must meet every criterion that applies to its kind.
+///
+/// Records are kept whole, never clipped. Descriptions, process ends, losses and unfinished work
+/// go only with their rank, so that a part of a trace never looks more complete than it is.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    from: Option<Duration>,
+    until: Option<Duration>,
+    steps: Option<RangeInclusive<u64>>,
+    range: Option<NameTest>,
+    kernel: Option<NameTest>,
+    ranks: Vec<u32>,
+    devices: Vec<u32>,
+}
+
+impl Selection {
+    /// Everything.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Drops what ends earlier than this after the trace's first event.
+    #[must_use]
+    pub fn from(self, offset: Duration) -> Self {
+        Self { from: Some(offset), ..self }
+    }
+
+    /// Drops what starts later than this after the trace's first event.
+    #[must_use]
+    pub fn until(self, offset: Duration) -> Self {
+        Self { until: Some(offset), ..self }
+    }
+
+    /// Keeps these steps, as a [`StepCounter`] numbers them, and the GPU work that they launched.
+    #[must_use]
+    pub fn steps(self, steps: RangeInclusive<u64>) -> Self {
+        Self { steps: Some(steps), ..self }
+    }
+
+    /// Keeps the ranges whose name passes, all inside them, and the GPU work that they launched.
+    #[must_use]
+    pub fn range(self, test: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+        Self { range: Some(NameTest::new(test)), ..self }
+    }
+
+    /// Of all GPU work, keeps only the kernels whose name passes.
+    #[must_use]
+    pub fn kernel(self, test: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+        Self { kernel: Some(NameTest::new(test)), ..self }
+    }
+
+    /// Keeps only these ranks, or all if there are none. A process with no rank counts as rank 0.
+    #[must_use]
+    pub fn ranks(self, ranks: impl IntoIterator<Item = u32>) -> Self {
+        Self { ranks: ranks.into_iter().collect(), ..self }
+    }
+
+    /// Keeps only what happened on these device ordinals, or on all if there are none.
+    #[must_use]
+    pub fn devices(self, devices: impl IntoIterator<Item = u32>) -> Self {
+        Self { devices: devices.into_iter().collect(), ..self }
+    }
+
+    /// Whether it keeps every record.
+    pub fn is_everything(&self) -> bool {
+        let by_place = !self.ranks.is_empty() || !self.devices.is_empty();
+        !(self.by_time() || self.by_range() || self.kernel.is_some() || by_place)
+    }
+
+    /// The selected part of a linked source, in the same order.
+    ///
+    /// At its end it fails, and says why, if nothing was selected.
+    pub fn apply<S: Source>(self, source: S) -> Selected<S> {
+        Selected { source, selection: self, seen: Seen::default(), passed: Stage::None }
+    }
+
+    fn by_time(&self) -> bool {
+        self.from.is_some() || self.until.is_some()
+    }
+
+    fn by_range(&self) -> bool {
+        self.steps.is_some() || self.range.is_some()
+    }
+
+    fn has_rank(&self, rank: Option<u32>) -> bool {
+        self.ranks.is_empty() || self.ranks.contains(&rank.unwrap_or(0))
+    }
+
+    fn has_time(&self, span: Span, origin_ns: i64) -> bool {
+        let time = |offset: Duration| i128::from(origin_ns) + offset.as_nanos() as i128;
+        self.from.is_none_or(|from| i128::from(span.end_ns()) >= time(from))
+            && self.until.is_none_or(|until| i128::from(span.start_ns()) <= time(until))
+    }
+
+    fn has_device(&self, record: &Record) -> bool {
+        let device = match record {
+            Record::DeviceSpan(it) => Some(it.device),
+            Record::Allocation(it) => Some(it.device),
+            Record::UnifiedMemory(it) => it.device.or(it.source_device),
+            Record::CounterSample(it) => Some(it.device),
+            Record::CounterValue(it) => Some(it.device),
+            Record::StallSample(it) => Some(it.device),
+            _ => record.work().map(|work| work.device),
+        };
+        self.devices.is_empty() || device.is_none_or(|device| self.devices.contains(&device))
+    }
+
+    fn has_kernel(&mut self, record: &Record) -> bool {
+        self.kernel.as_mut().is_none_or(|test| match record {
+            Record::Kernel(it) => test.passes(&it.name),
+            Record::CounterValue(it) => test.passes(&it.name),
+            Record::StallSample(it) => test.passes(&it.function),
+            _ => record.work().is_none(),
+        })
+    }
+}
+
+/// A test of names that is run once for each, as a kernel's may be kilobytes long.
+#[derive(Clone)]
+struct NameTest {
+    test: Arc<dyn Fn(&str) -> bool + Send + Sync>,
+    verdicts: HashMap<Name, bool>,
+}
+
+impl NameTest {
+    const VERDICTS: usize = 1 << 14;
+
+    fn new(test: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+        Self { test: Arc::new(test), verdicts: HashMap::default() }
+    }
+
+    fn passes(&mut self, name: &Name) -> bool {
+        if let Some(&verdict) = self.verdicts.get(name) {
+            return verdict;
+        }
+        if self.verdicts.len() >= Self::VERDICTS {
+            self.verdicts.clear();
+        }
+        *self.verdicts.entry(name.clone()).or_insert((self.test)(name))
+    }
+}
+
+impl fmt::Debug for NameTest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("NameTest").finish_non_exhaustive()
+    }
+}
+
+/// Tells which step of a program's loop a range marks.
+///
+/// `ProfilerStep#3`, `step 3`, `iter_3` and `Iteration: 3` mark step 3. Ranges that are just called
+/// `step` or `iteration` are counted from 0 in each process.
+#[derive(Clone, Debug, Default)]
+pub struct StepCounter {
+    unnumbered: HashMap<ProcessId, u64>,
+}
+
+impl StepCounter {
+    const WORDS: [&str; 6] =
+        ["ProfilerStep", "training_step", "train_step", "step", "iteration", "iter"];
+
+    /// The step that `range` marks, if any. Give it each range once, in order of start.
+    pub fn observe(&mut self, range: &Range) -> Option<u64> {
+        if matches!(range.kind, RangeKind::Operator | RangeKind::Mark) {
+            return None;
+        }
+        let number = Self::WORDS.iter().find_map(|word| {
+            let (head, rest) = range.name.split_at_checked(word.len())?;
+            head.eq_ignore_ascii_case(word).then_some(rest)
+        })?;
+        if !number.is_empty() {
+            return number.trim_start_matches([' ', '#', '_', '-', ':', '=']).parse().ok();
+        }
+        let next = self.unnumbered.entry(range.process).or_default();
+        Some(mem::replace(next, *next + 1))
+    }
+}
+
+/// The source that [`Selection::apply`] makes.
+#[derive(Debug)]
+pub struct Selected<S> {
+    source: S,
+    selection: Selection,
+    seen: Seen,
+    /// The furthest that any record has come, which names the criterion that stopped them all.
+    passed: Stage,
+}
+
+/// The criteria, in the order in which they are applied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    None,
+    Rank,
+    Time,
+    Step,
+    Range,
+    Device,
+    Kernel,
+}
+
+#[derive(Debug, Default)]
+struct Seen {
+    ranks: HashMap<ProcessId, Option<u32>>,
+    /// From the first event to the last.
+    extent: Option<Span>,
+    step_counter: StepCounter,
+    steps: Option<RangeInclusive<u64>>,
+    /// The ranges of a live stream that have opened and not yet closed.
+    open: HashSet<RangeId>,
+    in_step: Members,
+    in_range: Members,
+}
+
+impl<S> Selected<S> {
+    fn keeps(&mut self, record: &Record) -> bool {
+        let (selection, seen) = (&mut self.selection, &mut self.seen);
+        if let Record::Process(process) = record {
+            seen.ranks.insert(process.id, process.rank);
+        }
+        let rank = seen.ranks.get(&record.process()).copied().flatten();
+        // A sampler is a process with no rank, and its readings hold for every rank on that GPU.
+        let is_sample = matches!(record, Record::CounterSample(_)) || record.span().is_none();
+        let has_rank = selection.has_rank(rank) || (rank.is_none() && is_sample);
+        let always = Kinds::of(&[Kind::ProcessEnd, Kind::Loss, Kind::Unfinished]);
+        let Some(span) = record.span().filter(|_| !always.contains(record.kind())) else {
+            return has_rank;
+        };
+        let extent = seen.extent.get_or_insert(span);
+        *extent = Span::between(extent.start_ns(), extent.end_ns().max(span.end_ns()));
+        let origin_ns = extent.start_ns();
+        if !has_rank {
+            return false;
+        }
+        seen.follow_ranges(record, selection);
+
+        let verdicts = [
+            (Stage::Time, selection.has_time(span, origin_ns)),
+            (Stage::Step, selection.steps.is_none() || seen.in_step.admits(record, span)),
+            (Stage::Range, selection.range.is_none() || seen.in_range.admits(record, span)),
+            (Stage::Device, selection.has_device(record)),
+            (Stage::Kernel, selection.has_kernel(record)),
+        ];
+        let passed = verdicts.iter().take_while(|(_, passes)| *passes).last();
+        let passed = passed.map_or(Stage::Rank, |(stage, _)| *stage);
+        // Host records pass the last two unasked, which proves nothing about those criteria.
+        let on_gpu = record.work().is_some()
+            || matches!(record, Record::CounterValue(_) | Record::StallSample(_));
+        let limit = match (selection.devices.is_empty(), selection.kernel.is_none()) {
+            (false, _) if !on_gpu => Stage::Range,
+            (_, false) if !on_gpu => Stage::Device,
+            _ => Stage::Kernel,
+        };
+        self.passed = self.passed.max(passed.min(limit));
+        passed == Stage::Kernel
+    }
+
+    fn why_empty(&self) -> Option<String> {
+        let extent = self.seen.extent?;
+        Some(match self.passed {
+            Stage::None => {
+                let ranks = self.seen.ranks.values().map(|rank| rank.unwrap_or(0));
+                let (low, high) = (ranks.clone().min()?, ranks.max()?);
+                format!("no such rank; the trace's run from {low} to {high}")
+            }
+            Stage::Rank => {
+                let length = Duration::from_nanos(extent.duration_ns() as u64);
+                format!("nothing happens at that time; the trace lasts {length:.3?}")
+            }
+            Stage::Time => match &self.seen.steps {
+                Some(steps) => {
+                    format!(
+                        "no such step; the trace's run from {} to {}",
+                        steps.start(),
+                        steps.end()
+                    )
+                }
+                None => "no range marks a step, as one named `step 3` would".to_owned(),
+            },
+            Stage::Step => "no range matches that name".to_owned(),
+            Stage::Range => "no work ran on that device".to_owned(),
+            Stage::Device => "no kernel matches that name".to_owned(),
+            Stage::Kernel => return None,
+        })
+    }
+}
+
+impl Seen {
+    /// Notes whether a range is selected, itself or by lying in one that is.
+    fn follow_ranges(&mut self, record: &Record, selection: &mut Selection) {
+        let range = match record {
+            Record::RangeOpened(range) if self.open.insert(range.id) => range,
+            Record::Range(range) if !self.open.remove(&range.id) => range,
+            _ => return,
+        };
+        if let Some(wanted) = &selection.steps {
+            let step = self.step_counter.observe(range);
+            if let Some(step) = step {
+                let known = self.steps.take().unwrap_or(step..=step);
+                self.steps = Some(step.min(*known.start())..=step.max(*known.end()));
+            }
+            self.in_step.consider(range, step.is_some_and(|step| wanted.contains(&step)));
+        }
+        if let Some(test) = &mut selection.range {
+            self.in_range.consider(range, test.passes(&range.name));
+        }
+    }
+}
+
+/// The selected ranges. Those that nothing has named for a long while are forgotten.
+#[derive(Debug, Default)]
+struct Members {
+    young: HashSet<RangeId>,
+    old: HashSet<RangeId>,
+    /// The end of the last of them or of their work.
+    until_ns: i64,
+}
+
+impl Members {
+    const GENERATION: usize = 1 << 19;
+
+    fn consider(&mut self, range: &Range, matches: bool) {
+        if matches || self.holds(range.parent) {
+            self.insert(range.id);
+        }
+    }
+
+    fn insert(&mut self, id: RangeId) {
+        if self.young.len() >= Self::GENERATION {
+            self.old = mem::take(&mut self.young);
+        }
+        self.young.insert(id);
+    }
+
+    fn holds(&mut self, range: Option<RangeRef>) -> bool {
+        let Some(RangeRef { id, .. }) = range else { return false };
+        if self.old.remove(&id) {
+            self.insert(id);
+        }
+        self.young.contains(&id)
+    }
+
+    fn admits(&mut self, record: &Record, span: Span) -> bool {
+        let range = match (record, record.origin()) {
+            (Record::Range(it) | Record::RangeOpened(it), _) => {
+                Some(RangeRef { id: it.id, inferred: false })
+            }
+            (Record::ApiCall(call), _) => call.range,
+            (_, Some(origin)) => origin.range,
+            // Samples and the like belong to no range, so they go by their time.
+            (_, None) => return span.start_ns() <= self.until_ns,
+        };
+        let admitted = self.holds(range);
+        if admitted {
+            self.until_ns = self.until_ns.max(span.end_ns());
+        }
+        admitted
+    }
+}
+
+impl<S: Source> Source for Selected<S> {
+    fn next_batch(&mut self) -> Result<Option<Batch>, StreamError> {
+        let mut batch = self.source.next_batch()?;
+        if self.selection.is_everything() {
+            return Ok(batch);
+        }
+        match &mut batch {
+            Some(batch) => batch.records.retain(|record| self.keeps(record)),
+            None => {
+                if let Some(why) = self.why_empty() {
+                    return Err(StreamError::new(format!("nothing is selected: {why}")));
+                }
+            }
+        }
+        Ok(batch)
+    }
+
+    fn is_ordered(&self) -> bool {
+        self.source.is_ordered()
+    }
+
+    fn narrow(&mut self, needs: &Needs) {
+        let mut needs = needs.clone();
+        if self.selection.by_range() {
+            needs.origins = true;
+            needs.window = None;
+            needs.kinds = needs.kinds.union(Kinds::of(&[Kind::Range, Kind::RangeOpened]));
+        }
+        if self.selection.kernel.is_some() || !self.selection.devices.is_empty() {
+            needs.kinds = needs.kinds.union(Kinds::GPU_WORK);
+        }
+        // The first event, from which times count, must be the same for every reader.
+        if self.selection.by_time() {
+            (needs.kinds, needs.window) = (Kinds::ALL, None);
+        }
+        self.source.narrow(&needs);
+    }
+
+    fn progress(&self) -> Option<f64> {
+        self.source.progress()
+    }
+}
