@@ -1,26 +1,77 @@
 //! The workspace's build and maintenance commands.
 #![forbid(unsafe_code)]
 
-mod bindings;
+mod bench;
+mod bundle;
+mod demo;
 mod workspace;
 
-use std::process::ExitCode;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
 
+use anyhow::Result;
 use clap::Parser;
+
+use crate::workspace::{cargo, root, run};
 
 /// Builds, checks and packs cuscope.
 #[derive(Debug, Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Record a small workload (with no GPU, replay a real one) and print its report
+    Demo {
+        /// Where to leave the dataset and the timeline [default: target/demo]
+        #[arg(short, long, value_name = "DIR")]
+        output: Option<PathBuf>,
+    },
+    /// Build and run cupti-probe, which needs a GPU
+    #[command(disable_help_flag = true)]
+    Probe {
+        /// Passed on to cupti-probe
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Put release builds in target/bundle, for a GPU machine that has no Rust
+    Bundle,
     /// Generate the CUPTI bindings from NVIDIA's wheels
-    Bindings(bindings::Args),
+    Bindings {
+        /// Change nothing, and fail if the committed bindings differ
+        #[arg(long)]
+        check: bool,
+    },
+    /// Run the benchmarks that need no GPU
+    Bench {
+        /// Which ones, by their names in benches/src/bin [default: all]
+        names: Vec<String>,
+    },
+    /// Run the tests, lints and checks that CI runs
+    Ci {
+        /// Which ones [default: all]
+        names: Vec<String>,
+    },
+}
+
+fn perform(task: Task) -> Result<()> {
+    match task {
+        Task::Demo { output } => demo::run(output),
+        Task::Probe { arguments } => {
+            let built =
+                workspace::build(cargo().args(["build", "--release", "-p", "cupti-probe"]))?;
+            run(Command::new(built.file("cupti-probe")?).args(arguments))
+        }
+        Task::Bundle => bundle::run(),
+        // bindgen is a program of its own, so that the other tasks do not wait for it to build.
+        Task::Bindings { check } => run(cargo()
+            .args(["run", "--quiet", "-p", "xtask", "--features=bindgen", "--bin=bindings", "--"])
+            .args(check.then_some("--check"))),
+        Task::Bench { names } => bench::run(names),
+        Task::Ci { names } => run(Command::new(root().join(".ci/run")).args(names)),
+    }
 }
 
 fn main() -> ExitCode {
-    let outcome = match Task::parse() {
-        Task::Bindings(args) => bindings::run(args),
-    };
-    match outcome {
+    match perform(Task::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("xtask: {error:#}");

@@ -1,10 +1,11 @@
 //! Where the workspace's files are, and how tasks run other programs.
 
-use std::env;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
 /// The repository's root.
 pub fn root() -> &'static Path {
@@ -20,6 +21,15 @@ pub fn target() -> PathBuf {
 pub fn cargo() -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     command.current_dir(root());
+    // These describe xtask's own package. A build script that watches one would run again.
+    for (name, _) in env::vars_os() {
+        if name
+            .to_str()
+            .is_some_and(|it| it.starts_with("CARGO_PKG_") || it.starts_with("CARGO_MANIFEST_"))
+        {
+            command.env_remove(name);
+        }
+    }
     command
 }
 
@@ -29,4 +39,39 @@ pub fn run(command: &mut Command) -> Result<()> {
     let status = command.status().with_context(|| format!("cannot run {program}"))?;
     ensure!(status.success(), "{program} failed ({status})");
     Ok(())
+}
+
+/// The files that a build made.
+#[derive(Debug)]
+pub struct Built(Vec<PathBuf>);
+
+/// Runs a `cargo build`. Cargo is asked where its output is, because settings can move it.
+pub fn build(command: &mut Command) -> Result<Built> {
+    command.arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit());
+    let output = command.output().context("cannot run cargo")?;
+    ensure!(output.status.success(), "the build failed");
+    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
+    let mut files = Vec::new();
+    for message in messages {
+        let message = message.context("cannot read cargo's messages")?;
+        let names = message["filenames"].as_array().into_iter().flatten();
+        files.extend(names.filter_map(Value::as_str).map(PathBuf::from));
+    }
+    Ok(Built(files))
+}
+
+impl Built {
+    /// The path of the file called `name`.
+    pub fn file(&self, name: &str) -> Result<&Path> {
+        let found = self.0.iter().rfind(|path| path.ends_with(name));
+        found.map(PathBuf::as_path).with_context(|| format!("the build made no {name}"))
+    }
+}
+
+/// Makes `folder` exist and be empty. It is only for folders under [`target`].
+pub fn renew(folder: &Path) -> Result<()> {
+    if folder.exists() {
+        fs::remove_dir_all(folder).with_context(|| format!("cannot clear {}", folder.display()))?;
+    }
+    fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))
 }

@@ -1,0 +1,46 @@
+//! Runs the programs in `benches/src/bin`, one after another.
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::workspace::{self, build, cargo, root};
+
+/// Runs the benchmarks called `names`, or all of them, and goes on after one fails.
+pub fn run(names: Vec<String>) -> Result<()> {
+    let known = known()?;
+    if let Some(unknown) = names.iter().find(|name| !known.contains(name)) {
+        bail!("there is no benchmark {unknown:?}; there are {}", known.join(", "));
+    }
+    let names = if names.is_empty() { known } else { names };
+
+    // All are built first, so that no compiler competes with a measurement.
+    let targets = names.iter().map(|name| format!("--bin={name}"));
+    let built = build(cargo().args(["build", "--release", "-p", "cuscope-benches"]).args(targets))?;
+    let mut failed = Vec::new();
+    for name in &names {
+        println!("== {name}");
+        if let Err(error) = workspace::run(Command::new(built.file(name)?).current_dir(root())) {
+            eprintln!("xtask: {error:#}");
+            failed.push(name.as_str());
+        }
+    }
+    ensure!(failed.is_empty(), "failed: {}", failed.join(", "));
+    Ok(())
+}
+
+fn known() -> Result<Vec<String>> {
+    let folder = root().join("benches/src/bin");
+    let mut names = Vec::new();
+    for entry in
+        fs::read_dir(&folder).with_context(|| format!("cannot list {}", folder.display()))?
+    {
+        let path = entry?.path();
+        if path.extension().is_some_and(|it| it == "rs") || path.join("main.rs").exists() {
+            names.extend(path.file_stem().map(|stem| stem.display().to_string()));
+        }
+    }
+    names.sort();
+    Ok(names)
+}
