@@ -1,1 +1,17 @@
-//! The crash-proof hand-over of CUDA trace records between processes.
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+mod codec;
+mod control;
+mod files;
+mod frame;
+mod reader;
+mod spool;
+mod stream;
+mod writer;
+
+pub use control::Control;
+pub use reader::{Bookmark, Next, SpoolReader};
+pub use spool::Spool;
+pub use stream::{FrameReader, write_frames};
+pub use writer::{Presence, SpoolWriter};

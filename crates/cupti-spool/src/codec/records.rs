@@ -1,0 +1,133 @@
+//! The fields of each record, in the order in which they are stored.
+
+use cupti_records::*;
+
+use super::{Decoder, Encoder, Series, Wire};
+
+/// Implements [`Wire`] for a struct: its constructor with the fields that it takes, then the other
+/// fields, and after a semicolon one that is stored as a difference.
+macro_rules! fields {
+    ($($type:ident::$new:ident($($argument:ident),*) { $($field:ident),* $(; $delta:ident in $series:ident)? })+) => {$(
+        impl Wire for $type {
+            #[inline]
+            fn put(&self, out: &mut Encoder) {
+                $(self.$argument.put(out);)*
+                $(self.$field.put(out);)*
+                $(out.next_of(Series::$series, self.$delta as i64);)?
+            }
+
+            #[inline]
+            #[allow(unused_mut, reason = "some constructors take every field")]
+            fn get(input: &mut Decoder<'_>) -> Option<Self> {
+                $(let $argument = like(|it: &Self| &it.$argument, input)?;)*
+                let mut it = Self::$new($($argument),*);
+                $(it.$field = Wire::get(input)?;)*
+                $(it.$delta = input.next_of(Series::$series)? as u64;)?
+                Some(it)
+            }
+        }
+    )+};
+}
+
+/// Reads a value of some field's type, which a constructor that takes `impl Into` leaves open.
+#[inline]
+fn like<R, T: Wire>(_field: fn(&R) -> &T, input: &mut Decoder<'_>) -> Option<T> {
+    T::get(input)
+}
+
+fields! {
+    Process::new(id, host, pid, start_ns) {
+        rank, world_size, name, command, tracer, cupti_version, trace
+    }
+    ProcessEnd::new(process, time_ns, ending) { code }
+    Thread::new(process, id, name) {}
+    Device::new(process, ordinal, name) { uuid, compute_capability, driver_version, limits }
+    DeviceLimits::default() {
+        multiprocessors, memory_bytes, memory_bytes_per_second, l2_bytes, clock_khz,
+        threads_per_warp, threads_per_block, warps_per_sm, blocks_per_sm, registers_per_block,
+        registers_per_sm, shared_bytes_per_block, shared_bytes_per_sm
+    }
+    Context::new(process, id, device) { null_stream }
+    Stream::new(process, id, context) { priority, non_blocking, name }
+
+    Origin::default() { launch, range, attributes; correlation in Correlation }
+    Work::new(process, span) { device, context, stream, graph, origin }
+    Kernel::new(work, name) {
+        mangled_name, grid, block, cluster, static_shared_bytes, dynamic_shared_bytes, local_bytes,
+        registers, shared_carveout_percent, occupancy, collective
+    }
+    Occupancy::new(fraction, blocks_per_sm, limiter) {}
+    Collective::new(operation) {
+        group, group_ranks, group_size, data_type, input_elements, output_elements
+    }
+    Memcpy::new(work, direction, bytes) { source, destination, peers }
+    Memset::new(work, bytes) { value, memory }
+    GraphRun::new(work, graph) {}
+    DeviceSpan::new(process, span, label) { device, stream, block, sm }
+
+    Allocation::new(process, time_ns, operation, bytes) {
+        address, memory, device, context, stream, origin
+    }
+    UnifiedMemory::new(process, span, event) { bytes, faults, address, source_device, device }
+
+    ApiCall::new(process, span, thread, name, kind) { api, result, range; correlation in Correlation }
+    Synchronization::new(process, span, kind) { context, stream, event, origin }
+    Range::new(process, id, span, thread, name) {
+        kind, closed, parent, domain, category, shapes, attributes, trace
+    }
+    RangeEnd::new(process, id, time_ns) {}
+    Overhead::new(process, span, name) { thread }
+
+    Metric::new(process, name) { hardware_name, label, unit }
+    CounterSample::new(process, span, device, metric, value) {}
+    CounterValue::new(process, time_ns, name, metric, value) { device, index, passes }
+    StallSample::new(process, time_ns, function, offset, reason, samples) { device, file, line }
+
+    Unfinished::new(process, time_ns, kind) { name, device, stream, origin }
+    Loss::new(process, time_ns, cause, count) { detail }
+}
+
+impl Wire for OtherActivity {
+    fn put(&self, out: &mut Encoder) {
+        (self.process, (self.time_ns, self.activity_kind)).put(out);
+        self.data.put(out);
+    }
+
+    fn get(input: &mut Decoder<'_>) -> Option<Self> {
+        Some(Self::new(Wire::get(input)?, Wire::get(input)?, Wire::get(input)?, input.slice()?))
+    }
+}
+
+macro_rules! variants {
+    ($($variant:ident)+) => {
+        impl Wire for Record {
+            #[inline]
+            fn put(&self, out: &mut Encoder) {
+                match self {
+                    $(Self::$variant(record) => {
+                        Kind::$variant.put(out);
+                        record.put(out);
+                    })+
+                    newer => {
+                        let loss = Loss::new(newer.process(), now_ns(), LossCause::Unwritten, 1);
+                        Self::from(loss.with_detail(newer.kind().label())).put(out);
+                    }
+                }
+            }
+
+            #[inline]
+            fn get(input: &mut Decoder<'_>) -> Option<Self> {
+                match Kind::get(input)? {
+                    $(Kind::$variant => Wire::get(input).map(Self::$variant),)+
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+variants! {
+    Process ProcessEnd Thread Device Context Stream Kernel Memcpy Memset GraphRun DeviceSpan
+    Allocation UnifiedMemory ApiCall Synchronization RangeOpened RangeEnd Range Overhead Metric
+    CounterSample CounterValue StallSample Unfinished Loss Other
+}

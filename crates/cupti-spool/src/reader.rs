@@ -1,0 +1,195 @@
+//! Follows one writer's frames, while it writes or long after it died.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom};
+
+use cupti_records::{Batch, Interner, Loss, LossCause, ProcessId, Record, now_ns};
+
+use crate::files::{RESERVE_OFFSET, WriterFolder, if_found};
+use crate::frame::{HEADER_BYTES, Header};
+
+/// What a [`SpoolReader`] found.
+#[derive(Debug)]
+pub enum Next {
+    /// The next frame's records, after a [`Loss`] if frames before it were damaged.
+    Batch(Batch),
+    /// Nothing yet. The writer is alive.
+    Pending,
+    /// The writer is gone, and all that it left has been read.
+    Ended,
+}
+
+/// A reader's place, from which another can go on without yielding a record twice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Bookmark {
+    segment: u64,
+    offset: u64,
+    /// The serial number of the next record.
+    serial: u64,
+}
+
+impl From<Bookmark> for [u64; 3] {
+    fn from(Bookmark { segment, offset, serial }: Bookmark) -> Self {
+        [segment, offset, serial]
+    }
+}
+
+impl From<[u64; 3]> for Bookmark {
+    fn from([segment, offset, serial]: [u64; 3]) -> Self {
+        Self { segment, offset, serial }
+    }
+}
+
+/// Reads the records of one process from a [`Spool`](crate::Spool).
+#[derive(Debug)]
+pub struct SpoolReader {
+    process: ProcessId,
+    folder: WriterFolder,
+    place: Bookmark,
+    names: Interner,
+    buffer: Vec<u8>,
+    bytes_read: u64,
+}
+
+impl SpoolReader {
+    pub(crate) fn new(folder: WriterFolder, process: ProcessId) -> Self {
+        let place = Bookmark::default();
+        Self { process, folder, place, names: Interner::new(), buffer: Vec::new(), bytes_read: 0 }
+    }
+
+    /// Goes on from where an earlier reader of the same process stopped.
+    #[must_use]
+    pub fn resume(mut self, bookmark: Bookmark) -> Self {
+        self.place = bookmark;
+        self
+    }
+
+    /// The place after the last batch.
+    pub fn bookmark(&self) -> Bookmark {
+        self.place
+    }
+
+    /// How many bytes of frames this reader has been through.
+    pub fn bytes_read(&self) -> u64 {
+        self.bytes_read
+    }
+
+    /// Deletes the segments that have been read, which gives the writer that much room again.
+    pub fn release(&self) -> io::Result<()> {
+        let segments = self.folder.segments()?;
+        let mut read = segments.into_iter().filter(|number| *number < self.place.segment);
+        read.try_for_each(|number| if_found(fs::remove_file(self.folder.segment(number))).map(drop))
+    }
+
+    /// Reads one frame. It never waits for the writer.
+    pub fn read(&mut self) -> io::Result<Next> {
+        let Bookmark { segment, offset, serial } = self.place;
+        if let Some(mut file) = if_found(File::open(self.folder.segment(segment)))?
+            && let Some(header) = self.header_at(&mut file, offset)?
+            && let Some(batch) = self.accept(&mut file, header, segment, offset)?
+        {
+            return Ok(Next::Batch(batch));
+        }
+
+        // Asked before looking again: a segment that is sealed by now will not grow under us, so
+        // what is wrong with it is damage and not a write in progress.
+        let live = self.folder.is_live()?;
+        let segments = self.folder.segments()?;
+        let mut promised = serial;
+        for &number in segments.iter().filter(|number| **number >= segment) {
+            let sealed = !live || Some(&number) != segments.last();
+            let start = if number == segment { offset } else { 0 };
+            if let Some(batch) = self.search(number, start, sealed, &mut promised)? {
+                return Ok(Next::Batch(batch));
+            }
+        }
+        if live { Ok(Next::Pending) } else { self.last_words(promised) }
+    }
+
+    /// Finds the next sound frame of a segment, and raises `promised` by the unsound ones.
+    fn search(
+        &mut self,
+        segment: u64,
+        mut offset: u64,
+        sealed: bool,
+        promised: &mut u64,
+    ) -> io::Result<Option<Batch>> {
+        const WINDOW_BYTES: usize = 64 << 10;
+        let Some(mut file) = if_found(File::open(self.folder.segment(segment)))? else {
+            return Ok(None);
+        };
+        loop {
+            self.fill(&mut file, offset, if sealed { WINDOW_BYTES } else { HEADER_BYTES })?;
+            let mut starts = self.buffer.windows(HEADER_BYTES).zip(offset..);
+            match starts.find_map(|(bytes, at)| Some((Header::parse(bytes)?, at))) {
+                Some((header, at)) => {
+                    let batch = self.accept(&mut file, header, segment, at)?;
+                    if batch.is_some() || !sealed {
+                        return Ok(batch);
+                    }
+                    *promised = header.end().max(*promised);
+                    offset = at + HEADER_BYTES as u64;
+                }
+                None if self.buffer.len() < WINDOW_BYTES => return Ok(None),
+                None => offset += (WINDOW_BYTES - HEADER_BYTES) as u64,
+            }
+        }
+    }
+
+    /// What a dead writer could not append, or else the size of its torn last frame.
+    fn last_words(&mut self, promised: u64) -> io::Result<Next> {
+        const PAST_THE_END: u64 = u64::MAX;
+        if self.place.segment == PAST_THE_END {
+            return Ok(Next::Ended);
+        }
+        if let Some(mut file) = if_found(File::open(self.folder.presence()))?
+            && let Some(header) = self.header_at(&mut file, RESERVE_OFFSET)?
+            && let Some(batch) = self.accept(&mut file, header, PAST_THE_END, RESERVE_OFFSET)?
+        {
+            return Ok(Next::Batch(batch));
+        }
+        let gap = self.skip_to(promised);
+        Ok(gap.map_or(Next::Ended, |loss| Next::Batch(Batch::new(vec![loss]))))
+    }
+
+    fn header_at(&mut self, file: &mut File, offset: u64) -> io::Result<Option<Header>> {
+        self.fill(file, offset, HEADER_BYTES)?;
+        Ok(Header::parse(&self.buffer))
+    }
+
+    /// Moves past the frame at `offset` and returns its records, if it is sound and new.
+    fn accept(
+        &mut self,
+        file: &mut File,
+        header: Header,
+        segment: u64,
+        offset: u64,
+    ) -> io::Result<Option<Batch>> {
+        if header.first < self.place.serial {
+            return Ok(None);
+        }
+        self.fill(file, offset + HEADER_BYTES as u64, header.payload_bytes)?;
+        let Some(mut batch) = header.decode(&self.buffer, &mut self.names) else { return Ok(None) };
+        batch.records.splice(..0, self.skip_to(header.first));
+        let length = header.frame_bytes() as u64;
+        self.place = Bookmark { segment, offset: offset + length, serial: header.end() };
+        self.bytes_read += length;
+        Ok(Some(batch))
+    }
+
+    /// Gives up on the records before `serial`.
+    fn skip_to(&mut self, serial: u64) -> Option<Record> {
+        let missing = serial - std::mem::replace(&mut self.place.serial, serial);
+        (missing > 0).then(|| {
+            let loss = Loss::new(self.process, now_ns(), LossCause::Undecodable, missing);
+            loss.with_detail("a frame of the spool was cut or damaged").into()
+        })
+    }
+
+    fn fill(&mut self, file: &mut File, offset: u64, bytes: usize) -> io::Result<()> {
+        self.buffer.clear();
+        self.buffer.reserve(bytes);
+        file.seek(SeekFrom::Start(offset))?;
+        file.take(bytes as u64).read_to_end(&mut self.buffer).map(drop)
+    }
+}
