@@ -1,0 +1,167 @@
+//! Gets requests to the collector, on a thread of its own, and counts what does not get there.
+
+mod client;
+mod courier;
+mod queue;
+mod tls;
+mod wire;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, io, mem};
+
+use tokio::sync::oneshot;
+
+use self::client::Client;
+use self::queue::Queue;
+use crate::target::{Signal, Target};
+use crate::{Error, Report};
+
+const EXIT_WAIT: Duration = Duration::from_secs(5);
+
+/// An encoded request, and the number of spans or points in it.
+#[derive(Default)]
+pub struct Parcel {
+    pub body: Vec<u8>,
+    pub count: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Policy {
+    pub offline: bool,
+    pub queue_bytes: usize,
+    pub wait: Option<Duration>,
+}
+
+/// Tells what an [`OtlpSink`](crate::OtlpSink) has delivered.
+#[derive(Clone)]
+pub struct Monitor(Arc<[Queue; 2]>);
+
+impl Monitor {
+    /// The counts so far. They are final once the sink has finished.
+    pub fn report(&self) -> Report {
+        let [spans, points] = self.0.each_ref().map(Queue::status);
+        Report {
+            capped: spans.capped,
+            metrics_unsupported: points.is_unsupported,
+            abandoned: spans.is_abandoned || points.is_abandoned,
+            spans: spans.tally,
+            points: points.tally,
+        }
+    }
+}
+
+impl fmt::Debug for Monitor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.report().fmt(f)
+    }
+}
+
+pub struct Delivery {
+    /// Each signal has its own, so that a flood of spans holds up no metrics.
+    queues: Arc<[Queue; 2]>,
+    is_on: [bool; 2],
+    policy: Policy,
+    /// Waiting for the thread to start.
+    clients: Vec<(Signal, Client)>,
+    /// The thread ends when this is dropped.
+    running: Option<oneshot::Sender<()>>,
+    failure: Option<io::Error>,
+}
+
+impl Delivery {
+    /// Takes the targets of traces and of metrics.
+    pub fn new(targets: [Option<Target>; 2], policy: Policy) -> Result<Self, Error> {
+        let is_on = targets.each_ref().map(Option::is_some);
+        let targets = [Signal::Traces, Signal::Metrics].into_iter().zip(targets);
+        let clients = targets.filter_map(|(signal, it)| Some((signal, it?)));
+        let clients = clients.map(|(signal, target)| Ok((signal, Client::new(target)?)));
+        Ok(Self {
+            queues: Arc::new([Queue::new(policy), Queue::new(policy)]),
+            is_on,
+            policy,
+            clients: clients.collect::<Result<_, Error>>()?,
+            running: None,
+            failure: None,
+        })
+    }
+
+    pub fn monitor(&self) -> Monitor {
+        Monitor(self.queues.clone())
+    }
+
+    pub fn set_capped(&self, total: u64) {
+        self.queues[Signal::Traces as usize].update(|status| status.capped = total);
+    }
+
+    pub fn submit(&mut self, signal: Signal, parcels: Vec<Parcel>) {
+        if parcels.is_empty() || !self.is_on[signal as usize] {
+            return;
+        }
+        if !self.clients.is_empty()
+            && let Err(error) = self.start()
+        {
+            self.failure = Some(error);
+            self.queues.iter().for_each(Queue::close);
+        }
+        parcels.into_iter().for_each(|parcel| self.queues[signal as usize].push(parcel));
+    }
+
+    /// A thread inherits its signal mask. Started by the thread that writes, which in a traced
+    /// program blocks them all, this one takes none of the program's signals.
+    fn start(&mut self) -> io::Result<()> {
+        let (clients, queues) = (mem::take(&mut self.clients), self.queues.clone());
+        let policy = self.policy;
+        let (running, stopped) = oneshot::channel();
+        self.running = Some(running);
+        std::thread::Builder::new().name("cuscope-otlp".into()).spawn(move || {
+            // The HTTP stack's own `tracing` spans must not be exported in their turn, nor logged.
+            let _silence = tracing::dispatcher::set_default(&tracing::Dispatch::none());
+            match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+                Ok(runtime) => {
+                    for (signal, client) in clients {
+                        runtime.spawn(courier::run(queues.clone(), signal, client, policy));
+                    }
+                    _ = runtime.block_on(stopped);
+                    runtime.shutdown_background();
+                }
+                Err(error) => queues.iter().for_each(|queue| {
+                    queue.update(|status| status.tally.problem = Some(error.to_string()));
+                    queue.close();
+                }),
+            }
+        })?;
+        Ok(())
+    }
+
+    /// Fails if there is no point in writing more.
+    pub fn check(&mut self) -> Result<(), Error> {
+        if let Some(error) = self.failure.take() {
+            return Err(Error::Thread(error));
+        }
+        let traces = &self.queues[Signal::Traces as usize];
+        if self.policy.offline && traces.is_closed() {
+            traces.update(|status| status.is_abandoned = true);
+            self.queues.iter().for_each(Queue::close);
+            return Err(Error::Undelivered(self.monitor().report().into()));
+        }
+        Ok(())
+    }
+
+    pub fn finish(&mut self) -> Result<(), Error> {
+        let wait = (!self.policy.offline).then(|| self.policy.wait.unwrap_or(EXIT_WAIT));
+        let deadline = wait.and_then(|wait| Instant::now().checked_add(wait));
+        self.queues.iter().for_each(Queue::hurry);
+        for queue in self.queues.iter() {
+            queue.wait_until_empty(deadline);
+            queue.close();
+        }
+        self.running = None;
+        let report = self.monitor().report();
+        match self.failure.take() {
+            Some(error) => Err(Error::Thread(error)),
+            None if report.is_complete() => Ok(()),
+            None => Err(Error::Undelivered(report.into())),
+        }
+    }
+}

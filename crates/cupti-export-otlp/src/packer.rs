@@ -1,0 +1,82 @@
+//! Packs spans or metrics into export requests of bounded size.
+//!
+//! Both kinds of request nest alike: resources, then scopes, then items. Each item is encoded as it
+//! comes, and the envelope is put around the bytes.
+
+use std::collections::BTreeMap;
+
+use opentelemetry_proto::tonic::common::v1::InstrumentationScope;
+use prost::Message;
+
+use crate::delivery::Parcel;
+use crate::resource::{Owner, Resources};
+
+/// An item and a resource are each under 1 MiB too, so no request reaches gRPC's limit of 4 MiB.
+const FULL_BYTES: usize = 1 << 20;
+
+/// The keys of the length-delimited protobuf fields 1 and 2.
+const FIRST: u8 = 1 << 3 | 2;
+const SECOND: u8 = 2 << 3 | 2;
+
+#[derive(Default)]
+pub struct Packer {
+    groups: BTreeMap<Owner, Parcel>,
+    bytes: usize,
+}
+
+impl Packer {
+    /// Adds a span, or a metric of `count` points.
+    pub fn push(&mut self, owner: Owner, item: &impl Message, count: u64) {
+        let group = self.groups.entry(owner).or_default();
+        let before = group.body.len();
+        put_message(&mut group.body, SECOND, item);
+        group.count += count;
+        self.bytes += group.body.len() - before;
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.bytes >= FULL_BYTES
+    }
+
+    /// Empties it into requests.
+    pub fn pack(&mut self, resources: &Resources) -> Vec<Parcel> {
+        let scope = InstrumentationScope {
+            name: env!("CARGO_PKG_NAME").into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            ..InstrumentationScope::default()
+        };
+        let mut encoded_scope = Vec::new();
+        put_message(&mut encoded_scope, FIRST, &scope);
+
+        let mut requests: Vec<Parcel> = Vec::new();
+        for (owner, items) in std::mem::take(self).groups {
+            let mut head = Vec::new();
+            put_message(&mut head, FIRST, &resources.describe(owner));
+            put_length(&mut head, SECOND, encoded_scope.len() + items.body.len());
+            head.extend_from_slice(&encoded_scope);
+
+            let length = head.len() + items.body.len();
+            let request = match requests.last_mut() {
+                Some(last) if last.body.len() + length <= 2 * FULL_BYTES => last,
+                _ => requests.push_mut(Parcel::default()),
+            };
+            put_length(&mut request.body, FIRST, length);
+            request.body.extend_from_slice(&head);
+            request.body.extend_from_slice(&items.body);
+            request.count += items.count;
+        }
+        // The queue's limit counts lengths, so no spare capacity may hide behind it.
+        requests.iter_mut().for_each(|request| request.body.shrink_to_fit());
+        requests
+    }
+}
+
+fn put_message(out: &mut Vec<u8>, key: u8, message: &impl Message) {
+    out.push(key);
+    message.encode_length_delimited(out).expect("a Vec grows");
+}
+
+fn put_length(out: &mut Vec<u8>, key: u8, length: usize) {
+    out.push(key);
+    prost::encode_length_delimiter(length, out).expect("a Vec grows");
+}

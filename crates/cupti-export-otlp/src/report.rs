@@ -1,0 +1,80 @@
+//! The count of what reached the collector and what did not.
+
+use std::fmt;
+
+/// What became of the spans, or of the metric points.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tally {
+    /// The collector accepted these.
+    pub delivered: u64,
+    /// These were dropped, refused or still unanswered at the end.
+    pub undelivered: u64,
+    /// The collector's URL, and its latest failure or warning.
+    pub problem: Option<String>,
+}
+
+/// How an export went. It displays as one line.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Report {
+    /// The spans.
+    pub spans: Tally,
+    /// The data points of the metrics.
+    pub points: Tally,
+    /// Spans that were left out to keep to the cap on spans per second.
+    pub capped: u64,
+    /// The collector has no metrics service, as is the case with Jaeger and Tempo.
+    pub metrics_unsupported: bool,
+    /// An offline export gave up before the end of its source.
+    pub abandoned: bool,
+}
+
+impl Report {
+    /// Whether the collector got all that it has a use for.
+    pub fn is_complete(&self) -> bool {
+        self.spans.undelivered == 0 && (self.points.undelivered == 0 || self.is_traces_only())
+    }
+
+    /// A wrong URL also has no metrics service, so some span must have got through.
+    fn is_traces_only(&self) -> bool {
+        self.metrics_unsupported && self.spans.delivered > 0
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { spans, points, .. } = self;
+        write!(f, "OTLP: ")?;
+        if self.is_complete() {
+            write!(
+                f,
+                "delivered {} spans and {} metric points",
+                spans.delivered, points.delivered
+            )?;
+        } else {
+            write!(
+                f,
+                "{} of {} spans and {} of {} metric points were not delivered",
+                spans.undelivered,
+                spans.undelivered + spans.delivered,
+                points.undelivered,
+                points.undelivered + points.delivered
+            )?;
+        }
+        if self.abandoned {
+            write!(f, ", and the export stopped there")?;
+        }
+        if self.capped > 0 {
+            write!(f, "; the cap on spans per second left out {} more", self.capped)?;
+        }
+        if self.is_traces_only() {
+            write!(f, "; the collector takes no metrics")?;
+        }
+        let of_points = points.problem.as_ref().filter(|_| !self.is_traces_only());
+        let of_spans = spans.problem.as_ref();
+        let only_points_failed = spans.undelivered == 0 && !self.is_complete();
+        let problem = if only_points_failed { of_points } else { of_spans.or(of_points) };
+        problem.map_or(Ok(()), |problem| write!(f, " ({problem})"))
+    }
+}

@@ -1,0 +1,227 @@
+//! The sink: takes each record to the ranges, the sampler and the metrics, and sends the results.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use cupti_records::{Batch, Kind, Kinds, ProcessId, Record, Sink, StreamError, Work};
+
+use crate::delivery::Delivery;
+use crate::metrics::Metrics;
+use crate::packer::Packer;
+use crate::ranges::{Held, Ranges};
+use crate::resource::{Owner, Resources};
+use crate::sampling::Sampler;
+use crate::spans::{Place, SpanWriter};
+use crate::target::Signal;
+use crate::{Monitor, OtlpBuilder};
+
+/// How long spans wait for their request to fill.
+const BATCHING: Duration = Duration::from_secs(1);
+
+/// Sends linked records, live or stored, to an OpenTelemetry collector.
+///
+/// [`finish`](Sink::finish) fails with [`Error::Undelivered`](crate::Error::Undelivered) if the
+/// collector did not get everything. A sink that is dropped unfinished discards what it holds.
+pub struct OtlpSink {
+    ranges: Ranges,
+    metrics: Metrics,
+    output: Output,
+    /// The trace's own time, as far as the stream has got.
+    clock_ns: i64,
+    metrics_interval_ns: i64,
+    metrics_sent_ns: Option<i64>,
+    work_seen: u64,
+}
+
+/// The way from a span to the collector.
+struct Output {
+    sampler: Sampler,
+    writer: SpanWriter,
+    packer: Packer,
+    resources: Resources,
+    delivery: Delivery,
+    sent: Instant,
+}
+
+impl OtlpSink {
+    /// The kinds of record that it reads, beside descriptions and losses.
+    pub const KINDS: Kinds =
+        Kinds::GPU_WORK.union(Kinds::of(&[Kind::ApiCall, Kind::RangeOpened, Kind::Range]));
+
+    /// Starts from the defaults, which are those of a live export.
+    pub fn builder() -> OtlpBuilder {
+        OtlpBuilder::default()
+    }
+
+    pub(crate) fn new(
+        delivery: Delivery,
+        sampler: Sampler,
+        resources: Resources,
+        metrics_interval: Duration,
+    ) -> Self {
+        let (writer, packer, sent) = (SpanWriter::default(), Packer::default(), Instant::now());
+        Self {
+            ranges: Ranges::default(),
+            metrics: Metrics::default(),
+            output: Output { sampler, writer, packer, resources, delivery, sent },
+            clock_ns: 0,
+            metrics_interval_ns: metrics_interval.as_nanos().try_into().unwrap_or(i64::MAX),
+            metrics_sent_ns: None,
+            work_seen: 0,
+        }
+    }
+
+    /// A view of what has been delivered, which outlives the sink.
+    pub fn monitor(&self) -> Monitor {
+        self.output.delivery.monitor()
+    }
+
+    fn take_context(&mut self, record: &Record) {
+        match record {
+            Record::Process(_) | Record::Device(_) => self.output.resources.observe(record),
+            Record::Range(range) | Record::RangeOpened(range) => {
+                let is_open = record.kind() == Kind::RangeOpened;
+                let root = self.output.resources.parent(range.process);
+                if !self.ranges.note(range, is_open, root) && !is_open {
+                    self.metrics.count_lost(range.process, self.clock_ns, "too_many_ranges", 1);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn take_activity(&mut self, record: &Record) {
+        match record {
+            Record::ApiCall(call) => self.ranges.note_call(call),
+            Record::Loss(it) => {
+                self.metrics.count_lost(it.process, it.time_ns, it.cause.label(), it.count);
+            }
+            Record::Unfinished(it) => {
+                self.metrics.count_lost(it.process, it.time_ns, "unfinished", 1);
+                if Kinds::GPU_WORK.contains(it.kind) {
+                    self.ranges.note_unfinished(&it.origin, it.time_ns);
+                }
+            }
+            _ => record.work().into_iter().for_each(|work| self.take_work(record, work)),
+        }
+    }
+
+    fn take_work(&mut self, record: &Record, work: &Work) {
+        self.metrics.count_work(record, work);
+        self.work_seen += 1;
+        let held = self.ranges.note_work(record, work, self.clock_ns);
+        if held.is_none() && work.origin.range.is_some() {
+            self.metrics.count_lost(work.process, work.span.end_ns(), "range_not_held", 1);
+        }
+        let Output { sampler, writer, packer, resources, .. } = &mut self.output;
+        let identity = (work.process, work.span, self.work_seen);
+        let place = match &held {
+            Some(held) => held.place.child(identity),
+            None => Place::under(resources.parent(work.process), identity),
+        };
+        if place.is_sampled && sampler.admits_work(work) {
+            held.into_iter().for_each(|held| held.has_child_span = true);
+            let span = writer.work(record, work, place, sampler.is_slow(work));
+            packer.push(Owner::new(work.process, Some(work.device)), span, 1);
+            self.output.send_if_full();
+        }
+    }
+
+    /// Sends the metrics of `process`, or all of them.
+    fn send_metrics(&mut self, process: Option<ProcessId>) {
+        let report = self.monitor().report();
+        self.metrics.set_dropped(self.clock_ns, "capped", report.capped);
+        self.metrics.set_dropped(self.clock_ns, "undelivered", report.spans.undelivered);
+        let Output { resources, delivery, .. } = &mut self.output;
+        let mut packer = Packer::default();
+        self.metrics.read(process, self.clock_ns, |owner, metric, points| {
+            packer.push(owner, metric, points);
+            if packer.is_full() {
+                delivery.submit(Signal::Metrics, packer.pack(resources));
+            }
+        });
+        delivery.submit(Signal::Metrics, packer.pack(resources));
+    }
+
+    /// Sends what is left of `process`, or of all.
+    fn end(&mut self, process: Option<ProcessId>, time_ns: i64) {
+        self.ranges.end(process, time_ns, |held: &Held| self.output.range(held));
+        self.output.send();
+        self.send_metrics(process);
+        process.into_iter().for_each(|process| self.metrics.forget(process));
+    }
+}
+
+impl Output {
+    fn range(&mut self, held: &Held) -> bool {
+        let is_admitted = held.place.is_sampled && self.sampler.admits_range(held);
+        if is_admitted {
+            let owner = Owner::new(held.range.process, held.totals.device);
+            self.packer.push(owner, self.writer.range(held), 1);
+            self.send_if_full();
+        }
+        is_admitted
+    }
+
+    fn send_if_full(&mut self) {
+        if self.packer.is_full() {
+            self.send();
+        }
+    }
+
+    fn send(&mut self) {
+        self.delivery.set_capped(self.sampler.capped);
+        self.delivery.submit(Signal::Traces, self.packer.pack(&self.resources));
+        self.sent = Instant::now();
+    }
+}
+
+impl Sink for OtlpSink {
+    fn write(&mut self, batch: &Batch) -> Result<(), StreamError> {
+        let now = Instant::now();
+        self.output.sampler.refill(now);
+        let starts = || batch.records.iter().filter_map(Record::span).map(|it| it.start_ns());
+        let reached_ns = batch.watermark_ns.or_else(|| starts().max());
+        self.clock_ns = self.clock_ns.max(reached_ns.unwrap_or(0));
+
+        // Within a live batch, a kernel may come before the range that it belongs to.
+        batch.records.iter().for_each(|record| self.take_context(record));
+        batch.records.iter().for_each(|record| self.take_activity(record));
+        for record in &batch.records {
+            if let Record::ProcessEnd(end) = record {
+                self.end(Some(end.process), end.time_ns);
+            }
+        }
+        self.ranges.sweep(self.clock_ns, |held: &Held| self.output.range(held));
+
+        if now.duration_since(self.output.sent) >= BATCHING {
+            self.output.send();
+        }
+        if self.clock_ns > 0 {
+            let sent_ns = self.metrics_sent_ns.get_or_insert(self.clock_ns);
+            if self.clock_ns - *sent_ns >= self.metrics_interval_ns {
+                *sent_ns = self.clock_ns;
+                self.send_metrics(None);
+            }
+        }
+        Ok(self.output.delivery.check()?)
+    }
+
+    /// Queues the spans that are ready. It does not wait for the collector's answer.
+    fn flush(&mut self) -> Result<(), StreamError> {
+        self.output.send();
+        Ok(self.output.delivery.check()?)
+    }
+
+    fn finish(&mut self) -> Result<(), StreamError> {
+        self.output.sampler.refill(Instant::now());
+        self.end(None, self.clock_ns);
+        Ok(self.output.delivery.finish()?)
+    }
+}
+
+impl fmt::Debug for OtlpSink {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OtlpSink").field("monitor", &self.monitor()).finish_non_exhaustive()
+    }
+}
