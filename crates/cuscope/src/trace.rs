@@ -1,1 +1,13 @@
 //! Opens whatever a user names as a trace.
+
+use std::path::Path;
+
+use cupti_records::Source;
+
+/// An ordered, linked trace.
+pub type Trace = Box<dyn Source + Send>;
+
+/// Opens a dataset, or any file or folder that `cuscope import` reads.
+pub fn open(path: impl AsRef<Path>) -> anyhow::Result<Trace> {
+    anyhow::bail!("cannot read {} yet", path.as_ref().display())
+}
