@@ -1,1 +1,17 @@
-//! CUDA trace records to Chrome JSON and Perfetto timelines.
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+// Records pass through `reorder` (if they are live) to `layout`, which decides what goes on which
+// track and draws it on a `canvas`: `json` or `perfetto`. The bytes leave through `output`.
+mod args;
+mod canvas;
+mod json;
+mod layout;
+mod output;
+mod perfetto;
+mod ranks;
+mod reorder;
+mod sink;
+
+pub use ranks::RankFiles;
+pub use sink::{Format, TimelineSink};

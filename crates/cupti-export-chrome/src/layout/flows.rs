@@ -1,0 +1,66 @@
+//! Remembers where recent calls were drawn, so that arrows can lead from them to their GPU work.
+
+use cupti_records::{ApiCall, CallKind, ProcessId, Work};
+
+use super::recent::Recent;
+use crate::canvas::{Flow, Track};
+
+/// Made-up ids start here: above any correlation id in use, and still exact in a double.
+const MADE_UP_IDS: u64 = 1 << 48;
+
+#[derive(Default)]
+pub(super) struct Flows {
+    calls: Recent<(ProcessId, u64), Call>,
+    /// The process whose correlation ids serve as flow ids, as in torch.profiler, and its highest.
+    plain: Option<(ProcessId, u64)>,
+    made_up: u64,
+}
+
+struct Call {
+    track: Track,
+    time_ns: i64,
+    /// The id of its first flow, until that is drawn.
+    id: Option<u64>,
+}
+
+impl Flows {
+    pub(super) fn start(&mut self, call: &ApiCall, track: Track) -> Flow {
+        let queues_nothing =
+            matches!(call.kind, CallKind::Sync | CallKind::StreamWait | CallKind::Memory);
+        if call.correlation == 0 || queues_nothing {
+            return Flow::None;
+        }
+        let (process, highest) = self.plain.get_or_insert((call.process, 0));
+        let id = if *process == call.process
+            && (*highest + 1..MADE_UP_IDS).contains(&call.correlation)
+        {
+            *highest = call.correlation;
+            call.correlation
+        } else {
+            self.make_up_id()
+        };
+        let drawn = Call { track, time_ns: call.span.start_ns(), id: Some(id) };
+        self.calls.insert((call.process, call.correlation), drawn);
+        Flow::Start(id)
+    }
+
+    pub(super) fn end(&mut self, work: &Work) -> Flow {
+        let call = self.calls.get_mut((work.process, work.origin.correlation));
+        // Where the clocks disagree, work may seem to precede its call. Viewers refuse that arrow.
+        let Some(call) = call.filter(|call| call.time_ns <= work.span.start_ns()) else {
+            return Flow::None;
+        };
+        let (track, time_ns, id) = (call.track, call.time_ns, call.id.take());
+        Flow::End {
+            track,
+            time_ns,
+            first: id.is_some(),
+            id: id.unwrap_or_else(|| self.make_up_id()),
+        }
+    }
+
+    fn make_up_id(&mut self) -> u64 {
+        self.made_up += 1;
+        MADE_UP_IDS + self.made_up
+    }
+}

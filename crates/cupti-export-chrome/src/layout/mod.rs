@@ -1,0 +1,301 @@
+//! Decides how each record is drawn and on which track, whatever the file format.
+
+mod flows;
+mod lanes;
+mod projection;
+mod recent;
+mod rows;
+mod titles;
+
+use std::collections::BTreeMap;
+
+use cupti_records::{
+    Allocation, Api, ApiCall, CounterSample, DeviceSpan, Ending, MemoryKind, MemoryOperation, Name,
+    ProcessId, Range, RangeKind, Record, Span, ThreadId, Work,
+};
+use foldhash::HashMap;
+
+use self::flows::Flows;
+use self::projection::{Annotations, Projections};
+use self::rows::{Place, Rows};
+use self::titles::Titles;
+use crate::canvas::{Canvas, Category, Flow, Slice, Track};
+
+/// A [`Layout`] in any format.
+pub(crate) trait Drawing: Send {
+    /// Writes the head of the file, unless that has been done.
+    fn start(&mut self, first_ns: i64);
+    /// Draws a record. Any order gives a valid file; in order of start, it is also a tidy one.
+    fn draw(&mut self, record: &Record);
+    fn finish(&mut self);
+    fn buffer(&mut self) -> &mut Vec<u8>;
+}
+
+pub(crate) struct Layout<C> {
+    rows: Rows<C>,
+    started: bool,
+    titles: Titles,
+    flows: Flows,
+    annotations: Annotations,
+    /// By process, device and stream.
+    streams: BTreeMap<(ProcessId, u32, u32), Option<Projections>>,
+    bytes_in_use: HashMap<(ProcessId, Option<u32>), u64>,
+    /// The process and ordinal under which a sampled device is shown.
+    sampled: HashMap<(ProcessId, u32), (ProcessId, u32)>,
+}
+
+impl<C: Canvas + Send> Drawing for Layout<C> {
+    fn start(&mut self, first_ns: i64) {
+        if std::mem::replace(&mut self.started, true) {
+            return;
+        }
+        self.rows.canvas.start(&self.rows.catalog, first_ns);
+        let mut processes =
+            Vec::from_iter(self.rows.catalog.processes().map(|it| (it.rank, it.id)));
+        processes.sort();
+        for (_, process) in processes {
+            self.rows.declare_group(process, None);
+        }
+    }
+
+    fn draw(&mut self, record: &Record) {
+        let Some(span) = record.span() else { return self.describe(record) };
+        self.start(span.start_ns());
+        match record {
+            Record::Kernel(it) => self.work(record, &it.work, Category::Kernel, &it.name),
+            Record::Memcpy(it) => self.unnamed_work(record, &it.work, Category::Memcpy),
+            Record::Memset(it) => self.unnamed_work(record, &it.work, Category::Memset),
+            Record::GraphRun(it) => self.unnamed_work(record, &it.work, Category::Kernel),
+            Record::ApiCall(call) => self.call(record, call),
+            Record::RangeOpened(range) => self.open_range(range),
+            Record::Range(range) => self.range(record, range),
+            Record::DeviceSpan(it) => self.device_span(record, it),
+            Record::Synchronization(it) => {
+                let context = self.rows.catalog.context(it.process, it.context);
+                let place = Place::Synchronization(context.map(|context| context.device));
+                self.unnamed(record, span, place, Category::Sync);
+            }
+            Record::UnifiedMemory(it) => {
+                let place = Place::UnifiedMemory(it.device.or(it.source_device));
+                self.unnamed(record, span, place, Category::UnifiedMemory);
+            }
+            Record::Overhead(it) => {
+                let track = self.alone(it.process, Place::Overhead, span);
+                let slice = plain(record, span, track, Category::Overhead, &it.name);
+                self.rows.canvas.slice(&Slice { thread: it.thread, ..slice });
+            }
+            Record::Allocation(allocation) => self.allocation(allocation),
+            Record::CounterSample(sample) => self.sample(sample),
+            Record::Loss(_) => self.notice(record, span, Category::Loss),
+            Record::Unfinished(_) => self.notice(record, span, Category::Unfinished),
+            Record::ProcessEnd(end) if end.ending == Ending::Signalled => {
+                self.notice(record, span, Category::ProcessEnd);
+            }
+            _ => {}
+        }
+    }
+
+    fn finish(&mut self) {
+        self.start(0);
+        for projections in self.streams.values_mut().flatten() {
+            projections.close_from(0, &mut self.rows.canvas);
+        }
+        self.rows.canvas.finish();
+    }
+
+    fn buffer(&mut self) -> &mut Vec<u8> {
+        self.rows.canvas.buffer()
+    }
+}
+
+fn plain<'a>(
+    record: &'a Record,
+    span: Span,
+    track: Track,
+    category: Category,
+    name: &'a Name,
+) -> Slice<'a> {
+    Slice { track, category, name, span, is_instant: false, flow: Flow::None, thread: None, record }
+}
+
+/// A host record's thread, unless its track already says it.
+fn unless_implied(thread: ThreadId, track: Track) -> Option<ThreadId> {
+    (thread.0 != i64::from(track.tid)).then_some(thread)
+}
+
+impl<C: Canvas> Layout<C> {
+    pub(crate) fn new(canvas: C) -> Self {
+        Self {
+            rows: Rows::new(canvas),
+            started: false,
+            titles: Titles::default(),
+            flows: Flows::default(),
+            annotations: Annotations::default(),
+            streams: BTreeMap::new(),
+            bytes_in_use: HashMap::default(),
+            sampled: HashMap::default(),
+        }
+    }
+
+    fn describe(&mut self, record: &Record) {
+        self.rows.catalog.observe(record);
+        match record {
+            Record::Process(process) if self.started => {
+                self.rows.declare_group(process.id, None);
+            }
+            Record::Device(it) if self.rows.has_group(it.process, Some(it.ordinal)) => {
+                self.rows.declare_group(it.process, Some(it.ordinal));
+            }
+            Record::Thread(thread) => self.rows.rename(thread.process, Place::Thread(thread.id)),
+            Record::Stream(it) => {
+                if let Some(context) = self.rows.catalog.context(it.process, it.context) {
+                    self.rows.rename(it.process, Place::Stream(context.device, it.id));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// A track of `place` on which nothing else happens during `span`.
+    fn alone(&mut self, process: ProcessId, place: Place, span: Span) -> Track {
+        let row = self.rows.find_or_add(process, place);
+        let lane = self.rows.row(row).lanes.place_alone(span);
+        self.rows.track(row, lane)
+    }
+
+    fn own_track(&mut self, process: ProcessId, place: Place) -> Track {
+        let row = self.rows.find_or_add(process, place);
+        self.rows.track(row, 0)
+    }
+
+    fn work(&mut self, record: &Record, work: &Work, category: Category, name: &Name) {
+        let Work { process, device, stream, span, .. } = *work;
+        let annotation = self.annotations.around(work.origin.range);
+        let projections = self.streams.entry((process, device, stream)).or_default();
+        if projections.is_none() && annotation.is_some() {
+            let row = self.rows.find_or_add(process, Place::Projections(device, stream));
+            *projections = Some(Projections::new(self.rows.track(row, 0)));
+        }
+        if let Some(projections) = projections {
+            projections.cover(annotation, span, &mut self.rows.canvas);
+        }
+        let track = self.alone(process, Place::Stream(device, stream), span);
+        let flow = self.flows.end(work);
+        self.rows.canvas.slice(&Slice { flow, ..plain(record, span, track, category, name) });
+    }
+
+    fn unnamed_work(&mut self, record: &Record, work: &Work, category: Category) {
+        let name = self.titles.of(record);
+        self.work(record, work, category, &name);
+    }
+
+    fn unnamed(&mut self, record: &Record, span: Span, place: Place, category: Category) {
+        let (track, name) = (self.alone(record.process(), place, span), self.titles.of(record));
+        self.rows.canvas.slice(&plain(record, span, track, category, &name));
+    }
+
+    fn notice(&mut self, record: &Record, span: Span, category: Category) {
+        let (track, name) =
+            (self.own_track(record.process(), Place::Losses), self.titles.of(record));
+        let slice = plain(record, span, track, category, &name);
+        self.rows.canvas.slice(&Slice { is_instant: true, ..slice });
+    }
+
+    fn call(&mut self, record: &Record, call: &ApiCall) {
+        let row = self.rows.find_or_add(call.process, Place::Thread(call.thread));
+        let lane = self.rows.row(row).lanes.place_nested(call.span);
+        let track = self.rows.track(row, lane);
+        let category = if call.api == Api::Runtime { Category::Runtime } else { Category::Driver };
+        self.rows.canvas.slice(&Slice {
+            flow: self.flows.start(call, track),
+            thread: unless_implied(call.thread, track),
+            ..plain(record, call.span, track, category, &call.name)
+        });
+    }
+
+    fn open_range(&mut self, range: &Range) {
+        self.annotations.observe(range);
+        if matches!(range.kind, RangeKind::Nested | RangeKind::Operator) {
+            let row = self.rows.find_or_add(range.process, Place::Thread(range.thread));
+            self.rows.row(row).lanes.reserve(range.id, range.span.start_ns());
+        }
+    }
+
+    fn range(&mut self, record: &Record, range: &Range) {
+        self.annotations.observe(range);
+        let Range { process, thread, span, kind, .. } = *range;
+        let track = match kind {
+            RangeKind::Mark => self.own_track(process, Place::Thread(thread)),
+            RangeKind::Detached => self.alone(process, Place::Detached(thread), span),
+            _ => {
+                let row = self.rows.find_or_add(process, Place::Thread(thread));
+                let lane = self.rows.row(row).lanes.place_range(range.id, span);
+                self.rows.track(row, lane)
+            }
+        };
+        let category =
+            if kind == RangeKind::Operator { Category::Operator } else { Category::Annotation };
+        self.rows.canvas.slice(&Slice {
+            is_instant: kind == RangeKind::Mark,
+            thread: unless_implied(thread, track),
+            ..plain(record, span, track, category, &range.name)
+        });
+    }
+
+    /// The spans of one block go inside their kernel, and the others under it, by multiprocessor.
+    fn device_span(&mut self, record: &Record, it: &DeviceSpan) {
+        let DeviceSpan { process, device, span, .. } = *it;
+        let (first, last) = it.stream.map_or((0, u32::MAX), |stream| (stream, stream));
+        let mut streams = self.streams.range((process, device, first)..=(process, device, last));
+        let kernel_row = streams.find_map(|(&(.., stream), _)| {
+            let row = self.rows.find(process, Place::Stream(device, stream))?;
+            self.rows.row(row).lanes.place_in_kernel(span, it.block).then_some(row)
+        });
+        let track = match kernel_row {
+            Some(row) => self.rows.track(row, 0),
+            None => self.alone(process, Place::Multiprocessor(device, it.sm), span),
+        };
+        self.rows.canvas.slice(&plain(record, span, track, Category::DeviceSpan, &it.label));
+    }
+
+    fn allocation(&mut self, it: &Allocation) {
+        let on_host = matches!(it.memory, MemoryKind::Pinned | MemoryKind::Pageable);
+        let device = (!on_host).then_some(it.device);
+        let in_use = self.bytes_in_use.entry((it.process, device)).or_default();
+        *in_use = match it.operation {
+            MemoryOperation::Free => in_use.saturating_sub(it.bytes),
+            _ => in_use.saturating_add(it.bytes),
+        };
+        let value = *in_use as f64;
+        self.counter(it.process, Place::Memory(device), Category::Memory, it.time_ns, value);
+    }
+
+    /// A sampler is a process of its own. Its readings go beside the kernels of the same GPU.
+    fn sample(&mut self, sample: &CounterSample) {
+        let (own, catalog) = ((sample.process, sample.device), &self.rows.catalog);
+        let (process, device) = *self.sampled.entry(own).or_insert_with(|| {
+            let uuid = catalog.device(own.0, own.1).and_then(|device| device.uuid);
+            let same = catalog.devices().filter(|it| uuid.is_some() && it.uuid == uuid);
+            let others = same.map(|it| (it.process, it.ordinal)).filter(|other| *other != own);
+            // A process sees GPUs that it never uses, so one that has worked on this one goes first.
+            others.min_by_key(|&(id, at)| (!self.rows.has_group(id, Some(at)), id)).unwrap_or(own)
+        });
+        if sample.value.is_finite() {
+            let place = Place::Metric(device, sample.metric.clone());
+            self.counter(process, place, Category::Counter, sample.span.start_ns(), sample.value);
+        }
+    }
+
+    fn counter(
+        &mut self,
+        process: ProcessId,
+        place: Place,
+        category: Category,
+        ns: i64,
+        value: f64,
+    ) {
+        let row = self.rows.find_or_add(process, place);
+        let (track, name) = (self.rows.track(row, 0), self.rows.row(row).name.clone());
+        self.rows.canvas.counter(track, category, &name, ns, value);
+    }
+}

@@ -1,0 +1,247 @@
+//! The rows of a timeline and their groups: their ids, names and order. Each is made on first use.
+
+use cupti_records::{Catalog, Name, ProcessId, ThreadId};
+use foldhash::{HashMap, HashSet};
+
+use super::lanes::Lanes;
+use crate::canvas::{Canvas, Group, GroupId, Track, TrackKind, TrackLabel};
+
+/// Made-up pids and tids start here, above any that Linux hands out.
+const MADE_UP_IDS: u32 = 1 << 22;
+
+/// What a row shows. The first number, where there are two, is a device's ordinal.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Place {
+    Losses,
+    Thread(ThreadId),
+    Detached(ThreadId),
+    Overhead,
+    Projections(u32, u32),
+    Stream(u32, u32),
+    Multiprocessor(u32, u32),
+    Synchronization(Option<u32>),
+    UnifiedMemory(Option<u32>),
+    Memory(Option<u32>),
+    Metric(u32, Name),
+}
+
+impl Place {
+    /// The device in whose group it is. The others are in the host's.
+    fn device(&self) -> Option<u32> {
+        match *self {
+            Self::Losses | Self::Thread(_) | Self::Detached(_) | Self::Overhead => None,
+            Self::Projections(device, _)
+            | Self::Stream(device, _)
+            | Self::Multiprocessor(device, _)
+            | Self::Metric(device, _) => Some(device),
+            Self::Synchronization(device) | Self::UnifiedMemory(device) | Self::Memory(device) => {
+                device
+            }
+        }
+    }
+
+    /// The tid that torch.profiler would give it.
+    fn natural_tid(&self) -> Option<i64> {
+        match *self {
+            Self::Thread(thread) => Some(thread.0),
+            Self::Stream(_, stream) => Some(stream.into()),
+            _ => None,
+        }
+    }
+
+    fn order(&self) -> i32 {
+        let section = |index: i32, id: i64| (index << 24) + 2 * id.clamp(0, (1 << 23) - 1) as i32;
+        match *self {
+            Self::Losses => 0,
+            Self::Detached(thread) => section(1, thread.0),
+            Self::Thread(thread) => section(1, thread.0) + 1,
+            Self::Projections(_, stream) => section(1, stream.into()),
+            Self::Stream(_, stream) => section(1, stream.into()) + 1,
+            Self::Multiprocessor(_, sm) => section(2, sm.into()),
+            Self::Synchronization(_) | Self::Overhead => section(3, 0),
+            Self::UnifiedMemory(_) => section(4, 0),
+            Self::Memory(_) => section(5, 0),
+            Self::Metric(..) => section(6, 0),
+        }
+    }
+
+    pub(super) fn name(&self, process: ProcessId, catalog: &Catalog) -> String {
+        let titled = |kind: &str, id: i64, given: Option<&Name>| match given {
+            Some(name) => format!("{kind} {id} ({name})"),
+            None => format!("{kind} {id}"),
+        };
+        let thread = |id: ThreadId| titled("thread", id.0, catalog.thread_name(process, id));
+        let stream = |id: u32| {
+            titled("stream", id.into(), catalog.stream(process, id).and_then(|it| it.name.as_ref()))
+        };
+        match self {
+            Self::Losses => "missing from this trace".into(),
+            Self::Thread(id) => thread(*id),
+            Self::Detached(id) => thread(*id) + " detached ranges",
+            Self::Overhead => "tracing overhead".into(),
+            Self::Projections(_, id) => stream(*id) + " ranges",
+            Self::Stream(_, id) => stream(*id),
+            Self::Multiprocessor(_, sm) => format!("SM {sm}"),
+            Self::Synchronization(_) => "synchronization".into(),
+            Self::UnifiedMemory(_) => "unified memory".into(),
+            Self::Memory(Some(_)) => "memory in use".into(),
+            Self::Memory(None) => "pinned memory in use".into(),
+            Self::Metric(_, name) => catalog.metric(name).map_or(name, |it| &it.label).to_string(),
+        }
+    }
+}
+
+/// A row: its own track, and those that it has needed for overlaps.
+pub(super) struct Row {
+    pub(super) lanes: Lanes,
+    pub(super) name: Name,
+    process: ProcessId,
+    place: Place,
+    tracks: Vec<Track>,
+}
+
+/// Names a row for as long as the timeline lasts.
+#[derive(Clone, Copy)]
+pub(super) struct RowId(usize);
+
+/// The canvas, with all that has been declared on it.
+pub(super) struct Rows<C> {
+    pub(super) canvas: C,
+    pub(super) catalog: Catalog,
+    rows: Vec<Row>,
+    row_ids: HashMap<(ProcessId, Place), RowId>,
+    groups: HashMap<(ProcessId, Option<u32>), GroupId>,
+    /// Numbers the processes as they appear.
+    processes: HashMap<ProcessId, u64>,
+    /// The pids that are taken, under `None`, and the tids under their pid.
+    taken: HashSet<(Option<u32>, u32)>,
+    serial: u32,
+}
+
+impl<C: Canvas> Rows<C> {
+    pub(super) fn new(canvas: C) -> Self {
+        Self {
+            canvas,
+            catalog: Catalog::new(),
+            rows: Vec::new(),
+            row_ids: HashMap::default(),
+            groups: HashMap::default(),
+            processes: HashMap::default(),
+            taken: HashSet::default(),
+            serial: 0,
+        }
+    }
+
+    pub(super) fn find(&self, process: ProcessId, place: Place) -> Option<RowId> {
+        self.row_ids.get(&(process, place)).copied()
+    }
+
+    #[inline]
+    pub(super) fn find_or_add(&mut self, process: ProcessId, place: Place) -> RowId {
+        self.find(process, place.clone()).unwrap_or_else(|| {
+            let (id, name) = (RowId(self.rows.len()), place.name(process, &self.catalog).into());
+            self.row_ids.insert((process, place.clone()), id);
+            self.rows.push(Row { lanes: Lanes::default(), name, process, place, tracks: vec![] });
+            id
+        })
+    }
+
+    pub(super) fn row(&mut self, id: RowId) -> &mut Row {
+        &mut self.rows[id.0]
+    }
+
+    /// The track of a row's `lane`.
+    #[inline]
+    pub(super) fn track(&mut self, id: RowId, lane: usize) -> Track {
+        while self.rows[id.0].tracks.len() <= lane {
+            self.add_track(id);
+        }
+        self.rows[id.0].tracks[lane]
+    }
+
+    pub(super) fn process_number(&mut self, process: ProcessId) -> u64 {
+        let next = self.processes.len() as u64;
+        *self.processes.entry(process).or_insert(next)
+    }
+
+    /// Gives a row, if it exists, the name that a description has just brought.
+    pub(super) fn rename(&mut self, process: ProcessId, place: Place) {
+        let Some(id) = self.find(process, place) else { return };
+        let row = &mut self.rows[id.0];
+        row.name = row.place.name(process, &self.catalog).into();
+        (0..row.tracks.len()).for_each(|lane| self.declare_track(id, lane));
+    }
+
+    /// Declares a group, again if need be, from the latest descriptions.
+    pub(super) fn declare_group(&mut self, process_id: ProcessId, ordinal: Option<u32>) -> GroupId {
+        let number = self.process_number(process_id);
+        let id = self.groups.get(&(process_id, ordinal)).copied().unwrap_or_else(|| {
+            let pid = self.catalog.process(process_id).map(|process| process.pid);
+            let natural = ordinal.map(i64::from).or(pid.filter(|pid| *pid > 0));
+            let (serial, pid) = self.new_ids(None, natural);
+            GroupId { serial, pid }
+        });
+        self.groups.insert((process_id, ordinal), id);
+
+        let process = self.catalog.process(process_id);
+        let device = ordinal.and_then(|ordinal| self.catalog.device(process_id, ordinal));
+        let rank = process.and_then(|process| process.rank);
+        let program = process.and_then(|process| process.name.as_deref()).unwrap_or("process");
+        let owner = match (rank, process) {
+            (Some(rank), _) => format!("rank {rank}"),
+            (None, Some(process)) => format!("pid {}", process.pid),
+            (None, None) => format!("process {number}"),
+        };
+        let host = process.map(|process| &process.host).filter(|host| !host.is_empty());
+        let name = match (ordinal, device, host) {
+            (Some(ordinal), Some(device), _) => format!("{owner}: GPU {ordinal} ({})", device.name),
+            (Some(ordinal), None, _) => format!("{owner}: GPU {ordinal}"),
+            (None, _, Some(host)) => format!("{owner}: CPU ({program} on {host})"),
+            (None, _, None) => format!("{owner}: CPU ({program})"),
+        };
+        let position = rank.map_or(number, u64::from).min(1 << 20) as i32;
+        let order = position * 256 + ordinal.map_or(0, |ordinal| ordinal.min(254) as i32 + 1);
+        self.canvas.group(&Group { id, name: &name, order, process_id, process, ordinal, device });
+        id
+    }
+
+    pub(super) fn has_group(&self, process: ProcessId, ordinal: Option<u32>) -> bool {
+        self.groups.contains_key(&(process, ordinal))
+    }
+
+    #[cold]
+    fn add_track(&mut self, id: RowId) {
+        let row = &self.rows[id.0];
+        let (process, device, lane) = (row.process, row.place.device(), row.tracks.len());
+        // Perfetto takes thread 0 for the idle task.
+        let natural = row.place.natural_tid().filter(|tid| lane == 0 && *tid > 0);
+        let group = self.groups.get(&(process, device)).copied();
+        let group = group.unwrap_or_else(|| self.declare_group(process, device));
+        let (serial, tid) = self.new_ids(Some(group.pid), natural);
+        self.rows[id.0].tracks.push(Track { group, serial, tid });
+        self.declare_track(id, lane);
+    }
+
+    fn declare_track(&mut self, id: RowId, lane: usize) {
+        let row = &self.rows[id.0];
+        let kind = match &row.place {
+            _ if lane > 0 => TrackKind::Overlap(lane),
+            Place::Thread(id) => TrackKind::Thread(self.catalog.thread_name(row.process, *id)),
+            Place::Memory(_) => TrackKind::Counter("bytes"),
+            Place::Metric(_, name) => {
+                TrackKind::Counter(self.catalog.metric(name).map_or("", |metric| &metric.unit))
+            }
+            _ => TrackKind::Slices,
+        };
+        let label = TrackLabel { name: &row.name, order: row.place.order(), kind };
+        self.canvas.track(row.tracks[lane], &label);
+    }
+
+    /// A serial number, and a pid or (`within` a pid) a tid: the `natural` one if it is free.
+    fn new_ids(&mut self, within: Option<u32>, natural: Option<i64>) -> (u32, u32) {
+        self.serial += 1;
+        let natural = natural.and_then(|id| u32::try_from(id).ok()).filter(|id| *id < MADE_UP_IDS);
+        let natural = natural.filter(|id| self.taken.insert((within, *id)));
+        (self.serial, natural.unwrap_or(MADE_UP_IDS + self.serial))
+    }
+}

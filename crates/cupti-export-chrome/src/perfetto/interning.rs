@@ -1,0 +1,119 @@
+//! Gives each text a number, so that a Perfetto trace spells it out only once.
+
+use std::hash::Hash;
+
+use cupti_records::Name;
+use foldhash::HashMap;
+
+use super::proto::{InternedData, InternedText};
+use crate::canvas::Category;
+
+/// Past this, the numbering starts afresh, so endless distinct names take bounded memory.
+const CAPACITY_BYTES: usize = 8 << 20;
+const BYTES_PER_ENTRY: usize = 96;
+
+/// The numbers in force, and the texts that the reader has yet to be told.
+pub(super) struct Interning {
+    event_names: HashMap<Name, u64>,
+    /// Keys are literals, so their address and length tell them apart faster than their text.
+    keys: HashMap<(usize, usize), u64>,
+    attribute_keys: HashMap<Name, u64>,
+    names: HashMap<Name, u64>,
+    texts: HashMap<Box<str>, u64>,
+    triples: HashMap<[u32; 3], u64>,
+    news: News,
+}
+
+struct News {
+    data: Option<Box<InternedData>>,
+    last_iid: u64,
+    bytes: usize,
+}
+
+/// Picks one of the lists of [`InternedData`].
+type List = fn(&mut InternedData) -> &mut Vec<InternedText>;
+
+const EVENT_NAMES: List = |data| &mut data.event_names;
+const KEYS: List = |data| &mut data.debug_annotation_names;
+const VALUES: List = |data| &mut data.debug_annotation_string_values;
+
+impl News {
+    #[cold]
+    fn add(&mut self, list: List, text: String) -> u64 {
+        self.last_iid += 1;
+        self.bytes += text.len() + BYTES_PER_ENTRY;
+        list(self.data.get_or_insert_default()).push(InternedText { iid: self.last_iid, text });
+        self.last_iid
+    }
+
+    #[inline(always)]
+    fn iid<K: Clone + Eq + Hash>(
+        &mut self,
+        known: &mut HashMap<K, u64>,
+        key: &K,
+        list: List,
+        text: impl FnOnce() -> String,
+    ) -> u64 {
+        match known.get(key) {
+            Some(iid) => *iid,
+            None => *known.entry(key.clone()).or_insert(self.add(list, text())),
+        }
+    }
+}
+
+impl Interning {
+    pub(super) fn new() -> Self {
+        let category = |(iid, label): (u64, &&str)| InternedText { iid, text: (*label).into() };
+        let event_categories = (1..).zip(Category::LABELS).map(category).collect();
+        let data = Box::new(InternedData { event_categories, ..InternedData::default() });
+        Self {
+            event_names: HashMap::default(),
+            keys: HashMap::default(),
+            attribute_keys: HashMap::default(),
+            names: HashMap::default(),
+            texts: HashMap::default(),
+            triples: HashMap::default(),
+            news: News { data: Some(data), last_iid: 0, bytes: 0 },
+        }
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.news.bytes > CAPACITY_BYTES
+    }
+
+    pub(super) fn take_news(&mut self) -> Option<Box<InternedData>> {
+        self.news.data.take()
+    }
+
+    pub(super) fn category(category: Category) -> u64 {
+        category as u64 + 1
+    }
+
+    pub(super) fn event_name(&mut self, name: &Name) -> u64 {
+        self.news.iid(&mut self.event_names, name, EVENT_NAMES, || name.to_string())
+    }
+
+    #[inline]
+    pub(super) fn key(&mut self, key: &'static str) -> u64 {
+        self.news.iid(&mut self.keys, &(key.as_ptr().addr(), key.len()), KEYS, || key.into())
+    }
+
+    pub(super) fn attribute_key(&mut self, key: &Name) -> u64 {
+        self.news.iid(&mut self.attribute_keys, key, KEYS, || format!("attribute {key}"))
+    }
+
+    pub(super) fn name(&mut self, name: &Name) -> u64 {
+        self.news.iid(&mut self.names, name, VALUES, || name.to_string())
+    }
+
+    pub(super) fn text(&mut self, text: &str) -> u64 {
+        match self.texts.get(text) {
+            Some(iid) => *iid,
+            None => *self.texts.entry(text.into()).or_insert(self.news.add(VALUES, text.into())),
+        }
+    }
+
+    pub(super) fn triple(&mut self, sides: [u32; 3]) -> u64 {
+        self.news.iid(&mut self.triples, &sides, VALUES, || format!("{sides:?}"))
+    }
+}

@@ -1,0 +1,65 @@
+//! Puts a live stream in order of start, as far as a bounded delay allows.
+
+use cupti_records::{RangeId, Record};
+use foldhash::HashSet;
+
+/// How far behind the watermark records wait for the GPU work that ran before them.
+const DELAY_NS: i64 = 2_000_000_000;
+const CAPACITY: usize = 1 << 17;
+
+#[derive(Default)]
+pub(crate) struct Reorder {
+    held: Vec<Record>,
+    /// The held openings whose range has not closed. The others need not be passed on.
+    open: HashSet<RangeId>,
+    /// The ranges whose opening has been passed on. The layout needs their end at once.
+    announced: HashSet<RangeId>,
+    released_ns: i64,
+}
+
+impl Reorder {
+    pub(crate) fn push(&mut self, record: &Record, mut release: impl FnMut(&Record)) {
+        match record {
+            _ if record.span().is_none() => return release(record),
+            Record::Range(range) if self.announced.remove(&range.id) => return release(record),
+            Record::Range(range) => _ = self.open.remove(&range.id),
+            Record::RangeOpened(range) => _ = self.open.insert(range.id),
+            _ => {}
+        }
+        self.held.push(record.clone());
+        if self.held.len() >= CAPACITY {
+            self.release(|held| held.len() / 2, release);
+        }
+    }
+
+    pub(crate) fn advance(&mut self, watermark_ns: i64, release: impl FnMut(&Record)) {
+        let until_ns = watermark_ns.saturating_sub(DELAY_NS);
+        // Sorting for every batch would cost more than all the rest.
+        if until_ns.saturating_sub(self.released_ns) >= DELAY_NS {
+            self.released_ns = until_ns;
+            let is_due = |it: &Record| it.span().is_none_or(|span| span.start_ns() < until_ns);
+            self.release(|held| held.partition_point(is_due), release);
+        }
+    }
+
+    pub(crate) fn drain(&mut self, release: impl FnMut(&Record)) {
+        self.release(<[Record]>::len, release);
+    }
+
+    /// Passes on as many of the earliest records as `count` says.
+    fn release(&mut self, count: impl FnOnce(&[Record]) -> usize, mut to: impl FnMut(&Record)) {
+        self.held.sort_by_cached_key(Record::order);
+        let count = count(&self.held);
+        for record in self.held.drain(..count) {
+            if let Record::RangeOpened(range) = &record {
+                if !self.open.remove(&range.id) {
+                    continue;
+                }
+                if self.announced.len() < CAPACITY {
+                    self.announced.insert(range.id);
+                }
+            }
+            to(&record);
+        }
+    }
+}

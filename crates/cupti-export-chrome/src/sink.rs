@@ -1,0 +1,145 @@
+//! The sink that writes one timeline.
+
+use std::fmt;
+use std::io::{self, Write};
+use std::path::Path;
+
+use cupti_records::{Batch, Record, Sink, StreamError};
+
+use crate::json::Json;
+use crate::layout::{Drawing, Layout};
+use crate::output::Output;
+use crate::perfetto::Perfetto;
+use crate::reorder::Reorder;
+
+/// Bytes are handed on in pieces of about this size, which still fit the processor's cache.
+const CHUNK_BYTES: usize = 128 << 10;
+
+/// A timeline's file format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// Trace Event JSON, in torch.profiler's conventions.
+    Chrome,
+    /// Perfetto's protobuf, which is several times smaller and opens faster.
+    Perfetto,
+}
+
+impl Format {
+    /// The usual extension of a file in this format, without the dot.
+    pub const fn extension(self) -> &'static str {
+        match self {
+            Self::Chrome => "json",
+            Self::Perfetto => "pftrace",
+        }
+    }
+}
+
+/// Writes linked records as one timeline, which is whole once [`Sink::finish`] has returned.
+///
+/// Live records are held for a few seconds to put them in order; [`Sink::flush`] does not cut that
+/// short. Replayed counters, stall samples and unknown activities have no place on a timeline.
+pub struct TimelineSink {
+    drawing: Box<dyn Drawing>,
+    reorder: Option<Reorder>,
+    output: Output,
+    bytes: u64,
+}
+
+impl TimelineSink {
+    /// Writes to `writer`, which needs no buffering.
+    pub fn new(writer: impl Write + Send + 'static, format: Format) -> Self {
+        Self::with_output(Output::stream(writer), format)
+    }
+
+    /// Writes a file, with gzip if its name ends in `.gz`.
+    ///
+    /// The file appears, or replaces the one of that name, only when the sink is finished.
+    pub fn create(path: impl AsRef<Path>, format: Format) -> io::Result<Self> {
+        Ok(Self::with_output(Output::file(path.as_ref())?, format))
+    }
+
+    /// Says whether the source [is ordered](cupti_records::Source::is_ordered), in which case
+    /// nothing is held back, and writing is faster.
+    #[must_use]
+    pub fn ordered(self, ordered: bool) -> Self {
+        Self { reorder: (!ordered).then(Reorder::default), ..self }
+    }
+
+    /// Compresses with gzip, whatever the output is called.
+    #[must_use]
+    pub fn gzip(mut self) -> Self {
+        self.output.compress();
+        self
+    }
+
+    /// The size of the timeline so far, before compression.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    fn with_output(output: Output, format: Format) -> Self {
+        let drawing: Box<dyn Drawing> = match format {
+            Format::Chrome => Box::new(Layout::new(Json::default())),
+            Format::Perfetto => Box::new(Layout::new(Perfetto::new())),
+        };
+        Self { drawing, reorder: Some(Reorder::default()), output, bytes: 0 }
+    }
+
+    /// Fixes the time that the file counts from, if nothing has yet.
+    pub(crate) fn start(&mut self, first_ns: i64) {
+        self.drawing.start(first_ns);
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, record: &Record) -> io::Result<()> {
+        match &mut self.reorder {
+            Some(reorder) => reorder.push(record, |record| self.drawing.draw(record)),
+            None => self.drawing.draw(record),
+        }
+        self.hand_on(CHUNK_BYTES)
+    }
+
+    pub(crate) fn advance(&mut self, watermark_ns: Option<i64>) -> io::Result<()> {
+        if let (Some(reorder), Some(watermark_ns)) = (&mut self.reorder, watermark_ns) {
+            reorder.advance(watermark_ns, |record| self.drawing.draw(record));
+        }
+        self.hand_on(CHUNK_BYTES)
+    }
+
+    fn hand_on(&mut self, least_bytes: usize) -> io::Result<()> {
+        let buffer = self.drawing.buffer();
+        if buffer.len() < least_bytes {
+            return Ok(());
+        }
+        self.bytes += buffer.len() as u64;
+        self.output.write(buffer.drain(..).as_slice())
+    }
+}
+
+impl Sink for TimelineSink {
+    fn write(&mut self, batch: &Batch) -> Result<(), StreamError> {
+        batch.records.iter().try_for_each(|record| self.push(record))?;
+        Ok(self.advance(batch.watermark_ns)?)
+    }
+
+    fn flush(&mut self) -> Result<(), StreamError> {
+        self.hand_on(1)?;
+        Ok(self.output.flush()?)
+    }
+
+    fn finish(&mut self) -> Result<(), StreamError> {
+        if let Some(reorder) = &mut self.reorder {
+            reorder.drain(|record| self.drawing.draw(record));
+        }
+        self.drawing.finish();
+        self.hand_on(1)?;
+        Ok(self.output.finish()?)
+    }
+}
+
+impl fmt::Debug for TimelineSink {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TimelineSink").field("bytes", &self.bytes).finish_non_exhaustive()
+    }
+}
