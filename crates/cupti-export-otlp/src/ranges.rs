@@ -124,8 +124,15 @@ pub struct Ranges {
 
 impl Ranges {
     /// Takes a range that has opened, or a whole one. It is false if there is no room for it.
-    pub fn note(&mut self, range: &Range, is_open: bool, root: Option<TraceContext>) -> bool {
-        let quiet_since_ns = range.span.end_ns();
+    pub fn note(
+        &mut self,
+        range: &Range,
+        is_open: bool,
+        root: Option<TraceContext>,
+        clock_ns: i64,
+    ) -> bool {
+        // The records of one process may lag behind the clock that the others have set.
+        let quiet_since_ns = range.span.end_ns().max(clock_ns);
         if let Some(held) = self.held.get_mut(&range.id) {
             (held.range, held.is_open) = (range.clone(), is_open);
             held.quiet_since_ns = held.quiet_since_ns.max(quiet_since_ns);

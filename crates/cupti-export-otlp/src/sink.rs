@@ -82,7 +82,7 @@ impl OtlpSink {
             Record::Range(range) | Record::RangeOpened(range) => {
                 let is_open = record.kind() == Kind::RangeOpened;
                 let root = self.output.resources.parent(range.process);
-                if !self.ranges.note(range, is_open, root) && !is_open {
+                if !self.ranges.note(range, is_open, root, self.clock_ns) && !is_open {
                     self.metrics.count_lost(range.process, self.clock_ns, "too_many_ranges", 1);
                 }
             }

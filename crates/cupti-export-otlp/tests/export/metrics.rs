@@ -1,0 +1,58 @@
+//! Metrics count everything, whatever became a span.
+
+use cupti_export_otlp::test_collector::Point;
+use cupti_records::{Batch, Direction, Loss, LossCause, Memcpy, Sink};
+
+use super::*;
+
+fn points_of(records: Vec<Record>) -> Vec<Point> {
+    let collector = collector();
+    assert_eq!(export(collector.sink().offline(true), records).1, None);
+    collector.points()
+}
+
+fn of<'a>(points: &'a [Point], metric: &str) -> Vec<&'a Point> {
+    points.iter().filter(|point| point.metric == metric).collect()
+}
+
+#[test]
+fn short_kernels_copies_busy_time_and_losses_are_counted() {
+    let copy = |start_us| Memcpy::new(work(0, start_us, 10), Direction::DeviceToHost, 64).into();
+    let loss = Loss::new(PROCESS, at(50), LossCause::Dropped, 12).into();
+    let kernels = [kernel("k", 0, 0, 2), kernel("k", 0, 10, 3), kernel("k", 0, 20, 4)];
+    let points = points_of([&kernels[..], &[copy(22), copy(40), loss]].concat());
+    let only = |metric| <[_; 1]>::try_from(of(&points, metric)).unwrap()[0];
+    assert_eq!(only("gpu.kernel.count").attributes["gpu.kernel.name"], "k");
+    assert_eq!(only("gpu.kernel.count").value, 3.0);
+    assert_eq!(only("gpu.kernel.duration").value, 9e-6);
+    assert_eq!(only("gpu.kernel.duration").buckets[..3], [1, 2, 0]);
+    assert_eq!(only("gpu.copy.bytes").attributes["gpu.copy.direction"], "DtoH");
+    assert_eq!(only("gpu.copy.bytes").value, 128.0);
+    assert_eq!(only("gpu.busy.time").value, 27e-6, "the overlap counts once");
+    assert_eq!(only("cuscope.records.lost").attributes["cause"], "dropped");
+    assert_eq!(only("cuscope.records.lost").value, 12.0);
+}
+
+#[test]
+fn names_past_the_limit_share_the_overflow_series() {
+    let points = points_of((0..700).map(|it| kernel(&format!("k{it}"), 0, it, 1)).collect());
+    let counts = of(&points, "gpu.kernel.count");
+    assert_eq!(counts.len(), 501);
+    let overflow = counts.iter().find(|it| it.attributes.contains_key("otel.metric.overflow"));
+    assert_eq!(overflow.unwrap().value, 200.0);
+}
+
+#[test]
+fn totals_are_sent_again_as_the_traces_clock_moves() {
+    let collector = collector();
+    let mut sink =
+        collector.sink().environment([("OTEL_METRIC_EXPORT_INTERVAL", "2")]).build().unwrap();
+    for ms in 0..5 {
+        sink.write(&Batch::ordered(vec![kernel("k", 0, ms * 1000, 1)])).unwrap();
+    }
+    sink.finish().unwrap();
+    let points = collector.points();
+    let counts = of(&points, "gpu.kernel.count");
+    assert_eq!(Vec::from_iter(counts.iter().map(|point| point.value)), [3.0, 5.0, 5.0]);
+    assert!(counts.is_sorted_by(|a, b| a.time_ns < b.time_ns));
+}
