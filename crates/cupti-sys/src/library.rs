@@ -11,7 +11,7 @@ use crate::{Attempt, Error, Version};
 /// It is never unloaded: CUPTI and the driver leave threads and exit handlers behind.
 pub(crate) struct Library {
     /// The name of each function, and its address if the library has it.
-    functions: Box<[(&'static str, Option<NonNull<c_void>>)]>,
+    functions: Vec<(&'static str, Option<NonNull<c_void>>)>,
     pub path: PathBuf,
     pub version: Version,
 }

@@ -27,7 +27,7 @@ pub const CUPTI_FUNCTIONS: &[&str] = &[
     "cuptiGetSassToSourceCorrelation",
     "cuptiPCSampling.*",
     "cuptiPmSampling.*",
-    "cuptiProfiler(Initialize|DeInitialize|DeviceSupported|GetCounterAvailability)",
+    "cuptiProfiler(Initialize|DeInitialize)",
     "cuptiProfilerHost.*",
     "cuptiRangeProfiler.*",
     "cuptiSetThreadIdType",
@@ -55,7 +55,7 @@ pub const TYPES: &[&str] = &[
     "CUpti_CallbackId(Resource|State|Sync)",
     "CUpti_driver_api_trace_cbid",
     "cu(StreamSynchronize|EventSynchronize|StreamWaitEvent|CtxSynchronize_v2)(_ptsz)?_params",
-    "cuLaunch(Cooperative)?Kernel(_ptsz)?_params",
+    "cuLaunch(Kernel|KernelEx|CooperativeKernel)_params",
     "CUpti_PCSamplingData",
 ];
 
