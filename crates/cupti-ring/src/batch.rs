@@ -1,0 +1,138 @@
+//! Messages, borrowed from the slots that they arrived in.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::Consumer;
+use crate::layout::{SMALL_BYTES, Tag};
+use crate::memory::Memory;
+
+/// How many messages ahead of the reader payloads are fetched.
+const PREFETCH_AHEAD: u32 = 16;
+
+/// A payload, with two numbers that are the sender's to define.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Message<'a> {
+    /// Who sent it.
+    pub source: u32,
+    /// What it is. Device-side marks and spans use 255.
+    pub kind: u8,
+    /// Its bytes. A received payload is aligned to 8 bytes, or to 16 if it is longer than 8.
+    pub payload: &'a [u8],
+}
+
+impl<'a> Message<'a> {
+    /// A message to send.
+    #[inline]
+    pub fn new(source: u32, kind: u8, payload: &'a [u8]) -> Self {
+        Self { source, kind, payload }
+    }
+
+    /// Its tag, once its length is known to fit a slot.
+    pub(crate) fn tag(&self) -> Tag {
+        Tag::new(self.source, self.kind, self.payload.len() as u16)
+    }
+}
+
+/// Consecutive messages. Dropping it gives their slots back to the senders, read or not.
+#[derive(Debug)]
+#[must_use = "dropping a batch discards its messages"]
+pub struct Batch<'a> {
+    consumer: &'a mut Consumer,
+    len: u32,
+}
+
+impl<'a> Batch<'a> {
+    /// # Safety
+    ///
+    /// The consumer must have seen its next `len` tickets published.
+    #[inline]
+    pub(crate) unsafe fn new(consumer: &'a mut Consumer, len: u32) -> Self {
+        Self { consumer, len }
+    }
+
+    /// How many messages it has.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len as usize
+    }
+
+    /// Whether it has none.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Its messages, oldest first.
+    #[inline]
+    pub fn iter(&self) -> Messages<'_> {
+        let (memory, ticket) = self.consumer.position();
+        let messages = Messages { memory, ticket, left: self.len };
+        (0..self.len.min(PREFETCH_AHEAD)).for_each(|ahead| messages.prefetch(ahead));
+        messages
+    }
+}
+
+impl Drop for Batch<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.len > 0 {
+            self.consumer.receive(self.len);
+        }
+    }
+}
+
+impl<'a> IntoIterator for &'a Batch<'_> {
+    type Item = Message<'a>;
+    type IntoIter = Messages<'a>;
+
+    #[inline]
+    fn into_iter(self) -> Messages<'a> {
+        self.iter()
+    }
+}
+
+/// The messages of a [`Batch`].
+#[derive(Clone, Debug)]
+pub struct Messages<'a> {
+    memory: &'a Memory,
+    ticket: u32,
+    left: u32,
+}
+
+impl Messages<'_> {
+    #[inline]
+    fn prefetch(&self, ahead: u32) {
+        let ticket = self.ticket.wrapping_add(ahead);
+        let length = Tag(self.memory.tag(ticket).load(Relaxed)).length().into();
+        if length > SMALL_BYTES {
+            self.memory.prefetch(ticket, length);
+        }
+    }
+}
+
+impl<'a> Iterator for Messages<'a> {
+    type Item = Message<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Message<'a>> {
+        self.left = self.left.checked_sub(1)?;
+        // The consumer acquired this tag when it made the batch.
+        let tag = Tag(self.memory.tag(self.ticket).load(Relaxed));
+        let length = tag.length().into();
+        if length > SMALL_BYTES && self.left >= PREFETCH_AHEAD {
+            self.prefetch(PREFETCH_AHEAD);
+        }
+        // SAFETY: the ticket is published, and the batch that we borrow has not released it.
+        let payload = unsafe { self.memory.read(self.ticket, length) };
+        self.ticket = self.ticket.wrapping_add(1);
+        Some(Message::new(tag.source(), tag.kind(), payload))
+    }
+
+    #[inline]
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.left as usize, Some(self.left as usize))
+    }
+}
+
+impl ExactSizeIterator for Messages<'_> {}

@@ -1,0 +1,213 @@
+//! The reading end of a ring.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::{Duration, Instant};
+
+use crate::layout::{CLOSED, Content, Shape, Tag};
+use crate::memory::{Arc, Memory, pause};
+use crate::{Batch, Error, Message, WaitError};
+
+/// Few enough that a batch's headers stay in the first cache, and that senders get room back soon.
+const BATCH_MESSAGES: u32 = 256;
+
+/// What has become of a ring's messages so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counts {
+    /// Handed out in batches.
+    pub received: u64,
+    /// Refused by the ring. For a GPU this lags until its producer synchronizes or is dropped.
+    pub dropped: u64,
+    /// Slots that a sender took and never published, because it trapped or changed its mind.
+    pub skipped: u64,
+    /// Slots that were passed over because their length was impossible.
+    pub corrupt: u64,
+}
+
+/// Reads a ring's messages in the order of their slots. Dropping it releases waiting senders.
+#[derive(Debug)]
+pub struct Consumer {
+    memory: Arc<Memory>,
+    /// The first unread ticket.
+    next: u32,
+    /// The ticket after the last one used, known once the producer has finished.
+    end: Option<u32>,
+    counts: Counts,
+}
+
+impl Consumer {
+    /// Allocates a ring, and returns the memory for its producer too.
+    pub(crate) fn new(shape: Shape) -> Result<(Arc<Memory>, Self), Error> {
+        let (memory, next) = (Arc::new(Memory::new(shape)?), shape.first_ticket());
+        memory.released().store(next.into(), Relaxed);
+        Ok((memory.clone(), Self { memory, next, end: None, counts: Counts::default() }))
+    }
+
+    /// The next messages, or an empty batch if none is there.
+    #[inline]
+    pub fn poll(&mut self) -> Batch<'_> {
+        let ready = self.ready();
+        // SAFETY: `ready` saw that many tickets published.
+        unsafe { Batch::new(self, ready) }
+    }
+
+    /// The next messages, as soon as there is one.
+    ///
+    /// It spins for 100 µs, and then sleeps for up to 1 ms at a time.
+    #[inline]
+    pub fn wait(&mut self, timeout: Duration) -> Result<Batch<'_>, WaitError> {
+        let mut since = None;
+        loop {
+            let ready = self.ready();
+            if ready > 0 {
+                // SAFETY: `ready` saw that many tickets published.
+                return Ok(unsafe { Batch::new(self, ready) });
+            }
+            if self.is_finished() {
+                return Err(WaitError::Finished);
+            }
+            let waited = since.get_or_insert_with(Instant::now).elapsed();
+            if waited >= timeout {
+                return Err(WaitError::TimedOut);
+            }
+            pause(waited);
+        }
+    }
+
+    /// Visits every message that can be read now, and returns how many there were.
+    ///
+    /// It stops after about one lap, so it ends even if senders keep up with it.
+    pub fn drain(&mut self, mut visit: impl FnMut(Message<'_>)) -> usize {
+        let (mut count, lap) = (0, self.memory.shape.capacity() as usize);
+        while count < lap {
+            let batch = self.poll();
+            if batch.is_empty() {
+                break;
+            }
+            batch.iter().for_each(&mut visit);
+            count += batch.len();
+        }
+        count
+    }
+
+    /// Whether a read has found the producer finished, and nothing left.
+    #[inline]
+    pub fn is_finished(&self) -> bool {
+        self.end == Some(self.next)
+    }
+
+    /// What has become of the messages so far.
+    pub fn counts(&self) -> Counts {
+        Counts { dropped: self.memory.dropped().load(Relaxed), ..self.counts }
+    }
+
+    #[inline]
+    pub(crate) fn position(&self) -> (&Memory, u32) {
+        (&self.memory, self.next)
+    }
+
+    #[inline]
+    pub(crate) fn receive(&mut self, count: u32) {
+        self.counts.received += u64::from(count);
+        self.release(count);
+    }
+
+    #[inline]
+    fn release(&mut self, count: u32) {
+        self.next = self.next.wrapping_add(count);
+        self.memory.released().store(self.next.into(), Release);
+    }
+
+    #[inline]
+    fn content(&self, ahead: u32) -> Content {
+        let ticket = self.next.wrapping_add(ahead);
+        Tag(self.memory.tag(ticket).load(Acquire)).content(self.memory.shape, ticket)
+    }
+
+    /// Passes over slots that will never hold a message, and counts the messages that follow.
+    fn ready(&mut self) -> u32 {
+        let capacity = self.memory.shape.capacity();
+        while !self.is_finished() {
+            match self.content(0) {
+                Content::Message => {
+                    let left = self.end.map_or(capacity, |end| end.wrapping_sub(self.next));
+                    let most = left.min(BATCH_MESSAGES);
+                    let gap = (1..most).find(|&ahead| self.content(ahead) != Content::Message);
+                    return gap.unwrap_or(most);
+                }
+                Content::Corrupt => self.counts.corrupt += 1,
+                Content::Cancelled => self.counts.skipped += 1,
+                _ if self.end.is_some() => self.counts.skipped += 1,
+                // Until then a slow sender may yet fill the slot, so it cannot be skipped.
+                _ if self.memory.finished.load(Acquire) => {
+                    let last = (0..capacity).rfind(|&at| self.content(at) != Content::Nothing);
+                    self.end = Some(self.next.wrapping_add(last.map_or(0, |last| last + 1)));
+                    continue;
+                }
+                _ => break,
+            }
+            self.release(1);
+        }
+        0
+    }
+}
+
+impl Drop for Consumer {
+    fn drop(&mut self) {
+        self.memory.released().store(u64::from(self.next) | CLOSED, Release);
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn a_corrupt_length_is_counted_and_the_next_message_read() {
+        let shape = Shape::new(4, 16).unwrap();
+        let (memory, mut consumer) = Consumer::new(shape).unwrap();
+        for (ticket, length) in (shape.first_ticket()..).zip([17, 16]) {
+            memory.tag(ticket).store(Tag::new(7, 0, length).for_ticket(shape, ticket).0, Release);
+        }
+        assert_eq!(consumer.drain(|message| assert_eq!(message.payload.len(), 16)), 1);
+        assert_eq!(consumer.counts().corrupt, 1);
+    }
+
+    #[test]
+    fn a_length_that_changes_under_a_batch_is_cut_to_the_slot() {
+        let shape = Shape::new(1, 16).unwrap();
+        let (memory, mut consumer) = Consumer::new(shape).unwrap();
+        memory.tag(0).store(Tag::new(0, 0, 9).for_ticket(shape, shape.first_ticket()).0, Release);
+        let batch = consumer.poll();
+        memory.tag(0).store(Tag::new(0, 0, 60_000).0, Release);
+        assert_eq!(batch.iter().map(|message| message.payload.len()).sum::<usize>(), 16);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), ..Default::default() })]
+
+        #[test]
+        fn any_headers_are_read_inside_the_ring_and_to_an_end(
+            headers in prop::array::uniform8((
+                prop_oneof![0..80u16, 0xfffd..=0xffffu16, any::<u16>()],
+                prop_oneof![Just(0xffu8), Just(0), any::<u8>()],
+            )),
+        ) {
+            let (memory, mut consumer) = Consumer::new(Shape::new(8, 64).unwrap()).unwrap();
+            for (slot, (length, lap)) in (0..).zip(headers) {
+                memory.tag(slot).store(Tag::new(1, 2, length).0 | u64::from(lap) << 56, Release);
+            }
+            memory.finished.store(true, Release);
+            let slots_end = memory.pages.start().wrapping_add(memory.slots_at + 8 * 64);
+            while let Ok(batch) = consumer.wait(Duration::ZERO) {
+                for Message { payload, .. } in &batch {
+                    prop_assert!(payload.len() <= 64 && payload.as_ptr_range().end <= slots_end);
+                }
+            }
+            prop_assert!(consumer.is_finished());
+        }
+    }
+}

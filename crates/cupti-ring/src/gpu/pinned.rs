@@ -1,0 +1,99 @@
+//! Lends host pages to a GPU, and takes them back only when no kernel can write them.
+
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+
+use cupti_nvrtc::cudarc::driver::sys::{self, CUresult};
+use cupti_nvrtc::cudarc::driver::{CudaContext, DriverError};
+
+use crate::Error;
+use crate::memory::{Memory, Pages};
+
+/// An owner of pages.
+pub(crate) trait Lent {
+    fn pages(&self) -> &Pages;
+
+    /// Called when the GPU has written its last.
+    fn returned(&self) {}
+}
+
+impl Lent for Pages {
+    fn pages(&self) -> &Pages {
+        self
+    }
+}
+
+impl Lent for Arc<Memory> {
+    fn pages(&self) -> &Pages {
+        &self.pages
+    }
+
+    fn returned(&self) {
+        self.finished.store(true, std::sync::atomic::Ordering::Release);
+    }
+}
+
+/// Pages that are pinned and mapped into a context. Dropping it waits for all of that context's
+/// kernels, since any of them may have been given the address.
+#[derive(Debug)]
+pub(crate) struct Pinned<T: Lent> {
+    pub(crate) owner: ManuallyDrop<T>,
+    pub(crate) context: Arc<CudaContext>,
+    /// Where kernels see the pages.
+    pub(crate) address: u64,
+}
+
+impl<T: Lent> Pinned<T> {
+    pub(crate) fn new(owner: T, context: &Arc<CudaContext>) -> Result<Self, Error> {
+        let (start, bytes) = (owner.pages().start().cast(), owner.pages().len());
+        context.bind_to_thread()?;
+        // SAFETY: the pages are mapped, and `drop` keeps them so for as long as a kernel may run.
+        unsafe { sys::cuMemHostRegister_v2(start, bytes, sys::CU_MEMHOSTREGISTER_DEVICEMAP) }
+            .result()?;
+        let mut pinned =
+            Self { owner: ManuallyDrop::new(owner), context: context.clone(), address: 0 };
+        // SAFETY: the pages are registered, and the result goes to a live integer.
+        unsafe { sys::cuMemHostGetDevicePointer_v2(&mut pinned.address, start, 0) }.result()?;
+        Ok(pinned)
+    }
+
+    /// Waits until no kernel runs, and returns false if the driver would not say.
+    pub(crate) fn quiesce(&self) -> bool {
+        // cudarc would report an error that some destructor left behind, and not wait.
+        _ = self.context.check_err();
+        self.context.synchronize().map_or_else(is_fatal, |()| true)
+    }
+}
+
+impl<T: Lent> Drop for Pinned<T> {
+    fn drop(&mut self) {
+        // Better to leak the pages than to free what a kernel may still write.
+        if self.quiesce() {
+            self.owner.returned();
+            // SAFETY: `new` registered these pages, and no kernel runs. In a failed context this
+            // fails too, but then no kernel will ever run.
+            _ = unsafe { sys::cuMemHostUnregister(self.owner.pages().start().cast()) };
+            // SAFETY: this is the owner's last use.
+            unsafe { ManuallyDrop::drop(&mut self.owner) };
+        }
+    }
+}
+
+/// Whether the error means that all of a context's kernels have stopped for good.
+pub(crate) fn is_fatal(error: DriverError) -> bool {
+    matches!(
+        error.0,
+        CUresult::CUDA_ERROR_ASSERT
+            | CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED
+            | CUresult::CUDA_ERROR_DEINITIALIZED
+            | CUresult::CUDA_ERROR_ECC_UNCORRECTABLE
+            | CUresult::CUDA_ERROR_HARDWARE_STACK_ERROR
+            | CUresult::CUDA_ERROR_ILLEGAL_ADDRESS
+            | CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION
+            | CUresult::CUDA_ERROR_INVALID_ADDRESS_SPACE
+            | CUresult::CUDA_ERROR_INVALID_PC
+            | CUresult::CUDA_ERROR_LAUNCH_FAILED
+            | CUresult::CUDA_ERROR_LAUNCH_TIMEOUT
+            | CUresult::CUDA_ERROR_MISALIGNED_ADDRESS
+    )
+}

@@ -1,0 +1,65 @@
+//! What stands in for `memory.rs` under loom, which then sees every access to a payload.
+
+use std::time::Duration;
+
+use loom::cell::UnsafeCell;
+pub(crate) use loom::sync::Arc;
+pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU64};
+
+use crate::Error;
+use crate::layout::Shape;
+
+#[derive(Debug)]
+pub(crate) struct Memory {
+    pub(crate) shape: Shape,
+    pub(crate) finished: AtomicBool,
+    released: AtomicU64,
+    dropped: AtomicU64,
+    slots: Vec<(AtomicU64, UnsafeCell<Vec<u8>>)>,
+}
+
+// SAFETY: loom fails the model if two threads race on a cell.
+unsafe impl Sync for Memory {}
+
+impl Memory {
+    pub(crate) fn new(shape: Shape) -> Result<Self, Error> {
+        let slot = |_| (AtomicU64::new(0), UnsafeCell::new(vec![0; shape.slot_bytes]));
+        Ok(Self {
+            shape,
+            finished: AtomicBool::new(false),
+            released: AtomicU64::new(0),
+            dropped: AtomicU64::new(0),
+            slots: (0..shape.capacity()).map(slot).collect(),
+        })
+    }
+
+    pub(crate) fn released(&self) -> &AtomicU64 {
+        &self.released
+    }
+
+    pub(crate) fn dropped(&self) -> &AtomicU64 {
+        &self.dropped
+    }
+
+    pub(crate) fn tag(&self, ticket: u32) -> &AtomicU64 {
+        &self.slots[self.shape.slot(ticket)].0
+    }
+
+    pub(crate) unsafe fn read(&self, ticket: u32, length: usize) -> &[u8] {
+        // SAFETY: loom has just checked that the last write happened before.
+        self.slots[self.shape.slot(ticket)].1.with(|bytes| unsafe { &(&*bytes)[..length] })
+    }
+
+    pub(crate) unsafe fn write(&self, ticket: u32, payload: &[u8]) {
+        self.slots[self.shape.slot(ticket)].1.with_mut(|bytes| {
+            // SAFETY: loom has just checked that every other access happened before.
+            unsafe { (&mut *bytes)[..payload.len()].copy_from_slice(payload) }
+        });
+    }
+
+    pub(crate) fn prefetch(&self, _ticket: u32, _length: usize) {}
+}
+
+pub(crate) fn pause(_waited: Duration) {
+    loom::thread::yield_now();
+}
