@@ -1,1 +1,19 @@
-//! CUDA trace records to a Parquet dataset, and back.
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+mod checkpoint;
+mod dataset;
+mod encoding;
+mod error;
+mod file;
+mod layout;
+mod schema;
+mod sink;
+
+pub use checkpoint::Checkpoint;
+pub use dataset::Dataset;
+pub use error::Error;
+pub use sink::{Builder, Keep, ParquetSink};
+
+/// The version of the dataset's format that this crate writes. It reads this and every older one.
+pub const FORMAT_VERSION: u32 = 1;

@@ -1,0 +1,106 @@
+//! The one file that says which of an unfinished writer's files count.
+//!
+//! A commit spans several tables, and a rename only one file. So a writer first stages the files,
+//! then replaces its checkpoint, which is the commit, and only then gives the files their names.
+//! The checkpoint is itself a file of the `ranges` table, holding the ranges that are still open.
+
+use cupti_records::{Loss, LossCause, ProcessId, Record};
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+use crate::file::{Encoder, FileReader, FileWriter, Footer};
+use crate::layout::{self, Entry, Layout};
+use crate::schema::Table;
+use crate::sink::Retention;
+
+const STATE_KEY: &str = "cuscope.checkpoint";
+
+/// How far a writer that did not finish had got at its last commit.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Checkpoint {
+    pub(crate) writer: String,
+    pub(crate) state: State,
+    /// Each is a [`Record::Range`] that is not closed.
+    pub(crate) open_ranges: Vec<Record>,
+    pub(crate) descriptions: Vec<Record>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct State {
+    /// Parts with lower numbers are committed.
+    pub next_part: u64,
+    pub bookmark: Vec<u8>,
+    pub retention: Retention,
+}
+
+impl Checkpoint {
+    /// The writer's name.
+    pub(crate) fn writer(&self) -> &str {
+        &self.writer
+    }
+
+    /// What the writer gave to its last [`commit`](crate::ParquetSink::commit), if it made one.
+    pub fn bookmark(&self) -> &[u8] {
+        &self.state.bookmark
+    }
+
+    /// What a linker must be told to go on from here: the writer's descriptions, and then a
+    /// [`Record::RangeOpened`] for each range that was open.
+    pub fn records(&self) -> Vec<Record> {
+        let opened = self.open_ranges.iter().cloned().filter_map(|record| {
+            let Record::Range(mut range) = record else { return None };
+            let start_ns = range.span.start_ns();
+            (range.span, range.closed) = (cupti_records::Span::between(start_ns, start_ns), true);
+            Some(Record::RangeOpened(range))
+        });
+        self.descriptions.iter().cloned().chain(opened).collect()
+    }
+
+    /// Whether `entry`, a file of this writer, is committed and has not expired.
+    pub(crate) fn includes(&self, entry: &Entry) -> bool {
+        let Some(part) = entry.part() else { return !entry.staged };
+        let expired = part < self.state.retention.first_part && !entry.table.is_essential();
+        part < self.state.next_part && !expired
+    }
+
+    /// The losses that count what has expired so far.
+    pub(crate) fn expired(&self) -> impl Iterator<Item = Record> {
+        let retention = &self.state.retention;
+        retention.expired.iter().map(|(process, count)| {
+            Loss::new(ProcessId(*process), retention.expired_ns, LossCause::Expired, *count).into()
+        })
+    }
+
+    /// The checkpoint of `writer`, unless it has none.
+    pub(crate) fn load(layout: &Layout, writer: &str) -> Result<Option<Self>, Error> {
+        let Some(footer) = open_if_there(&layout.checkpoint(writer))? else { return Ok(None) };
+        let state = footer.annotation(STATE_KEY).and_then(|json| serde_json::from_str(json).ok());
+        let state = state.ok_or_else(|| Error::damaged(&footer.path, "it is no checkpoint"))?;
+        let open_ranges = FileReader::read_all(Table::RANGES, footer)?;
+        let mut descriptions = Vec::new();
+        for &table in Table::ALL.iter().filter(|table| table.describes()) {
+            if let Some(footer) = open_if_there(&layout.whole(table, writer))? {
+                descriptions.extend(FileReader::read_all(table, footer)?);
+            }
+        }
+        Ok(Some(Self { writer: writer.into(), state, open_ranges, descriptions }))
+    }
+
+    /// Replaces the writer's checkpoint with this one.
+    pub(crate) fn store(&mut self, layout: &Layout, encoder: &mut Encoder) -> Result<(), Error> {
+        let path = layout.checkpoint(&self.writer);
+        let mut file = FileWriter::create(Table::RANGES, path.with_extension("next"))?;
+        file.write(&mut self.open_ranges, encoder)?;
+        file.annotate(STATE_KEY, serde_json::to_string(&self.state).expect("it is plain data"));
+        layout::rename(&file.finish()?.path, &path)?;
+        layout::sync_folder(&layout.writers());
+        Ok(())
+    }
+}
+
+fn open_if_there(path: &std::path::Path) -> Result<Option<Footer>, Error> {
+    match Footer::open(path) {
+        Err(error) if error.is_not_found() => Ok(None),
+        footer => footer.map(Some),
+    }
+}

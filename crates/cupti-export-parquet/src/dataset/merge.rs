@@ -1,0 +1,150 @@
+//! Merges sorted files into one ordered stream, opening each only when its time has come.
+
+use std::cmp::{Ordering, Reverse};
+use std::collections::VecDeque;
+use std::collections::binary_heap::{BinaryHeap, PeekMut};
+use std::path::PathBuf;
+
+use cupti_records::{Needs, Record, Span};
+
+use crate::file::{FileReader, Footer};
+use crate::schema::{Table, order};
+use crate::{Error, layout};
+
+/// A file, and what its footer says of the row groups that are needed.
+#[derive(Clone, Debug)]
+pub(super) struct Run {
+    pub table: Table,
+    pub path: PathBuf,
+    pub rows: u64,
+    pub first_start_ns: i64,
+    pub last_start_ns: i64,
+}
+
+impl Run {
+    /// `None` if the file has nothing that is needed.
+    pub fn new(table: Table, footer: Footer, needs: &Needs) -> Option<Self> {
+        let window = needs.window.filter(|_| !table.is_essential());
+        let extents = || footer.extents.iter().filter(|extent| extent.overlaps(window));
+        Some(Self {
+            table,
+            rows: extents().map(|extent| extent.rows as u64).sum(),
+            first_start_ns: extents().map(|extent| extent.first_start_ns).min()?,
+            last_start_ns: extents().map(|extent| extent.last_start_ns).max()?,
+            path: footer.path,
+        })
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Merge {
+    needs: Needs,
+    /// The files not opened yet, the earliest last, each with its place in the listing.
+    waiting: Vec<(usize, Run)>,
+    cursors: BinaryHeap<Box<Cursor>>,
+}
+
+/// The next records of one file. It is never empty.
+#[derive(Debug)]
+struct Cursor {
+    start_ns: i64,
+    place: usize,
+    records: VecDeque<Record>,
+    reader: Option<FileReader>,
+}
+
+impl Merge {
+    /// A merge of `runs` and of some more `records`.
+    pub fn new(runs: Vec<Run>, mut records: Vec<Record>, needs: Needs) -> Self {
+        let mut waiting = Vec::from_iter(runs.into_iter().enumerate());
+        waiting.sort_by_key(|(_, run)| Reverse(run.first_start_ns));
+        records.sort_by_key(order);
+        let cursor = records.first().map(start_ns).map(|start_ns| {
+            Box::new(Cursor { start_ns, place: usize::MAX, records: records.into(), reader: None })
+        });
+        Self { needs, waiting, cursors: cursor.into_iter().collect() }
+    }
+
+    /// The next `count` records, or fewer at the end.
+    pub fn take(&mut self, count: usize) -> Result<Vec<Record>, Error> {
+        let mut records = Vec::with_capacity(count);
+        while records.len() < count {
+            let now_ns = self.cursors.peek().map_or(i64::MAX, |cursor| cursor.start_ns);
+            if let Some((place, run)) = self.waiting.pop_if(|(_, run)| run.first_start_ns <= now_ns)
+            {
+                self.open(place, &run)?;
+                continue;
+            }
+            let Some(mut cursor) = self.cursors.peek_mut() else { break };
+            records.extend(cursor.records.pop_front());
+            if !cursor.settle()? {
+                PeekMut::pop(cursor);
+            }
+        }
+        Ok(records)
+    }
+
+    #[cold]
+    fn open(&mut self, place: usize, run: &Run) -> Result<(), Error> {
+        let footer = match (Footer::open(&run.path), layout::final_name(&run.path)) {
+            // It was committed but still staged when it was listed.
+            (Err(error), Some(path)) if error.is_not_found() => Footer::open(&path),
+            (footer, _) => footer,
+        };
+        let reader = Some(FileReader::new(run.table, footer?, &self.needs)?);
+        let mut cursor = Cursor { start_ns: 0, place, records: VecDeque::new(), reader };
+        if cursor.settle()? {
+            self.cursors.push(Box::new(cursor));
+        }
+        Ok(())
+    }
+}
+
+impl Cursor {
+    /// Takes note of its first record, reading more if need be. Returns false if there is none.
+    #[inline]
+    fn settle(&mut self) -> Result<bool, Error> {
+        if self.records.is_empty()
+            && let Some(reader) = &mut self.reader
+        {
+            let mut records = Vec::from(std::mem::take(&mut self.records));
+            reader.read(&mut records)?;
+            self.records = records.into();
+        }
+        Ok(self.records.front().map(|record| self.start_ns = start_ns(record)).is_some())
+    }
+
+    #[cold]
+    fn break_tie(&self, other: &Self) -> Ordering {
+        let key = |cursor: &Self| (cursor.records.front().map(order), cursor.place);
+        key(self).cmp(&key(other))
+    }
+}
+
+#[inline]
+fn start_ns(record: &Record) -> i64 {
+    record.span().map_or(i64::MIN, Span::start_ns)
+}
+
+/// The earliest is the greatest, which a heap gives first.
+impl Ord for Cursor {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        other.start_ns.cmp(&self.start_ns).then_with(|| other.break_tie(self))
+    }
+}
+
+impl PartialOrd for Cursor {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Cursor {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Cursor {}

@@ -1,0 +1,30 @@
+//! One Parquet file of one table.
+
+mod column_reader;
+mod column_writer;
+mod footer;
+mod reader;
+mod writer;
+
+pub(crate) use footer::Footer;
+pub(crate) use reader::FileReader;
+pub(crate) use writer::{Encoder, FileWriter, Written};
+
+use parquet::basic::Type as Physical;
+
+use crate::schema::Type;
+
+/// The most rows in a row group. Each of its columns is one page, which a reader holds whole.
+pub(crate) const GROUP_ROWS: usize = 1 << 16;
+
+/// The footer's key for [`FORMAT_VERSION`](crate::FORMAT_VERSION).
+const VERSION_KEY: &str = "cuscope.format_version";
+
+fn physical(type_: Type) -> Physical {
+    match type_ {
+        Type::Int => Physical::INT64,
+        Type::Float => Physical::DOUBLE,
+        Type::Bool => Physical::BOOLEAN,
+        Type::Text => Physical::BYTE_ARRAY,
+    }
+}

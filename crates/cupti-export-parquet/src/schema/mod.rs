@@ -1,0 +1,218 @@
+//! The tables, and the columns that each kind of record becomes.
+//!
+//! A table's columns are stated once, as a walk over the fields of a record. One [`Visitor`] takes
+//! that walk to list the columns, one to write a row and one to read it, so they cannot disagree.
+
+mod attributes;
+mod cell;
+mod common;
+mod descriptions;
+mod gpu;
+mod host;
+mod readings;
+
+pub(crate) use attributes::AttributesJson;
+pub(crate) use cell::{Cell, Put, Type};
+
+use cupti_records::*;
+
+/// Goes through the fields of one record, in the order of its table's columns.
+pub(crate) trait Visitor {
+    /// Whether it fills the record in. Walks skip costly reassembly if it does not.
+    const READS: bool = false;
+
+    /// Which groups of columns it wants to see.
+    fn needs(&self) -> &Needs {
+        &Needs::ALL
+    }
+
+    /// A column that stores `value`.
+    fn field<T: Cell>(&mut self, name: &'static str, value: &mut T);
+
+    /// A column for the convenience of queries, which is not read back.
+    fn derived<T: Cell>(&mut self, name: &'static str, value: impl FnOnce() -> T);
+
+    /// The derived columns `host`, `rank` and `pid`.
+    fn identity(&mut self, process: ProcessId);
+
+    /// The column `attributes`.
+    fn attributes(&mut self, attributes: &mut Attributes);
+
+    /// The columns just visited hold values that no record can have.
+    fn reject(&mut self) {}
+}
+
+/// One subfolder of a dataset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Table {
+    pub kind: Kind,
+}
+
+macro_rules! tables {
+    ($($name:literal: $kind:ident = $blank:expr => $walk:path,)+) => {
+        impl Table {
+            pub const ALL: &[Self] = &[$(Self { kind: Kind::$kind }),+];
+
+            /// The table that stores records of `kind`, if they are stored.
+            #[inline]
+            pub fn of(kind: Kind) -> Option<Self> {
+                matches!(kind, $(Kind::$kind)|+).then_some(Self { kind })
+            }
+
+            pub fn name(self) -> &'static str {
+                match self.kind {
+                    $(Kind::$kind => $name,)+
+                    kind => unreachable!("{kind} has no table"),
+                }
+            }
+
+            /// A record for a reading visitor to fill in.
+            #[inline]
+            pub fn blank(self) -> Record {
+                match self.kind {
+                    $(Kind::$kind => $blank.into(),)+
+                    kind => unreachable!("{kind} has no table"),
+                }
+            }
+        }
+
+        /// Takes `visitor` through the columns of `record`'s table.
+        #[inline]
+        pub(crate) fn walk(record: &mut Record, visitor: &mut impl Visitor) {
+            match record {
+                $(Record::$kind(record) => $walk(record, visitor),)+
+                record => unreachable!("{} has no table", record.kind()),
+            }
+        }
+    };
+}
+
+const NOBODY: ProcessId = ProcessId(0);
+const THREAD: ThreadId = ThreadId(0);
+const NEVER: Span = Span::new(1, 1).unwrap();
+
+fn work() -> Work {
+    Work::new(NOBODY, NEVER)
+}
+
+fn name() -> Name {
+    Name::default()
+}
+
+tables! {
+    "processes": Process = Process::new(NOBODY, name(), 0, 0) => descriptions::process,
+    "threads": Thread = Thread::new(NOBODY, THREAD, name()) => descriptions::thread,
+    "devices": Device = Device::new(NOBODY, 0, name()) => descriptions::device,
+    "contexts": Context = Context::new(NOBODY, 0, 0) => descriptions::context,
+    "streams": Stream = Stream::new(NOBODY, 0, 0) => descriptions::stream,
+    "metrics": Metric = Metric::new(NOBODY, name()) => descriptions::metric,
+    "kernels": Kernel = Kernel::new(work(), name()) => gpu::kernel,
+    "memcpys": Memcpy = Memcpy::new(work(), Direction::Unknown, 0) => gpu::memcpy,
+    "memsets": Memset = Memset::new(work(), 0) => gpu::memset,
+    "graph_runs": GraphRun = GraphRun::new(work(), 0) => gpu::graph_run,
+    "device_spans": DeviceSpan = DeviceSpan::new(NOBODY, NEVER, name()) => gpu::device_span,
+    "allocations": Allocation =
+        Allocation::new(NOBODY, 0, MemoryOperation::Free, 0) => gpu::allocation,
+    "unified_memory": UnifiedMemory =
+        UnifiedMemory::new(NOBODY, NEVER, UnifiedMemoryEvent::Other) => gpu::unified_memory,
+    "api_calls": ApiCall =
+        ApiCall::new(NOBODY, NEVER, THREAD, name(), CallKind::Other) => host::api_call,
+    "synchronizations": Synchronization =
+        Synchronization::new(NOBODY, NEVER, SyncKind::Unknown) => host::synchronization,
+    "ranges": Range = Range::new(NOBODY, RangeId(0), NEVER, THREAD, name()) => host::range,
+    "overheads": Overhead = Overhead::new(NOBODY, NEVER, name()) => host::overhead,
+    "other_activities": Other = OtherActivity::new(NOBODY, 0, 0, &[]) => host::other,
+    "counter_samples": CounterSample =
+        CounterSample::new(NOBODY, NEVER, 0, name(), 0.0) => readings::counter_sample,
+    "counter_values": CounterValue =
+        CounterValue::new(NOBODY, 0, name(), name(), 0.0) => readings::counter_value,
+    "stall_samples": StallSample =
+        StallSample::new(NOBODY, 0, name(), 0, name(), 0) => readings::stall_sample,
+    "process_ends": ProcessEnd = ProcessEnd::new(NOBODY, 0, Ending::Unknown) => host::process_end,
+    "unfinished": Unfinished = Unfinished::new(NOBODY, 0, Kind::Kernel) => host::unfinished,
+    "losses": Loss = Loss::new(NOBODY, 0, LossCause::Dropped, 0) => host::loss,
+}
+
+impl Table {
+    pub const KERNELS: Self = Self { kind: Kind::Kernel };
+    pub const RANGES: Self = Self { kind: Kind::Range };
+
+    /// Whether its rows describe things, and have no place in time.
+    pub fn describes(self) -> bool {
+        self.blank().span().is_none()
+    }
+
+    /// Whether a trace would mislead without it. These rows never expire, and are always read.
+    pub fn is_essential(self) -> bool {
+        self.describes() || matches!(self.kind, Kind::ProcessEnd | Kind::Unfinished | Kind::Loss)
+    }
+
+    /// The columns that a visitor with these `needs` goes through.
+    pub fn columns(self, needs: &Needs) -> Vec<Column> {
+        let mut lister = Lister { needs, columns: Vec::new() };
+        walk(&mut self.blank(), &mut lister);
+        lister.columns
+    }
+}
+
+/// The order of rows: the stream's, and among ranges that cover the same time the one that opened
+/// first. A live stream closes the inner of those first.
+#[inline]
+pub(crate) fn order(record: &Record) -> impl Ord + use<> {
+    (record.order(), if let Record::Range(range) = record { range.id.0 } else { 0 })
+}
+
+/// A column's declaration.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Column {
+    pub name: &'static str,
+    pub type_: Type,
+    pub nullable: bool,
+    pub derived: bool,
+}
+
+struct Lister<'a> {
+    needs: &'a Needs,
+    columns: Vec<Column>,
+}
+
+impl Lister<'_> {
+    fn add<T: Cell>(&mut self, name: &'static str, derived: bool) {
+        self.columns.push(Column { name, type_: T::TYPE, nullable: T::NULL.is_some(), derived });
+    }
+}
+
+impl Visitor for Lister<'_> {
+    fn needs(&self) -> &Needs {
+        self.needs
+    }
+
+    fn field<T: Cell>(&mut self, name: &'static str, _: &mut T) {
+        self.add::<T>(name, false);
+    }
+
+    fn derived<T: Cell>(&mut self, name: &'static str, _: impl FnOnce() -> T) {
+        self.add::<T>(name, true);
+    }
+
+    fn identity(&mut self, _: ProcessId) {
+        self.add::<Option<Name>>("host", true);
+        self.add::<Option<u32>>("rank", true);
+        self.add::<Option<i64>>("pid", true);
+    }
+
+    fn attributes(&mut self, _: &mut Attributes) {
+        self.add::<Option<Name>>("attributes", false);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_halves_of_a_live_range_have_no_table() {
+        let without: Vec<_> = Kind::ALL.iter().filter(|kind| Table::of(**kind).is_none()).collect();
+        assert_eq!(without, [&Kind::RangeOpened, &Kind::RangeEnd]);
+    }
+}

@@ -1,0 +1,257 @@
+//! The sink, and the commit that makes its files part of the dataset together.
+
+mod builder;
+mod descriptions;
+mod part;
+mod retention;
+
+pub use builder::Builder;
+pub use retention::Keep;
+pub(crate) use retention::Retention;
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use cupti_records::{Batch, Range, RangeId, Record, Sink, Span, StreamError};
+use foldhash::HashMap;
+
+use self::descriptions::Descriptions;
+use self::part::Part;
+use crate::file::Encoder;
+use crate::layout;
+use crate::schema::{self, Table};
+use crate::{Checkpoint, Error};
+
+/// Writes records, in any order, to a dataset.
+///
+/// Records become visible at a commit, in all tables at once. The sink commits by size and by
+/// time, and when it is flushed, finished or dropped. Each commit makes new files, and small files
+/// compress badly, so flush seldom. After an error it refuses all further calls, and the dataset
+/// stays as it was at the last commit.
+pub struct ParquetSink {
+    settings: Builder,
+    /// What the next commit will record.
+    checkpoint: Checkpoint,
+    resumed: Option<Checkpoint>,
+    encoder: Encoder,
+    part: Part,
+    descriptions: Descriptions,
+    open_ranges: HashMap<RangeId, Range>,
+    ranges_opened: bool,
+    /// The last sign of life in the stream, to which an open range is taken to last.
+    latest_ns: i64,
+    committed_at: Instant,
+    stopped: bool,
+}
+
+impl ParquetSink {
+    /// A sink with the default settings, in a folder that holds no other dataset.
+    pub fn create(folder: impl Into<PathBuf>) -> Result<Self, Error> {
+        Self::builder(folder).create()
+    }
+
+    /// Sets up a sink that writes to `folder`.
+    pub fn builder(folder: impl Into<PathBuf>) -> Builder {
+        Builder::new(folder.into())
+    }
+
+    fn start(
+        settings: Builder,
+        writer: String,
+        resumed: Option<Checkpoint>,
+    ) -> Result<Self, Error> {
+        let state = resumed.as_ref().map(|it| it.state.clone()).unwrap_or_default();
+        let mut sink = Self {
+            part: Part::new(settings.layout.clone(), writer.clone(), state.next_part),
+            checkpoint: Checkpoint { writer, state, ..Checkpoint::default() },
+            settings,
+            resumed: None,
+            encoder: Encoder::default(),
+            descriptions: Descriptions::default(),
+            open_ranges: HashMap::default(),
+            ranges_opened: false,
+            latest_ns: 0,
+            committed_at: Instant::now(),
+            stopped: false,
+        };
+        sink.attempt(|sink| match &resumed {
+            Some(resumed) => {
+                resumed.records().iter().try_for_each(|record| sink.take(record))?;
+                let spans = resumed.open_ranges.iter().filter_map(Record::span);
+                sink.latest_ns = spans.map(Span::end_ns).fold(0, i64::max);
+                sink.publish()
+            }
+            None => sink.checkpoint.store(&sink.settings.layout, &mut sink.encoder),
+        })?;
+        sink.resumed = resumed;
+        Ok(sink)
+    }
+
+    /// Where the writer of the same [name](Builder::resumable) had got to, if there was one.
+    pub fn resumed(&self) -> Option<&Checkpoint> {
+        self.resumed.as_ref()
+    }
+
+    /// Whether it is time to commit, by size or by age.
+    pub fn is_due(&self) -> bool {
+        let old = self.committed_at.elapsed() >= self.settings.roll_interval;
+        self.has_news() && (old || self.part.bytes() >= self.settings.roll_bytes)
+    }
+
+    /// Makes all that was written durable and visible, and stores `bookmark` in the same step.
+    ///
+    /// The bookmark is the caller's note of how far into its input that was.
+    pub fn commit(&mut self, bookmark: &[u8]) -> Result<(), Error> {
+        self.checkpoint.state.bookmark = bookmark.into();
+        self.attempt(Self::commit_part)
+    }
+
+    fn has_news(&self) -> bool {
+        !self.part.is_empty() || self.descriptions.changed() || self.ranges_opened
+    }
+
+    fn commits_itself(&self) -> bool {
+        self.settings.resumable.is_none()
+    }
+
+    /// Runs `step` unless the sink has stopped, and stops the sink if it fails or panics.
+    fn attempt(&mut self, step: impl FnOnce(&mut Self) -> Result<(), Error>) -> Result<(), Error> {
+        if std::mem::replace(&mut self.stopped, true) {
+            return Err(Error::Stopped(self.settings.layout.root.clone()));
+        }
+        step(self)?;
+        self.stopped = false;
+        Ok(())
+    }
+
+    #[inline]
+    fn take(&mut self, record: &Record) -> Result<(), Error> {
+        let span = record.span();
+        self.latest_ns = self.latest_ns.max(span.map_or(0, Span::end_ns));
+        match record {
+            Record::RangeOpened(range) => {
+                self.open_ranges.insert(range.id, range.clone());
+                self.ranges_opened = true;
+            }
+            Record::Range(range) => _ = self.open_ranges.remove(&range.id),
+            _ => {}
+        }
+        match (Table::of(record.kind()), span) {
+            (Some(table), Some(span)) => self.part.push(table, span, record, &mut self.encoder)?,
+            (Some(table), None) => {
+                self.encoder.catalog.observe(record);
+                self.descriptions.insert(table, record);
+            }
+            (None, _) => {}
+        }
+        Ok(())
+    }
+
+    fn unclosed_ranges(&self) -> Vec<Record> {
+        let unclosed = self.open_ranges.values().cloned().map(|mut range| {
+            (range.span, range.closed) =
+                (Span::between(range.span.start_ns(), self.latest_ns), false);
+            Record::Range(range)
+        });
+        let mut ranges = Vec::from_iter(unclosed);
+        ranges.sort_by_key(schema::order);
+        ranges
+    }
+
+    fn commit_part(&mut self) -> Result<(), Error> {
+        self.checkpoint.open_ranges = self.unclosed_ranges();
+        let (layout, Checkpoint { writer, state, .. }) =
+            (&self.settings.layout, &mut self.checkpoint);
+        self.descriptions.store(layout, writer, &mut self.encoder)?;
+        state.next_part += 1;
+        let next = Part::new(layout.clone(), writer.clone(), state.next_part);
+        let (files, contents) =
+            std::mem::replace(&mut self.part, next).finish(&mut self.encoder)?;
+        let tables: BTreeSet<_> = files.iter().map(|file| file.table).collect();
+        tables.iter().for_each(|table| layout::sync_folder(&layout.table(*table)));
+        if let Some(keep) = self.settings.keep {
+            state.retention.add(contents, keep);
+        }
+        self.checkpoint.store(layout, &mut self.encoder)?;
+        (self.committed_at, self.ranges_opened) = (Instant::now(), false);
+        self.publish()
+    }
+
+    /// Makes the folder agree with the checkpoint: names the files that it includes, removes the
+    /// writer's others, and leaves no table without a file for a query's glob to find.
+    fn publish(&mut self) -> Result<(), Error> {
+        let (layout, writer) = (&self.settings.layout, self.checkpoint.writer());
+        let (mut filled, mut renamed) = (BTreeSet::new(), BTreeSet::new());
+        for entry in layout.entries()? {
+            let (path, ours) = (layout.path(&entry), entry.writer() == writer);
+            if ours && !self.checkpoint.includes(&entry) {
+                layout::remove(&path)?;
+            } else if ours && entry.staged {
+                layout::rename(&path, &layout.whole(entry.table, &entry.stem))?;
+                renamed.insert(entry.table);
+            } else if !entry.staged {
+                filled.insert(entry.table);
+            }
+        }
+        renamed.iter().for_each(|table| layout::sync_folder(&layout.table(*table)));
+        let empty = Table::ALL.iter().filter(|it| !filled.contains(it) && !renamed.contains(it));
+        for &table in empty {
+            descriptions::replace(layout, table, writer, &mut [], &mut self.encoder)?;
+        }
+        Ok(())
+    }
+
+    /// Commits what was only provisional so far, and then needs no checkpoint any more.
+    fn close(&mut self) -> Result<(), Error> {
+        self.unclosed_ranges().iter().try_for_each(|range| self.take(range))?;
+        // This commit may let more expire, so the count of that comes in one after it.
+        if self.has_news() || self.checkpoint.state.next_part == 0 {
+            self.commit_part()?;
+        }
+        let expired: Vec<_> = self.checkpoint.expired().collect();
+        if !expired.is_empty() {
+            self.checkpoint.state.retention.expired.clear();
+            expired.iter().try_for_each(|loss| self.take(loss))?;
+            self.commit_part()?;
+        }
+        layout::remove(&self.settings.layout.checkpoint(self.checkpoint.writer()))
+    }
+}
+
+impl Sink for ParquetSink {
+    fn write(&mut self, batch: &Batch) -> Result<(), StreamError> {
+        Ok(self.attempt(|sink| {
+            batch.records.iter().try_for_each(|record| sink.take(record))?;
+            sink.latest_ns = sink.latest_ns.max(batch.watermark_ns.unwrap_or(0));
+            if sink.commits_itself() && sink.is_due() { sink.commit_part() } else { Ok(()) }
+        })?)
+    }
+
+    fn flush(&mut self) -> Result<(), StreamError> {
+        let wanted = self.commits_itself() && self.has_news();
+        Ok(self.attempt(|sink| if wanted { sink.commit_part() } else { Ok(()) })?)
+    }
+
+    fn finish(&mut self) -> Result<(), StreamError> {
+        let closed = self.attempt(Self::close);
+        self.stopped = true;
+        Ok(closed?)
+    }
+}
+
+impl Drop for ParquetSink {
+    fn drop(&mut self) {
+        if self.commits_itself() {
+            // Whoever wants to hear of a failure calls `finish`.
+            _ = self.finish();
+        }
+    }
+}
+
+impl fmt::Debug for ParquetSink {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ParquetSink").field("settings", &self.settings).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,156 @@
+//! A writer that dies at any point loses or doubles nothing, and a flight recorder counts what
+//! it lets go.
+
+mod common;
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use common::*;
+use cupti_export_parquet::{Error, Keep, ParquetSink};
+use cupti_records::specimens::{decode_loop, stored};
+use cupti_records::*;
+use tempfile::tempdir;
+
+fn resumable(folder: &Path) -> ParquetSink {
+    ParquetSink::builder(folder).resumable("run-1").create().unwrap()
+}
+
+#[test]
+fn a_writer_resumes_from_its_last_commit() {
+    let (folder, records) = (tempdir().unwrap(), Vec::from_iter(decode_loop(1).take(180_000)));
+    let mut sink = resumable(folder.path());
+    assert!(sink.resumed().is_none());
+    feed(&mut sink, &records[..1000]);
+    sink.commit(b"1000").unwrap();
+    feed(&mut sink, &records[1000..]);
+    drop(sink);
+    let staged = folder.path().join("kernels/.run-1.000001.1.staged");
+    assert!(staged.exists() || folder.path().join("kernels/.run-1.000001.2.staged").exists());
+    assert!(read(folder.path()) == records[..1000]);
+
+    let mut sink = resumable(folder.path());
+    assert_eq!(folder.path().join("kernels").read_dir().unwrap().count(), 1);
+    assert_eq!(sink.resumed().unwrap().bookmark(), b"1000");
+    assert_eq!(sink.resumed().unwrap().records(), records[..2]);
+    feed(&mut sink, &records[1000..2000]);
+    sink.finish().unwrap();
+    assert!(read(folder.path()) == records[..2000]);
+    assert_eq!(folder.path().join(".writers").read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn a_death_between_two_tables_is_rolled_forward() {
+    let (folder, records) = (tempdir().unwrap(), stored(2, 200));
+    let mut sink = resumable(folder.path());
+    feed(&mut sink, &records);
+    sink.commit(b"").unwrap();
+    drop(sink);
+    let [named] = &files(folder.path(), "kernels")[..] else { panic!("one file was expected") };
+    let staged = format!(".{}.staged", named.file_stem().unwrap().display());
+    fs::rename(named, named.with_file_name(staged)).unwrap();
+
+    assert_same(read(folder.path()), records.clone());
+    resumable(folder.path()).finish().unwrap();
+    assert!(named.exists());
+    assert_same(read(folder.path()), records);
+}
+
+#[test]
+fn a_failed_commit_stops_the_sink_and_can_be_made_again() {
+    let (folder, records) = (tempdir().unwrap(), Vec::from_iter(decode_loop(3).take(900)));
+    let mut sink = resumable(folder.path());
+    feed(&mut sink, &records[..300]);
+    sink.commit(b"300").unwrap();
+    feed(&mut sink, &records[300..]);
+    let obstacle = folder.path().join(".writers/run-1.next");
+    fs::create_dir(&obstacle).unwrap();
+    assert!(matches!(sink.commit(b"900"), Err(Error::Write { .. })));
+    assert!(matches!(sink.commit(b"900"), Err(Error::Stopped(_))));
+    assert!(sink.finish().is_err());
+    assert_eq!(read(folder.path()), records[..300]);
+
+    fs::remove_dir(obstacle).unwrap();
+    let mut sink = resumable(folder.path());
+    assert_eq!(sink.resumed().unwrap().bookmark(), b"300");
+    feed(&mut sink, &records[300..]);
+    sink.finish().unwrap();
+    assert_eq!(read(folder.path()), records);
+}
+
+#[test]
+fn an_open_range_is_known_once_whatever_becomes_of_it() {
+    let range = |id, end_ns, closed| {
+        let span = Span::between(10 + id, end_ns);
+        let mut range = Range::new(ProcessId(1), RangeId(id), span, ThreadId(1), "epoch");
+        range.closed = closed;
+        range
+    };
+    let opened = [1, 2].map(|id| Record::RangeOpened(range(id, 0, true)));
+    let folder = tempdir().unwrap();
+    let mut sink = resumable(folder.path());
+    sink.write(&Batch::new(opened.to_vec()).with_watermark(50)).unwrap();
+    sink.commit(b"").unwrap();
+    drop(sink);
+    assert_eq!(read(folder.path()), [range(1, 50, false).into(), range(2, 50, false).into()]);
+
+    let mut sink = resumable(folder.path());
+    assert_eq!(sink.resumed().unwrap().records(), opened);
+    feed(&mut sink, &[range(2, 70, true).into()]);
+    sink.finish().unwrap();
+    assert_eq!(read(folder.path()), [range(1, 70, false).into(), range(2, 70, true).into()]);
+}
+
+#[test]
+fn a_flight_recorder_keeps_the_newest_and_counts_the_rest() {
+    let records = Vec::from_iter(decode_loop(4).take(10_000));
+    for keep in [Keep::Newest(Duration::from_millis(20)), Keep::Bytes(100_000)] {
+        let folder = tempdir().unwrap();
+        let check = || {
+            let mut summary = Summary::new();
+            let mut kept = read(folder.path());
+            kept.iter().for_each(|record| summary.observe(record));
+            kept.retain(|record| record.kind() != Kind::Loss);
+            assert_eq!((summary.count(Kind::Process), summary.count(Kind::Loss)), (1, 1));
+            assert_eq!(kept.len() as u64 + summary.lost(), records.len() as u64);
+            assert!((1000..5000).contains(&kept.len()), "{keep:?} kept {}", kept.len());
+            assert!(records.ends_with(&kept[2..]));
+        };
+        let start = || ParquetSink::builder(folder.path()).keep(keep).resumable("a").create();
+        for chunk in records.chunks(500) {
+            let mut sink = start().unwrap();
+            feed(&mut sink, chunk);
+            sink.commit(b"").unwrap();
+        }
+        check();
+        start().unwrap().finish().unwrap();
+        check();
+    }
+}
+
+#[test]
+fn a_commit_falls_due_by_age_only_if_there_is_news() {
+    let folder = tempdir().unwrap();
+    let builder = ParquetSink::builder(folder.path()).roll_interval(Duration::ZERO);
+    let mut sink = builder.resumable("a").create().unwrap();
+    assert!(!sink.is_due());
+    feed(&mut sink, &stored(5, 1));
+    assert!(sink.is_due());
+}
+
+#[test]
+fn a_reader_beside_a_writer_sees_whole_commits() {
+    let (folder, records) = (tempdir().unwrap(), Vec::from_iter(decode_loop(6).take(10_000)));
+    let mut sink = ParquetSink::builder(folder.path()).roll_bytes(1).create().unwrap();
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| feed(&mut sink, &records));
+        while !writer.is_finished() {
+            let seen = read(folder.path());
+            // Descriptions are replaced just ahead of the commit.
+            assert!(seen.len() <= 2 || seen.len().is_multiple_of(500), "{}", seen.len());
+            assert!(seen.len() <= 2 || records.starts_with(&seen));
+        }
+    });
+    assert_eq!(read(folder.path()).len(), records.len());
+}
