@@ -13,6 +13,8 @@ mod export;
 mod import;
 #[cfg(feature = "record")]
 mod metrics;
+#[cfg(feature = "otlp")]
+mod otlp;
 mod progress;
 #[cfg(feature = "record")]
 mod record;

@@ -1,0 +1,124 @@
+//! The OpenTelemetry flags that `record` and `export` share.
+
+use std::io::Write;
+use std::time::Duration;
+
+use cupti_export_otlp::{OtlpBuilder, OtlpSink, Protocol};
+use cupti_records::{Batch, Sink, StreamError};
+
+// Headers have no flag: a command line is there for anyone to read, and they hold secrets.
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "OpenTelemetry")]
+#[group(id = "opentelemetry")]
+pub struct Flags {
+    /// Send spans and metrics to this collector [default: $OTEL_EXPORTER_OTLP_ENDPOINT]
+    #[arg(long, value_name = "URL")]
+    otlp: Option<Option<String>>,
+
+    /// The protocol [default: $OTEL_EXPORTER_OTLP_PROTOCOL, or grpc for port 4317]
+    #[arg(long, value_name = "PROTOCOL")]
+    otlp_protocol: Option<Transport>,
+
+    /// GPU work of at least this long becomes a span [default: 100us]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    otlp_threshold: Option<Duration>,
+
+    /// Make a span of all GPU work, however short
+    #[arg(long, visible_alias = "otlp-trace-all")]
+    trace_all: bool,
+
+    /// The most spans per second while recording; 0 is no cap [default: 10000]
+    #[arg(long, value_name = "SPANS")]
+    otlp_rate: Option<u32>,
+
+    /// Compress the requests
+    #[arg(long)]
+    otlp_gzip: bool,
+
+    /// The service's name [default: $OTEL_SERVICE_NAME, or the program's name]
+    #[arg(long, value_name = "NAME")]
+    otlp_service: Option<String>,
+
+    /// How long to wait for a collector that fails [default: 5s after a recording, 30s in an export]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    otlp_wait: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Transport {
+    Grpc,
+    #[value(name = "http/protobuf", alias = "http")]
+    Http,
+}
+
+impl Flags {
+    /// Whether `--otlp` was passed.
+    pub fn is_given(&self) -> bool {
+        self.otlp.is_some()
+    }
+
+    /// The sink of a recording, if there is to be one. A bad collector does not fail the recording.
+    #[cfg(feature = "record")]
+    pub fn live(&self) -> anyhow::Result<Option<impl Sink + use<>>> {
+        let build = || Ok(Announced { sink: self.builder().build()?, may_fail: false });
+        self.is_given().then(build).transpose()
+    }
+
+    /// The sink of an export, which waits for the collector.
+    pub fn offline(&self) -> anyhow::Result<impl Sink + use<>> {
+        Ok(Announced { sink: self.builder().offline(true).build()?, may_fail: true })
+    }
+
+    fn builder(&self) -> OtlpBuilder {
+        let mut builder = OtlpSink::builder().trace_all(self.trace_all);
+        if let Some(Some(url)) = &self.otlp {
+            builder = builder.endpoint(url);
+        }
+        if let Some(transport) = self.otlp_protocol {
+            builder = builder.protocol(match transport {
+                Transport::Grpc => Protocol::Grpc,
+                Transport::Http => Protocol::HttpProtobuf,
+            });
+        }
+        if let Some(threshold) = self.otlp_threshold {
+            builder = builder.threshold(threshold);
+        }
+        if let Some(rate) = self.otlp_rate {
+            builder = builder.spans_per_second(rate);
+        }
+        if let Some(name) = &self.otlp_service {
+            builder = builder.service_name(name);
+        }
+        if let Some(wait) = self.otlp_wait {
+            builder = builder.wait(wait);
+        }
+        if self.otlp_gzip { builder.gzip(true) } else { builder }
+    }
+}
+
+/// Says in one line how the export went, unless that is left to its error.
+struct Announced {
+    sink: OtlpSink,
+    may_fail: bool,
+}
+
+impl Sink for Announced {
+    fn write(&mut self, batch: &Batch) -> Result<(), StreamError> {
+        self.sink.write(batch)
+    }
+
+    fn flush(&mut self) -> Result<(), StreamError> {
+        self.sink.flush()
+    }
+
+    fn finish(&mut self) -> Result<(), StreamError> {
+        let line = match self.sink.finish() {
+            Ok(()) => self.sink.monitor().report().to_string(),
+            Err(error) if self.may_fail => return Err(error),
+            Err(error) => error.to_string(),
+        };
+        // With stderr gone there is nobody left to tell.
+        _ = writeln!(std::io::stderr(), "cuscope: {line}");
+        Ok(())
+    }
+}
