@@ -83,3 +83,19 @@ cupti_nvrtc::kernels! {
 pub(crate) fn grid(blocks: u32, threads: u32) -> LaunchConfig {
     LaunchConfig { grid_dim: (blocks, 1, 1), block_dim: (threads, 1, 1), shared_mem_bytes: 0 }
 }
+
+#[cfg(test)]
+mod tests {
+    use cupti_nvrtc::{Architecture, Compiler};
+
+    use super::*;
+
+    #[test]
+    #[ignore = "needs NVRTC: .ci/checks/ring runs it"]
+    fn the_kernels_compile_cleanly() {
+        for target in [Architecture::new(7, 5), Architecture::new(9, 0)] {
+            let compiled = Compiler::new().unwrap().compile(&Kernels::source(), target);
+            assert_eq!(compiled.unwrap().log(), "");
+        }
+    }
+}
