@@ -1,1 +1,51 @@
-//! Summaries, findings and comparisons of CUDA traces.
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+mod cycle;
+mod distribution;
+pub mod efficiency;
+mod findings;
+mod groups;
+mod host;
+mod live;
+mod nccl;
+mod pass;
+mod range_tree;
+mod reorder;
+mod report;
+mod short_name;
+mod sweep;
+mod table;
+pub mod units;
+mod view;
+mod views;
+
+pub use findings::{Finding, FindingKind};
+pub use live::LiveSummary;
+pub use pass::analyze;
+pub use report::Report;
+pub use short_name::short_name;
+pub use table::{Cell, Column, Row, Table, Unit};
+pub use view::View;
+pub use views::blocked::BlockedRow;
+pub use views::calls::CallRow;
+pub use views::charts::{Bin, Histogram, Overview, OverviewLane};
+pub use views::collectives::{CollectiveRow, StragglerRow};
+pub use views::copies::CopyRow;
+pub use views::counters::{CounterRow, StallRow};
+pub use views::idle::IdleRow;
+pub use views::kernels::{DelayRow, KernelRow, OccupancyRow};
+pub use views::losses::{LossRow, UnfinishedRow};
+pub use views::memory::MemoryRow;
+pub use views::ranges::RangeRow;
+pub use views::steps::StepRow;
+pub use views::utilization::UtilizationRow;
+
+#[cfg(test)]
+mod testing {
+    use proptest::test_runner::{Config, RngSeed};
+
+    pub fn seeded() -> Config {
+        Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+    }
+}

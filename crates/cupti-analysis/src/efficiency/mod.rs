@@ -1,0 +1,1 @@
+//! How close each kernel runs to the limits of its GPU, from sampled counters.

@@ -1,0 +1,160 @@
+//! The book of wasted time. Each nanosecond of each GPU is entered under one finding at most.
+
+use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
+
+use cupti_records::Span;
+
+use crate::FindingKind;
+use crate::cycle::median;
+use crate::units::Tally;
+use crate::views::ranges::Label;
+use crate::views::steps::StepRow;
+
+/// A gap this long is no longer the cost of a launch.
+pub(crate) const PAUSE_NS: i64 = 1_000_000;
+/// Start-up ends at one of the first so many pauses.
+const MAX_MARKS: usize = 1024;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Stakes([i64; FindingKind::ALL.len()]);
+
+impl Index<FindingKind> for Stakes {
+    type Output = i64;
+
+    fn index(&self, kind: FindingKind) -> &i64 {
+        &self.0[kind as usize]
+    }
+}
+
+impl IndexMut<FindingKind> for Stakes {
+    fn index_mut(&mut self, kind: FindingKind) -> &mut i64 {
+        &mut self.0[kind as usize]
+    }
+}
+
+/// The running totals of one GPU.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Totals {
+    pub stakes: Stakes,
+    /// Kernels, copies and sets.
+    pub work: u64,
+    pub busy_ns: i64,
+    /// The gaps entered as launch-bound, and their time in which the host was late.
+    pub short_gaps: u64,
+    pub short_host_ns: i64,
+}
+
+/// The totals at the end of a pause, and what that pause added to the host's.
+#[derive(Debug)]
+struct Mark {
+    time_ns: i64,
+    totals: Totals,
+    pause: Option<(Option<Label>, i64)>,
+}
+
+/// How many pauses the host made in each range, and for how long.
+pub(crate) type Pauses = BTreeMap<Option<Label>, (u64, i64)>;
+
+#[derive(Debug, Default)]
+pub(crate) struct Ledger {
+    pub totals: Totals,
+    pauses: Pauses,
+    marks: Vec<Mark>,
+    /// How much of the exposed communication has been looked at for waits.
+    claimed_ns: i64,
+}
+
+impl Ledger {
+    #[inline]
+    pub fn enter(&mut self, kind: FindingKind, duration_ns: i64) {
+        self.totals.stakes[kind] += duration_ns;
+    }
+
+    /// Takes note of a long gap that ended at `time_ns`, and of the host's part in it.
+    pub fn end_pause(&mut self, time_ns: i64, pause: Option<(Option<Label>, i64)>) {
+        if let Some((range, duration_ns)) = pause {
+            self.enter(FindingKind::HostPauses, duration_ns);
+            let (count, total_ns) = self.pauses.entry(range).or_default();
+            (*count, *total_ns) = (*count + 1, *total_ns + duration_ns);
+        }
+        if self.marks.len() < MAX_MARKS {
+            self.marks.push(Mark { time_ns, totals: self.totals, pause });
+        }
+    }
+
+    /// Moves a wait for another rank out of the exposed communication, whose running total went
+    /// from `from_ns` to `to_ns` meanwhile. Compute may have hidden some of it, or another wait.
+    pub fn claim_wait(&mut self, from_ns: i64, to_ns: i64, waited_ns: i64) {
+        let from_ns = from_ns.max(self.claimed_ns);
+        let claimed_ns = (to_ns - from_ns).min(waited_ns).max(0);
+        self.claimed_ns = from_ns + claimed_ns;
+        self.enter(FindingKind::ExposedCommunication, -claimed_ns);
+        self.enter(FindingKind::Straggler, claimed_ns);
+    }
+
+    /// How many marks belong to the start-up: loading, compiling and the first, slow step. It
+    /// holds little of the work, and counts only if it takes a tenth of the span.
+    fn start_up(&self, span: Span, steps: &[StepRow]) -> usize {
+        let usual_ns = median(steps.iter().skip(1).map(|step| step.duration_ns).collect());
+        let (end_ns, most_work) = match (steps, usual_ns) {
+            ([first, second, _, ..], Some(usual_ns)) => {
+                let is_slow = first.duration_ns / 2 > usual_ns;
+                (if is_slow { second.start_ns } else { first.start_ns }, self.totals.work / 2)
+            }
+            _ => (i64::MAX, self.totals.work / 20),
+        };
+        let count =
+            self.marks.partition_point(|it| it.time_ns <= end_ns && it.totals.work <= most_work);
+        let is_long = |last: &Mark| last.time_ns - span.start_ns() >= span.duration_ns() / 10;
+        if self.marks[..count].last().is_some_and(is_long) { count } else { 0 }
+    }
+}
+
+/// All GPUs' ledgers together, without their start-ups.
+#[derive(Debug, Default)]
+pub(crate) struct Account {
+    pub stakes: Stakes,
+    pub span_ns: i64,
+    pub busy_ns: i64,
+    pub work: u64,
+    pub short_gaps: u64,
+    pub short_host_ns: i64,
+    pub pauses: Pauses,
+    /// When the last start-up ended, if any was left out.
+    pub start_up_end_ns: Option<i64>,
+}
+
+impl Account {
+    /// Adds a GPU that was used over `span` by a process with these steps.
+    pub fn add(&mut self, ledger: &Ledger, span: Span, steps: &[StepRow]) {
+        let start_up = &ledger.marks[..ledger.start_up(span, steps)];
+        let (now, then) = (ledger.totals, start_up.last().map(|it| it.totals).unwrap_or_default());
+        let from_ns = start_up.last().map(|mark| mark.time_ns);
+        self.start_up_end_ns = self.start_up_end_ns.max(from_ns);
+        self.span_ns.tally(span.end_ns() - from_ns.unwrap_or(span.start_ns()));
+        for kind in FindingKind::ALL {
+            self.stakes[kind].tally(now.stakes[kind] - then.stakes[kind]);
+        }
+        self.busy_ns.tally(now.busy_ns - then.busy_ns);
+        self.work += now.work - then.work;
+        self.short_gaps += now.short_gaps - then.short_gaps;
+        self.short_host_ns.tally(now.short_host_ns - then.short_host_ns);
+
+        let mut pauses = ledger.pauses.clone();
+        for (range, duration_ns) in start_up.iter().filter_map(|mark| mark.pause) {
+            pauses.entry(range).and_modify(|it| *it = (it.0 - 1, it.1 - duration_ns));
+        }
+        for (range, (count, duration_ns)) in pauses {
+            let total = self.pauses.entry(range).or_default();
+            total.0 += count;
+            total.1.tally(duration_ns);
+        }
+    }
+
+    /// Takes back the blame on late ranks, for a trace whose clocks cannot be compared.
+    pub fn excuse_stragglers(&mut self) {
+        let waited_ns = std::mem::take(&mut self.stakes[FindingKind::Straggler]);
+        self.stakes[FindingKind::ExposedCommunication].tally(waited_ns);
+    }
+}

@@ -1,0 +1,196 @@
+//! Each finding's headline, evidence and next step.
+
+use cupti_records::Name;
+
+use super::{Account, FindingKind};
+use crate::short_name::ellipsize;
+use crate::units::{self, counted, percent, ratio, total};
+use crate::views::ranges::Ranges;
+use crate::{BlockedRow, Report, short_name};
+
+const NAME_WIDTH: usize = 48;
+
+pub(super) fn of(
+    kind: FindingKind,
+    account: &Account,
+    report: &Report,
+    ranges: &Ranges,
+) -> (String, String, &'static str) {
+    let (headline, evidence, next_step) = match kind {
+        FindingKind::LaunchBound => (
+            "Launch-bound: the GPU idles between short kernels",
+            launch_bound(account),
+            "Launch less often: use CUDA graphs, fuse kernels (torch.compile) or raise the batch \
+             size. --view idle shows where.",
+        ),
+        FindingKind::HostPauses => (
+            "Host pauses: the GPU is given nothing to do",
+            pauses(account, ranges),
+            "Profile the host there, and overlap that work (loading data, say) with the GPU's. \
+             --view idle shows where.",
+        ),
+        FindingKind::BlockingSyncs => (
+            "Blocking syncs: the GPU runs dry after the host has waited for it",
+            blocking(kind, report, ["call", "calls"]),
+            "Read results later or less often (.item(), .cpu()), or wait on an event. \
+             --view blocked lists the calls.",
+        ),
+        FindingKind::PageableCopies => (
+            "Pageable copies: they block the host and hold up the GPU",
+            blocking(kind, report, ["copy", "copies"]),
+            "Copy through pinned memory without blocking (pin_memory, non_blocking=True), or \
+             keep the data on the GPU. --view blocked lists the calls.",
+        ),
+        FindingKind::Allocations => (
+            "Allocations: the GPU idles while memory is allocated and freed",
+            blocking(kind, report, ["call", "calls"]),
+            "Keep and reuse buffers, or take them from a pool (cudaMallocAsync). --view blocked \
+             lists the calls.",
+        ),
+        FindingKind::LowOccupancy => (
+            "Low occupancy: kernels leave much of the GPU unused",
+            occupancy(report),
+            "Launch more blocks, ease the limit, or run other work beside them on another \
+             stream. --view occupancy lists them.",
+        ),
+        FindingKind::ExposedCommunication => (
+            "Communication is not overlapped with compute",
+            communication(account, report),
+            "Start collectives earlier and wait for them later (async_op=True, smaller buckets). \
+             --view collectives lists them.",
+        ),
+        FindingKind::Straggler => {
+            let (headline, evidence) = straggler(report);
+            let next_step = "See what holds it up: --view idle --rank N, or cuscope diff between \
+                             two ranks. --view collectives lists the late ones.";
+            return (headline, evidence, next_step);
+        }
+        FindingKind::HeldBack => (
+            "Held back: the GPU idles though work is queued",
+            "Work that had been launched waited for 1 ms or more on an idle GPU.".into(),
+            "Look for a wait on another GPU's event, a host callback, or another process on the \
+             card. --view idle shows where.",
+        ),
+    };
+    (headline.into(), evidence, next_step)
+}
+
+fn time(nanoseconds: i64) -> String {
+    units::duration(nanoseconds as f64)
+}
+
+fn quoted(name: &Name) -> String {
+    format!("`{}`", ellipsize(name, NAME_WIDTH))
+}
+
+fn launch_bound(account: &Account) -> String {
+    let idle_ns = account.stakes[FindingKind::LaunchBound];
+    let mut text = format!(
+        "The GPU is idle {} of the time. Its work lasts {} on average, with {} of {} between.",
+        percent(1.0 - ratio(account.busy_ns, account.span_ns)),
+        units::duration(account.busy_ns as f64 / account.work.max(1) as f64),
+        counted(account.short_gaps, "gap", "gaps"),
+        units::duration(idle_ns as f64 / account.short_gaps.max(1) as f64),
+    );
+    if account.short_host_ns > 0 {
+        let late = percent(ratio(account.short_host_ns, idle_ns));
+        text += &format!(" For {late} of that time the next launch had not been made.");
+    }
+    text
+}
+
+fn pauses(account: &Account, ranges: &Ranges) -> String {
+    let count = total(account.pauses.values().map(|(count, _)| *count));
+    let mut text = format!("{} of 1 ms or more", counted(count, "gap", "gaps"));
+    let named = account.pauses.iter().filter(|(range, _)| range.is_some());
+    if let Some((range, (_, pause_ns))) = named.max_by_key(|(_, (_, pause_ns))| *pause_ns)
+        && let Some(name) = ranges.name(*range).filter(|_| *pause_ns > 0)
+    {
+        text += &format!(", {} of them mostly in {}", time(*pause_ns), quoted(&name));
+    }
+    text + "."
+}
+
+fn blocking(kind: FindingKind, report: &Report, [one, many]: [&str; 2]) -> String {
+    let rows: Vec<_> = report.blocked.iter().filter(|row| row.finding == kind.label()).collect();
+    let sum = |field: fn(&BlockedRow) -> i64| total(rows.iter().map(|row| field(row)));
+    let calls = counted(total(rows.iter().map(|row| row.count)), one, many);
+    let blocked = time(sum(|row| row.blocked_ns));
+    let copies =
+        report.copies.iter().filter(|it| [it.source, it.destination].contains(&Some("pageable")));
+    let (count, copy_ns) =
+        (total(copies.clone().map(|it| it.count)), total(copies.map(|it| it.total_ns)));
+    let mut text = match (kind, rows.is_empty()) {
+        (FindingKind::PageableCopies, true) => {
+            format!("{} took the GPU {}", counted(count, one, many), time(copy_ns))
+        }
+        (FindingKind::PageableCopies, false) => {
+            format!(
+                "{calls} took the GPU {} and blocked the host for {blocked}",
+                time(sum(|row| row.gpu_ns.unwrap_or(0)))
+            )
+        }
+        _ => format!("{calls} blocked the host for {blocked}"),
+    };
+    if let Some(worst) = rows.iter().max_by_key(|row| (row.idle_ns, row.blocked_ns)) {
+        text += &format!("; above all {}", ellipsize(&worst.call, NAME_WIDTH));
+        for (word, name) in [("from", &worst.operator), ("in", &worst.range)] {
+            text.extend(name.as_ref().map(|name| format!(" {word} {}", quoted(name))));
+        }
+    }
+    text + "."
+}
+
+fn occupancy(report: &Report) -> String {
+    let Some(worst) = report.occupancy.first() else { return String::new() };
+    let name = short_name(&worst.name, NAME_WIDTH);
+    let mut text = format!("Above all `{name}` ({})", time(worst.unused_ns));
+    match (worst.multiprocessors, worst.occupancy.zip(worst.limiter)) {
+        (Some(sms), _) if worst.blocks <= u64::from(sms / 2) => {
+            text += &format!(
+                ", which launches {} on {sms} SMs",
+                counted(worst.blocks, "block", "blocks")
+            );
+        }
+        (_, Some((occupancy, limiter))) => {
+            let limiter = limiter.replace('_', " ");
+            text += &format!(", whose occupancy is {}, limited by {limiter}", percent(occupancy));
+        }
+        _ => {}
+    }
+    text + "."
+}
+
+fn communication(account: &Account, report: &Report) -> String {
+    let all_ns = total(report.utilization.iter().map(|row| row.communication_ns));
+    let exposed_ns = total(report.utilization.iter().map(|row| row.exposed_communication_ns));
+    let mut text = format!(
+        "Of {} of communication, {} has no compute beside it",
+        time(all_ns),
+        time(exposed_ns)
+    );
+    let waited_ns = account.stakes[FindingKind::Straggler];
+    if waited_ns > exposed_ns / 100 {
+        text += &format!(", counting {} of waiting for late ranks", time(waited_ns));
+    }
+    text + "."
+}
+
+fn straggler(report: &Report) -> (String, String) {
+    let Some(worst) = report.stragglers.first() else { return Default::default() };
+    let all_ns = total(report.stragglers.iter().map(|row| row.late_ns));
+    let fair_share = 1.0 / report.stragglers.len() as f64;
+    let headline = if ratio(worst.late_ns, all_ns) > (1.5 * fair_share).max(0.3) {
+        format!("Straggler: rank {} keeps the others waiting", worst.rank)
+    } else {
+        format!("Stragglers: ranks take turns to be late, rank {} most of all", worst.rank)
+    };
+    let evidence = format!(
+        "It begins {} of {} last, up to {} after the first rank and {} in all.",
+        units::number(worst.times_last as f64),
+        counted(worst.collectives, "collective", "collectives"),
+        time(worst.max_late_ns),
+        time(worst.late_ns),
+    );
+    (headline, evidence)
+}

@@ -1,0 +1,198 @@
+//! Finds the calls that block a thread, and blames them for the idle time that follows.
+//!
+//! A thread that waits 10 ms could have spent them launching ahead. So the wait is to blame for up
+//! to 10 ms in which the GPU afterwards waits for the host, and for no more. That keeps the short
+//! syncs of a launch-bound loop from taking the blame for its launches.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use cupti_records::{ApiCall, CallKind, Memcpy, Name, Span, ThreadId};
+use foldhash::HashMap;
+
+use crate::FindingKind;
+use crate::views::blocked::{Blocked, Blocker};
+use crate::views::copies::Route;
+use crate::views::ranges::{Place, Ranges};
+
+/// The depth of the driver's launch queue, which is as far as the host can run ahead.
+const QUEUE_DEPTH: u64 = 1024;
+const MAX_PENDING: usize = 8192;
+const MAX_EARLY_COPIES: usize = 16;
+const MAX_THREADS: usize = 4096;
+
+#[derive(Debug)]
+struct Call {
+    name: Name,
+    span: Span,
+    thread: ThreadId,
+    place: Place,
+}
+
+/// A wait that can still be blamed.
+#[derive(Debug)]
+struct Debt {
+    row: usize,
+    thread: ThreadId,
+    /// The part of the wait that has not been blamed yet.
+    from_ns: i64,
+    until_ns: i64,
+    /// The count of work after which it lapses.
+    lapses: u64,
+}
+
+#[derive(Debug, Default)]
+struct Thread {
+    /// Only a thread that feeds the GPU can starve it.
+    launches: bool,
+    blocked_until_ns: i64,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Waits {
+    threads: HashMap<ThreadId, Thread>,
+    last_launcher: Option<ThreadId>,
+    /// Copy calls by correlation. Whether one blocks depends on its copy, which is still to come.
+    pending: BTreeMap<u64, Call>,
+    /// Copies that came before their call, as the GPU's clock is only roughly the host's.
+    early: VecDeque<Memcpy>,
+    debts: VecDeque<Debt>,
+    work: u64,
+}
+
+impl Waits {
+    #[inline]
+    pub fn observe_call(&mut self, call: &ApiCall, ranges: &Ranges, blocked: &mut Blocked) {
+        match call.kind {
+            CallKind::Launch | CallKind::GraphLaunch if self.last_launcher != Some(call.thread) => {
+                self.thread(call.thread).launches = true;
+                self.last_launcher = Some(call.thread);
+            }
+            CallKind::Sync | CallKind::Memory | CallKind::Copy => {
+                self.may_block(call, ranges, blocked)
+            }
+            _ => {}
+        }
+    }
+
+    fn may_block(&mut self, api: &ApiCall, ranges: &Ranges, blocked: &mut Blocked) {
+        let thread = self.thread(api.thread);
+        // A runtime call encloses the driver call that does its work.
+        if api.span.start_ns() < thread.blocked_until_ns {
+            return;
+        }
+        thread.blocked_until_ns = api.span.end_ns();
+        let (name, place) = (api.name.clone(), ranges.place(api.range));
+        let call = Call { name, span: api.span, thread: api.thread, place };
+        match api.kind {
+            CallKind::Sync => _ = self.block(call, FindingKind::BlockingSyncs, None, blocked),
+            CallKind::Memory => _ = self.block(call, FindingKind::Allocations, None, blocked),
+            _ => {
+                let is_its_copy = |copy: &Memcpy| copy.work.origin.correlation == api.correlation;
+                if let Some(early) = self.early.iter().position(is_its_copy) {
+                    let copy = self.early.remove(early);
+                    return self.settle(call, copy.as_ref(), blocked);
+                }
+                let replaced = self.pending.insert(api.correlation, call);
+                let oldest = (self.pending.len() > MAX_PENDING).then(|| self.pending.pop_first());
+                for call in replaced.into_iter().chain(oldest.flatten().map(|(_, call)| call)) {
+                    self.settle(call, None, blocked);
+                }
+            }
+        }
+    }
+
+    pub fn observe_copy(&mut self, copy: &Memcpy, blocked: &mut Blocked) {
+        let correlation = copy.work.origin.correlation;
+        if let Some(call) = self.pending.remove(&correlation) {
+            self.settle(call, Some(copy), blocked);
+        } else if correlation != 0 {
+            self.early.truncate(MAX_EARLY_COPIES);
+            self.early.push_front(copy.clone());
+        }
+    }
+
+    /// A copy call blocks if it is synchronous, or if the driver has to stage pageable memory.
+    fn settle(&mut self, call: Call, copy: Option<&Memcpy>, blocked: &mut Blocked) {
+        let route = copy.map(Route::of);
+        let kind = match route {
+            Some(route) if route.is_pageable() => FindingKind::PageableCopies,
+            _ if !call.name.contains("Async") => FindingKind::BlockingSyncs,
+            _ => return,
+        };
+        let row = self.block(call, kind, route, blocked);
+        if let Some(copy) = copy {
+            blocked.add_copy(row, copy.work.span.duration_ns(), copy.bytes);
+        }
+    }
+
+    fn block(
+        &mut self,
+        call: Call,
+        kind: FindingKind,
+        route: Option<Route>,
+        blocked: &mut Blocked,
+    ) -> usize {
+        let Call { name, span, thread, place } = call;
+        let row = blocked.observe(&Blocker { call: name, kind, route, place }, span.duration_ns());
+        let (from_ns, until_ns) = (span.start_ns(), span.end_ns());
+        self.debts.truncate(QUEUE_DEPTH as usize);
+        self.debts.push_front(Debt {
+            row,
+            thread,
+            from_ns,
+            until_ns,
+            lapses: self.work + QUEUE_DEPTH,
+        });
+        row
+    }
+
+    fn thread(&mut self, id: ThreadId) -> &mut Thread {
+        if self.threads.len() == MAX_THREADS {
+            self.threads.clear();
+            self.last_launcher = None;
+        }
+        self.threads.entry(id).or_default()
+    }
+
+    #[inline]
+    pub fn count_work(&mut self) {
+        self.work += 1;
+    }
+
+    /// Blames the latest waits for a gap that `launcher` ended, telling `each` which row and how
+    /// much. Gives the time that no wait explains.
+    #[inline]
+    pub fn blame(
+        &mut self,
+        gap: Span,
+        launcher: Option<ThreadId>,
+        mut each: impl FnMut(usize, i64),
+    ) -> i64 {
+        let mut left_ns = gap.duration_ns();
+        let mut index = 0;
+        while let Some(debt) = self.debts.get_mut(index).filter(|_| left_ns > 0) {
+            let feeds_gpu = Some(debt.thread) == launcher
+                || self.threads.get(&debt.thread).is_some_and(|thread| thread.launches);
+            let counts = feeds_gpu && debt.lapses >= self.work;
+            let blamed_ns = (debt.until_ns.min(gap.end_ns()) - debt.from_ns).min(left_ns);
+            if counts && blamed_ns > 0 {
+                each(debt.row, blamed_ns);
+                debt.from_ns += blamed_ns;
+                left_ns -= blamed_ns;
+            }
+            if counts && debt.from_ns < debt.until_ns {
+                index += 1;
+            } else {
+                self.debts.remove(index);
+            }
+        }
+        left_ns
+    }
+
+    /// Counts the copy calls whose copy never came.
+    pub fn finish(&mut self, blocked: &mut Blocked) {
+        for call in std::mem::take(&mut self.pending).into_values() {
+            self.settle(call, None, blocked);
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! The few views that can be kept while a program runs and its records come in any order.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use cupti_records::{Batch, Catalog, Record, Sink, Span, StreamError};
+
+use crate::Report;
+use crate::range_tree::{Node, RangeTree};
+use crate::sweep::{Class, Sweep};
+use crate::views::kernels::Kernels;
+use crate::views::losses::Losses;
+use crate::views::utilization::Gpus;
+
+/// How much work each GPU holds back to put it in order. Busy time is exact unless a record comes
+/// later than half this many that started after it.
+const MAX_WAITING: usize = 1 << 17;
+
+/// A [`Sink`] that keeps the `kernels`, `utilization`, `losses` and `unfinished` views of a live
+/// stream, in bounded memory. Clones share their state: give one away and read the other.
+#[derive(Clone, Debug, Default)]
+pub struct LiveSummary(Arc<Mutex<State>>);
+
+#[derive(Debug, Default)]
+struct State {
+    catalog: Catalog,
+    kernels: Kernels,
+    losses: Losses,
+    ranges: RangeTree<()>,
+    gpus: Gpus,
+    lanes: Vec<Lane>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Lane {
+    waiting: Vec<(Span, Class)>,
+    sweep: Sweep,
+}
+
+impl Lane {
+    /// Sweeps the `count` earliest pieces of waiting work.
+    fn settle(&mut self, count: usize) {
+        // The stable sort is the one that is fast on runs that are already in order.
+        self.waiting.sort_by_key(|(span, _)| span.start_ns());
+        for (span, class) in self.waiting.drain(..count) {
+            self.sweep.advance(span.start_ns(), drop);
+            self.sweep.add(span, class, None);
+        }
+    }
+
+    fn finished(mut self) -> Sweep {
+        self.settle(self.waiting.len());
+        self.sweep.advance(i64::MAX, drop);
+        self.sweep
+    }
+}
+
+impl State {
+    fn observe(&mut self, record: &Record) {
+        let mut class = Class::Transfer;
+        match record {
+            Record::Kernel(kernel) => (_, class) = self.kernels.observe(kernel),
+            Record::GraphRun(_) => class = Class::Compute,
+            Record::RangeOpened(range) => self.ranges.insert(range, i64::MAX, |_| ()),
+            Record::Range(range) => self.ranges.insert(range, range.span.end_ns(), |_| ()),
+            Record::Loss(loss) => self.losses.observe_loss(loss),
+            Record::Unfinished(work) => {
+                let range = self.ranges.get(work.origin.range).map(Node::path);
+                self.losses.observe_unfinished(work, range);
+            }
+            _ => self.catalog.observe(record),
+        }
+        let Some(work) = record.work() else { return };
+        let index = self.gpus.index_of(&self.catalog, work.process, work.device);
+        if index == self.lanes.len() {
+            self.lanes.push(Lane::default());
+        }
+        let lane = &mut self.lanes[index];
+        lane.waiting.push((work.span, class));
+        if lane.waiting.len() == MAX_WAITING {
+            lane.settle(MAX_WAITING / 2);
+        }
+    }
+}
+
+impl LiveSummary {
+    /// A summary of nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// What it has seen so far. The other views of the report are empty.
+    pub fn report(&self) -> Report {
+        let state = self.lock();
+        let sweeps = state.gpus.in_order(state.lanes.iter().cloned().map(Lane::finished));
+        Report {
+            kernels: state.kernels.rows(),
+            utilization: sweeps.iter().filter_map(|(gpu, sweep)| gpu.row(sweep)).collect(),
+            losses: state.losses.loss_rows(&state.catalog),
+            unfinished: state.losses.unfinished_rows(&state.catalog),
+            ..Report::default()
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Sink for LiveSummary {
+    fn write(&mut self, batch: &Batch) -> Result<(), StreamError> {
+        let mut state = self.lock();
+        batch.records.iter().for_each(|record| state.observe(record));
+        Ok(())
+    }
+}

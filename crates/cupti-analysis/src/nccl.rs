@@ -1,0 +1,74 @@
+//! What NCCL's kernel names, and PyTorch's notes on them, say about a collective.
+
+use cupti_records::{Collective, Name};
+
+use crate::short_name;
+
+/// The operation of a kernel such as `ncclDevKernel_AllReduce_Sum_f32_RING_LL`.
+pub(crate) fn operation(kernel: &str) -> Name {
+    let name = short_name(kernel, 60);
+    let operation = name.strip_prefix("nccl").and_then(|rest| rest.split('_').nth(1));
+    operation.map_or(name.as_str().into(), |operation| operation.to_lowercase().into())
+}
+
+/// Whether its partner goes by another name, so that counting cannot pair the two.
+pub(crate) fn is_one_sided(operation: &str) -> bool {
+    matches!(operation, "send" | "recv")
+}
+
+/// The ranks of a list such as `[0, 1]`. PyTorch cuts long lists short, and those give `None`.
+pub(crate) fn members(collective: &Collective) -> Option<Vec<u32>> {
+    let list = collective.group_ranks.as_ref()?.trim_matches(['[', ']']);
+    list.split(',').map(|rank| rank.trim().parse().ok()).collect()
+}
+
+/// The larger of a rank's input and output.
+pub(crate) fn bytes(collective: &Collective) -> Option<u64> {
+    let element_bytes = match collective.data_type.as_ref()?.to_lowercase().as_str() {
+        "bool" | "byte" | "char" | "int8" | "uint8" => 1,
+        narrow if narrow.starts_with("float8") => 1,
+        "half" | "float16" | "bfloat16" | "short" | "int16" | "uint16" => 2,
+        "float" | "float32" | "int" | "int32" | "uint32" | "complexhalf" => 4,
+        "double" | "float64" | "long" | "int64" | "uint64" | "complexfloat" => 8,
+        "complexdouble" => 16,
+        _ => return None,
+    };
+    collective.input_elements.max(collective.output_elements)?.checked_mul(element_bytes)
+}
+
+/// How many times each byte crosses a rank's link.
+pub(crate) fn bus_factor(operation: &str, ranks: u32) -> Option<f64> {
+    let others = f64::from(ranks.checked_sub(1)?) / f64::from(ranks);
+    let operation = operation.to_lowercase().replace('_', "");
+    let factors = [
+        ("allreduce", 2.0 * others),
+        ("allgather", others),
+        ("reducescatter", others),
+        ("alltoall", others),
+        ("broadcast", 1.0),
+        ("reduce", 1.0),
+    ];
+    factors.into_iter().find(|(name, _)| operation.starts_with(name)).map(|(_, factor)| factor)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn old_and_new_kernel_names_give_the_operation() {
+        assert_eq!(
+            operation("ncclKernel_SendRecv_RING_SIMPLE_Sum_int8_t(ncclWorkElem)"),
+            "sendrecv"
+        );
+        assert_eq!(operation("ncclDevKernel_AllReduce_Sum_f32_RING_LL"), "allreduce");
+        assert_eq!(operation("void vllm::cross_device_reduce(int)"), "cross_device_reduce");
+    }
+
+    #[test]
+    fn bus_factors_follow_the_algorithm() {
+        let factors =
+            ["allreduce", "_reduce_scatter_base", "broadcast", "wait"].map(|it| bus_factor(it, 4));
+        assert_eq!(factors, [Some(1.5), Some(0.75), Some(1.0), None]);
+    }
+}

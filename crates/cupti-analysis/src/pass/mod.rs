@@ -1,0 +1,246 @@
+//! The one pass over a trace, which hands each record to the views that were asked for.
+
+mod finish;
+mod lane;
+
+use cupti_records::select::StepCounter;
+use cupti_records::{
+    ApiCall, Catalog, Kernel, Memcpy, ProcessId, Range, Record, Source, StreamError, Work,
+};
+use foldhash::HashMap;
+
+use self::lane::Lane;
+use crate::host::{OpenRanges, RecentCalls, Waits};
+use crate::reorder::Reordered;
+use crate::sweep::{Class, Underfill};
+use crate::view::Views;
+use crate::views::blocked::Blocked;
+use crate::views::calls::Calls;
+use crate::views::collectives::{Arrival, Collectives};
+use crate::views::copies::{Copies, Route};
+use crate::views::counters::Counters;
+use crate::views::idle::Idle;
+use crate::views::kernels::Kernels;
+use crate::views::losses::Losses;
+use crate::views::memory::Memory;
+use crate::views::ranges::Ranges;
+use crate::views::steps::Steps;
+use crate::views::utilization::Gpus;
+use crate::{Report, View};
+
+/// Reads a linked `source` once, and works out `views`. Memory does not grow with its length.
+///
+/// A source that is not [ordered](Source::is_ordered) is sorted on the way, which is exact unless a
+/// record is more than 131,072 places late. The report's notes say if one was.
+pub fn analyze(mut source: impl Source, views: &[View]) -> Result<Report, StreamError> {
+    let mut pass = Pass { views: Views::with_sources(views), ..Pass::default() };
+    source.narrow(&pass.views.needs());
+    let mut source = Reordered::new(source);
+    while let Some(batch) = source.next_batch()? {
+        batch.records.iter().for_each(|record| pass.observe(record));
+    }
+    Ok(pass.finish())
+}
+
+/// What is followed in each process.
+#[derive(Debug)]
+struct Traced {
+    id: ProcessId,
+    calls: RecentCalls,
+    waits: Waits,
+    open_ranges: OpenRanges,
+    steps: Steps,
+    /// The ordinal and the index of the GPU that it used last.
+    last_gpu: Option<(u32, usize)>,
+}
+
+#[derive(Debug, Default)]
+struct Pass {
+    views: Views,
+    catalog: Catalog,
+    /// The start of the first event.
+    origin_ns: Option<i64>,
+    processes: Vec<Traced>,
+    process_indices: HashMap<ProcessId, usize>,
+    last_process: usize,
+    described_processes: usize,
+    gpus: Gpus,
+    lanes: Vec<Lane>,
+    step_counter: StepCounter,
+    /// Work that came after work that started later.
+    out_of_order: u64,
+
+    blocked: Blocked,
+    calls: Calls,
+    collectives: Collectives,
+    copies: Copies,
+    counters: Counters,
+    idle: Idle,
+    kernels: Kernels,
+    losses: Losses,
+    memory: Memory,
+    ranges: Ranges,
+}
+
+impl Pass {
+    #[inline]
+    fn observe(&mut self, record: &Record) {
+        if self.origin_ns.is_none() && !matches!(record, Record::Loss(_) | Record::Unfinished(_)) {
+            self.origin_ns = record.span().map(|span| span.start_ns());
+        }
+        match record {
+            Record::Kernel(kernel) => self.observe_kernel(kernel),
+            Record::ApiCall(call) => self.observe_call(call),
+            Record::Range(range) => self.observe_range(range),
+            Record::Memcpy(copy) => self.observe_copy(copy),
+            Record::Memset(set) => {
+                self.copies.observe_set(set);
+                self.observe_work(&set.work, Class::Transfer, None, None);
+            }
+            Record::GraphRun(run) => self.observe_work(&run.work, Class::Compute, None, None),
+            Record::UnifiedMemory(event) => self.copies.observe_unified(event),
+            Record::Allocation(it) => self.memory.observe(it, it.time_ns.max(1) - self.origin_ns()),
+            Record::CounterValue(value) => self.counters.observe_value(value),
+            Record::StallSample(sample) => self.counters.observe_stall(sample),
+            Record::Loss(loss) => self.losses.observe_loss(loss),
+            Record::Unfinished(work) => {
+                self.losses.observe_unfinished(work, self.ranges.path(work.origin.range));
+            }
+            Record::Process(process) => {
+                self.described_processes += usize::from(self.catalog.process(process.id).is_none());
+                process.rank.into_iter().for_each(|rank| self.collectives.observe_rank(rank));
+                self.catalog.observe(record);
+            }
+            _ => self.catalog.observe(record),
+        }
+    }
+
+    fn origin_ns(&self) -> i64 {
+        self.origin_ns.unwrap_or(0)
+    }
+
+    #[inline]
+    fn process(&mut self, id: ProcessId) -> usize {
+        if self.processes.get(self.last_process).is_none_or(|last| last.id != id) {
+            self.last_process = *self.process_indices.entry(id).or_insert_with(|| {
+                self.processes.push(Traced {
+                    id,
+                    calls: RecentCalls::new(),
+                    waits: Waits::default(),
+                    open_ranges: OpenRanges::default(),
+                    steps: Steps::new(self.described_processes),
+                    last_gpu: None,
+                });
+                self.processes.len() - 1
+            });
+        }
+        self.last_process
+    }
+
+    /// The indices of the process and the GPU of `work`.
+    #[inline]
+    fn locate(&mut self, work: &Work) -> (usize, usize) {
+        let process = self.process(work.process);
+        if let Some((ordinal, gpu)) = self.processes[process].last_gpu
+            && ordinal == work.device
+        {
+            return (process, gpu);
+        }
+        let gpu = self.gpus.index_of(&self.catalog, work.process, work.device);
+        if gpu == self.lanes.len() {
+            let start_ns = self.lanes.first().map_or(work.span.start_ns(), Lane::trace_start_ns);
+            self.lanes.push(Lane::new(start_ns));
+        }
+        self.processes[process].last_gpu = Some((work.device, gpu));
+        (process, gpu)
+    }
+
+    #[inline]
+    fn observe_call(&mut self, call: &ApiCall) {
+        if self.views.has(View::Calls) {
+            self.calls.observe(call);
+        }
+        if self.views.has(View::Idle) {
+            let process = self.process(call.process);
+            let process = &mut self.processes[process];
+            process.calls.observe(call);
+            process.waits.observe_call(call, &self.ranges, &mut self.blocked);
+        }
+    }
+
+    fn observe_range(&mut self, range: &Range) {
+        let step = self.step_counter.observe(range);
+        let label = self.ranges.observe(range, step.is_some(), self.views.has(View::Shapes));
+        let process = self.process(range.process);
+        let process = &mut self.processes[process];
+        process.open_ranges.observe(range, label);
+        if let Some(step) = step {
+            let is_numbered = range.name.ends_with(|last: char| last.is_ascii_digit());
+            process.steps.observe_mark(step, range.span, is_numbered);
+        }
+    }
+
+    fn observe_copy(&mut self, copy: &Memcpy) {
+        self.copies.observe_copy(copy);
+        let process = self.process(copy.work.process);
+        self.processes[process].waits.observe_copy(copy, &mut self.blocked);
+        let class =
+            if Route::of(copy).is_pageable() { Class::PageableCopy } else { Class::Transfer };
+        self.observe_work(&copy.work, class, None, None);
+    }
+
+    #[inline]
+    fn observe_kernel(&mut self, kernel: &Kernel) {
+        let (name, class) = self.kernels.observe(kernel);
+        if self.views.has(View::Delays) {
+            self.kernels.observe_delay(name, kernel);
+        }
+        let (_, gpu) = self.locate(&kernel.work);
+        let mut underfill = None;
+        if self.views.has(View::Occupancy) {
+            underfill =
+                self.kernels.observe_shape(name, kernel, self.gpus.get(gpu).multiprocessors);
+        }
+        self.observe_work(&kernel.work, class, Some(name), underfill);
+        if class == Class::Communication && self.views.has(View::Stragglers) {
+            let (rank, exposed_ns) = (self.gpus.get(gpu).rank, self.lanes[gpu].exposed_ns());
+            let arrival = Arrival { gpu, rank, span: kernel.work.span, exposed_ns };
+            self.collectives.observe(kernel, name, arrival, self.origin_ns());
+            self.claim_waits(kernel.work.span.start_ns());
+        }
+    }
+
+    #[inline]
+    fn observe_work(
+        &mut self,
+        work: &Work,
+        class: Class,
+        name: Option<usize>,
+        underfill: Option<Underfill>,
+    ) {
+        let (index, gpu) = self.locate(work);
+        let (process, lane) = (&mut self.processes[index], &mut self.lanes[gpu]);
+        self.out_of_order += u64::from(lane.has_passed(work.span.start_ns()));
+        lane.advance(work.span.start_ns(), &mut self.kernels);
+        if self.views.has(View::Idle) {
+            lane.explain_gap(work, process, &mut self.idle, &mut self.blocked);
+            process.waits.count_work();
+        }
+        let busy_ns = lane.add(work, index, class, underfill);
+        if self.views.has(View::Steps) {
+            process.steps.observe_work(work, name, busy_ns);
+        }
+        if self.views.has_any(&[View::Ranges, View::Operators, View::Shapes]) {
+            self.ranges.observe_work(work);
+        }
+    }
+
+    /// Books the waits for a rank that has arrived at `now_ns`.
+    fn claim_waits(&mut self, now_ns: i64) {
+        for (arrival, waited_ns) in self.collectives.waits.drain(..) {
+            let lane = &mut self.lanes[arrival.gpu];
+            lane.advance(now_ns, &mut self.kernels);
+            lane.ledger.claim_wait(arrival.exposed_ns, lane.exposed_ns(), waited_ns);
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The result of an analysis.
+
+use crate::cycle::median;
+use crate::units::{counted, duration, percent, ratio, total};
+use crate::views::losses;
+use crate::*;
+
+/// The typed rows of every [`View`], most notable first.
+///
+/// `kernels`, `utilization` and `losses` are always filled in. Another view may be empty unless it
+/// was asked for.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Report {
+    /// What wastes GPU time.
+    pub findings: Vec<Finding>,
+    /// Each kernel's time.
+    pub kernels: Vec<KernelRow>,
+    /// Each rank's use of each device, in order of rank.
+    pub utilization: Vec<UtilizationRow>,
+    /// Gaps by cause and range.
+    pub idle: Vec<IdleRow>,
+    /// Calls that blocked the host.
+    pub blocked: Vec<BlockedRow>,
+    /// Copies, sets and migrations.
+    pub copies: Vec<CopyRow>,
+    /// Calls into CUDA.
+    pub calls: Vec<CallRow>,
+    /// Each kernel's time from launch to start.
+    pub delays: Vec<DelayRow>,
+    /// Each kernel's shape.
+    pub occupancy: Vec<OccupancyRow>,
+    /// Memory in use, in order of time.
+    pub memory: Vec<MemoryRow>,
+    /// Ranges by name.
+    pub ranges: Vec<RangeRow>,
+    /// Operators by name.
+    pub operators: Vec<RangeRow>,
+    /// Operators by name and input shapes.
+    pub shapes: Vec<RangeRow>,
+    /// Steps, in order of rank and time.
+    pub steps: Vec<StepRow>,
+    /// Collectives.
+    pub collectives: Vec<CollectiveRow>,
+    /// How late each rank was.
+    pub stragglers: Vec<StragglerRow>,
+    /// Counters measured by replay.
+    pub counters: Vec<CounterRow>,
+    /// Stalls by instruction.
+    pub stalls: Vec<StallRow>,
+    /// Missing records.
+    pub losses: Vec<LossRow>,
+    /// Work that never finished, in order of launch.
+    pub unfinished: Vec<UnfinishedRow>,
+    /// Every GPU's activity over time. It comes with the `utilization` view.
+    pub overview: Overview,
+    /// The durations of the heaviest kernels. They come with the `kernels` view.
+    pub histograms: Vec<Histogram>,
+    /// What a reader should know about how the figures came about, in sentences.
+    pub notes: Vec<String>,
+}
+
+impl Report {
+    /// The trace in a sentence.
+    pub fn headline(&self) -> String {
+        let gpus = &self.utilization;
+        let start_ns = gpus.iter().map(|row| row.start_ns).min();
+        let end_ns = gpus.iter().map(|row| row.start_ns + row.span_ns).max();
+        let Some((start_ns, end_ns)) = start_ns.zip(end_ns) else { return "No GPU work.".into() };
+        let busy_ns = total(gpus.iter().map(|row| row.busy_ns));
+        let mut text = format!(
+            "{} on {} in {}, busy {} of the time.",
+            counted(total(self.kernels.iter().map(|row| row.count)), "kernel", "kernels"),
+            counted(gpus.len() as u64, "GPU", "GPUs"),
+            duration((end_ns - start_ns) as f64),
+            percent(ratio(busy_ns, total(gpus.iter().map(|row| row.span_ns)))),
+        );
+        if let Some(median_ns) = median(self.steps.iter().map(|row| row.duration_ns).collect()) {
+            let processes = self.steps.chunk_by(|a, b| a.process_id == b.process_id);
+            let count = processes.map(<[_]>::len).max().unwrap_or(0) as u64;
+            let how = if self.steps.iter().all(|row| row.inferred) { " (inferred)" } else { "" };
+            let steps = counted(count, "step", "steps");
+            text += &format!(" {steps}{how}, median {}.", duration(median_ns as f64));
+        }
+        text
+    }
+
+    /// What the trace lacks, in sentences. Whoever shows a view should show these with it.
+    pub fn warnings(&self) -> Vec<String> {
+        losses::in_words(&self.losses)
+    }
+}

@@ -1,0 +1,163 @@
+//! Shortens demangled C++ names to the parts that tell kernels apart.
+
+/// `name` in at most `width` characters, and never with its return type, parameters, namespaces or
+/// lambdas. To fit, it then gives up numeric template arguments, the deepest templates, and its end.
+///
+/// ```
+/// let name = "void at::native::reduce_kernel<512, 1, at::native::MeanOps<float> >(char*, int)";
+/// assert_eq!(cupti_analysis::short_name(name, 80), "reduce_kernel<512, 1, MeanOps<float>>");
+/// assert_eq!(cupti_analysis::short_name(name, 30), "reduce_kernel<MeanOps<float>>");
+/// assert_eq!(cupti_analysis::short_name(name, 22), "reduce_kernel<MeanOps>");
+/// ```
+pub fn short_name(name: &str, width: usize) -> String {
+    let mut parser = Parser { rest: name.strip_prefix("void ").unwrap_or(name) };
+    let looks_like_cpp = name.contains(['<', '(']) || name.contains("::");
+    let term = looks_like_cpp.then(|| parser.term(0)).flatten();
+    let Some(term) = term.filter(|term| parser.rest.is_empty() && !term.name.is_empty()) else {
+        return ellipsize(name, width);
+    };
+    let mut text = term.write(true, MAX_DEPTH);
+    for depth in (1..=MAX_DEPTH).rev() {
+        if text.chars().count() <= width {
+            break;
+        }
+        text = term.write(false, depth);
+    }
+    ellipsize(&text, width)
+}
+
+/// `text` cut to `width` characters, the last of them an ellipsis.
+pub(crate) fn ellipsize(text: &str, width: usize) -> String {
+    if text.chars().count() <= width {
+        return text.into();
+    }
+    text.chars().take(width.saturating_sub(1)).chain(['…']).collect()
+}
+
+/// Deeper templates than this are taken for something other than C++.
+const MAX_DEPTH: usize = 24;
+
+/// The last meaningful part of a qualified name, with its template arguments.
+#[derive(Default)]
+struct Term<'a> {
+    name: &'a str,
+    arguments: Vec<Term<'a>>,
+}
+
+impl Term<'_> {
+    fn write(&self, literals: bool, depth: usize) -> String {
+        let shown = self.arguments.iter().filter(|it| depth > 0 && (literals || !it.is_literal()));
+        let arguments: Vec<_> = shown.map(|it| it.write(literals, depth - 1)).collect();
+        if arguments.is_empty() {
+            return self.name.into();
+        }
+        format!("{}<{}>", self.name, arguments.join(", "))
+    }
+
+    fn is_literal(&self) -> bool {
+        matches!(self.name, "true" | "false" | "")
+            || self.name.starts_with(|first: char| first.is_ascii_digit() || first == '-')
+    }
+
+    /// Whether it says less than the scope that it is in.
+    fn is_filler(&self) -> bool {
+        matches!(self.name, "" | "operator" | "const" | "Params" | "type" | "*" | "&" | "const*")
+    }
+}
+
+struct Parser<'a> {
+    rest: &'a str,
+}
+
+impl<'a> Parser<'a> {
+    /// Reads up to a `,` or `>` that is not its own.
+    fn term(&mut self, depth: usize) -> Option<Term<'a>> {
+        let mut best = Term::default();
+        while !self.rest.is_empty() && !self.rest.starts_with([',', '>']) {
+            let end = self.rest.find(['<', '>', ',', '(', '{', ':']).unwrap_or(self.rest.len());
+            let mut part = Term { name: self.rest[..end].trim(), arguments: Vec::new() };
+            self.rest = &self.rest[end..];
+            if self.take("<") {
+                part.arguments = self.arguments(depth + 1)?;
+            } else if self.rest.starts_with(['(', '{']) {
+                self.skip_brackets()?;
+            } else if self.rest.starts_with(':') && !self.take("::") {
+                return None;
+            }
+            if !part.is_filler() {
+                best = part;
+            }
+        }
+        Some(best)
+    }
+
+    fn arguments(&mut self, depth: usize) -> Option<Vec<Term<'a>>> {
+        let mut arguments = Vec::new();
+        while depth <= MAX_DEPTH {
+            arguments.extend(Some(self.term(depth)?).filter(|term| !term.name.is_empty()));
+            if !self.take(",") {
+                return self.take(">").then_some(arguments);
+            }
+        }
+        None
+    }
+
+    fn skip_brackets(&mut self) -> Option<()> {
+        let mut open = 0;
+        let end = self.rest.find(|character| {
+            open += i64::from(matches!(character, '(' | '{'));
+            open -= i64::from(matches!(character, ')' | '}'));
+            open == 0
+        })?;
+        self.rest = &self.rest[end + 1..];
+        Some(())
+    }
+
+    fn take(&mut self, prefix: &str) -> bool {
+        self.rest.strip_prefix(prefix).map(|rest| self.rest = rest).is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn a_lambda_goes_by_the_function_that_holds_it() {
+        let name = "void at::native::unrolled_elementwise_kernel<at::native::direct_copy_kernel_cuda(\
+            at::TensorIteratorBase&)::{lambda()#3}::operator()() const::{lambda(float)#1}, \
+            std::array<char*, 2ul>, 4>(int, std::array<char*, 2ul>)";
+        let short = "unrolled_elementwise_kernel<direct_copy_kernel_cuda, array<char*, 2ul>, 4>";
+        assert_eq!(short_name(name, 100), short);
+    }
+
+    #[test]
+    fn anonymous_namespaces_and_casts_go() {
+        assert_eq!(short_name("void (anonymous namespace)::sort<(Order)2>(int*)", 80), "sort<2>");
+    }
+
+    #[test]
+    fn what_is_not_cpp_stays_as_it_is() {
+        for name in
+            ["triton_poi_fused_0", "a < b", "layer: 3 (fused", "<script>", "void ", "a, (b)"]
+        {
+            assert_eq!(short_name(name, 80), name);
+        }
+        assert_eq!(short_name("ééééé", 3), "éé…");
+        assert_eq!(short_name(&"a<".repeat(100_000), 4), "a<a…");
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn any_name_fits(name in prop::collection::vec(prop::sample::select(
+            &["a", "é", "<", ">", ",", "(", ")", "{", "}", ":", "::", " ", "1"][..]), 0..40),
+            width in 1..30_usize,
+        ) {
+            prop_assert!(short_name(&name.concat(), width).chars().count() <= width);
+        }
+    }
+}

@@ -1,0 +1,284 @@
+//! The generic form of a view: columns with units, and rows of plain cells.
+
+use std::cmp::Ordering;
+
+use cupti_records::Name;
+use serde::ser::{Serialize, SerializeMap, Serializer};
+
+use crate::units;
+
+/// What the cells of a column hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Unit {
+    /// Words.
+    Text,
+    /// A kernel's name, which [`short_name`](crate::short_name) can shorten.
+    Symbol,
+    /// A number that names something, such as a rank or a moment.
+    Id,
+    /// How many.
+    Count,
+    /// A quantity with no unit of its own.
+    Number,
+    /// A length of time.
+    Nanoseconds,
+    /// A size.
+    Bytes,
+    /// A bandwidth.
+    BytesPerSecond,
+    /// A part of a whole, where 1 is all of it.
+    Fraction,
+    /// A relative change, where 0.05 is 5% more.
+    Change,
+}
+
+impl Unit {
+    /// Whether the cells are numbers.
+    pub const fn is_numeric(self) -> bool {
+        !matches!(self, Self::Text | Self::Symbol)
+    }
+}
+
+/// One column of a [`Table`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Column {
+    /// Its name in JSON and CSV, ending in its unit.
+    pub key: &'static str,
+    /// Its heading for people, or `None` for a detail that only programs get.
+    pub title: Option<&'static str>,
+    /// What its cells hold.
+    pub unit: Unit,
+    /// What it means.
+    pub description: &'static str,
+}
+
+/// One value, in the base unit of its column.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Cell {
+    /// Not known, or not applicable.
+    Empty,
+    /// A whole number.
+    Int(i64),
+    /// A finite real number.
+    Float(f64),
+    /// Text, which may be anything that a traced program chose.
+    Text(Name),
+}
+
+impl Cell {
+    /// The value of a numeric cell.
+    pub fn number(&self) -> Option<f64> {
+        match *self {
+            Self::Int(value) => Some(value as f64),
+            Self::Float(value) => Some(value),
+            Self::Empty | Self::Text(_) => None,
+        }
+    }
+
+    /// The cell for people: rounded, with its unit. Text is neither shortened nor escaped.
+    pub fn display(&self, unit: Unit) -> String {
+        let value = match (self, unit) {
+            (Self::Empty, _) => return String::new(),
+            (Self::Text(text), _) => return text.to_string(),
+            (Self::Int(id), Unit::Id) => return id.to_string(),
+            (Self::Int(value), _) => *value as f64,
+            (Self::Float(value), _) => *value,
+        };
+        match unit {
+            Unit::Nanoseconds => units::duration(value),
+            Unit::Bytes => units::bytes(value),
+            Unit::BytesPerSecond => units::bandwidth(value),
+            Unit::Fraction => units::percent(value),
+            Unit::Change if value > 0.0 => format!("+{}", units::percent(value)),
+            Unit::Change => units::percent(value),
+            Unit::Count | Unit::Number | Unit::Id | Unit::Text | Unit::Symbol => {
+                units::number(value)
+            }
+        }
+    }
+
+    fn compare(&self, other: &Self) -> Ordering {
+        match (self, other) {
+            (Self::Int(a), Self::Int(b)) => a.cmp(b),
+            (Self::Text(a), Self::Text(b)) => a.cmp(b),
+            _ => self.number().unwrap_or(f64::MAX).total_cmp(&other.number().unwrap_or(f64::MAX)),
+        }
+    }
+}
+
+macro_rules! cell_from {
+    ($($source:ty => $convert:expr;)+) => {$(
+        impl From<$source> for Cell {
+            fn from(value: $source) -> Self {
+                $convert(value)
+            }
+        }
+    )+};
+}
+
+cell_from! {
+    i64 => Self::Int;
+    u32 => |value: u32| Self::Int(value.into());
+    u64 => |value: u64| value.try_into().map_or(Self::Float(value as f64), Self::Int);
+    f64 => |value: f64| if value.is_finite() { Self::Float(value) } else { Self::Empty };
+    bool => |value| Self::from(if value { "yes" } else { "no" });
+    Name => Self::Text;
+    String => |text: String| Self::Text(text.into());
+    &str => |text: &str| Self::Text(text.into());
+}
+
+impl<T: Into<Cell>> From<Option<T>> for Cell {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Empty, Into::into)
+    }
+}
+
+impl Serialize for Cell {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Empty => serializer.serialize_none(),
+            Self::Int(value) => serializer.serialize_i64(*value),
+            Self::Float(value) => serializer.serialize_f64(*value),
+            Self::Text(text) => serializer.serialize_str(text),
+        }
+    }
+}
+
+/// A typed row that can be laid out in a [`Table`].
+pub trait Row {
+    /// A column for each field.
+    const COLUMNS: &'static [Column];
+
+    /// A cell for each column.
+    fn cells(&self) -> Vec<Cell>;
+}
+
+/// Declares a row struct and its columns from one list, so that the two cannot drift apart.
+macro_rules! row {
+    (
+        $(#[$meta:meta])*
+        pub struct $name:ident {
+            $($(#[doc = $doc:literal])+ $field:ident: $type:ty => $unit:ident $($title:literal)?,)+
+        }
+    ) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, PartialEq)]
+        #[non_exhaustive]
+        pub struct $name { $($(#[doc = $doc])+ pub $field: $type,)+ }
+
+        impl $crate::Row for $name {
+            const COLUMNS: &'static [$crate::Column] = &[$($crate::Column {
+                key: stringify!($field),
+                title: $crate::table::row!(@title $($title)?),
+                unit: $crate::Unit::$unit,
+                description: concat!($($doc),+).trim_ascii(),
+            },)+];
+
+            fn cells(&self) -> Vec<$crate::Cell> {
+                vec![$(Clone::clone(&self.$field).into(),)+]
+            }
+        }
+    };
+    (@title) => { None };
+    (@title $title:literal) => { Some($title) };
+}
+
+pub(crate) use row;
+
+/// Rows of any type, for code that prints, sorts or compares them.
+///
+/// It serializes as a list of maps from column keys to cells.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Table {
+    /// Its name for programs.
+    pub name: &'static str,
+    /// Its heading for people.
+    pub title: &'static str,
+    /// Its columns.
+    pub columns: Vec<Column>,
+    /// Its rows, each with a cell for every column.
+    pub rows: Vec<Vec<Cell>>,
+}
+
+impl Table {
+    /// The table of `rows`.
+    pub fn of<R: Row>(name: &'static str, title: &'static str, rows: &[R]) -> Self {
+        Self { name, title, columns: R::COLUMNS.into(), rows: rows.iter().map(R::cells).collect() }
+    }
+
+    /// The index of the column with this key or, failing that, this title.
+    pub fn column(&self, name: &str) -> Option<usize> {
+        let by_title = || self.columns.iter().position(|column| column.title == Some(name));
+        self.columns.iter().position(|column| column.key == name).or_else(by_title)
+    }
+
+    /// Sorts by a column, with empty cells last. Equal rows keep their order.
+    ///
+    /// # Panics
+    ///
+    /// If the rows have no such column.
+    pub fn sort_by(&mut self, column: usize, descending: bool) {
+        self.rows.sort_by(|a, b| {
+            let (a, b) = (&a[column], &b[column]);
+            let order = if descending { b.compare(a) } else { a.compare(b) };
+            matches!(a, Cell::Empty).cmp(&matches!(b, Cell::Empty)).then(order)
+        });
+    }
+}
+
+impl Serialize for Table {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.rows.iter().map(|cells| Keyed(&self.columns, cells)))
+    }
+}
+
+struct Keyed<'a>(&'a [Column], &'a [Cell]);
+
+impl Serialize for Keyed<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(Some(self.0.len()))?;
+        for (column, cell) in self.0.iter().zip(self.1) {
+            map.serialize_entry(column.key, cell)?;
+        }
+        map.end()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    row! {
+        /// A row for these tests.
+        pub struct Sample {
+            /// How long,
+            /// if known.
+            total_ns: Option<i64> => Nanoseconds "total",
+        }
+    }
+
+    #[test]
+    fn empty_cells_sort_last_either_way() {
+        let rows = [None, Some(1), Some(2)].map(|total_ns| Sample { total_ns });
+        let mut table = Table::of("samples", "Samples", &rows);
+        table.sort_by(table.column("total").unwrap(), true);
+        assert_eq!(table.rows, [[Cell::Int(2)], [Cell::Int(1)], [Cell::Empty]]);
+        table.sort_by(table.column("total_ns").unwrap(), false);
+        assert_eq!(table.rows, [[Cell::Int(1)], [Cell::Int(2)], [Cell::Empty]]);
+    }
+
+    #[test]
+    fn a_field_documents_its_column() {
+        assert_eq!(Sample::COLUMNS[0].description, "How long, if known.");
+    }
+
+    #[test]
+    fn no_cell_holds_what_json_cannot() {
+        assert_eq!(Cell::from(f64::NAN), Cell::Empty);
+        assert_eq!(Cell::from(u64::MAX), Cell::Float(u64::MAX as f64));
+    }
+}

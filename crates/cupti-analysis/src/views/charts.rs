@@ -1,0 +1,146 @@
+//! The data behind pictures: each GPU's activity over time, and kernels' durations.
+
+use cupti_records::Name;
+
+use crate::distribution::Distribution;
+use crate::sweep::{Class, Stretch};
+
+const MAX_BINS: i64 = 40;
+const BUCKETS_PER_LANE: usize = 4096;
+/// Shared by all lanes, so that a page for a thousand GPUs is no larger than one for sixteen.
+const BUCKETS_IN_ALL: usize = 16 * BUCKETS_PER_LANE;
+
+/// How often one kernel took how long.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Histogram {
+    /// The kernel's demangled name.
+    pub name: Name,
+    /// Adjoining bins from its shortest duration to its longest, evenly spaced on a log scale.
+    pub bins: Vec<Bin>,
+}
+
+/// One bar of a [`Histogram`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Bin {
+    /// The shortest duration that it takes.
+    pub from_ns: i64,
+    /// The shortest duration that is too long for it.
+    pub to_ns: i64,
+    /// How many launches it holds.
+    pub count: u64,
+}
+
+impl Histogram {
+    pub(crate) fn of(name: &Name, durations: &Distribution) -> Self {
+        let (min, end) = (durations.min(), durations.max().saturating_add(1));
+        let (base, steps) = (min.max(1) as f64, MAX_BINS.min(durations.count() as i64));
+        let edge = |step| base * (end as f64 / base).powf(step as f64 / steps as f64);
+        let inner = (1..steps).map(|step| (edge(step) as i64).clamp(min, end));
+        let mut edges: Vec<_> = [min].into_iter().chain(inner).chain([end]).collect();
+        edges.dedup();
+        let bin = |pair: &[i64]| Bin { from_ns: pair[0], to_ns: pair[1], count: 0 };
+        let mut bins: Vec<_> = edges.windows(2).map(bin).collect();
+        for (value, count) in durations.values() {
+            let index = bins.partition_point(|bin| bin.to_ns <= value);
+            bins[index].count += count;
+        }
+        Self { name: name.clone(), bins }
+    }
+}
+
+/// What every GPU did over the whole trace, in equal buckets of time.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Overview {
+    /// When the first bucket begins.
+    pub start_ns: i64,
+    /// The length of a bucket.
+    pub bucket_ns: i64,
+    /// The GPUs, in the order of the `utilization` view. All have the same number of buckets.
+    pub lanes: Vec<OverviewLane>,
+}
+
+/// One GPU in an [`Overview`]. Its three series add up to the busy time of each bucket.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct OverviewLane {
+    /// Its rank and device, in words.
+    pub label: String,
+    /// Time with compute kernels.
+    pub compute_ns: Vec<i64>,
+    /// Time with communication and no compute.
+    pub communication_ns: Vec<i64>,
+    /// Time with only copies and sets.
+    pub transfer_ns: Vec<i64>,
+}
+
+/// One GPU's buckets, which double in length whenever the trace outgrows them.
+#[derive(Debug)]
+pub(crate) struct Buckets {
+    start_ns: i64,
+    shift: u32,
+    times: Vec<[i64; 3]>,
+}
+
+impl Buckets {
+    pub fn new(start_ns: i64) -> Self {
+        Self { start_ns, shift: 0, times: Vec::new() }
+    }
+
+    #[inline]
+    pub fn add(&mut self, stretch: Stretch) {
+        let series = (stretch.class as usize).min(Class::Transfer as usize);
+        let (mut from, to) =
+            ((stretch.start_ns - self.start_ns).max(0), stretch.end_ns - self.start_ns);
+        while to >> self.shift >= BUCKETS_PER_LANE as i64 {
+            self.coarsen();
+        }
+        while from < to {
+            let index = from >> self.shift;
+            let until = to.min((index + 1).saturating_mul(1 << self.shift));
+            if self.times.len() <= index as usize {
+                self.times.resize(index as usize + 1, [0; 3]);
+            }
+            self.times[index as usize][series] += until - from;
+            from = until;
+        }
+    }
+
+    fn coarsen(&mut self) {
+        let sum =
+            |pair: &[[i64; 3]]| [0, 1, 2].map(|series| pair.iter().map(|it| it[series]).sum());
+        self.times = self.times.chunks(2).map(sum).collect();
+        self.shift += 1;
+    }
+}
+
+impl Overview {
+    /// Brings labelled buckets, which all have one start, to one length.
+    pub(crate) fn of(mut lanes: Vec<(String, Buckets)>) -> Self {
+        let Some(start_ns) = lanes.first().map(|(_, it)| it.start_ns) else {
+            return Self::default();
+        };
+        let most = (BUCKETS_IN_ALL / lanes.len()).max(16);
+        let mut shift = 0;
+        for (_, buckets) in &mut lanes {
+            while buckets.times.len() > most {
+                buckets.coarsen();
+            }
+            shift = shift.max(buckets.shift);
+        }
+        let mut length = 0;
+        for (_, buckets) in &mut lanes {
+            (buckets.shift..shift).for_each(|_| buckets.coarsen());
+            length = length.max(buckets.times.len());
+        }
+        let lane = |(label, mut buckets): (String, Buckets)| {
+            buckets.times.resize(length, [0; 3]);
+            let [compute_ns, communication_ns, transfer_ns] =
+                [0, 1, 2].map(|series| buckets.times.iter().map(|it| it[series]).collect());
+            OverviewLane { label, compute_ns, communication_ns, transfer_ns }
+        };
+        Self { start_ns, bucket_ns: 1 << shift, lanes: lanes.into_iter().map(lane).collect() }
+    }
+}

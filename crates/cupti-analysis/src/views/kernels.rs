@@ -1,0 +1,276 @@
+//! Kernels by name: how long they run, how long they queue, and how well they fill the GPU.
+
+use cupti_records::{Kernel, Name, Occupancy};
+
+use crate::distribution::Distribution;
+use crate::groups::{Groups, others, ranked};
+use crate::sweep::{Class, Underfill};
+use crate::table::row;
+use crate::units::{Tally, ratio, total};
+use crate::views::charts::Histogram;
+
+row! {
+    /// All the launches of one kernel.
+    pub struct KernelRow {
+        /// The kernel's demangled name.
+        name: Name => Symbol "kernel",
+        /// How many times it ran.
+        count: u64 => Count "count",
+        /// The sum of its durations.
+        total_ns: i64 => Nanoseconds "total",
+        /// Its part of the total of all kernels.
+        share: f64 => Fraction "share",
+        /// Its mean duration.
+        mean_ns: f64 => Nanoseconds "mean",
+        /// Its shortest duration.
+        min_ns: i64 => Nanoseconds "min",
+        /// Its median duration.
+        median_ns: f64 => Nanoseconds "median",
+        /// The duration that 99% of its launches stay within.
+        p99_ns: f64 => Nanoseconds "p99",
+        /// Its longest duration.
+        max_ns: i64 => Nanoseconds "max",
+        /// The sample standard deviation of its durations.
+        stddev_ns: f64 => Nanoseconds,
+        /// The standard deviation over the mean.
+        spread: f64 => Fraction "spread",
+    }
+}
+
+row! {
+    /// How long one kernel took from the start of its launch call to its start on the GPU.
+    pub struct DelayRow {
+        /// The kernel's demangled name.
+        name: Name => Symbol "kernel",
+        /// How many of its launch calls were traced.
+        count: u64 => Count "count",
+        /// The mean delay.
+        mean_ns: f64 => Nanoseconds "mean",
+        /// The shortest delay.
+        min_ns: i64 => Nanoseconds "min",
+        /// The median delay.
+        median_ns: f64 => Nanoseconds "median",
+        /// The delay that 99% of its launches stay within.
+        p99_ns: f64 => Nanoseconds "p99",
+        /// The longest delay.
+        max_ns: i64 => Nanoseconds "max",
+    }
+}
+
+row! {
+    /// The shape of one kernel: that of its longest launch, or of the longest that underfills.
+    pub struct OccupancyRow {
+        /// The kernel's demangled name.
+        name: Name => Symbol "kernel",
+        /// The sum of its durations.
+        total_ns: i64 => Nanoseconds "total",
+        /// The time that it underfilled the GPU with nothing beside it, times the part left unused.
+        unused_ns: i64 => Nanoseconds "unused",
+        /// Blocks in the grid.
+        blocks: u64 => Count "blocks",
+        /// Multiprocessors (SMs) on the GPU.
+        multiprocessors: Option<u32> => Count "SMs",
+        /// Threads in a block.
+        threads_per_block: u64 => Count "threads",
+        /// Registers per thread.
+        registers: u32 => Count "registers",
+        /// Shared memory per block.
+        shared_bytes: u64 => Bytes "shared",
+        /// Theoretical occupancy.
+        occupancy: Option<f64> => Fraction "occupancy",
+        /// The resource that keeps another block off a multiprocessor.
+        limiter: Option<&'static str> => Text "limiter",
+    }
+}
+
+/// A shorter kernel is bound by its latency, whatever its shape.
+const UNDERFILL_MIN_NS: i64 = 20_000;
+/// Occupancy up to this is low.
+const LOW_OCCUPANCY: f32 = 0.25;
+/// Occupancy beyond this seldom makes a kernel faster.
+const ENOUGH_OCCUPANCY: f32 = 0.5;
+/// Matrix and attention kernels spend their registers and shared memory on purpose.
+const TILED: &[&str] = &[
+    "gemm",
+    "cutlass",
+    "nvjet",
+    "xmma",
+    "cudnn",
+    "cublas",
+    "conv",
+    "dgrad",
+    "wgrad",
+    "winograd",
+    "flash",
+    "fmha",
+    "attn",
+    "attention",
+    "sdpa",
+    "matmul",
+    "triton_tem",
+    "triton_mm",
+    "marlin",
+];
+const COMMUNICATION: &[&str] = &["nccl", "nvshmem", "deep_ep::", "cross_device_reduce"];
+const HISTOGRAMS: usize = 40;
+
+#[derive(Clone, Copy, Debug)]
+struct Shape {
+    /// Whether the launch underfills, and its duration. The greatest stands for the kernel.
+    weight: (bool, i64),
+    blocks: u64,
+    multiprocessors: u32,
+    threads_per_block: u64,
+    registers: u16,
+    shared_bytes: u64,
+    occupancy: Option<Occupancy>,
+}
+
+#[derive(Debug, Default)]
+struct Group {
+    is_communication: bool,
+    is_tiled: bool,
+    durations: Distribution,
+    delays: Distribution,
+    shape: Option<Shape>,
+    unused_ns: i64,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Kernels {
+    groups: Groups<Name, Group>,
+}
+
+impl Kernels {
+    /// Counts a launch, and gives the index of its name and its class.
+    #[inline]
+    pub fn observe(&mut self, kernel: &Kernel) -> (usize, Class) {
+        let index = self.groups.index_of(&kernel.name, others);
+        let group = &mut self.groups[index];
+        if group.durations.count() == 0 {
+            // Parameter types say nothing of what a kernel does.
+            let name = kernel.name.split(['<', '(']).next().unwrap_or_default().to_lowercase();
+            group.is_communication = COMMUNICATION.iter().any(|word| name.contains(word));
+            let name = kernel.name.to_lowercase().replace("convert", "");
+            group.is_tiled = TILED.iter().any(|word| name.contains(word));
+        }
+        group.durations.add(kernel.work.span.duration_ns());
+        let communicates = group.is_communication || kernel.collective.is_some();
+        (index, if communicates { Class::Communication } else { Class::Compute })
+    }
+
+    #[inline]
+    pub fn observe_delay(&mut self, index: usize, kernel: &Kernel) {
+        if let Some(launch) = kernel.work.origin.launch {
+            self.groups[index]
+                .delays
+                .add(kernel.work.span.start_ns().saturating_sub(launch.time_ns));
+        }
+    }
+
+    /// Takes note of a launch's shape, and says whether it leaves much of the GPU unused.
+    #[inline]
+    pub fn observe_shape(
+        &mut self,
+        index: usize,
+        kernel: &Kernel,
+        multiprocessors: u32,
+    ) -> Option<Underfill> {
+        let (group, blocks) = (&mut self.groups[index], kernel.blocks());
+        if blocks == 0 {
+            return None;
+        }
+        let mut used = 1.0;
+        if blocks <= u64::from(multiprocessors / 2) {
+            used = blocks as f32 / multiprocessors as f32;
+        }
+        let low = |it: &Occupancy| it.fraction > 0.0 && it.fraction <= LOW_OCCUPANCY;
+        if let Some(occupancy) = kernel.occupancy.filter(|it| !group.is_tiled && low(it)) {
+            used *= occupancy.fraction / ENOUGH_OCCUPANCY;
+        }
+        let duration_ns = kernel.work.span.duration_ns();
+        let communicates = group.is_communication || kernel.collective.is_some();
+        let underfills = used < 1.0 && duration_ns >= UNDERFILL_MIN_NS && !communicates;
+        if group.shape.is_none_or(|shape| shape.weight < (underfills, duration_ns)) {
+            group.shape = Some(Shape {
+                weight: (underfills, duration_ns),
+                blocks,
+                multiprocessors,
+                threads_per_block: kernel.threads_per_block(),
+                registers: kernel.registers,
+                shared_bytes: kernel.shared_bytes(),
+                occupancy: kernel.occupancy,
+            });
+        }
+        let unused_percent = ((1.0 - used) * 100.0).round() as u8;
+        underfills.then_some(Underfill { kernel: index as u32, unused_percent })
+    }
+
+    /// Charges a kernel for running alone for `duration_ns`, and gives the time that went unused.
+    pub fn charge(&mut self, underfill: Underfill, duration_ns: i64) -> i64 {
+        let unused_ns = (duration_ns as f64 * f64::from(underfill.unused_percent) / 100.0) as i64;
+        self.groups[underfill.kernel as usize].unused_ns.tally(unused_ns);
+        unused_ns
+    }
+
+    fn heaviest_first(&self) -> Vec<(&Name, &Group)> {
+        let mut groups = Vec::from_iter(self.groups.iter());
+        groups.sort_by_key(|(name, group)| (-group.durations.total(), *name));
+        groups
+    }
+
+    pub fn rows(&self) -> Vec<KernelRow> {
+        let all_ns = total(self.groups.iter().map(|(_, group)| group.durations.total()));
+        let row = |(name, Group { durations, .. }): (&Name, &Group)| KernelRow {
+            name: name.clone(),
+            count: durations.count(),
+            total_ns: durations.total(),
+            share: ratio(durations.total(), all_ns),
+            mean_ns: durations.mean(),
+            min_ns: durations.min(),
+            median_ns: durations.quantile(0.5),
+            p99_ns: durations.quantile(0.99),
+            max_ns: durations.max(),
+            stddev_ns: durations.stddev(),
+            spread: durations.stddev() / durations.mean().max(f64::MIN_POSITIVE),
+        };
+        self.heaviest_first().into_iter().map(row).collect()
+    }
+
+    pub fn delay_rows(&self) -> Vec<DelayRow> {
+        let linked = self.groups.iter().filter(|(_, group)| group.delays.count() > 0);
+        let row = |(name, Group { delays, .. }): (&Name, &Group)| DelayRow {
+            name: name.clone(),
+            count: delays.count(),
+            mean_ns: delays.mean(),
+            min_ns: delays.min(),
+            median_ns: delays.quantile(0.5),
+            p99_ns: delays.quantile(0.99),
+            max_ns: delays.max(),
+        };
+        ranked(linked, |(_, group)| group.delays.total()).into_iter().map(row).collect()
+    }
+
+    pub fn occupancy_rows(&self) -> Vec<OccupancyRow> {
+        let row = |(name, group): (&Name, &Group)| {
+            group.shape.map(|shape| OccupancyRow {
+                name: name.clone(),
+                total_ns: group.durations.total(),
+                unused_ns: group.unused_ns,
+                blocks: shape.blocks,
+                multiprocessors: Some(shape.multiprocessors).filter(|count| *count > 0),
+                threads_per_block: shape.threads_per_block,
+                registers: shape.registers.into(),
+                shared_bytes: shape.shared_bytes,
+                occupancy: shape.occupancy.map(|it| it.fraction.into()),
+                limiter: shape.occupancy.map(|it| it.limiter.label()),
+            })
+        };
+        ranked(self.groups.iter().filter_map(row), |row| (row.unused_ns, row.total_ns))
+    }
+
+    pub fn histograms(&self) -> Vec<Histogram> {
+        let heaviest = self.heaviest_first().into_iter().take(HISTOGRAMS);
+        heaviest.map(|(name, group)| Histogram::of(name, &group.durations)).collect()
+    }
+}

@@ -1,0 +1,127 @@
+//! Memory in use over time, from allocations and frees.
+
+use std::collections::BTreeMap;
+
+use cupti_records::{Allocation, Catalog, MemoryKind, MemoryOperation, ProcessId};
+use foldhash::HashMap;
+
+use crate::table::row;
+use crate::units::Tally;
+
+row! {
+    /// One process's use of one kind of memory, over one stretch of time.
+    pub struct MemoryRow {
+        /// The rank, in a distributed job.
+        rank: Option<u32> => Id "rank",
+        /// The operating system's process id.
+        pid: Option<i64> => Id "pid",
+        /// The device's ordinal.
+        device: u32 => Id "device",
+        /// The kind of memory.
+        memory: &'static str => Text "memory",
+        /// The last change in the stretch, since the trace's first event.
+        offset_ns: i64 => Nanoseconds "at",
+        /// What was allocated after that change.
+        in_use_bytes: u64 => Bytes "in use",
+        /// The most that was allocated during the stretch.
+        peak_bytes: u64 => Bytes "peak",
+        /// Allocations during the stretch.
+        allocations: u64 => Count "allocations",
+        /// Frees during the stretch.
+        frees: u64 => Count "frees",
+    }
+}
+
+const MAX_POINTS: usize = 48;
+/// Past this many live blocks, frees are trusted without looking for their allocation.
+const MAX_BLOCKS: usize = 1 << 20;
+
+#[derive(Clone, Copy, Debug)]
+struct Point {
+    offset_ns: i64,
+    in_use: u64,
+    peak: u64,
+    allocations: u64,
+    frees: u64,
+}
+
+/// Points that merge as the trace grows: two in one stretch of 2^`shift` ns become one.
+#[derive(Debug, Default)]
+struct Series {
+    shift: u32,
+    points: Vec<Point>,
+}
+
+impl Series {
+    fn push(&mut self, point: Point) {
+        match self.points.last_mut() {
+            Some(last) if point.offset_ns >> self.shift <= last.offset_ns >> self.shift => {
+                *last = Point {
+                    peak: last.peak.max(point.peak),
+                    allocations: last.allocations + point.allocations,
+                    frees: last.frees + point.frees,
+                    ..point
+                };
+            }
+            _ => self.points.push(point),
+        }
+        if self.points.len() > MAX_POINTS {
+            self.shift += 1;
+            std::mem::take(&mut self.points).into_iter().for_each(|point| self.push(point));
+        }
+    }
+}
+
+type Pool = (ProcessId, u32, MemoryKind);
+
+#[derive(Debug, Default)]
+pub(crate) struct Memory {
+    series: BTreeMap<Pool, Series>,
+    /// The live blocks by address, so that the free of one older than the trace takes nothing away.
+    blocks: HashMap<(ProcessId, u64), (Pool, u64)>,
+    has_untracked_blocks: bool,
+}
+
+impl Memory {
+    pub fn observe(&mut self, it: &Allocation, offset_ns: i64) {
+        let (mut pool, mut bytes) = ((it.process, it.device, it.memory), it.bytes);
+        let allocates = it.operation == MemoryOperation::Allocate;
+        if allocates && it.address != 0 && self.blocks.len() < MAX_BLOCKS {
+            self.blocks.insert((it.process, it.address), (pool, bytes));
+        } else if allocates {
+            self.has_untracked_blocks = true;
+        } else if let Some(block) = self.blocks.remove(&(it.process, it.address)) {
+            (pool, bytes) = block;
+        } else if !self.has_untracked_blocks {
+            bytes = 0;
+        }
+        let series = self.series.entry(pool).or_default();
+        let mut in_use = series.points.last().map_or(0, |last| last.in_use);
+        if allocates {
+            in_use.tally(bytes);
+        } else {
+            in_use = in_use.saturating_sub(bytes);
+        }
+        let (allocations, frees) = (allocates.into(), (!allocates).into());
+        series.push(Point { offset_ns, in_use, peak: in_use, allocations, frees });
+    }
+
+    pub fn rows(&self, catalog: &Catalog) -> Vec<MemoryRow> {
+        let rows = self.series.iter().flat_map(|(&(process, device, memory), series)| {
+            series.points.iter().map(move |point| MemoryRow {
+                rank: catalog.process(process).and_then(|it| it.rank),
+                pid: catalog.process(process).map(|it| it.pid),
+                device,
+                memory: memory.label(),
+                offset_ns: point.offset_ns,
+                in_use_bytes: point.in_use,
+                peak_bytes: point.peak,
+                allocations: point.allocations,
+                frees: point.frees,
+            })
+        });
+        let mut rows = Vec::from_iter(rows);
+        rows.sort_by_key(|row| (row.rank, row.pid, row.memory, row.device));
+        rows
+    }
+}

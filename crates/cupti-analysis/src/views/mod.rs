@@ -1,0 +1,15 @@
+//! The views. Each module has the typed rows of one or a few, and the totals that they come from.
+
+pub(crate) mod blocked;
+pub(crate) mod calls;
+pub(crate) mod charts;
+pub(crate) mod collectives;
+pub(crate) mod copies;
+pub(crate) mod counters;
+pub(crate) mod idle;
+pub(crate) mod kernels;
+pub(crate) mod losses;
+pub(crate) mod memory;
+pub(crate) mod ranges;
+pub(crate) mod steps;
+pub(crate) mod utilization;

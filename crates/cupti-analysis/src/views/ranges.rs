@@ -1,0 +1,209 @@
+//! Ranges and operators, with the GPU time of the work that was launched inside them.
+
+use cupti_records::{Name, Range, RangeKind, RangeRef, Work};
+
+use crate::groups::{Groups, others, ranked};
+use crate::range_tree::{Node, RangeTree};
+use crate::table::row;
+use crate::units::{Tally, ratio};
+
+row! {
+    /// All the ranges, or all the operators, of one name.
+    pub struct RangeRow {
+        /// The name. Numbered steps share one, which ends in `N`.
+        name: Name => Text "name",
+        /// How many there were.
+        count: u64 => Count "count",
+        /// The time of all GPU work launched inside them.
+        total_gpu_ns: i64 => Nanoseconds "GPU total",
+        /// That time's part of all GPU work.
+        share: f64 => Fraction "share",
+        /// The time of the GPU work that no range within them launched.
+        own_gpu_ns: i64 => Nanoseconds "GPU own",
+        /// The kernels, copies and sets launched inside them.
+        gpu_operations: u64 => Count "GPU ops",
+        /// How long they were open on the host.
+        host_ns: i64 => Nanoseconds "host",
+        /// The input shapes, in the `shapes` view.
+        shapes: Option<Name> => Text "input shapes",
+    }
+}
+
+/// The index of a range's name.
+pub(crate) type Label = u32;
+
+/// Where in a program something happens, in the terms that its author would use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Place {
+    /// The innermost range that is no operator.
+    pub range: Option<Label>,
+    /// The outermost operator within that.
+    pub operator: Option<Label>,
+}
+
+#[derive(Debug, Default)]
+struct Totals {
+    count: u64,
+    host_ns: i64,
+    own_ns: i64,
+    total_ns: i64,
+    operations: u64,
+}
+
+/// The group that a range counts towards.
+#[derive(Clone, Copy, Debug)]
+struct Member {
+    group: u32,
+    /// False within another range of the same group, which has counted the time already.
+    is_outermost: bool,
+}
+
+impl Member {
+    #[inline]
+    fn open(self, totals: &mut Totals, range: &Range) {
+        totals.count += 1;
+        if self.is_outermost {
+            totals.host_ns.tally(range.span.duration_ns());
+        }
+    }
+
+    #[inline]
+    fn add(self, totals: &mut Totals, duration_ns: i64, is_own: bool) {
+        if is_own {
+            totals.own_ns.tally(duration_ns);
+        }
+        if self.is_outermost {
+            totals.total_ns.tally(duration_ns);
+            totals.operations += 1;
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Tag {
+    by_name: Member,
+    by_shapes: Option<Member>,
+    place: Place,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Ranges {
+    tree: RangeTree<Tag>,
+    /// By name, and whether it is an operator's.
+    names: Groups<(Name, bool), Totals>,
+    shapes: Groups<(Label, Name), Totals>,
+    /// The last name of numbered steps, to save making it again.
+    step_name: Name,
+    all_ns: i64,
+    forgotten: u64,
+}
+
+impl Ranges {
+    /// Counts a range, and gives the label of its name.
+    pub fn observe(&mut self, range: &Range, is_step: bool, by_shapes: bool) -> Label {
+        let is_operator = range.kind == RangeKind::Operator;
+        let key =
+            (if is_step { self.step_name(&range.name) } else { range.name.clone() }, is_operator);
+        let label = self.names.index_of(&key, || (others(), is_operator)) as Label;
+        let shapes = range.shapes.as_ref().filter(|_| by_shapes).map(|shapes| {
+            self.shapes.index_of(&(label, shapes.clone()), || (label, others())) as u32
+        });
+        if range.kind == RangeKind::Mark {
+            self.names[label as usize].count += 1;
+        }
+        self.tree.insert(range, range.span.end_ns(), |parent| {
+            let around = || parent.into_iter().flat_map(Node::lineage).map(|node| &node.value);
+            let is_outermost = around().all(|tag| tag.by_name.group != label);
+            let by_name = Member { group: label, is_outermost };
+            by_name.open(&mut self.names[label as usize], range);
+            let by_shapes = shapes.map(|group| {
+                let is_outermost =
+                    around().all(|tag| tag.by_shapes.is_none_or(|it| it.group != group));
+                let member = Member { group, is_outermost };
+                member.open(&mut self.shapes[group as usize], range);
+                member
+            });
+            let outer = parent.map(|node| node.value.place).unwrap_or_default();
+            let place = if is_operator {
+                Place { operator: outer.operator.or(Some(label)), ..outer }
+            } else {
+                Place { range: Some(label), operator: None }
+            };
+            Tag { by_name, by_shapes, place }
+        });
+        label
+    }
+
+    fn step_name(&mut self, name: &Name) -> Name {
+        let stem = name.trim_end_matches(|last: char| last.is_ascii_digit());
+        if stem.len() == name.len() {
+            return name.clone();
+        }
+        if self.step_name.strip_suffix('N') != Some(stem) {
+            self.step_name = format!("{stem}N").into();
+        }
+        self.step_name.clone()
+    }
+
+    /// Credits work to the range that launched it and to those around that one.
+    #[inline]
+    pub fn observe_work(&mut self, work: &Work) {
+        let duration_ns = work.span.duration_ns();
+        self.all_ns.tally(duration_ns);
+        let Some(own) = self.tree.get(work.origin.range) else {
+            self.forgotten += u64::from(work.origin.range.is_some() && self.tree.has_forgotten());
+            return;
+        };
+        for (depth, Node { value: tag, .. }) in own.lineage().enumerate() {
+            tag.by_name.add(&mut self.names[tag.by_name.group as usize], duration_ns, depth == 0);
+            if let Some(member) = tag.by_shapes {
+                member.add(&mut self.shapes[member.group as usize], duration_ns, depth == 0);
+            }
+        }
+    }
+
+    pub fn place(&self, range: Option<RangeRef>) -> Place {
+        self.tree.get(range).map(|node| node.value.place).unwrap_or_default()
+    }
+
+    pub fn path(&self, range: Option<RangeRef>) -> Option<Name> {
+        self.tree.get(range).map(Node::path)
+    }
+
+    pub fn name(&self, label: Option<Label>) -> Option<Name> {
+        label.map(|label| self.names.key(label as usize).0.clone())
+    }
+
+    /// How much work ran so long after its range had closed that the range was forgotten.
+    pub fn forgotten(&self) -> u64 {
+        self.forgotten
+    }
+
+    pub fn rows(&self, operators: bool) -> Vec<RangeRow> {
+        let wanted = self.names.iter().filter(|((_, is_operator), _)| *is_operator == operators);
+        self.ranked(wanted.map(|((name, _), totals)| (name, None, totals)))
+    }
+
+    pub fn shape_rows(&self) -> Vec<RangeRow> {
+        self.ranked(self.shapes.iter().map(|((label, shapes), totals)| {
+            (&self.names.key(*label as usize).0, Some(shapes), totals)
+        }))
+    }
+
+    fn ranked<'a>(
+        &self,
+        groups: impl Iterator<Item = (&'a Name, Option<&'a Name>, &'a Totals)>,
+    ) -> Vec<RangeRow> {
+        let rows = groups.map(|(name, shapes, totals)| RangeRow {
+            name: name.clone(),
+            count: totals.count,
+            total_gpu_ns: totals.total_ns,
+            share: ratio(totals.total_ns, self.all_ns),
+            own_gpu_ns: totals.own_ns,
+            gpu_operations: totals.operations,
+            host_ns: totals.host_ns,
+            shapes: shapes.cloned(),
+        });
+        ranked(rows, |row| (row.total_gpu_ns, row.host_ns))
+    }
+}
