@@ -16,11 +16,14 @@ pub(super) struct Flows {
     made_up: u64,
 }
 
+#[derive(Clone, Copy)]
 struct Call {
     track: Track,
     time_ns: i64,
     /// The id of its first flow, until that is drawn.
     id: Option<u64>,
+    /// It launches one kernel, so it can be forgotten after that, which keeps the map small.
+    is_single: bool,
 }
 
 impl Flows {
@@ -39,18 +42,25 @@ impl Flows {
         } else {
             self.make_up_id()
         };
-        let drawn = Call { track, time_ns: call.span.start_ns(), id: Some(id) };
+        let is_single = call.kind == CallKind::Launch;
+        let drawn = Call { track, time_ns: call.span.start_ns(), id: Some(id), is_single };
         self.calls.insert((call.process, call.correlation), drawn);
         Flow::Start(id)
     }
 
     pub(super) fn end(&mut self, work: &Work) -> Flow {
-        let call = self.calls.get_mut((work.process, work.origin.correlation));
-        // Where the clocks disagree, work may seem to precede its call. Viewers refuse that arrow.
-        let Some(call) = call.filter(|call| call.time_ns <= work.span.start_ns()) else {
+        let key = (work.process, work.origin.correlation);
+        let Some(call @ Call { track, time_ns, id, is_single }) = self.calls.remove(key) else {
             return Flow::None;
         };
-        let (track, time_ns, id) = (call.track, call.time_ns, call.id.take());
+        // Where the clocks disagree, work may seem to precede its call. Viewers refuse that arrow.
+        let follows = time_ns <= work.span.start_ns();
+        if !is_single {
+            self.calls.insert(key, Call { id: id.filter(|_| !follows), ..call });
+        }
+        if !follows {
+            return Flow::None;
+        }
         Flow::End {
             track,
             time_ns,

@@ -35,6 +35,10 @@ impl<K: Copy + Eq + Hash, V> Recent<K, V> {
         }
         self.young.get_mut(&key)
     }
+
+    pub(super) fn remove(&mut self, key: K) -> Option<V> {
+        self.young.remove(&key).or_else(|| self.old.remove(&key))
+    }
 }
 
 #[cfg(test)]
