@@ -24,7 +24,7 @@ pub use attributes::{Attributes, Value};
 pub use catalog::Catalog;
 pub use feed::{Feed, RangeBuilder, RangeGuard};
 pub use id::{DeviceUuid, ProcessId, RangeId, ThreadId};
-pub use link::{Linked, Linker};
+pub use link::{Linked, Linker, demangle};
 pub use name::{Interner, Name};
 pub use occupancy::{Limiter, Occupancy};
 pub use queue::ThreadQueue;

@@ -13,6 +13,7 @@ use foldhash::HashMap;
 
 use self::calls::Calls;
 use self::names::Demangler;
+pub use self::names::demangle;
 use self::ranges::OpenRanges;
 use crate::{Batch, Device, Kind, Kinds, Needs, Occupancy, ProcessId, Record, Source, StreamError};
 

@@ -45,7 +45,7 @@ impl Demangler {
                 if self.bytes > MAX_REMEMBERED_BYTES {
                     *self = Self::default();
                 }
-                let readable = on_a_deep_stack(|| demangle(name));
+                let readable = demangle(name);
                 self.bytes += name.len() + readable.as_ref().map_or(0, |name| name.len());
                 self.known.insert(name.clone(), readable.clone());
                 readable
@@ -55,13 +55,20 @@ impl Demangler {
     }
 }
 
-/// The demangler recurses with large frames, more than the caller's stack may have room for.
-fn on_a_deep_stack(task: impl FnOnce() -> Option<Name> + Send) -> Option<Name> {
+/// The C++ name that `symbol` stands for, or `None` if it is no mangled symbol.
+///
+/// This is slow. The [`Linker`](crate::Linker) calls it once for each distinct name.
+pub fn demangle(symbol: &str) -> Option<Name> {
+    // Without the prefix, `f` would be read as the type `float`.
+    if !symbol.starts_with("_Z") {
+        return None;
+    }
+    // The demangler recurses with large frames, more than the caller's stack may have room for.
     let thread = thread::Builder::new().stack_size(16 << 20);
-    thread::scope(|scope| thread.spawn_scoped(scope, task).ok()?.join().ok()?)
+    thread::scope(|scope| thread.spawn_scoped(scope, || spell_out(symbol)).ok()?.join().ok()?)
 }
 
-fn demangle(symbol: &str) -> Option<Name> {
+fn spell_out(symbol: &str) -> Option<Name> {
     struct Bounded(String);
 
     impl fmt::Write for Bounded {
