@@ -1,1 +1,219 @@
-//! A test double of libcupti and libcuda.
+//! A test double of libcuda and libcupti, in C. The product never falls back on it.
+//!
+//! A test in this process takes the [`Gpu`]. A test of another process gives it [`environment`],
+//! and may build it from C with [`compile`]. `c/double.h` says what the double can do.
+#![allow(unsafe_code, reason = "this crate faces C")]
+
+use std::ffi::{CStr, CString, OsStr, c_char, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::{env, mem, ptr};
+
+/// The duration of a kernel that runs until [`Gpu::release`].
+pub const HANG: i64 = -1;
+
+/// The folder that holds both libraries.
+pub fn directory() -> &'static Path {
+    Path::new(env!("OUT_DIR"))
+}
+
+/// The double's `libcuda.so.1`.
+pub fn libcuda() -> PathBuf {
+    directory().join("libcuda.so.1")
+}
+
+/// The double's `libcupti.so.13`.
+pub fn libcupti() -> PathBuf {
+    directory().join("libcupti.so.13")
+}
+
+/// The variables that make a process load the double.
+pub fn environment() -> [(&'static str, PathBuf); 2] {
+    [("CUSCOPE_LIBCUDA", libcuda()), ("CUSCOPE_CUPTI", libcupti())]
+}
+
+/// Builds a C program that may include `double.h`.
+pub fn compile(source: &Path, executable: &Path) {
+    let mut command = Command::new(env!("DOUBLE_CC"));
+    command.arg(source).arg(libcuda()).args(["-pthread", "-ldl", "-o"]).arg(executable);
+    command.arg("-I").arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("c"));
+    command.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(directory());
+    assert!(command.status().expect("the C compiler runs").success(), "{source:?} did not build");
+}
+
+/// The pretend GPU of this process, which one test has at a time.
+#[derive(Debug)]
+pub struct Gpu {
+    failing: Mutex<Vec<CString>>,
+    _turn: MutexGuard<'static, ()>,
+}
+
+/// Calls a function of `double.h`. The types given must be the ones that it is declared with.
+macro_rules! call {
+    ($name:literal($($argument:expr => $type:ty),*) $(-> $result:ty)?) => {{
+        // SAFETY: the types are the header's, and the double copies what it keeps.
+        unsafe {
+            let function: unsafe extern "C" fn($($type),*) $(-> $result)? = mem::transmute(symbol($name));
+            function($($argument),*)
+        }
+    }};
+}
+
+fn symbol(name: &CStr) -> *mut c_void {
+    let path = c_string(libcuda().as_os_str().as_bytes());
+    // SAFETY: both are C strings, and the library is our own.
+    let address =
+        unsafe { libc::dlsym(libc::dlopen(path.as_ptr(), libc::RTLD_NOW), name.as_ptr()) };
+    assert!(!address.is_null(), "{:?} is not in the double", OsStr::from_bytes(name.to_bytes()));
+    address
+}
+
+fn c_string(text: impl AsRef<[u8]>) -> CString {
+    CString::new(text.as_ref()).expect("a C string has no NUL")
+}
+
+impl Gpu {
+    /// Waits for its turn. Call it first in a test, before anything reads the environment.
+    pub fn take() -> Self {
+        static TURN: Mutex<()> = Mutex::new(());
+        static INSTALLED: Once = Once::new();
+        let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        INSTALLED.call_once(|| {
+            for (name, value) in environment() {
+                // SAFETY: the other tests are waiting for their turn, and no C has run yet.
+                unsafe { env::set_var(name, value) };
+            }
+        });
+        Self { failing: Mutex::default(), _turn: turn }
+    }
+
+    /// Starts the driver. Any work does so too.
+    pub fn init(&self) {
+        call!(c"cuInit"(0 => u32) -> i32);
+    }
+
+    /// Launches a kernel with a grid of 4×2, a block of 256 and 32 registers.
+    pub fn launch(&self, name: impl AsRef<[u8]>, stream: u32, duration_ns: i64) {
+        let name = c_string(name);
+        call!(c"double_launch"(name.as_ptr() => *const c_char, stream => u32, duration_ns => i64));
+    }
+
+    /// Launches a graph of `kernels` nodes.
+    pub fn launch_graph(&self, name: &str, stream: u32, kernels: u32) {
+        let name = c_string(name);
+        call!(c"double_launch_graph"(name.as_ptr() => *const c_char, stream => u32, kernels => u32));
+    }
+
+    /// Copies from pageable memory to the device.
+    pub fn copy_to_device(&self, bytes: u64, stream: u32) {
+        call!(c"double_copy_to_device"(bytes => u64, stream => u32));
+    }
+
+    /// Fills device memory with 0xab.
+    pub fn set(&self, bytes: u64, stream: u32) {
+        call!(c"double_set"(bytes => u64, stream => u32));
+    }
+
+    /// Allocates device memory.
+    pub fn allocate(&self, address: u64, bytes: u64) {
+        call!(c"double_allocate"(address => u64, bytes => u64));
+    }
+
+    /// Frees device memory.
+    pub fn free(&self, address: u64, bytes: u64) {
+        call!(c"double_free"(address => u64, bytes => u64));
+    }
+
+    /// Calls `cuCtxSynchronize`.
+    pub fn sync_device(&self) {
+        call!(c"cuCtxSynchronize"() -> i32);
+    }
+
+    /// Calls `cuStreamSynchronize`.
+    pub fn sync_stream(&self, stream: u32) {
+        call!(c"double_sync_stream"(stream => u32));
+    }
+
+    /// Calls `cuEventSynchronize`.
+    pub fn sync_event(&self, event: u64) {
+        call!(c"double_sync_event"(event => u64));
+    }
+
+    /// Calls `cuStreamWaitEvent`.
+    pub fn wait_event(&self, stream: u32, event: u64) {
+        call!(c"double_wait_event"(stream => u32, event => u64));
+    }
+
+    /// Calls `cudaGetDevice` and `cuCtxGetCurrent`.
+    pub fn getter(&self) {
+        call!(c"double_getter"());
+    }
+
+    /// Calls `cuProfilerStart`.
+    pub fn profiler_start(&self) {
+        call!(c"cuProfilerStart"() -> i32);
+    }
+
+    /// Puts this thread's work on device 0 or 1.
+    pub fn use_device(&self, ordinal: u32) {
+        call!(c"double_use_device"(ordinal => u32));
+    }
+
+    /// Lets every hung kernel finish.
+    pub fn release(&self) {
+        call!(c"double_release"());
+    }
+
+    /// Delivers an activity struct as it is.
+    ///
+    /// # Safety
+    ///
+    /// The pointers that CUPTI would put in a struct of its kind must be null or valid.
+    pub unsafe fn activity(&self, bytes: &[u8]) {
+        call!(c"double_activity"(bytes.as_ptr() => *const u8, bytes.len() => usize));
+    }
+
+    /// Drops the next `count` activity records.
+    pub fn drop_records(&self, count: u32) {
+        call!(c"double_drop"(count => u32));
+    }
+
+    /// Has CUPTI announce a fatal error.
+    pub fn fatal(&self, message: &str) {
+        let message = c_string(message);
+        call!(c"double_fatal"(message.as_ptr() => *const c_char));
+    }
+
+    /// Sets the next correlation id.
+    pub fn set_correlation(&self, id: u32) {
+        call!(c"double_set_correlation"(id => u32));
+    }
+
+    /// Has `function` return `status`, until that is set to 0 or the test ends.
+    pub fn fail(&self, function: &str, status: u32) {
+        let function = c_string(function);
+        call!(c"double_fail"(function.as_ptr() => *const c_char, status => u32));
+        self.failing.lock().unwrap_or_else(PoisonError::into_inner).push(function);
+    }
+
+    /// Has another profiler hold the subscriber, until this is set to `None` or the test ends.
+    pub fn set_rival(&self, name: Option<&CStr>) {
+        call!(c"double_set_rival"(name.map_or(ptr::null(), CStr::as_ptr) => *const c_char));
+    }
+
+    /// How many of CUPTI's switches are on. It is 0 once every client has tidied up.
+    pub fn in_use(&self) -> u32 {
+        call!(c"double_in_use"() -> u32)
+    }
+}
+
+impl Drop for Gpu {
+    fn drop(&mut self) {
+        self.set_rival(None);
+        for function in self.failing.get_mut().unwrap_or_else(PoisonError::into_inner) {
+            call!(c"double_fail"(function.as_ptr() => *const c_char, 0 => u32));
+        }
+    }
+}

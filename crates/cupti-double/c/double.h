@@ -1,0 +1,50 @@
+// What a test program can make the pretend GPU do. Link it with the double's libcuda.so.1.
+//
+// Work finishes as soon as it is launched, unless its duration is DOUBLE_HANG. Variables:
+//   CUDA_INJECTION64_PATH   loaded and started by cuInit, as the real driver does
+//   DOUBLE_DRIVER_VERSION   what cuDriverGetVersion gives (13000)
+//   DOUBLE_CUPTI_VERSION    what cuptiGetVersion gives (130001)
+//   DOUBLE_FAIL             "function=status,…": those functions fail with those statuses
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+
+#define DOUBLE_HANG (-1)
+#define DOUBLE_DEVICES 2
+
+int cuInit(unsigned flags);
+int cuProfilerStart(void);
+int cuProfilerStop(void);
+int cuCtxSynchronize(void);
+
+// Each of these calls cuInit first. A name is copied. Streams are their own ids.
+void double_launch(const char *name, uint32_t stream, int64_t duration_ns);
+void double_launch_graph(const char *name, uint32_t stream, uint32_t kernels);
+void double_copy_to_device(uint64_t bytes, uint32_t stream);
+void double_set(uint64_t bytes, uint32_t stream);
+void double_allocate(uint64_t address, uint64_t bytes);
+void double_free(uint64_t address, uint64_t bytes);
+void double_sync_stream(uint32_t stream);
+void double_sync_event(uint64_t event);
+void double_wait_event(uint32_t stream, uint64_t event);
+// A runtime call and a driver call that only read something.
+void double_getter(void);
+
+// Sets the device of this thread's work.
+void double_use_device(uint32_t ordinal);
+// Lets every hung kernel finish.
+void double_release(void);
+// Adds an activity struct as it is, whether or not its kind is enabled.
+void double_activity(const void *bytes, size_t size);
+// Drops the next `count` activity records, and reports them as dropped.
+void double_drop(uint32_t count);
+// Has CUPTI announce a fatal error.
+void double_fatal(const char *message);
+// Sets the next correlation id.
+void double_set_correlation(uint32_t id);
+// Has `function` fail with `status` from now on, or succeed again if that is 0.
+void double_fail(const char *function, int status);
+// Acts as another profiler that holds the subscriber, or with NULL as none.
+void double_set_rival(const char *name);
+// How many activity kinds, callbacks and subscribers are on, and buffers held.
+uint32_t double_in_use(void);
