@@ -1,1 +1,20 @@
-//! Safe CUPTI: activity tracing, ranges and hardware counters.
+#![doc = include_str!("../README.md")]
+#![allow(unsafe_code, reason = "this crate faces C")]
+
+mod activity;
+#[cfg(feature = "capture")]
+mod capture;
+mod error;
+pub mod hub;
+mod os;
+mod process;
+pub mod profiler;
+mod session;
+
+pub use activity::Activity;
+#[cfg(feature = "capture")]
+pub use capture::Capture;
+pub use cupti_records as records;
+pub use error::Error;
+pub use process::this_process;
+pub use session::{Session, SessionBuilder};

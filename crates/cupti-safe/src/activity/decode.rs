@@ -1,0 +1,333 @@
+//! Turns CUPTI's activity structs into records. It follows no pointer itself, so any bytes are safe.
+
+use cupti_records::*;
+use cupti_sys::{
+    CUpti_ActivityContext, CUpti_ActivityDevice4, CUpti_ActivityGraphTrace, CUpti_ActivityKernel9,
+    CUpti_ActivityKind as RawKind, CUpti_ActivityMemcpy5, CUpti_ActivityMemcpyPtoP4,
+    CUpti_ActivityMemory3, CUpti_ActivityMemoryOperationType, CUpti_ActivityMemset4,
+    CUpti_ActivityObjectKind, CUpti_ActivityOverhead, CUpti_ActivityStream,
+    CUpti_ActivityStreamFlag, CUpti_ActivitySynchronization, CUpti_ActivityUnifiedMemoryCounter2,
+};
+use foldhash::HashMap;
+
+use super::enums;
+use super::layout::Plain;
+
+/// CUPTI's value for an id that does not apply.
+const NO_ID: u32 = u32::MAX;
+/// No struct is longer. The last one in a damaged buffer would otherwise take in all the rest.
+const MAX_RECORD_BYTES: usize = 1024;
+
+#[derive(Debug)]
+pub(crate) struct Decoder {
+    process: ProcessId,
+    driver_version: u32,
+    interner: Interner,
+}
+
+/// The decoding of one buffer.
+struct Pass<'a, F> {
+    decoder: &'a mut Decoder,
+    time_ns: i64,
+    string_at: F,
+    /// Good for this buffer only: an address may name another kernel once its module is unloaded.
+    names: HashMap<usize, Name>,
+}
+
+/// The fields that every struct of GPU work has, under the same names.
+struct Placement {
+    start: u64,
+    end: u64,
+    device: u32,
+    context: u32,
+    stream: u32,
+    correlation: u32,
+    graph: Option<GraphNode>,
+}
+
+macro_rules! placement {
+    ($raw:ident) => {{
+        let node = GraphNode { graph: $raw.graphId, node: $raw.graphNodeId };
+        placement!($raw, (node.node != 0).then_some(node))
+    }};
+    ($raw:ident, $graph:expr) => {
+        Placement {
+            start: $raw.start,
+            end: $raw.end,
+            device: $raw.deviceId,
+            context: $raw.contextId,
+            stream: $raw.streamId,
+            correlation: $raw.correlationId,
+            graph: $graph,
+        }
+    };
+}
+
+impl Decoder {
+    pub(crate) fn new(process: ProcessId, driver_version: u32) -> Self {
+        Self { process, driver_version, interner: Interner::new() }
+    }
+
+    /// Decodes the structs of a buffer that was delivered at `time_ns`. `string_at` is given each
+    /// non-null address of a name.
+    pub(crate) fn decode<'s>(
+        &mut self,
+        structs: &[&[u8]],
+        time_ns: i64,
+        string_at: impl FnMut(usize) -> &'s [u8],
+    ) -> Vec<Record> {
+        let mut records = Vec::with_capacity(structs.len());
+        let mut pass = Pass { decoder: self, time_ns, string_at, names: HashMap::default() };
+        let short =
+            structs.iter().filter(|bytes| pass.decode(bytes, &mut records).is_none()).count();
+        if short > 0 {
+            let loss = self.loss(time_ns, LossCause::Undecodable, short as u64);
+            records.push(loss.with_detail("records shorter than their kind").into());
+        }
+        records
+    }
+
+    pub(crate) fn loss(&self, time_ns: i64, cause: LossCause, count: u64) -> Loss {
+        Loss::new(self.process, time_ns, cause, count)
+    }
+}
+
+impl<'s, F: FnMut(usize) -> &'s [u8]> Pass<'_, F> {
+    /// `None` if the bytes are too few for their kind.
+    #[inline]
+    fn decode(&mut self, bytes: &[u8], out: &mut Vec<Record>) -> Option<()> {
+        let record = match RawKind::read(bytes)? {
+            RawKind::CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL
+            | RawKind::CUPTI_ACTIVITY_KIND_KERNEL => self.kernel(&Plain::read(bytes)?),
+            RawKind::CUPTI_ACTIVITY_KIND_MEMCPY => self.copy(&Plain::read(bytes)?),
+            RawKind::CUPTI_ACTIVITY_KIND_MEMCPY2 => self.peer_copy(&Plain::read(bytes)?),
+            RawKind::CUPTI_ACTIVITY_KIND_MEMSET => self.set(&Plain::read(bytes)?),
+            RawKind::CUPTI_ACTIVITY_KIND_GRAPH_TRACE => self.graph_run(&Plain::read(bytes)?),
+            RawKind::CUPTI_ACTIVITY_KIND_MEMORY2 => self.allocation(&Plain::read(bytes)?),
+            RawKind::CUPTI_ACTIVITY_KIND_SYNCHRONIZATION => {
+                self.synchronization(&Plain::read(bytes)?)
+            }
+            RawKind::CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER => {
+                self.unified_memory(&Plain::read(bytes)?)
+            }
+            RawKind::CUPTI_ACTIVITY_KIND_OVERHEAD => self.overhead(&Plain::read(bytes)?),
+            RawKind::CUPTI_ACTIVITY_KIND_CONTEXT => self.context(&Plain::read(bytes)?),
+            RawKind::CUPTI_ACTIVITY_KIND_STREAM => self.stream(&Plain::read(bytes)?),
+            RawKind::CUPTI_ACTIVITY_KIND_DEVICE => match CUpti_ActivityDevice4::read(bytes)? {
+                // CUPTI also lists the devices that `CUDA_VISIBLE_DEVICES` hides.
+                hidden if hidden.isCudaVisible == 0 => return Some(()),
+                visible => self.device(&visible),
+            },
+            RawKind(kind) => {
+                let bytes = &bytes[..bytes.len().min(MAX_RECORD_BYTES)];
+                OtherActivity::new(self.decoder.process, self.time_ns, kind, bytes).into()
+            }
+        };
+        out.push(record);
+        Some(())
+    }
+
+    #[inline]
+    fn name(&mut self, address: usize) -> Name {
+        if address == 0 {
+            return Name::default();
+        }
+        let intern = || self.decoder.interner.intern((self.string_at)(address));
+        self.names.entry(address).or_insert_with(intern).clone()
+    }
+
+    /// The record that `finished` makes, or else an unfinished one of `kind`.
+    #[inline]
+    fn work(
+        &self,
+        at: Placement,
+        kind: Kind,
+        name: Option<&Name>,
+        finished: impl FnOnce(Work) -> Record,
+    ) -> Record {
+        let Some(span) = span(at.start, at.end) else {
+            let mut work = self.unfinished(kind, at.correlation);
+            (work.name, work.device, work.stream) =
+                (name.cloned(), Some(at.device), Some(at.stream));
+            return work.into();
+        };
+        let mut work = Work::new(self.decoder.process, span);
+        (work.device, work.context, work.stream) = (at.device, at.context, at.stream);
+        (work.graph, work.origin.correlation) = (at.graph, at.correlation.into());
+        finished(work)
+    }
+
+    fn unfinished(&self, kind: Kind, correlation: u32) -> Unfinished {
+        let mut record = Unfinished::new(self.decoder.process, self.time_ns, kind);
+        record.origin.correlation = correlation.into();
+        record
+    }
+
+    #[inline]
+    fn kernel(&mut self, raw: &CUpti_ActivityKernel9) -> Record {
+        let name = self.name(raw.name as usize);
+        self.work(placement!(raw), Kind::Kernel, Some(&name), |work| {
+            let mut kernel = Kernel::new(work, &name);
+            kernel.grid = [raw.gridX, raw.gridY, raw.gridZ].map(i32::cast_unsigned);
+            kernel.block = [raw.blockX, raw.blockY, raw.blockZ].map(i32::cast_unsigned);
+            kernel.cluster = [raw.clusterX, raw.clusterY, raw.clusterZ];
+            kernel.static_shared_bytes = raw.staticSharedMemory.cast_unsigned();
+            kernel.dynamic_shared_bytes = raw.dynamicSharedMemory.cast_unsigned();
+            kernel.local_bytes = raw.localMemoryPerThread;
+            kernel.registers = raw.registersPerThread;
+            kernel.shared_carveout_percent = if raw.isSharedMemoryCarveoutRequested != 0 {
+                // The "no preference" of -1 arrives as 255.
+                Some(raw.sharedMemoryCarveoutRequested).filter(|percent| *percent <= 100)
+            } else {
+                // SAFETY: both members of the union are this one byte.
+                enums::carveout_of_cache_preference(unsafe { raw.cacheConfig.both } & 0xf)
+            };
+            kernel.into()
+        })
+    }
+
+    fn copy(&self, raw: &CUpti_ActivityMemcpy5) -> Record {
+        self.work(placement!(raw), Kind::Memcpy, None, |work| {
+            copy_between(work, raw.copyKind, raw.bytes, raw.srcKind, raw.dstKind).into()
+        })
+    }
+
+    fn peer_copy(&self, raw: &CUpti_ActivityMemcpyPtoP4) -> Record {
+        self.work(placement!(raw), Kind::Memcpy, None, |work| {
+            let mut copy = copy_between(work, raw.copyKind, raw.bytes, raw.srcKind, raw.dstKind);
+            copy.peers = Some(Peers { source: raw.srcDeviceId, destination: raw.dstDeviceId });
+            copy.into()
+        })
+    }
+
+    fn set(&self, raw: &CUpti_ActivityMemset4) -> Record {
+        self.work(placement!(raw), Kind::Memset, None, |work| {
+            let mut set = Memset::new(work, raw.bytes);
+            (set.value, set.memory) = (raw.value, enums::memory_kind(raw.memoryKind.into()));
+            set.into()
+        })
+    }
+
+    fn graph_run(&self, raw: &CUpti_ActivityGraphTrace) -> Record {
+        self.work(placement!(raw, None), Kind::GraphRun, None, |work| {
+            GraphRun::new(work, raw.graphId).into()
+        })
+    }
+
+    fn allocation(&self, raw: &CUpti_ActivityMemory3) -> Record {
+        let Some(at) = span(raw.timestamp, raw.timestamp) else {
+            return self.unfinished(Kind::Allocation, raw.correlationId).into();
+        };
+        let release =
+            CUpti_ActivityMemoryOperationType::CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_RELEASE;
+        let is_free = { raw.memoryOperationType } == release;
+        let operation = if is_free { MemoryOperation::Free } else { MemoryOperation::Allocate };
+        let mut record = Allocation::new(self.decoder.process, at.start_ns(), operation, raw.bytes);
+        (record.address, record.memory) = (raw.address, enums::memory_kind(raw.memoryKind.0));
+        (record.device, record.context) = (raw.deviceId, raw.contextId);
+        record.stream = id(raw.streamId).filter(|_| raw.isAsync != 0);
+        record.origin.correlation = raw.correlationId.into();
+        record.into()
+    }
+
+    fn synchronization(&self, raw: &CUpti_ActivitySynchronization) -> Record {
+        let Some(span) = span(raw.start, raw.end) else {
+            return self.unfinished(Kind::Synchronization, raw.correlationId).into();
+        };
+        let mut sync =
+            Synchronization::new(self.decoder.process, span, enums::sync_kind(raw.type_));
+        (sync.context, sync.stream) = (raw.contextId, id(raw.streamId));
+        sync.event = id(raw.cudaEventId).map(u64::from);
+        sync.origin.correlation = raw.correlationId.into();
+        sync.into()
+    }
+
+    fn unified_memory(&self, raw: &CUpti_ActivityUnifiedMemoryCounter2) -> Record {
+        use UnifiedMemoryEvent::*;
+        let event = enums::unified_memory_event(raw.counterKind);
+        let end = if matches!(event, CpuFault | Other) { raw.start } else { raw.end };
+        let Some(span) = span(raw.start, end) else {
+            return self.unfinished(Kind::UnifiedMemory, 0).into();
+        };
+        let mut record = UnifiedMemory::new(self.decoder.process, span, event);
+        record.address = raw.address;
+        // What `value` and the two ids mean depends on the event.
+        let (source, destination) = (Some(raw.srcId), Some(raw.dstId));
+        (record.bytes, record.faults, record.source_device, record.device) = match event {
+            HostToDevice => (raw.value, 0, None, destination),
+            DeviceToHost => (raw.value, 0, source, None),
+            DeviceToDevice => (raw.value, 0, source, destination),
+            GpuFault => (0, raw.value, None, source),
+            CpuFault => (0, 1, None, None),
+            _ => (0, 0, None, None),
+        };
+        record.into()
+    }
+
+    fn overhead(&mut self, raw: &CUpti_ActivityOverhead) -> Record {
+        let Some(span) = span(raw.start, raw.end) else {
+            return self.unfinished(Kind::Overhead, 0).into();
+        };
+        let name = self.decoder.interner.intern(enums::overhead_name(raw.overheadKind));
+        let mut overhead = Overhead::new(self.decoder.process, span, name);
+        if { raw.objectKind } == CUpti_ActivityObjectKind::CUPTI_ACTIVITY_OBJECT_THREAD {
+            // SAFETY: both members of the union are plain integers.
+            overhead.thread = Some(ThreadId(unsafe { raw.objectId.pt.threadId }.into()));
+        }
+        overhead.into()
+    }
+
+    fn context(&self, raw: &CUpti_ActivityContext) -> Record {
+        let mut context = Context::new(self.decoder.process, raw.contextId, raw.deviceId);
+        context.null_stream = Some(raw.nullStreamId.into());
+        context.into()
+    }
+
+    fn stream(&self, raw: &CUpti_ActivityStream) -> Record {
+        let mut stream = Stream::new(self.decoder.process, raw.streamId, raw.contextId);
+        stream.priority = raw.priority.cast_signed();
+        stream.non_blocking = { raw.flag }
+            == CUpti_ActivityStreamFlag::CUPTI_ACTIVITY_STREAM_CREATE_FLAG_NON_BLOCKING;
+        stream.into()
+    }
+
+    fn device(&mut self, raw: &CUpti_ActivityDevice4) -> Record {
+        let mut device = Device::new(self.decoder.process, raw.id, self.name(raw.name as usize));
+        // A MIG instance is a device of its own to CUDA, and to whoever samples it.
+        let uuid = if raw.isMigEnabled != 0 { raw.migUuid } else { raw.uuid };
+        device.uuid = Some(DeviceUuid(uuid.bytes.map(|byte| byte.to_ne_bytes()[0])));
+        device.compute_capability = (raw.computeCapabilityMajor, raw.computeCapabilityMinor);
+        device.driver_version = self.decoder.driver_version;
+        let limits = &mut device.limits;
+        limits.multiprocessors = raw.numMultiprocessors;
+        limits.memory_bytes = raw.globalMemorySize;
+        limits.memory_bytes_per_second = raw.globalMemoryBandwidth.saturating_mul(1000);
+        limits.l2_bytes = raw.l2CacheSize;
+        limits.clock_khz = raw.coreClockRate;
+        limits.threads_per_warp = raw.numThreadsPerWarp;
+        limits.threads_per_block = raw.maxThreadsPerBlock;
+        limits.warps_per_sm = raw.maxWarpsPerMultiprocessor;
+        limits.blocks_per_sm = raw.maxBlocksPerMultiprocessor;
+        limits.registers_per_block = raw.maxRegistersPerBlock;
+        limits.registers_per_sm = raw.maxRegistersPerMultiprocessor;
+        limits.shared_bytes_per_block = raw.maxSharedMemoryPerBlock;
+        limits.shared_bytes_per_sm = raw.maxSharedMemoryPerMultiprocessor;
+        device.into()
+    }
+}
+
+fn copy_between(work: Work, direction: u8, bytes: u64, source: u8, destination: u8) -> Memcpy {
+    let mut copy = Memcpy::new(work, enums::direction(direction.into()), bytes);
+    copy.source = enums::memory_kind(source.into());
+    copy.destination = enums::memory_kind(destination.into());
+    copy
+}
+
+#[inline]
+fn span(start: u64, end: u64) -> Option<Span> {
+    Span::new(start.cast_signed(), end.cast_signed())
+}
+
+fn id(raw: u32) -> Option<u32> {
+    Some(raw).filter(|id| *id != NO_ID)
+}

@@ -1,0 +1,177 @@
+//! The subscriber's callback. It runs twice for every traced call, on the program's threads, so
+//! all it does is read the clock and queue a few numbers.
+
+use std::ffi::{CStr, c_void};
+use std::sync::LazyLock;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8};
+
+use cupti_records::{ThreadId, ThreadQueue, now_ns};
+use cupti_sys::{
+    CUpti_ApiCallbackSite, CUpti_CallbackData, CUpti_CallbackDomain as Domain,
+    CUpti_CallbackIdResource, CUpti_ResourceData, CUpti_StateData, CUstream, CallKind, Cupti,
+    DriverCall, cuCtxSynchronize_v2_params, cuEventSynchronize_params, cuStreamSynchronize_params,
+    cuStreamWaitEvent_params,
+};
+
+use super::{buffers, listener};
+use crate::activity::{RawCall, Waited};
+use crate::os;
+
+/// A second of calls at the fastest rate that a host makes them.
+static CALLS: LazyLock<ThreadQueue<RawCall>> = LazyLock::new(|| ThreadQueue::new(1 << 19));
+
+/// Where each listed driver call goes, by callback id.
+static ROUTES: [AtomicU8; ROUTE_COUNT] = [const { AtomicU8::new(0) }; ROUTE_COUNT];
+const ROUTE_COUNT: usize = DriverCall::ALL[DriverCall::ALL.len() - 1].id as usize + 1;
+const TRACED: u8 = 1;
+const HEARD: u8 = 2;
+const WAITS: u8 = 4;
+static TRACE_UNLISTED: AtomicBool = AtomicBool::new(false);
+
+pub(super) fn route(call: &DriverCall, traced: bool, heard: bool) {
+    let waits = traced && Waited::kind_of(call.kind).is_some();
+    let route = (TRACED * u8::from(traced)) | (HEARD * u8::from(heard)) | (WAITS * u8::from(waits));
+    ROUTES[call.id as usize].store(route, Relaxed);
+}
+
+pub(super) fn trace_unlisted_calls(traced: bool) {
+    TRACE_UNLISTED.store(traced, Relaxed);
+}
+
+/// Takes the calls that have returned, and says how many more did not fit.
+pub(crate) fn drain_calls(take: impl FnMut(RawCall)) -> u64 {
+    CALLS.drain(take)
+}
+
+/// # Safety
+///
+/// `cupti` is a `&'static Cupti`, and `data` is the struct that CUPTI documents for `domain`.
+pub(super) unsafe extern "C" fn on_callback(
+    cupti: *mut c_void,
+    domain: Domain,
+    id: u32,
+    data: *const c_void,
+) {
+    // SAFETY: by this function's contract, each cast is to the type that the pointer has.
+    os::from_c(|| unsafe {
+        let cupti = &*cupti.cast::<Cupti>();
+        match domain {
+            Domain::CUPTI_CB_DOMAIN_DRIVER_API => {
+                let listed = ROUTES.get(id as usize).map_or(0, |route| route.load(Relaxed));
+                let route = listed | (TRACED * u8::from(TRACE_UNLISTED.load(Relaxed)));
+                on_call(cupti, false, id, route, &*data.cast());
+            }
+            Domain::CUPTI_CB_DOMAIN_RUNTIME_API => on_call(cupti, true, id, TRACED, &*data.cast()),
+            Domain::CUPTI_CB_DOMAIN_RESOURCE => {
+                listener::on_resource(
+                    CUpti_CallbackIdResource(id),
+                    data.cast::<CUpti_ResourceData>().as_ref(),
+                );
+            }
+            Domain::CUPTI_CB_DOMAIN_STATE => {
+                let message =
+                    (*data.cast::<CUpti_StateData>()).__bindgen_anon_1.notification.message;
+                let message =
+                    if message.is_null() { c"no reason" } else { CStr::from_ptr(message) };
+                buffers::report_failure(&format!("CUPTI shut down: {}", message.to_string_lossy()));
+            }
+            _ => {}
+        }
+    });
+}
+
+/// # Safety
+///
+/// `data` is what CUPTI passed for call `id` of the runtime or the driver.
+#[inline]
+unsafe fn on_call(cupti: &Cupti, runtime: bool, id: u32, route: u8, data: &CUpti_CallbackData) {
+    // SAFETY: CUPTI keeps one word for us from a call's entry to its exit.
+    let slot = unsafe { data.correlationData.as_mut() };
+    if data.callbackSite == CUpti_ApiCallbackSite::CUPTI_API_ENTER {
+        if route & HEARD != 0 {
+            // SAFETY: as this function requires.
+            unsafe { listener::on_call(id, data) };
+        }
+        if let Some(slot) = slot {
+            *slot = now_ns() as u64;
+        }
+        return;
+    }
+    if route & TRACED != 0 {
+        // SAFETY: at an exit this points to the return value, which is at least a status wide.
+        let result = unsafe { data.functionReturnValue.cast::<u32>().as_ref() }.map_or(0, |it| *it);
+        // SAFETY: as this function requires. The handles are valid, since the call succeeded.
+        let waited =
+            (route & WAITS != 0 && result == 0).then(|| unsafe { waited(cupti, id, data) });
+        let (start_ns, thread) = (slot.map_or(0, |slot| *slot as i64), this_thread());
+        CALLS.push(|| RawCall {
+            start_ns,
+            end_ns: now_ns(),
+            thread,
+            id: id as u16,
+            runtime,
+            correlation: data.correlationId,
+            result,
+            waited: waited.unwrap_or_default(),
+        });
+    }
+    if route & HEARD != 0 {
+        // SAFETY: as this function requires.
+        unsafe { listener::on_call(id, data) };
+    }
+}
+
+/// What a synchronizing call waited for. Reading that from its arguments is all but free, whereas
+/// CUPTI's own synchronization records slow every call of the program.
+///
+/// # Safety
+///
+/// `data` is what CUPTI passed for driver call `id`, which has succeeded.
+#[cold]
+unsafe fn waited(cupti: &Cupti, id: u32, data: &CUpti_CallbackData) -> Waited {
+    let mut waited = Waited { context: data.contextUid, ..Waited::default() };
+    let Some(call) = DriverCall::from_id(id).filter(|_| !data.functionParams.is_null()) else {
+        return waited;
+    };
+    let stream_id = |stream: CUstream| {
+        let (mut id, per_thread) = (0, call.name.ends_with("_ptsz").into());
+        // SAFETY: the call has just used this stream, and `id` is a live integer.
+        let _ = unsafe { cupti.cuptiGetStreamIdEx(data.context, stream, per_thread, &mut id) };
+        id
+    };
+    // SAFETY: the arguments are the struct of that call, which its `_ptsz` variant shares.
+    unsafe {
+        match call.kind {
+            CallKind::StreamSynchronize => {
+                waited.stream =
+                    stream_id((*data.functionParams.cast::<cuStreamSynchronize_params>()).hStream);
+            }
+            CallKind::EventSynchronize => {
+                waited.event =
+                    (*data.functionParams.cast::<cuEventSynchronize_params>()).hEvent as u64;
+            }
+            CallKind::StreamWait => {
+                let params = &*data.functionParams.cast::<cuStreamWaitEvent_params>();
+                (waited.stream, waited.event) = (stream_id(params.hStream), params.hEvent as u64);
+            }
+            CallKind::ContextSynchronize if call.name.ends_with("_v2") => {
+                let context = (*data.functionParams.cast::<cuCtxSynchronize_v2_params>()).ctx;
+                if !context.is_null() {
+                    let _ = cupti.cuptiGetContextId(context, &mut waited.context);
+                }
+            }
+            _ => {}
+        }
+    }
+    waited
+}
+
+#[inline]
+fn this_thread() -> u32 {
+    thread_local!(static ID: std::cell::Cell<u32> = const { std::cell::Cell::new(0) });
+    if ID.get() == 0 {
+        ID.set(ThreadId::current().0 as u32);
+    }
+    ID.get()
+}

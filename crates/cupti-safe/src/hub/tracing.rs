@@ -1,0 +1,157 @@
+//! The hub's side of a session: which activity kinds are on, and flushing.
+
+use std::sync::Arc;
+
+use cupti_sys::{
+    CUpti_ActivityFlag, CUpti_ActivityKind as Kind, CUpti_ActivityThreadIdType,
+    CUpti_ActivityUnifiedMemoryCounterConfig, CUpti_ActivityUnifiedMemoryCounterKind as Counter,
+    CUpti_ActivityUnifiedMemoryCounterScope as Scope, CallKind, Cupti,
+};
+
+use super::{BufferSettings, Consumer, Hub, buffers, drain_calls};
+use crate::Error;
+
+/// These describe what the other records refer to. They stay on during a pause.
+const DESCRIPTIONS: [Kind; 3] = [
+    Kind::CUPTI_ACTIVITY_KIND_DEVICE,
+    Kind::CUPTI_ACTIVITY_KIND_CONTEXT,
+    Kind::CUPTI_ACTIVITY_KIND_STREAM,
+];
+
+/// What a session asks of CUPTI.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Plan {
+    pub kinds: Vec<Kind>,
+    pub calls: Vec<CallKind>,
+    pub all_driver_calls: bool,
+    pub all_runtime_calls: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Tracing {
+    holder: String,
+    pub plan: Plan,
+    pub paused: bool,
+    enabled: Vec<Kind>,
+}
+
+impl Tracing {
+    pub(super) fn enable(&mut self, cupti: &Cupti) -> Result<(), cupti_sys::Error> {
+        for &kind in &self.plan.kinds {
+            if self.enabled.contains(&kind) {
+                continue;
+            }
+            if kind == Kind::CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER {
+                configure_unified_memory(cupti)?;
+            }
+            // SAFETY: CUPTI checks the kind, and the buffer callbacks are registered.
+            unsafe { cupti.cuptiActivityEnable(kind)? };
+            self.enabled.push(kind);
+        }
+        Ok(())
+    }
+
+    pub(super) fn disable(&mut self, cupti: &Cupti) {
+        disable(cupti, self.enabled.drain(..));
+    }
+}
+
+fn disable(cupti: &Cupti, kinds: impl IntoIterator<Item = Kind>) {
+    for kind in kinds {
+        // SAFETY: CUPTI checks the kind. After a failure its records come, and are still handled.
+        let _ = unsafe { cupti.cuptiActivityDisable(kind) };
+    }
+}
+
+fn configure_unified_memory(cupti: &Cupti) -> Result<(), cupti_sys::Error> {
+    let mut counters = [
+        Counter::CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_BYTES_TRANSFER_HTOD,
+        Counter::CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_BYTES_TRANSFER_DTOH,
+        Counter::CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_BYTES_TRANSFER_DTOD,
+        Counter::CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_CPU_PAGE_FAULT_COUNT,
+        Counter::CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_GPU_PAGE_FAULT,
+    ]
+    .map(|kind| CUpti_ActivityUnifiedMemoryCounterConfig {
+        scope: Scope::CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_SCOPE_PROCESS_ALL_DEVICES,
+        kind,
+        deviceId: 0,
+        enable: 1,
+    });
+    // SAFETY: the pointer and the count are those of a live array.
+    unsafe {
+        cupti.cuptiActivityConfigureUnifiedMemoryCounter(
+            counters.as_mut_ptr(),
+            counters.len() as u32,
+        )
+    }
+}
+
+impl Hub {
+    /// Makes `consumer` the process's one tracer, paused, until [`Self::end_tracing`].
+    pub(crate) fn begin_tracing(
+        &self,
+        holder: &str,
+        plan: Plan,
+        settings: BufferSettings,
+        consumer: Arc<dyn Consumer>,
+    ) -> Result<(), Error> {
+        let mut state = self.subscribed(holder)?;
+        if let Some(tracing) = &state.tracing {
+            return Err(Error::Busy { holder: format!("`{}`", tracing.holder) });
+        }
+        state.tracing =
+            Some(Tracing { holder: holder.into(), plan, paused: true, enabled: Vec::new() });
+        drop(state);
+        // Calls that were under way when the last session ended.
+        drain_calls(drop);
+
+        let begin = || {
+            let system = CUpti_ActivityThreadIdType::CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM;
+            // SAFETY: it takes a plain value. It is refused once tracing has run, to no harm.
+            let _ = unsafe { self.cupti.cuptiSetThreadIdType(system) };
+            buffers::attach(self.cupti, settings, consumer)?;
+            // SAFETY: CUPTI checks the kind, and the buffer callbacks are registered.
+            DESCRIPTIONS
+                .into_iter()
+                .try_for_each(|kind| unsafe { self.cupti.cuptiActivityEnableAndDump(kind) })
+        };
+        begin().map_err(Error::from).inspect_err(|_| self.end_tracing())
+    }
+
+    pub(crate) fn set_paused(&self, paused: bool) -> Result<(), Error> {
+        self.change(|state| state.tracing.iter_mut().for_each(|tracing| tracing.paused = paused))
+    }
+
+    /// Adds a kind to the plan of the running session.
+    pub(crate) fn extend_plan(&self, kind: Kind) -> Result<(), Error> {
+        let edit = |add: bool| {
+            self.change(|state| {
+                if let Some(Tracing { plan, .. }) = &mut state.tracing {
+                    plan.kinds.retain(|planned| *planned != kind);
+                    plan.kinds.extend(add.then_some(kind));
+                }
+            })
+        };
+        edit(true).inspect_err(|_| _ = edit(false))
+    }
+
+    /// Has CUPTI deliver the buffers whose work has all finished or, if `forced`, every buffer.
+    /// Work that a forced flush finds unfinished is not delivered again.
+    pub(crate) fn flush(&self, forced: bool) -> Result<(), cupti_sys::Error> {
+        let flag = if forced { CUpti_ActivityFlag::CUPTI_ACTIVITY_FLAG_FLUSH_FORCED.0 } else { 0 };
+        // SAFETY: the buffer callbacks are registered, and no caller is inside one.
+        unsafe { self.cupti.cuptiActivityFlushAll(flag) }
+    }
+
+    /// Delivers what is left, and lets go of CUPTI. It is not finalised: that races launching
+    /// threads, and breaks graphs when tracing starts again.
+    pub(crate) fn end_tracing(&self) {
+        let _ = self.set_paused(true);
+        disable(self.cupti, DESCRIPTIONS);
+        if let Err(error) = self.flush(true) {
+            buffers::report_failure(&error.to_string());
+        }
+        buffers::detach(self.cupti);
+        let _ = self.change(|state| state.tracing = None);
+    }
+}

@@ -1,0 +1,1 @@
+//! The range profiler, PM sampling and PC sampling.

@@ -1,0 +1,253 @@
+//! The settings of a session, and starting it.
+
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use cupti_records::{FanOut, Feed, Process, Sink};
+use cupti_sys::{CUpti_ActivityKind, CUptiResult};
+
+use super::Session;
+use super::inbox::Inbox;
+use super::worker::Worker;
+use crate::activity::Selection;
+use crate::hub::{BufferSettings, Hub, Interests, Listener, Resource, Subscription};
+use crate::{Activity, Error, os, this_process};
+
+/// Sets up a [`Session`].
+#[derive(Debug)]
+#[must_use = "nothing is traced until `start`"]
+pub struct SessionBuilder {
+    selection: Selection,
+    buffers: BufferSettings,
+    flush_interval: Duration,
+    max_waiting_records: usize,
+    patience: Option<Duration>,
+    sinks: FanOut,
+    feed: Option<Feed>,
+    process: Option<Process>,
+    holder: String,
+    link: bool,
+    paused: bool,
+    #[cfg(feature = "capture")]
+    capture: Option<std::path::PathBuf>,
+}
+
+impl SessionBuilder {
+    pub(super) fn new() -> Self {
+        Self {
+            selection: Selection { activities: Activity::DEFAULT.into(), devices: None },
+            buffers: BufferSettings { bytes: 8 << 20, max_records: 0 },
+            flush_interval: Duration::from_millis(250),
+            max_waiting_records: 1 << 19,
+            patience: None,
+            sinks: FanOut::new(),
+            feed: None,
+            process: None,
+            holder: "a cupti-safe session".into(),
+            link: true,
+            paused: false,
+            #[cfg(feature = "capture")]
+            capture: None,
+        }
+    }
+
+    /// Adds a sink. One that fails gets no more records, and [`Session::finish`] says why.
+    pub fn sink(mut self, sink: impl Sink + 'static) -> Self {
+        self.sinks.push(sink);
+        self
+    }
+
+    /// Records exactly these, in place of [`Activity::DEFAULT`].
+    pub fn activities(mut self, activities: impl IntoIterator<Item = Activity>) -> Self {
+        self.selection.activities = activities.into_iter().collect();
+        self
+    }
+
+    /// Records this as well.
+    pub fn enable(mut self, activity: Activity) -> Self {
+        self.selection.activities.push(activity);
+        self
+    }
+
+    /// Leaves this out.
+    pub fn disable(mut self, activity: Activity) -> Self {
+        self.selection.activities.retain(|enabled| *enabled != activity);
+        self
+    }
+
+    /// Keeps only what happens on the devices with these ordinals. Calls have no device, and stay.
+    pub fn devices(mut self, ordinals: impl IntoIterator<Item = u32>) -> Self {
+        self.selection.devices = Some(ordinals.into_iter().collect());
+        self
+    }
+
+    /// Sets the size of CUPTI's buffers: 8 MiB by default, from 4 KiB to 1 GiB. From CUPTI 13.0 each
+    /// thread has one, but only the pages that hold records take memory.
+    pub fn buffer_bytes(mut self, bytes: usize) -> Self {
+        self.buffers.bytes = bytes;
+        self
+    }
+
+    /// Limits the records in a buffer, and so how many one unfinished kernel can hold back. A limit
+    /// of a few hundred slows graphs severalfold. The default, 0, is as many as fit.
+    pub fn records_per_buffer(mut self, records: usize) -> Self {
+        self.buffers.max_records = records;
+        self
+    }
+
+    /// Sets how often finished work goes to the sinks: every 250 ms by default, at least 1 ms.
+    pub fn flush_interval(mut self, interval: Duration) -> Self {
+        self.flush_interval = interval;
+        self
+    }
+
+    /// Limits the records that wait for a slow sink, at about 200 bytes each: 524,288 by default.
+    /// The rest are counted as lost.
+    pub fn max_waiting_records(mut self, records: usize) -> Self {
+        self.max_waiting_records = records;
+        self
+    }
+
+    /// Limits how long flushing and finishing wait for the sinks. By default they wait until done.
+    pub fn patience(mut self, patience: Duration) -> Self {
+        self.patience = Some(patience);
+        self
+    }
+
+    /// Takes ranges from a feed that exists already, and that feed's process id.
+    pub fn feed(mut self, feed: Feed) -> Self {
+        self.feed = Some(feed);
+        self
+    }
+
+    /// Describes the process, in place of [`this_process`].
+    pub fn process(mut self, process: Process) -> Self {
+        self.process = Some(process);
+        self
+    }
+
+    /// Sets the name by which another tracer learns who has CUPTI.
+    pub fn holder(mut self, name: impl Into<String>) -> Self {
+        self.holder = name.into();
+        self
+    }
+
+    /// With `false`, the sinks get raw records, for a [`Linker`](cupti_records::Linker) in another
+    /// process. The stream then has no `ProcessEnd`: that process knows better how this one ends.
+    pub fn link(mut self, link: bool) -> Self {
+        self.link = link;
+        self
+    }
+
+    /// With `true`, nothing is recorded until [`Session::resume`].
+    pub fn paused(mut self, paused: bool) -> Self {
+        self.paused = paused;
+        self
+    }
+
+    /// Also saves CUPTI's raw output to a new file, for [`Capture`](crate::Capture) to replay.
+    #[cfg(feature = "capture")]
+    pub fn capture(mut self, path: impl Into<std::path::PathBuf>) -> Self {
+        self.capture = Some(path.into());
+        self
+    }
+
+    /// Starts tracing, before or after CUDA has started.
+    pub fn start(self) -> Result<Session, Error> {
+        let invalid = |setting, allowed| Err(Error::InvalidSetting { setting, allowed });
+        if !(4 << 10..=1 << 30).contains(&self.buffers.bytes) {
+            return invalid("buffer_bytes", "from 4 KiB to 1 GiB");
+        }
+        if !(Duration::from_millis(1)..=Duration::from_secs(86_400)).contains(&self.flush_interval)
+        {
+            return invalid("flush_interval", "from a millisecond to a day");
+        }
+        let hub = Hub::get()?;
+        // CUPTI starts a thread of its own as well.
+        os::with_signals_blocked(|| self.start_on(hub))
+    }
+
+    fn start_on(self, hub: &'static Hub) -> Result<Session, Error> {
+        let mut process = self.process.unwrap_or_else(this_process);
+        let feed = self.feed.unwrap_or_else(|| Feed::new(process.id));
+        process.id = feed.process();
+        process.cupti_version = Some(hub.cupti().api_version());
+
+        let (orders, orders_in) = mpsc::channel();
+        let selection = self.selection;
+        let inbox = Inbox::new(
+            hub,
+            process.id,
+            selection.clone(),
+            self.max_waiting_records,
+            orders.clone(),
+        );
+        let inbox = Arc::new(inbox);
+        #[cfg(feature = "capture")]
+        if self.capture.is_some() {
+            inbox.keep_raw();
+        }
+        hub.begin_tracing(&self.holder, selection.plan(), self.buffers, inbox.clone())?;
+
+        let run = || {
+            let mut worker = Worker::new(hub, inbox.clone(), feed.clone(), self.sinks, self.link);
+            #[cfg(feature = "capture")]
+            if let Some(path) = &self.capture {
+                worker.capture_to(crate::capture::Writer::create(
+                    path,
+                    &process,
+                    inbox.driver_version(),
+                )?);
+            }
+            feed.set_paused(self.paused);
+            hub.set_paused(self.paused)?;
+            let wants_unified_memory = selection.has(Activity::UnifiedMemory);
+            let deferred =
+                wants_unified_memory.then(|| trace_unified_memory(hub, &self.holder, inbox));
+            let deferred = deferred.transpose()?.flatten();
+            let thread = thread::Builder::new().name("cupti-session".into());
+            thread
+                .spawn(move || worker.run(process, self.flush_interval, &orders_in))
+                .map_err(Error::Thread)?;
+            Ok(deferred)
+        };
+        let deferred = run().inspect_err(|_: &Error| hub.end_tracing())?;
+        Ok(Session { hub, feed, orders, patience: self.patience, deferred, finished: false })
+    }
+}
+
+/// Unified memory can be traced only once the driver is ready, so this may leave a listener to do it.
+fn trace_unified_memory(
+    hub: &'static Hub,
+    holder: &str,
+    inbox: Arc<Inbox>,
+) -> Result<Option<Subscription>, Error> {
+    const KIND: CUpti_ActivityKind = CUpti_ActivityKind::CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER;
+
+    struct WhenReady(&'static Hub, Arc<Inbox>);
+
+    impl Listener for WhenReady {
+        fn resource(&self, event: &Resource<'_>) {
+            if matches!(event, Resource::DriverReady)
+                && let Err(error) = self.0.extend_plan(KIND)
+            {
+                self.1.unavailable(&format!("unified memory: {error}"));
+            }
+        }
+    }
+
+    match hub.extend_plan(KIND) {
+        Err(Error::Cupti(error))
+            if error.status() == Some(CUptiResult::CUPTI_ERROR_NOT_INITIALIZED) =>
+        {
+            hub.listen(
+                holder,
+                Interests::default().with_resources(),
+                Arc::new(WhenReady(hub, inbox)),
+            )
+            .map(Some)
+        }
+        outcome => outcome.map(|()| None),
+    }
+}

@@ -1,0 +1,127 @@
+//! Where CUPTI's buffers are decoded, and their records wait for the session's thread.
+
+use std::mem;
+use std::sync::Mutex;
+use std::sync::mpsc::Sender;
+
+use cupti_records::{Kind, Loss, LossCause, ProcessId, Record, now_ns};
+use cupti_sys::Version;
+
+use super::worker::Order;
+use crate::activity::{Decoder, Delivery, Selection};
+use crate::hub::{Consumer, Hub};
+use crate::os;
+
+/// Decodes in CUPTI's completion callback, because only there are a record's strings sure to exist.
+#[derive(Debug)]
+pub(super) struct Inbox {
+    process: ProcessId,
+    pub selection: Selection,
+    cupti_version: Version,
+    driver_version: u32,
+    max_waiting: usize,
+    decoder: Mutex<Decoder>,
+    waiting: Mutex<Waiting>,
+    worker: Sender<Order>,
+}
+
+/// What has arrived since the session's thread last looked.
+#[derive(Debug, Default)]
+pub(super) struct Waiting {
+    /// Descriptions and losses: few, and never given up.
+    pub vital: Vec<Record>,
+    pub chunks: Vec<Vec<Record>>,
+    pub overflow: u64,
+    count: usize,
+    announced: bool,
+    #[cfg(feature = "capture")]
+    pub raw: Option<Vec<crate::capture::Line>>,
+}
+
+impl Inbox {
+    pub(super) fn new(
+        hub: &Hub,
+        process: ProcessId,
+        selection: Selection,
+        max_waiting: usize,
+        worker: Sender<Order>,
+    ) -> Self {
+        let (cupti_version, driver) = (hub.cupti().version(), hub.driver().version());
+        let driver_version = driver.major * 1000 + driver.minor * 10;
+        let decoder = Decoder::new(process, driver_version).into();
+        let waiting = Mutex::default();
+        Self {
+            process,
+            selection,
+            cupti_version,
+            driver_version,
+            max_waiting,
+            decoder,
+            waiting,
+            worker,
+        }
+    }
+
+    pub(super) fn take(&self) -> Waiting {
+        let mut waiting = os::lock(&self.waiting);
+        let taken = mem::take(&mut *waiting);
+        #[cfg(feature = "capture")]
+        if taken.raw.is_some() {
+            waiting.raw = Some(Vec::new());
+        }
+        taken
+    }
+
+    /// Notes that something the user asked for is not being traced.
+    pub(super) fn unavailable(&self, reason: &str) {
+        self.note(LossCause::Unavailable, reason);
+    }
+
+    fn note(&self, cause: LossCause, reason: &str) {
+        let loss = Loss::new(self.process, now_ns(), cause, 0).with_detail(reason);
+        os::lock(&self.waiting).vital.push(loss.into());
+    }
+
+    #[cfg(feature = "capture")]
+    pub(super) fn keep_raw(&self) {
+        os::lock(&self.waiting).raw = Some(Vec::new());
+    }
+
+    #[cfg_attr(not(feature = "capture"), expect(dead_code, reason = "only a capture stores it"))]
+    pub(super) fn driver_version(&self) -> u32 {
+        self.driver_version
+    }
+}
+
+impl Consumer for Inbox {
+    fn consume(&self, delivery: Delivery<'_>) {
+        let time_ns = now_ns();
+        #[cfg(feature = "capture")]
+        if let Some(raw) = &mut os::lock(&self.waiting).raw {
+            raw.extend(crate::capture::Line::of_buffer(delivery.raw(), time_ns));
+        }
+        let mut records =
+            delivery.decode(&mut os::lock(&self.decoder), self.cupti_version, time_ns);
+        records.retain(|record| self.selection.keeps(record));
+
+        let mut waiting = os::lock(&self.waiting);
+        let is_vital = |record: &mut Record| record.span().is_none() || record.kind() == Kind::Loss;
+        waiting.vital.extend(records.extract_if(.., is_vital));
+        let room = self.max_waiting.saturating_sub(waiting.count);
+        if records.len() > room {
+            waiting.overflow += (records.len() - room) as u64;
+            records.truncate(room);
+            records.shrink_to_fit();
+        }
+        waiting.count += records.len();
+        waiting.chunks.extend(Some(records).filter(|records| !records.is_empty()));
+        if !mem::replace(&mut waiting.announced, true) {
+            // The thread is gone only when the session is over.
+            let _ = self.worker.send(Order::Deliver);
+        }
+    }
+
+    fn fail(&self, reason: &str) {
+        self.note(LossCause::MissingEnd, reason);
+    }
+}

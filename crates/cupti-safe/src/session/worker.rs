@@ -1,0 +1,182 @@
+//! The session's thread: it flushes CUPTI on a timer, gathers the records, links them and feeds the
+//! sinks, so that the program's threads do none of that.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+
+use cupti_records::{
+    Batch, Ending, FanOut, Feed, Linker, Loss, LossCause, Process, ProcessEnd, Record, Sink,
+    Summary, now_ns,
+};
+
+use super::inbox::Inbox;
+use crate::Error;
+use crate::activity::{CallNames, Correlations, RawCall};
+use crate::hub::{self, Hub};
+
+/// Calls reach the sinks this many at a time, so that no batch is large.
+const CALLS_PER_BATCH: usize = 8192;
+
+#[derive(Debug)]
+pub(super) enum Order {
+    /// A buffer has arrived.
+    Deliver,
+    Flush {
+        forced: bool,
+        done: Sender<Result<(), Error>>,
+    },
+    Finish {
+        done: Sender<Result<Summary, Error>>,
+    },
+}
+
+pub(super) struct Worker {
+    hub: &'static Hub,
+    inbox: Arc<Inbox>,
+    feed: Feed,
+    names: CallNames,
+    calls: Vec<RawCall>,
+    correlations: Correlations,
+    linker: Option<Linker>,
+    summary: Summary,
+    sinks: FanOut,
+    #[cfg(feature = "capture")]
+    capture: Option<crate::capture::Writer>,
+}
+
+impl Worker {
+    pub(super) fn new(
+        hub: &'static Hub,
+        inbox: Arc<Inbox>,
+        feed: Feed,
+        sinks: FanOut,
+        link: bool,
+    ) -> Self {
+        Self {
+            hub,
+            inbox,
+            feed,
+            names: CallNames::new(Some(hub.cupti())),
+            calls: Vec::new(),
+            correlations: Correlations::default(),
+            linker: link.then(Linker::new),
+            summary: Summary::new(),
+            sinks,
+            #[cfg(feature = "capture")]
+            capture: None,
+        }
+    }
+
+    #[cfg(feature = "capture")]
+    pub(super) fn capture_to(&mut self, writer: crate::capture::Writer) {
+        self.capture = Some(writer);
+    }
+
+    pub(super) fn run(mut self, process: Process, interval: Duration, orders: &Receiver<Order>) {
+        self.pass_on(Batch::new(vec![process.into()]));
+        let mut due = Instant::now() + interval;
+        loop {
+            match orders.recv_timeout(due.saturating_duration_since(Instant::now())) {
+                Ok(Order::Flush { forced, done }) => _ = done.send(self.flush(forced)),
+                Ok(Order::Finish { done }) => {
+                    let _ = done.send(self.finish());
+                    return;
+                }
+                Ok(Order::Deliver) | Err(RecvTimeoutError::Timeout) => {
+                    if Instant::now() >= due {
+                        // CUPTI's own timer delivers only full buffers. If this fails, so will the
+                        // last flush, which reports it.
+                        let _ = self.hub.flush(false);
+                        due = Instant::now() + interval;
+                    }
+                    self.deliver();
+                }
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+        }
+    }
+
+    fn flush(&mut self, forced: bool) -> Result<(), Error> {
+        let flushed = self.hub.flush(forced);
+        self.deliver();
+        if let Some(batch) = self.linker.as_mut().map(Linker::drain) {
+            self.write(&batch);
+        }
+        self.sinks.flush()?;
+        Ok(flushed?)
+    }
+
+    fn finish(mut self) -> Result<Summary, Error> {
+        self.hub.end_tracing();
+        self.deliver();
+        if self.linker.is_some() {
+            let end = ProcessEnd::new(self.feed.process(), now_ns(), Ending::Stopped);
+            self.pass_on(Batch::new(vec![end.into()]));
+        }
+        if let Some(batch) = self.linker.as_mut().map(Linker::finish) {
+            self.write(&batch);
+        }
+        self.sinks.finish()?;
+        #[cfg(feature = "capture")]
+        self.capture.map(crate::capture::Writer::finish).transpose()?;
+        Ok(self.summary)
+    }
+
+    /// Passes on all that is waiting. GPU work is taken before the calls and sent after them, so
+    /// that each piece finds its call already there.
+    fn deliver(&mut self) {
+        let waiting = self.inbox.take();
+        let ranges = self.feed.drain();
+        let mut calls = std::mem::take(&mut self.calls);
+        let refused_calls = hub::drain_calls(|call| calls.push(call));
+        #[cfg(feature = "capture")]
+        if let Some(capture) = &mut self.capture {
+            capture.write(waiting.raw.unwrap_or_default(), &calls, &ranges);
+        }
+
+        let (process, watermark_ns) = (self.feed.process(), ranges.watermark_ns);
+        let mut records = waiting.vital;
+        for (count, what) in [(waiting.overflow, "GPU activities"), (refused_calls, "calls")] {
+            let loss = Loss::new(process, now_ns(), LossCause::Overflow, count);
+            records.extend((count > 0).then(|| Record::from(loss.with_detail(what))));
+        }
+        records.extend(ranges.records);
+
+        let derive = self.inbox.selection.derives_synchronizations();
+        for chunk in calls.chunks(CALLS_PER_BATCH) {
+            if records.len() >= CALLS_PER_BATCH {
+                self.pass_on(Batch::new(std::mem::take(&mut records)));
+            }
+            let first = records.len();
+            chunk.iter().for_each(|call| self.names.convert(process, call, derive, &mut records));
+            records[first..].iter_mut().for_each(|record| self.correlations.widen(record));
+        }
+        calls.clear();
+        self.calls = calls;
+
+        let mut batch = Batch::new(records);
+        batch.watermark_ns = watermark_ns;
+        self.pass_on(batch);
+        for mut records in waiting.chunks {
+            records.iter_mut().for_each(|record| self.correlations.widen(record));
+            let mut batch = Batch::new(records);
+            batch.watermark_ns = watermark_ns;
+            self.pass_on(batch);
+        }
+    }
+
+    fn pass_on(&mut self, batch: Batch) {
+        let batch = match &mut self.linker {
+            Some(linker) => linker.link(batch),
+            None => batch,
+        };
+        self.write(&batch);
+    }
+
+    fn write(&mut self, batch: &Batch) {
+        batch.records.iter().for_each(|record| self.summary.observe(record));
+        // A fan-out keeps its sinks' failures for `finish`.
+        let _ = self.sinks.write(batch);
+    }
+}
