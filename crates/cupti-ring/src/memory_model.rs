@@ -1,5 +1,6 @@
 //! What stands in for `memory.rs` under loom, which then sees every access to a payload.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use loom::cell::UnsafeCell;
@@ -60,6 +61,11 @@ impl Memory {
     pub(crate) fn prefetch(&self, _ticket: u32, _length: usize) {}
 }
 
+/// loom runs the other threads as far as they go when one yields. So a thread's first pause does
+/// not yield, or it would never see a window that is still being replaced.
 pub(crate) fn pause(_waited: Duration) {
-    loom::thread::yield_now();
+    loom::thread_local!(static HAS_PAUSED: Cell<bool> = Cell::new(false));
+    if HAS_PAUSED.with(|has_paused| has_paused.replace(true)) {
+        loom::thread::yield_now();
+    }
 }

@@ -13,7 +13,7 @@ const WAIT: WhenFull = WhenFull::Wait(Duration::MAX);
 
 fn model(capacity: usize, when_full: WhenFull, body: fn(CpuProducer, Consumer)) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(2);
+    builder.preemption_bound.get_or_insert(3);
     builder.check(move || {
         let config = Config::new().capacity(capacity).slot_bytes(16).when_full(when_full);
         let (producer, consumer) = config.cpu().unwrap();
