@@ -5,7 +5,10 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use crate::workspace::{self, build, cargo, renew, target};
+use crate::workspace::{self, build, cargo, renew, root, target};
+
+/// The demo's workload, as CUPTI delivered it on a real card.
+const CAPTURE: &str = "crates/cupti-safe/tests/captures/h100-cupti-13.0.capture";
 
 /// Leaves a dataset and a timeline in `output`, and prints the report.
 pub fn run(output: Option<PathBuf>) -> Result<()> {
@@ -22,7 +25,9 @@ pub fn run(output: Option<PathBuf>) -> Result<()> {
     let packages = ["-p", "cuscope", "-p", "cupti-probe", "--no-default-features"];
     let built = build(cargo().arg("build").args(packages))?;
     let (probe, cuscope) = (built.file("cupti-probe")?, built.file("cuscope")?);
-    workspace::run(Command::new(probe).arg("demo").arg(&trace))?;
+    workspace::run(
+        Command::new(probe).arg("demo").arg(&trace).arg("--fallback").arg(root().join(CAPTURE)),
+    )?;
     workspace::run(
         Command::new(cuscope).arg("export").arg(&trace).args(["--to=chrome", "-o"]).arg(&timeline),
     )?;

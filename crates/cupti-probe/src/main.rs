@@ -1,11 +1,19 @@
 //! Checks that run real kernels on a GPU and compare the records with the truth.
 #![allow(unsafe_code, reason = "the checks launch kernels and call the driver")]
 
+mod activities;
 mod check;
 mod counters;
+mod demo;
 mod gpu;
+mod known;
+mod report;
 mod ring;
+#[cfg(test)]
+mod sources;
+mod workload;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -15,11 +23,13 @@ use crate::check::Checks;
 use crate::gpu::Gpu;
 
 /// Runs known work on a GPU, and compares what cuscope's crates see with the truth.
+///
+/// With no command, reports what compiling, allocating, launching and copying cost.
 #[derive(Debug, Parser)]
 #[command(version)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
     /// Print one JSON document instead of text
     #[arg(long, global = true)]
     json: bool,
@@ -33,18 +43,39 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Check the records of kernels, copies, waits, graphs and sessions
+    Activities,
     /// Check hardware counters
     Counters(counters::Args),
     /// Check the message ring
     Ring(ring::Args),
+    /// Save CUPTI's raw buffers for a small workload, to decode where there is no GPU
+    Capture {
+        /// The file to create
+        file: PathBuf,
+    },
+    /// Record that workload as a dataset
+    Demo {
+        /// The dataset's folder
+        folder: PathBuf,
+        /// A capture to decode instead, if this machine cannot record
+        #[arg(long, value_name = "FILE")]
+        fallback: Option<PathBuf>,
+    },
 }
 
 fn run(cli: Cli) -> Result<()> {
-    let gpu = Gpu::open(cli.device)?;
+    let gpu = Gpu::open(cli.device);
     let mut checks = Checks::new(cli.only, cli.json);
     match &cli.command {
-        Command::Counters(args) => counters::run(args, &gpu, &mut checks)?,
-        Command::Ring(args) => ring::run(args, &gpu, &mut checks)?,
+        None => return report::run(&gpu?, cli.json),
+        Some(Command::Capture { file }) => return demo::capture(&gpu?, file),
+        Some(Command::Demo { folder, fallback }) => {
+            return demo::record(gpu, folder, fallback.as_deref());
+        }
+        Some(Command::Activities) => activities::run(&gpu?, &mut checks),
+        Some(Command::Counters(args)) => counters::run(args, &gpu?, &mut checks)?,
+        Some(Command::Ring(args)) => ring::run(args, &gpu?, &mut checks)?,
     }
     checks.finish()
 }
