@@ -1,1 +1,100 @@
 //! How close each kernel runs to the limits of its GPU, from sampled counters.
+//!
+//! A sample covers a stretch of time, whatever ran in it. So each shape of each kernel is given an
+//! unknown rate, each sample is the sum of those rates over the time that they overlap it, and
+//! least squares finds the rates.
+//!
+//! [`card`] cuts one GPU's stream into blocks, [`block`] turns a block into equations, [`timing`]
+//! lines its samples up with its kernels, [`normal`] sums the equations of all blocks and solves
+//! them, and [`row`] judges the result.
+
+mod block;
+mod card;
+mod channel;
+mod columns;
+mod intruder;
+mod normal;
+mod row;
+#[cfg(test)]
+mod tests;
+mod timing;
+
+use cupti_records::{Catalog, CounterSample, DeviceUuid, Name, ProcessId, Record};
+use foldhash::HashMap;
+use indexmap::IndexMap;
+
+use self::block::Quantity;
+use self::card::Card;
+pub use self::row::EfficiencyRow;
+use self::row::Tally;
+use crate::groups::ranked;
+
+/// Fits the sampled counters of an ordered stream to its kernels, in bounded memory.
+#[derive(Debug, Default)]
+pub(crate) struct Estimator {
+    /// The metrics that the fit can use, by the names that samples call them.
+    quantities: HashMap<Name, Quantity>,
+    cards: IndexMap<CardId, Card>,
+    /// The index in `cards` of each process's devices.
+    indices: HashMap<(ProcessId, u32), usize>,
+}
+
+/// What the sampler and the traced process agree on about a GPU.
+#[derive(Debug, PartialEq, Eq, Hash)]
+enum CardId {
+    Uuid(DeviceUuid),
+    /// Without a UUID, only the same process can be known to mean the same GPU.
+    Ordinal(ProcessId, u32),
+}
+
+impl Estimator {
+    /// Takes the next record, which `catalog` has already seen.
+    pub fn observe(&mut self, record: &Record, catalog: &Catalog) {
+        match record {
+            Record::Metric(metric) => {
+                let quantity = Quantity::of(metric.hardware_name.as_str());
+                self.quantities.extend(quantity.map(|quantity| (metric.name.clone(), quantity)));
+            }
+            _ if self.quantities.is_empty() => {}
+            Record::CounterSample(CounterSample {
+                process, device, span, metric, value, ..
+            }) => {
+                if let Some(&quantity) = self.quantities.get(metric) {
+                    self.card(*process, *device, catalog).sample(*span, quantity, *value);
+                }
+            }
+            _ => {
+                if let Some(work) = record.work() {
+                    self.card(work.process, work.device, catalog).work(work.span, record);
+                }
+            }
+        }
+    }
+
+    fn card(&mut self, process: ProcessId, ordinal: u32, catalog: &Catalog) -> &mut Card {
+        let index = *self.indices.entry((process, ordinal)).or_insert_with(|| {
+            let device = catalog.device(process, ordinal);
+            let uuid = device.and_then(|device| device.uuid);
+            let entry =
+                self.cards.entry(uuid.map_or(CardId::Ordinal(process, ordinal), CardId::Uuid));
+            let index = entry.index();
+            let card = entry.or_default();
+            device.inspect(|device| card.describe(device));
+            index
+        });
+        &mut self.cards[index]
+    }
+
+    /// A row for each kernel name, heaviest first, and caveats in sentences.
+    pub fn finish(self, _catalog: &Catalog) -> (Vec<EfficiencyRow>, Vec<String>) {
+        let (mut tallies, mut notes) = (IndexMap::<Name, Tally>::new(), Vec::new());
+        if self.cards.values().all(|card| !card.has_samples()) {
+            return (Vec::new(), notes);
+        }
+        for card in self.cards.into_values() {
+            card.finish(&mut tallies, &mut notes);
+        }
+        let rows = tallies.into_iter().map(|(name, tally)| tally.into_row(name));
+        (ranked(rows, |row| row.total_ns), notes)
+    }
+}

@@ -1,0 +1,181 @@
+//! One GPU's samples and work, fitted a block at a time and then let go.
+
+use cupti_records::{Device, DeviceLimits, Name, Record, Span};
+use indexmap::IndexMap;
+
+use super::block::{Block, Piece, Quantity, Sample};
+use super::channel::Channel;
+use super::columns::{Columns, Key, Usage};
+use super::intruder::IntruderWatch;
+use super::row::{Measured, Tally};
+use super::timing::MAX_OFFSET_NS;
+use crate::units;
+
+/// A block is short enough that the clocks do not drift within it, and long enough to time.
+const BLOCK_NS: i64 = 100_000_000;
+const FEWEST_SAMPLES: usize = 512;
+const MOST_SAMPLES: usize = 16_384;
+const MOST_PIECES: usize = 1 << 18;
+/// Work this far from a sample cannot show in it.
+const REACH_NS: i64 = 2 * MAX_OFFSET_NS;
+
+#[derive(Debug)]
+pub(super) struct Card {
+    name: Name,
+    limits: DeviceLimits,
+    columns: Columns,
+    samples: Vec<Sample>,
+    /// The end of the newest sample, which may have left `samples`.
+    sampled_until_ns: i64,
+    pieces: Vec<Piece>,
+    watch: IntruderWatch,
+    activity: Channel<3>,
+    memory: Channel<2>,
+}
+
+impl Default for Card {
+    fn default() -> Self {
+        Self {
+            name: "the GPU".into(),
+            limits: DeviceLimits::default(),
+            columns: Columns::default(),
+            samples: Vec::new(),
+            sampled_until_ns: 0,
+            pieces: Vec::new(),
+            watch: IntruderWatch::default(),
+            activity: Channel::new([Quantity::SmActive, Quantity::TensorActive, Quantity::Issuing]),
+            memory: Channel::new([Quantity::Read, Quantity::Written]),
+        }
+    }
+}
+
+impl Card {
+    /// Takes the card's name and limits, from whichever process knows them.
+    pub fn describe(&mut self, device: &Device) {
+        if self.limits.memory_bytes_per_second == 0 {
+            (self.name, self.limits) = (device.name.clone(), device.limits);
+        }
+    }
+
+    pub fn has_samples(&self) -> bool {
+        self.sampled_until_ns > 0
+    }
+
+    pub fn sample(&mut self, span: Span, quantity: Quantity, value: f64) {
+        if span.start_ns() >= self.sampled_until_ns && span.duration_ns() > 0 {
+            self.advance(span.start_ns());
+            self.samples.push(Sample { span, amounts: Default::default() });
+            self.sampled_until_ns = span.end_ns();
+        }
+        // Any other span overlaps a sample that is already here, and would count its time twice.
+        if let Some(sample) = self.samples.last_mut().filter(|sample| sample.span == span) {
+            let amount = quantity.amount(value, span);
+            sample.amounts[quantity as usize] = (0.0..1e18).contains(&amount).then_some(amount);
+        }
+    }
+
+    pub fn work(&mut self, span: Span, record: &Record) {
+        self.advance(span.start_ns());
+        let column = self.columns.add(record, span.duration_ns());
+        self.pieces.push(Piece { span, column });
+    }
+
+    /// Fits a block if there is one, given that all that starts before `now_ns` is here.
+    fn advance(&mut self, now_ns: i64) {
+        let age_ns = self.samples.first().map_or(0, |first| now_ns - first.span.start_ns());
+        let is_due = age_ns > BLOCK_NS + REACH_NS && self.samples.len() >= FEWEST_SAMPLES;
+        if !is_due && self.samples.len() < MOST_SAMPLES && self.pieces.len() < MOST_PIECES {
+            return;
+        }
+        self.fit_until(now_ns - REACH_NS);
+        // No real stream is this dense. Dropping it keeps memory bounded, and the time linear.
+        if self.samples.len() > MOST_SAMPLES / 2 || self.pieces.len() > MOST_PIECES / 2 {
+            self.samples.clear();
+            self.pieces.drain(..self.pieces.len().saturating_sub(MOST_PIECES / 4));
+        }
+    }
+
+    fn fit_until(&mut self, until_ns: i64) {
+        let ready = self.samples.partition_point(|sample| sample.span.end_ns() <= until_ns);
+        let samples: Vec<_> = self.samples.drain(..ready).collect();
+        if !samples.is_empty() {
+            self.fit(&samples);
+        }
+        let next_ns = self.samples.first().map_or(until_ns, |sample| sample.span.start_ns());
+        self.pieces.retain(|piece| piece.span.end_ns() >= next_ns.saturating_sub(REACH_NS));
+    }
+
+    fn fit(&mut self, samples: &[Sample]) {
+        let whole = Block { samples, pieces: &self.pieces };
+        let clean = self.watch.screen(whole, self.activity.timing.offset_ns);
+        if let Some(samples) = &clean {
+            let block = Block { samples, ..whole };
+            // Gaps between kernels show best in SM activity, so memory follows its lead.
+            let before_ns = self.activity.timing.offset_ns;
+            self.activity.retime(block, true);
+            let followed_ns =
+                self.memory.timing.offset_ns + self.activity.timing.offset_ns - before_ns;
+            self.memory.timing.offset_ns = followed_ns.clamp(-MAX_OFFSET_NS, MAX_OFFSET_NS);
+            self.memory.retime(block, false);
+            self.activity.add(block);
+            self.memory.add(block);
+        }
+
+        for piece in &self.pieces {
+            let middle_ns = piece.span.start_ns().midpoint(piece.span.end_ns());
+            let sample = samples.get(samples.partition_point(|it| it.span.end_ns() <= middle_ns));
+            if sample.is_some_and(|sample| sample.span.start_ns() <= middle_ns) {
+                let usage = &mut self.columns.0[piece.column];
+                *if clean.is_some() { &mut usage.sampled } else { &mut usage.disturbed } += 1;
+            }
+        }
+    }
+
+    /// Adds what it found to each kernel's tally.
+    pub fn finish(mut self, tallies: &mut IndexMap<Name, Tally>, notes: &mut Vec<String>) {
+        self.fit_until(i64::MAX);
+        let columns = &self.columns.0;
+        notes.extend(self.columns.caveat());
+        if columns.values().any(|usage| usage.disturbed > 0) {
+            notes.push(format!(
+                "Another process, or work that was not traced, used {} for at least {}. Counter \
+                 samples from around that time are left out.",
+                self.name,
+                units::duration(self.watch.untraced_ns as f64),
+            ));
+        }
+
+        let (memory, activity) =
+            (self.memory.solve(columns.len()), self.activity.solve(columns.len()));
+        let measure = |parts: &[(usize, Usage)]| {
+            let parts = parts.iter().filter(|(_, usage)| usage.sampled > 0);
+            let times: Vec<_> =
+                parts.clone().map(|(column, it)| (*column, it.total_ns as f64)).collect();
+            let sampled = parts.clone().map(|(_, usage)| usage.sampled).sum();
+            let ([read, written], [sm, tensor, issuing]) =
+                (memory.amounts(&times, sampled), activity.amounts(&times, sampled));
+            let total_ns: f64 = times.iter().map(|(_, ns)| ns).sum();
+            (sampled > 0).then(|| Measured {
+                launches: parts.map(|(_, usage)| usage.launches).sum(),
+                total_ns,
+                peak_bytes: self.limits.memory_bytes_per_second as f64 / 1e9 * total_ns,
+                amounts: [read, written, sm, tensor, issuing],
+            })
+        };
+
+        let mut kernels = IndexMap::<_, Vec<_>>::new();
+        for (column, (key, &usage)) in columns.iter().enumerate() {
+            let Key::Kernel(name, shape) = key else { continue };
+            let blocks = shape.map(|shape| shape.grid.into_iter().map(f64::from).product::<f64>());
+            let blocks_per_sm =
+                blocks.map(|blocks| blocks / f64::from(self.limits.multiprocessors));
+            let tally = tallies.entry(name.clone()).or_default();
+            tally.add_shape(*shape, usage, blocks_per_sm, measure(&[(column, usage)]));
+            kernels.entry(name).or_default().push((column, usage));
+        }
+        // Shapes that cannot be told apart may still have a sum that is sure.
+        for (name, parts) in kernels {
+            tallies[name].measured.extend(measure(&parts));
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Which pieces of work count as the same, and so share one unknown.
+
+use cupti_records::{Direction, Name, Record};
+use indexmap::IndexMap;
+
+/// Past this many columns, a kernel's new shapes share one.
+const MAX_SHAPES: usize = 768;
+/// Past this many, all new work shares one that is not reported. Solving costs the cube of it.
+const MAX_COLUMNS: usize = 1024;
+
+/// What pieces of work have in common if they get the same rates.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Key {
+    /// A kernel in one shape, or in any that came too late to get a column.
+    Kernel(Name, Option<Shape>),
+    Copy(Direction),
+    Set,
+    Graph(u32),
+    Rest,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Shape {
+    pub grid: [u32; 3],
+    block: [u32; 3],
+    dynamic_shared_bytes: u32,
+}
+
+/// How much of one column's work there was.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Usage {
+    pub launches: u64,
+    pub total_ns: i64,
+    /// Launches that went into the fit.
+    pub sampled: u64,
+    /// Launches left out of it because another process was on the card.
+    pub disturbed: u64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Columns(pub IndexMap<Key, Usage, foldhash::fast::RandomState>);
+
+impl Columns {
+    /// Counts one piece of work, and gives its column.
+    pub fn add(&mut self, record: &Record, duration_ns: i64) -> usize {
+        let mut key = match record {
+            Record::Kernel(kernel) => {
+                let (grid, block) = (kernel.grid, kernel.block);
+                let shape =
+                    Shape { grid, block, dynamic_shared_bytes: kernel.dynamic_shared_bytes };
+                Key::Kernel(kernel.name.clone(), Some(shape))
+            }
+            Record::Memcpy(copy) => Key::Copy(copy.direction),
+            Record::Memset(_) => Key::Set,
+            Record::GraphRun(run) => Key::Graph(run.graph),
+            _ => Key::Rest,
+        };
+        if self.lacks_room(&key, MAX_SHAPES)
+            && let Key::Kernel(_, shape) = &mut key
+        {
+            *shape = None;
+        }
+        let entry = self.0.entry(if self.lacks_room(&key, MAX_COLUMNS) { Key::Rest } else { key });
+        let column = entry.index();
+        let usage = entry.or_default();
+        usage.launches += 1;
+        usage.total_ns = usage.total_ns.saturating_add(duration_ns);
+        column
+    }
+
+    fn lacks_room(&self, key: &Key, limit: usize) -> bool {
+        self.0.len() >= limit && !self.0.contains_key(key)
+    }
+
+    /// What had to be lumped together, if anything.
+    pub fn caveat(&self) -> Option<String> {
+        if let Some(rest) = self.0.get(&Key::Rest) {
+            let launches = rest.launches;
+            return Some(format!(
+                "The counter fit holds {MAX_COLUMNS} kinds of work on a GPU; {launches} launches \
+                 of later kinds have no row."
+            ));
+        }
+        self.0.keys().any(|key| matches!(key, Key::Kernel(_, None))).then(|| {
+            format!(
+                "The counter fit tells {MAX_SHAPES} shapes apart on a GPU; the later shapes of a \
+                 kernel share one rate."
+            )
+        })
+    }
+}

@@ -1,0 +1,220 @@
+//! The fit against made-up cards, where the truth is known exactly.
+
+mod simulation;
+
+use cupti_records::{Catalog, CounterSample, DeviceUuid, Record, Span};
+use proptest::prelude::*;
+
+use self::simulation::{
+    EPOCH_NS, METRICS, MIB, SAMPLER, Simulation, Truth, descriptions, kernel, reader,
+};
+use super::{EfficiencyRow, Estimator};
+
+struct Fit {
+    rows: Vec<EfficiencyRow>,
+    notes: Vec<String>,
+}
+
+impl Fit {
+    fn of(mut records: Vec<Record>) -> Self {
+        records.sort_by_cached_key(Record::order);
+        let (mut estimator, mut catalog) = (Estimator::default(), Catalog::new());
+        for record in &records {
+            catalog.observe(record);
+            estimator.observe(record, &catalog);
+        }
+        let (rows, notes) = estimator.finish(&catalog);
+        Self { rows, notes }
+    }
+
+    fn row(&self, name: &str) -> &EfficiencyRow {
+        self.rows.iter().find(|row| row.name.as_str() == name).unwrap()
+    }
+
+    /// The bytes read are within `mebibytes` of the truth, and within their own uncertainty.
+    #[track_caller]
+    fn assert_reads(&self, name: &str, truth_mib: f64, mebibytes: f64) {
+        let row = self.row(name);
+        let error = (row.dram_read_bytes_per_launch.unwrap_or(f64::NAN) - truth_mib * MIB).abs();
+        assert!(error <= mebibytes * MIB, "{row:#?}");
+        assert!(Some(error) <= row.dram_read_uncertainty_bytes, "{row:#?}");
+    }
+
+    #[track_caller]
+    fn assert_refuses(&self, name: &str, reason: &str) {
+        let row = self.row(name);
+        assert_eq!((row.dram_read_bytes_per_launch, row.dram_bytes_per_second), (None, None));
+        assert!(row.note.as_deref().is_some_and(|note| note.contains(reason)), "{row:#?}");
+    }
+}
+
+fn four() -> [Truth; 4] {
+    [
+        reader("short", 17, 48.0),
+        reader("spin", 21, 0.0),
+        reader("middle", 84, 240.0),
+        reader("long", 300, 512.0),
+    ]
+}
+
+#[test]
+fn rates_are_found_through_an_offset_a_drift_and_a_ramp() {
+    for (offset_ns, drift_ns_per_ms, ramp_ns) in
+        [(0, 0, 0), (3000, 0, 2000), (-20_000, 5, 1000), (130_000, -5, 0)]
+    {
+        let mut card = Simulation::new();
+        (card.offset_ns, card.drift_ns_per_ms, card.ramp_ns) =
+            (offset_ns, drift_ns_per_ms, ramp_ns);
+        let fit = Fit::of(card.run(1000, &four()).records());
+        four().iter().for_each(|truth| fit.assert_reads(truth.name, truth.read_mib, 1.5));
+        assert_eq!(fit.rows[0].name.as_str(), "long");
+        assert_eq!(fit.notes, [""; 0]);
+    }
+}
+
+#[test]
+fn each_kernel_gets_its_figures_and_its_verdict() {
+    let kernels = [
+        Truth { written_mib: 256.0, ..reader("copy", 178, 256.0) },
+        Truth { activity: [98.0, 80.0, 20.0], ..reader("gemm", 230, 64.0) },
+        Truth { activity: [100.0, 0.0, 90.0], ..reader("fma", 120, 0.0) },
+        Truth { blocks: 8, activity: [6.0, 0.0, 1.0], ..reader("tiny", 90, 1.0) },
+        reader("chase", 140, 10.0),
+    ];
+    let fit = Fit::of(Simulation::new().run(200, &kernels).records());
+    let verdicts = kernels.map(|truth| fit.row(truth.name).verdict.unwrap());
+    assert_eq!(
+        verdicts,
+        ["memory-bound", "compute-bound", "compute-bound", "too small", "latency-bound"]
+    );
+
+    let near = |found: Option<f64>, truth: f64| {
+        assert!((found.unwrap() / truth - 1.0).abs() < 0.01, "{found:?}")
+    };
+    let (copy, gemm) = (fit.row("copy"), fit.row("gemm"));
+    near(copy.dram_write_bytes_per_launch, 256.0 * MIB);
+    near(copy.dram_bytes_per_second, 512.0 * MIB / 178e-6);
+    near(copy.dram_peak_share, 0.9);
+    near(gemm.sm_active_share, 0.98);
+    near(gemm.tensor_active_share, 0.8);
+    near(gemm.issue_share, 0.2);
+}
+
+#[test]
+fn shapes_of_one_name_are_different_work() {
+    let wide = reader("varied", 100, 280.0);
+    let narrow = Truth { blocks: 4, activity: [3.0, 0.0, 1.0], ..reader("varied", 130, 2.0) };
+    let fit =
+        Fit::of(Simulation::new().run(300, &[wide, reader("after", 20, 10.0), narrow]).records());
+    fit.assert_reads("varied", 141.0, 1.0);
+    fit.assert_reads("after", 10.0, 1.0);
+    let row = fit.row("varied");
+    assert_eq!((row.count, row.shapes, row.verdict), (600, 2, Some("too small")));
+    assert_eq!(row.note.as_deref(), Some("by shape: 43.5% memory-bound, 56.5% too small"));
+}
+
+#[test]
+fn kernels_that_always_share_their_samples_get_no_number() {
+    let mut card = Simulation::new();
+    card.interval_ns = 5_000_000;
+    card.run(5000, &[reader("a", 20, 50.0), reader("b", 20, 0.0)])
+        .run(20, &[reader("alone", 20_000, 9000.0)]);
+    let fit = Fit::of(card.records());
+    fit.assert_refuses("a", "cannot tell");
+    fit.assert_refuses("b", "cannot tell");
+    fit.assert_reads("alone", 9000.0, 90.0);
+}
+
+#[test]
+fn a_shared_card_gets_no_numbers() {
+    let mut card = Simulation::new();
+    for _ in 0..100 {
+        card.run(5, &four()).intrude(reader("theirs", 2000, 3000.0));
+    }
+    let fit = Fit::of(card.records());
+    fit.assert_refuses("long", "another process");
+    assert_eq!(fit.row("long").verdict, None);
+    assert!(fit.notes[0].starts_with("Another process"), "{:?}", fit.notes);
+}
+
+#[test]
+fn an_intruder_is_taken_to_stay_until_the_card_is_seen_idle() {
+    let mut card = Simulation::new();
+    card.intrude(reader("theirs", 50_000, 0.0)).run(2000, &[reader("during", 200, 100.0)]);
+    card.idle(300_000_000).run(2000, &[reader("after", 200, 100.0)]);
+    let fit = Fit::of(card.records());
+    fit.assert_refuses("during", "another process");
+    fit.assert_reads("after", 100.0, 1.0);
+}
+
+#[test]
+fn what_was_not_sampled_is_not_zero() {
+    let mut records = Simulation::new().run(200, &four()).records();
+    records.retain(
+        |record| !matches!(record, Record::CounterSample(it) if it.metric.as_str() == METRICS[3]),
+    );
+    records.push(kernel(
+        "late",
+        4096,
+        Span::with_duration(EPOCH_NS + 9_000_000_000, 1000).unwrap(),
+    ));
+    let fit = Fit::of(records);
+    fit.assert_refuses("late", "not sampled");
+    fit.assert_reads("long", 512.0, 2.0);
+    assert_eq!((fit.row("long").tensor_active_share, &fit.row("long").note), (None, &None));
+}
+
+#[test]
+fn the_samples_of_another_card_are_not_used() {
+    let mut records = Simulation::new().run(50, &four()).records();
+    let Record::Device(traced) = &mut records[0] else { unreachable!() };
+    traced.uuid = Some(DeviceUuid([8; 16]));
+    Fit::of(records).assert_refuses("long", "not sampled");
+}
+
+#[test]
+fn a_trace_without_samples_has_no_rows() {
+    let mut records = Simulation::new().run(5, &four()).records();
+    records.retain(|record| !matches!(record, Record::CounterSample(_)));
+    assert_eq!(Fit::of(records).rows, []);
+}
+
+#[test]
+fn endless_shapes_share_a_rate() {
+    let shapes: Vec<_> =
+        (1000..3000).map(|blocks| Truth { blocks, ..reader("any", 60, 100.0) }).collect();
+    let fit = Fit::of(Simulation::new().run(1, &shapes).records());
+    fit.assert_reads("any", 100.0, 1.0);
+    assert_eq!(fit.row("any").count, 2000);
+    assert!(fit.notes[0].contains("768 shapes"), "{:?}", fit.notes);
+}
+
+fn any_record() -> impl Strategy<Value = Record> {
+    let start =
+        prop_oneof![8 => EPOCH_NS..EPOCH_NS + 3_000_000, 1 => 1..1000i64, 1 => i64::MAX - 1000..];
+    let duration = prop_oneof![8 => 0..20_000i64, 1 => 0..i64::MAX];
+    let span =
+        (start, duration).prop_map(|(start, ns)| Span::between(start, start.saturating_add(ns)));
+    let value = prop_oneof![0.0..1e8, proptest::num::f64::ANY];
+    (span, 0..8usize, value).prop_map(|(span, which, value)| match METRICS.get(which) {
+        Some(&metric) => CounterSample::new(SAMPLER, span, 3, metric.into(), value).into(),
+        None => kernel("any", which as u32, span),
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 128,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn any_stream_gives_sane_figures_or_none(records in prop::collection::vec(any_record(), 0..600)) {
+        for row in Fit::of([descriptions(), records].concat()).rows {
+            let figures = [row.dram_read_bytes_per_launch, row.dram_peak_share, row.sm_active_share];
+            prop_assert!(figures.into_iter().flatten().all(|it| it.is_finite() && it >= 0.0), "{row:?}");
+        }
+    }
+}
