@@ -5,6 +5,7 @@ mod endings;
 mod kernels;
 mod latency;
 mod patterns;
+mod spans;
 mod throughput;
 
 use std::thread;
@@ -41,6 +42,7 @@ pub fn run(args: &Args, gpu: &Gpu, checks: &mut Checks) -> Result<()> {
     checks.run("ring stalled consumer", |check| endings::stalled_consumer(gpu, check));
     checks.run("ring dropped consumer", |check| endings::dropped_consumer(gpu, check));
     checks.run("ring hung kernel", |check| endings::hung_kernel(gpu, check));
+    checks.run("ring spans", |check| spans::run(gpu, check));
     checks.run("ring bench throughput", |check| throughput::run(gpu, check, &args.capacity));
     checks.run("ring bench latency", |check| latency::run(gpu, check));
     // Last, because a trap ends the process's use of the GPU.
