@@ -43,9 +43,14 @@ pub fn number(value: f64) -> String {
     text
 }
 
+/// A count with its thousands marked.
+pub fn count(count: u64) -> String {
+    number(count as f64)
+}
+
 /// A count with its noun, such as `1 copy` or `1,200 copies`.
 pub fn counted(count: u64, one: &str, many: &str) -> String {
-    format!("{} {}", number(count as f64), if count == 1 { one } else { many })
+    format!("{} {}", self::count(count), if count == 1 { one } else { many })
 }
 
 fn scaled(mut value: f64, step: f64, units: &[&str]) -> String {

@@ -187,7 +187,7 @@ fn straggler(report: &Report) -> (String, String) {
     };
     let evidence = format!(
         "It begins {} of {} last, up to {} after the first rank and {} in all.",
-        units::number(worst.times_last as f64),
+        units::count(worst.times_last),
         counted(worst.collectives, "collective", "collectives"),
         time(worst.max_late_ns),
         time(worst.late_ns),

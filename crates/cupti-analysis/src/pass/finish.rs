@@ -5,7 +5,7 @@ use cupti_records::Process;
 use super::Pass;
 use crate::findings::{self, Account};
 use crate::groups::MAX_GROUPS;
-use crate::units::{counted, duration, number};
+use crate::units::{count, counted, duration};
 use crate::{Overview, Report, StepRow, View};
 
 impl Pass {
@@ -99,7 +99,7 @@ impl Pass {
         if collectives.disjoint > 0 {
             notes.push(format!(
                 "{} of {} end on one rank before they begin on another: the ranks' clocks may differ.",
-                number(collectives.disjoint as f64),
+                count(collectives.disjoint),
                 counted(collectives.matched, "matched collective", "matched collectives"),
             ));
         }
@@ -121,10 +121,8 @@ impl Pass {
             report.shapes.len(),
         ];
         if by_name.iter().any(|rows| *rows > MAX_GROUPS) {
-            notes.push(format!(
-                "Names after the first {} share one row.",
-                number(MAX_GROUPS as f64)
-            ));
+            notes
+                .push(format!("Names after the first {} share one row.", count(MAX_GROUPS as u64)));
         }
         if self.ranges.forgotten() > 0 {
             let work = counted(self.ranges.forgotten(), "GPU operation", "GPU operations");

@@ -1,8 +1,210 @@
 //! `cuscope report`.
 
-#[derive(Debug, clap::Args)]
-pub struct Args {}
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("`report` is not built yet")
+use anyhow::Context;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::error::ErrorKind;
+use cupti_analysis::{Report, Table, View};
+use cuscope::render::{self, Style};
+
+/// How many rows a view shows to people, unless they ask for more.
+const TABLE_ROWS: usize = 50;
+
+/// Say where a trace's GPU time went, and what to do about it
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// A dataset, or any file or folder that `import` reads
+    #[arg(required_unless_present = "list_views")]
+    trace: Option<PathBuf>,
+
+    /// Show this table in place of the summary
+    #[arg(long, value_name = "NAME", value_parser = views(), hide_possible_values = true)]
+    view: Option<View>,
+
+    /// List the views
+    #[arg(long)]
+    list_views: bool,
+
+    /// How to write it [default: what FILE's extension says, or else table]
+    #[arg(long, value_enum)]
+    format: Option<Format>,
+
+    /// Write to this file, not to stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// Only the first N rows, or all for 0 [default: 50 in a table, all in JSON and CSV]
+    #[arg(long, value_name = "N")]
+    top: Option<usize>,
+
+    /// Order the rows by this column: numbers falling and text rising, unless it says otherwise
+    #[arg(long, value_name = "COLUMN[:asc|:desc]")]
+    sort: Option<String>,
+
+    /// Keep kernels' names whole in tables
+    #[arg(long)]
+    full_names: bool,
+
+    #[command(flatten)]
+    select: super::select::Args,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+    Csv,
+    Html,
+}
+
+fn views() -> impl TypedValueParser<Value = View> {
+    let names = PossibleValuesParser::new(View::ALL.iter().map(|view| view.name()));
+    names.try_map(|name| View::from_name(&name).ok_or("no such view"))
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let Some(trace) = args.trace.as_deref().filter(|_| !args.list_views) else {
+        let mut out = io::stdout().lock();
+        View::ALL.iter().try_for_each(|view| writeln!(out, "{view:<13}{}", view.description()))?;
+        return Ok(ExitCode::SUCCESS);
+    };
+    let plan = Plan::new(&args).unwrap_or_else(|why| {
+        clap::Error::raw(ErrorKind::InvalidValue, render::printable(&why) + "\n").exit()
+    });
+    let source = args.select.selection().apply(cuscope::trace::open(trace)?);
+    let mut report =
+        cupti_analysis::analyze(super::progress::show(source, "Reading"), &plan.views())?;
+    if plan.has_holes {
+        report.findings.clear();
+    }
+
+    match &args.output {
+        Some(path) => {
+            let mut out = BufWriter::new(std::fs::File::create(path)?);
+            plan.write(&report, trace, &mut out)
+                .and_then(|()| out.flush())
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        None => {
+            let mut out = BufWriter::new(io::stdout().lock());
+            plan.write(&report, trace, &mut out).and_then(|()| out.flush())?;
+        }
+    }
+    if plan.format != Format::Table || args.output.is_some() {
+        render::caveats(&report, &plan.style, &mut io::stderr().lock())?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// What the flags ask for, checked before the trace is read.
+struct Plan {
+    format: Format,
+    /// `None` is the default report.
+    view: Option<View>,
+    /// A column's index, and whether its values fall.
+    sort: Option<(usize, bool)>,
+    style: Style,
+    /// Whether a filter takes work out from between other work, which makes the GPU look idle.
+    has_holes: bool,
+}
+
+impl Plan {
+    fn new(args: &Args) -> Result<Self, String> {
+        let extension = args.output.as_deref().and_then(Path::extension).and_then(|it| it.to_str());
+        let by_extension = extension.and_then(|it| clap::ValueEnum::from_str(it, true).ok());
+        let format = args.format.or(by_extension).unwrap_or(Format::Table);
+        if format == Format::Html && (args.view.is_some() || args.sort.is_some()) {
+            return Err(
+                "the HTML page holds every view and sorts them itself: leave out --view and --sort"
+                    .into(),
+            );
+        }
+        let needs_view = format == Format::Csv || args.sort.is_some();
+        let view = args.view.or(needs_view.then_some(View::Kernels));
+        let sort =
+            args.sort.as_deref().zip(view).map(|(text, view)| sort(text, view)).transpose()?;
+
+        let mut style =
+            if args.output.is_some() { Style::default() } else { Style::for_terminal() };
+        style.full_names = args.full_names;
+        style.top = match args.top {
+            Some(0) => Some(usize::MAX),
+            None if view.is_some() && format == Format::Table => Some(TABLE_ROWS),
+            top => top,
+        };
+        Ok(Self { format, view, sort, style, has_holes: false })
+    }
+
+    fn views(&self) -> Vec<View> {
+        match (self.view, self.format) {
+            (Some(view), _) => vec![view],
+            (None, Format::Html) => View::ALL.into(),
+            (None, _) => [View::DEFAULT, &[View::Counters, View::Stalls]].concat(),
+        }
+    }
+
+    fn write(&self, report: &Report, _trace: &Path, out: &mut dyn Write) -> io::Result<()> {
+        let style = &self.style;
+        let Some(view) = self.view else {
+            return match self.format {
+                Format::Html => Err(io::Error::other("the HTML page is not built yet")),
+                Format::Json => render::report_json(report, style, out),
+                Format::Table | Format::Csv => render::report(report, !self.has_holes, style, out),
+            };
+        };
+        let mut table = report.table(view);
+        if let Some((column, descending)) = self.sort {
+            table.sort_by(column, descending);
+        }
+        match self.format {
+            Format::Json => render::table(&table, render::Format::Json, style, out),
+            Format::Csv => render::table(&table, render::Format::Csv, style, out),
+            Format::Table | Format::Html => {
+                match view {
+                    View::Findings => render::findings(report, style, out)?,
+                    _ if table.rows.is_empty() => writeln!(out, "{}", why_empty(view))?,
+                    _ => render::table(&table, render::Format::Table, style, out)?,
+                }
+                render::caveats(report, style, out)
+            }
+        }
+    }
+}
+
+fn sort(text: &str, view: View) -> Result<(usize, bool), String> {
+    let table: Table = Report::default().table(view);
+    let (name, descending) = match text.rsplit_once(':') {
+        Some((name, "asc")) => (name, Some(false)),
+        Some((name, "desc")) => (name, Some(true)),
+        _ => (text, None),
+    };
+    let column = table.column(name).ok_or_else(|| {
+        let keys: Vec<_> = table.columns.iter().map(|column| column.key).collect();
+        format!("the {view} view has no column `{name}`; it has {}", keys.join(", "))
+    })?;
+    Ok((column, descending.unwrap_or(table.columns[column].unit.is_numeric())))
+}
+
+fn why_empty(view: View) -> &'static str {
+    match view {
+        View::Idle => "The trace has no gaps between GPU work.",
+        View::Blocked => "No traced call blocked the host.",
+        View::Memory => "The trace has no allocations.",
+        View::Ranges => {
+            "The trace has no ranges. NVTX and torch.profiler.record_function make them."
+        }
+        View::Operators | View::Shapes => {
+            "The trace has none. Record with --torch, or with torch.profiler's record_shapes=True."
+        }
+        View::Steps => "No range marks a step, and no sequence of kernels repeats.",
+        View::Stragglers => "No collective was matched on two ranks.",
+        View::Counters => "The trace has no replayed counters. `cuscope counters` measures them.",
+        View::Stalls => "The trace has no stall samples. Record with --pc-sampling.",
+        View::Losses => "Nothing was lost.",
+        View::Unfinished => "All work finished.",
+        _ => "The trace has nothing for this view.",
+    }
 }

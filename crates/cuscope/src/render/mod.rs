@@ -1,1 +1,96 @@
 //! Tables and findings as text, JSON, CSV and HTML.
+//!
+//! Names come from traced programs and may hold anything. Each format keeps them as inert text.
+
+mod data;
+mod screen;
+mod text;
+
+use std::io::{self, IsTerminal, Write};
+
+use cupti_analysis::{Report, Table};
+
+pub use self::screen::summary;
+pub use self::text::printable;
+
+/// How a table is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// Aligned columns with rounded values, for people.
+    Table,
+    /// One array with an object for each row, in base units.
+    Json,
+    /// A header and a line for each row, in base units.
+    Csv,
+}
+
+/// How much is written, and for which reader.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Style {
+    /// The columns of the screen that a [`Format::Table`] has to fit.
+    pub width: usize,
+    /// Only so many rows.
+    pub top: Option<usize>,
+    /// Whether a [`Format::Table`] keeps every name whole, however wide that makes it.
+    pub full_names: bool,
+    /// Whether a terminal shows the output, so that CSV has to escape control characters too.
+    pub is_terminal: bool,
+}
+
+/// Every row, for a file or a pipe.
+impl Default for Style {
+    fn default() -> Self {
+        Self { width: 140, top: None, full_names: false, is_terminal: false }
+    }
+}
+
+impl Style {
+    /// The style for stdout: as wide as its terminal if it has one, or as `COLUMNS` says.
+    pub fn for_terminal() -> Self {
+        Self::of(io::stdout())
+    }
+
+    fn of(stream: impl IsTerminal + std::os::fd::AsFd) -> Self {
+        let asked = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
+        let measured = terminal_size::terminal_size_of(&stream).map(|(width, _)| width.0.into());
+        let width = asked.filter(|width| *width > 0).or(measured).unwrap_or(Self::default().width);
+        Self { width, is_terminal: stream.is_terminal(), ..Self::default() }
+    }
+}
+
+/// Writes one table.
+pub fn table(table: &Table, format: Format, style: &Style, out: &mut dyn Write) -> io::Result<()> {
+    match format {
+        Format::Table => text::table(table, style, out),
+        Format::Json => data::json(table, style, out).and_then(|()| writeln!(out)),
+        Format::Csv => data::csv(table, style, out),
+    }
+}
+
+/// Writes the default report, which fits a screen: what is missing, the findings, each GPU's
+/// utilization and the top kernels. With no `findings`, it keeps quiet about those.
+pub fn report(
+    report: &Report,
+    findings: bool,
+    style: &Style,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    screen::report(report, findings, style, out)
+}
+
+/// Writes the default report as one JSON object, with an array for each of its views.
+pub fn report_json(report: &Report, style: &Style, out: &mut dyn Write) -> io::Result<()> {
+    data::report(report, style, out)
+}
+
+/// Writes a report's findings as paragraphs.
+pub fn findings(report: &Report, style: &Style, out: &mut dyn Write) -> io::Result<()> {
+    screen::findings(&report.findings, style, out)
+}
+
+/// Writes what the trace lacks, and the notes on how the report came about.
+pub fn caveats(report: &Report, style: &Style, out: &mut dyn Write) -> io::Result<()> {
+    screen::warnings(report, style, out).and_then(|()| screen::notes(report, style, out))
+}

@@ -1,0 +1,124 @@
+//! The two reports that fit a screen: the default one, and the summary that ends a recording.
+
+use std::io::{self, Write};
+
+use cupti_analysis::units::{duration, percent};
+use cupti_analysis::{Finding, Report, Table, View};
+
+use super::Style;
+use super::text::{self, paragraph};
+
+const FINDINGS: usize = 4;
+const GPUS: usize = 8;
+const KERNELS: usize = 10;
+const FEW_ROWS: usize = 5;
+
+pub(super) fn report(
+    report: &Report,
+    with_findings: bool,
+    style: &Style,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    paragraph("", &report.headline(), style, out)?;
+    warnings(report, style, out)?;
+    unfinished(report, style, out)?;
+    let has_work = !report.utilization.is_empty();
+    if with_findings && has_work {
+        writeln!(out)?;
+        findings(&report.findings, &Style { top: Some(FINDINGS), ..style.clone() }, out)?;
+    }
+    utilization(report, style, out)?;
+    let rows = if report.findings.len() > 2 { FEW_ROWS } else { KERNELS };
+    kernels(report, style.top.unwrap_or(rows), style, out)?;
+    if !has_work {
+        for view in [View::Counters, View::Stalls] {
+            section(&report.table(view), style.top.unwrap_or(2 * KERNELS), style, out)?;
+        }
+    }
+    writeln!(out)?;
+    notes(report, style, out)?;
+    paragraph("", "For more, see --list-views, --view NAME or --format html.", style, out)
+}
+
+/// Writes the summary that ends a recording, for stderr: how busy the GPUs were, the top kernels,
+/// what was lost, and what never finished.
+pub fn summary(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    let style = &Style::of(io::stderr());
+    paragraph("", &report.headline(), style, out)?;
+    if report.utilization.len() > 1 {
+        utilization(report, style, out)?;
+    }
+    kernels(report, FEW_ROWS, style, out)?;
+    unfinished(report, style, out)?;
+    writeln!(out)?;
+    if report.losses.is_empty() {
+        writeln!(out, "Nothing was lost.")?;
+    }
+    warnings(report, style, out)
+}
+
+pub(super) fn warnings(report: &Report, style: &Style, out: &mut dyn Write) -> io::Result<()> {
+    report.warnings().iter().try_for_each(|text| paragraph("Warning: ", text, style, out))
+}
+
+pub(super) fn notes(report: &Report, style: &Style, out: &mut dyn Write) -> io::Result<()> {
+    report.notes.iter().try_for_each(|text| paragraph("Note: ", text, style, out))
+}
+
+pub(super) fn findings(findings: &[Finding], style: &Style, out: &mut dyn Write) -> io::Result<()> {
+    if findings.is_empty() {
+        return writeln!(out, "No findings: nothing wastes a notable part of the GPU's time.");
+    }
+    writeln!(out, "Findings, by GPU time at stake")?;
+    let stake =
+        |it: &Finding| format!("{}, {}", duration(it.at_stake_ns as f64), percent(it.share));
+    let (shown, rest) = findings.split_at(findings.len().min(style.top.unwrap_or(usize::MAX)));
+    for (finding, place) in shown.iter().zip(1..) {
+        let headline = format!("{} ({})", finding.headline, stake(finding));
+        paragraph(&format!("{place}. "), &headline, style, out)?;
+        paragraph("   ", &finding.evidence, style, out)?;
+        paragraph("   Next: ", &finding.next_step, style, out)?;
+    }
+    if !rest.is_empty() {
+        let rest: Vec<_> =
+            rest.iter().map(|it| format!("{} ({})", it.kind.label(), stake(it))).collect();
+        paragraph("Also: ", &format!("{}. See --view findings.", rest.join(", ")), style, out)?;
+    }
+    Ok(())
+}
+
+fn utilization(report: &Report, style: &Style, out: &mut dyn Write) -> io::Result<()> {
+    let mut table = report.table(View::Utilization);
+    if report.utilization.iter().all(|row| row.communication_ns == 0) {
+        hide(&mut table, &["communication_ns", "overlap_ns"]);
+    }
+    if let Some(column) = table.column("busy_share").filter(|_| table.rows.len() > GPUS) {
+        table.title = "Utilization, least busy first";
+        table.sort_by(column, false);
+    }
+    section(&table, GPUS, style, out)
+}
+
+fn kernels(report: &Report, top: usize, style: &Style, out: &mut dyn Write) -> io::Result<()> {
+    let mut table = report.table(View::Kernels);
+    hide(&mut table, &["min_ns", "median_ns", "p99_ns", "max_ns", "spread"]);
+    section(&table, top, style, out)
+}
+
+fn unfinished(report: &Report, style: &Style, out: &mut dyn Write) -> io::Result<()> {
+    section(&report.table(View::Unfinished), FEW_ROWS, style, out)
+}
+
+fn hide(table: &mut Table, keys: &[&str]) {
+    let hidden = table.columns.iter_mut().filter(|column| keys.contains(&column.key));
+    hidden.for_each(|column| column.title = None);
+}
+
+/// A table under its title, or nothing if it is empty.
+fn section(table: &Table, top: usize, style: &Style, out: &mut dyn Write) -> io::Result<()> {
+    if table.rows.is_empty() {
+        return Ok(());
+    }
+    writeln!(out, "\n{}", table.title)?;
+    text::table(table, &Style { top: Some(top), ..style.clone() }, out)
+}

@@ -1,0 +1,196 @@
+//! Tables and paragraphs for a terminal.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+
+use cupti_analysis::units::counted;
+use cupti_analysis::{Cell, Table, Unit, short_name};
+use textwrap::core::display_width;
+
+use super::Style;
+
+const GUTTER: &str = "  ";
+/// Rather than cut names shorter than this, a table gives up its last columns of numbers.
+const MIN_NAME_WIDTH: usize = 34;
+const MIN_TEXT_WIDTH: usize = 22;
+const MIN_COLUMNS: usize = 4;
+const MAX_PROSE_WIDTH: usize = 100;
+
+/// `text` with an escape sequence for each character that a terminal would act on.
+///
+/// ```
+/// assert_eq!(cuscope::render::printable("a\n\x1b[2J é"), r"a\n\u{1b}[2J é");
+/// ```
+pub fn printable(text: &str) -> String {
+    let mut printable = String::with_capacity(text.len());
+    for character in text.chars() {
+        if is_active(character) {
+            printable.extend(character.escape_default());
+        } else {
+            printable.push(character);
+        }
+    }
+    printable
+}
+
+/// Controls, line separators, and the marks that reverse the direction of text.
+pub(super) fn is_active(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Writes `text` wrapped after `prefix`, and indented as far on further lines.
+pub(super) fn paragraph(
+    prefix: &str,
+    text: &str,
+    style: &Style,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let indent = " ".repeat(prefix.len());
+    let options = textwrap::Options::new(style.width.clamp(40, MAX_PROSE_WIDTH))
+        .initial_indent(prefix)
+        .subsequent_indent(&indent)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    writeln!(out, "{}", textwrap::fill(&printable(text), options))
+}
+
+/// One column, as it is going to be shown.
+struct Shown {
+    title: &'static str,
+    unit: Unit,
+    texts: Vec<String>,
+    width: usize,
+}
+
+impl Shown {
+    fn min_width(&self) -> usize {
+        match self.unit {
+            Unit::Symbol => self.width.min(MIN_NAME_WIDTH),
+            Unit::Text => self.width.min(MIN_TEXT_WIDTH),
+            _ => self.width,
+        }
+    }
+
+    /// Cuts the texts to the width. Those that differed and now look alike are numbered.
+    fn shorten(&mut self) {
+        let mut lookalikes: HashMap<String, Vec<String>> = HashMap::new();
+        for text in &mut self.texts {
+            let whole = std::mem::take(text);
+            let fit = |width| match self.unit {
+                Unit::Symbol => cut(&short_name(&whole, width), width),
+                _ => cut(&whole, width),
+            };
+            let alike = lookalikes.entry(fit(self.width)).or_default();
+            *text = match alike.iter().position(|known| *known == whole).unwrap_or(alike.len()) {
+                0 => fit(self.width),
+                index => {
+                    let number = format!(" #{}", index + 1);
+                    fit(self.width.saturating_sub(number.len())) + &number
+                }
+            };
+            if !alike.contains(&whole) {
+                alike.push(whole);
+            }
+        }
+    }
+}
+
+/// `text` in `width` columns of a screen, on which some characters take two.
+fn cut(text: &str, width: usize) -> String {
+    if display_width(text) <= width {
+        return text.into();
+    }
+    let mut used = 0;
+    let fits = |character: &char| {
+        used += display_width(character.encode_utf8(&mut [0; 4]));
+        used < width
+    };
+    text.chars().take_while(fits).chain(['…']).collect()
+}
+
+pub(super) fn table(table: &Table, style: &Style, out: &mut dyn Write) -> io::Result<()> {
+    let rows = super::data::top(table, style);
+    let mut columns = columns(table, rows, style);
+    if !style.full_names {
+        fit(&mut columns, style.width);
+        columns.iter_mut().filter(|column| !column.unit.is_numeric()).for_each(Shown::shorten);
+    }
+    for row in [None].into_iter().chain((0..rows.len()).map(Some)) {
+        let mut line = String::new();
+        for column in &columns {
+            let text = row.map_or(column.title, |row| &column.texts[row]);
+            let padding = " ".repeat(column.width.saturating_sub(display_width(text)));
+            let parts = if column.unit.is_numeric() { [&padding, text] } else { [text, &padding] };
+            line.extend(parts.into_iter().chain([GUTTER]));
+        }
+        writeln!(out, "{}", line.trim_end())?;
+    }
+    match (table.rows.len() - rows.len()) as u64 {
+        0 => Ok(()),
+        hidden => writeln!(out, "… and {}", counted(hidden, "more row", "more rows")),
+    }
+}
+
+/// The columns that have a title and something in them, with kernels' names last.
+fn columns(table: &Table, rows: &[Vec<Cell>], style: &Style) -> Vec<Shown> {
+    let shown = table.columns.iter().enumerate().filter_map(|(index, column)| {
+        let (title, unit) = (column.title?, column.unit);
+        if !rows.is_empty() && rows.iter().all(|row| row[index] == Cell::Empty) {
+            return None;
+        }
+        let texts: Vec<_> = rows.iter().map(|row| printable(&row[index].display(unit))).collect();
+        let width = |text: &String| match unit {
+            // With room for the number of a lookalike.
+            Unit::Symbol if !style.full_names => display_width(&short_name(text, usize::MAX)) + 4,
+            _ => display_width(text),
+        };
+        let width = texts.iter().map(width).fold(title.len(), usize::max);
+        Some(Shown { title, unit, texts, width })
+    });
+    let mut shown = Vec::from_iter(shown);
+    shown.sort_by_key(|column| column.unit == Unit::Symbol);
+    shown
+}
+
+/// Narrows the widest columns of text until all fit, or else drops columns of numbers.
+fn fit(columns: &mut Vec<Shown>, width: usize) {
+    let total = |columns: &[Shown], width_of: fn(&Shown) -> usize| -> usize {
+        columns.iter().map(|column| width_of(column) + GUTTER.len()).sum()
+    };
+    let room = width.saturating_add(GUTTER.len());
+    while total(columns, Shown::min_width) > room && columns.len() > MIN_COLUMNS {
+        let Some(last) = columns.iter().rposition(|column| column.unit.is_numeric()) else { break };
+        columns.remove(last);
+    }
+    columns
+        .iter_mut()
+        .for_each(|column| column.width = column.width.min(room).max(column.min_width()));
+    while total(columns, |column| column.width) > room {
+        let wide = columns.iter_mut().filter(|column| column.width > column.min_width());
+        let Some(widest) = wide.max_by_key(|column| column.width) else { break };
+        widest.width -= 1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_that_a_terminal_acts_on_survives() {
+        assert_eq!(printable("\r\u{9b}\u{202e}\x7f\t"), r"\r\u{9b}\u{202e}\u{7f}\t");
+    }
+
+    #[test]
+    fn wide_characters_take_two_columns() {
+        assert_eq!(cut("行列の積", 6), "行列…");
+    }
+
+    #[test]
+    fn names_that_shorten_alike_stay_apart() {
+        let texts = ["a::fill(int)", "b::fill(int)", "a::fill(int)"].map(String::from).into();
+        let mut column = Shown { title: "", unit: Unit::Symbol, texts, width: 20 };
+        column.shorten();
+        assert_eq!(column.texts, ["fill", "fill #2", "fill"]);
+    }
+}
