@@ -1,1 +1,51 @@
-//! The range profiler, PM sampling and PC sampling.
+//! Hardware counters: the range profiler, PM sampling and PC sampling, and the catalogue of metrics.
+//!
+//! These types follow CUPTI's own, and yield plain numbers. `cupti-counters` builds collectors and
+//! samplers on them that yield records. They need CUPTI 12.6 or later.
+
+mod chip;
+mod error;
+mod gpu;
+mod launches;
+mod near;
+mod pc;
+mod pm;
+mod range;
+mod schedule;
+mod source;
+
+pub use chip::{Chip, MetricInfo, Purpose};
+pub use error::Error;
+pub use gpu::{Context, Gpu};
+pub use launches::{Launch, LaunchObserver, observe};
+pub use pc::{PcSample, PcSampler};
+pub use pm::{PmSample, PmSampler};
+pub use range::{RangeProfiler, RangeValues, Ranges};
+pub use schedule::Schedule;
+pub use source::{Cubin, SourceLine};
+
+use std::ffi::{CStr, c_char};
+
+/// Calls a CUPTI function that takes one parameter struct, with these fields set, and gives the
+/// struct back for its outputs. It must stand in an `unsafe` block, which answers for the fields.
+macro_rules! call {
+    ($cupti:expr, $function:ident($params:ident { $($field:ident: $value:expr),* $(,)? })) => {{
+        let mut params = cupti_sys::$params::new();
+        $(params.$field = $value;)*
+        $cupti.$function(&mut params).map(|()| params)
+    }};
+}
+use call;
+
+/// Copies a string of CUPTI's. Null is the empty string.
+///
+/// # Safety
+///
+/// `pointer` must be null or a C string.
+unsafe fn text(pointer: *const c_char) -> String {
+    if pointer.is_null() {
+        return String::new();
+    }
+    // SAFETY: the caller vouches for it.
+    unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned()
+}

@@ -1,0 +1,223 @@
+//! Exact counters for the kernels of code that knows nothing of them.
+
+use std::collections::HashMap;
+use std::ffi::{CStr, CString};
+use std::fmt;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+
+use cupti_records::{Feed, Loss, LossCause, Name, ThreadId, now_ns};
+use cupti_safe::hub::Subscription;
+use cupti_safe::profiler::{Context, Launch, LaunchObserver, RangeProfiler, Ranges, observe};
+
+use crate::{Chip, Error, Gpu, Measurement, MetricSet, Purpose, kernel_name, lock, unavailable};
+
+type Filter = Box<dyn Fn(&str) -> bool + Send + Sync>;
+
+/// Replays chosen kernels as this process launches them, until it is dropped.
+///
+/// The results go to a [`Feed`] as `CounterValue` records. A failure goes there as a `Loss` and ends
+/// the measuring, while the program carries on. Kernels inside a CUDA graph are not measured.
+#[derive(Debug)]
+pub struct LaunchReplay {
+    _observing: Subscription,
+}
+
+/// The options of a [`LaunchReplay`].
+#[must_use]
+pub struct LaunchReplayBuilder {
+    metrics: Vec<String>,
+    filter: Filter,
+    skip: u64,
+    count: u64,
+}
+
+impl LaunchReplay {
+    /// Starts to describe a replay of every kernel for `metrics`, as for [`MetricSet::new`].
+    pub fn builder(metrics: impl IntoIterator<Item: AsRef<str>>) -> LaunchReplayBuilder {
+        let metrics = metrics.into_iter().map(|name| name.as_ref().into()).collect();
+        LaunchReplayBuilder { metrics, filter: Box::new(|_| true), skip: 0, count: u64::MAX }
+    }
+}
+
+impl LaunchReplayBuilder {
+    /// Measures only the kernels whose demangled names pass `filter`.
+    pub fn kernels(mut self, filter: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+        self.filter = Box::new(filter);
+        self
+    }
+
+    /// Lets this many of those launches go by first.
+    pub fn skip(mut self, launches: u64) -> Self {
+        self.skip = launches;
+        self
+    }
+
+    /// Stops after measuring this many.
+    pub fn count(mut self, launches: u64) -> Self {
+        self.count = launches;
+        self
+    }
+
+    /// Starts watching launches. It needs no context yet.
+    pub fn start(self, feed: Feed) -> Result<LaunchReplay, Error> {
+        let state = Mutex::default();
+        let replayer = Replayer { options: self, feed, state, turn_ended: Condvar::new() };
+        Ok(LaunchReplay { _observing: observe(Arc::new(replayer))? })
+    }
+}
+
+impl fmt::Debug for LaunchReplayBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LaunchReplayBuilder")
+            .field("metrics", &self.metrics)
+            .finish_non_exhaustive()
+    }
+}
+
+struct Replayer {
+    options: LaunchReplayBuilder,
+    feed: Feed,
+    state: Mutex<State>,
+    turn_ended: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// The thread that is launching. The profiler takes every kernel of its context, so launches take
+    /// turns, or another thread's would be measured too.
+    turn: Option<ThreadId>,
+    /// The kernel that this turn is measuring.
+    measuring: Option<Name>,
+    target: Option<Target>,
+    /// Each symbol's name, if it passes the filter.
+    chosen: HashMap<CString, Option<Name>>,
+    matched: u64,
+    measured: u64,
+    saw_graph: bool,
+    ended: bool,
+}
+
+/// The profiler of the context that was measured last. It is kept, as it is slow to set up.
+struct Target {
+    profiler: RangeProfiler,
+    context: Context,
+    device: u32,
+    set: MetricSet,
+}
+
+impl Replayer {
+    fn choose(&self, state: &mut State, symbol: &CStr) -> Option<Name> {
+        if !state.chosen.contains_key(symbol) {
+            let name = kernel_name(symbol);
+            state.chosen.insert(symbol.into(), (self.options.filter)(&name).then_some(name));
+        }
+        state.chosen[symbol].clone()
+    }
+
+    fn begin(&self, state: &mut State, context: Context) -> Result<(), Error> {
+        let mut target = match state.target.take().filter(|target| target.context == context) {
+            Some(target) => target,
+            None => self.aim_at(context)?,
+        };
+        target.profiler.start()?;
+        state.target = Some(target);
+        Ok(())
+    }
+
+    fn aim_at(&self, context: Context) -> Result<Target, Error> {
+        let gpu = Gpu::current()?;
+        let chip = Chip::named(gpu.chip_name(), Purpose::Replay)?;
+        let set = MetricSet::new(&chip, &self.options.metrics)?;
+        let profiler = RangeProfiler::enable(set.schedule()?, Ranges::Kernels, 1)?;
+        for metric in set.metrics() {
+            self.feed.submit(metric.record(self.feed.process()));
+        }
+        Ok(Target { profiler, context, device: gpu.ordinal(), set })
+    }
+
+    fn end(&self, state: &mut State, name: Name) -> Result<(), Error> {
+        let Some(target) = &mut state.target else { return Ok(()) };
+        target.profiler.stop()?;
+        let Some(range) = target.profiler.decode()?.pop() else {
+            // The driver refused the launch, as it does some of an autotuner's.
+            let loss = Loss::new(self.feed.process(), now_ns(), LossCause::Dropped, 1);
+            self.feed.submit(loss.with_detail(format!("a launch of {name} yielded no counters")));
+            return Ok(());
+        };
+        let measurement = Measurement::new(name, target.device, &target.set, range.values);
+        for record in measurement.records(self.feed.process(), state.measured) {
+            self.feed.submit(record);
+        }
+        state.measured += 1;
+        if state.measured >= self.options.count {
+            state.stop();
+        }
+        Ok(())
+    }
+
+    fn give_up(&self, state: &mut State, error: Error) {
+        self.feed.submit(unavailable(self.feed.process(), error));
+        state.stop();
+    }
+}
+
+impl State {
+    fn stop(&mut self) {
+        (self.ended, self.target) = (true, None);
+    }
+}
+
+impl LaunchObserver for Replayer {
+    fn before(&self, launch: &Launch<'_>) {
+        let me = self.feed.thread();
+        let anothers_turn = |state: &mut State| state.turn.is_some_and(|thread| thread != me);
+        let waited = self.turn_ended.wait_while(lock(&self.state), anothers_turn);
+        let state = &mut *waited.unwrap_or_else(PoisonError::into_inner);
+        if state.ended || self.options.count == 0 {
+            return;
+        }
+        state.turn = Some(me);
+        let Some(symbol) = launch.symbol() else {
+            if !std::mem::replace(&mut state.saw_graph, true) {
+                let why = "kernels inside CUDA graphs cannot be replayed, and were not measured";
+                self.feed.submit(unavailable(self.feed.process(), why));
+            }
+            return;
+        };
+        let Some(name) = self.choose(state, symbol).filter(|_| !launch.is_captured()) else {
+            return;
+        };
+        state.matched += 1;
+        if state.matched > self.options.skip {
+            match self.begin(state, launch.context()) {
+                Ok(()) => state.measuring = Some(name),
+                Err(error) => self.give_up(state, error),
+            }
+        }
+    }
+
+    fn after(&self, _: &Launch<'_>) {
+        let state = &mut *lock(&self.state);
+        if state.turn.take_if(|thread| *thread == self.feed.thread()).is_none() {
+            return;
+        }
+        self.turn_ended.notify_all();
+        if let Some(name) = state.measuring.take()
+            && let Err(error) = self.end(state, name)
+        {
+            self.give_up(state, error);
+        }
+    }
+
+    fn context_ending(&self, context: Context) {
+        lock(&self.state).target.take_if(|target| target.context == context);
+    }
+
+    fn exiting(&self) {
+        // The results are out, and the driver frees the counters of a process that ends. Disabling
+        // the profiler could instead meet its teardown, or another thread's replay.
+        let mut state = lock(&self.state);
+        std::mem::forget(state.target.take());
+        state.stop();
+    }
+}

@@ -1,0 +1,207 @@
+//! Counters sampled at fixed intervals from a live run, from inside it or from another process.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use cupti_records::{
+    Batch, CounterSample, Ending, Loss, LossCause, ProcessEnd, ProcessId, Record, Sink, Span,
+    StreamError, now_ns,
+};
+use cupti_safe::profiler::{PmSample, PmSampler};
+
+use crate::{Chip, Error, Gpu, MetricSet, Purpose, unavailable};
+
+/// Samples whole GPUs, whichever processes are using them, on the clock of activity records.
+///
+/// It needs no CUDA context and replays nothing. Its records belong to a process of their own.
+///
+/// ```no_run
+/// # fn run_the_job() {}
+/// use std::sync::atomic::{AtomicBool, Ordering};
+///
+/// let sampler = cupti_counters::Sampler::builder().start()?;
+/// let (samples, stop) = (cupti_records::Collector::new(), AtomicBool::new(false));
+/// std::thread::scope(|scope| {
+///     let sampling = scope.spawn(|| sampler.run(samples.clone(), &stop));
+///     run_the_job();
+///     stop.store(true, Ordering::Relaxed);
+///     sampling.join().expect("the sampler does not panic")
+/// })?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+pub struct Sampler {
+    process: ProcessId,
+    descriptions: Vec<Record>,
+    devices: Vec<Sampled>,
+}
+
+/// The options of a [`Sampler`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct SamplerBuilder {
+    interval: Duration,
+    devices: Vec<u32>,
+    metrics: Vec<String>,
+}
+
+impl SamplerBuilder {
+    /// The time between samples, within [`Sampler::INTERVALS`].
+    pub fn interval(mut self, interval: Duration) -> Self {
+        self.interval = interval;
+        self
+    }
+
+    /// The GPUs to sample, by ordinal. With none, all that are visible are sampled.
+    pub fn devices(mut self, ordinals: impl IntoIterator<Item = u32>) -> Self {
+        self.devices = ordinals.into_iter().collect();
+        self
+    }
+
+    /// Metrics that fit one pass, as for [`MetricSet::new`], instead of the `sampled` preset.
+    pub fn metrics(mut self, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.metrics = names.into_iter().map(|name| name.as_ref().into()).collect();
+        self
+    }
+
+    /// Starts sampling. If only some of the GPUs refuse, the stream says so and the rest go on.
+    pub fn start(mut self) -> Result<Sampler, Error> {
+        if !Sampler::INTERVALS.contains(&self.interval) {
+            let (interval, allowed) = (self.interval, Sampler::INTERVALS);
+            return Err(Error::Profiler(format!(
+                "the interval {interval:?} is not in {allowed:?}"
+            )));
+        }
+        if self.devices.is_empty() {
+            self.devices.extend(0..Gpu::count()?.max(1));
+        }
+        let process = cupti_safe::this_process();
+        let mut sampler = Sampler {
+            process: process.id,
+            descriptions: vec![process.into()],
+            devices: Vec::new(),
+        };
+        let refusals: Vec<_> = (self.devices.iter())
+            .filter_map(|&device| Some((device, self.add(&mut sampler, device).err()?)))
+            .collect();
+        for (device, error) in refusals {
+            if sampler.devices.is_empty() {
+                return Err(error);
+            }
+            let why = format!("GPU {device} is not sampled: {error}");
+            sampler.descriptions.push(unavailable(sampler.process, why).into());
+        }
+        Ok(sampler)
+    }
+
+    fn add(&self, sampler: &mut Sampler, device: u32) -> Result<(), Error> {
+        let gpu = Gpu::open(device)?;
+        let chip = Chip::named(gpu.chip_name(), Purpose::Sampling)?;
+        let set = match self.metrics.as_slice() {
+            [] => MetricSet::for_sampling(&chip)?,
+            names => MetricSet::new(&chip, names)?,
+        };
+        let (process, description) = (sampler.process, gpu.describe(sampler.process)?);
+        let hardware = PmSampler::start(&gpu, set.schedule()?, self.interval)?;
+        sampler.descriptions.push(description.into());
+        sampler.descriptions.extend(set.metrics().iter().map(|m| Record::from(m.record(process))));
+        let series = Series { process, device, set, interval: self.interval, last_end_ns: None };
+        sampler.devices.push(Sampled { hardware, series });
+        Ok(())
+    }
+}
+
+impl Sampler {
+    /// The interval unless another is set.
+    pub const DEFAULT_INTERVAL: Duration = Duration::from_micros(50);
+    /// The intervals that can be set.
+    pub const INTERVALS: std::ops::RangeInclusive<Duration> =
+        Duration::from_micros(5)..=Duration::from_secs(1);
+
+    /// Starts to describe a sampler.
+    pub fn builder() -> SamplerBuilder {
+        let interval = Self::DEFAULT_INTERVAL;
+        SamplerBuilder { interval, devices: Vec::new(), metrics: Vec::new() }
+    }
+
+    /// Writes samples to `sink` until `stop` is set, and finishes the sink.
+    ///
+    /// Call it soon after starting: the GPU has room for only some seconds of samples. Samples that
+    /// were missed, and a GPU that stops answering, are `Loss` records. Only the sink can fail.
+    pub fn run(mut self, mut sink: impl Sink, stop: &AtomicBool) -> Result<(), StreamError> {
+        const PAUSE: Duration = Duration::from_millis(20);
+        let mut copy = || {
+            sink.write(&Batch::new(std::mem::take(&mut self.descriptions)))?;
+            while !stop.load(Ordering::Relaxed) {
+                if !self.pass_on(&mut sink)? {
+                    thread::sleep(PAUSE);
+                }
+            }
+            // A GPU that cannot stop is dropped, or its samples would never run out.
+            self.devices.retain_mut(|device| device.hardware.stop().is_ok());
+            while self.pass_on(&mut sink)? {}
+            let end = ProcessEnd::new(self.process, now_ns(), Ending::Stopped);
+            sink.write(&Batch::new(vec![end.into()]))
+        };
+        let copied = copy();
+        copied.and(sink.finish())
+    }
+
+    /// Writes one batch of each GPU's oldest samples, and says whether more are waiting.
+    fn pass_on(&mut self, sink: &mut impl Sink) -> Result<bool, StreamError> {
+        let (mut records, mut more) = (Vec::new(), false);
+        self.devices.retain_mut(|Sampled { hardware, series }| {
+            match hardware.decode(|sample| series.add(sample, &mut records)) {
+                Ok(waiting) => more |= waiting,
+                Err(error) => {
+                    let why = format!("sampling of GPU {} broke off: {error}", series.device);
+                    records.push(unavailable(series.process, why).into());
+                    return false;
+                }
+            }
+            true
+        });
+        sink.write(&Batch::new(records).with_watermark(now_ns()))?;
+        Ok(more)
+    }
+}
+
+#[derive(Debug)]
+struct Sampled {
+    hardware: PmSampler,
+    series: Series,
+}
+
+/// Turns one GPU's samples into records, and counts the gaps between them.
+#[derive(Debug)]
+struct Series {
+    process: ProcessId,
+    device: u32,
+    set: MetricSet,
+    interval: Duration,
+    last_end_ns: Option<i64>,
+}
+
+impl Series {
+    fn add(&mut self, sample: PmSample<'_>, records: &mut Vec<Record>) {
+        let (start_ns, end_ns) = (sample.start_ns as i64, sample.end_ns as i64);
+        // The first sample holds whatever the counters held before sampling began.
+        let Some(last_end_ns) = self.last_end_ns else {
+            self.last_end_ns = Some(end_ns);
+            return;
+        };
+        let Some(span) = Span::new(start_ns, end_ns) else { return };
+        let missed = (start_ns - last_end_ns) / self.interval.as_nanos() as i64;
+        if missed > 0 && last_end_ns > 0 {
+            let count = missed as u64 * self.set.metrics().len() as u64;
+            let loss = Loss::new(self.process, start_ns, LossCause::Dropped, count);
+            records.push(loss.with_detail("counter samples; a longer interval would help").into());
+        }
+        self.last_end_ns = Some(end_ns);
+        let readings = self.set.metrics().iter().zip(sample.values);
+        records.extend(readings.filter(|(_, value)| value.is_finite()).map(|(metric, &value)| {
+            CounterSample::new(self.process, span, self.device, metric.name.clone(), value).into()
+        }));
+    }
+}

@@ -1,0 +1,202 @@
+//! Where the warps of this process's kernels wait, by instruction and line.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::ffi::CString;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use cupti_records::{Feed, Interner, Loss, LossCause, Name, StallSample, now_ns};
+use cupti_safe::hub::Subscription;
+use cupti_safe::profiler::{Context, Cubin, Launch, LaunchObserver, PcSample, PcSampler, observe};
+
+use crate::{Error, lock, unavailable};
+
+/// How long samples are summed before they become records.
+const REPORT_INTERVAL: Duration = Duration::from_secs(2);
+/// How many instructions and reasons are summed before they become records, however soon.
+const MAX_SITES: usize = 16_384;
+/// The most memory for copies of modules. The functions of later ones get no source lines.
+const MAX_MODULE_BYTES: usize = 256 << 20;
+
+/// Samples the program counters of every kernel that this process launches, until it is dropped.
+///
+/// The results go to a [`Feed`] as `StallSample` records, and a failure as a `Loss`. Kernels run one
+/// at a time meanwhile. Source lines are known for modules that were compiled with `-lineinfo` and
+/// loaded after the start.
+#[derive(Debug)]
+pub struct StallSampler {
+    watcher: Arc<Watcher>,
+    _observing: Subscription,
+}
+
+impl StallSampler {
+    /// Starts watching launches. It needs no context yet.
+    pub fn start(feed: Feed) -> Result<Self, Error> {
+        let watcher =
+            Arc::new(Watcher { feed, state: Mutex::default(), modules: Mutex::default() });
+        Ok(Self { _observing: observe(watcher.clone())?, watcher })
+    }
+}
+
+impl Drop for StallSampler {
+    fn drop(&mut self) {
+        self.watcher.exiting();
+    }
+}
+
+#[derive(Debug)]
+struct Watcher {
+    feed: Feed,
+    state: Mutex<State>,
+    /// By checksum. It has its own lock, because a launch may load a module.
+    modules: Mutex<HashMap<u64, Cubin>>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    contexts: HashMap<Context, Sampled>,
+    ended: bool,
+}
+
+#[derive(Debug)]
+struct Sampled {
+    sampler: PcSampler,
+    tally: Tally,
+}
+
+/// The samples of one context since they were last reported.
+#[derive(Debug)]
+struct Tally {
+    device: u32,
+    since: Instant,
+    /// By module and symbol, and then by offset and reason.
+    functions: HashMap<u64, HashMap<CString, Sites>>,
+    sites: usize,
+    dropped: u64,
+    reasons: Interner,
+}
+
+type Sites = HashMap<(u64, Name), u64>;
+
+impl Tally {
+    fn add(&mut self, sample: PcSample<'_>) {
+        // NVIDIA counts a warp that did not issue under a second reason too, and the totals under two
+        // more that lack this prefix.
+        let reason = sample.reason.strip_prefix("smsp__pcsamp_warps_issue_stalled_");
+        let Some(reason) = reason.filter(|reason| !reason.ends_with("_not_issued")) else { return };
+        let functions = self.functions.entry(sample.module).or_default();
+        let sites = match functions.get_mut(sample.function) {
+            Some(sites) => sites,
+            None => functions.entry(sample.function.into()).or_default(),
+        };
+        let site = sites.entry((sample.offset, self.reasons.intern(reason)));
+        self.sites += usize::from(matches!(site, Entry::Vacant(_)));
+        *site.or_default() += u64::from(sample.samples);
+    }
+}
+
+impl Watcher {
+    fn sample_current_context() -> Result<Sampled, Error> {
+        let tally = Tally {
+            device: Context::current_device()?,
+            since: Instant::now(),
+            functions: HashMap::new(),
+            sites: 0,
+            dropped: 0,
+            reasons: Interner::new(),
+        };
+        Ok(Sampled { sampler: PcSampler::start()?, tally })
+    }
+
+    fn report(&self, tally: &mut Tally) {
+        let (process, time_ns, modules) = (self.feed.process(), now_ns(), lock(&self.modules));
+        for (module, functions) in tally.functions.drain() {
+            for (symbol, sites) in functions {
+                let (function, mut lines) = (Name::from_bytes(symbol.to_bytes()), HashMap::new());
+                for ((offset, reason), samples) in sites {
+                    let mut record = StallSample::new(
+                        process,
+                        time_ns,
+                        function.clone(),
+                        offset,
+                        reason,
+                        samples,
+                    );
+                    let look_up = || modules.get(&module)?.line(&symbol, offset);
+                    if let Some(source) = lines.entry(offset).or_insert_with(look_up) {
+                        record.file = Some(tally.reasons.intern(&source.file));
+                        record.line = Some(source.line);
+                    }
+                    record.device = tally.device;
+                    self.feed.submit(record);
+                }
+            }
+        }
+        if tally.dropped > 0 {
+            let loss = Loss::new(process, time_ns, LossCause::Dropped, tally.dropped);
+            self.feed.submit(loss.with_detail("PC samples"));
+        }
+        (tally.since, tally.sites, tally.dropped) = (Instant::now(), 0, 0);
+    }
+
+    fn finish(&self, Sampled { sampler, mut tally }: Sampled) {
+        match sampler.finish(|sample| tally.add(sample)) {
+            Ok(dropped) => tally.dropped += dropped,
+            Err(error) => self.feed.submit(unavailable(self.feed.process(), error)),
+        }
+        self.report(&mut tally);
+    }
+
+    fn give_up(&self, state: &mut State, error: Error) {
+        self.feed.submit(unavailable(self.feed.process(), error));
+        state.ended = true;
+        state.contexts.drain().for_each(|(_, mut sampled)| self.report(&mut sampled.tally));
+    }
+}
+
+impl LaunchObserver for Watcher {
+    fn before(&self, launch: &Launch<'_>) {
+        let state = &mut *lock(&self.state);
+        if state.ended || state.contexts.contains_key(&launch.context()) || launch.is_captured() {
+            return;
+        }
+        match Self::sample_current_context() {
+            Ok(sampled) => _ = state.contexts.insert(launch.context(), sampled),
+            Err(error) => self.give_up(state, error),
+        }
+    }
+
+    fn after(&self, launch: &Launch<'_>) {
+        let state = &mut *lock(&self.state);
+        let sampled = state.contexts.get_mut(&launch.context()).filter(|_| !launch.is_captured());
+        let Some(Sampled { sampler, tally }) = sampled else { return };
+        match sampler.drain(|sample| tally.add(sample)) {
+            Ok(dropped) => tally.dropped += dropped,
+            Err(error) => return self.give_up(state, error),
+        }
+        if tally.since.elapsed() >= REPORT_INTERVAL || tally.sites >= MAX_SITES {
+            self.report(tally);
+        }
+    }
+
+    fn wants_modules(&self) -> bool {
+        lock(&self.modules).values().map(Cubin::size_bytes).sum::<usize>() < MAX_MODULE_BYTES
+    }
+
+    fn module_loaded(&self, module: Cubin) {
+        lock(&self.modules).insert(module.checksum(), module);
+    }
+
+    fn context_ending(&self, context: Context) {
+        if let Some(sampled) = lock(&self.state).contexts.remove(&context) {
+            self.finish(sampled);
+        }
+    }
+
+    fn exiting(&self) {
+        let mut state = lock(&self.state);
+        state.ended = true;
+        state.contexts.drain().for_each(|(_, sampled)| self.finish(sampled));
+    }
+}
