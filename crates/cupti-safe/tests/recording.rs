@@ -184,3 +184,23 @@ fn activities_read_back_from_their_names() {
     }
     assert!("kernel".parse::<Activity>().unwrap_err().to_string().contains("kernels, copies"));
 }
+
+#[test]
+fn a_capture_replays_as_what_the_session_recorded() {
+    let (gpu, folder) = (Gpu::take(), tempfile::tempdir().unwrap());
+    let path = folder.path().join("run.capture");
+    let (live, _) = record(builder().capture(&path), |session| {
+        let _step = session.build_range("step").attribute("rate", 0.5).attribute("n", 3).enter();
+        gpu.launch(b"k\xff", 7, 10);
+        gpu.copy_to_device(8, 7);
+        gpu.sync_stream(7);
+    });
+    let replayed = Collector::new();
+    pump(cupti_safe::Capture::open(&path).unwrap(), replayed.clone()).unwrap();
+    let replayed = replayed.take();
+    assert_eq!(replayed[1..replayed.len() - 1], live[1..live.len() - 1]);
+
+    let refusal = builder().capture(&path).start().unwrap_err().to_string();
+    assert!(refusal.contains("run.capture") && refusal.contains("exists"), "{refusal}");
+    assert_eq!(gpu.in_use(), 0);
+}
