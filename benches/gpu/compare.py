@@ -1,0 +1,162 @@
+#!/usr/bin/env python3
+"""Measures what tracers cost, on a machine with a GPU, nvcc and PyTorch.
+
+Each workload is started once under every tracer, all pinned to the same cores. The copies then
+take short turns in shuffled order, and each turn is compared with the others of its round.
+"""
+
+import argparse
+import contextlib
+import os
+import random
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+WORKLOADS = ["storm-1", "storm-8", "graphs", "decode", "train"]
+IN_PYTHON = ["torch.profiler", "proton"]
+NSYS = "profile -t cuda,nvtx -s none --cpuctxsw=none --cuda-graph-trace=node -o"
+
+
+@dataclass
+class Contestant:
+    """One workload, running under one tracer."""
+
+    tracer: str
+    process: subprocess.Popen[str]
+    seconds_per_unit: list[float] = field(default_factory=list)
+
+    def ask(self, seconds: float) -> None:
+        assert self.process.stdin
+        print(seconds, file=self.process.stdin, flush=True)
+
+    def answer(self) -> float:
+        assert self.process.stdout
+        for line in self.process.stdout:
+            if line.startswith("turn "):
+                _, units, seconds = line.split()
+                return float(seconds) / int(units)
+        sys.exit(f"the workload ended early under {self.tracer}")
+
+
+def build(folder: Path) -> None:
+    nvcc = shutil.which("nvcc") or sys.exit("nvcc is not on the PATH")
+    cupti = Path(nvcc).resolve().parent.parent / "extras" / "CUPTI"
+    floor = ["-shared", "-cudart=none", "-Xcompiler=-fPIC", "-lcupti", "-o", f"{folder}/floor.so"]
+    floor += [f"-I{cupti}/include", f"-L{cupti}/lib64", f"-Xlinker=-rpath={cupti}/lib64"]
+    builds = [
+        subprocess.Popen([nvcc, "-O2", "-arch=native", HERE / "storm.cu", "-o", folder / "storm"]),
+        subprocess.Popen([nvcc, "-O2", HERE / "floor.cpp", *floor]),
+    ]
+    if any(build.wait() for build in builds):
+        sys.exit("the workloads did not compile")
+
+
+def workload_command(workload: str, folder: Path) -> list[str]:
+    if workload == "graphs":
+        return [f"{folder}/storm", "graphs", "1"]
+    if workload.startswith("storm-"):
+        return [f"{folder}/storm", "launches", workload.removeprefix("storm-")]
+    return [sys.executable, f"{HERE}/{workload}.py"]
+
+
+def tracer_command(tracer: str, folder: Path, options: argparse.Namespace) -> list[str]:
+    """What goes in front of the workload's command."""
+    name, *flags = tracer.split()
+    output = tempfile.mkdtemp(dir=folder)
+    floor = ["env", f"CUDA_INJECTION64_PATH={folder}/floor.so"]
+    commands = {
+        "untraced": [],
+        "floor": floor,
+        "idle-cupti": [*floor, "FLOOR=nothing"],
+        "cuscope": [options.cuscope, "record", "--quiet", "-o", output, *flags, "--"],
+        "nsys": [options.nsys, *NSYS.split(), f"{output}/report"],
+        **{peer: ["env", f"PEER={peer}"] for peer in IN_PYTHON},
+    }
+    return commands[name]
+
+
+def race(workload: str, folder: Path, options: argparse.Namespace) -> list[Contestant]:
+    command = workload_command(workload, folder)
+    contestants = []
+    for tracer in options.tracers:
+        if tracer not in IN_PYTHON or command[0] == sys.executable:
+            whole = tracer_command(tracer, folder, options) + command
+            pipe = subprocess.PIPE
+            process = subprocess.Popen(whole, stdin=pipe, stdout=pipe, text=True)
+            contestants.append(Contestant(tracer, process))
+    # They start up and warm up side by side, on all cores, and only then are pinned.
+    for contestant in contestants:
+        contestant.ask(0.2)
+    for contestant in contestants:
+        contestant.answer()
+        pin(contestant.process.pid, options.cores)
+    for _ in range(options.rounds):
+        for contestant in random.sample(contestants, len(contestants)):
+            contestant.ask(options.seconds)
+            contestant.seconds_per_unit.append(contestant.answer())
+    for contestant in contestants:
+        assert contestant.process.stdin
+        contestant.process.stdin.close()
+    for contestant in contestants:
+        contestant.process.wait()
+    return contestants
+
+
+def pin(pid: int, cores: int) -> None:
+    """Confine a process and its descendants, so a recorder shares its workload's cores."""
+    chosen = sorted(os.sched_getaffinity(0))[-cores:]
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread.name), chosen)
+    for status in Path("/proc").glob("[0-9]*/status"):
+        with contextlib.suppress(OSError):
+            if f"\nPPid:\t{pid}\n" in status.read_text():
+                pin(int(status.parent.name), cores)
+
+
+def ratio(times: list[float], base: list[float]) -> str:
+    """The median of the rounds' ratios, with their quartiles."""
+    low, median, high = statistics.quantiles([a / b for a, b in zip(times, base, strict=True)])
+    return f"{median:.3f} ({low:.2f}-{high:.2f})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
+    parser.add_argument(
+        "--tracers",
+        nargs="+",
+        default=["untraced", "floor", "cuscope"],
+        help="also idle-cupti, torch.profiler, proton, nsys, and 'cuscope FLAGS'",
+    )
+    parser.add_argument("--cuscope", default="cuscope", help="the executable")
+    parser.add_argument("--nsys", default="nsys", help="the executable")
+    parser.add_argument("--starts", type=int, default=3, help="fresh processes per tracer")
+    parser.add_argument("--rounds", type=int, default=8, help="turns per process")
+    parser.add_argument("--seconds", type=float, default=0.5, help="the length of a turn")
+    parser.add_argument("--cores", type=int, default=4)
+    options = parser.parse_args()
+    random.seed(0)
+
+    with tempfile.TemporaryDirectory() as name:
+        build(Path(name))
+        for workload in options.workloads:
+            times: dict[str, list[float]] = {}
+            for _ in range(options.starts):
+                for contestant in race(workload, Path(name), options):
+                    times.setdefault(contestant.tracer, []).extend(contestant.seconds_per_unit)
+            bases = [base for base in ("untraced", "idle-cupti", "floor") if base in times]
+            print(f"\n{workload:32}{'us/unit':>10}", *(f"{'/ ' + base:>18}" for base in bases))
+            for tracer, own in times.items():
+                ratios = (f"{ratio(own, times[base]):>18}" for base in bases)
+                print(f"{tracer:32}{statistics.median(own) * 1e6:10.2f}", *ratios, flush=True)
+
+
+if __name__ == "__main__":
+    main()

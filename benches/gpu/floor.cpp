@@ -1,0 +1,40 @@
+// The least that any CUPTI tracer can cost: it asks for kernel records and throws them away.
+// With FLOOR=nothing it only starts CUPTI. Load it through CUDA_INJECTION64_PATH.
+#include <cupti.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <mutex>
+#include <vector>
+
+namespace {
+
+constexpr size_t kBufferBytes = 4 << 20;
+
+// Never destroyed, because CUPTI returns buffers while the process exits.
+std::mutex& lock = *new std::mutex;
+std::vector<uint8_t*>& spare = *new std::vector<uint8_t*>;
+
+void CUPTIAPI lend(uint8_t** buffer, size_t* bytes, size_t* max_records) {
+  std::lock_guard<std::mutex> held(lock);
+  if (spare.empty()) spare.push_back(static_cast<uint8_t*>(calloc(kBufferBytes, 1)));
+  *buffer = spare.back();
+  *bytes = kBufferBytes;
+  *max_records = 0;
+  spare.pop_back();
+}
+
+void CUPTIAPI take_back(CUcontext, uint32_t, uint8_t* buffer, size_t, size_t) {
+  std::lock_guard<std::mutex> held(lock);
+  spare.push_back(buffer);
+}
+
+}  // namespace
+
+extern "C" int InitializeInjection() {
+  const char* mode = getenv("FLOOR");
+  if (cuptiActivityRegisterCallbacks(lend, take_back) != CUPTI_SUCCESS) abort();
+  if (mode && strcmp(mode, "nothing") == 0) return 1;
+  if (cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) != CUPTI_SUCCESS) abort();
+  return 1;
+}

@@ -1,0 +1,148 @@
+//! `cuscope record`.
+
+pub(super) mod flags;
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use cupti_records::Kind;
+use cupti_sys::Driver;
+use cuscope::recording::{self, Keep, Outcome, RecordError, Recording, Settings};
+
+/// Run a command, and record what it and its children do on the GPU
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  cuscope record -- python3 train.py
+  cuscope record -o trace --torch --sample -- python3 train.py
+  cuscope record -o trace --keep 60s --hang-timeout 5m -- torchrun --nproc-per-node 8 train.py
+  srun cuscope record -o trace --shared -- ./solver")]
+pub struct Args {
+    /// The trace folder [default: the first free of cuscope-trace, cuscope-trace-2, …]
+    #[arg(short, long, value_name = "DIR")]
+    output: Option<PathBuf>,
+
+    /// Let the folder hold other recordings too, such as the other ranks of a job
+    #[arg(long, requires = "output")]
+    shared: bool,
+
+    /// Hold on to the newest data only: a time such as 60s, or a size such as 2GiB
+    #[arg(long, value_name = "LIMIT", value_parser = flags::keep)]
+    keep: Option<Keep>,
+
+    /// Print no summary. Problems are still reported
+    #[arg(short, long)]
+    quiet: bool,
+
+    /// Run nothing: print the variables that trace a job without a recorder, for `cuscope collect`
+    #[arg(long, requires = "output", conflicts_with_all = ["command", "keep", "shared"])]
+    print_env: bool,
+
+    /// The command and its arguments
+    #[arg(required_unless_present = "print_env", trailing_var_arg = true)]
+    command: Vec<OsString>,
+
+    /// Name PyTorch's operators and their input shapes
+    #[arg(long, help_heading = flags::WHAT)]
+    torch: bool,
+
+    #[command(flatten)]
+    tracing: flags::Flags,
+
+    #[cfg(feature = "otlp")]
+    #[command(flatten)]
+    otlp: super::otlp::Flags,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let output = args.output.clone().unwrap_or_else(first_free_folder);
+    let settings = args.tracing.settings(output.clone());
+    let Some((program, arguments)) = args.command.split_first() else {
+        return print_variables(settings, args.torch);
+    };
+    let mut command = Command::new(program);
+    command.args(arguments);
+
+    let mut recording = Recording::new(settings)
+        .shared(args.shared)
+        .keep(args.keep)
+        .torch(args.torch)
+        .relay_signals(true);
+    #[cfg(feature = "otlp")]
+    if let Some(sink) = args.otlp.live()? {
+        recording = recording.sink(sink);
+    }
+    let outcome = match recording.run(command) {
+        Ok(outcome) => outcome,
+        Err(error) => return Ok(refuse(error)),
+    };
+    let status = outcome.status;
+    if report_problems(outcome, &output) && !args.quiet {
+        say(format_args!("the trace is in {output:?}"));
+    }
+    Ok(recording::end_as(status))
+}
+
+/// Says why a command never ran, and gives the status that a shell would.
+pub(super) fn refuse(error: RecordError) -> ExitCode {
+    let status = error.exit_status();
+    say(format_args!("{:#}", anyhow::Error::new(error)));
+    status.into()
+}
+
+/// Says what went wrong around the trace, and whether there is one to speak of.
+pub(super) fn report_problems(outcome: Outcome, output: &Path) -> bool {
+    outcome.notes.iter().for_each(say);
+    if let Some(error) = outcome.unsaved {
+        say(format_args!(
+            "{:#}. The records are in the spool: mend that, and run `cuscope collect {output:?}`",
+            anyhow::Error::new(error)
+        ));
+        return false;
+    }
+    if outcome.survivors > 0 {
+        say(format_args!(
+            "traced processes outlive the command ({}); `cuscope collect {output:?}` adds the rest",
+            outcome.survivors
+        ));
+    }
+    let has_trace = outcome.summary.count(Kind::Process) > 0;
+    if !has_trace {
+        match Driver::load() {
+            Ok(_) => say("nothing was recorded: the command never started CUDA"),
+            Err(error) => say(format_args!("nothing was recorded: {error}")),
+        }
+    }
+    has_trace
+}
+
+/// With stderr gone there is nobody to tell, and the command's status must still get through.
+pub(super) fn say(message: impl Display) {
+    _ = writeln!(io::stderr(), "cuscope: {message}");
+}
+
+fn first_free_folder() -> PathBuf {
+    let (mut folder, mut number) = (PathBuf::from("cuscope-trace"), 1);
+    while folder.symlink_metadata().is_ok() {
+        number += 1;
+        folder = format!("cuscope-trace-{number}").into();
+    }
+    folder
+}
+
+/// Prints lines for a POSIX shell to evaluate.
+fn print_variables(mut settings: Settings, torch: bool) -> anyhow::Result<ExitCode> {
+    settings.output = std::path::absolute(&settings.output)?;
+    let mut out = io::stdout().lock();
+    for (name, value) in recording::environment(&settings, torch)? {
+        let Some(value) = value else { continue };
+        let pieces = Vec::from_iter(value.as_bytes().split(|byte| *byte == b'\''));
+        write!(out, "export {name}='")?;
+        out.write_all(&pieces.join(&br"'\''"[..]))?;
+        writeln!(out, "'")?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
