@@ -20,7 +20,7 @@ pub enum Next {
 }
 
 /// A reader's place, from which another can go on without yielding a record twice.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Bookmark {
     segment: u64,
     offset: u64,

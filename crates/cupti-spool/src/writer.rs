@@ -251,7 +251,9 @@ impl Segments {
 
     fn start_next(&mut self) -> io::Result<File> {
         let size = |number| fs::metadata(self.folder.segment(number)).map_or(0, |file| file.len());
-        if self.folder.segments()?.into_iter().map(size).sum::<u64>() >= self.limit_bytes {
+        // The newest does not count: a reader can release it only once another follows.
+        let waiting: u64 = self.folder.segments()?.into_iter().rev().skip(1).map(size).sum();
+        if waiting >= self.limit_bytes {
             return Err(io::Error::other(LimitReached(self.limit_bytes)));
         }
         let file = files::open_private(&self.folder.segment(self.number + 1))?;

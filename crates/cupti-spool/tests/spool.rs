@@ -171,7 +171,7 @@ fn at_its_limit_a_writer_counts_what_it_drops_and_goes_on_when_there_is_room() {
 
     let mut reader = bench.spool.reader(PROCESS);
     let fitted = drain(&mut reader).len() as u64 - 1;
-    assert!(reader.bytes_read() < 10_000);
+    assert!(reader.bytes_read() < 12_000);
     reader.release().unwrap();
     writer.write(&kernels(0..1)).unwrap();
     let (kept, losses) = split(drain(&mut reader));
