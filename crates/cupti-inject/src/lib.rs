@@ -1,1 +1,31 @@
-//! The library that the CUDA driver loads into a traced program.
+#![doc = include_str!("../README.md")]
+#![allow(unsafe_code, reason = "this crate is called from C, and hooks the end of the process")]
+
+mod exit;
+mod hang;
+mod host;
+mod nvtx;
+mod schedule;
+mod settings;
+mod tracer;
+
+use std::ffi::c_int;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Once;
+
+pub use settings::{Capture, Settings, SettingsError};
+
+/// Called by the driver, as CUDA starts, if `CUDA_INJECTION64_PATH` names this library.
+///
+/// It always reports success: the program must run whether or not it can be traced.
+#[unsafe(no_mangle)]
+extern "C" fn InitializeInjection() -> c_int {
+    static STARTED: Once = Once::new();
+    contained(|| STARTED.call_once(tracer::start));
+    1
+}
+
+/// Runs `work`, and keeps a panic from reaching the program.
+fn contained<T>(work: impl FnOnce() -> T) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(work)).ok()
+}

@@ -1,0 +1,135 @@
+//! NVTX's structs, and the reading of what a program passes in them.
+
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::{ptr, slice};
+
+use cupti_records::{Name, Value};
+use libc::wchar_t;
+
+use super::ranges::Event;
+
+pub(super) type GetExportTable = unsafe extern "C" fn(id: u32) -> *const Callbacks;
+
+/// `NvtxExportTableCallbacks`.
+#[repr(C)]
+pub(super) struct Callbacks {
+    struct_size: usize,
+    /// Gives an array of pointers to the function pointers that NVTX calls through.
+    get_function_table:
+        unsafe extern "C" fn(Module, *mut *const *mut *const (), *mut c_uint) -> c_int,
+}
+
+/// `NvtxCallbackModule`.
+#[repr(C)]
+pub(super) enum Module {
+    Core = 1,
+    Domains = 5,
+}
+
+/// Puts `functions` into a module's table under their ids, and says whether there is such a table.
+///
+/// # Safety
+/// `get_export_table` must be NVTX's, and each function must have the signature of its id.
+pub(super) unsafe fn fill(
+    get_export_table: GetExportTable,
+    module: Module,
+    functions: &[(usize, *const ())],
+) -> bool {
+    const CALLBACKS: u32 = 1;
+    let (mut table, mut length) = (ptr::null(), 0);
+    // SAFETY: NVTX returns null or its static table, and then an array of `length` slots.
+    unsafe {
+        let Some(callbacks) = get_export_table(CALLBACKS).as_ref() else { return false };
+        if (callbacks.get_function_table)(module, &mut table, &mut length) == 0 || table.is_null() {
+            return false;
+        }
+        let slots = slice::from_raw_parts(table, length as usize);
+        for &(id, function) in functions {
+            if let Some(slot) = slots.get(id).filter(|slot| !slot.is_null()) {
+                slot.write_volatile(function);
+            }
+        }
+    }
+    true
+}
+
+/// `nvtxEventAttributes_t`.
+#[repr(C)]
+pub(super) struct Attributes {
+    version: u16,
+    size: u16,
+    category: u32,
+    color_type: i32,
+    color: u32,
+    payload_type: i32,
+    reserved: i32,
+    /// A union, of which a program may have set only the first four bytes.
+    payload: std::mem::MaybeUninit<u64>,
+    message_type: i32,
+    message: *const c_void,
+}
+
+/// What the `A`, `W` and `Ex` forms of an NVTX function point to.
+pub(super) trait Payload {
+    /// # Safety
+    /// `pointer` must not be null, and must be valid as NVTX's documentation requires.
+    unsafe fn read(pointer: *const Self) -> Event;
+
+    /// Copies what `pointer` says. Null says nothing.
+    ///
+    /// # Safety
+    /// `pointer` must be null, or valid as NVTX's documentation requires.
+    unsafe fn event(pointer: *const Self) -> Event
+    where
+        Self: Sized,
+    {
+        // SAFETY: it is not null, and the caller vouches for the rest.
+        if pointer.is_null() { Event::default() } else { unsafe { Self::read(pointer) } }
+    }
+}
+
+impl Payload for c_char {
+    unsafe fn read(string: *const Self) -> Event {
+        // SAFETY: the string ends in a zero.
+        Event::named(Name::from_bytes(unsafe { CStr::from_ptr(string) }.to_bytes()))
+    }
+}
+
+impl Payload for wchar_t {
+    unsafe fn read(string: *const Self) -> Event {
+        // SAFETY: the string ends in a zero, and its units have 32 bits.
+        let units = unsafe { slice::from_raw_parts(string.cast::<u32>(), libc::wcslen(string)) };
+        let letter = |unit: &u32| char::from_u32(*unit).unwrap_or(char::REPLACEMENT_CHARACTER);
+        Event::named(String::from_iter(units.iter().map(letter)).into())
+    }
+}
+
+impl Payload for Attributes {
+    unsafe fn read(attributes: *const Self) -> Event {
+        // SAFETY: the types say which member of each union is set, and a registered string is a
+        // `Name` that we leaked. `size` is not checked: the struct has only ever had one, and a
+        // program may leave it at zero.
+        unsafe {
+            let Self { category, payload_type, ref payload, message_type, message, .. } =
+                *attributes;
+            let mut event = match message_type {
+                1 => c_char::event(message.cast()),
+                2 => wchar_t::event(message.cast()),
+                3 => Event::named(message.cast::<Name>().as_ref().cloned().unwrap_or_default()),
+                _ => Event::default(),
+            };
+            let payload = payload.as_ptr();
+            event.category = category;
+            event.payload = match payload_type {
+                1 => Some(Value::from(*payload)),
+                2 => Some(Value::from(*payload.cast::<i64>())),
+                3 => Some(Value::from(*payload.cast::<f64>())),
+                4 => Some(Value::from(*payload.cast::<u32>())),
+                5 => Some(Value::from(*payload.cast::<i32>())),
+                6 => Some(Value::from(*payload.cast::<f32>())),
+                _ => None,
+            };
+            event
+        }
+    }
+}

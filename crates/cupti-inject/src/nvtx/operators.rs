@@ -1,0 +1,47 @@
+//! Reads the ranges that PyTorch makes for its operators under `emit_nvtx`.
+
+/// A range such as `aten::mm, seq = 3, op_id = 17, sizes = [[2, 3], [3, 4]], input_op_ids = […]`.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct TorchRange<'a> {
+    pub name: &'a str,
+    pub shapes: Option<&'a str>,
+    /// False for the user's own `record_function`, which PyTorch decorates in the same way.
+    pub is_operator: bool,
+}
+
+impl<'a> TorchRange<'a> {
+    pub fn parse(text: &'a str) -> Option<Self> {
+        let (head, tail) = text.split_once(", op_id = ")?;
+        let numbered = head.rsplit_once(", seq = ");
+        let name = numbered.map_or(head, |(name, _)| name);
+        let tail = tail.split_once(", input_op_ids = ").map_or(tail, |(tail, _)| tail);
+        let (id, shapes) = tail.split_once(", sizes = ").unwrap_or((tail, "[]"));
+        id.parse::<i64>().ok()?;
+        // Backward nodes such as `MmBackward0` have no namespace, but a sequence number.
+        let is_operator = name.contains("::") || numbered.is_some();
+        Some(Self { name, shapes: Some(shapes).filter(|shapes| *shapes != "[]"), is_operator })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parts(text: &str) -> Option<(&str, Option<&str>, bool)> {
+        TorchRange::parse(text).map(|it| (it.name, it.shapes, it.is_operator))
+    }
+
+    #[test]
+    fn an_operator_loses_its_numbers_and_keeps_its_shapes() {
+        let text = "aten::mm, seq = 3, op_id = 17, sizes = [[2, 3], []], input_op_ids = [(1,0)]";
+        assert_eq!(parts(text), Some(("aten::mm", Some("[[2, 3], []]"), true)));
+        assert_eq!(parts("MmBackward0, seq = 3, op_id = 9"), Some(("MmBackward0", None, true)));
+    }
+
+    #[test]
+    fn the_users_text_stays_theirs() {
+        assert_eq!(parts("step, op_id = 4, sizes = []"), Some(("step", None, false)));
+        assert_eq!(parts("load, op_id = mine"), None);
+        assert_eq!(parts("forward"), None);
+    }
+}

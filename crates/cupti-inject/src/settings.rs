@@ -1,0 +1,244 @@
+//! What to trace and where to put it, as environment variables.
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use cupti_safe::Activity;
+use cupti_spool::Spool;
+
+/// A part of the program outside which nothing is traced.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Capture {
+    /// From `cudaProfilerStart` to `cudaProfilerStop`.
+    Profiler,
+    /// While an NVTX range of this name is open.
+    Range(String),
+}
+
+/// A variable whose value makes no sense.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{variable} is {value:?}, and should be {expected}")]
+pub struct SettingsError {
+    variable: &'static str,
+    value: OsString,
+    expected: &'static str,
+}
+
+/// Declares [`Settings`] with both directions of its mapping to variables.
+macro_rules! settings {
+    ($($(#[$doc:meta])* $variable:literal => $field:ident: $type:ty = $default:expr,)+) => {
+        /// How a process is traced. Child processes inherit it with the environment.
+        #[derive(Clone, Debug, PartialEq)]
+        #[non_exhaustive]
+        pub struct Settings {
+            $($(#[$doc])* #[doc = concat!("\n\nVariable: `", $variable, "`.")] pub $field: $type,)+
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self { $($field: $default,)+ }
+            }
+        }
+
+        impl Settings {
+            /// Every variable, with `None` for one that must be unset.
+            pub fn variables(&self) -> Vec<(&'static str, Option<OsString>)> {
+                let default = Self::default();
+                vec![$(($variable, (self.$field != default.$field).then(|| self.$field.show())),)+]
+            }
+
+            /// Reads the variables that `lookup` knows. An empty one counts as unset.
+            pub(crate) fn read(
+                lookup: impl Fn(&'static str) -> Option<OsString>,
+            ) -> Result<Self, SettingsError> {
+                let mut settings = Self::default();
+                $(if let Some(value) = lookup($variable).filter(|value| !value.is_empty()) {
+                    let (variable, expected) = ($variable, <$type>::EXPECTED);
+                    settings.$field =
+                        Variable::parse(&value).ok_or(SettingsError { variable, value, expected })?;
+                })+
+                Ok(settings)
+            }
+        }
+    };
+}
+
+settings! {
+    /// The trace folder.
+    "CUSCOPE_OUTPUT" => output: PathBuf = PathBuf::new(),
+    /// Which of that folder's spools to write to: letters, digits, `-` and `_`.
+    "CUSCOPE_RUN" => run: String = "unwrapped".into(),
+    /// Activities to trace beyond the default ones.
+    "CUSCOPE_ENABLE" => enable: Vec<Activity> = Vec::new(),
+    /// Default activities not to trace.
+    "CUSCOPE_DISABLE" => disable: Vec<Activity> = Vec::new(),
+    /// The ordinals of the devices to trace. None means all.
+    "CUSCOPE_DEVICES" => devices: Vec<u32> = Vec::new(),
+    /// Traces nothing until told to through the spool's control.
+    "CUSCOPE_PAUSED" => paused: bool = false,
+    /// Traces nothing for this long.
+    "CUSCOPE_DELAY" => delay: Option<Duration> = None,
+    /// Traces nothing later than this long after the delay.
+    "CUSCOPE_DURATION" => duration: Option<Duration> = None,
+    /// When the delay begins, in nanoseconds since 1970. Otherwise, as each process loads us.
+    "CUSCOPE_EPOCH_NS" => epoch_ns: Option<u64> = None,
+    /// Traces only part of the program.
+    "CUSCOPE_CAPTURE" => capture: Option<Capture> = None,
+    /// Names the unfinished kernels once no GPU work has finished for this long.
+    "CUSCOPE_HANG_TIMEOUT" => hang_timeout: Option<Duration> = None,
+    /// Records the command line.
+    "CUSCOPE_COMMAND_LINE" => command_line: bool = true,
+    /// Saves the last records on `_exit`, `exec` and fatal signals.
+    "CUSCOPE_EXIT_HOOKS" => exit_hooks: bool = true,
+    /// How often finished work goes to the spool, which bounds what `SIGKILL` can lose.
+    "CUSCOPE_FLUSH_INTERVAL" => flush_interval: Duration = Duration::from_millis(250),
+    /// The size of CUPTI's buffers, which bounds what one unfinished kernel can hold back.
+    "CUSCOPE_BUFFER_BYTES" => buffer_bytes: u64 = 2 << 20,
+    /// How many bytes a process may have waiting in the spool.
+    "CUSCOPE_SPOOL_LIMIT" => spool_limit_bytes: u64 = 2 << 30,
+}
+
+impl Settings {
+    /// The default settings, with `output` as the trace folder.
+    pub fn new(output: impl Into<PathBuf>) -> Self {
+        Self { output: output.into(), ..Self::default() }
+    }
+
+    /// The folder that holds a trace's spools, one for each run.
+    pub fn spools_of(trace: &Path) -> PathBuf {
+        trace.join(".spool")
+    }
+
+    /// The spool that these settings write to.
+    pub fn spool(&self) -> Spool {
+        Spool::at(Self::spools_of(&self.output).join(&self.run))
+    }
+}
+
+/// A value that an environment variable can hold.
+trait Variable: Sized {
+    const EXPECTED: &'static str;
+
+    fn show(&self) -> OsString;
+    fn parse(value: &OsString) -> Option<Self>;
+}
+
+macro_rules! variable {
+    ($type:ty: $expected:literal, $show:expr, $parse:expr) => {
+        impl Variable for $type {
+            const EXPECTED: &'static str = $expected;
+
+            fn show(&self) -> OsString {
+                let show: fn(&Self) -> String = $show;
+                show(self).into()
+            }
+
+            fn parse(value: &OsString) -> Option<Self> {
+                let parse: fn(&str) -> Option<Self> = $parse;
+                parse(value.to_str()?)
+            }
+        }
+    };
+}
+
+variable!(u64: "a whole number", u64::to_string, |text| text.parse().ok());
+variable!(bool: "0 or 1", |flag| u8::from(*flag).to_string(), |text| match text {
+    "0" | "false" => Some(false),
+    "1" | "true" => Some(true),
+    _ => None,
+});
+variable!(String: "made of letters, digits, - and _", String::clone, |text| {
+    let plain = |letter: char| letter.is_ascii_alphanumeric() || "-_".contains(letter);
+    text.chars().all(plain).then(|| text.into())
+});
+variable!(Duration: "a time such as 30s",
+    |time| humantime::format_duration(*time).to_string(),
+    |text| humantime::parse_duration(text).ok());
+variable!(Vec<u32>: "a list such as 0,1",
+    |ordinals| join(ordinals),
+    |text| text.split(',').map(|item| item.trim().parse().ok()).collect());
+variable!(Vec<Activity>: "a list of the activities that `cuscope record --help` names",
+    |activities| join(activities),
+    |text| text.split(',').map(|item| item.trim().parse().ok()).collect());
+variable!(Capture: "`profiler` or `range:NAME`",
+|capture| match capture {
+    Self::Profiler => "profiler".into(),
+    Self::Range(name) => format!("range:{name}"),
+},
+|text| match text {
+    "profiler" => Some(Self::Profiler),
+    _ => text.strip_prefix("range:").map(|name| Self::Range(name.into())),
+});
+
+fn join(items: impl IntoIterator<Item = impl Display>) -> String {
+    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(",")
+}
+
+impl Variable for PathBuf {
+    const EXPECTED: &'static str = "a path";
+
+    fn show(&self) -> OsString {
+        self.into()
+    }
+
+    /// The program may change its directory later.
+    fn parse(value: &OsString) -> Option<Self> {
+        std::path::absolute(value).ok()
+    }
+}
+
+impl<T: Variable> Variable for Option<T> {
+    const EXPECTED: &'static str = T::EXPECTED;
+
+    fn show(&self) -> OsString {
+        self.as_ref().map(T::show).unwrap_or_default()
+    }
+
+    fn parse(value: &OsString) -> Option<Self> {
+        T::parse(value).map(Some)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn only(name: &str, value: &str) -> Result<Settings, SettingsError> {
+        Settings::read(|wanted| (wanted == name).then(|| value.into()))
+    }
+
+    #[test]
+    fn every_setting_survives_the_environment() {
+        let settings = Settings {
+            output: "/a trace".into(),
+            run: "run-1".into(),
+            enable: Activity::DEFAULT.into(),
+            disable: vec![Activity::Calls, Activity::Other(42)],
+            devices: vec![0, 3],
+            paused: true,
+            delay: Some(Duration::from_millis(1500)),
+            duration: Some(Duration::from_secs(90)),
+            epoch_ns: Some(17),
+            capture: Some(Capture::Range("step: 1, \"a\"".into())),
+            hang_timeout: Some(Duration::from_secs(60)),
+            command_line: false,
+            exit_hooks: false,
+            flush_interval: Duration::from_millis(10),
+            buffer_bytes: 8192,
+            spool_limit_bytes: 4096,
+        };
+        let variables = std::collections::HashMap::<_, _>::from_iter(settings.variables());
+        assert_eq!(Settings::read(|name| variables[name].clone()).unwrap(), settings);
+    }
+
+    #[test]
+    fn a_bad_value_is_named() {
+        let error = only("CUSCOPE_DELAY", "soon").unwrap_err().to_string();
+        assert_eq!(error, r#"CUSCOPE_DELAY is "soon", and should be a time such as 30s"#);
+        assert!(only("CUSCOPE_RUN", "../elsewhere").is_err());
+        assert_eq!(only("CUSCOPE_DELAY", "").unwrap(), Settings::default());
+    }
+}
