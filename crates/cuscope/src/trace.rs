@@ -1,5 +1,7 @@
 //! Opens whatever a user names as a trace.
 
+#[cfg(feature = "record")]
+use std::io::Write;
 use std::path::Path;
 
 use cupti_export_parquet::Dataset;
@@ -14,5 +16,11 @@ pub fn open(path: impl AsRef<Path>) -> anyhow::Result<Trace> {
 }
 
 fn open_dataset(folder: &Path) -> anyhow::Result<Dataset> {
+    #[cfg(feature = "record")]
+    if let Err(error) = crate::recording::settle(folder) {
+        // What is in Parquet already can be read all the same.
+        let error = anyhow::Error::new(error);
+        _ = writeln!(std::io::stderr(), "cuscope: the newest records are left out: {error:#}");
+    }
     Ok(Dataset::open(folder)?)
 }

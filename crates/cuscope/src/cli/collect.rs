@@ -1,8 +1,48 @@
 //! `cuscope collect`.
 
-#[derive(Debug, clap::Args)]
-pub struct Args {}
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("`collect` is not built yet")
+use cupti_export_parquet::Dataset;
+use cuscope::recording::{self, Keep};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use super::record::{flags, say};
+
+/// Turn what a job has spooled into Parquet, when it has no recorder or that has died
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:
+  eval \"$(cuscope record -o trace --print-env)\"
+  python3 train.py
+  cuscope collect trace")]
+pub struct Args {
+    /// The trace folder, which the job knows as CUSCOPE_OUTPUT
+    trace: PathBuf,
+
+    /// Go on collecting until interrupted, as a sidecar does
+    #[arg(short, long)]
+    follow: bool,
+
+    /// Hold on to the newest data only: a time such as 60s, or a size such as 2GiB
+    #[arg(long, value_name = "LIMIT", value_parser = flags::keep)]
+    keep: Option<Keep>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let stop = Arc::new(AtomicBool::new(!args.follow));
+    if args.follow {
+        for signal in [SIGINT, SIGTERM] {
+            signal_hook::flag::register(signal, stop.clone())?;
+        }
+    }
+    recording::collect(&args.trace, args.keep, &stop)?;
+    anyhow::ensure!(
+        Dataset::exists(&args.trace),
+        "nothing has been spooled into {:?}; `cuscope record --print-env` shows what a job needs",
+        args.trace
+    );
+    say(format_args!("the trace in {:?} is up to date", args.trace));
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,1 +1,166 @@
-//! Runs a command under the tracer.
+//! Runs a command under the tracer, and turns what its processes spool into a dataset.
+//!
+//! ```no_run
+//! use std::process::Command;
+//! use cuscope::recording::{Recording, Settings};
+//!
+//! let mut command = Command::new("python3");
+//! command.arg("train.py");
+//! let outcome = Recording::new(Settings::new("trace")).run(command)?;
+//! println!("{}; {} records lost", outcome.status, outcome.summary.lost());
+//! # Ok::<(), cuscope::recording::RecordError>(())
+//! ```
+
+mod environment;
+mod error;
+mod harvest;
+mod live;
+mod os;
+mod run;
+mod stream;
+mod supervise;
+mod unpack;
+
+use std::process::{Command, ExitStatus};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
+
+use cupti_counters::Sampler;
+pub use cupti_export_parquet::Keep;
+pub use cupti_inject::{Capture, Settings};
+use cupti_records::{FanOut, ProcessId, Sink, Summary, now_ns};
+
+pub use self::environment::environment;
+pub use self::error::RecordError;
+use self::harvest::{Audience, Job};
+pub use self::live::{Order, collect, order, settle};
+use self::run::{Folder, Run};
+use self::supervise::Supervisor;
+pub use self::supervise::end_as;
+pub use self::unpack::injected_library;
+
+/// A recording that is about to start.
+#[derive(Debug)]
+#[must_use = "nothing is recorded until `run`"]
+pub struct Recording {
+    settings: Settings,
+    shared: bool,
+    keep: Option<Keep>,
+    torch: bool,
+    relay_signals: bool,
+    sinks: FanOut,
+    sampler: Option<Sampler>,
+}
+
+/// How a recorded command ended, and what became of its trace.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The command's own status.
+    pub status: ExitStatus,
+    /// What was recorded and what was lost.
+    pub summary: Summary,
+    /// How many traced processes outlive the command. They go on spooling, for [`collect`].
+    pub survivors: usize,
+    /// Why part of the trace is still in the spool, where [`collect`] can get it later.
+    pub unsaved: Option<RecordError>,
+    /// Anything else that the user should know, in sentences.
+    pub notes: Vec<String>,
+}
+
+impl Recording {
+    /// A recording into the folder [`Settings::output`], which must hold no other.
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            settings,
+            shared: false,
+            keep: None,
+            torch: false,
+            relay_signals: false,
+            sinks: FanOut::new(),
+            sampler: None,
+        }
+    }
+
+    /// Lets the folder hold other recordings too, such as the other ranks of a job.
+    pub fn shared(mut self, shared: bool) -> Self {
+        self.shared = shared;
+        self
+    }
+
+    /// Holds on to the newest data only.
+    pub fn keep(mut self, keep: Option<Keep>) -> Self {
+        self.keep = keep;
+        self
+    }
+
+    /// Has PyTorch name its operators, with their input shapes.
+    pub fn torch(mut self, torch: bool) -> Self {
+        self.torch = torch;
+        self
+    }
+
+    /// Passes the signals that this process gets on to the command.
+    ///
+    /// They no longer end this process, even after the recording: see [`end_as`].
+    pub fn relay_signals(mut self, relay: bool) -> Self {
+        self.relay_signals = relay;
+        self
+    }
+
+    /// Also gives the linked records of all processes to `sink`, as they come.
+    pub fn sink(mut self, sink: impl Sink + 'static) -> Self {
+        self.sinks.push(sink);
+        self
+    }
+
+    /// Adds the samples that `sampler` takes while the command runs.
+    pub fn sampler(mut self, sampler: Sampler) -> Self {
+        self.sampler = Some(sampler);
+        self
+    }
+
+    /// Runs `command` to its end. An error means that it never started.
+    pub fn run(mut self, mut command: Command) -> Result<Outcome, RecordError> {
+        let folder = Folder::claim(&self.settings.output, self.shared)?;
+        let run = Run::start(folder.path())?;
+        self.settings.output = folder.path().into();
+        self.settings.run = run.name().into();
+        self.settings.epoch_ns = Some(now_ns() as u64);
+        let mut notes = environment::apply(&mut command, &self.settings, self.torch)?;
+        let supervisor = Supervisor::spawn(&mut command, self.relay_signals)?;
+
+        let job = Job {
+            keep: self.keep,
+            spool_limit_bytes: self.settings.spool_limit_bytes,
+            command: Some((supervisor.pid(), OnceLock::new())),
+        };
+        let (mut audience, over) = (Audience::new(self.sinks), AtomicBool::new(false));
+        let command_ended = AtomicBool::new(false);
+        let (status, harvested) = thread::scope(|scope| {
+            let harvester = scope.spawn(|| harvest::follow(&run, &job, &mut audience, &over));
+            // Samples take the same way as all else, and so outlast a crash too.
+            let sampling = self.sampler.map(|sampler| {
+                let writer = run.spool().writer(ProcessId::random(), job.spool_limit_bytes);
+                scope.spawn(|| sampler.run(writer?, &command_ended))
+            });
+            let status = supervisor.wait(run.spool());
+            command_ended.store(true, SeqCst);
+            if let Some(Ok(Err(error))) = sampling.map(|thread| thread.join()) {
+                notes.push(format!("sampling ended early: {error}"));
+            }
+            job.command.iter().for_each(|(_, ended)| _ = ended.set(status));
+            run.await_stragglers();
+            over.store(true, SeqCst);
+            harvester.thread().unpark();
+            (status, harvester.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        });
+
+        let (summary, finished) = audience.finish();
+        notes.extend(finished.err().map(|error| error.to_string()));
+        let survivors = run.live_writers();
+        Ok(Outcome { status, summary, survivors, unsaved: harvested.err(), notes })
+    }
+}

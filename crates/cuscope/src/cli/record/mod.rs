@@ -2,16 +2,20 @@
 
 pub(super) mod flags;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
+use std::time::Duration;
 
+use cupti_analysis::LiveSummary;
+use cupti_counters::Sampler;
 use cupti_records::Kind;
-use cupti_sys::Driver;
+use cupti_sys::{Driver, Search};
 use cuscope::recording::{self, Keep, Outcome, RecordError, Recording, Settings};
+use cuscope::render;
 
 /// Run a command, and record what it and its children do on the GPU
 #[derive(Debug, clap::Args)]
@@ -49,6 +53,18 @@ pub struct Args {
     #[arg(long, help_heading = flags::WHAT)]
     torch: bool,
 
+    /// Sample the GPU's memory traffic and activity, for `report --view efficiency`
+    #[arg(long, conflicts_with = "print_env", help_heading = flags::WHAT)]
+    sample: bool,
+
+    /// The time between those samples
+    #[arg(long, value_name = "TIME", value_parser = flags::positive_time, requires = "sample", help_heading = flags::WHAT)]
+    sample_interval: Option<Duration>,
+
+    /// Sample where kernels stall, for `report --view stalls`. Kernels then run one at a time
+    #[arg(long, visible_alias = "stalls", conflicts_with_all = ["sample", "print_env"], help_heading = flags::WHAT)]
+    pc_sampling: bool,
+
     #[command(flatten)]
     tracing: flags::Flags,
 
@@ -65,8 +81,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let mut command = Command::new(program);
     command.args(arguments);
+    if args.pc_sampling {
+        command.env("CUSCOPE_STALLS", "1");
+    }
 
+    let summary = LiveSummary::new();
     let mut recording = Recording::new(settings)
+        .sink(summary.clone())
         .shared(args.shared)
         .keep(args.keep)
         .torch(args.torch)
@@ -75,15 +96,38 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(sink) = args.otlp.live()? {
         recording = recording.sink(sink);
     }
+    if args.sample {
+        match start_sampler(&args, program) {
+            Ok(sampler) => recording = recording.sampler(sampler),
+            Err(error) => say(format_args!("recording without samples: {error:#}")),
+        }
+    }
     let outcome = match recording.run(command) {
         Ok(outcome) => outcome,
         Err(error) => return Ok(refuse(error)),
     };
     let status = outcome.status;
-    if report_problems(outcome, &output) && !args.quiet {
-        say(format_args!("the trace is in {output:?}"));
+    if report_problems(outcome, &output) {
+        let report = summary.report();
+        if args.quiet {
+            report.warnings().iter().for_each(|warning| say(render::printable(warning)));
+        } else {
+            _ = render::summary(&report, &mut io::stderr());
+            say(format_args!("the trace is in {output:?}; next: cuscope report {output:?}"));
+        }
     }
     Ok(recording::end_as(status))
+}
+
+fn start_sampler(args: &Args, program: &OsStr) -> anyhow::Result<Sampler> {
+    // Loaded first, the program's own CUPTI is the one that the sampler finds. It reports a failure.
+    _ = Search::for_program(program).load(Some(Driver::load()?));
+    let interval = args.sample_interval.unwrap_or(Sampler::DEFAULT_INTERVAL);
+    let mut builder = Sampler::builder().interval(interval);
+    if !args.tracing.devices.is_empty() {
+        builder = builder.devices(args.tracing.devices.iter().copied());
+    }
+    Ok(builder.start()?)
 }
 
 /// Says why a command never ran, and gives the status that a shell would.

@@ -1,0 +1,121 @@
+//! The flags that say what to trace, and when.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use cupti_safe::Activity;
+use cuscope::recording::{Capture, Keep, Settings};
+use humantime::parse_duration;
+
+#[derive(Debug, clap::Args)]
+pub struct Flags {
+    /// Trace these too: unified-memory, overhead, whole-graphs (each graph as one record, in place
+    /// of its nodes), all-driver-calls, all-runtime-calls, cupti-syncs, or a CUpti_ActivityKind
+    #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = WHAT)]
+    enable: Vec<Activity>,
+
+    /// Leave these out: kernels, copies, sets, calls, syncs, allocations
+    #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = WHAT)]
+    disable: Vec<Activity>,
+
+    /// Trace only the devices with these ordinals
+    #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = WHAT)]
+    pub devices: Vec<u32>,
+
+    /// Leave command lines out of the trace
+    #[arg(long, help_heading = WHAT)]
+    no_command_line: bool,
+
+    /// Start tracing this long after the command starts
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, help_heading = WHEN)]
+    delay: Option<Duration>,
+
+    /// Stop tracing after this long. The command runs on
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, help_heading = WHEN)]
+    duration: Option<Duration>,
+
+    /// Trace only between cudaProfilerStart and cudaProfilerStop
+    #[arg(long, conflicts_with = "capture_range", help_heading = WHEN)]
+    capture_profiler: bool,
+
+    /// Trace only while an NVTX range of this name is open
+    #[arg(long, value_name = "NAME", help_heading = WHEN)]
+    capture_range: Option<String>,
+
+    /// Trace nothing until `cuscope ctl start`
+    #[arg(
+        long,
+        conflicts_with_all = ["delay", "duration", "capture_profiler", "capture_range"],
+        help_heading = WHEN
+    )]
+    paused: bool,
+
+    /// Name the unfinished kernels once no GPU work has finished for this long
+    #[arg(long, value_name = "TIME", value_parser = positive_time, help_heading = SAFETY)]
+    hang_timeout: Option<Duration>,
+
+    /// How much each process may have waiting on disk before it drops records [default: 2GiB]
+    #[arg(long, value_name = "SIZE", value_parser = positive_size, help_heading = SAFETY)]
+    spool_limit: Option<u64>,
+
+    /// Do not hook _exit, exec and fatal signals to save the last records
+    #[arg(long, help_heading = SAFETY)]
+    no_exit_hooks: bool,
+}
+
+pub const WHAT: &str = "What to trace";
+const WHEN: &str = "When to trace";
+const SAFETY: &str = "When things go wrong";
+
+impl Flags {
+    pub fn settings(&self, output: PathBuf) -> Settings {
+        let mut settings = Settings::new(output);
+        settings.enable = self.enable.clone();
+        settings.disable = self.disable.clone();
+        settings.devices = self.devices.clone();
+        settings.command_line = !self.no_command_line;
+        (settings.delay, settings.duration) = (self.delay, self.duration);
+        let range = self.capture_range.clone().map(Capture::Range);
+        settings.capture = range.or(self.capture_profiler.then_some(Capture::Profiler));
+        settings.paused = self.paused;
+        settings.hang_timeout = self.hang_timeout;
+        settings.spool_limit_bytes = self.spool_limit.unwrap_or(settings.spool_limit_bytes);
+        settings.exit_hooks = !self.no_exit_hooks;
+        settings
+    }
+}
+
+pub fn positive_time(text: &str) -> Result<Duration, String> {
+    let time = parse_duration(text).ok().filter(|time| !time.is_zero());
+    time.ok_or_else(|| "give a time above zero, such as 60s".into())
+}
+
+fn positive_size(text: &str) -> Result<u64, String> {
+    let size = text.parse::<ByteSize>().ok().filter(|size| size.0 > 0);
+    size.map(|size| size.0).ok_or_else(|| "give a size above zero, such as 2GiB".into())
+}
+
+/// Reads a time or a size. A size ends in B, so that `5m` can only be minutes.
+pub fn keep(text: &str) -> Result<Keep, String> {
+    let keep = match text.ends_with(['B', 'b']) {
+        true => positive_size(text).map(Keep::Bytes),
+        false if text.ends_with('M') => Err(String::new()),
+        false => positive_time(text).map(Keep::Newest),
+    };
+    keep.map_err(|_| "give a time such as 60s, or a size such as 2GiB".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keep_takes_a_time_or_a_size_and_guesses_at_neither() {
+        assert_eq!(keep("5m"), Ok(Keep::Newest(Duration::from_secs(300))));
+        assert_eq!(keep("2GiB"), Ok(Keep::Bytes(2 << 30)));
+        for unclear in ["60", "500M", "0s", "0B", ""] {
+            assert!(keep(unclear).is_err(), "{unclear}");
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! The variables that put the tracer into a command and its children.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::process::Command;
+
+use cupti_inject::Settings;
+
+use super::RecordError;
+use super::unpack::{injected_library, unpack};
+
+const INJECTION: [&str; 2] = ["CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"];
+
+/// The variables that have a job traced with no recorder, and `None` for those to unset.
+///
+/// With `torch` they include `PYTHONPATH`, which extends that of this process.
+pub fn environment(
+    settings: &Settings,
+    torch: bool,
+) -> Result<Vec<(&'static str, Option<OsString>)>, RecordError> {
+    variables(settings, torch, |name| env::var_os(name))
+}
+
+/// Sets the variables on `command`, and says what they displace.
+pub(super) fn apply(
+    command: &mut Command,
+    settings: &Settings,
+    torch: bool,
+) -> Result<Vec<String>, RecordError> {
+    let inherited = |name: &str| match command.get_envs().find(|(set, _)| *set == name) {
+        Some((_, value)) => value.map(OsStr::to_owned),
+        None => env::var_os(name),
+    };
+    let variables = variables(settings, torch, inherited)?;
+    let displaced = variables.iter().filter_map(|(name, ours)| {
+        let theirs = inherited(name).filter(|it| !it.is_empty() && Some(it) != ours.as_ref())?;
+        INJECTION.contains(name).then(|| {
+            format!(
+                "{name} was {theirs:?}; a process takes one such tool, so that one was left out"
+            )
+        })
+    });
+    let notes = displaced.collect();
+    for (name, value) in variables {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
+    Ok(notes)
+}
+
+fn variables(
+    settings: &Settings,
+    torch: bool,
+    inherited: impl Fn(&str) -> Option<OsString>,
+) -> Result<Vec<(&'static str, Option<OsString>)>, RecordError> {
+    let library = injected_library()?;
+    let mut variables = INJECTION.map(|name| (name, Some(library.clone().into()))).to_vec();
+    variables.extend(settings.variables());
+    if torch {
+        let hook = unpack("sitecustomize.py", include_bytes!("sitecustomize.py"))?;
+        let mut path = OsString::from(hook.parent().unwrap_or(&hook));
+        if let Some(theirs) = inherited("PYTHONPATH").filter(|path| !path.is_empty()) {
+            path.extend([":".into(), theirs]);
+        }
+        variables.push(("PYTHONPATH", Some(path)));
+    }
+    Ok(variables)
+}

@@ -1,0 +1,219 @@
+//! Moves one spool's records into the dataset, each exactly once.
+//!
+//! The dataset commits its files together with each stream's place in the spool, and only then is
+//! that part of the spool deleted. So whoever comes after a crash or a full disk goes on from there.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use cupti_export_parquet::{Dataset, Keep, ParquetSink};
+use cupti_inject::Settings;
+use cupti_records::{Batch, FanOut, ProcessId, Record, Sink, StreamError, Summary};
+use cupti_spool::Bookmark;
+
+use super::RecordError;
+use super::run::Run;
+use super::stream::{Command, Progress, Stream};
+
+const POLL: Duration = Duration::from_millis(50);
+/// How long a full disk is left alone before the next try.
+const RETRY: Duration = Duration::from_secs(10);
+/// How long to chase writers that are faster than we are.
+const CHASE: Duration = Duration::from_secs(5);
+/// A busy process gets this many frames read before the others have their turn.
+const FRAMES_PER_TURN: usize = 16;
+
+/// What the collector knows about the job behind a spool.
+#[derive(Debug)]
+pub(super) struct Job {
+    pub keep: Option<Keep>,
+    pub spool_limit_bytes: u64,
+    pub command: Option<Command>,
+}
+
+impl Job {
+    /// A job that somebody else started.
+    pub fn found(keep: Option<Keep>) -> Self {
+        Self { keep, spool_limit_bytes: Settings::default().spool_limit_bytes, command: None }
+    }
+}
+
+/// The sinks other than the dataset. They cannot roll back, so they are spared what is read again.
+#[derive(Debug, Default)]
+pub(super) struct Audience {
+    sinks: FanOut,
+    summary: Summary,
+    shown: BTreeMap<ProcessId, (Bookmark, bool)>,
+}
+
+impl Audience {
+    pub fn new(sinks: FanOut) -> Self {
+        Self { sinks, ..Self::default() }
+    }
+
+    pub fn finish(mut self) -> (Summary, Result<(), StreamError>) {
+        (self.summary, self.sinks.finish())
+    }
+
+    fn is_news(&mut self, process: ProcessId, position: (Bookmark, bool)) -> bool {
+        let shown = self.shown.entry(process).or_default();
+        let is_news = position > *shown;
+        *shown = position.max(*shown);
+        is_news
+    }
+
+    fn show(&mut self, batch: &Batch) {
+        // Neither can fail: a fan-out keeps its sinks' failures for the end.
+        _ = (self.summary.write(batch), self.sinks.write(batch));
+    }
+}
+
+/// Collects the spool of `run` until `over` is set, and then what is left.
+pub(super) fn follow(
+    run: &Run,
+    job: &Job,
+    audience: &mut Audience,
+    over: &AtomicBool,
+) -> Result<(), RecordError> {
+    let has_begun =
+        || Dataset::exists(run.trace()) || !processes(run).is_ok_and(|it| it.is_empty());
+    loop {
+        let is_last_try = over.load(SeqCst);
+        // A command that never uses CUDA leaves no dataset.
+        if !has_begun() {
+            if is_last_try {
+                return Ok(());
+            }
+            run.serve(|| Ok::<_, RecordError>(()))?;
+            thread::park_timeout(POLL);
+            continue;
+        }
+        match Harvest::open(run, job, audience).and_then(|harvest| harvest.follow(over)) {
+            Err(_) if !is_last_try => _ = super::run::wait_until(RETRY, || over.load(SeqCst)),
+            outcome => return outcome,
+        }
+    }
+}
+
+fn processes(run: &Run) -> Result<Vec<ProcessId>, RecordError> {
+    run.spool().processes().map_err(RecordError::in_folder(run.spool().path()))
+}
+
+struct Harvest<'a> {
+    run: &'a Run,
+    job: &'a Job,
+    audience: &'a mut Audience,
+    dataset: ParquetSink,
+    streams: BTreeMap<ProcessId, Stream>,
+}
+
+impl<'a> Harvest<'a> {
+    fn open(run: &'a Run, job: &'a Job, audience: &'a mut Audience) -> Result<Self, RecordError> {
+        let mut builder = ParquetSink::builder(run.trace()).shared(true).resumable(run.name());
+        if let Some(keep) = job.keep {
+            builder = builder.keep(keep);
+        }
+        let dataset = builder.create().map_err(RecordError::dataset)?;
+
+        let mut streams = BTreeMap::new();
+        if let Some(checkpoint) = dataset.resumed().filter(|it| !it.bookmark().is_empty()) {
+            let progress: BTreeMap<i64, Progress> =
+                serde_json::from_slice(checkpoint.bookmark()).map_err(RecordError::dataset)?;
+            let records = checkpoint.records();
+            for (process, progress) in progress.into_iter().map(|(id, it)| (ProcessId(id), it)) {
+                let own = |record: &&Record| record.process() == process;
+                let recap = records.iter().filter(own).cloned().collect();
+                streams.insert(process, Stream::new(run.spool().reader(process), progress, recap));
+            }
+        }
+        Ok(Self { run, job, audience, dataset, streams })
+    }
+
+    fn follow(mut self, over: &AtomicBool) -> Result<(), RecordError> {
+        while !over.load(SeqCst) {
+            let is_behind = self.round()?;
+            self.run.serve(|| self.catch_up().and_then(|()| self.commit()))?;
+            if !is_behind {
+                thread::park_timeout(POLL);
+            }
+        }
+        self.catch_up()?;
+        self.commit()?;
+        // While a process lives, its open ranges stay with the checkpoint for the next collector.
+        if self.streams.is_empty() {
+            self.dataset.finish().map_err(RecordError::Dataset)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn catch_up(&mut self) -> Result<(), RecordError> {
+        let deadline = Instant::now() + CHASE;
+        while self.round()? && (Instant::now() < deadline || self.run.live_writers() == 0) {}
+        Ok(())
+    }
+
+    /// Gives each stream a turn, and says whether any has more.
+    fn round(&mut self) -> Result<bool, RecordError> {
+        let (spool, mut is_behind) = (self.run.spool(), false);
+        for process in processes(self.run)? {
+            let new = || Stream::new(spool.reader(process), Progress::default(), Vec::new());
+            self.streams.entry(process).or_insert_with(new);
+        }
+        for process in Vec::from_iter(self.streams.keys().copied()) {
+            is_behind |= self.turn(process)?;
+        }
+        let is_tight = |stream: &Stream| stream.unreleased_bytes() > self.job.spool_limit_bytes / 4;
+        if self.dataset.is_due() || self.streams.values().any(is_tight) {
+            self.commit()?;
+        }
+        Ok(is_behind)
+    }
+
+    fn turn(&mut self, process: ProcessId) -> Result<bool, RecordError> {
+        for _ in 0..FRAMES_PER_TURN {
+            let Some(stream) = self.streams.get_mut(&process) else { break };
+            let read = stream.read(self.job.command.as_ref());
+            let Some(batch) = read.map_err(RecordError::in_folder(self.run.spool().path()))? else {
+                return Ok(false);
+            };
+            let is_news = self.audience.is_news(process, stream.position());
+            self.deliver(batch, is_news)?;
+        }
+        Ok(true)
+    }
+
+    fn deliver(&mut self, mut batch: Batch, is_news: bool) -> Result<(), RecordError> {
+        // The merged stream has got only as far as its slowest process.
+        let running = self.streams.values().filter(|stream| !stream.progress().ended);
+        batch.watermark_ns = running.map(|it| it.watermark_ns).min().unwrap_or(batch.watermark_ns);
+        if is_news {
+            self.audience.show(&batch);
+        }
+        self.dataset.write(&batch).map_err(RecordError::Dataset)
+    }
+
+    fn commit(&mut self) -> Result<(), RecordError> {
+        for held in Vec::from_iter(self.streams.values_mut().map(Stream::drain)) {
+            self.deliver(held, true)?;
+        }
+        let progress = self.streams.iter().map(|(process, stream)| (process.0, stream.progress()));
+        let bookmark =
+            serde_json::to_vec(&BTreeMap::from_iter(progress)).map_err(RecordError::dataset)?;
+        self.dataset.commit(&bookmark).map_err(RecordError::dataset)?;
+
+        let spool = self.run.spool();
+        for (process, stream) in &mut self.streams {
+            let freed =
+                if stream.progress().ended { spool.remove(*process) } else { stream.release() };
+            freed.map_err(RecordError::in_folder(spool.path()))?;
+        }
+        for (process, _) in self.streams.extract_if(.., |_, stream| stream.progress().ended) {
+            self.audience.shown.remove(&process);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,102 @@
+//! Works on a trace folder from outside its recorder: collects, recovers and gives orders.
+
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
+use std::time::Duration;
+
+use cupti_export_parquet::Keep;
+use cupti_spool::Spool;
+
+use super::RecordError;
+use super::harvest::{self, Audience, Job};
+use super::run::{Run, wait_until};
+
+const PATIENCE: Duration = Duration::from_secs(15);
+
+/// What can be asked of a live job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Order {
+    /// Trace from now on.
+    Start,
+    /// Trace nothing from now on.
+    Stop,
+    /// Put everything so far into the dataset, and name the kernels that have not finished. Those
+    /// lose their times for good.
+    Snapshot,
+}
+
+/// Gives `order` to every job that is recorded into `trace`, and waits until it is obeyed.
+///
+/// Returns how many processes are being traced. Those that start CUDA later obey it too.
+pub fn order(trace: &Path, order: Order) -> Result<usize, RecordError> {
+    let mut waiting = Vec::new();
+    for spool in Run::spools(trace)? {
+        let unattended = Run::take(trace, spool.clone())?;
+        if unattended.is_some_and(|run| run.live_writers() == 0) {
+            continue;
+        }
+        let generation = spool.order(|control| match order {
+            Order::Start | Order::Stop => control.tracing = Some(order == Order::Start),
+            Order::Snapshot => control.snapshots += 1,
+        });
+        let generation = generation.map_err(RecordError::in_folder(spool.path()))?;
+        waiting.push((spool, generation));
+    }
+    if waiting.is_empty() {
+        return Err(RecordError::NotLive(trace.into()));
+    }
+
+    let answers = |spool: &Spool| spool.acknowledgements().unwrap_or_default();
+    let obeys = |(spool, wanted): &(Spool, u64)| answers(spool).iter().all(|done| done >= wanted);
+    if !wait_until(PATIENCE, || waiting.iter().all(obeys)) {
+        return Err(RecordError::NoAnswer("a traced process".into()));
+    }
+    if order == Order::Snapshot {
+        settle(trace)?;
+    }
+    Ok(waiting.iter().map(|(spool, _)| answers(spool).len()).sum())
+}
+
+/// Brings the dataset in `trace` up to date with its spools, before it is read.
+///
+/// A live recorder is asked to commit. A spool that has none, because it died or because the job
+/// was set up with variables alone, is collected here. One failure does not keep the others back.
+pub fn settle(trace: &Path) -> Result<(), RecordError> {
+    collect(trace, None, &AtomicBool::new(true))
+}
+
+/// Like [`settle`], but goes on collecting, from spools that appear later too, until `stop` is set.
+pub fn collect(trace: &Path, keep: Option<Keep>, stop: &AtomicBool) -> Result<(), RecordError> {
+    let job = Job::found(keep);
+    let follow = |run: Run| harvest::follow(&run, &job, &mut Audience::default(), stop);
+    thread::scope(|scope| {
+        while !stop.load(SeqCst) {
+            // Whatever is wrong is still wrong in the last pass, which reports it.
+            for spool in Run::spools(trace).unwrap_or_default() {
+                if let Ok(Some(run)) = Run::take(trace, spool) {
+                    scope.spawn(|| follow(run));
+                }
+            }
+            wait_until(Duration::from_millis(500), || stop.load(SeqCst));
+        }
+    });
+
+    let (mut outcome, mut asked) = (Ok(()), Vec::new());
+    for spool in Run::spools(trace)? {
+        outcome = outcome.and(Run::take(trace, spool.clone()).and_then(|run| {
+            match run {
+                Some(run) => follow(run),
+                None => Run::ask_to_commit(&spool)
+                    .map(|is_done| asked.push(is_done))
+                    .map_err(RecordError::in_folder(spool.path())),
+            }
+        }));
+    }
+    if !wait_until(PATIENCE, || asked.iter().all(|is_done| is_done())) {
+        return outcome.and(Err(RecordError::NoAnswer(format!("the recorder of {trace:?}"))));
+    }
+    outcome
+}

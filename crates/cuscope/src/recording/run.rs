@@ -1,0 +1,185 @@
+//! A trace folder, and the right to collect one of its spools.
+//!
+//! Each recorder has a spool of its own, in `.spool/NAME`. Whoever holds the lock in there turns it
+//! into Parquet: the recorder while it lives, and after that any `cuscope` that comes by.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use cupti_export_parquet::Dataset;
+use cupti_inject::Settings;
+use cupti_records::ProcessId;
+use cupti_spool::Spool;
+
+use super::RecordError;
+
+const LOCK: &str = "collector";
+/// Made by a reader that wants all that is spooled to be in Parquet.
+const WANTED: &str = "commit-wanted";
+/// What the collector renames it to, so that a wish that comes meanwhile is not lost.
+const UNDERWAY: &str = "commit-underway";
+
+/// An output folder. If it was made for a recording that left nothing, it goes again.
+#[derive(Debug)]
+pub(super) struct Folder {
+    path: PathBuf,
+    is_new: bool,
+}
+
+impl Folder {
+    pub fn claim(path: &Path, shared: bool) -> Result<Self, RecordError> {
+        let failed = RecordError::in_folder(path);
+        let is_new = !shared && !path.exists();
+        let folder = Self { path: std::path::absolute(path).map_err(&failed)?, is_new };
+        fs::create_dir_all(path).map_err(&failed)?;
+        if !shared && Dataset::exists(path) {
+            return Err(RecordError::Occupied(path.into()));
+        }
+        // Of two recorders that start together, only one can make this.
+        match fs::create_dir(Settings::spools_of(path)) {
+            Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(failed(error)),
+            Err(_) if !shared => Err(RecordError::Occupied(path.into())),
+            _ => Ok(folder),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        if self.is_new {
+            // This fails, as it should, if anything is in it.
+            _ = fs::remove_dir(&self.path);
+        }
+    }
+}
+
+/// A spool that this process alone collects. Dropping it removes the spool if nothing is left in it.
+#[derive(Debug)]
+pub(super) struct Run {
+    trace: PathBuf,
+    name: String,
+    spool: Spool,
+    _lock: File,
+}
+
+impl Run {
+    /// Makes a new spool in `trace`.
+    pub fn start(trace: &Path) -> Result<Self, RecordError> {
+        loop {
+            let name = format!("run-{:016x}", ProcessId::random().0);
+            let spool = Spool::at(Settings::spools_of(trace).join(name));
+            spool.create().map_err(RecordError::in_folder(trace))?;
+            // A reader may have found it before it was locked, and cleared it away.
+            if let Some(run) = Self::take(trace, spool)? {
+                return Ok(run);
+            }
+        }
+    }
+
+    /// The spools of `trace`.
+    pub fn spools(trace: &Path) -> Result<Vec<Spool>, RecordError> {
+        let folder = Settings::spools_of(trace);
+        let list = || fs::read_dir(&folder)?.map(|entry| Ok(Spool::at(entry?.path()))).collect();
+        let spools: io::Result<Vec<_>> = if folder.is_dir() { list() } else { Ok(Vec::new()) };
+        let mut spools = spools.map_err(RecordError::in_folder(&folder))?;
+        spools.retain(|spool| spool.path().is_dir());
+        Ok(spools)
+    }
+
+    /// Takes over `spool`, unless it is gone or another process has it.
+    pub fn take(trace: &Path, spool: Spool) -> Result<Option<Self>, RecordError> {
+        let lock = lock(&spool.path().join(LOCK)).map_err(RecordError::in_folder(spool.path()))?;
+        let name = spool.path().file_name().unwrap_or_default().to_string_lossy().into_owned();
+        Ok(lock.map(|_lock| Self { trace: trace.into(), name, spool, _lock }))
+    }
+
+    pub fn trace(&self) -> &Path {
+        &self.trace
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn spool(&self) -> &Spool {
+        &self.spool
+    }
+
+    pub fn live_writers(&self) -> usize {
+        self.spool.acknowledgements().map_or(0, |writers| writers.len())
+    }
+
+    /// Gives workers that end along with their parent a moment to do so.
+    pub fn await_stragglers(&self) {
+        wait_until(Duration::from_millis(500), || self.live_writers() == 0);
+    }
+
+    /// Runs `commit` if a reader is waiting for that.
+    pub fn serve<E>(&self, commit: impl FnOnce() -> Result<(), E>) -> Result<(), E> {
+        let underway = self.spool.path().join(UNDERWAY);
+        if fs::rename(self.spool.path().join(WANTED), &underway).is_ok() || underway.exists() {
+            commit()?;
+            _ = fs::remove_file(underway);
+        }
+        Ok(())
+    }
+
+    /// Asks whoever has `spool` to commit, and returns the test of whether that is done.
+    pub fn ask_to_commit(spool: &Spool) -> io::Result<impl Fn() -> bool + use<>> {
+        let marks = [WANTED, UNDERWAY].map(|name| spool.path().join(name));
+        match open(&marks[0]) {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+            _ => Ok(move || marks.iter().all(|mark| !mark.exists())),
+        }
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        // Whatever cannot be removed is tried again by the next to come by.
+        for name in [WANTED, UNDERWAY, LOCK] {
+            _ = fs::remove_file(self.spool.path().join(name));
+        }
+        _ = self.spool.remove_if_empty();
+        _ = fs::remove_dir(Settings::spools_of(&self.trace));
+    }
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    File::options().write(true).create(true).truncate(false).mode(0o600).open(path)
+}
+
+fn lock(path: &Path) -> io::Result<Option<File>> {
+    let file = match open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        opened => opened?,
+    };
+    match file.try_lock() {
+        Ok(()) => {}
+        Err(TryLockError::WouldBlock) => return Ok(None),
+        Err(TryLockError::Error(error)) => return Err(error),
+    }
+    // The last holder removes the file, and a lock on a removed file keeps nobody out.
+    let inode = file.metadata()?.ino();
+    Ok(fs::metadata(path).is_ok_and(|named| named.ino() == inode).then_some(file))
+}
+
+/// Polls `done` for up to `patience`, and says whether it came true.
+pub(super) fn wait_until(patience: Duration, mut done: impl FnMut() -> bool) -> bool {
+    let deadline = Instant::now() + patience;
+    while !done() {
+        if Instant::now() >= deadline {
+            return false;
+        }
+        thread::sleep(Duration::from_millis(10));
+    }
+    true
+}

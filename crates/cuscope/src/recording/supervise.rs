@@ -1,0 +1,139 @@
+//! Runs the command so that signals and the exit status are as they would be without us.
+
+use std::ffi::c_int;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use cupti_spool::Spool;
+use libc::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU};
+use signal_hook::iterator::Signals;
+
+use super::{RecordError, os};
+
+/// What users and schedulers send to a job. Slurm warns with `SIGUSR1`, for one.
+const RELAYED: [c_int; 8] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU];
+const POLL: Duration = Duration::from_millis(20);
+/// A command that outlasts an interrupt by this long may be stuck behind a kernel.
+const STUCK_AFTER: Duration = Duration::from_secs(1);
+
+/// Ends this process by the signal that ended a command, or else gives its exit status.
+///
+/// Exiting with 130 would not do: a shell leaves a loop only if its child died of Ctrl-C.
+pub fn end_as(status: ExitStatus) -> ExitCode {
+    let Some(signal) = status.signal() else { return (status.code().unwrap_or(1) as u8).into() };
+    os::die_by(signal);
+    // The first process of a container cannot kill itself.
+    (128 + signal as u8).into()
+}
+
+pub(super) struct Supervisor {
+    child: Child,
+    relay: Option<Relay>,
+}
+
+impl Supervisor {
+    pub fn spawn(command: &mut Command, relay_signals: bool) -> Result<Self, RecordError> {
+        let mut start = || {
+            let relay = relay_signals.then(Relay::new).transpose()?;
+            Ok(Self { child: command.spawn()?, relay })
+        };
+        start().map_err(|source| RecordError::Command {
+            program: command.get_program().into(),
+            source,
+        })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn wait(mut self, spool: &Spool) -> ExitStatus {
+        let mut interrupted = None;
+        loop {
+            match self.child.try_wait() {
+                Ok(None) => thread::sleep(POLL),
+                Ok(Some(status)) => return status,
+                // Something else in this process has waited for it, and taken its status.
+                Err(_) => return ExitStatus::from_raw(1 << 8),
+            }
+            let signals = self.relay.as_mut().map(|relay| relay.pass_on(self.child.id()));
+            if signals.iter().flatten().any(|signal| [SIGINT, SIGTERM].contains(signal)) {
+                interrupted.get_or_insert_with(Instant::now);
+            }
+            if interrupted.take_if(|since| since.elapsed() > STUCK_AFTER).is_some() {
+                // The next thing it gets is likely `SIGKILL`, so have the hung kernels named now.
+                _ = spool.order(|control| control.snapshots += 1);
+            }
+        }
+    }
+}
+
+/// Passes on the signals that were sent to us alone.
+///
+/// A terminal, `timeout` or Slurm signals a whole group, and then the command has its own copy.
+/// Nothing in a signal says which it was, so an idle process in our group serves as a witness.
+struct Relay {
+    signals: Signals,
+    witness: Option<Witness>,
+}
+
+impl Relay {
+    fn new() -> std::io::Result<Self> {
+        // A handler here would undo `nohup` for the command.
+        let signals = Signals::new(RELAYED.into_iter().filter(|signal| !os::is_ignored(*signal)))?;
+        Ok(Self { signals, witness: Witness::spawn() })
+    }
+
+    /// Returns the signals that have come.
+    fn pass_on(&mut self, child: u32) -> Vec<c_int> {
+        let mut signals = Vec::from_iter(self.signals.pending());
+        if signals.is_empty() {
+            return signals;
+        }
+        // A sender that goes through the processes one by one needs a moment to reach the witness.
+        thread::sleep(POLL);
+        signals.extend(self.signals.pending());
+        signals.sort_unstable();
+        signals.dedup();
+
+        let witness = std::mem::replace(&mut self.witness, Witness::spawn());
+        let from_a_terminal = mask(SIGINT) | mask(SIGQUIT);
+        let seen = witness.and_then(|witness| witness.pending()).unwrap_or(from_a_terminal);
+        for &signal in &signals {
+            if seen & mask(signal) == 0 || !os::shares_our_group(child) {
+                os::send(child, signal);
+            }
+        }
+        signals
+    }
+}
+
+fn mask(signal: c_int) -> u64 {
+    1 << (signal - 1)
+}
+
+/// A process that blocks all signals, and ends when we do. It has not our name, so that
+/// `pkill cuscope` counts as a signal to us alone.
+struct Witness(Child);
+
+impl Witness {
+    fn spawn() -> Option<Self> {
+        let mut command = Command::new("cat");
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        os::block_signals(&mut command).spawn().ok().map(Self)
+    }
+
+    fn pending(&self) -> Option<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.0.id())).ok()?;
+        let signals = status.lines().find_map(|line| line.strip_prefix("ShdPnd:"))?;
+        u64::from_str_radix(signals.trim(), 16).ok()
+    }
+}
+
+impl Drop for Witness {
+    fn drop(&mut self) {
+        _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}

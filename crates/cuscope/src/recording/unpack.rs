@@ -1,0 +1,117 @@
+//! Puts the files that this executable carries where a traced program can load them.
+
+use std::fs::{self, DirBuilder};
+use std::hash::{DefaultHasher, Hasher};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::{env, path};
+
+use super::{RecordError, os};
+
+const LIBRARY: &str = "libcupti_inject.so";
+const CHOSEN: &str = "CUSCOPE_INJECT_LIBRARY";
+/// Empty in a development build. See build.rs.
+static CARRIED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libcupti_inject.so"));
+
+/// The library that `CUDA_INJECTION64_PATH` must name.
+///
+/// It is the one that `CUSCOPE_INJECT_LIBRARY` names, or else the one inside this executable,
+/// unpacked into the user's cache. A development build uses the one that Cargo built beside it.
+pub fn injected_library() -> Result<PathBuf, RecordError> {
+    if let Some(chosen) = env::var_os(CHOSEN).filter(|path| !path.is_empty()) {
+        let found = path::absolute(&chosen).ok().filter(|path| path.is_file());
+        return found
+            .ok_or_else(|| RecordError::Library(format!("{CHOSEN}: {chosen:?} is no file")));
+    }
+    if !CARRIED.is_empty() {
+        return unpack(LIBRARY, CARRIED);
+    }
+    let executable = env::current_exe().unwrap_or_default();
+    let folders = executable.ancestors().skip(1).take(2);
+    let mut beside = folders.flat_map(|it| [it.join("deps").join(LIBRARY), it.join(LIBRARY)]);
+    beside.find(|path| path.is_file()).ok_or_else(|| {
+        RecordError::Library(format!(
+            "this development build carries no {LIBRARY}; build with --release, or set {CHOSEN}"
+        ))
+    })
+}
+
+/// Stores `content` as `name`, alone in a folder that only this user can change.
+///
+/// It stays there, since a process that outlives the recorder may load it at any time.
+pub(super) fn unpack(name: &str, content: &[u8]) -> Result<PathBuf, RecordError> {
+    let variable = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
+    let temporary = [env::temp_dir(), "/var/tmp".into()];
+    let temporary = temporary.map(|folder| folder.join(format!("cuscope-{}", os::user())));
+
+    let mut failures = Vec::new();
+    for root in cache.map(|cache| cache.join("cuscope")).into_iter().chain(temporary) {
+        match unpack_into(&root, name, content) {
+            Ok(path) => return Ok(path),
+            Err(error) => failures.push(format!("{root:?}: {error}")),
+        }
+    }
+    Err(RecordError::Library(format!(
+        "cannot unpack {name} ({}); set XDG_CACHE_HOME to a folder of your own",
+        failures.join("; ")
+    )))
+}
+
+fn unpack_into(root: &Path, name: &str, content: &[u8]) -> io::Result<PathBuf> {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(content);
+    let folder = root.join(format!("{:016x}", hasher.finish()));
+    DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+    let folder = folder.canonicalize()?;
+    for ancestor in folder.ancestors() {
+        let about = fs::metadata(ancestor)?;
+        // In a sticky folder such as /tmp, others can add entries but not replace ours.
+        let is_sticky = about.mode() & 0o1000 != 0 && ancestor != folder;
+        if ![0, os::user()].contains(&about.uid()) || about.mode() & 0o022 != 0 && !is_sticky {
+            return Err(io::Error::other(format!("other users can change {ancestor:?}")));
+        }
+    }
+    if !os::allows_code(&folder) {
+        return Err(io::Error::other("it is mounted noexec"));
+    }
+
+    let path = folder.join(name);
+    if !fs::read(&path).is_ok_and(|found| found == content) {
+        // A rename leaves alone the copy that a running program may have mapped.
+        let mut draft = tempfile::NamedTempFile::new_in(&folder)?;
+        draft.write_all(content)?;
+        draft.persist(&path)?;
+    }
+    Ok(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    fn root_with_mode(mode: u32) -> tempfile::TempDir {
+        let root = tempfile::tempdir().unwrap();
+        fs::set_permissions(&root, PermissionsExt::from_mode(mode)).unwrap();
+        root
+    }
+
+    #[test]
+    fn a_damaged_copy_is_replaced_and_versions_do_not_meet() {
+        let root = root_with_mode(0o700);
+        let path = unpack_into(root.path(), "lib.so", b"one").unwrap();
+        fs::write(&path, "on").unwrap();
+        assert_eq!(unpack_into(root.path(), "lib.so", b"one").unwrap(), path);
+        assert_ne!(unpack_into(root.path(), "lib.so", b"two").unwrap(), path);
+        assert_eq!(fs::read(path).unwrap(), b"one");
+    }
+
+    #[test]
+    fn a_folder_that_others_can_change_is_refused() {
+        let error = unpack_into(root_with_mode(0o777).path(), "lib.so", b"one").unwrap_err();
+        assert!(error.to_string().starts_with("other users can change"), "{error}");
+    }
+}
