@@ -1,67 +1,97 @@
 //! Writes OTLP attribute lists, within limits that keep any request small.
+//!
+//! Attributes are most of a span, so they go straight to protobuf: as messages, each would cost
+//! two allocations, and be measured again at every level of nesting.
 
 use std::borrow::Cow;
 use std::hash::BuildHasher;
+use std::ops::Range;
 
 use cupti_records::{Attributes, Value};
-use opentelemetry_proto::tonic::common::v1::any_value::Value as Any;
-use opentelemetry_proto::tonic::common::v1::{AnyValue, ArrayValue, KeyValue};
+use opentelemetry_proto::tonic::common::v1::KeyValue;
+use opentelemetry_proto::tonic::trace::v1::Span;
+use prost::Message;
+
+use crate::protobuf::{nested_len, put_fixed, put_nested, put_varint, varint_len};
 
 /// The SDKs' default limit on the attributes of a span.
 const MAX_COUNT: usize = 128;
 const MAX_KEY_BYTES: usize = 256;
 const MAX_TEXT_BYTES: usize = 4096;
 
-/// A list that is written again and again. It keeps its strings, so a span costs no allocation.
+// Field numbers of `Span`, `KeyValue`, `AnyValue` and `ArrayValue`.
+const ATTRIBUTE: u8 = 9;
+const KEY: u8 = 1;
+const VALUE: u8 = 2;
+const TEXT: u8 = 1;
+const FLAG: u8 = 2;
+const INT: u8 = 3;
+const FLOAT: u8 = 4;
+const ARRAY: u8 = 5;
+const ELEMENT: u8 = 1;
+
 #[derive(Default)]
 pub struct List {
-    entries: Vec<KeyValue>,
-    spare: Vec<KeyValue>,
+    bytes: Vec<u8>,
+    /// Where each key is in `bytes`.
+    keys: Vec<Range<usize>>,
 }
 
 impl List {
-    /// The entries written so far.
-    pub fn take(&mut self) -> Vec<KeyValue> {
-        std::mem::take(&mut self.entries)
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.keys.clear();
     }
 
-    /// Gives back what was taken, and starts afresh.
-    pub fn recycle(&mut self, mut entries: Vec<KeyValue>) {
-        self.spare.extend(entries.drain(..).rev());
-        self.entries = entries;
+    /// The attributes as fields of a span, to follow its other fields.
+    pub fn encoded(&self) -> &[u8] {
+        &self.bytes
     }
 
-    fn slot(&mut self, key: &str) -> &mut Option<Any> {
-        let entry = self.entries.push_mut(self.spare.pop().unwrap_or_default());
-        key.clone_into(&mut entry.key);
-        &mut entry.value.get_or_insert_default().value
+    /// The attributes as messages, for what is written seldom.
+    pub fn decoded(&self) -> Vec<KeyValue> {
+        Span::decode(self.encoded()).expect("the list is valid protobuf").attributes
+    }
+
+    /// Writes an entry up to its value, which has to follow in `length` bytes.
+    fn begin(&mut self, key: &str, length: usize) -> &mut Vec<u8> {
+        let out = &mut self.bytes;
+        put_nested(out, ATTRIBUTE, nested_len(key.len()) + nested_len(length));
+        put_nested(out, KEY, key.len());
+        self.keys.push(out.len()..out.len() + key.len());
+        out.extend_from_slice(key.as_bytes());
+        put_nested(out, VALUE, length);
+        out
     }
 
     pub fn int(&mut self, key: &str, value: impl TryInto<i64>) {
-        *self.slot(key) = Some(Any::IntValue(value.try_into().unwrap_or(i64::MAX)));
+        let value = value.try_into().unwrap_or(i64::MAX).cast_unsigned();
+        put_varint(self.begin(key, varint_len(value)), INT, value);
     }
 
     pub fn float(&mut self, key: &str, value: f64) {
-        *self.slot(key) = Some(Any::DoubleValue(value));
+        put_fixed(self.begin(key, 1 + size_of::<f64>()), FLOAT, value.to_bits());
     }
 
     pub fn flag(&mut self, key: &str, value: bool) {
-        *self.slot(key) = Some(Any::BoolValue(value));
+        put_varint(self.begin(key, varint_len(1)), FLAG, value.into());
     }
 
     pub fn text(&mut self, key: &str, value: &str) {
         let value = cut(value, MAX_TEXT_BYTES);
-        match self.slot(key) {
-            Some(Any::StringValue(text)) => value.as_ref().clone_into(text),
-            other => *other = Some(Any::StringValue(value.into_owned())),
-        }
+        let out = self.begin(key, nested_len(value.len()));
+        put_nested(out, TEXT, value.len());
+        out.extend_from_slice(value.as_bytes());
     }
 
     pub fn dimensions(&mut self, key: &str, sides: [u32; 3]) {
-        let sides = sides.map(|side| AnyValue { value: Some(Any::IntValue(side.into())) });
-        match self.slot(key) {
-            Some(Any::ArrayValue(array)) => array.values.clone_from_slice(&sides),
-            other => *other = Some(Any::ArrayValue(ArrayValue { values: sides.into() })),
+        let sides = sides.map(u64::from);
+        let length = sides.iter().map(|&side| nested_len(varint_len(side))).sum();
+        let out = self.begin(key, nested_len(length));
+        put_nested(out, ARRAY, length);
+        for side in sides {
+            put_nested(out, ELEMENT, varint_len(side));
+            put_varint(out, INT, side);
         }
     }
 
@@ -70,8 +100,8 @@ impl List {
         let mut dropped = 0;
         for (key, value) in attributes.iter() {
             let key = &*cut(key, MAX_KEY_BYTES);
-            let is_full = self.entries.len() >= MAX_COUNT;
-            if is_full || key.is_empty() || self.entries.iter().any(|entry| entry.key == key) {
+            let is_taken = |known: &Range<usize>| self.bytes[known.clone()] == *key.as_bytes();
+            if self.keys.len() >= MAX_COUNT || key.is_empty() || self.keys.iter().any(is_taken) {
                 dropped += 1;
                 continue;
             }
@@ -95,4 +125,37 @@ pub fn cut(text: &str, limit: usize) -> Cow<'_, str> {
     let hash = foldhash::quality::FixedState::default().hash_one(text) as u32;
     let ending = format!("…{hash:08x}");
     [&text[..text.floor_char_boundary(limit - ending.len())], &ending].concat().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use opentelemetry_proto::tonic::common::v1::any_value::Value as Any;
+    use opentelemetry_proto::tonic::common::v1::{AnyValue, ArrayValue};
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    proptest::proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), ..Config::default() })]
+
+        #[test]
+        fn it_writes_the_bytes_that_prost_would(
+            key in ".{1,60}", text in ".{0,300}", int: i64, shift in 0..64, float: f64, flag: bool, sides: [u32; 3],
+        ) {
+            let mut list = List::default();
+            list.text(&key, &text);
+            list.int(&key, int >> shift);
+            list.float(&key, float);
+            list.flag(&key, flag);
+            list.dimensions(&key, sides);
+
+            let any = |value| AnyValue { value: Some(value) };
+            let array = ArrayValue { values: sides.map(|side| any(Any::IntValue(side.into()))).into() };
+            let (text, int) = (Any::StringValue(text), Any::IntValue(int >> shift));
+            let values = [text, int, Any::DoubleValue(float), Any::BoolValue(flag), Any::ArrayValue(array)];
+            let entry = |value| KeyValue { key: key.clone(), value: Some(any(value)), ..KeyValue::default() };
+            let span = Span { attributes: values.map(entry).into(), ..Span::default() };
+            assert_eq!(list.encoded(), span.encode_to_vec());
+        }
+    }
 }

@@ -11,6 +11,7 @@ mod error;
 mod layer;
 mod metrics;
 mod packer;
+mod protobuf;
 mod ranges;
 mod report;
 mod resource;

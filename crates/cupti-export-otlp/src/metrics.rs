@@ -143,7 +143,7 @@ impl Series {
         if self.other_kernels.count > 0 {
             let mut overflow = List::default();
             overflow.flag("otel.metric.overflow", true);
-            kernels.push((overflow.take(), &self.other_kernels));
+            kernels.push((overflow.decoded(), &self.other_kernels));
         }
         let whole = |count: u64| Value::AsInt(count.try_into().unwrap_or(i64::MAX));
         let by = |key, text: &str, count: &u64| (label(key, text), whole(*count));
@@ -212,7 +212,7 @@ fn add<K: Ord>(counts: &mut BTreeMap<K, u64>, key: K, count: u64) {
 fn label(key: &str, text: &str) -> Vec<KeyValue> {
     let mut list = List::default();
     list.text(key, &cut(text, MAX_NAME_BYTES));
-    list.take()
+    list.decoded()
 }
 
 fn seconds(ns: i64) -> f64 {

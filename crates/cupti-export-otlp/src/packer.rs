@@ -9,14 +9,16 @@ use opentelemetry_proto::tonic::common::v1::InstrumentationScope;
 use prost::Message;
 
 use crate::delivery::Parcel;
+use crate::protobuf::{put_message, put_nested};
 use crate::resource::{Owner, Resources};
 
 /// An item and a resource are each under 1 MiB too, so no request reaches gRPC's limit of 4 MiB.
 const FULL_BYTES: usize = 1 << 20;
 
-/// The keys of the length-delimited protobuf fields 1 and 2.
-const FIRST: u8 = 1 << 3 | 2;
-const SECOND: u8 = 2 << 3 | 2;
+// Each level has its description in field 1, and what it holds in field 2. A request has only groups.
+const GROUP: u8 = 1;
+const DESCRIPTION: u8 = 1;
+const CONTENT: u8 = 2;
 
 #[derive(Default)]
 pub struct Packer {
@@ -25,11 +27,11 @@ pub struct Packer {
 }
 
 impl Packer {
-    /// Adds a span, or a metric of `count` points.
-    pub fn push(&mut self, owner: Owner, item: &impl Message, count: u64) {
+    /// Adds a span, or a metric of `count` points, with `more` fields that are encoded already.
+    pub fn push(&mut self, owner: Owner, item: &impl Message, more: &[u8], count: u64) {
         let group = self.groups.entry(owner).or_default();
         let before = group.body.len();
-        put_message(&mut group.body, SECOND, item);
+        put_message(&mut group.body, CONTENT, item, more);
         group.count += count;
         self.bytes += group.body.len() - before;
     }
@@ -46,13 +48,13 @@ impl Packer {
             ..InstrumentationScope::default()
         };
         let mut encoded_scope = Vec::new();
-        put_message(&mut encoded_scope, FIRST, &scope);
+        put_message(&mut encoded_scope, DESCRIPTION, &scope, &[]);
 
         let mut requests: Vec<Parcel> = Vec::new();
         for (owner, items) in std::mem::take(self).groups {
             let mut head = Vec::new();
-            put_message(&mut head, FIRST, &resources.describe(owner));
-            put_length(&mut head, SECOND, encoded_scope.len() + items.body.len());
+            put_message(&mut head, DESCRIPTION, &resources.describe(owner), &[]);
+            put_nested(&mut head, CONTENT, encoded_scope.len() + items.body.len());
             head.extend_from_slice(&encoded_scope);
 
             let length = head.len() + items.body.len();
@@ -60,7 +62,7 @@ impl Packer {
                 Some(last) if last.body.len() + length <= 2 * FULL_BYTES => last,
                 _ => requests.push_mut(Parcel::default()),
             };
-            put_length(&mut request.body, FIRST, length);
+            put_nested(&mut request.body, GROUP, length);
             request.body.extend_from_slice(&head);
             request.body.extend_from_slice(&items.body);
             request.count += items.count;
@@ -69,14 +71,4 @@ impl Packer {
         requests.iter_mut().for_each(|request| request.body.shrink_to_fit());
         requests
     }
-}
-
-fn put_message(out: &mut Vec<u8>, key: u8, message: &impl Message) {
-    out.push(key);
-    message.encode_length_delimited(out).expect("a Vec grows");
-}
-
-fn put_length(out: &mut Vec<u8>, key: u8, length: usize) {
-    out.push(key);
-    prost::encode_length_delimiter(length, out).expect("a Vec grows");
 }

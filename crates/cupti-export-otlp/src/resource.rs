@@ -59,7 +59,7 @@ impl Resources {
         }
         let mut list = List::default();
         let dropped_attributes_count = list.extend(&self.given.over(&own));
-        Resource { attributes: list.take(), dropped_attributes_count, ..Resource::default() }
+        Resource { attributes: list.decoded(), dropped_attributes_count, ..Resource::default() }
     }
 }
 

@@ -121,8 +121,8 @@ impl OtlpSink {
         };
         if place.is_sampled && sampler.admits_work(work) {
             held.into_iter().for_each(|held| held.has_child_span = true);
-            let span = writer.work(record, work, place, sampler.is_slow(work));
-            packer.push(Owner::new(work.process, Some(work.device)), span, 1);
+            let (span, attributes) = writer.work(record, work, place, sampler.is_slow(work));
+            packer.push(Owner::new(work.process, Some(work.device)), span, attributes, 1);
             self.output.send_if_full();
         }
     }
@@ -135,7 +135,7 @@ impl OtlpSink {
         let Output { resources, delivery, .. } = &mut self.output;
         let mut packer = Packer::default();
         self.metrics.read(process, self.clock_ns, |owner, metric, points| {
-            packer.push(owner, metric, points);
+            packer.push(owner, metric, &[], points);
             if packer.is_full() {
                 delivery.submit(Signal::Metrics, packer.pack(resources));
             }
@@ -157,7 +157,8 @@ impl Output {
         let is_admitted = held.place.is_sampled && self.sampler.admits_range(held);
         if is_admitted {
             let owner = Owner::new(held.range.process, held.totals.device);
-            self.packer.push(owner, self.writer.range(held), 1);
+            let (span, attributes) = self.writer.range(held);
+            self.packer.push(owner, span, attributes, 1);
             self.send_if_full();
         }
         is_admitted

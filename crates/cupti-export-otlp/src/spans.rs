@@ -45,6 +45,9 @@ fn id(salt: u8, identity: &impl Hash) -> u64 {
     FixedState::default().hash_one((salt, identity)).max(1)
 }
 
+/// A span without its attributes, and those encoded.
+pub type Written<'a> = (&'a Span, &'a [u8]);
+
 /// Writes one span after another into the same message.
 #[derive(Default)]
 pub struct SpanWriter {
@@ -53,7 +56,13 @@ pub struct SpanWriter {
 }
 
 impl SpanWriter {
-    pub fn work(&mut self, record: &Record, work: &Work, place: Place, is_slow: bool) -> &Span {
+    pub fn work(
+        &mut self,
+        record: &Record,
+        work: &Work,
+        place: Place,
+        is_slow: bool,
+    ) -> Written<'_> {
         self.begin(place, work.span);
         let (name, list) = (&mut self.span.name, &mut self.list);
         list.text("gpu.backend", "cuda");
@@ -93,7 +102,7 @@ impl SpanWriter {
         self.end(record.kind().label(), &work.origin.attributes)
     }
 
-    pub fn range(&mut self, Held { range, place, totals, .. }: &Held) -> &Span {
+    pub fn range(&mut self, Held { range, place, totals, .. }: &Held) -> Written<'_> {
         self.begin(*place, range.span);
         self.span.name.push_str(&cut(&range.name, MAX_NAME_BYTES));
         let list = &mut self.list;
@@ -129,7 +138,7 @@ impl SpanWriter {
     fn begin(&mut self, place: Place, time: cupti_records::Span) {
         const SAMPLED: u32 = 1 & SpanFlags::TraceFlagsMask as u32;
         let span = &mut self.span;
-        self.list.recycle(std::mem::take(&mut span.attributes));
+        self.list.clear();
         place.trace_id[..].clone_into(&mut span.trace_id);
         place.span_id[..].clone_into(&mut span.span_id);
         span.parent_span_id.clear();
@@ -142,13 +151,12 @@ impl SpanWriter {
     }
 
     /// OTLP wants a name, so a span that has none by now gets `fallback`.
-    fn end(&mut self, fallback: &str, user: &Attributes) -> &Span {
+    fn end(&mut self, fallback: &str, user: &Attributes) -> Written<'_> {
         if self.span.name.is_empty() {
             self.span.name.push_str(fallback);
         }
         self.span.dropped_attributes_count = self.list.extend(user);
-        self.span.attributes = self.list.take();
-        &self.span
+        (&self.span, self.list.encoded())
     }
 }
 
