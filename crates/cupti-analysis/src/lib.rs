@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod cycle;
+pub mod diff;
 mod distribution;
 pub mod efficiency;
 mod findings;
