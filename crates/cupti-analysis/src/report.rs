@@ -1,6 +1,7 @@
 //! The result of an analysis.
 
 use crate::cycle::median;
+use crate::efficiency::EfficiencyRow;
 use crate::units::{counted, duration, percent, ratio, total};
 use crate::views::losses;
 use crate::*;
@@ -44,6 +45,8 @@ pub struct Report {
     pub collectives: Vec<CollectiveRow>,
     /// How late each rank was.
     pub stragglers: Vec<StragglerRow>,
+    /// How close each kernel runs to the limits of its GPU.
+    pub efficiency: Vec<EfficiencyRow>,
     /// Counters measured by replay.
     pub counters: Vec<CounterRow>,
     /// Stalls by instruction.

@@ -60,6 +60,7 @@ views! {
     Steps steps "Steps" "The time of each step, marked by a range or inferred",
     Collectives collectives "Collectives" "Collectives matched across ranks: size, speed and who was late",
     Stragglers stragglers "Stragglers" "How often and how long each rank was late",
+    Efficiency efficiency "Efficiency" "How close each kernel runs to the limits of its GPU, from sampled counters",
     Counters counters "Counters" "Hardware counters measured by replay",
     Stalls stalls "Stalls" "Stall reasons by kernel, instruction and source line",
     Losses losses "Losses" "Records that are missing, by cause",
@@ -110,6 +111,7 @@ impl View {
             Self::Ranges | Self::Operators | Self::Shapes | Self::Steps | Self::Unfinished => {
                 &[Kind::Range]
             }
+            Self::Efficiency => &[Kind::CounterSample, Kind::Metric],
             Self::Counters => &[Kind::CounterValue, Kind::Metric],
             Self::Stalls => &[Kind::StallSample],
             _ => &[],
@@ -153,7 +155,7 @@ impl Views {
             needs.kinds = needs.kinds.union(Kinds::of(&[Kind::ApiCall, Kind::Range]));
         }
         needs.origins = needs.kinds.contains(Kind::Range) || self.has(View::Delays);
-        needs.shapes = self.has(View::Occupancy);
+        needs.shapes = self.has_any(&[View::Occupancy, View::Efficiency]);
         needs
     }
 }

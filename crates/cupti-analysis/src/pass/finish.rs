@@ -23,6 +23,9 @@ impl Pass {
         report.steps = steps.into_iter().flatten().collect();
         report.steps.sort_by_key(|row| row.rank);
         report.notes = self.notes(&report, &account);
+        let (efficiency, notes) = self.efficiency.finish(&self.catalog);
+        report.efficiency = efficiency;
+        report.notes.extend(notes);
         if views.has(View::Findings) {
             report.findings = findings::conclude(&account, &report, &self.ranges);
         }

@@ -10,6 +10,7 @@ use cupti_records::{
 use foldhash::HashMap;
 
 use self::lane::Lane;
+use crate::efficiency::Estimator;
 use crate::host::{OpenRanges, RecentCalls, Waits};
 use crate::reorder::Reordered;
 use crate::sweep::{Class, Underfill};
@@ -75,6 +76,7 @@ struct Pass {
     collectives: Collectives,
     copies: Copies,
     counters: Counters,
+    efficiency: Estimator,
     idle: Idle,
     kernels: Kernels,
     losses: Losses,
@@ -112,6 +114,9 @@ impl Pass {
                 self.catalog.observe(record);
             }
             _ => self.catalog.observe(record),
+        }
+        if self.views.has(View::Efficiency) {
+            self.efficiency.observe(record, &self.catalog);
         }
     }
 

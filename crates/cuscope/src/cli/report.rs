@@ -142,7 +142,7 @@ impl Plan {
         match (self.view, self.format) {
             (Some(view), _) => vec![view],
             (None, Format::Html) => View::ALL.into(),
-            (None, _) => [View::DEFAULT, &[View::Counters, View::Stalls]].concat(),
+            (None, _) => [View::DEFAULT, &[View::Efficiency, View::Counters, View::Stalls]].concat(),
         }
     }
 
@@ -201,6 +201,7 @@ fn why_empty(view: View) -> &'static str {
         }
         View::Steps => "No range marks a step, and no sequence of kernels repeats.",
         View::Stragglers => "No collective was matched on two ranks.",
+        View::Efficiency => "The trace has no sampled counters. Record with --sample.",
         View::Counters => "The trace has no replayed counters. `cuscope counters` measures them.",
         View::Stalls => "The trace has no stall samples. Record with --pc-sampling.",
         View::Losses => "Nothing was lost.",

@@ -28,13 +28,11 @@ pub(super) fn report(
         findings(&report.findings, &Style { top: Some(FINDINGS), ..style.clone() }, out)?;
     }
     utilization(report, style, out)?;
-    let rows = if report.findings.len() > 2 { FEW_ROWS } else { KERNELS };
-    kernels(report, style.top.unwrap_or(rows), style, out)?;
-    if !has_work {
-        for view in [View::Counters, View::Stalls] {
-            section(&report.table(view), style.top.unwrap_or(2 * KERNELS), style, out)?;
-        }
-    }
+    let counters = [View::Efficiency, View::Counters, View::Stalls].map(|view| report.table(view));
+    let is_crowded = report.findings.len() > 2 || counters.iter().any(|it| !it.rows.is_empty());
+    let rows = style.top.unwrap_or(if has_work && is_crowded { FEW_ROWS } else { KERNELS });
+    kernels(report, rows, style, out)?;
+    counters.iter().try_for_each(|table| section(table, rows, style, out))?;
     writeln!(out)?;
     notes(report, style, out)?;
     paragraph("", "For more, see --list-views, --view NAME or --format html.", style, out)

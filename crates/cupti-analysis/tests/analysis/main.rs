@@ -1,0 +1,6 @@
+//! Small programs of known behaviour, and what their analysis has to say.
+
+mod findings;
+mod program;
+mod streams;
+mod views;
