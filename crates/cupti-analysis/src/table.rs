@@ -54,6 +54,18 @@ pub struct Column {
     pub description: &'static str,
 }
 
+impl Column {
+    /// A column, for a [`Row`] of your own.
+    pub const fn new(
+        key: &'static str,
+        title: Option<&'static str>,
+        unit: Unit,
+        description: &'static str,
+    ) -> Self {
+        Self { key, title, unit, description }
+    }
+}
+
 /// One value, in the base unit of its column.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
