@@ -1,12 +1,14 @@
 //! One GPU's samples and work, fitted a block at a time and then let go.
 
+use std::mem;
+
 use cupti_records::{Device, DeviceLimits, Name, Record, Span};
 use indexmap::IndexMap;
 
 use super::block::{Block, Piece, Quantity, Sample};
 use super::channel::Channel;
 use super::columns::{Columns, Key, Usage};
-use super::intruder::IntruderWatch;
+use super::intruder::{Company, IntruderWatch};
 use super::row::{Measured, Tally};
 use super::timing::MAX_OFFSET_NS;
 use crate::units;
@@ -107,33 +109,61 @@ impl Card {
 
     fn fit(&mut self, samples: &[Sample]) {
         let whole = Block { samples, pieces: &self.pieces };
-        let clean = self.watch.screen(whole, self.activity.timing.offset_ns);
-        if let Some(samples) = &clean {
-            let block = Block { samples, ..whole };
-            // Gaps between kernels show best in SM activity, so memory follows its lead.
-            let before_ns = self.activity.timing.offset_ns;
-            self.activity.retime(block, true);
-            let followed_ns =
-                self.memory.timing.offset_ns + self.activity.timing.offset_ns - before_ns;
-            self.memory.timing.offset_ns = followed_ns.clamp(-MAX_OFFSET_NS, MAX_OFFSET_NS);
-            self.memory.retime(block, false);
-            self.activity.add(block);
-            self.memory.add(block);
+        let (earlier, companies) = self.watch.screen(whole, self.activity.timing.offset_ns);
+        let of = |wanted: &[Company]| -> Vec<Sample> {
+            let chosen = samples.iter().zip(&companies).filter(|(_, it)| wanted.contains(it));
+            chosen.map(|(sample, _)| *sample).collect()
+        };
+        self.retime(&of(&[Company::Alone, Company::Undecided]));
+        if earlier != Company::Undecided {
+            self.settle(earlier);
+            self.hold(&of(&[Company::Shared]));
+            self.settle(Company::Shared);
+            self.hold(&of(&[Company::Alone]));
+            self.settle(Company::Alone);
         }
+        self.hold(&of(&[Company::Undecided]));
+    }
 
+    /// Gaps between kernels show best in SM activity, so memory follows its lead.
+    fn retime(&mut self, samples: &[Sample]) {
+        let block = Block { samples, pieces: &self.pieces };
+        let lag_ns = self.memory.timing.offset_ns - self.activity.timing.offset_ns;
+        self.activity.retime(block, true);
+        self.memory.timing.offset_ns =
+            (self.activity.timing.offset_ns + lag_ns).clamp(-MAX_OFFSET_NS, MAX_OFFSET_NS);
+        self.memory.retime(block, false);
+    }
+
+    /// Sets these samples, and the launches in them, aside until it is known who had the card.
+    fn hold(&mut self, samples: &[Sample]) {
+        let block = Block { samples, pieces: &self.pieces };
+        self.activity.hold(block);
+        self.memory.hold(block);
         for piece in &self.pieces {
             let middle_ns = piece.span.start_ns().midpoint(piece.span.end_ns());
             let sample = samples.get(samples.partition_point(|it| it.span.end_ns() <= middle_ns));
             if sample.is_some_and(|sample| sample.span.start_ns() <= middle_ns) {
-                let usage = &mut self.columns.0[piece.column];
-                *if clean.is_some() { &mut usage.sampled } else { &mut usage.disturbed } += 1;
+                self.columns.0[piece.column].held += 1;
             }
+        }
+    }
+
+    fn settle(&mut self, company: Company) {
+        let is_alone = company == Company::Alone;
+        self.activity.settle(is_alone);
+        self.memory.settle(is_alone);
+        for usage in self.columns.0.values_mut() {
+            let count = if is_alone { &mut usage.sampled } else { &mut usage.disturbed };
+            *count += mem::take(&mut usage.held);
         }
     }
 
     /// Adds what it found to each kernel's tally.
     pub fn finish(mut self, tallies: &mut IndexMap<Name, Tally>, notes: &mut Vec<String>) {
         self.fit_until(i64::MAX);
+        let company = self.watch.end_stretch();
+        self.settle(company);
         let columns = &self.columns.0;
         notes.extend(self.columns.caveat());
         if columns.values().any(|usage| usage.disturbed > 0) {

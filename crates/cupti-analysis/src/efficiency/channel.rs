@@ -1,6 +1,6 @@
 //! The fit of quantities that share a timing: DRAM's two directions, or the SMs' activities.
 
-use std::iter::Sum;
+use std::mem;
 use std::ops::Add;
 
 use super::block::{Block, Quantity};
@@ -30,12 +30,6 @@ impl Add for Estimate {
     }
 }
 
-impl Sum for Estimate {
-    fn sum<I: Iterator<Item = Self>>(estimates: I) -> Self {
-        estimates.fold(Self::default(), Add::add)
-    }
-}
-
 /// Gathers equations. The first quantity decides the timing.
 #[derive(Debug)]
 pub(super) struct Channel<const N: usize> {
@@ -43,9 +37,10 @@ pub(super) struct Channel<const N: usize> {
     is_sampled: [bool; N],
     pub timing: Timing,
     timed_blocks: usize,
-    best: NormalEquations<N>,
-    /// The same with the timing slightly off, to see which rates depend on it.
-    mistimed: NormalEquations<N>,
+    /// Equations for the best timing, and for one slightly off, to see which rates depend on it.
+    kept: [NormalEquations<N>; 2],
+    /// The same for samples that may yet turn out to be disturbed.
+    held: [NormalEquations<N>; 2],
 }
 
 /// A solved [`Channel`].
@@ -58,9 +53,8 @@ pub(super) struct Rates<const N: usize> {
 
 impl<const N: usize> Channel<N> {
     pub fn new(quantities: [Quantity; N]) -> Self {
-        let (timing, best, mistimed) =
-            (Timing::default(), NormalEquations::new(), NormalEquations::new());
-        Self { quantities, is_sampled: [false; N], timing, timed_blocks: 0, best, mistimed }
+        let (timing, kept, held) = Default::default();
+        Self { quantities, is_sampled: [false; N], timing, timed_blocks: 0, kept, held }
     }
 
     /// Brings the timing up to date. Only a channel that `leads` ever searches far.
@@ -72,7 +66,7 @@ impl<const N: usize> Channel<N> {
         }
     }
 
-    pub fn add(&mut self, block: Block<'_>) {
+    pub fn hold(&mut self, block: Block<'_>) {
         for (is_sampled, quantity) in self.is_sampled.iter_mut().zip(self.quantities) {
             *is_sampled |= block.samples.iter().any(|sample| sample.get(quantity).is_some());
         }
@@ -83,12 +77,21 @@ impl<const N: usize> Channel<N> {
             is_whole.then(|| amounts.map(|amount| amount.unwrap_or(0.0)))
         };
         let late = Timing { offset_ns: self.timing.offset_ns + TIMING_DOUBT_NS, ..self.timing };
-        self.best.add(block.terms(self.timing), amounts);
-        self.mistimed.add(block.terms(late), amounts);
+        for (held, timing) in self.held.iter_mut().zip([self.timing, late]) {
+            held.add(block.terms(timing), amounts);
+        }
+    }
+
+    /// Keeps the equations that are held, or drops them.
+    pub fn settle(&mut self, keep: bool) {
+        let held = mem::take(&mut self.held);
+        if keep {
+            self.kept.iter_mut().zip(held).for_each(|(kept, held)| kept.merge(held));
+        }
     }
 
     pub fn solve(self, columns: usize) -> Rates<N> {
-        let (best, mistimed) = (self.best.solve(columns), self.mistimed.solve(columns));
+        let [best, mistimed] = self.kept.map(|equations| equations.solve(columns));
         Rates { is_sampled: self.is_sampled, best, mistimed }
     }
 }

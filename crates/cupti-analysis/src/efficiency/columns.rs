@@ -31,6 +31,8 @@ pub(super) struct Shape {
 pub(super) struct Usage {
     pub launches: u64,
     pub total_ns: i64,
+    /// Sampled launches that are not yet one of the next two.
+    pub held: u64,
     /// Launches that went into the fit.
     pub sampled: u64,
     /// Launches left out of it because another process was on the card.

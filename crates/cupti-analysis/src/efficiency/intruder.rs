@@ -1,4 +1,9 @@
 //! Notices work on the card that the trace does not have, since the counters see every process.
+//!
+//! Such work shows only where the trace has none. So each stretch of traced work is judged by the
+//! idle time before it and the idle time that ends it.
+
+use std::mem;
 
 use super::block::{Block, Quantity, Sample};
 
@@ -8,52 +13,129 @@ const GUARD_NS: i64 = 30_000;
 const ACTIVE_SHARE: f64 = 0.002;
 /// In bytes per nanosecond: more than a display takes, and less than any copy.
 const ACTIVE_TRAFFIC: f64 = 10.0;
-/// Untraced work that is shorter than this in a block is the driver's own.
-const TOLERATED_NS: i64 = 500_000;
-/// About how much idle time it takes to change one's mind.
-const MEMORY_NS: f64 = 10e6;
+/// The idle time that ends a stretch.
+const WINDOW_NS: i64 = 4_000_000;
+/// Untraced work that takes more than one in this many parts of a window is an intruder.
+const TOLERANCE: i64 = 20;
+/// A kernel this long can hide a time slice of another process.
+const TIME_SLICE_NS: i64 = 1_000_000;
+
+/// What is known about the card during one sample.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Company {
+    /// The trace has no work there.
+    Idle,
+    /// The traced work had the card to itself.
+    Alone,
+    /// Something else was on the card.
+    Shared,
+    /// Its stretch goes on into the next block.
+    Undecided,
+}
 
 /// Watches the samples in which the trace has no work.
 #[derive(Debug, Default)]
 pub(super) struct IntruderWatch {
-    /// The share of such time, lately, in which the card was at work all the same. It stands for
-    /// stretches with no gaps, where time slices of another process hide inside our kernels.
-    suspicion: f64,
+    before: Sign,
+    window: Window,
+    has_work: bool,
+    has_long_work: bool,
     /// All the untraced work seen.
     pub untraced_ns: i64,
 }
 
+/// What idle time shows of others.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Sign {
+    #[default]
+    Nothing,
+    /// Memory traffic with idle SMs, which the driver also makes as it clears freed memory.
+    Traffic,
+    Kernels,
+}
+
+/// Idle time, and the parts of it that were not idle on the card.
+#[derive(Debug, Default)]
+struct Window {
+    idle_ns: i64,
+    kernels_ns: i64,
+    /// With kernels or traffic.
+    active_ns: i64,
+}
+
+impl Window {
+    fn add(&mut self, sample: &Sample) {
+        let duration_ns = sample.span.duration_ns();
+        let rate = |quantity| sample.get(quantity).unwrap_or(0.0) / duration_ns as f64;
+        let has_kernels = rate(Quantity::SmActive) > ACTIVE_SHARE;
+        let has_traffic = rate(Quantity::Read) + rate(Quantity::Written) > ACTIVE_TRAFFIC;
+        self.idle_ns += duration_ns;
+        self.kernels_ns += if has_kernels { duration_ns } else { 0 };
+        self.active_ns += if has_kernels || has_traffic { duration_ns } else { 0 };
+    }
+
+    fn sign(&self) -> Sign {
+        let tolerated_ns = self.idle_ns.max(WINDOW_NS) / TOLERANCE;
+        match (self.kernels_ns > tolerated_ns, self.active_ns > tolerated_ns) {
+            (true, _) => Sign::Kernels,
+            (false, true) => Sign::Traffic,
+            (false, false) => Sign::Nothing,
+        }
+    }
+}
+
 impl IntruderWatch {
-    /// The samples of `block` that are near traced work, or `None` if the card was shared.
-    pub fn screen(&mut self, block: Block<'_>, offset_ns: i64) -> Option<Vec<Sample>> {
+    /// The company of each sample, after that of the samples which earlier blocks left undecided.
+    pub fn screen(&mut self, block: Block<'_>, offset_ns: i64) -> (Company, Vec<Company>) {
         let (mut pieces, mut busy_until) = (block.pieces.iter().peekable(), 0);
-        let (mut near_work, mut untraced_ns, mut doubtful) = (Vec::new(), 0, 0);
+        let (mut earlier, mut companies, mut decided) = (None, Vec::new(), 0);
         for sample in block.samples {
             let from = sample.span.start_ns().saturating_add(offset_ns - GUARD_NS);
             let until = sample.span.end_ns().saturating_add(offset_ns + GUARD_NS);
             while let Some(piece) = pieces.next_if(|piece| piece.span.start_ns() < until) {
                 busy_until = piece.span.end_ns().max(busy_until);
+                self.has_long_work |=
+                    piece.span.duration_ns() >= TIME_SLICE_NS && piece.span.end_ns() > from;
             }
             if busy_until > from {
-                near_work.push(*sample);
-                doubtful += usize::from(self.suspicion > 0.25);
+                if !mem::replace(&mut self.has_work, true) {
+                    self.before = self.before.max(self.end_window());
+                }
+                companies.push(Company::Undecided);
                 continue;
             }
-            let (duration_ns, is_active) = (sample.span.duration_ns(), is_active(sample));
-            let weight = (duration_ns as f64 / MEMORY_NS).min(1.0);
-            self.suspicion += weight * (f64::from(is_active) - self.suspicion);
-            untraced_ns += if is_active { duration_ns } else { 0 };
+            companies.push(Company::Idle);
+            self.window.add(sample);
+            if self.window.idle_ns >= WINDOW_NS {
+                let company = self.end_stretch();
+                earlier.get_or_insert(company);
+                let undecided = companies[decided..].iter_mut().filter(|it| **it != Company::Idle);
+                undecided.for_each(|it| *it = company);
+                decided = companies.len();
+            }
         }
-        if untraced_ns <= TOLERATED_NS && doubtful == 0 {
-            return Some(near_work);
-        }
-        self.untraced_ns += untraced_ns;
-        None
+        (earlier.unwrap_or(Company::Undecided), companies)
     }
-}
 
-fn is_active(sample: &Sample) -> bool {
-    let rate = |quantity| sample.get(quantity).unwrap_or(0.0) / sample.span.duration_ns() as f64;
-    rate(Quantity::SmActive) > ACTIVE_SHARE
-        || rate(Quantity::Read) + rate(Quantity::Written) > ACTIVE_TRAFFIC
+    /// Judges the stretch so far.
+    ///
+    /// Work seen on one side only is mostly the driver setting up or tearing down. It counts only
+    /// if it is kernels, and ours are long enough to hide a time slice of them.
+    pub fn end_stretch(&mut self) -> Company {
+        let after = if self.window.idle_ns > 0 { self.end_window() } else { self.before };
+        let before = mem::replace(&mut self.before, after);
+        self.has_work = false;
+        let may_be_sliced =
+            mem::take(&mut self.has_long_work) && before.max(after) == Sign::Kernels;
+        if may_be_sliced || before.min(after) > Sign::Nothing {
+            Company::Shared
+        } else {
+            Company::Alone
+        }
+    }
+
+    fn end_window(&mut self) -> Sign {
+        self.untraced_ns += self.window.active_ns;
+        mem::take(&mut self.window).sign()
+    }
 }

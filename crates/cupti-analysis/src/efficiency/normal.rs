@@ -30,11 +30,13 @@ pub(super) struct Solution<const N: usize> {
     factor: Vec<Vec<f64>>,
 }
 
-impl<const N: usize> NormalEquations<N> {
-    pub fn new() -> Self {
+impl<const N: usize> Default for NormalEquations<N> {
+    fn default() -> Self {
         Self { gram: Vec::new(), moments: [const { Vec::new() }; N], squares: [0.0; N], rows: 0 }
     }
+}
 
+impl<const N: usize> NormalEquations<N> {
     /// Adds one equation for each row that `terms` mention.
     pub fn add(&mut self, mut terms: Vec<Term>, amounts: impl Fn(usize) -> Option<[f64; N]>) {
         terms.sort_unstable_by_key(|term| (term.row, term.column));
@@ -55,6 +57,17 @@ impl<const N: usize> NormalEquations<N> {
             (0..N).for_each(|it| self.squares[it] += amounts[it] * amounts[it]);
             self.rows += 1;
         }
+    }
+
+    /// Adds all the equations of `other`.
+    pub fn merge(&mut self, other: Self) {
+        self.widen(other.gram.len());
+        let ours = self.moments.iter_mut().chain(&mut self.gram);
+        for (ours, theirs) in ours.zip(other.moments.iter().chain(&other.gram)) {
+            ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| *ours += theirs);
+        }
+        (0..N).for_each(|it| self.squares[it] += other.squares[it]);
+        self.rows += other.rows;
     }
 
     fn widen(&mut self, columns: usize) {
@@ -108,8 +121,9 @@ fn cholesky(gram: Vec<Vec<f64>>) -> Vec<Vec<f64>> {
 
 /// Solves Lx = b in place.
 fn forward(factor: &[Vec<f64>], mut values: Vec<f64>) -> Vec<f64> {
-    for (index, row) in factor.iter().enumerate() {
-        values[index] = (values[index] - dot(&row[..index], &values)) / row[index];
+    let first = values.iter().take_while(|&&value| value == 0.0).count();
+    for (index, row) in factor.iter().enumerate().skip(first) {
+        values[index] = (values[index] - dot(&row[first..index], &values[first..])) / row[index];
     }
     values
 }

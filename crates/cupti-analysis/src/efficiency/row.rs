@@ -126,7 +126,8 @@ impl Measured {
         if sm? < FILLED {
             return Some(TOO_SMALL);
         }
-        read.and(written).and(issuing).map(|_| "latency-bound")
+        read.and(written)
+            .map(|_| if issuing.is_some() { "latency-bound" } else { "not memory-bound" })
     }
 }
 
@@ -162,10 +163,10 @@ impl Tally {
     }
 
     pub fn into_row(self, name: Name) -> EfficiencyRow {
-        let Usage { launches, total_ns, sampled, disturbed } = self.usage;
-        // The few launches that seem undisturbed on a shared card are not to be trusted either.
+        let Usage { launches, total_ns, sampled, disturbed, .. } = self.usage;
+        // Launches that seem undisturbed on a mostly shared card are not to be trusted either.
         let measured = self.measured.iter().copied().reduce(Measured::join);
-        let measured = measured.filter(|_| sampled > disturbed / 4);
+        let measured = measured.filter(|_| sampled > disturbed);
         let sure = |quantity| measured?.sure(quantity);
         let traffic = measured.and_then(|measured| measured.traffic());
         let per = |estimate: Option<Estimate>, whole: fn(Measured) -> f64| {

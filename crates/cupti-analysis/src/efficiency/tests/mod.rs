@@ -8,6 +8,7 @@ use proptest::prelude::*;
 use self::simulation::{
     EPOCH_NS, METRICS, MIB, SAMPLER, Simulation, Truth, descriptions, kernel, reader,
 };
+use super::columns::Columns;
 use super::{EfficiencyRow, Estimator};
 
 struct Fit {
@@ -138,13 +139,16 @@ fn a_shared_card_gets_no_numbers() {
 }
 
 #[test]
-fn an_intruder_is_taken_to_stay_until_the_card_is_seen_idle() {
+fn work_without_gaps_is_judged_by_the_time_around_it() {
+    let theirs = reader("theirs", 10_000, 0.0);
     let mut card = Simulation::new();
-    card.intrude(reader("theirs", 50_000, 0.0)).run(2000, &[reader("during", 200, 100.0)]);
-    card.idle(300_000_000).run(2000, &[reader("after", 200, 100.0)]);
+    card.intrude(theirs).run(1000, &[reader("between", 200, 100.0)]).intrude(theirs);
+    card.run(1000, &[reader("after", 200, 100.0)]).idle(20_000_000);
+    card.run(100, &[reader("sliced", 2000, 100.0)]).intrude(theirs);
     let fit = Fit::of(card.records());
-    fit.assert_refuses("during", "another process");
+    fit.assert_refuses("between", "another process");
     fit.assert_reads("after", 100.0, 1.0);
+    fit.assert_refuses("sliced", "another process");
 }
 
 #[test]
@@ -180,13 +184,14 @@ fn a_trace_without_samples_has_no_rows() {
 }
 
 #[test]
-fn endless_shapes_share_a_rate() {
-    let shapes: Vec<_> =
-        (1000..3000).map(|blocks| Truth { blocks, ..reader("any", 60, 100.0) }).collect();
-    let fit = Fit::of(Simulation::new().run(1, &shapes).records());
-    fit.assert_reads("any", 100.0, 1.0);
-    assert_eq!(fit.row("any").count, 2000);
-    assert!(fit.notes[0].contains("768 shapes"), "{:?}", fit.notes);
+fn endless_kinds_of_work_take_bounded_room() {
+    let (mut columns, span) = (Columns::default(), Span::between(1, 2));
+    let last = (0..5000).map(|blocks| columns.add(&kernel("any", blocks, span), 1)).max();
+    assert_eq!(last, Some(768));
+    assert!(columns.caveat().unwrap().contains("768 shapes"));
+    let last = (0..5000).map(|name| columns.add(&kernel(&name.to_string(), 1, span), 1)).max();
+    assert_eq!(last, Some(1024));
+    assert!(columns.caveat().unwrap().contains("4745 launches"));
 }
 
 fn any_record() -> impl Strategy<Value = Record> {
