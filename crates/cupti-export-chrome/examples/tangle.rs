@@ -9,7 +9,7 @@ use std::error::Error;
 use std::path::PathBuf;
 
 use cupti_export_chrome::{Format, TimelineSink};
-use cupti_records::{MemorySource, Record, Sink, pump, specimens};
+use cupti_records::{MemorySource, RangeKind, Record, Sink, pump, specimens};
 use serde_json::{Value, json};
 
 const SEED: u64 = 1;
@@ -37,7 +37,7 @@ fn slices(records: &[Record]) -> Value {
         let name = match record {
             Record::Kernel(it) => &it.name,
             Record::ApiCall(it) => &it.name,
-            Record::Range(it) => &it.name,
+            Record::Range(it) if it.kind != RangeKind::Mark => &it.name,
             Record::DeviceSpan(it) => &it.label,
             Record::Overhead(it) => &it.name,
             _ => return None,

@@ -34,18 +34,12 @@ impl Field {
     // TrackEvent
     pub(super) const CATEGORY_IID: Self = Self::varint(3);
     const DEBUG_ANNOTATION: Self = Self::message(4);
-    const LEGACY_EVENT: Self = Self::message(6);
     pub(super) const TYPE: Self = Self::varint(9);
     pub(super) const NAME_IID: Self = Self::varint(10);
     const TRACK_UUID: Self = Self::varint(11);
     pub(super) const COUNTER_VALUE: Self = Self::fixed64(44);
     pub(super) const FLOW_ID: Self = Self::fixed64(47);
     pub(super) const TERMINATING_FLOW_ID: Self = Self::fixed64(48);
-
-    // LegacyEvent
-    const PHASE: Self = Self::varint(2);
-    const UNSCOPED_ID: Self = Self::varint(6);
-    const BIND_TO_ENCLOSING: Self = Self::varint(12);
 
     // DebugAnnotation
     const KEY_IID: Self = Self::varint(1);
@@ -108,15 +102,6 @@ impl Wire {
         self.put(Field::KEY_IID, key_iid);
         self.put(field, bits);
         self.close(annotation);
-    }
-
-    /// One end of a flow, as the JSON format has it.
-    pub(super) fn legacy_flow(&mut self, phase: u8, id: u64) {
-        let legacy = self.open(Field::LEGACY_EVENT);
-        self.put(Field::PHASE, phase.into());
-        self.put(Field::UNSCOPED_ID, id);
-        self.put(Field::BIND_TO_ENCLOSING, 1);
-        self.close(legacy);
     }
 
     /// Writes a number, or the bits of a double.

@@ -40,6 +40,8 @@ const VALUES: List = |data| &mut data.debug_annotation_string_values;
 impl News {
     #[cold]
     fn add(&mut self, list: List, text: String) -> u64 {
+        // Perfetto would end the text at a NUL.
+        let text = text.replace('\0', r"\x00");
         self.last_iid += 1;
         self.bytes += text.len() + BYTES_PER_ENTRY;
         list(self.data.get_or_insert_default()).push(InternedText { iid: self.last_iid, text });

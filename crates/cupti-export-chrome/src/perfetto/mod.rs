@@ -15,11 +15,12 @@ use crate::canvas::{Canvas, Category, Flow, Group, Slice, Track, TrackKind, Trac
 pub(crate) struct Perfetto {
     wire: Wire,
     interning: Interning,
+    late_flow: Name,
 }
 
 impl Perfetto {
     pub(crate) fn new() -> Self {
-        Self { wire: Wire::default(), interning: Interning::new() }
+        Self { wire: Wire::default(), interning: Interning::new(), late_flow: "launch".into() }
     }
 
     fn restart_interning(&mut self) {
@@ -59,11 +60,12 @@ impl Perfetto {
         self.wire.close_event(event, None);
     }
 
-    /// One end of a flow that its slices do not announce. A slice that is already written can be
-    /// given another flow only in this older form.
-    fn late_flow(&mut self, phase: u8, id: u64, track: Track, time_ns: i64, name: &Name) {
-        let event = self.open_named(track, time_ns, Category::Flow, name);
-        self.wire.legacy_flow(phase, id);
+    /// A slice names its flows when it is written, and how many nodes a graph launch has is not
+    /// known then. So each further flow starts from an instant inside the call.
+    fn start_late_flow(&mut self, id: u64, track: Track, time_ns: i64) {
+        let event = self.open_named(track, time_ns, Category::Flow, &self.late_flow.clone());
+        self.wire.put(Field::TYPE, event::INSTANT);
+        self.wire.put(Field::FLOW_ID, id);
         self.close(event);
     }
 
@@ -133,21 +135,20 @@ impl Canvas for Perfetto {
     }
 
     fn slice(&mut self, slice: &Slice<'_>) {
+        if let Flow::End { id, track, time_ns, first: false } = slice.flow {
+            self.start_late_flow(id, track, time_ns);
+        }
         let start_ns = slice.span.start_ns();
         let event = self.open_named(slice.track, start_ns, slice.category, slice.name);
         let kind = if slice.is_instant { event::INSTANT } else { event::SLICE_BEGIN };
         self.wire.put(Field::TYPE, kind);
         match slice.flow {
             Flow::Start(id) => self.wire.put(Field::FLOW_ID, id),
-            Flow::End { id, first: true, .. } => self.wire.put(Field::TERMINATING_FLOW_ID, id),
-            _ => {}
+            Flow::End { id, .. } => self.wire.put(Field::TERMINATING_FLOW_ID, id),
+            Flow::None => {}
         }
         describe(slice, self);
         self.close(event);
-        if let Flow::End { id, track, time_ns, first: false } = slice.flow {
-            self.late_flow(b's', id, track, time_ns, slice.name);
-            self.late_flow(b'f', id, slice.track, start_ns, slice.name);
-        }
         if !slice.is_instant {
             self.end_slice(slice.track, slice.span.end_ns());
         }

@@ -115,7 +115,7 @@ pub fn perfetto_slices(bytes: &[u8]) -> Vec<Slice> {
             let slice = matches!(event.kind, 1 | 3).then(|| Slice {
                 start_ns: packet.time_ns,
                 end_ns: packet.time_ns,
-                name: names[&event.name].clone(),
+                name: names[&event.name].replace(r"\x00", "\0"),
                 category: categories[&event.category].clone(),
                 track: tracks[&event.track].clone(),
             });
@@ -133,6 +133,7 @@ pub fn perfetto_slices(bytes: &[u8]) -> Vec<Slice> {
         }
     }
     assert!(open.values().all(Vec::is_empty));
+    slices.retain(|slice| slice.category != "ac2g");
     slices.sort();
     slices
 }

@@ -80,6 +80,7 @@ impl Job<'_> {
     fn whole_range(&mut self, kind: RangeKind, length_ns: i64) {
         let mut range = self.new_range(kind.label(), length_ns);
         range.kind = kind;
+        self.now_ns += 1;
         self.records.push(range.into());
     }
 

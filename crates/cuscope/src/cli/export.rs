@@ -1,8 +1,189 @@
-//! `cuscope export`.
+//! `cuscope export`: a trace, or part of it, as a timeline or as OpenTelemetry data.
 
+use std::fs;
+use std::io::{self, IsTerminal};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::ensure;
+use clap::error::ErrorKind;
+use cupti_export_chrome::{Format, RankFiles, TimelineSink};
+use cupti_export_parquet::Dataset;
+use cupti_records::{Kind, Sink, Source, Summary};
+
+use super::{progress, select};
+
+/// Write a trace as a timeline, or send it to an OpenTelemetry collector
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// A dataset, or any file or folder that `import` reads
+    trace: PathBuf,
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("`export` is not built yet")
+    /// What to make of it
+    #[arg(long, value_name = "FORMAT")]
+    to: Target,
+
+    /// The file to write, or a folder (ending in /) for one file a rank [default: stdout]
+    #[arg(short, long, value_name = "PATH")]
+    output: Option<PathBuf>,
+
+    /// Compress, as a file name that ends in .gz does by itself
+    #[arg(long)]
+    gzip: bool,
+
+    #[command(flatten)]
+    select: select::Args,
+
+    #[cfg(feature = "otlp")]
+    #[command(flatten)]
+    otlp: super::otlp::Flags,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Target {
+    /// JSON like torch.profiler's, for Perfetto and HolisticTraceAnalysis
+    Chrome,
+    /// Perfetto's protobuf, which is smaller and opens faster
+    Perfetto,
+    /// Spans and metrics, sent to a collector
+    #[cfg(feature = "otlp")]
+    Otlp,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    match args.to {
+        Target::Chrome => write_timeline(&args, Format::Chrome)?,
+        Target::Perfetto => write_timeline(&args, Format::Perfetto)?,
+        #[cfg(feature = "otlp")]
+        Target::Otlp => {
+            if args.output.is_some() || args.gzip {
+                misuse("--to otlp writes no file; name the collector with --otlp URL");
+            }
+            let sink = args.otlp.offline()?;
+            let mut source = open(&args)?;
+            let mut needs = cupti_records::Needs::ALL;
+            needs.kinds = cupti_export_otlp::OtlpSink::KINDS;
+            source.narrow(&needs);
+            cupti_records::pump(source, sink)?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Ends with a usage error.
+pub(super) fn misuse(message: &str) -> ! {
+    clap::Error::raw(ErrorKind::ArgumentConflict, format!("{message}\n")).exit()
+}
+
+fn open(args: &Args) -> anyhow::Result<impl Source> {
+    let source = progress::show(cuscope::trace::open(&args.trace)?, "Exporting");
+    Ok(args.select.selection().apply(source))
+}
+
+fn write_timeline(args: &Args, format: Format) -> anyhow::Result<()> {
+    #[cfg(feature = "otlp")]
+    if args.otlp.is_given() {
+        misuse("--otlp goes with --to otlp");
+    }
+    let output = args.output.as_deref().filter(|path| *path != Path::new("-"));
+    if output.is_none() && io::stdout().is_terminal() {
+        misuse(&format!("name the file to write, as in -o timeline.{}", format.extension()));
+    }
+    let source = open(args)?;
+    let ordered = source.is_ordered();
+    if let Some(output) = output {
+        protect(&args.trace, output)?;
+    }
+    let summary = match output {
+        Some(path) if path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
+            let files = RankFiles::create(path, format)?.ordered(ordered);
+            let files = if args.gzip { files.gzip() } else { files };
+            copy(source, files, RankFiles::largest_bytes, format)?
+        }
+        _ => {
+            let sink = match output {
+                Some(path) => TimelineSink::create(path, format)?,
+                None => TimelineSink::new(io::stdout(), format),
+            };
+            let sink = if args.gzip { sink.gzip() } else { sink };
+            copy(source, sink.ordered(ordered), TimelineSink::bytes, format)?
+        }
+    };
+    if !summary.is_complete() {
+        eprintln!("cuscope: the trace is incomplete; see its track \"missing from this trace\"");
+    }
+    if let Some(path) = output {
+        let kernels = cupti_analysis::units::count(summary.count(Kind::Kernel));
+        let place = path.display();
+        eprintln!("Wrote {place} (kernels: {kernels}). Open it at https://ui.perfetto.dev");
+    }
+    Ok(())
+}
+
+/// Unlike `pump`, it leaves the sink unfinished after a failure, so that no file appears.
+fn copy<S: Sink>(
+    mut source: impl Source,
+    mut sink: S,
+    size: fn(&S) -> u64,
+    format: Format,
+) -> anyhow::Result<Summary> {
+    let (mut summary, mut warned) = (Summary::new(), false);
+    while let Some(batch) = source.next_batch()? {
+        sink.write(&batch)?;
+        summary.write(&batch)?;
+        if let Some(warning) = size_warning(format, size(&sink)).filter(|_| !warned) {
+            eprintln!("cuscope: {warning}");
+            warned = true;
+        }
+    }
+    sink.finish()?;
+    Ok(summary)
+}
+
+/// A browser tab has 2 to 4 GiB for a trace, and needs several times the size of the file.
+fn size_warning(format: Format, bytes: u64) -> Option<String> {
+    let (limit_mib, other) = match format {
+        Format::Chrome => (1024, ", or use --to perfetto"),
+        _ => (512, ""),
+    };
+    (bytes > limit_mib << 20).then(|| {
+        format!(
+            "this timeline has passed {limit_mib} MiB and is likely too big to open in a browser; \
+             choose a part with --step, --from and --until, --range or --rank{other}"
+        )
+    })
+}
+
+/// Refuses an output that would replace the trace, or be read as part of it the next time.
+pub(super) fn protect(trace: &Path, output: &Path) -> anyhow::Result<()> {
+    let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    let is_trace = |path: &Path| identity(path).is_some_and(|it| Some(it) == identity(trace));
+    let output = fs::canonicalize(output).or_else(|_| std::path::absolute(output))?;
+    let spoils = if Dataset::exists(trace) {
+        output.ancestors().any(is_trace) && output.extension().is_some_and(|it| it == "parquet")
+    } else {
+        let holds_trace = output.is_dir()
+            && trace.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"rank-"))
+            && trace.file_name().is_some_and(|name| is_trace(&output.join(name)));
+        holds_trace || is_trace(&output) || output.parent().is_some_and(is_trace)
+    };
+    ensure!(
+        !spoils,
+        "writing {} would change the trace itself; choose another -o",
+        output.display()
+    );
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_timeline_too_big_to_open_gets_a_warning_with_a_remedy() {
+        assert_eq!(size_warning(Format::Chrome, 600 << 20), None);
+        assert!(size_warning(Format::Perfetto, 600 << 20).unwrap().contains("--step"));
+        assert!(size_warning(Format::Chrome, 2 << 30).unwrap().contains("--to perfetto"));
+    }
 }

@@ -59,6 +59,11 @@ impl Args {
         }
         selection
     }
+
+    /// Whether it takes work out from between other work, which makes the GPU look idle.
+    pub fn leaves_holes(&self) -> bool {
+        self.range.is_some() || self.kernel.is_some()
+    }
 }
 
 /// A name pasted whole matches too, though its brackets mean something else in a pattern.
