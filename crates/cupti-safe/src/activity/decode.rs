@@ -136,25 +136,24 @@ impl<'s, F: FnMut(usize) -> &'s [u8]> Pass<'_, F> {
         self.names.entry(address).or_insert_with(intern).clone()
     }
 
-    /// The record that `finished` makes, or else an unfinished one of `kind`.
+    /// The record that `finished` makes of the work and its name, or else an unfinished one.
     #[inline]
-    fn work(
+    fn work<N: Into<Option<Name>>>(
         &self,
         at: Placement,
         kind: Kind,
-        name: Option<&Name>,
-        finished: impl FnOnce(Work) -> Record,
+        name: N,
+        finished: impl FnOnce(Work, N) -> Record,
     ) -> Record {
         let Some(span) = span(at.start, at.end) else {
             let mut work = self.unfinished(kind, at.correlation);
-            (work.name, work.device, work.stream) =
-                (name.cloned(), Some(at.device), Some(at.stream));
+            (work.name, work.device, work.stream) = (name.into(), Some(at.device), Some(at.stream));
             return work.into();
         };
         let mut work = Work::new(self.decoder.process, span);
         (work.device, work.context, work.stream) = (at.device, at.context, at.stream);
         (work.graph, work.origin.correlation) = (at.graph, at.correlation.into());
-        finished(work)
+        finished(work, name)
     }
 
     fn unfinished(&self, kind: Kind, correlation: u32) -> Unfinished {
@@ -166,8 +165,8 @@ impl<'s, F: FnMut(usize) -> &'s [u8]> Pass<'_, F> {
     #[inline]
     fn kernel(&mut self, raw: &CUpti_ActivityKernel9) -> Record {
         let name = self.name(raw.name as usize);
-        self.work(placement!(raw), Kind::Kernel, Some(&name), |work| {
-            let mut kernel = Kernel::new(work, &name);
+        self.work(placement!(raw), Kind::Kernel, name, |work, name| {
+            let mut kernel = Kernel::new(work, name);
             kernel.grid = [raw.gridX, raw.gridY, raw.gridZ].map(i32::cast_unsigned);
             kernel.block = [raw.blockX, raw.blockY, raw.blockZ].map(i32::cast_unsigned);
             kernel.cluster = [raw.clusterX, raw.clusterY, raw.clusterZ];
@@ -187,13 +186,13 @@ impl<'s, F: FnMut(usize) -> &'s [u8]> Pass<'_, F> {
     }
 
     fn copy(&self, raw: &CUpti_ActivityMemcpy5) -> Record {
-        self.work(placement!(raw), Kind::Memcpy, None, |work| {
+        self.work(placement!(raw), Kind::Memcpy, None, |work, _| {
             copy_between(work, raw.copyKind, raw.bytes, raw.srcKind, raw.dstKind).into()
         })
     }
 
     fn peer_copy(&self, raw: &CUpti_ActivityMemcpyPtoP4) -> Record {
-        self.work(placement!(raw), Kind::Memcpy, None, |work| {
+        self.work(placement!(raw), Kind::Memcpy, None, |work, _| {
             let mut copy = copy_between(work, raw.copyKind, raw.bytes, raw.srcKind, raw.dstKind);
             copy.peers = Some(Peers { source: raw.srcDeviceId, destination: raw.dstDeviceId });
             copy.into()
@@ -201,7 +200,7 @@ impl<'s, F: FnMut(usize) -> &'s [u8]> Pass<'_, F> {
     }
 
     fn set(&self, raw: &CUpti_ActivityMemset4) -> Record {
-        self.work(placement!(raw), Kind::Memset, None, |work| {
+        self.work(placement!(raw), Kind::Memset, None, |work, _| {
             let mut set = Memset::new(work, raw.bytes);
             (set.value, set.memory) = (raw.value, enums::memory_kind(raw.memoryKind.into()));
             set.into()
@@ -209,7 +208,7 @@ impl<'s, F: FnMut(usize) -> &'s [u8]> Pass<'_, F> {
     }
 
     fn graph_run(&self, raw: &CUpti_ActivityGraphTrace) -> Record {
-        self.work(placement!(raw, None), Kind::GraphRun, None, |work| {
+        self.work(placement!(raw, None), Kind::GraphRun, None, |work, _| {
             GraphRun::new(work, raw.graphId).into()
         })
     }

@@ -71,6 +71,12 @@ impl Hub {
         self.driver
     }
 
+    /// The CUDA version that the driver supports, as records have it: 13000 is 13.0.
+    pub(crate) fn driver_version(&self) -> u32 {
+        let version = self.driver.version();
+        version.major * 1000 + version.minor * 10
+    }
+
     /// Calls `listener` on the program's threads until the subscription is dropped.
     ///
     /// Another profiler that finds CUPTI taken is told that `holder` has it.

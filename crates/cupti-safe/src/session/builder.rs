@@ -191,15 +191,9 @@ impl SessionBuilder {
         hub.begin_tracing(&self.holder, selection.plan(), self.buffers, inbox.clone())?;
 
         let run = || {
-            let mut worker = Worker::new(hub, inbox.clone(), feed.clone(), self.sinks, self.link);
+            let worker = Worker::new(hub, inbox.clone(), feed.clone(), self.sinks, self.link);
             #[cfg(feature = "capture")]
-            if let Some(path) = &self.capture {
-                worker.capture_to(crate::capture::Writer::create(
-                    path,
-                    &process,
-                    inbox.driver_version(),
-                )?);
-            }
+            let worker = worker.capturing(self.capture.as_deref(), &process)?;
             feed.set_paused(self.paused);
             hub.set_paused(self.paused)?;
             let wants_unified_memory = selection.has(Activity::UnifiedMemory);

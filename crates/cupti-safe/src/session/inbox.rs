@@ -18,7 +18,6 @@ pub(super) struct Inbox {
     process: ProcessId,
     pub selection: Selection,
     cupti_version: Version,
-    driver_version: u32,
     max_waiting: usize,
     decoder: Mutex<Decoder>,
     waiting: Mutex<Waiting>,
@@ -46,20 +45,10 @@ impl Inbox {
         max_waiting: usize,
         worker: Sender<Order>,
     ) -> Self {
-        let (cupti_version, driver) = (hub.cupti().version(), hub.driver().version());
-        let driver_version = driver.major * 1000 + driver.minor * 10;
-        let decoder = Decoder::new(process, driver_version).into();
+        let cupti_version = hub.cupti().version();
+        let decoder = Decoder::new(process, hub.driver_version()).into();
         let waiting = Mutex::default();
-        Self {
-            process,
-            selection,
-            cupti_version,
-            driver_version,
-            max_waiting,
-            decoder,
-            waiting,
-            worker,
-        }
+        Self { process, selection, cupti_version, max_waiting, decoder, waiting, worker }
     }
 
     pub(super) fn take(&self) -> Waiting {
@@ -86,11 +75,6 @@ impl Inbox {
     pub(super) fn keep_raw(&self) {
         os::lock(&self.waiting).raw = Some(Vec::new());
     }
-
-    #[cfg_attr(not(feature = "capture"), expect(dead_code, reason = "only a capture stores it"))]
-    pub(super) fn driver_version(&self) -> u32 {
-        self.driver_version
-    }
 }
 
 impl Consumer for Inbox {
@@ -102,11 +86,13 @@ impl Consumer for Inbox {
         }
         let mut records =
             delivery.decode(&mut os::lock(&self.decoder), self.cupti_version, time_ns);
-        records.retain(|record| self.selection.keeps(record));
+        let is_vital = |record: &Record| record.span().is_none() || record.kind() == Kind::Loss;
+        let set_aside =
+            records.extract_if(.., |record| is_vital(record) || !self.selection.keeps(record));
+        let vital: Vec<_> = set_aside.filter(|record| self.selection.keeps(record)).collect();
 
         let mut waiting = os::lock(&self.waiting);
-        let is_vital = |record: &mut Record| record.span().is_none() || record.kind() == Kind::Loss;
-        waiting.vital.extend(records.extract_if(.., is_vital));
+        waiting.vital.extend(vital);
         let room = self.max_waiting.saturating_sub(waiting.count);
         if records.len() > room {
             waiting.overflow += (records.len() - room) as u64;

@@ -69,8 +69,15 @@ impl Worker {
     }
 
     #[cfg(feature = "capture")]
-    pub(super) fn capture_to(&mut self, writer: crate::capture::Writer) {
-        self.capture = Some(writer);
+    pub(super) fn capturing(
+        mut self,
+        path: Option<&std::path::Path>,
+        process: &Process,
+    ) -> Result<Self, Error> {
+        let driver_version = self.hub.driver_version();
+        let create = |path| crate::capture::Writer::create(path, process, driver_version);
+        self.capture = path.map(create).transpose()?;
+        Ok(self)
     }
 
     pub(super) fn run(mut self, process: Process, interval: Duration, orders: &Receiver<Order>) {
