@@ -131,7 +131,7 @@ int cuDeviceGetUuid_v2(char *uuid, int device) { memset(uuid, 0xd0 + device, 16)
 int cuCtxGetCurrent(void **context) { MAY_FAIL(); *context = DOUBLE_CONTEXT; return check_device(0); }
 int cuCtxSetCurrent(void *context) { return check_device(0); }
 int cuCtxGetDevice(int *device) { *device = 0; return check_device(0); }
-int cuStreamIsCapturing(void *stream, int *status) { *status = 0; return 0; }
+int cuStreamIsCapturing(void *stream, int *status) { *status = double_status("double_capturing"); return 0; }
 
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
   enum { MULTIPROCESSORS = 16, MEMORY_KHZ = 36, BUS_BITS = 37, MAJOR = 75 };

@@ -11,6 +11,7 @@ enum {
   GRAPH_LAUNCH = 514, RUNTIME_GET_DEVICE = 17,
 };
 
+void (*double_on_launch)(const char *name, int64_t duration_ns);
 static _Atomic uint32_t next_correlation = 1;
 static _Thread_local uint32_t device;
 
@@ -104,6 +105,7 @@ void double_launch(const char *name, uint32_t stream, int64_t duration_ns) {
   uint64_t arguments[8] = {1, 4 | 2ull << 32, 1 | 256ull << 32, 1 | 1ull << 32, 0, stream};
   name = keep(name);
   enter(&call, DOMAIN_DRIVER, LAUNCH_KERNEL, arguments, name);
+  if (double_on_launch) double_on_launch(name, duration_ns);
   emit_kernel(&call, name, stream, duration_ns, 0);
   leave(&call);
 }

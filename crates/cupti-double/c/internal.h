@@ -26,6 +26,8 @@ struct double_tool {
 };
 extern const struct double_tool *double_tool;
 extern const char *double_rival;
+// How the profiler learns of a kernel, between the two callbacks of its launch.
+extern void (*double_on_launch)(const char *name, int64_t duration_ns);
 
 int double_status(const char *function);
 int double_is_initialized(void);
