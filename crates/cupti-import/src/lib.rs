@@ -1,1 +1,19 @@
-//! Traces of torch.profiler and Nsight Systems as CUDA trace records.
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+mod chrome;
+mod collectives;
+mod error;
+mod harvest;
+mod import;
+mod inputs;
+mod json;
+mod note;
+#[cfg(feature = "nsys")]
+mod nsys;
+mod runs;
+mod timing;
+
+pub use error::Error;
+pub use import::Import;
+pub use note::{Note, Remark};

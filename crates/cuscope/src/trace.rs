@@ -1,26 +1,60 @@
 //! Opens whatever a user names as a trace.
 
-#[cfg(feature = "record")]
 use std::io::Write;
 use std::path::Path;
 
 use cupti_export_parquet::Dataset;
-use cupti_records::Source;
+use cupti_import::{Import, Remark};
+use cupti_records::{Batch, Source, StreamError};
 
 /// An ordered, linked trace.
 pub type Trace = Box<dyn Source + Send>;
 
 /// Opens a dataset, or any file or folder that `cuscope import` reads.
+///
+/// Warnings, such as that a file is cut off, go to stderr.
 pub fn open(path: impl AsRef<Path>) -> anyhow::Result<Trace> {
-    Ok(Box::new(open_dataset(path.as_ref())?))
-}
-
-fn open_dataset(folder: &Path) -> anyhow::Result<Dataset> {
+    let path = path.as_ref();
     #[cfg(feature = "record")]
-    if let Err(error) = crate::recording::settle(folder) {
+    if path.is_dir()
+        && let Err(error) = crate::recording::settle(path)
+    {
         // What is in Parquet already can be read all the same.
         let error = anyhow::Error::new(error);
         _ = writeln!(std::io::stderr(), "cuscope: the newest records are left out: {error:#}");
     }
-    Ok(Dataset::open(folder)?)
+    Ok(if Dataset::exists(path) {
+        Box::new(Dataset::open(path)?)
+    } else {
+        Box::new(Warning { import: Import::open([path])?, warned: false })
+    })
+}
+
+/// An import that gives its warnings once it has read its files.
+struct Warning {
+    import: Import,
+    warned: bool,
+}
+
+impl Source for Warning {
+    fn next_batch(&mut self) -> Result<Option<Batch>, StreamError> {
+        let batch = self.import.next_batch()?;
+        if !self.warned && batch.as_ref().is_none_or(|batch| !batch.records.is_empty()) {
+            self.warned = true;
+            // Events that are not modelled are losses, which every report shows.
+            let notes = self.import.notes().iter().filter(|note| note.is_warning());
+            for note in notes.filter(|note| !matches!(note.remark, Remark::Unmodelled(_))) {
+                _ = writeln!(std::io::stderr(), "cuscope: warning: {note}");
+            }
+        }
+        Ok(batch)
+    }
+
+    fn is_ordered(&self) -> bool {
+        self.import.is_ordered()
+    }
+
+    fn progress(&self) -> Option<f64> {
+        self.import.progress()
+    }
 }

@@ -1,8 +1,95 @@
 //! `cuscope import`.
 
-#[derive(Debug, clap::Args)]
-pub struct Args {}
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("`import` is not built yet")
+use anyhow::bail;
+use cupti_export_parquet::{Dataset, ParquetSink};
+use cupti_import::Import;
+use cupti_records::{Kind, Sink, Source, Summary};
+
+use super::progress;
+
+const EXAMPLES: &str = "\
+Examples:
+  cuscope import trace.json.gz -o trace      a trace of torch.profiler
+  cuscope import profiles/ -o trace          a folder with a file for each rank
+  cuscope import report.sqlite -o trace      after `nsys export --type sqlite report.nsys-rep`";
+
+/// Turn traces of torch.profiler or Nsight Systems into a Parquet dataset
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// JSON traces (plain or gzipped), SQLite exports, or folders that hold them
+    #[arg(required = true, value_name = "FILE_OR_FOLDER")]
+    inputs: Vec<PathBuf>,
+
+    /// The folder for the dataset
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+
+    /// Add to the dataset that the folder holds, as when each rank imports its own file
+    #[arg(long)]
+    shared: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let output = args.output.display();
+    if let Some(dataset) =
+        args.inputs.iter().find(|path| Dataset::exists(path) && **path != args.output)
+    {
+        bail!("{} is a dataset already: report and export read it as it is", dataset.display());
+    }
+    if Dataset::exists(&args.output) && !args.shared {
+        bail!("{output} already holds a trace; choose another folder, or add to it with --shared");
+    }
+    let mut import = Import::open(&args.inputs)?;
+    let summary = copy(progress::show(&mut import, "Importing"), &args)?;
+
+    let mut stderr = std::io::stderr().lock();
+    for note in import.notes() {
+        let level = if note.is_warning() { "warning" } else { "note" };
+        writeln!(stderr, "cuscope: {level}: {note}")?;
+    }
+    writeln!(stderr, "Imported {} into {output}", contents(&summary))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn copy(mut source: impl Source, args: &Args) -> anyhow::Result<Summary> {
+    // Every file has been read before the first record comes, so a bad one leaves no folder.
+    let mut next = source.next_batch()?;
+    while next.as_ref().is_some_and(|batch| batch.records.is_empty()) {
+        next = source.next_batch()?;
+    }
+    let mut sink = ParquetSink::builder(&args.output).shared(args.shared).create()?;
+    let mut summary = Summary::new();
+    while let Some(batch) = next {
+        sink.write(&batch)?;
+        summary.write(&batch)?;
+        next = source.next_batch()?;
+    }
+    sink.finish()?;
+    Ok(summary)
+}
+
+/// Such as `351 kernels, 1 copy of 2 processes`.
+fn contents(summary: &Summary) -> String {
+    let kinds = [
+        (Kind::Kernel, "kernel", "kernels"),
+        (Kind::GraphRun, "graph run", "graph runs"),
+        (Kind::Memcpy, "copy", "copies"),
+        (Kind::Memset, "set", "sets"),
+        (Kind::ApiCall, "call", "calls"),
+        (Kind::Range, "range", "ranges"),
+        (Kind::Unfinished, "unfinished event", "unfinished events"),
+    ];
+    let counted = |(kind, one, many): (Kind, &str, &str)| match summary.count(kind) {
+        1 => format!("1 {one}"),
+        count => format!("{count} {many}"),
+    };
+    let shown =
+        kinds.into_iter().filter(|(kind, ..)| *kind == Kind::Kernel || summary.count(*kind) > 0);
+    let processes = counted((Kind::Process, "process", "processes"));
+    format!("{} of {processes}", Vec::from_iter(shown.map(counted)).join(", "))
 }

@@ -1,0 +1,106 @@
+//! Events of host threads: operators, annotations, calls and waits.
+
+use cupti_records::*;
+
+use super::event::{Event, Place};
+use crate::collectives;
+use crate::harvest::Harvest;
+use crate::json::FromJson;
+
+pub fn range(
+    event: &Event<'_>,
+    at: Place,
+    harvest: &mut Harvest,
+    kind: RangeKind,
+) -> Result<Record, String> {
+    let (id, name) = (harvest.range_id(at.process), event.name.name(&mut harvest.names));
+    let mut range = Range::new(at.process, id, at.span, event.thread()?, name);
+    // Old versions of PyTorch call everything an operator.
+    let is_step = kind == RangeKind::Operator && range.name.starts_with("ProfilerStep#");
+    range.kind = if is_step { RangeKind::Nested } else { kind };
+    range.attributes = collective_details(event, harvest);
+
+    let names = &mut harvest.names;
+    for &(key, value) in event.args.members().iter().filter(|(_, value)| !value.is_null()) {
+        match key.raw() {
+            b"Input Dims" | b"Input dims" => range.shapes = Some(value.name(names)),
+            b"domain" => range.domain = Some(value.name(names)),
+            b"category" => range.category = Some(value.name(names)),
+            b"closed" => range.closed = value.decode("closed")?,
+            b"detached" if value.decode("detached")? => range.kind = RangeKind::Detached,
+            b"traceparent" => range.trace = TraceContext::parse(&value.name(names)),
+            b"attributes" => {
+                for (key, value) in value.object().unwrap_or_default().members() {
+                    range.attributes.insert(key.name(names), value.attribute(names));
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok(range.into())
+}
+
+/// What an event says of the collective that it performs, under [`collectives::KEYS`].
+pub fn collective_details(event: &Event<'_>, harvest: &mut Harvest) -> Attributes {
+    let (args, names, mut details) = (&event.args, &mut harvest.names, Attributes::new());
+    if args.find(collectives::OPERATION).is_some() {
+        for key in collectives::KEYS {
+            if let Some(value) = args.find(key) {
+                details.insert(names.intern(key), value.attribute(names));
+            }
+        }
+    } else if let Some(operation) = event.name.raw().strip_prefix(b"nccl:")
+        && let Some(shapes) = args.find("Input Dims").and_then(|shapes| shapes.elements())
+    {
+        // Before PyTorch 2.2, the annotation's first input is all that there is to go by.
+        details.insert(collectives::OPERATION, names.intern(operation));
+        let sides = shapes.first().and_then(|shape| shape.elements()).filter(|it| !it.is_empty());
+        let multiply = |count: u64, side| count.checked_mul(u64::from_json(side)?);
+        if let Some(elements) = sides.and_then(|sides| sides.into_iter().try_fold(1, multiply)) {
+            details.insert(collectives::INPUT_ELEMENTS, elements);
+        }
+        if let Some(first) = args.find("Input type").and_then(|it| it.elements()?.first().copied())
+        {
+            details.insert(collectives::DATA_TYPE, first.name(names));
+        }
+    }
+    details
+}
+
+pub fn call(
+    event: &Event<'_>,
+    at: Place,
+    harvest: &mut Harvest,
+    api: Api,
+) -> Result<Record, String> {
+    let function = event.name.name(&mut harvest.names);
+    let mut call = harvest.call(at.process, at.span, event.thread()?, function);
+    (call.correlation, call.result) =
+        (event.args.or_zero("correlation")?, event.args.or_zero("result")?);
+    call.api = api;
+    Ok(call.into())
+}
+
+pub fn synchronization(event: &Event<'_>, at: Place, _: &mut Harvest) -> Result<Record, String> {
+    let args = &event.args;
+    let kind = match args.find("cuda_sync_kind").unwrap_or(event.name).raw() {
+        b"Context Sync" => SyncKind::Device,
+        b"Stream Sync" => SyncKind::Stream,
+        b"Event Sync" => SyncKind::Event,
+        b"Stream Wait Event" => SyncKind::StreamWait,
+        _ => SyncKind::Unknown,
+    };
+    let mut it = Synchronization::new(at.process, at.span, kind);
+    (it.context, it.origin.correlation) = (args.or_zero("context")?, args.or_zero("correlation")?);
+    // CUPTI's "none" is written as -1 by some versions, and as its unsigned twin by others.
+    let id = |key| args.find(key).and_then(u64::from_json).filter(|id| *id != u64::from(u32::MAX));
+    it.stream = args.get("sync stream")?.or(id("stream").and_then(|id| id.try_into().ok()));
+    it.event = id("wait_on_cuda_event_id");
+    Ok(it.into())
+}
+
+pub fn overhead(event: &Event<'_>, at: Place, harvest: &mut Harvest) -> Result<Record, String> {
+    let mut it = Overhead::new(at.process, at.span, event.name.name(&mut harvest.names));
+    it.thread = event.args.get("thread")?.map(ThreadId);
+    Ok(it.into())
+}

@@ -1,0 +1,44 @@
+//! NCCL's details, which each version of PyTorch puts somewhere else.
+//!
+//! New ones put them on the kernel, and older ones on the operator around its launch. There they
+//! become attributes, which linking hands down to the kernel.
+
+use std::sync::Arc;
+
+use cupti_records::{Attributes, Collective, Name, Record, Value};
+
+pub const OPERATION: &str = "Collective name";
+pub const DATA_TYPE: &str = "dtype";
+pub const INPUT_ELEMENTS: &str = "In msg nelems";
+const OUTPUT_ELEMENTS: &str = "Out msg nelems";
+const GROUP: &str = "Process Group Name";
+const GROUP_RANKS: &str = "Process Group Ranks";
+const GROUP_SIZE: &str = "Group size";
+
+/// The keys of the details, as PyTorch spells them.
+pub const KEYS: [&str; 7] =
+    [OPERATION, DATA_TYPE, INPUT_ELEMENTS, OUTPUT_ELEMENTS, GROUP, GROUP_RANKS, GROUP_SIZE];
+
+pub fn describe(details: &Attributes) -> Option<Arc<Collective>> {
+    let text = |key| match details.get(key)? {
+        Value::Text(text) => Some(text.clone()),
+        other => Some(Name::from(other.to_string())),
+    };
+    let number = |key| details.get(key)?.to_string().parse::<u64>().ok();
+    let mut it = Collective::new(text(OPERATION)?);
+    (it.group, it.group_ranks, it.data_type) = (text(GROUP), text(GROUP_RANKS), text(DATA_TYPE));
+    (it.input_elements, it.output_elements) = (number(INPUT_ELEMENTS), number(OUTPUT_ELEMENTS));
+    it.group_size = number(GROUP_SIZE).and_then(|size| size.try_into().ok());
+    Some(Arc::new(it))
+}
+
+/// Gives a linked NCCL kernel the details of its operator, if it has none of its own.
+pub fn inherit(record: &mut Record) {
+    if let Record::Kernel(kernel) = record
+        && kernel.collective.is_none()
+        && !kernel.work.origin.attributes.is_empty()
+        && kernel.name.contains("nccl")
+    {
+        kernel.collective = describe(&kernel.work.origin.attributes);
+    }
+}

@@ -1,0 +1,73 @@
+//! Why a file was refused.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use cupti_records::StreamError;
+
+/// Why a trace could not be imported.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A file or folder could not be read.
+    #[error("cannot read {}: {cause}", shown(path))]
+    #[non_exhaustive]
+    Read {
+        /// The file or folder.
+        path: PathBuf,
+        /// What the operating system, the decompressor or SQLite said.
+        cause: io::Error,
+    },
+    /// A file is of some other kind, or a folder holds no traces.
+    #[error("{} is not a trace: {reason}", shown(path))]
+    #[non_exhaustive]
+    NotATrace {
+        /// The file or folder.
+        path: PathBuf,
+        /// How that shows.
+        reason: String,
+    },
+    /// A JSON trace breaks the format or a limit.
+    #[error("{}, line {line}, byte {byte}: {reason}", shown(path))]
+    #[non_exhaustive]
+    Malformed {
+        /// The file.
+        path: PathBuf,
+        /// The line, from 1.
+        line: u64,
+        /// The offset in the decompressed text, from 0.
+        byte: u64,
+        /// What is wrong there.
+        reason: String,
+    },
+    /// A long trace could not be sorted through a temporary file.
+    #[error("cannot use a temporary file in {folder}: {0}; TMPDIR names another folder", folder = shown(&std::env::temp_dir()))]
+    Scratch(io::Error),
+}
+
+impl Error {
+    pub(crate) fn reading(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |cause| Self::Read { path: path.into(), cause }
+    }
+
+    pub(crate) fn not_a_trace(path: &Path, reason: impl Into<String>) -> Self {
+        Self::NotATrace { path: path.into(), reason: reason.into() }
+    }
+}
+
+impl From<Error> for StreamError {
+    fn from(error: Error) -> Self {
+        Self::new(error)
+    }
+}
+
+/// A path that can go to a terminal.
+pub(crate) fn shown(path: &Path) -> String {
+    printable(&path.to_string_lossy())
+}
+
+/// `text` with its control characters spelled out.
+pub(crate) fn printable(text: &str) -> String {
+    let spell = |it: char| if it.is_control() { it.escape_default().collect() } else { vec![it] };
+    text.chars().flat_map(spell).collect()
+}

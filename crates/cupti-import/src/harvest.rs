@@ -1,0 +1,206 @@
+//! What one file yields, whatever its format.
+
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
+
+use cupti_records::*;
+use foldhash::HashMap;
+
+use crate::runs::{Run, Scratch};
+use crate::{Error, Remark, timing};
+
+/// Times of a file that all lie before 1973 count from something else than the epoch.
+const EPOCH_TIMES_NS: i64 = 100_000_000_000_000_000;
+
+/// The records of a file, and all else that its reader learns.
+pub struct Harvest {
+    /// Tells this file from the others, and is the same each time it is read.
+    seed: u64,
+    pub names: Interner,
+    /// A start of 0 is filled in from the events.
+    pub processes: BTreeMap<ProcessId, Process>,
+    /// Descriptions other than processes.
+    pub descriptions: Vec<Record>,
+    /// What the file's times count from, if it says.
+    pub base_ns: Option<i64>,
+    pub unmodelled: Tally,
+    pub redundant: Tally,
+    pub remarks: Vec<Remark>,
+    pending: Vec<Record>,
+    runs: Vec<Run>,
+    count: u64,
+    functions: HashMap<Name, (Name, CallKind)>,
+    /// On the file's own clock.
+    earliest_ns: i64,
+    earliest_positive_ns: i64,
+    latest_ns: i64,
+}
+
+/// A file that has been read to its end.
+pub struct Sheaf {
+    pub descriptions: Vec<Record>,
+    pub runs: Vec<Run>,
+    pub remarks: Vec<Remark>,
+    pub count: u64,
+    pub end_ns: i64,
+    /// Equal for two copies of a trace, however they are saved.
+    pub fingerprint: u64,
+}
+
+impl Harvest {
+    pub fn new(seed: u64) -> Self {
+        Self {
+            seed,
+            names: Interner::new(),
+            processes: BTreeMap::new(),
+            descriptions: Vec::new(),
+            base_ns: None,
+            unmodelled: Tally::default(),
+            redundant: Tally::default(),
+            remarks: Vec::new(),
+            pending: Vec::new(),
+            runs: Vec::new(),
+            count: 0,
+            functions: HashMap::default(),
+            earliest_ns: i64::MAX,
+            earliest_positive_ns: i64::MAX,
+            latest_ns: i64::MIN,
+        }
+    }
+
+    /// The id of the process that the file knows by `key`.
+    pub fn process_id(&self, key: i64) -> ProcessId {
+        ProcessId::from_bits(foldhash::quality::FixedState::default().hash_one((self.seed, key)))
+    }
+
+    /// The id for the range that is pushed next.
+    pub fn range_id(&self, process: ProcessId) -> RangeId {
+        // Two exports of one recording have the same processes, so the file goes into the id.
+        RangeId::new(process, (self.seed >> 4) + self.count)
+    }
+
+    /// A call of `function`, whose name may end in a version such as `_v7000`.
+    pub fn call(
+        &mut self,
+        process: ProcessId,
+        span: Span,
+        thread: ThreadId,
+        function: Name,
+    ) -> ApiCall {
+        if self.functions.len() > 1 << 16 {
+            self.functions.clear();
+        }
+        let (name, kind) = self.functions.entry(function).or_insert_with_key(|function| {
+            let is_version = |it: &str| !it.is_empty() && it.bytes().all(|it| it.is_ascii_digit());
+            let versioned = function.rsplit_once("_v").filter(|(_, rest)| is_version(rest));
+            (
+                versioned.map_or_else(|| function.clone(), |(stem, _)| stem.into()),
+                CallKind::of(function),
+            )
+        });
+        ApiCall::new(process, span, thread, &*name, *kind)
+    }
+
+    /// Takes a record that has a time, on the provisional clock.
+    #[inline]
+    pub fn push(&mut self, record: Record) {
+        if let Some(span) = record.span() {
+            let start_ns = timing::in_file(span.start_ns());
+            self.earliest_ns = self.earliest_ns.min(start_ns);
+            if start_ns > 0 {
+                self.earliest_positive_ns = self.earliest_positive_ns.min(start_ns);
+            }
+            self.latest_ns = self.latest_ns.max(timing::in_file(span.end_ns()));
+        }
+        self.count += 1;
+        self.pending.push(record);
+    }
+
+    pub fn in_memory(&self) -> usize {
+        self.pending.len()
+    }
+
+    pub fn spill(&mut self, scratch: &mut Scratch) -> Result<(), Error> {
+        self.runs.push_mut(Run::new(std::mem::take(&mut self.pending))).spill(scratch)
+    }
+
+    /// Settles the file's clock, and adds the losses. `rank` is for a file that states none.
+    pub fn finish(mut self, rank: Option<u32>) -> Sheaf {
+        let (empty, fingerprint) = (self.count == 0, self.fingerprint(rank));
+        if empty {
+            // With no event to go by, a loss needs some time other than 1970.
+            self.latest_ns = if self.base_ns > Some(0) { 0 } else { now_ns() };
+            (self.earliest_ns, self.earliest_positive_ns) = (self.latest_ns, self.latest_ns);
+        }
+        let starts_at_zero = self.latest_ns < EPOCH_TIMES_NS && self.earliest_ns <= 0;
+        let own_base = || if starts_at_zero { 1_000_000_000 - self.earliest_ns } else { 0 };
+        let base_ns = self.base_ns.filter(|base_ns| *base_ns > 0).unwrap_or_else(own_base);
+        let end_ns = base_ns.saturating_add(self.latest_ns).max(1);
+        let starts =
+            [self.earliest_ns, self.earliest_positive_ns].map(|it| base_ns.saturating_add(it));
+        let start_ns = starts.into_iter().find(|it| *it > 0).unwrap_or(end_ns).min(end_ns);
+
+        let cut_off = self.remarks.contains(&Remark::CutOff);
+        if empty && !cut_off {
+            self.remarks.push(Remark::Empty);
+        }
+        self.push_losses(cut_off);
+        self.runs.push(Run::new(self.pending));
+        self.runs.iter_mut().for_each(|run| run.base_ns = base_ns);
+        for mut process in self.processes.into_values() {
+            process.rank = process.rank.or(rank);
+            process.start_ns = if process.start_ns > 0 { process.start_ns } else { start_ns };
+            self.descriptions.push(process.into());
+        }
+        self.remarks.extend(self.unmodelled.counts().map(Remark::Unmodelled));
+        self.remarks.extend(self.redundant.counts().map(Remark::Redundant));
+        let Self { descriptions, runs, remarks, count, .. } = self;
+        Sheaf { descriptions, runs, remarks, count, end_ns, fingerprint }
+    }
+
+    fn push_losses(&mut self, cut_off: bool) {
+        let time_ns = timing::provisional(self.latest_ns).unwrap_or(i64::MAX);
+        let processes = Vec::from_iter(self.processes.keys().copied());
+        for &process in processes.iter().filter(|_| cut_off) {
+            let loss = Loss::new(process, time_ns, LossCause::MissingEnd, 0);
+            self.push(loss.with_detail("the imported file is cut off").into());
+        }
+        let process = processes.first().copied().unwrap_or(self.process_id(0));
+        for (kind, count) in self.unmodelled.counts().into_iter().flatten() {
+            self.push(
+                Loss::new(process, time_ns, LossCause::Unmodelled, count).with_detail(kind).into(),
+            );
+        }
+    }
+
+    fn fingerprint(&self, rank: Option<u32>) -> u64 {
+        let who = self.processes.values().map(|it| (&it.host, it.pid, it.rank.or(rank)));
+        let when = (self.base_ns, self.earliest_ns, self.latest_ns, self.count);
+        foldhash::quality::FixedState::default().hash_one((Vec::from_iter(who), when))
+    }
+}
+
+/// Counts events by kind.
+#[derive(Default)]
+pub struct Tally(BTreeMap<Vec<u8>, u64>);
+
+impl Tally {
+    const MOST_KINDS: usize = 32;
+    const LONGEST_KIND: usize = 80;
+
+    pub fn add(&mut self, kind: &[u8], count: u64) {
+        let kind = &kind[..kind.len().min(Self::LONGEST_KIND)];
+        if let Some(total) = self.0.get_mut(kind) {
+            *total += count;
+        } else if count > 0 {
+            let kind = if self.0.len() < Self::MOST_KINDS { kind } else { b"of further kinds" };
+            *self.0.entry(kind.into()).or_default() += count;
+        }
+    }
+
+    fn counts(&self) -> Option<Vec<(String, u64)>> {
+        let counts =
+            self.0.iter().map(|(kind, count)| (Name::from_bytes(kind).to_string(), *count));
+        (!self.0.is_empty()).then(|| counts.collect())
+    }
+}

@@ -1,0 +1,179 @@
+//! Finds where the values in some JSON text begin and end, without decoding them.
+
+use super::Value;
+
+/// The deepest that arrays and objects may nest within one event.
+const MOST_NESTING: usize = 64;
+
+/// Why scanning stopped.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// The text ends too soon. There may be more to come.
+    Short,
+    /// The text at this offset is wrong.
+    Invalid(usize, Box<str>),
+}
+
+/// A position in some text.
+pub struct Scanner<'a> {
+    text: &'a [u8],
+    pub at: usize,
+    depth: usize,
+}
+
+impl<'a> Scanner<'a> {
+    pub fn new(text: &'a [u8]) -> Self {
+        Self { text, at: 0, depth: 0 }
+    }
+
+    /// Skips white space, and gives the byte after it.
+    #[inline(always)]
+    pub fn peek(&mut self) -> Result<u8, Fault> {
+        loop {
+            match self.text.get(self.at) {
+                Some(&byte) if byte > b' ' => return Ok(byte),
+                Some(b' ' | b'\n' | b'\r' | b'\t') => self.at += 1,
+                Some(&byte) => return Ok(byte),
+                None => return Err(Fault::Short),
+            }
+        }
+    }
+
+    /// Takes `byte` if it comes next.
+    #[inline(always)]
+    pub fn take(&mut self, byte: u8) -> Result<bool, Fault> {
+        let found = self.peek()? == byte;
+        self.at += usize::from(found);
+        Ok(found)
+    }
+
+    #[cold]
+    pub fn expected(&self, what: &str) -> Fault {
+        let found = self.text[self.at..].iter().take(20).take_while(|byte| **byte != b'\n');
+        let found = String::from_utf8_lossy(&Vec::from_iter(found.copied())).into_owned();
+        Fault::Invalid(self.at, format!("expected {what}, but found {found:?}").into())
+    }
+
+    /// Takes what follows an element: a comma, or the `close` of its array or object, or both.
+    /// Returns whether another element follows.
+    #[inline(always)]
+    pub fn separator(&mut self, close: u8) -> Result<bool, Fault> {
+        let comma = self.take(b',')?;
+        if self.take(close)? {
+            Ok(false)
+        } else if comma {
+            Ok(true)
+        } else {
+            Err(self.expected(if close == b'}' { "`,` or `}`" } else { "`,` or `]`" }))
+        }
+    }
+
+    /// Takes a key and its colon.
+    #[inline(always)]
+    pub fn key(&mut self) -> Result<Value<'a>, Fault> {
+        if self.peek()? != b'"' {
+            return Err(self.expected("a key in quotes"));
+        }
+        let key = self.string()?;
+        if self.take(b':')? { Ok(key) } else { Err(self.expected("`:`")) }
+    }
+
+    /// Takes any value.
+    #[inline(always)]
+    pub fn value(&mut self) -> Result<Value<'a>, Fault> {
+        match self.peek()? {
+            b'"' => self.string(),
+            b'{' | b'[' => self.nested(),
+            _ => self.word(),
+        }
+    }
+
+    /// Takes an object. `member` is given each key, and takes its value.
+    #[inline(always)]
+    pub fn object(
+        &mut self,
+        mut member: impl FnMut(Value<'a>, &mut Self) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        self.sequence(b'{', b'}', |scanner| member(scanner.key()?, scanner))
+    }
+
+    /// Takes an array. `element` takes each of its values.
+    pub fn array(
+        &mut self,
+        element: impl FnMut(&mut Self) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        self.sequence(b'[', b']', element)
+    }
+
+    #[inline(always)]
+    fn sequence(
+        &mut self,
+        open: u8,
+        close: u8,
+        mut element: impl FnMut(&mut Self) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        if !self.take(open)? {
+            return Err(self.expected(if open == b'{' { "an object" } else { "an array" }));
+        }
+        self.depth += 1;
+        if self.depth > MOST_NESTING {
+            let reason = format!("arrays and objects nest deeper than the limit of {MOST_NESTING}");
+            return Err(Fault::Invalid(self.at - 1, reason.into()));
+        }
+        let mut more = !self.take(close)?;
+        while more {
+            element(self)?;
+            more = self.separator(close)?;
+        }
+        self.depth -= 1;
+        Ok(())
+    }
+
+    fn nested(&mut self) -> Result<Value<'a>, Fault> {
+        let start = self.at;
+        if self.text[start] == b'{' {
+            self.object(|_, scanner| scanner.value().map(drop))?;
+        } else {
+            self.array(|scanner| scanner.value().map(drop))?;
+        }
+        Ok(Value(&self.text[start..self.at]))
+    }
+
+    #[inline(always)]
+    fn string(&mut self) -> Result<Value<'a>, Fault> {
+        let (start, mut at) = (self.at, self.at + 1);
+        loop {
+            let rest = self.text.get(at..).ok_or(Fault::Short)?;
+            at += memchr::memchr2(b'"', b'\\', rest).ok_or(Fault::Short)?;
+            if self.text[at] == b'"' {
+                self.at = at + 1;
+                return Ok(Value(&self.text[start..self.at]));
+            }
+            at += 2;
+        }
+    }
+
+    /// Takes a number or a literal. A number is checked further if it is ever used.
+    #[inline(always)]
+    fn word(&mut self) -> Result<Value<'a>, Fault> {
+        let rest = &self.text[self.at..];
+        let numeric = |byte: &u8| matches!(byte, b'0'..=b'9' | b'.' | b'-' | b'+' | b'e' | b'E');
+        let mut length = rest.iter().position(|byte| !numeric(byte)).ok_or(Fault::Short)?;
+        if length == 0 || !rest[length - 1].is_ascii_digit() {
+            length = self.literal()?;
+        }
+        self.at += length;
+        Ok(Value(&rest[..length]))
+    }
+
+    /// The length of the literal here. C and Python each spell the numbers that JSON lacks.
+    fn literal(&self) -> Result<usize, Fault> {
+        let rest = &self.text[self.at..];
+        let within = |byte: &u8| byte.is_ascii_alphanumeric() || b"+-.".contains(byte);
+        let length = rest.iter().position(|byte| !within(byte)).ok_or(Fault::Short)?;
+        match rest[..length].strip_prefix(b"-").unwrap_or(&rest[..length]) {
+            b"true" | b"false" | b"null" | b"inf" | b"nan" | b"Infinity" | b"NaN" => Ok(length),
+            _ => Err(self.expected("a value")),
+        }
+    }
+}

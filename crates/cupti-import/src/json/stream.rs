@@ -1,0 +1,113 @@
+//! Moves a window over a long text, so that the scanner always has a whole event in one slice.
+
+use std::io::{self, Read};
+
+use super::{Fault, Scanner};
+
+const WINDOW_BYTES: usize = 256 << 10;
+/// The longest event or top-level value, and so the longest string.
+const MOST_BYTES: usize = 16 << 20;
+
+/// Why a text could not be read to its end.
+#[derive(Debug)]
+pub enum Stop {
+    /// It ends too soon.
+    CutOff,
+    Invalid {
+        line: u64,
+        byte: u64,
+        reason: String,
+    },
+    Io(io::Error),
+}
+
+pub struct Stream {
+    source: Box<dyn Read + Send>,
+    window: Vec<u8>,
+    /// How much of the window has been taken.
+    at: usize,
+    ended: bool,
+    /// The bytes and the line breaks before the window.
+    passed: (u64, u64),
+}
+
+impl Stream {
+    pub fn new(source: Box<dyn Read + Send>) -> Self {
+        Self { source, window: Vec::new(), at: 0, ended: false, passed: (0, 0) }
+    }
+
+    /// Lets `scan` take the next piece of the text. If that runs short, `scan` is called again
+    /// with more, so it must change nothing before it has the whole piece.
+    #[inline]
+    pub fn next<T>(
+        &mut self,
+        mut scan: impl FnMut(&mut Scanner<'_>) -> Result<T, Fault>,
+    ) -> Result<T, Stop> {
+        loop {
+            let mut scanner = Scanner::new(&self.window[self.at..]);
+            match scan(&mut scanner) {
+                Ok(found) => {
+                    self.at += scanner.at;
+                    return Ok(found);
+                }
+                Err(Fault::Short) => self.read_more()?,
+                // A machine that crashes can leave zeros where the end of a file was to be.
+                Err(Fault::Invalid(at, _)) if self.only_zeros_from(self.at + at) => {
+                    return Err(Stop::CutOff);
+                }
+                Err(Fault::Invalid(at, reason)) => return Err(self.invalid(at, reason.into())),
+            }
+        }
+    }
+
+    fn only_zeros_from(&self, at: usize) -> bool {
+        self.window.last() == Some(&0)
+            && self.window[at..]
+                .iter()
+                .skip_while(|it| it.is_ascii_alphanumeric())
+                .all(|it| *it == 0)
+    }
+
+    #[cold]
+    fn read_more(&mut self) -> Result<(), Stop> {
+        if self.ended {
+            return Err(Stop::CutOff);
+        }
+        self.at = self.window.len() - self.window[self.at..].trim_ascii_start().len();
+        self.passed = self.position(0);
+        self.window.drain(..std::mem::take(&mut self.at));
+        let held = self.window.len();
+        if held > MOST_BYTES {
+            let reason = format!("this value is longer than the limit of {} MiB", MOST_BYTES >> 20);
+            return Err(self.invalid(0, reason));
+        }
+        let wanted = held.max(WINDOW_BYTES).min(MOST_BYTES + 1 - held);
+        self.window.resize(held + wanted, 0);
+        let mut filled = held;
+        while filled < self.window.len() && !self.ended {
+            match self.source.read(&mut self.window[filled..]) {
+                Ok(0) => self.ended = true,
+                Ok(count) => filled += count,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(Stop::Io(error)),
+            }
+        }
+        self.window.truncate(filled);
+        if self.passed.0 == 0 && self.window.starts_with("\u{feff}".as_bytes()) {
+            self.at = 3;
+        }
+        Ok(())
+    }
+
+    /// The bytes and the line breaks before what is `ahead` of the part that has been taken.
+    fn position(&self, ahead: usize) -> (u64, u64) {
+        let before = &self.window[..self.at + ahead];
+        let lines = memchr::memchr_iter(b'\n', before).count();
+        (self.passed.0 + before.len() as u64, self.passed.1 + lines as u64)
+    }
+
+    fn invalid(&self, ahead: usize, reason: String) -> Stop {
+        let (byte, lines) = self.position(ahead);
+        Stop::Invalid { line: lines + 1, byte, reason }
+    }
+}

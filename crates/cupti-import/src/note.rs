@@ -1,0 +1,64 @@
+//! What a user should know about a file that was not refused.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use crate::error::{printable, shown};
+
+/// A remark on one file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Note {
+    /// The file.
+    pub path: PathBuf,
+    /// What there is to say.
+    pub remark: Remark,
+}
+
+/// What a [`Note`] says.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Remark {
+    /// The file, which is in a folder with traces, is not one, for this reason.
+    Skipped(String),
+    /// The file holds the same trace as this other one, and was left out.
+    Duplicate(PathBuf),
+    /// The file breaks off. Its whole events were read, and a loss says that its end is missing.
+    CutOff,
+    /// The file is a trace of nothing.
+    Empty,
+    /// The file has host events of several processes, which were read as those of one.
+    SeveralProcesses,
+    /// The file has events that no record stands for. A loss counts each of these kinds too.
+    Unmodelled(Vec<(String, u64)>),
+    /// The file has events that only repeat others or lay out a viewer, such as flow arrows.
+    Redundant(Vec<(String, u64)>),
+}
+
+impl Note {
+    /// Whether the trace may lack something that the user expects in it.
+    pub fn is_warning(&self) -> bool {
+        !matches!(self.remark, Remark::Redundant(_))
+    }
+}
+
+impl fmt::Display for Note {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let list = |kinds: &[(String, u64)]| {
+            let counts = kinds.iter().map(|(kind, count)| format!("{count} {}", printable(kind)));
+            Vec::from_iter(counts).join(", ")
+        };
+        write!(f, "{}: ", shown(&self.path))?;
+        match &self.remark {
+            Remark::Skipped(reason) => write!(f, "skipped, as {reason}"),
+            Remark::Duplicate(other) => write!(f, "skipped, as it repeats {}", shown(other)),
+            Remark::CutOff => f.write_str("the file is cut off; its whole events were read"),
+            Remark::Empty => f.write_str("it has no kernels, calls or ranges"),
+            Remark::SeveralProcesses => f.write_str(
+                "it mixes several processes, which were read as one; import a file for each instead",
+            ),
+            Remark::Unmodelled(kinds) => write!(f, "events not modelled: {}", list(kinds)),
+            Remark::Redundant(kinds) => write!(f, "events that only repeat others: {}", list(kinds)),
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Sorts any number of records in bounded memory: into runs, which wait in a temporary file once
+//! there are many, and are then merged.
+
+use std::cmp::Ordering;
+use std::collections::binary_heap::{BinaryHeap, PeekMut};
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::sync::Arc;
+use std::vec;
+
+use cupti_records::{Record, Source, StreamError};
+use cupti_spool::{FrameReader, write_frames};
+
+use crate::{Error, timing};
+
+/// How many records of a spilled run are in memory while it is merged.
+const FRAME_RECORDS: usize = 512;
+
+/// The one temporary file of an import, made when it is first needed.
+#[derive(Debug, Default)]
+pub struct Scratch(Option<Arc<File>>);
+
+/// Some records of one file, sorted on its provisional clock.
+#[derive(Debug)]
+pub struct Run {
+    records: vec::IntoIter<Record>,
+    spilled: Option<FrameReader<Section>>,
+    /// What the file's times count from.
+    pub base_ns: i64,
+}
+
+impl Run {
+    pub fn new(mut records: Vec<Record>) -> Self {
+        // The sort is stable: of two operators over the same microseconds, the first is the outer.
+        records.sort_by_cached_key(Record::order);
+        Self { records: records.into_iter(), spilled: None, base_ns: 0 }
+    }
+
+    pub fn in_memory(&self) -> usize {
+        self.records.len()
+    }
+
+    pub fn spill(&mut self, scratch: &mut Scratch) -> Result<(), Error> {
+        if self.in_memory() == 0 {
+            return Ok(());
+        }
+        let records = std::mem::take(&mut self.records);
+        let mut write = || {
+            let file = scratch.0.take().map_or_else(|| tempfile::tempfile().map(Arc::new), Ok)?;
+            let mut file = scratch.0.insert(file).clone();
+            let at = file.seek(SeekFrom::End(0))?;
+            let mut frames = records.as_slice().chunks(FRAME_RECORDS);
+            frames.try_for_each(|frame| write_frames(&mut file, frame))?;
+            Ok(Section { end: file.stream_position()?, at, file })
+        };
+        self.spilled = Some(FrameReader::new(write().map_err(Error::Scratch)?));
+        Ok(())
+    }
+
+    /// Moves its first record to the epoch, or returns false if there is none. Records that have
+    /// no place in time go to `timeless`.
+    fn settle_first(&mut self, timeless: &mut Vec<Record>) -> Result<bool, StreamError> {
+        loop {
+            if let Some(record) = self.records.as_mut_slice().first_mut() {
+                if timing::settle(record, self.base_ns) {
+                    return Ok(true);
+                }
+                timeless.extend(self.records.next());
+            } else if let Some(frames) = &mut self.spilled
+                && let Some(batch) = frames.next_batch()?
+            {
+                self.records = batch.records.into_iter();
+            } else {
+                return Ok(false);
+            }
+        }
+    }
+}
+
+/// A stretch of the temporary file.
+#[derive(Debug)]
+struct Section {
+    file: Arc<File>,
+    at: u64,
+    end: u64,
+}
+
+impl Read for Section {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.file.seek(SeekFrom::Start(self.at))?;
+        let count = (&*self.file).take(self.end - self.at).read(buffer)?;
+        self.at += count as u64;
+        Ok(count)
+    }
+}
+
+/// Yields the records of all runs in order, and last those whose times were unusable.
+#[derive(Debug)]
+pub struct Merge {
+    heads: BinaryHeap<Box<Head>>,
+    timeless: Vec<Record>,
+    end_ns: i64,
+}
+
+/// A run that is not empty, and its place among the runs.
+#[derive(Debug)]
+struct Head(Run, usize);
+
+impl Merge {
+    /// No record of `runs` ends after `end_ns`.
+    pub fn new(runs: Vec<Run>, end_ns: i64) -> Result<Self, StreamError> {
+        let mut merge = Self { heads: BinaryHeap::new(), timeless: Vec::new(), end_ns };
+        for (place, mut run) in runs.into_iter().enumerate() {
+            if run.settle_first(&mut merge.timeless)? {
+                merge.heads.push(Box::new(Head(run, place)));
+            }
+        }
+        Ok(merge)
+    }
+
+    /// The next `count` records, or fewer at the end.
+    pub fn take(&mut self, count: usize) -> Result<Vec<Record>, StreamError> {
+        let mut records = Vec::with_capacity(count);
+        while records.len() < count {
+            let Some(mut head) = self.heads.peek_mut() else {
+                let after_all = self.end_ns.saturating_add(1);
+                records.extend(self.timeless.drain(..).map(|it| timing::unfinished(it, after_all)));
+                records.sort_by_key(Record::order);
+                break;
+            };
+            records.extend(head.0.records.next());
+            if !head.0.settle_first(&mut self.timeless)? {
+                PeekMut::pop(head);
+            }
+        }
+        Ok(records)
+    }
+}
+
+/// The earliest is the greatest, which a heap gives first.
+impl Ord for Head {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let key = |head: &Self| (head.0.records.as_slice().first().map(Record::order), head.1);
+        key(other).cmp(&key(self))
+    }
+}
+
+impl PartialOrd for Head {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Head {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Head {}

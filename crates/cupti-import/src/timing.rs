@@ -1,0 +1,68 @@
+//! Times as a file gives them, and their move to the epoch once the file's base is known.
+//!
+//! The base may come after the events, so records are made and sorted on a provisional clock: the
+//! file's own times, which may be negative, plus a constant.
+
+use cupti_records::*;
+
+const OFFSET_NS: i64 = 1 << 62;
+
+/// A time of the file on the provisional clock, unless it is more than a century from zero.
+pub fn provisional(file_ns: i64) -> Option<i64> {
+    (file_ns.unsigned_abs() < OFFSET_NS as u64).then(|| file_ns + OFFSET_NS)
+}
+
+/// The reverse of [`provisional`].
+pub fn in_file(provisional_ns: i64) -> i64 {
+    provisional_ns - OFFSET_NS
+}
+
+/// Moves `record` to the epoch. Returns false, and leaves it, if it would not lie after 1970.
+pub fn settle(record: &mut Record, base_ns: i64) -> bool {
+    let Some(old) = record.span() else { return true };
+    let start_ns = in_file(old.start_ns()).checked_add(base_ns);
+    let Some(new) = start_ns.and_then(|it| Span::with_duration(it, old.duration_ns())) else {
+        return false;
+    };
+    retime(record, new);
+    true
+}
+
+pub fn retime(record: &mut Record, new: Span) {
+    match record {
+        Record::Kernel(Kernel { work, .. })
+        | Record::Memcpy(Memcpy { work, .. })
+        | Record::Memset(Memset { work, .. })
+        | Record::GraphRun(GraphRun { work, .. }) => work.span = new,
+        Record::ApiCall(ApiCall { span, .. })
+        | Record::Range(Range { span, .. })
+        | Record::Synchronization(Synchronization { span, .. })
+        | Record::Overhead(Overhead { span, .. })
+        | Record::DeviceSpan(DeviceSpan { span, .. })
+        | Record::UnifiedMemory(UnifiedMemory { span, .. }) => *span = new,
+        Record::Allocation(Allocation { time_ns, .. })
+        | Record::Unfinished(Unfinished { time_ns, .. })
+        | Record::Loss(Loss { time_ns, .. })
+        | Record::ProcessEnd(ProcessEnd { time_ns, .. }) => *time_ns = new.start_ns(),
+        other => unreachable!("no importer makes a {}", other.kind()),
+    }
+}
+
+/// What stands for `record` when it has no usable times.
+pub fn unfinished(record: Record, time_ns: i64) -> Record {
+    if matches!(record, Record::Unfinished(_) | Record::Loss(_) | Record::ProcessEnd(_)) {
+        let mut record = record;
+        retime(&mut record, Span::between(time_ns, time_ns));
+        return record;
+    }
+    let mut it = Unfinished::new(record.process(), time_ns, record.kind());
+    (it.device, it.stream) = record.work().map(|work| (work.device, work.stream)).unzip();
+    it.origin = record.origin().cloned().unwrap_or_default();
+    it.name = match record {
+        Record::Kernel(Kernel { name, .. })
+        | Record::ApiCall(ApiCall { name, .. })
+        | Record::Range(Range { name, .. }) => Some(name),
+        _ => None,
+    };
+    it.into()
+}
