@@ -6,21 +6,21 @@ use std::time::Duration;
 use cupti_records::select::Selection;
 use regex::Regex;
 
-#[derive(Debug, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 #[group(id = "selection")]
 #[command(next_help_heading = "Selection")]
 pub struct Args {
     /// Start this long after the trace's first event, such as 1.5s or 200ms
     #[arg(long, value_name = "TIME", value_parser = offset)]
-    from: Option<Duration>,
+    pub(super) from: Option<Duration>,
 
     /// End this long after the trace's first event
     #[arg(long, value_name = "TIME", value_parser = offset)]
-    until: Option<Duration>,
+    pub(super) until: Option<Duration>,
 
     /// Only this step (3) or these (3-5, or 3- for the rest), as ranges like `step 3` mark them
     #[arg(long, value_name = "N[-M]", value_parser = steps)]
-    step: Option<RangeInclusive<u64>>,
+    pub(super) step: Option<RangeInclusive<u64>>,
 
     /// Only the ranges whose name matches, with all that they enclose and launch
     #[arg(long, value_name = "REGEX")]
@@ -36,7 +36,7 @@ pub struct Args {
 
     /// Of all GPU work, only the kernels whose name matches
     #[arg(long, visible_alias = "name", value_name = "REGEX")]
-    kernel: Option<Regex>,
+    pub(super) kernel: Option<Regex>,
 }
 
 impl Args {
@@ -67,7 +67,7 @@ impl Args {
 }
 
 /// A name pasted whole matches too, though its brackets mean something else in a pattern.
-fn matcher(pattern: Regex) -> impl Fn(&str) -> bool {
+pub(super) fn matcher(pattern: Regex) -> impl Fn(&str) -> bool {
     move |name| name == pattern.as_str() || pattern.is_match(name)
 }
 
