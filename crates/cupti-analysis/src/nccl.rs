@@ -24,12 +24,13 @@ pub(crate) fn members(collective: &Collective) -> Option<Vec<u32>> {
 
 /// The larger of a rank's input and output.
 pub(crate) fn bytes(collective: &Collective) -> Option<u64> {
-    let element_bytes = match collective.data_type.as_ref()?.to_lowercase().as_str() {
-        "bool" | "byte" | "char" | "int8" | "uint8" => 1,
+    let data_type = collective.data_type.as_ref()?.to_lowercase();
+    let element_bytes = match data_type.trim_start_matches("c10::") {
+        "bool" | "byte" | "char" | "signed char" | "unsigned char" | "int8" | "uint8" => 1,
         narrow if narrow.starts_with("float8") => 1,
         "half" | "float16" | "bfloat16" | "short" | "int16" | "uint16" => 2,
         "float" | "float32" | "int" | "int32" | "uint32" | "complexhalf" => 4,
-        "double" | "float64" | "long" | "int64" | "uint64" | "complexfloat" => 8,
+        "double" | "float64" | "long" | "long int" | "int64" | "uint64" | "complexfloat" => 8,
         "complexdouble" => 16,
         _ => return None,
     };

@@ -150,9 +150,9 @@ impl Views {
         for view in View::ALL.iter().filter(|view| self.has(**view)) {
             needs.kinds = needs.kinds.union(Kinds::of(view.kinds()));
         }
-        // These give times since the first event, which may be of any kind that a program causes.
+        // These give times since the first event, which may be of any kind.
         if self.has_any(&[View::Memory, View::Steps, View::Collectives]) {
-            needs.kinds = needs.kinds.union(Kinds::of(&[Kind::ApiCall, Kind::Range]));
+            needs.kinds = Kinds::ALL;
         }
         needs.origins = needs.kinds.contains(Kind::Range) || self.has(View::Delays);
         needs.shapes = self.has_any(&[View::Occupancy, View::Efficiency]);

@@ -87,7 +87,9 @@ struct Pass {
 impl Pass {
     #[inline]
     fn observe(&mut self, record: &Record) {
-        if self.origin_ns.is_none() && !matches!(record, Record::Loss(_) | Record::Unfinished(_)) {
+        if self.origin_ns.is_none()
+            && !matches!(record, Record::Loss(_) | Record::Unfinished(_) | Record::ProcessEnd(_))
+        {
             self.origin_ns = record.span().map(|span| span.start_ns());
         }
         match record {

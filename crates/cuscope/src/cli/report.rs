@@ -1,17 +1,21 @@
 //! `cuscope report`.
 
+use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::error::ErrorKind;
 use cupti_analysis::{Report, Table, View};
 use cuscope::render::{self, Style};
 
+use super::export::{misuse, protect};
+use super::{progress, select};
+
 /// How many rows a view shows to people, unless they ask for more.
 const TABLE_ROWS: usize = 50;
+const SHOW_IDLE_TIME: [View; 4] = [View::Findings, View::Utilization, View::Idle, View::Blocked];
 
 /// Say where a trace's GPU time went, and what to do about it
 #[derive(Debug, clap::Args)]
@@ -49,7 +53,7 @@ pub struct Args {
     full_names: bool,
 
     #[command(flatten)]
-    select: super::select::Args,
+    select: select::Args,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -71,32 +75,36 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         View::ALL.iter().try_for_each(|view| writeln!(out, "{view:<13}{}", view.description()))?;
         return Ok(ExitCode::SUCCESS);
     };
-    let plan = Plan::new(&args).unwrap_or_else(|why| {
-        clap::Error::raw(ErrorKind::InvalidValue, render::printable(&why) + "\n").exit()
-    });
-    let source = args.select.selection().apply(cuscope::trace::open(trace)?);
-    let mut report =
-        cupti_analysis::analyze(super::progress::show(source, "Reading"), &plan.views())?;
-    if plan.has_holes {
-        report.findings.clear();
-    }
+    let plan = Plan::new(&args).unwrap_or_else(|why| misuse(&render::printable(&why)));
+    let output = args.output.as_deref().filter(|path| *path != Path::new("-"));
+    output.map(|output| protect(trace, output)).transpose()?;
+    let report = read(trace, &args.select, &plan.views())?;
 
-    match &args.output {
-        Some(path) => {
-            let mut out = BufWriter::new(std::fs::File::create(path)?);
-            plan.write(&report, trace, &mut out)
-                .and_then(|()| out.flush())
-                .with_context(|| format!("cannot write {}", path.display()))?;
-        }
-        None => {
-            let mut out = BufWriter::new(io::stdout().lock());
-            plan.write(&report, trace, &mut out).and_then(|()| out.flush())?;
-        }
+    let write = |out: &mut dyn Write| {
+        let mut out = BufWriter::new(out);
+        plan.write(&report, trace, &mut out).and_then(|()| out.flush())
+    };
+    match output {
+        Some(path) => File::create(path)
+            .and_then(|mut file| write(&mut file))
+            .with_context(|| format!("cannot write {}", path.display()))?,
+        None => write(&mut io::stdout().lock())?,
     }
-    if plan.format != Format::Table || args.output.is_some() {
+    if plan.format != Format::Table || output.is_some() {
         render::caveats(&report, &plan.style, &mut io::stderr().lock())?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn read(trace: &Path, select: &select::Args, views: &[View]) -> anyhow::Result<Report> {
+    let source = select.selection().apply(cuscope::trace::open(trace)?);
+    let mut report = cupti_analysis::analyze(progress::show(source, "Reading"), views)?;
+    if select.leaves_holes() && views.iter().any(|view| SHOW_IDLE_TIME.contains(view)) {
+        report.findings.clear();
+        report.notes =
+            vec!["Work that is not selected counts as idle time, so there are no findings.".into()];
+    }
+    Ok(report)
 }
 
 /// What the flags ask for, checked before the trace is read.
@@ -135,14 +143,16 @@ impl Plan {
             None if view.is_some() && format == Format::Table => Some(TABLE_ROWS),
             top => top,
         };
-        Ok(Self { format, view, sort, style, has_holes: false })
+        Ok(Self { format, view, sort, style, has_holes: args.select.leaves_holes() })
     }
 
     fn views(&self) -> Vec<View> {
         match (self.view, self.format) {
             (Some(view), _) => vec![view],
             (None, Format::Html) => View::ALL.into(),
-            (None, _) => [View::DEFAULT, &[View::Efficiency, View::Counters, View::Stalls]].concat(),
+            (None, _) => {
+                [View::DEFAULT, &[View::Efficiency, View::Counters, View::Stalls]].concat()
+            }
         }
     }
 
@@ -164,6 +174,7 @@ impl Plan {
             Format::Csv => render::table(&table, render::Format::Csv, style, out),
             Format::Table | Format::Html => {
                 match view {
+                    View::Findings if self.has_holes => {}
                     View::Findings => render::findings(report, style, out)?,
                     _ if table.rows.is_empty() => writeln!(out, "{}", why_empty(view))?,
                     _ => render::table(&table, render::Format::Table, style, out)?,
