@@ -1,6 +1,7 @@
 //! Runs the programs in `benches/src/bin`, one after another.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,17 +14,28 @@ pub fn run(names: Vec<String>) -> Result<()> {
     if let Some(unknown) = names.iter().find(|name| !known.contains(name)) {
         bail!("there is no benchmark {unknown:?}; there are {}", known.join(", "));
     }
-    let names = if names.is_empty() { known } else { names };
+    let wants_all = names.is_empty();
+    let names = if wants_all { known } else { names };
 
     // All are built first, so that no compiler competes with a measurement.
     let targets = names.iter().map(|name| format!("--bin={name}"));
     let built = build(cargo().args(["build", "--release", "-p", "cuscope-benches"]).args(targets))?;
-    let mut failed = Vec::new();
+    let mut runs = Vec::new();
     for name in &names {
+        runs.push((name.as_str(), Command::new(built.file(name)?)));
+    }
+    if wants_all && Path::new("/dev/nvidiactl").exists() {
+        let mut ring = workspace::probe()?;
+        ring.args(["ring", "--only", "bench"]);
+        runs.push(("the ring on the GPU", ring));
+    }
+
+    let mut failed = Vec::new();
+    for (name, mut command) in runs {
         println!("== {name}");
-        if let Err(error) = workspace::run(Command::new(built.file(name)?).current_dir(root())) {
+        if let Err(error) = workspace::run(command.current_dir(root())) {
             eprintln!("xtask: {error:#}");
-            failed.push(name.as_str());
+            failed.push(name);
         }
     }
     ensure!(failed.is_empty(), "failed: {}", failed.join(", "));

@@ -13,7 +13,7 @@ use std::process::{Command, ExitCode};
 use anyhow::Result;
 use clap::Parser;
 
-use crate::workspace::{cargo, root, run};
+use crate::workspace::{cargo, root, run, target};
 
 /// Builds, checks and packs cuscope.
 #[derive(Debug, Parser)]
@@ -34,13 +34,15 @@ enum Task {
     },
     /// Put release builds in target/bundle, for a GPU machine that has no Rust
     Bundle,
+    /// Put a tarball and a Python wheel in target/dist
+    Dist,
     /// Generate the CUPTI bindings from NVIDIA's wheels
     Bindings {
         /// Change nothing, and fail if the committed bindings differ
         #[arg(long)]
         check: bool,
     },
-    /// Run the benchmarks that need no GPU
+    /// Run the benchmarks, and with a GPU also those of the ring
     Bench {
         /// Which ones, by their names in benches/src/bin [default: all]
         names: Vec<String>,
@@ -55,19 +57,26 @@ enum Task {
 fn perform(task: Task) -> Result<()> {
     match task {
         Task::Demo { output } => demo::run(output),
-        Task::Probe { arguments } => {
-            let built =
-                workspace::build(cargo().args(["build", "--release", "-p", "cupti-probe"]))?;
-            run(Command::new(built.file("cupti-probe")?).args(arguments))
-        }
+        Task::Probe { arguments } => run(workspace::probe()?.args(arguments)),
         Task::Bundle => bundle::run(),
-        // bindgen is a program of its own, so that the other tasks do not wait for it to build.
-        Task::Bindings { check } => run(cargo()
-            .args(["run", "--quiet", "-p", "xtask", "--features=bindgen", "--bin=bindings", "--"])
-            .args(check.then_some("--check"))),
+        Task::Dist => {
+            let (bundle, output) = (bundle::make()?, target().join("dist"));
+            workspace::renew(&output)?;
+            run(sibling("pack", "pack").arg(bundle).arg(output))
+        }
+        Task::Bindings { check } => {
+            run(sibling("bindings", "bindgen").args(check.then_some("--check")))
+        }
         Task::Bench { names } => bench::run(names),
         Task::Ci { names } => run(Command::new(root().join(".ci/run")).args(names)),
     }
+}
+
+/// Builds and runs another of this package's programs, which needs `feature`.
+fn sibling(program: &str, feature: &str) -> Command {
+    let mut command = cargo();
+    command.args(["run", "--quiet", "-p", "xtask", "--features", feature, "--bin", program, "--"]);
+    command
 }
 
 fn main() -> ExitCode {

@@ -75,3 +75,9 @@ pub fn renew(folder: &Path) -> Result<()> {
     }
     fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))
 }
+
+/// A release build of `cupti-probe`, ready to run.
+pub fn probe() -> Result<Command> {
+    let built = build(cargo().args(["build", "--release", "-p", "cupti-probe"]))?;
+    Ok(Command::new(built.file("cupti-probe")?))
+}
