@@ -11,6 +11,8 @@ mod report;
 mod ring;
 #[cfg(test)]
 mod sources;
+#[cfg(feature = "otlp")]
+mod tracing_span;
 mod workload;
 
 use std::path::PathBuf;

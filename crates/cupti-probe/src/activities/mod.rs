@@ -35,6 +35,8 @@ const CHECKS: &[(&str, Body)] = &[
     ("device-filter", sessions::device_filter),
     ("unified-memory", memory::unified),
     ("exporters", exporters::totals),
+    #[cfg(feature = "otlp")]
+    ("tracing-span", crate::tracing_span::parents),
 ];
 
 /// Runs every check.
