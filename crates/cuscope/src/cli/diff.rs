@@ -1,8 +1,178 @@
 //! `cuscope diff`.
 
-#[derive(Debug, clap::Args)]
-pub struct Args {}
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("`diff` is not built yet")
+use anyhow::{Context, ensure};
+use cupti_analysis::Table;
+use cupti_analysis::diff::{ChangeRow, Diff, Profile, Subject, Verdict, compare};
+use cupti_analysis::units::{counted, percent};
+use cuscope::render::{self, Style, printable};
+
+const REGRESSION: u8 = 3;
+/// How many rows each table shows to people, unless they ask for more.
+const TABLE_ROWS: usize = 10;
+
+/// Say what got slower or faster between two runs, or between two ranks
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The run to compare with: a dataset, or any file or folder that `import` reads
+    base: PathBuf,
+
+    /// The run in question [default with --ranks: BASE]
+    #[arg(required_unless_present = "ranks")]
+    new: Option<PathBuf>,
+
+    /// Compare rank A of BASE with rank B of NEW
+    #[arg(long, value_name = "A,B", value_parser = ranks, conflicts_with = "rank")]
+    ranks: Option<(u32, u32)>,
+
+    /// Exit with status 3 if GPU time grew by more than this, beyond the noise
+    #[arg(long, value_name = "PERCENT", value_parser = fraction, allow_negative_numbers = true)]
+    max_regression: Option<f64>,
+
+    /// Compare the whole runs, even if they have steps
+    #[arg(long)]
+    whole: bool,
+
+    /// How to write it. JSON and CSV hold every row, changed or not
+    #[arg(long, value_enum, default_value_t = Format::Table)]
+    format: Format,
+
+    /// Show the rows that did not change as well
+    #[arg(long)]
+    all: bool,
+
+    /// Only the first N rows, or all for 0 [default: 10 in each table, all in JSON and CSV]
+    #[arg(long, value_name = "N")]
+    top: Option<usize>,
+
+    /// Keep kernels' names whole in tables
+    #[arg(long)]
+    full_names: bool,
+
+    #[command(flatten)]
+    select: super::select::Args,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+    Csv,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let (base_rank, new_rank) = args.ranks.unzip();
+    let base = args.read(&args.base, base_rank)?;
+    let new = args.read(args.new.as_ref().unwrap_or(&args.base), new_rank)?;
+    let diff = compare(&base, &new);
+
+    let mut out = BufWriter::new(io::stdout().lock());
+    let written = args.write(&diff, &mut out).and_then(|()| out.flush());
+    if let Some(limit) = args.max_regression {
+        // With stderr gone there is nobody left to tell.
+        _ = writeln!(io::stderr(), "cuscope: {}", ruling(&diff, limit));
+        // This comes before any failure to write, so that `cuscope diff … | head` is still a gate.
+        if diff.regresses_by(limit) {
+            return Ok(ExitCode::from(REGRESSION));
+        }
+    }
+    Ok(written.map(|()| ExitCode::SUCCESS)?)
+}
+
+impl Args {
+    fn read(&self, trace: &Path, rank: Option<u32>) -> anyhow::Result<Profile> {
+        let selection = self.select.selection();
+        let selection = rank.into_iter().fold(selection, |selection, rank| selection.ranks([rank]));
+        let open = || {
+            let source = selection.clone().apply(cuscope::trace::open(trace)?);
+            anyhow::Ok(super::progress::show(source, "Reading"))
+        };
+        let profile = Profile::read(open).with_context(|| format!("in {}", trace.display()))?;
+        // A run that crashed before its first kernel must not pass for a fast one.
+        let can_judge = self.max_regression.is_none() || profile.has_gpu_work();
+        ensure!(can_judge, "{} has no GPU work for --max-regression to judge", trace.display());
+        Ok(if self.whole { profile.ignoring_steps() } else { profile })
+    }
+
+    fn write(&self, diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
+        let mut style = Style::for_terminal();
+        style.full_names = self.full_names;
+        let usual = (self.format == Format::Table).then_some(TABLE_ROWS);
+        style.top = self.top.or(usual).filter(|&top| top > 0);
+        let format = match self.format {
+            Format::Json => render::Format::Json,
+            Format::Csv => render::Format::Csv,
+            Format::Table => return self.write_tables(diff, &style, out),
+        };
+        render::table(&Table::of("diff", "Changes", &diff.rows), format, &style, out)?;
+        write_notes(diff, &mut io::stderr())
+    }
+
+    fn write_tables(&self, diff: &Diff, style: &Style, out: &mut dyn Write) -> io::Result<()> {
+        use Subject::{Host, Kernel, Operator, Range, Total, Transfer};
+        writeln!(out, "{}", diff.headline())?;
+        write_notes(diff, out)?;
+
+        let has_steps = diff.gpu_time.per_step;
+        let is_shown =
+            |row: &&ChangeRow| self.all || row.subject == Total || row.verdict != Verdict::Same;
+        let sections: [(_, &[Subject], _); 6] = [
+            ("Totals per step", &[Total], true),
+            ("Kernels and copies", &[Kernel, Transfer], has_steps),
+            ("GPU time in ranges", &[Range], has_steps),
+            ("GPU time in operators", &[Operator], has_steps),
+            ("Host time in ranges", &[Host], has_steps),
+            (
+                "Only outside the steps, in all",
+                if has_steps { &[Kernel, Transfer] } else { &[] },
+                false,
+            ),
+        ];
+        for (title, subjects, per_step) in sections {
+            let belongs =
+                |row: &&ChangeRow| row.per_step == per_step && subjects.contains(&row.subject);
+            let rows = Vec::from_iter(diff.rows.iter().filter(belongs).filter(is_shown).cloned());
+            if !rows.is_empty() {
+                writeln!(out, "\n{title}")?;
+                render::table(&Table::of("diff", title, &rows), render::Format::Table, style, out)?;
+            }
+        }
+        match diff.rows.iter().filter(|row| !is_shown(row)).count() as u64 {
+            0 => Ok(()),
+            same => {
+                writeln!(out, "\n{} within the noise (--all).", counted(same, "row is", "rows are"))
+            }
+        }
+    }
+}
+
+fn write_notes(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
+    diff.notes.iter().try_for_each(|note| writeln!(out, "{}", printable(note)))
+}
+
+fn ruling(diff: &Diff, limit: f64) -> String {
+    let is_above = diff.gpu_time.change.is_some_and(|change| change > limit + 1e-9);
+    let shown = percent(limit);
+    match (diff.regresses_by(limit), is_above) {
+        (true, _) => format!("regression: GPU time grew by more than {shown}"),
+        (false, true) => {
+            format!("passed: noise may explain the growth past {shown}; record more steps to tell")
+        }
+        (false, false) => format!("passed: GPU time did not grow by more than {shown}"),
+    }
+}
+
+fn ranks(text: &str) -> Result<(u32, u32), &'static str> {
+    let parsed =
+        text.split_once(',').and_then(|(a, b)| a.trim().parse().ok().zip(b.trim().parse().ok()));
+    parsed.ok_or("write two ranks, like 0,3")
+}
+
+fn fraction(text: &str) -> Result<f64, &'static str> {
+    let percent = text.trim_end_matches('%').trim().parse::<f64>().ok();
+    let percent = percent.filter(|percent| percent.is_finite() && *percent >= 0.0);
+    percent.map(|percent| percent / 100.0).ok_or("write a percentage of 0 or more, like 5 or 2.5")
 }
