@@ -25,7 +25,7 @@ impl Metric {
         let known = Known::find(name);
         let hardware_name =
             known.filter(|known| known.short_name.is_some()).map_or(name, |known| known.names[0]);
-        let unit = match chip.describe(hardware_name)?.unit.as_str() {
+        let unit = match chip.describe(hardware_name).map_err(suggest_our_names)?.unit.as_str() {
             "percent" => "%".into(),
             "byte" => "bytes".into(),
             "byte/second" => "bytes/s".into(),
@@ -115,4 +115,16 @@ fn expand<'a>(chip: &Chip, name: &'a str) -> Vec<&'a str> {
     };
     let members = preset.members.iter();
     members.filter_map(|known| known.names.iter().copied().find(|name| chip.has(name))).collect()
+}
+
+/// The chip suggests only NVIDIA's names, so a preset or a short name that is near goes before them.
+fn suggest_our_names(mut error: Error) -> Error {
+    if let Error::Metric { name, near, .. } = &mut error {
+        let members = Preset::ALL.iter().flat_map(|preset| preset.members);
+        let ours = (Preset::ALL.iter().map(|preset| preset.name))
+            .chain(members.filter_map(|known| known.short_name))
+            .filter(|ours| strsim::normalized_levenshtein(name, ours) > 0.7);
+        near.splice(0..0, ours.map(String::from));
+    }
+    error
 }

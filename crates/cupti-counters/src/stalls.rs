@@ -37,6 +37,15 @@ impl StallSampler {
             Arc::new(Watcher { feed, state: Mutex::default(), modules: Mutex::default() });
         Ok(Self { _observing: observe(watcher.clone())?, watcher })
     }
+
+    /// Puts the samples so far in the feed, as happens every two seconds while kernels are launched.
+    ///
+    /// It does nothing rather than wait for a thread that is busy with them.
+    pub fn flush(&self) {
+        if let Ok(mut state) = self.watcher.state.try_lock() {
+            state.contexts.values_mut().for_each(|sampled| self.watcher.report(&mut sampled.tally));
+        }
+    }
 }
 
 impl Drop for StallSampler {

@@ -24,7 +24,9 @@ fn completions(chip: &Chip, stem: &str, suffix: &str) -> Vec<String> {
     let mut suffixes = metric.and_then(|metric| chip.suffixes(&metric).ok()).unwrap_or_default();
     suffixes
         .sort_by_key(|known| USUAL.iter().position(|usual| usual == known).unwrap_or(usize::MAX));
-    nearest(suffix, suffixes, 0.0).iter().map(|suffix| format!("{stem}{suffix}")).collect()
+    // With no suffix to go by, the shortest would win.
+    let best = if suffix.is_empty() { suffixes } else { nearest(suffix, suffixes, 0.0) };
+    best.iter().take(SUGGESTIONS).map(|suffix| format!("{stem}{suffix}")).collect()
 }
 
 /// The candidates most like `wanted`, and at least `least` so, from 0 to 1. Ties keep their order.

@@ -1,0 +1,57 @@
+//! Names and pass counts, against NVIDIA's own host library, which needs no GPU.
+
+use cupti_counters::{Chip, Error, MetricSet, Preset, Purpose};
+
+/// One chip of each architecture that has both profilers.
+const CHIPS: [&str; 7] = ["TU104", "GA100", "GA102", "AD102", "GH100", "GB100", "GB202"];
+
+fn set(chip: &str, purpose: Purpose, names: &[&str]) -> Result<MetricSet, Error> {
+    MetricSet::new(&Chip::named(chip, purpose)?, names)
+}
+
+#[test]
+#[ignore = "needs NVIDIA's libraries: run .ci/checks/metrics"]
+fn every_chip_has_every_member_of_the_replay_presets() {
+    let sizes = [("default", 4), ("memory", 7), ("occupancy", 5), ("roofline", 12)];
+    assert_eq!(Preset::ALL.len(), sizes.len() + 1);
+    for chip in CHIPS {
+        for (preset, size) in sizes {
+            let found = set(chip, Purpose::Replay, &[preset]).unwrap();
+            assert_eq!(found.metrics().len(), size, "{preset} on {chip}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs NVIDIA's libraries: run .ci/checks/metrics"]
+fn pass_counts_are_those_in_the_manual() {
+    let passes = |preset| set("gh100", Purpose::Replay, &[preset]).unwrap().passes();
+    assert_eq!(["default", "memory", "occupancy", "roofline"].map(passes), [9, 2, 2, 4]);
+}
+
+#[test]
+#[ignore = "needs NVIDIA's libraries: run .ci/checks/metrics"]
+fn the_sampled_preset_fits_one_pass() {
+    for chip in CHIPS {
+        let found = set(chip, Purpose::Sampling, &["sampled"]).unwrap();
+        let labels: Vec<_> = found.metrics().iter().map(|metric| &*metric.label).collect();
+        assert_eq!(labels[..4], ["DRAM read", "DRAM written", "SMs active", "Tensor cores active"]);
+        assert_eq!(found.passes(), 1, "{chip}");
+    }
+}
+
+#[test]
+#[ignore = "needs NVIDIA's libraries: run .ci/checks/metrics"]
+fn mistakes_get_the_name_that_was_meant() {
+    for (wrong, meant) in [
+        ("dram__bytes_read", "dram__bytes_read.sum"),
+        ("dram_bytes_read.sum", "dram__bytes_read.sum"),
+        ("lts__t_sector_hit_rate", "lts__t_sector_hit_rate.pct"),
+        ("sm__throughput", "sm__throughput.avg.pct_of_peak_sustained_elapsed"),
+        ("smsp__inst_executed.sum.per_sec", "smsp__inst_executed.sum.per_second"),
+        ("ocupancy", "occupancy"),
+    ] {
+        let error = set("GH100", Purpose::Replay, &["default", wrong]).unwrap_err();
+        assert!(matches!(&error, Error::Metric { near, .. } if near[0] == meant), "{error}");
+    }
+}

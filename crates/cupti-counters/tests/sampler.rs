@@ -1,0 +1,105 @@
+//! The sampler, against the test double, whose samples follow the wall clock.
+
+use std::sync::atomic::AtomicBool;
+use std::thread;
+use std::time::Duration;
+
+use cupti_counters::{Sampler, SamplerBuilder};
+use cupti_double::Gpu;
+use cupti_records::{Collector, CounterSample, Kind, Loss, LossCause, Record};
+
+const READ: &str = "dram__bytes_read.sum";
+const INTERVAL: Duration = Duration::from_micros(10);
+
+/// At least 3,000 intervals, which is more than are decoded at a time.
+fn sample(builder: SamplerBuilder) -> Vec<Record> {
+    let (sampler, records) = (builder.interval(INTERVAL).start().unwrap(), Collector::new());
+    thread::sleep(3001 * INTERVAL);
+    sampler.run(records.clone(), &AtomicBool::new(true)).unwrap();
+    records.take()
+}
+
+fn reads(records: &[Record], device: u32) -> Vec<&CounterSample> {
+    let reads = records.iter().filter_map(|record| match record {
+        Record::CounterSample(it) if it.metric == READ && it.device == device => Some(it),
+        _ => None,
+    });
+    reads.collect()
+}
+
+fn losses(records: &[Record]) -> Vec<&Loss> {
+    records
+        .iter()
+        .filter_map(|it| if let Record::Loss(loss) = it { Some(loss) } else { None })
+        .collect()
+}
+
+#[test]
+fn every_gpu_is_sampled_without_a_gap_or_the_bogus_first_sample() {
+    let _gpu = Gpu::take();
+    let records = sample(Sampler::builder());
+    assert_eq!(
+        [records[0].kind(), records[records.len() - 1].kind()],
+        [Kind::Process, Kind::ProcessEnd]
+    );
+    assert!(
+        matches!(&records[1], Record::Device(it) if it.uuid.is_some() && it.name == "Double GPU")
+    );
+    for device in [0, 1] {
+        let reads = reads(&records, device);
+        assert!(reads.len() >= 3000);
+        assert!(reads.iter().all(|sample| sample.value == 10_000.0));
+        assert!(reads.windows(2).all(|pair| pair[0].span.end_ns() == pair[1].span.start_ns()));
+    }
+    assert!(losses(&records).is_empty());
+}
+
+#[test]
+fn what_does_not_fit_the_pass_is_left_out_of_the_preset_and_refused_if_named() {
+    let _gpu = Gpu::take();
+    let records = sample(Sampler::builder().devices([1]));
+    let names = records
+        .iter()
+        .filter_map(|it| if let Record::Metric(it) = it { Some(&*it.name) } else { None });
+    let names: Vec<_> = names.collect();
+    assert_eq!((names.len(), names[5]), (6, "pcie__read_bytes.sum"));
+    assert!(reads(&records, 0).is_empty());
+
+    let refused = Sampler::builder().metrics(["sampled"]).start().unwrap_err();
+    assert!(refused.to_string().contains("must fit one pass, and these take 2"), "{refused}");
+}
+
+#[test]
+fn missed_samples_are_counted() {
+    let gpu = Gpu::take();
+    gpu.fail("double_pm_gap", 7);
+    let records = sample(Sampler::builder().devices([0]).metrics([READ, "pcie__read_bytes.sum"]));
+    assert!(matches!(losses(&records)[..], [Loss { cause: LossCause::Dropped, count: 14, .. }]));
+}
+
+#[test]
+fn one_busy_gpu_does_not_stop_the_other() {
+    let gpu = Gpu::take();
+    gpu.fail("double_pm_refuse", 1);
+    let records = sample(Sampler::builder());
+    assert!(reads(&records, 0).is_empty() && !reads(&records, 1).is_empty());
+    assert!(losses(&records)[0].detail.as_ref().unwrap().starts_with("GPU 0 is not sampled"));
+}
+
+#[test]
+fn a_gpu_that_stops_answering_is_a_loss() {
+    let gpu = Gpu::take();
+    gpu.fail("cuptiPmSamplingDecodeData", 999);
+    let records = sample(Sampler::builder().devices([0]));
+    assert!(matches!(losses(&records)[..], [Loss { cause: LossCause::Unavailable, .. }]));
+}
+
+#[test]
+fn what_cannot_start_is_an_error() {
+    let gpu = Gpu::take();
+    let refusal = |builder: SamplerBuilder| builder.start().unwrap_err().to_string();
+    assert!(refusal(Sampler::builder().interval(Duration::ZERO)).contains("interval"));
+    assert!(refusal(Sampler::builder().devices([2])).contains("no GPU 2"));
+    gpu.fail("cuptiPmSamplingEnable", 35);
+    assert!(refusal(Sampler::builder()).contains("no permission"));
+}

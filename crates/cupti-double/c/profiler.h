@@ -1,0 +1,40 @@
+// What the parts of the double's profiler share.
+//
+// It knows one chip, GH100, with the metrics listed in profiler_host.c. A metric's value is the
+// nanoseconds of the kernels in a range, or of a sample's interval, times its place in that list,
+// counted from 1. Kernel tracing doubles it, as real tracing adds instructions. A pass holds two
+// metrics for the range profiler and six for sampling. Hit rates have no value.
+#pragma once
+#include "internal.h"
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { BAD_PARAMETER = 1, BAD_OPERATION = 7, UNINITIALIZED = 15, BAD_METRIC = 17, BUSY = 26 };
+
+// Declares a function and its parameter struct, which the body knows as `p`.
+#define API(function, ...) \
+  struct function { size_t size; void *private; __VA_ARGS__ }; \
+  int function(struct function *p)
+
+// A configuration image.
+struct config { size_t passes; };
+
+// A counter data image.
+struct image {
+  size_t capacity, count;
+  struct entry { char name[128]; uint64_t start, end, work_ns; } entries[];
+};
+
+static inline size_t image_size(size_t entries) {
+  return sizeof(struct image) + entries * sizeof(struct entry);
+}
+
+static inline int clear_image(struct image *image, size_t size) {
+  *image = (struct image){(size - sizeof *image) / sizeof(struct entry), 0};
+  return 0;
+}
+
+extern _Atomic int profiler_initialized;
+void range_on_launch(int64_t duration_ns);
+void pc_on_launch(const char *name, int64_t duration_ns);

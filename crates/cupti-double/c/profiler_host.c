@@ -1,0 +1,112 @@
+// The double's profiler host API: the catalogue, schedules and evaluation.
+#include "profiler.h"
+#include <math.h>
+
+_Atomic int profiler_initialized;
+
+static const char *METRICS[] = {
+  "dram__bytes_read", "dram__bytes_write", "smsp__inst_executed", "gpu__compute_memory_throughput",
+  "lts__throughput", "sm__throughput", "sm__inst_executed_pipe_tensor", "sm__cycles_active",
+  "sm__pipe_tensor_cycles_active_realtime", "sm__inst_executed_realtime", "pcie__read_bytes",
+  "pcie__write_bytes", "lts__t_sector_hit_rate",
+};
+static const char *SUFFIXES[] = {
+  ".avg.pct_of_peak_sustained_active", ".avg.pct_of_peak_sustained_elapsed", ".pct", ".sum",
+};
+#define COUNT(array) (sizeof array / sizeof *array)
+
+struct host { int is_sampling; size_t metrics; };
+
+// A metric's place in the list, or 0.
+static size_t find(const char *name, int needs_suffix) {
+  size_t stem = strcspn(name, ".");
+  int fits = !name[stem] && !needs_suffix;
+  for (size_t at = 0; at < COUNT(SUFFIXES); at++) fits |= !strcmp(name + stem, SUFFIXES[at]);
+  for (size_t at = 0; fits && at < COUNT(METRICS); at++)
+    if (strlen(METRICS[at]) == stem && !strncmp(METRICS[at], name, stem)) return at + 1;
+  return 0;
+}
+
+static void on_launch(const char *name, int64_t duration_ns) {
+  range_on_launch(duration_ns);
+  pc_on_launch(name, duration_ns);
+}
+
+__attribute__((constructor)) static void attach(void) { double_on_launch = on_launch; }
+
+API(cuptiProfilerInitialize) { MAY_FAIL(); profiler_initialized = 1; return 0; }
+API(cuptiProfilerDeInitialize) { profiler_initialized = 0; return 0; }
+
+API(cuptiDeviceGetChipName, size_t device; const char *chip;) {
+  p->chip = "GH100";
+  return profiler_initialized ? 0 : UNINITIALIZED;
+}
+
+API(cuptiProfilerHostGetSupportedChips, size_t count; const char **chips;) {
+  MAY_FAIL();
+  static const char *chips[] = {"GH100"};
+  p->count = 1, p->chips = chips;
+  return 0;
+}
+
+API(cuptiProfilerHostInitialize, int type; const char *chip; void *available; struct host *host;) {
+  p->host = calloc(1, sizeof *p->host);
+  p->host->is_sampling = p->type;
+  return 0;
+}
+
+API(cuptiProfilerHostDeinitialize, struct host *host;) { free(p->host); return 0; }
+
+API(cuptiProfilerHostGetBaseMetrics, struct host *host; int type; const char **names; size_t count;) {
+  p->names = METRICS, p->count = p->type == 0 ? COUNT(METRICS) : 0;
+  return 0;
+}
+
+API(cuptiProfilerHostGetSubMetrics,
+    struct host *host; int type; const char *name; size_t count; const char **suffixes;) {
+  p->count = COUNT(SUFFIXES), p->suffixes = SUFFIXES;
+  return find(p->name, 0) ? 0 : BAD_METRIC;
+}
+
+API(cuptiProfilerHostGetMetricProperties,
+    struct host *host; const char *name, *description, *hardware, *unit; int type;) {
+  int is_bytes = strstr(p->name, "bytes") != NULL;
+  p->description = is_bytes ? "# of bytes moved" : "# of things done";
+  p->unit = strstr(p->name, "pct") ? "percent" : is_bytes ? "byte" : "instruction";
+  p->hardware = "unit";
+  return find(p->name, 0) ? 0 : BAD_METRIC;
+}
+
+API(cuptiProfilerHostConfigAddMetrics, struct host *host; const char **names; size_t count;) {
+  for (size_t at = 0; at < p->count; at++)
+    if (!find(p->names[at], 1)) return BAD_PARAMETER;
+  p->host->metrics += p->count;
+  return 0;
+}
+
+API(cuptiProfilerHostGetConfigImageSize, struct host *host; size_t bytes;) {
+  p->bytes = sizeof(struct config);
+  return 0;
+}
+
+API(cuptiProfilerHostGetConfigImage, struct host *host; size_t bytes; struct config *config;) {
+  size_t per_pass = p->host->is_sampling ? 6 : 2;
+  p->config->passes = (p->host->metrics + per_pass - 1) / per_pass;
+  return 0;
+}
+
+API(cuptiProfilerHostGetNumOfPasses, size_t bytes; struct config *config; size_t passes;) {
+  p->passes = p->config->passes;
+  return 0;
+}
+
+API(cuptiProfilerHostEvaluateToGpuValues, struct host *host; struct image *image;
+    size_t bytes, index; const char **names; size_t count; double *values;) {
+  MAY_FAIL();
+  if (p->index >= p->image->count) return BAD_PARAMETER;
+  for (size_t at = 0; at < p->count; at++) {
+    double value = p->image->entries[p->index].work_ns * find(p->names[at], 1);
+    p->values[at] = strstr(p->names[at], "hit_rate") ? NAN : value;
+  }
+  return 0;
+}
