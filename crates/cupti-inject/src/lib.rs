@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 #![allow(unsafe_code, reason = "this crate is called from C, and hooks the end of the process")]
 
+mod counters;
 mod exit;
 mod hang;
 mod host;
@@ -13,6 +14,7 @@ use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Once;
 
+pub use counters::Replay;
 pub use settings::{Capture, Settings, SettingsError};
 
 /// Called by the driver, as CUDA starts, if `CUDA_INJECTION64_PATH` names this library.

@@ -13,6 +13,7 @@ use cupti_safe::Session;
 use cupti_safe::hub::{Call, CallKind, Hub, Interests, Listener, Phase};
 use cupti_spool::{Control, Presence, Spool, SpoolWriter};
 
+use crate::counters::Counters;
 use crate::exit::{self, Request};
 use crate::hang::HangWatch;
 use crate::host::{self, Host, complain, locked};
@@ -53,6 +54,7 @@ struct Tracer {
     presence: Presence,
     outlet: Outlet,
     obeyed: Control,
+    counters: Counters,
 }
 
 impl Tracer {
@@ -67,7 +69,8 @@ impl Tracer {
         let obeyed = spool.control().unwrap_or_default();
         host.steer(|schedule| schedule.ordered = obeyed.tracing);
 
-        let mut tracer = Self { host, settings, spool, presence, outlet, obeyed };
+        let counters = Counters::default();
+        let mut tracer = Self { host, settings, spool, presence, outlet, obeyed, counters };
         let process = tracer.process();
         if let Err(error) = tracer.open_session(process.clone()) {
             host.steer(|schedule| schedule.ordered = Some(false));
@@ -75,6 +78,7 @@ impl Tracer {
             tracer.end_stream(records, Ending::Stopped, None);
             return Ok(());
         }
+        tracer.counters = Counters::start(host);
         _ = tracer.presence.acknowledge(obeyed.generation);
         host::close_in_children(tracer.presence.as_fd().as_raw_fd());
 
@@ -152,6 +156,7 @@ impl Tracer {
     }
 
     fn flush(&self, unfinished_too: bool) {
+        self.counters.flush();
         if let Some(session) = &self.host.gate().session {
             // What a failed flush leaves behind comes with the next, or is counted at the end.
             _ = if unfinished_too { session.flush_unfinished() } else { session.flush() };
@@ -159,6 +164,7 @@ impl Tracer {
     }
 
     fn finish(&mut self, ending: Ending, code: i32) {
+        self.counters.flush();
         let session = self.host.gate().session.take();
         // The stream holds every loss, and there is nobody else to tell.
         _ = session.map(Session::finish);

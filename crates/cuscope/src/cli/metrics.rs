@@ -1,8 +1,199 @@
 //! `cuscope metrics`.
 
-#[derive(Debug, clap::Args)]
-pub struct Args {}
+use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("`metrics` is not built yet")
+use anyhow::{Context, Result};
+use cupti_analysis::{Cell, Column, Row, Table, Unit};
+use cupti_counters::{Chip, Gpu, MetricSet, Preset, Purpose};
+use cupti_sys::{Driver, Search};
+use cuscope::render::{self, Style};
+use regex::{Regex, RegexBuilder};
+
+/// Look up hardware metrics, and count the passes that a set of them takes
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  cuscope metrics 'hit rate'
+  cuscope metrics --chip GH100 --suffixes '^dram__bytes_read$'
+  cuscope metrics --chip GH100 --passes default,dram__bytes_read.sum")]
+pub struct Args {
+    /// A regular expression to find in names, descriptions and units, in either case
+    #[arg(value_parser = pattern, conflicts_with_all = ["passes", "presets", "chips"])]
+    pattern: Option<Regex>,
+
+    /// A chip such as GH100, for a machine with no GPU [default: that of GPU 0]
+    #[arg(long, value_name = "NAME")]
+    chip: Option<String>,
+
+    /// Give each metric with every suffix that it can be collected with
+    #[arg(long, requires = "pattern")]
+    suffixes: bool,
+
+    /// Look at what sampling can read, instead of what replay can
+    #[arg(long)]
+    sampled: bool,
+
+    /// Show these metrics or presets, and how many passes they take together
+    #[arg(
+        long,
+        visible_alias = "metrics",
+        value_name = "LIST",
+        value_delimiter = ',',
+        group = "list"
+    )]
+    passes: Vec<String>,
+
+    /// List the presets
+    #[arg(long, group = "list")]
+    presets: bool,
+
+    /// List the chips that CUPTI knows
+    #[arg(long, group = "list")]
+    chips: bool,
+
+    /// How to write it
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum Format {
+    #[default]
+    Table,
+    Json,
+    Csv,
+}
+
+impl Format {
+    pub(super) fn print(self, table: &Table, style: &Style) -> io::Result<()> {
+        let format = match self {
+            Self::Table => render::Format::Table,
+            Self::Json => render::Format::Json,
+            Self::Csv => render::Format::Csv,
+        };
+        let mut out = BufWriter::new(io::stdout().lock());
+        render::table(table, format, style, &mut out).and_then(|()| out.flush())
+    }
+}
+
+fn pattern(text: &str) -> Result<Regex, regex::Error> {
+    RegexBuilder::new(text).case_insensitive(true).build()
+}
+
+/// A metric, a preset or a chip.
+#[derive(Default)]
+struct Entry {
+    name: String,
+    unit: Option<String>,
+    description: Option<String>,
+    hardware_name: Option<String>,
+    passes: Option<u32>,
+}
+
+impl Row for Entry {
+    const COLUMNS: &[Column] = &[
+        Column::new("name", Some("name"), Unit::Text, "What `--metrics` or `--chip` calls it."),
+        Column::new("unit", Some("unit"), Unit::Text, "The unit of its values."),
+        Column::new("description", Some("description"), Unit::Text, "What it counts."),
+        Column::new("hardware_name", None, Unit::Text, "NVIDIA's name, for a member of a set."),
+        Column::new("passes", None, Unit::Count, "The passes that the whole set takes."),
+    ];
+
+    fn cells(&self) -> Vec<Cell> {
+        let texts =
+            [&self.unit, &self.description, &self.hardware_name].map(|it| it.clone().into());
+        [self.name.as_str().into()].into_iter().chain(texts).chain([self.passes.into()]).collect()
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let entries = entries(&args)?;
+    let mut style = Style::for_terminal();
+    style.full_names = true;
+    if entries.is_empty() && args.format == Format::Table {
+        super::record::say("no metric matches");
+        return Ok(ExitCode::SUCCESS);
+    }
+    args.format.print(&Table::of("metrics", "Metrics", &entries), &style)?;
+    if let (Format::Table, Some(Entry { passes: Some(passes), .. })) =
+        (args.format, entries.first())
+    {
+        let passes = cupti_analysis::units::counted((*passes).into(), "pass", "passes");
+        writeln!(io::stdout(), "\n{passes}")?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn entries(args: &Args) -> Result<Vec<Entry>> {
+    if args.presets {
+        let entry = |preset: &Preset| Entry {
+            name: preset.name.into(),
+            description: Some(preset.description.into()),
+            ..Entry::default()
+        };
+        return Ok(Preset::ALL.iter().map(entry).collect());
+    }
+    // A machine with no toolkit may have NVIDIA's wheel. Once loaded, that is the copy that is found.
+    _ = Search::for_program("python3").load(Driver::load().ok());
+    if args.chips {
+        return Ok(Chip::names()?
+            .into_iter()
+            .map(|name| Entry { name, ..Entry::default() })
+            .collect());
+    }
+    let name = match &args.chip {
+        Some(name) => name.clone(),
+        None => Gpu::open(0).context("name a chip, as in `--chip GH100`")?.chip_name().into(),
+    };
+    let chip = Chip::named(&name, if args.sampled { Purpose::Sampling } else { Purpose::Replay })?;
+    if args.passes.is_empty() { search(&chip, args) } else { members(&chip, &args.passes) }
+}
+
+fn search(chip: &Chip, args: &Args) -> Result<Vec<Entry>> {
+    let entry = |metric: cupti_counters::MetricInfo| Entry {
+        name: metric.name,
+        unit: Some(metric.unit),
+        description: Some(metric.description),
+        ..Entry::default()
+    };
+    let mut entries = Vec::new();
+    for name in chip.metrics()? {
+        let metric = chip.describe(&name)?;
+        let texts = [&metric.name, &metric.description, &metric.unit];
+        if args.pattern.as_ref().is_some_and(|pattern| !texts.iter().any(|it| pattern.is_match(it)))
+        {
+            continue;
+        }
+        if !args.suffixes {
+            entries.push(entry(metric));
+            continue;
+        }
+        for suffix in chip.suffixes(&metric)? {
+            entries.push(entry(chip.describe(&format!("{name}{suffix}"))?));
+        }
+    }
+    // A name that was pasted with its suffix is in no list.
+    let pasted = args.pattern.as_ref().filter(|_| entries.is_empty()).map(Regex::as_str);
+    entries.extend(
+        pasted
+            .filter(|name| chip.has(name))
+            .map(|name| chip.describe(name))
+            .transpose()?
+            .map(entry),
+    );
+    Ok(entries)
+}
+
+fn members(chip: &Chip, names: &[String]) -> Result<Vec<Entry>> {
+    let set = MetricSet::new(chip, names)?;
+    let entry = |metric: &cupti_counters::Metric| {
+        Ok(Entry {
+            name: metric.name.to_string(),
+            unit: Some(metric.unit.to_string()),
+            description: Some(chip.describe(&metric.hardware_name)?.description),
+            hardware_name: Some(metric.hardware_name.to_string()),
+            passes: Some(set.passes()),
+        })
+    };
+    set.metrics().iter().map(entry).collect()
 }
