@@ -1,7 +1,7 @@
 //! Shortens demangled C++ names to the parts that tell kernels apart.
 
 /// `name` in at most `width` characters, and never with its return type, parameters, namespaces or
-/// lambdas. To fit, it then gives up numeric template arguments, the deepest templates, and its end.
+/// lambdas. To fit, it then gives up numbers, element types, the deepest templates, and its middle.
 ///
 /// ```
 /// let name = "void at::native::reduce_kernel<512, 1, at::native::MeanOps<float> >(char*, int)";
@@ -16,23 +16,58 @@ pub fn short_name(name: &str, width: usize) -> String {
     let Some(term) = term.filter(|term| parser.rest.is_empty() && !term.name.is_empty()) else {
         return ellipsize(name, width);
     };
-    let mut text = term.write(true, MAX_DEPTH);
-    for depth in (1..=MAX_DEPTH).rev() {
+    let details = [Detail::All, Detail::Types].map(|detail| (detail, MAX_DEPTH));
+    let mut text = String::new();
+    for (detail, depth) in
+        details.into_iter().chain((1..=MAX_DEPTH).rev().map(|it| (Detail::Functions, it)))
+    {
+        text = term.write(detail, depth);
         if text.chars().count() <= width {
             break;
         }
-        text = term.write(false, depth);
     }
     ellipsize(&text, width)
 }
 
-/// `text` cut to `width` characters, the last of them an ellipsis.
+/// `text` cut to `width` characters. The cut is in the middle, as variants often differ at the end.
 pub(crate) fn ellipsize(text: &str, width: usize) -> String {
-    if text.chars().count() <= width {
+    let length = text.chars().count();
+    if length <= width {
         return text.into();
     }
-    text.chars().take(width.saturating_sub(1)).chain(['…']).collect()
+    let (kept, tail) = (width.saturating_sub(1), width / 3);
+    text.chars().take(kept - tail).chain(['…']).chain(text.chars().skip(length - tail)).collect()
 }
+
+/// Which template arguments are worth their room.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Detail {
+    /// Those that say what a kernel does, such as a functor.
+    Functions,
+    /// Also its element types, each once.
+    Types,
+    /// Also numbers and plumbing.
+    All,
+}
+
+const ELEMENT_TYPES: &[&str] = &[
+    "bool",
+    "char",
+    "short",
+    "int",
+    "long",
+    "float",
+    "double",
+    "Half",
+    "__half",
+    "BFloat16",
+    "__nv_bfloat16",
+    "signed",
+    "unsigned",
+    "void",
+];
+/// PyTorch passes these to every elementwise kernel.
+const PLUMBING: &[&str] = &["Array", "array", "OffsetCalculator", "WithCast", "WithoutCast"];
 
 /// Deeper templates than this are taken for something other than C++.
 const MAX_DEPTH: usize = 24;
@@ -45,18 +80,28 @@ struct Term<'a> {
 }
 
 impl Term<'_> {
-    fn write(&self, literals: bool, depth: usize) -> String {
-        let shown = self.arguments.iter().filter(|it| depth > 0 && (literals || !it.is_literal()));
-        let arguments: Vec<_> = shown.map(|it| it.write(literals, depth - 1)).collect();
+    fn write(&self, detail: Detail, depth: usize) -> String {
+        let shown = self.arguments.iter().filter(|it| depth > 0 && it.detail() <= detail);
+        let mut arguments: Vec<_> = shown.map(|it| it.write(detail, depth - 1)).collect();
+        if detail < Detail::All {
+            arguments.dedup();
+        }
         if arguments.is_empty() {
             return self.name.into();
         }
         format!("{}<{}>", self.name, arguments.join(", "))
     }
 
-    fn is_literal(&self) -> bool {
-        matches!(self.name, "true" | "false" | "")
-            || self.name.starts_with(|first: char| first.is_ascii_digit() || first == '-')
+    fn detail(&self) -> Detail {
+        let is_literal = matches!(self.name, "true" | "false")
+            || self.name.starts_with(|first: char| first.is_ascii_digit() || first == '-');
+        if is_literal || PLUMBING.iter().any(|ending| self.name.ends_with(ending)) {
+            Detail::All
+        } else if self.name.split([' ', '*']).next().is_some_and(|it| ELEMENT_TYPES.contains(&it)) {
+            Detail::Types
+        } else {
+            Detail::Functions
+        }
     }
 
     /// Whether it says less than the scope that it is in.
@@ -134,6 +179,14 @@ mod tests {
     }
 
     #[test]
+    fn the_functor_is_the_last_to_go() {
+        let name =
+            "elementwise<4, BinaryFunctor<float, float, MulFunctor<float> >, Array<char*, 3> >";
+        assert_eq!(short_name(name, 55), "elementwise<BinaryFunctor<float, MulFunctor<float>>>");
+        assert_eq!(short_name(name, 40), "elementwise<BinaryFunctor<MulFunctor>>");
+    }
+
+    #[test]
     fn anonymous_namespaces_and_casts_go() {
         assert_eq!(short_name("void (anonymous namespace)::sort<(Order)2>(int*)", 80), "sort<2>");
     }
@@ -145,8 +198,8 @@ mod tests {
         {
             assert_eq!(short_name(name, 80), name);
         }
-        assert_eq!(short_name("ééééé", 3), "éé…");
-        assert_eq!(short_name(&"a<".repeat(100_000), 4), "a<a…");
+        assert_eq!(short_name("ééééé", 3), "é…é");
+        assert_eq!(short_name(&"a<".repeat(100_000), 4), "a<…<");
     }
 
     proptest! {

@@ -39,6 +39,8 @@ pub(crate) struct Totals {
     pub stakes: Stakes,
     /// Kernels, copies and sets.
     pub work: u64,
+    /// Kernels that ran for the first time.
+    pub first_uses: u64,
     pub busy_ns: i64,
     /// The gaps entered as launch-bound, and their time in which the host was late.
     pub short_gaps: u64,
@@ -51,6 +53,8 @@ struct Mark {
     time_ns: i64,
     totals: Totals,
     pause: Option<(Option<Label>, i64)>,
+    /// Whether the pause ended with a kernel that had not run before.
+    is_first_use: bool,
 }
 
 /// How many pauses the host made in each range, and for how long.
@@ -79,7 +83,15 @@ impl Ledger {
             (*count, *total_ns) = (*count + 1, *total_ns + duration_ns);
         }
         if self.marks.len() < MAX_MARKS {
-            self.marks.push(Mark { time_ns, totals: self.totals, pause });
+            self.marks.push(Mark { time_ns, totals: self.totals, pause, is_first_use: false });
+        }
+    }
+
+    /// Takes note of a kernel that runs for the first time, from `start_ns`.
+    pub fn first_use(&mut self, start_ns: i64) {
+        self.totals.first_uses += 1;
+        if let Some(mark) = self.marks.last_mut().filter(|mark| mark.time_ns == start_ns) {
+            mark.is_first_use = true;
         }
     }
 
@@ -94,20 +106,27 @@ impl Ledger {
     }
 
     /// How many marks belong to the start-up: loading, compiling and the first, slow step. It
-    /// holds little of the work, and counts only if it takes a tenth of the span.
+    /// counts only if it takes a tenth of the span.
     fn start_up(&self, span: Span, steps: &[StepRow]) -> usize {
+        let all = &self.totals;
         let usual_ns = median(steps.iter().skip(1).map(|step| step.duration_ns).collect());
-        let (end_ns, most_work) = match (steps, usual_ns) {
+        let is_early = |mark: &Mark| match (steps, usual_ns) {
             ([first, second, _, ..], Some(usual_ns)) => {
                 let is_slow = first.duration_ns / 2 > usual_ns;
-                (if is_slow { second.start_ns } else { first.start_ns }, self.totals.work / 2)
+                let end_ns = if is_slow { second.start_ns } else { first.start_ns };
+                mark.time_ns <= end_ns && mark.totals.work <= all.work / 2
             }
-            _ => (i64::MAX, self.totals.work / 20),
+            // Libraries load and tune a kernel when it is first used.
+            _ => {
+                let (work, first_uses) = (mark.totals.work, mark.totals.first_uses);
+                let repeats_later = (all.first_uses - first_uses) * 2 <= all.work - work;
+                let warms_up = mark.is_first_use && repeats_later && work * 3 <= all.work * 2;
+                warms_up || work <= all.work / 20
+            }
         };
-        let count =
-            self.marks.partition_point(|it| it.time_ns <= end_ns && it.totals.work <= most_work);
-        let is_long = |last: &Mark| last.time_ns - span.start_ns() >= span.duration_ns() / 10;
-        if self.marks[..count].last().is_some_and(is_long) { count } else { 0 }
+        let is_long =
+            |last: &usize| self.marks[*last].time_ns - span.start_ns() >= span.duration_ns() / 10;
+        self.marks.iter().rposition(is_early).filter(is_long).map_or(0, |last| last + 1)
     }
 }
 

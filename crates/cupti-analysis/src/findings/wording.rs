@@ -31,19 +31,19 @@ pub(super) fn of(
         ),
         FindingKind::BlockingSyncs => (
             "Blocking syncs: the GPU runs dry after the host has waited for it",
-            blocking(kind, report, ["call", "calls"]),
+            blocking(kind, account, report),
             "Read results later or less often (.item(), .cpu()), or wait on an event. \
              --view blocked lists the calls.",
         ),
         FindingKind::PageableCopies => (
             "Pageable copies: they block the host and hold up the GPU",
-            blocking(kind, report, ["copy", "copies"]),
+            blocking(kind, account, report),
             "Copy through pinned memory without blocking (pin_memory, non_blocking=True), or \
              keep the data on the GPU. --view blocked lists the calls.",
         ),
         FindingKind::Allocations => (
             "Allocations: the GPU idles while memory is allocated and freed",
-            blocking(kind, report, ["call", "calls"]),
+            blocking(kind, account, report),
             "Keep and reuse buffers, or take them from a pool (cudaMallocAsync). --view blocked \
              lists the calls.",
         ),
@@ -68,8 +68,8 @@ pub(super) fn of(
         FindingKind::HeldBack => (
             "Held back: the GPU idles though work is queued",
             "Work that had been launched waited for 1 ms or more on an idle GPU.".into(),
-            "Look for a wait on another GPU's event, a host callback, or another process on the \
-             card. --view idle shows where.",
+            "Look for work that the trace lacks (another process on the card), a wait on another \
+             GPU, or a host callback. --view idle shows where.",
         ),
     };
     (headline.into(), evidence, next_step)
@@ -102,41 +102,38 @@ fn launch_bound(account: &Account) -> String {
 fn pauses(account: &Account, ranges: &Ranges) -> String {
     let count = total(account.pauses.values().map(|(count, _)| *count));
     let mut text = format!("{} of 1 ms or more", counted(count, "gap", "gaps"));
-    let named = account.pauses.iter().filter(|(range, _)| range.is_some());
-    if let Some((range, (_, pause_ns))) = named.max_by_key(|(_, (_, pause_ns))| *pause_ns)
-        && let Some(name) = ranges.name(*range).filter(|_| *pause_ns > 0)
-    {
-        text += &format!(", {} of them mostly in {}", time(*pause_ns), quoted(&name));
+    match account.pauses.iter().max_by_key(|(_, (_, pause_ns))| *pause_ns) {
+        Some((range @ Some(_), (_, pause_ns))) => {
+            let name = quoted(&ranges.name(*range).unwrap_or_default());
+            text += &format!(", above all in {name} ({}).", time(*pause_ns));
+        }
+        _ => text += ", mostly outside any range. An NVTX range around host work gives it a name.",
     }
-    text + "."
+    text
 }
 
-fn blocking(kind: FindingKind, report: &Report, [one, many]: [&str; 2]) -> String {
+fn blocking(kind: FindingKind, account: &Account, report: &Report) -> String {
     let rows: Vec<_> = report.blocked.iter().filter(|row| row.finding == kind.label()).collect();
-    let sum = |field: fn(&BlockedRow) -> i64| total(rows.iter().map(|row| field(row)));
-    let calls = counted(total(rows.iter().map(|row| row.count)), one, many);
-    let blocked = time(sum(|row| row.blocked_ns));
-    let copies =
-        report.copies.iter().filter(|it| [it.source, it.destination].contains(&Some("pageable")));
-    let (count, copy_ns) =
-        (total(copies.clone().map(|it| it.count)), total(copies.map(|it| it.total_ns)));
-    let mut text = match (kind, rows.is_empty()) {
-        (FindingKind::PageableCopies, true) => {
-            format!("{} took the GPU {}", counted(count, one, many), time(copy_ns))
-        }
-        (FindingKind::PageableCopies, false) => {
-            format!(
-                "{calls} took the GPU {} and blocked the host for {blocked}",
-                time(sum(|row| row.gpu_ns.unwrap_or(0)))
-            )
-        }
-        _ => format!("{calls} blocked the host for {blocked}"),
+    let Some(worst) = rows.iter().max_by_key(|row| (row.idle_ns, row.blocked_ns)) else {
+        return format!("The GPU spent {} on them alone.", time(account.stakes[kind]));
     };
-    if let Some(worst) = rows.iter().max_by_key(|row| (row.idle_ns, row.blocked_ns)) {
-        text += &format!("; above all {}", ellipsize(&worst.call, NAME_WIDTH));
-        for (word, name) in [("from", &worst.operator), ("in", &worst.range)] {
-            text.extend(name.as_ref().map(|name| format!(" {word} {}", quoted(name))));
-        }
+    let sum = |field: fn(&BlockedRow) -> i64| total(rows.iter().map(|row| field(row)));
+    let count = total(rows.iter().map(|row| row.count));
+    let mut text = if kind == FindingKind::PageableCopies {
+        let gpu_ns = sum(|row| row.gpu_ns.unwrap_or(0));
+        format!("{} took the GPU {} and", counted(count, "copy", "copies"), time(gpu_ns))
+    } else {
+        counted(count, "call", "calls")
+    };
+    text += &format!(" blocked the host for {}", time(sum(|row| row.blocked_ns)));
+    // The rows include any start-up, and the stake does not.
+    let idle_ns = sum(|row| row.idle_ns).min(account.stakes[kind]);
+    if idle_ns > account.stakes[kind] / 10 {
+        text += &format!(", and the GPU then idled for {}", time(idle_ns));
+    }
+    text += &format!(". Above all {}", ellipsize(&worst.call, NAME_WIDTH));
+    for (word, name) in [("from", &worst.operator), ("in", &worst.range)] {
+        text.extend(name.as_ref().map(|name| format!(" {word} {}", quoted(name))));
     }
     text + "."
 }
@@ -180,7 +177,7 @@ fn straggler(report: &Report) -> (String, String) {
     let Some(worst) = report.stragglers.first() else { return Default::default() };
     let all_ns = total(report.stragglers.iter().map(|row| row.late_ns));
     let fair_share = 1.0 / report.stragglers.len() as f64;
-    let headline = if ratio(worst.late_ns, all_ns) > (1.5 * fair_share).max(0.3) {
+    let headline = if ratio(worst.late_ns, all_ns) > (1.5 * fair_share).clamp(0.3, 0.6) {
         format!("Straggler: rank {} keeps the others waiting", worst.rank)
     } else {
         format!("Stragglers: ranks take turns to be late, rank {} most of all", worst.rank)

@@ -209,6 +209,9 @@ impl Pass {
                 self.kernels.observe_shape(name, kernel, self.gpus.get(gpu).multiprocessors);
         }
         self.observe_work(&kernel.work, class, Some(name), underfill);
+        if self.kernels.count(name) == 1 {
+            self.lanes[gpu].ledger.first_use(kernel.work.span.start_ns());
+        }
         if class == Class::Communication && self.views.has(View::Stragglers) {
             let (rank, exposed_ns) = (self.gpus.get(gpu).rank, self.lanes[gpu].exposed_ns());
             let arrival = Arrival { gpu, rank, span: kernel.work.span, exposed_ns };

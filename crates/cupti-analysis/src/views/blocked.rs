@@ -20,14 +20,14 @@ row! {
         count: u64 => Count "count",
         /// How long they blocked their threads.
         blocked_ns: i64 => Nanoseconds "blocked",
-        /// The longest of them.
-        max_ns: i64 => Nanoseconds "max",
-        /// How long their copies took on the GPU.
-        gpu_ns: Option<i64> => Nanoseconds "copy time",
-        /// The data that their copies moved.
-        total_bytes: Option<u64> => Bytes,
         /// GPU idle time that the host could have filled, had it run ahead instead of waiting.
         idle_ns: i64 => Nanoseconds "idle after",
+        /// How long their copies took on the GPU.
+        gpu_ns: Option<i64> => Nanoseconds "copy time",
+        /// The longest call.
+        max_ns: i64 => Nanoseconds "max",
+        /// The data that their copies moved.
+        total_bytes: Option<u64> => Bytes,
         /// The finding that this idle time counts towards.
         finding: &'static str => Text,
         /// The innermost range around them that is no operator.

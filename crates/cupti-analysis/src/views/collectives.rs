@@ -1,7 +1,7 @@
 //! Collectives matched across ranks: how fast they ran, and who kept the others waiting.
 //!
 //! Every rank of a group issues the same collectives in the same order, so a rank's nth of one
-//! operation and group is paired with the nth of the others.
+//! kind of kernel and group is paired with the nth of the others.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -20,7 +20,7 @@ row! {
         operation: Name => Text "operation",
         /// The process group, where the trace names it.
         group: Option<Name> => Text "group",
-        /// Its place among the collectives of that operation and group, from 0.
+        /// Its place among the collectives of its kind of kernel and group, from 0.
         index: u64 => Id "#",
         /// When the first rank began it, since the trace's first event.
         offset_ns: i64 => Nanoseconds "at",
@@ -77,15 +77,17 @@ pub(crate) struct Arrival {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Key {
-    operation: Name,
+    /// The operation that the kernel is named for. PyTorch's name for it is not on every kernel.
+    function: Name,
     group: Option<Name>,
     members: Option<Name>,
     /// The GPU, for what cannot be matched with anything.
     alone: Option<usize>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Open {
+    operation: Name,
     bytes: Option<u64>,
     arrivals: Vec<Arrival>,
 }
@@ -104,7 +106,8 @@ struct Series {
 #[derive(Debug, Default)]
 pub(crate) struct Collectives {
     ranks: BTreeSet<u32>,
-    operations: HashMap<usize, Name>,
+    /// By the index of a kernel's name.
+    functions: HashMap<usize, Name>,
     series: Groups<Key, Series>,
     rows: Vec<CollectiveRow>,
     stragglers: BTreeMap<u32, StragglerRow>,
@@ -126,21 +129,17 @@ impl Collectives {
     /// Takes a communication kernel, with the index of its name.
     pub fn observe(&mut self, kernel: &Kernel, name: usize, arrival: Arrival, origin_ns: i64) {
         let details = kernel.collective.as_deref();
-        let operation = match details {
-            Some(details) => details.operation.clone(),
-            None => {
-                self.operations.entry(name).or_insert_with(|| nccl::operation(&kernel.name)).clone()
-            }
-        };
+        let function = self.functions.entry(name).or_insert_with(|| nccl::operation(&kernel.name));
+        let operation = details.map_or(&*function, |it| &it.operation).clone();
+        let is_alone = arrival.rank.is_none() || nccl::is_one_sided(&operation);
         let key = Key {
-            alone: (arrival.rank.is_none() || nccl::is_one_sided(&operation))
-                .then_some(arrival.gpu),
-            operation,
+            alone: is_alone.then_some(arrival.gpu),
+            function: function.clone(),
             group: details.and_then(|it| it.group.clone()),
             members: details.and_then(|it| it.group_ranks.clone()),
         };
         let overflow =
-            || Key { operation: others(), group: None, members: None, alone: Some(arrival.gpu) };
+            || Key { function: others(), group: None, members: None, alone: Some(arrival.gpu) };
         let index = self.series.index_of(&key, overflow);
         if self.series[index].expected == 0 {
             let is_alone = self.series.key(index).alone.is_some();
@@ -155,7 +154,7 @@ impl Collectives {
         // The others have been given up on, or the group is larger than the trace said.
         let Some(position) = position.map(|position| position as usize) else { return };
         if position == series.open.len() {
-            series.open.push_back(Open::default());
+            series.open.push_back(Open { operation, bytes: None, arrivals: Vec::new() });
         }
         let open = &mut series.open[position];
         open.bytes = open.bytes.max(details.and_then(nccl::bytes));
@@ -174,7 +173,7 @@ impl Collectives {
 
     fn close(&mut self, index: usize, origin_ns: i64) {
         let series = &mut self.series[index];
-        let Some(Open { bytes, arrivals }) = series.open.pop_front() else { return };
+        let Some(Open { operation, bytes, arrivals }) = series.open.pop_front() else { return };
         let (number, group_size) = (series.closed, series.group_size);
         series.closed += 1;
         let (first, last) = (arrivals[0], arrivals[arrivals.len() - 1]);
@@ -185,9 +184,9 @@ impl Collectives {
         let durations = arrivals.iter().map(|arrival| arrival.span.duration_ns());
         let duration_ns = durations.clone().min().unwrap_or(0);
         let (key, speed) = (self.series.key(index), bytes.and_then(|it| rate(it, duration_ns)));
-        let factor = group_size.and_then(|size| nccl::bus_factor(&key.operation, size));
+        let factor = group_size.and_then(|size| nccl::bus_factor(&operation, size));
         self.rows.push(CollectiveRow {
-            operation: key.operation.clone(),
+            operation,
             group: key.group.clone(),
             index: number,
             offset_ns: first.span.start_ns() - origin_ns,

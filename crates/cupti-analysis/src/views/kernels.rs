@@ -66,6 +66,10 @@ row! {
         total_ns: i64 => Nanoseconds "total",
         /// The time that it underfilled the GPU with nothing beside it, times the part left unused.
         unused_ns: i64 => Nanoseconds "unused",
+        /// Theoretical occupancy.
+        occupancy: Option<f64> => Fraction "occupancy",
+        /// The resource that keeps another block off a multiprocessor.
+        limiter: Option<&'static str> => Text "limiter",
         /// Blocks in the grid.
         blocks: u64 => Count "blocks",
         /// Multiprocessors (SMs) on the GPU.
@@ -76,10 +80,6 @@ row! {
         registers: u32 => Count "registers",
         /// Shared memory per block.
         shared_bytes: u64 => Bytes "shared",
-        /// Theoretical occupancy.
-        occupancy: Option<f64> => Fraction "occupancy",
-        /// The resource that keeps another block off a multiprocessor.
-        limiter: Option<&'static str> => Text "limiter",
     }
 }
 
@@ -157,6 +157,12 @@ impl Kernels {
         group.durations.add(kernel.work.span.duration_ns());
         let communicates = group.is_communication || kernel.collective.is_some();
         (index, if communicates { Class::Communication } else { Class::Compute })
+    }
+
+    /// How often the kernel at `index` has run.
+    #[inline]
+    pub fn count(&self, index: usize) -> u64 {
+        self.groups[index].durations.count()
     }
 
     #[inline]

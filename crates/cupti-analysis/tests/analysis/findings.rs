@@ -111,6 +111,22 @@ fn a_slow_start_is_no_finding() {
 }
 
 #[test]
+fn a_warm_up_round_is_no_finding_though_there_are_too_few_for_steps() {
+    let run = |slow_round| {
+        let mut program = Program::new();
+        for (round, name) in
+            [0, 1].into_iter().flat_map(|round| ["a", "b", "c"].map(|it| (round, it)))
+        {
+            program.sleep(if round == slow_round { 500 * MS } else { 0 });
+            program.launch(name, MS);
+        }
+        program.report()
+    };
+    assert_finds(&run(0), &[]);
+    assert_finds(&run(1), &[HostPauses]);
+}
+
+#[test]
 fn a_small_grid_wastes_only_the_time_that_it_runs_alone() {
     let run = |beside_ns| {
         let program = Program::new().repeat(1, |it| {

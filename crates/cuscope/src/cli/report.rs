@@ -4,10 +4,12 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use cupti_analysis::{Report, Table, View};
+use cupti_records::select::Selection;
 use cuscope::render::{self, Style};
 
 use super::export::{misuse, protect};
@@ -15,6 +17,7 @@ use super::{progress, select};
 
 /// How many rows a view shows to people, unless they ask for more.
 const TABLE_ROWS: usize = 50;
+const HOLES: &str = "Work that is not selected counts as idle time, so there are no findings.";
 const SHOW_IDLE_TIME: [View; 4] = [View::Findings, View::Utilization, View::Idle, View::Blocked];
 
 /// Say where a trace's GPU time went, and what to do about it
@@ -97,14 +100,49 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn read(trace: &Path, select: &select::Args, views: &[View]) -> anyhow::Result<Report> {
-    let source = select.selection().apply(cuscope::trace::open(trace)?);
-    let mut report = cupti_analysis::analyze(progress::show(source, "Reading"), views)?;
+    let mut select = select.clone();
+    // The fit of sampled counters needs every kernel, so its rows are chosen afterwards.
+    let wanted = select.kernel.take_if(|_| views == [View::Efficiency]).map(select::matcher);
+    let mut report = match analyze(trace, select.selection(), views) {
+        Err(error) => match by_inferred_steps(trace, &select) {
+            Some(by_time) => analyze(trace, by_time?.selection(), views)?,
+            None => return Err(error),
+        },
+        Ok(report) => report,
+    };
+    if let Some(wanted) = wanted {
+        report.efficiency.retain(|row| wanted(&row.name));
+    }
     if select.leaves_holes() && views.iter().any(|view| SHOW_IDLE_TIME.contains(view)) {
-        report.findings.clear();
-        report.notes =
-            vec!["Work that is not selected counts as idle time, so there are no findings.".into()];
+        (report.findings, report.efficiency) = Default::default();
+        report.notes = vec![HOLES.into()];
     }
     Ok(report)
+}
+
+fn analyze(trace: &Path, selection: Selection, views: &[View]) -> anyhow::Result<Report> {
+    let source = selection.apply(cuscope::trace::open(trace)?);
+    Ok(cupti_analysis::analyze(progress::show(source, "Reading"), views)?)
+}
+
+/// `select` with its steps turned into times, if it has any and the trace's are all inferred.
+fn by_inferred_steps(trace: &Path, select: &select::Args) -> Option<anyhow::Result<select::Args>> {
+    let mut select = select.clone();
+    let wanted = select.step.take()?;
+    let steps = analyze(trace, Selection::new(), &[View::Steps]).ok()?.steps;
+    let last =
+        steps.iter().map(|row| row.step).max().filter(|_| steps.iter().all(|it| it.inferred))?;
+    let chosen = steps.iter().filter(|row| wanted.contains(&row.step));
+    let from = chosen.clone().map(|row| row.offset_ns).min();
+    let until = chosen.map(|row| row.offset_ns + row.duration_ns).max();
+    let Some((from, until)) = from.zip(until) else {
+        return Some(Err(anyhow!("no such step; the trace's inferred steps run from 0 to {last}")));
+    };
+    // A selection keeps what merely touches its ends, which belongs to the steps on either side.
+    let [from, until] = [from + 1, until - 1].map(|ns| Duration::from_nanos(ns.max(0) as u64));
+    select.from = select.from.max(Some(from));
+    select.until = Some(select.until.map_or(until, |given| given.min(until)));
+    Some(Ok(select))
 }
 
 /// What the flags ask for, checked before the trace is read.

@@ -46,7 +46,7 @@ pub(super) fn paragraph(
     style: &Style,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let indent = " ".repeat(prefix.len());
+    let indent = " ".repeat(display_width(prefix));
     let options = textwrap::Options::new(style.width.clamp(40, MAX_PROSE_WIDTH))
         .initial_indent(prefix)
         .subsequent_indent(&indent)
@@ -95,24 +95,29 @@ impl Shown {
     }
 }
 
-/// `text` in `width` columns of a screen, on which some characters take two.
+/// `text` in `width` columns of a screen, on which some characters take two. The middle goes.
 fn cut(text: &str, width: usize) -> String {
     if display_width(text) <= width {
         return text.into();
     }
-    let mut used = 0;
-    let fits = |character: &char| {
-        used += display_width(character.encode_utf8(&mut [0; 4]));
-        used < width
+    let within = |room: usize| {
+        let mut used = 0;
+        move |character: &char| {
+            used += display_width(character.encode_utf8(&mut [0; 4]));
+            used <= room
+        }
     };
-    text.chars().take_while(fits).chain(['…']).collect()
+    let head = text.chars().take_while(within(width.saturating_sub(1) - width / 3));
+    let tail: Vec<_> = text.chars().rev().take_while(within(width / 3)).collect();
+    head.chain(['…']).chain(tail.into_iter().rev()).collect()
 }
 
 pub(super) fn table(table: &Table, style: &Style, out: &mut dyn Write) -> io::Result<()> {
     let rows = super::data::top(table, style);
     let mut columns = columns(table, rows, style);
+    let mut dropped = Vec::new();
     if !style.full_names {
-        fit(&mut columns, style.width);
+        dropped = fit(&mut columns, style.width);
         columns.iter_mut().filter(|column| !column.unit.is_numeric()).for_each(Shown::shorten);
     }
     for row in [None].into_iter().chain((0..rows.len()).map(Some)) {
@@ -125,9 +130,14 @@ pub(super) fn table(table: &Table, style: &Style, out: &mut dyn Write) -> io::Re
         }
         writeln!(out, "{}", line.trim_end())?;
     }
-    match (table.rows.len() - rows.len()) as u64 {
-        0 => Ok(()),
-        hidden => writeln!(out, "… and {}", counted(hidden, "more row", "more rows")),
+    let hidden = (table.rows.len() - rows.len()) as u64;
+    let left_out = [
+        (hidden > 0).then(|| counted(hidden, "more row", "more rows")),
+        (!dropped.is_empty()).then(|| format!("no room for {}", dropped.join(", "))),
+    ];
+    match Vec::from_iter(left_out.into_iter().flatten()) {
+        left_out if left_out.is_empty() => Ok(()),
+        left_out => paragraph("… ", &left_out.join("; "), style, out),
     }
 }
 
@@ -152,15 +162,17 @@ fn columns(table: &Table, rows: &[Vec<Cell>], style: &Style) -> Vec<Shown> {
     shown
 }
 
-/// Narrows the widest columns of text until all fit, or else drops columns of numbers.
-fn fit(columns: &mut Vec<Shown>, width: usize) {
+/// Narrows the widest columns of text until all fit, or else drops columns of numbers and gives
+/// their titles.
+fn fit(columns: &mut Vec<Shown>, width: usize) -> Vec<&'static str> {
+    let mut dropped = Vec::new();
     let total = |columns: &[Shown], width_of: fn(&Shown) -> usize| -> usize {
         columns.iter().map(|column| width_of(column) + GUTTER.len()).sum()
     };
     let room = width.saturating_add(GUTTER.len());
     while total(columns, Shown::min_width) > room && columns.len() > MIN_COLUMNS {
         let Some(last) = columns.iter().rposition(|column| column.unit.is_numeric()) else { break };
-        columns.remove(last);
+        dropped.insert(0, columns.remove(last).title);
     }
     columns
         .iter_mut()
@@ -170,6 +182,7 @@ fn fit(columns: &mut Vec<Shown>, width: usize) {
         let Some(widest) = wide.max_by_key(|column| column.width) else { break };
         widest.width -= 1;
     }
+    dropped
 }
 
 #[cfg(test)]
@@ -183,7 +196,7 @@ mod tests {
 
     #[test]
     fn wide_characters_take_two_columns() {
-        assert_eq!(cut("行列の積", 6), "行列…");
+        assert_eq!(cut("行列の積", 7), "行列…積");
     }
 
     #[test]
