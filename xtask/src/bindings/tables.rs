@@ -1,5 +1,6 @@
 //! The tables that bindgen cannot make, read from the headers' text.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::fs;
 use std::path::Path;
@@ -45,4 +46,47 @@ pub fn sized_structs(include: &Path, types: &str) -> Result<String> {
         }
     }
     Ok(table + "}\n")
+}
+
+/// Every struct among `types` with its fields, and every enum with its values, for the layout test.
+pub fn layouts(types: &str) -> Result<String> {
+    let field = Regex::new(r"pub (\w+):\s*(\w*)")?;
+    let records: BTreeMap<_, Vec<_>> = Regex::new(r"pub (?:struct|union) (\w+) \{([^}]*)\}")?
+        .captures_iter(types)
+        .map(|found| found.extract())
+        .map(|(_, [name, body])| {
+            (name, field.captures_iter(body).map(|it| it.extract().1).collect())
+        })
+        .collect();
+
+    let mut table = String::from("structs! {\n");
+    let is_cuptis = |name: &str| name.starts_with("CUpti_") || name.ends_with("_params");
+    for name in records.keys().filter(|name| is_cuptis(name) && !name.contains("__bindgen")) {
+        let paths = field_paths(&records, name);
+        if !paths.is_empty() {
+            writeln!(table, "    {name}: {};", paths.join(", "))?;
+        }
+    }
+    table += "}\n\nconstants! {\n";
+    for found in Regex::new(r"pub const (CUPTI_\w+):\s*(CUpti\w+) =")?.captures_iter(types) {
+        let (_, [constant, name]) = found.extract();
+        // These count an enum's values, and so grow with it.
+        if !["_SIZE", "_COUNT", "_FORCE_INT"].iter().any(|end| constant.ends_with(end)) {
+            writeln!(table, "    {name}::{constant};")?;
+        }
+    }
+    Ok(table + "}\n")
+}
+
+/// The fields of a struct or union, with those of its unnamed member types as `outer.inner`.
+fn field_paths(records: &BTreeMap<&str, Vec<[&str; 2]>>, name: &str) -> Vec<String> {
+    let mut paths = Vec::new();
+    for [field, kind] in &records[name] {
+        if kind.contains("__bindgen_ty") {
+            paths.extend(field_paths(records, kind).iter().map(|inner| format!("{field}.{inner}")));
+        } else if !field.starts_with('_') {
+            paths.push(field.to_string());
+        }
+    }
+    paths
 }
