@@ -194,11 +194,14 @@ impl Plan {
         }
     }
 
-    fn write(&self, report: &Report, _trace: &Path, out: &mut dyn Write) -> io::Result<()> {
+    fn write(&self, report: &Report, trace: &Path, out: &mut dyn Write) -> io::Result<()> {
         let style = &self.style;
         let Some(view) = self.view else {
             return match self.format {
-                Format::Html => Err(io::Error::other("the HTML page is not built yet")),
+                Format::Html => {
+                    let title = trace.file_name().unwrap_or(trace.as_os_str()).to_string_lossy();
+                    render::html::write(report, &title, !self.has_holes, out)
+                }
                 Format::Json => render::report_json(report, style, out),
                 Format::Table | Format::Csv => render::report(report, !self.has_holes, style, out),
             };

@@ -3,6 +3,7 @@
 //! Names come from traced programs and may hold anything. Each format keeps them as inert text.
 
 mod data;
+pub mod html;
 mod screen;
 mod text;
 
