@@ -1,7 +1,7 @@
 //! The details that a viewer shows for a slice, under torch.profiler's keys where it has them.
 
 use cupti_records::{
-    Attributes, Collective, Kernel, Name, Origin, Range, RangeKind, Record, Synchronization,
+    Attributes, Collective, Kernel, Kind, Name, Origin, Range, RangeKind, Record, Synchronization,
     Unfinished, Work,
 };
 
@@ -71,6 +71,10 @@ pub(crate) fn describe(slice: &Slice<'_>, args: &mut impl Args) {
     args.put_some("thread", slice.thread.map(|thread| thread.0));
     if let Some(work) = slice.record.work() {
         describe_work(work, args);
+        if let Some(node) = work.graph.filter(|_| slice.record.kind() != Kind::GraphRun) {
+            args.put("graph id", node.graph);
+            args.put("graph node id", node.node);
+        }
     }
     match slice.record {
         Record::Kernel(kernel) => describe_kernel(kernel, args),
@@ -86,7 +90,7 @@ pub(crate) fn describe(slice: &Slice<'_>, args: &mut impl Args) {
         }
         Record::GraphRun(run) => {
             args.put("whole graph", true);
-            args.put_some("graph id", run.work.graph.is_none().then_some(run.graph));
+            args.put("graph id", run.graph);
         }
         Record::ApiCall(call) => {
             args.put_some("correlation", non_default(call.correlation));
@@ -129,10 +133,6 @@ fn describe_work(work: &Work, args: &mut impl Args) {
     args.put("context", work.context);
     args.put("stream", work.stream);
     describe_origin(&work.origin, args);
-    if let Some(node) = work.graph {
-        args.put("graph id", node.graph);
-        args.put("graph node id", node.node);
-    }
 }
 
 fn describe_origin(origin: &Origin, args: &mut impl Args) {
