@@ -13,6 +13,8 @@ use crate::*;
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Report {
+    /// When the first event began, since the Unix epoch. Every `offset_ns` counts from here.
+    pub origin_ns: i64,
     /// What wastes GPU time.
     pub findings: Vec<Finding>,
     /// Each kernel's time.

@@ -7,6 +7,7 @@ use cupti_records::Span;
 
 use crate::FindingKind;
 use crate::cycle::median;
+use crate::sweep::Times;
 use crate::units::Tally;
 use crate::views::ranges::Label;
 use crate::views::steps::StepRow;
@@ -41,7 +42,7 @@ pub(crate) struct Totals {
     pub work: u64,
     /// Kernels that ran for the first time.
     pub first_uses: u64,
-    pub busy_ns: i64,
+    pub times: Times,
     /// The gaps entered as launch-bound, and their time in which the host was late.
     pub short_gaps: u64,
     pub short_host_ns: i64,
@@ -110,14 +111,14 @@ impl Ledger {
     fn start_up(&self, span: Span, steps: &[StepRow]) -> usize {
         let all = &self.totals;
         let usual_ns = median(steps.iter().skip(1).map(|step| step.duration_ns).collect());
-        let is_early = |mark: &Mark| match (steps, usual_ns) {
-            ([first, second, _, ..], Some(usual_ns)) => {
-                let is_slow = first.duration_ns / 2 > usual_ns;
-                let end_ns = if is_slow { second.start_ns } else { first.start_ns };
-                mark.time_ns <= end_ns && mark.totals.work <= all.work / 2
+        let is_early = |mark: &Mark| match steps.first() {
+            Some(first) => {
+                let is_slow = usual_ns.is_some_and(|usual_ns| first.duration_ns / 2 > usual_ns);
+                mark.time_ns <= steps[usize::from(is_slow)].start_ns
+                    && mark.totals.work <= all.work / 2
             }
             // Libraries load and tune a kernel when it is first used.
-            _ => {
+            None => {
                 let (work, first_uses) = (mark.totals.work, mark.totals.first_uses);
                 let repeats_later = (all.first_uses - first_uses) * 2 <= all.work - work;
                 let warms_up = mark.is_first_use && repeats_later && work * 3 <= all.work * 2;
@@ -136,6 +137,7 @@ pub(crate) struct Account {
     pub stakes: Stakes,
     pub span_ns: i64,
     pub busy_ns: i64,
+    pub communication_ns: i64,
     pub work: u64,
     pub short_gaps: u64,
     pub short_host_ns: i64,
@@ -155,7 +157,8 @@ impl Account {
         for kind in FindingKind::ALL {
             self.stakes[kind].tally(now.stakes[kind] - then.stakes[kind]);
         }
-        self.busy_ns.tally(now.busy_ns - then.busy_ns);
+        self.busy_ns.tally(now.times.busy_ns - then.times.busy_ns);
+        self.communication_ns.tally(now.times.communication_ns - then.times.communication_ns);
         self.work += now.work - then.work;
         self.short_gaps += now.short_gaps - then.short_gaps;
         self.short_host_ns.tally(now.short_host_ns - then.short_host_ns);

@@ -8,7 +8,7 @@ use crate::groups::ranked;
 use crate::table::row;
 use crate::units::ratio;
 use crate::views::ranges::Ranges;
-use crate::{Cell, Report};
+use crate::{BlockedRow, Cell, Report};
 
 /// A way in which a GPU's time goes to waste.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -100,13 +100,23 @@ row! {
 /// Less than this is not worth anybody's afternoon, however short the trace.
 const MIN_STAKE_NS: i64 = 100_000;
 
-/// The findings that `account` supports, in words from the other views of `report`.
-pub(crate) fn conclude(account: &Account, report: &Report, ranges: &Ranges) -> Vec<Finding> {
+/// What findings are drawn from.
+pub(crate) struct Case<'a> {
+    pub account: &'a Account,
+    pub report: &'a Report,
+    pub ranges: &'a Ranges,
+    /// The `blocked` view, without any start-up.
+    pub blocked: &'a [BlockedRow],
+}
+
+/// The findings that `case` supports.
+pub(crate) fn conclude(case: &Case) -> Vec<Finding> {
+    let account = case.account;
     let findings = FindingKind::ALL.into_iter().filter_map(|kind| {
         let at_stake_ns = account.stakes[kind];
         let share = ratio(at_stake_ns, account.span_ns);
         (share >= kind.threshold() && at_stake_ns >= MIN_STAKE_NS).then(|| {
-            let (headline, evidence, next_step) = wording::of(kind, account, report, ranges);
+            let (headline, evidence, next_step) = wording::of(kind, case);
             Finding { kind, at_stake_ns, share, headline, evidence, next_step: next_step.into() }
         })
     });

@@ -2,20 +2,16 @@
 
 use cupti_records::Name;
 
-use super::{Account, FindingKind};
+use super::{Account, Case, FindingKind};
 use crate::short_name::ellipsize;
-use crate::units::{self, counted, percent, ratio, total};
+use crate::units::{self, Tally, counted, percent, ratio, total};
 use crate::views::ranges::Ranges;
 use crate::{BlockedRow, Report, short_name};
 
 const NAME_WIDTH: usize = 48;
 
-pub(super) fn of(
-    kind: FindingKind,
-    account: &Account,
-    report: &Report,
-    ranges: &Ranges,
-) -> (String, String, &'static str) {
+pub(super) fn of(kind: FindingKind, case: &Case) -> (String, String, &'static str) {
+    let Case { account, report, ranges, blocked } = case;
     let (headline, evidence, next_step) = match kind {
         FindingKind::LaunchBound => (
             "Launch-bound: the GPU idles between short kernels",
@@ -31,19 +27,19 @@ pub(super) fn of(
         ),
         FindingKind::BlockingSyncs => (
             "Blocking syncs: the GPU runs dry after the host has waited for it",
-            blocking(kind, account, report),
+            blocking(kind, account, blocked),
             "Read results later or less often (.item(), .cpu()), or wait on an event. \
              --view blocked lists the calls.",
         ),
         FindingKind::PageableCopies => (
             "Pageable copies: they block the host and hold up the GPU",
-            blocking(kind, account, report),
+            blocking(kind, account, blocked),
             "Copy through pinned memory without blocking (pin_memory, non_blocking=True), or \
              keep the data on the GPU. --view blocked lists the calls.",
         ),
         FindingKind::Allocations => (
             "Allocations: the GPU idles while memory is allocated and freed",
-            blocking(kind, account, report),
+            blocking(kind, account, blocked),
             "Keep and reuse buffers, or take them from a pool (cudaMallocAsync). --view blocked \
              lists the calls.",
         ),
@@ -55,12 +51,12 @@ pub(super) fn of(
         ),
         FindingKind::ExposedCommunication => (
             "Communication is not overlapped with compute",
-            communication(account, report),
+            communication(account),
             "Start collectives earlier and wait for them later (async_op=True, smaller buckets). \
              --view collectives lists them.",
         ),
         FindingKind::Straggler => {
-            let (headline, evidence) = straggler(report);
+            let (headline, evidence) = straggler(account, report);
             let next_step = "See what holds it up: --view idle --rank N, or cuscope diff between \
                              two ranks. --view collectives lists the late ones.";
             return (headline, evidence, next_step);
@@ -112,8 +108,8 @@ fn pauses(account: &Account, ranges: &Ranges) -> String {
     text
 }
 
-fn blocking(kind: FindingKind, account: &Account, report: &Report) -> String {
-    let rows: Vec<_> = report.blocked.iter().filter(|row| row.finding == kind.label()).collect();
+fn blocking(kind: FindingKind, account: &Account, blocked: &[BlockedRow]) -> String {
+    let rows: Vec<_> = blocked.iter().filter(|row| row.finding == kind.label()).collect();
     let Some(worst) = rows.iter().max_by_key(|row| (row.idle_ns, row.blocked_ns)) else {
         return format!("The GPU spent {} on them alone.", time(account.stakes[kind]));
     };
@@ -126,10 +122,9 @@ fn blocking(kind: FindingKind, account: &Account, report: &Report) -> String {
         counted(count, "call", "calls")
     };
     text += &format!(" blocked the host for {}", time(sum(|row| row.blocked_ns)));
-    // The rows include any start-up, and the stake does not.
-    let idle_ns = sum(|row| row.idle_ns).min(account.stakes[kind]);
+    let idle_ns = sum(|row| row.idle_ns);
     if idle_ns > account.stakes[kind] / 10 {
-        text += &format!(", and the GPU then idled for {}", time(idle_ns));
+        text += &format!("; the GPU then idled for {}", time(idle_ns));
     }
     text += &format!(". Above all {}", ellipsize(&worst.call, NAME_WIDTH));
     for (word, name) in [("from", &worst.operator), ("in", &worst.range)] {
@@ -158,35 +153,42 @@ fn occupancy(report: &Report) -> String {
     text + "."
 }
 
-fn communication(account: &Account, report: &Report) -> String {
-    let all_ns = total(report.utilization.iter().map(|row| row.communication_ns));
-    let exposed_ns = total(report.utilization.iter().map(|row| row.exposed_communication_ns));
-    let mut text = format!(
-        "Of {} of communication, {} has no compute beside it",
-        time(all_ns),
-        time(exposed_ns)
-    );
+fn communication(account: &Account) -> String {
     let waited_ns = account.stakes[FindingKind::Straggler];
+    let exposed_ns = total([account.stakes[FindingKind::ExposedCommunication], waited_ns]);
+    let (all, exposed) = (time(account.communication_ns), time(exposed_ns));
+    let mut text = format!("Of {all} of communication, {exposed} has no compute beside it");
     if waited_ns > exposed_ns / 100 {
         text += &format!(", counting {} of waiting for late ranks", time(waited_ns));
     }
     text + "."
 }
 
-fn straggler(report: &Report) -> (String, String) {
-    let Some(worst) = report.stragglers.first() else { return Default::default() };
-    let all_ns = total(report.stragglers.iter().map(|row| row.late_ns));
-    let fair_share = 1.0 / report.stragglers.len() as f64;
+fn straggler(account: &Account, report: &Report) -> (String, String) {
+    // Ranks are often seconds apart at their first collective, which says nothing of the rest.
+    let start_up_ns = account.start_up_end_ns.map_or(i64::MIN, |end_ns| end_ns - report.origin_ns);
+    let (early, later): (Vec<_>, Vec<_>) =
+        report.collectives.iter().partition(|row| row.offset_ns < start_up_ns);
+    let mut ranks = report.stragglers.clone();
+    for row in &early {
+        for rank in ranks.iter_mut().filter(|it| Some(it.rank) == row.late_rank) {
+            rank.times_last = rank.times_last.saturating_sub(1);
+            rank.late_ns.tally(-row.late_ns.unwrap_or(0));
+        }
+    }
+    let Some(worst) = ranks.iter().max_by_key(|row| row.late_ns) else { return Default::default() };
+    let (all_ns, fair_share) =
+        (total(ranks.iter().map(|row| row.late_ns)), 1.0 / ranks.len() as f64);
     let headline = if ratio(worst.late_ns, all_ns) > (1.5 * fair_share).clamp(0.3, 0.6) {
         format!("Straggler: rank {} keeps the others waiting", worst.rank)
     } else {
         format!("Stragglers: ranks take turns to be late, rank {} most of all", worst.rank)
     };
+    let its_own = later.iter().filter(|row| row.late_rank == Some(worst.rank));
     let evidence = format!(
-        "It begins {} of {} last, up to {} after the first rank and {} in all.",
-        units::count(worst.times_last),
-        counted(worst.collectives, "collective", "collectives"),
-        time(worst.max_late_ns),
+        "It is the last to begin {}, up to {} after the first rank and {} in all.",
+        counted(worst.times_last, "collective", "collectives"),
+        time(its_own.filter_map(|row| row.late_ns).max().unwrap_or(0)),
         time(worst.late_ns),
     );
     (headline, evidence)

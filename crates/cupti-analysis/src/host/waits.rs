@@ -84,8 +84,8 @@ impl Waits {
         let (name, place) = (api.name.clone(), ranges.place(api.range));
         let call = Call { name, span: api.span, thread: api.thread, place };
         match api.kind {
-            CallKind::Sync => _ = self.block(call, FindingKind::BlockingSyncs, None, blocked),
-            CallKind::Memory => _ = self.block(call, FindingKind::Allocations, None, blocked),
+            CallKind::Sync => self.block(call, FindingKind::BlockingSyncs, None, blocked),
+            CallKind::Memory => self.block(call, FindingKind::Allocations, None, blocked),
             _ => {
                 let is_its_copy = |copy: &Memcpy| copy.work.origin.correlation == api.correlation;
                 if let Some(early) = self.early.iter().position(is_its_copy) {
@@ -113,15 +113,10 @@ impl Waits {
 
     /// A copy call blocks if it is synchronous, or if the driver has to stage pageable memory.
     fn settle(&mut self, call: Call, copy: Option<&Memcpy>, blocked: &mut Blocked) {
-        let route = copy.map(Route::of);
-        let kind = match route {
-            Some(route) if route.is_pageable() => FindingKind::PageableCopies,
-            _ if !call.name.contains("Async") => FindingKind::BlockingSyncs,
-            _ => return,
-        };
-        let row = self.block(call, kind, route, blocked);
-        if let Some(copy) = copy {
-            blocked.add_copy(row, copy.work.span.duration_ns(), copy.bytes);
+        if copy.map(Route::of).is_some_and(Route::is_pageable) {
+            self.block(call, FindingKind::PageableCopies, copy, blocked);
+        } else if !call.name.contains("Async") {
+            self.block(call, FindingKind::BlockingSyncs, copy, blocked);
         }
     }
 
@@ -129,11 +124,12 @@ impl Waits {
         &mut self,
         call: Call,
         kind: FindingKind,
-        route: Option<Route>,
+        copy: Option<&Memcpy>,
         blocked: &mut Blocked,
-    ) -> usize {
+    ) {
         let Call { name, span, thread, place } = call;
-        let row = blocked.observe(&Blocker { call: name, kind, route, place }, span.duration_ns());
+        let blocker = Blocker { call: name, kind, route: copy.map(Route::of), place };
+        let row = blocked.observe(&blocker, span, copy);
         let (from_ns, until_ns) = (span.start_ns(), span.end_ns());
         self.debts.truncate(QUEUE_DEPTH as usize);
         self.debts.push_front(Debt {
@@ -143,7 +139,6 @@ impl Waits {
             until_ns,
             lapses: self.work + QUEUE_DEPTH,
         });
-        row
     }
 
     fn thread(&mut self, id: ThreadId) -> &mut Thread {
@@ -155,7 +150,11 @@ impl Waits {
     }
 
     #[inline]
-    pub fn count_work(&mut self) {
+    pub fn count_work(&mut self, start_ns: i64) {
+        // Waiting before there was any work, as for a context, would have hidden nothing later on.
+        if self.work == 0 {
+            self.debts.iter_mut().for_each(|debt| debt.from_ns = debt.from_ns.max(start_ns));
+        }
         self.work += 1;
     }
 

@@ -3,7 +3,7 @@
 use cupti_records::Process;
 
 use super::Pass;
-use crate::findings::{self, Account};
+use crate::findings::{self, Account, Case};
 use crate::groups::MAX_GROUPS;
 use crate::units::{count, counted, duration};
 use crate::{Overview, Report, StepRow, View};
@@ -27,7 +27,10 @@ impl Pass {
         report.efficiency = efficiency;
         report.notes.extend(notes);
         if views.has(View::Findings) {
-            report.findings = findings::conclude(&account, &report, &self.ranges);
+            self.blocked.forget_until(account.start_up_end_ns.unwrap_or(i64::MIN));
+            let (blocked, ranges) = (&self.blocked.rows(&self.ranges), &self.ranges);
+            report.findings =
+                findings::conclude(&Case { account: &account, report: &report, ranges, blocked });
         }
         if views.has(View::Utilization) {
             let lanes = self.gpus.in_order(self.lanes).into_iter();
@@ -64,6 +67,7 @@ impl Pass {
     fn tables(&self) -> Report {
         let lanes = self.gpus.in_order(&self.lanes);
         Report {
+            origin_ns: self.origin_ns(),
             kernels: self.kernels.rows(),
             utilization: lanes.iter().filter_map(|(gpu, lane)| gpu.row(&lane.sweep)).collect(),
             idle: self.idle.rows(&self.ranges),

@@ -46,7 +46,6 @@ impl Lane {
         self.sweep.advance(time_ns, |stretch| {
             self.buckets.add(stretch);
             let duration_ns = stretch.end_ns - stretch.start_ns;
-            self.ledger.totals.busy_ns += duration_ns;
             let (kind, wasted_ns) = match (stretch.class, stretch.underfill) {
                 (Class::Communication, _) => (FindingKind::ExposedCommunication, duration_ns),
                 (Class::PageableCopy, _) => (FindingKind::PageableCopies, duration_ns),
@@ -55,6 +54,7 @@ impl Lane {
             };
             self.ledger.enter(kind, wasted_ns);
         });
+        self.ledger.totals.times = self.sweep.times();
     }
 
     /// Adds work of the process at index `process`, and says how much busy time that adds.
@@ -99,7 +99,7 @@ impl Lane {
         let mut left_ns = gap.duration_ns();
         if cause == Cause::Host {
             left_ns = process.waits.blame(gap, thread, |row, blamed_ns| {
-                self.ledger.enter(blocked.add_idle(row, blamed_ns), blamed_ns);
+                self.ledger.enter(blocked.add_idle(gap.end_ns(), row, blamed_ns), blamed_ns);
             });
         }
         if gap.duration_ns() < PAUSE_NS {

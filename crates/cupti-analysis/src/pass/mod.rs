@@ -234,7 +234,7 @@ impl Pass {
         lane.advance(work.span.start_ns(), &mut self.kernels);
         if self.views.has(View::Idle) {
             lane.explain_gap(work, process, &mut self.idle, &mut self.blocked);
-            process.waits.count_work();
+            process.waits.count_work(work.span.start_ns());
         }
         let busy_ns = lane.add(work, index, class, underfill);
         if self.views.has(View::Steps) {

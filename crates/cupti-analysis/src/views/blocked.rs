@@ -1,6 +1,6 @@
 //! The time that host threads spend waiting in CUDA, by call, copy and range.
 
-use cupti_records::Name;
+use cupti_records::{Memcpy, Name, Span};
 
 use crate::FindingKind;
 use crate::groups::{Groups, ranked};
@@ -46,7 +46,10 @@ pub(crate) struct Blocker {
     pub place: Place,
 }
 
-#[derive(Debug, Default)]
+/// How many entries the journal keeps. A start-up with more is not wholly taken out again.
+const MAX_JOURNAL: usize = 1 << 16;
+
+#[derive(Clone, Copy, Debug, Default)]
 struct Totals {
     count: u64,
     blocked_ns: i64,
@@ -57,39 +60,63 @@ struct Totals {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Blocked(Groups<Blocker, Totals>);
+pub(crate) struct Blocked {
+    groups: Groups<Blocker, Totals>,
+    /// The first additions, each with its time and row. Where the start-up ends is known only later.
+    journal: Vec<(i64, usize, Totals)>,
+}
 
 impl Blocked {
-    /// Counts a call, and gives the index of its row.
-    pub fn observe(&mut self, blocker: &Blocker, duration_ns: i64) -> usize {
-        let row =
-            self.0.index_of(blocker, || Blocker { place: Place::default(), ..blocker.clone() });
-        let totals = &mut self.0[row];
-        totals.count += 1;
-        totals.blocked_ns.tally(duration_ns);
-        totals.max_ns = totals.max_ns.max(duration_ns);
+    /// Counts a call with any copy that it made, and gives the index of its row.
+    pub fn observe(&mut self, blocker: &Blocker, span: Span, copy: Option<&Memcpy>) -> usize {
+        let row = self
+            .groups
+            .index_of(blocker, || Blocker { place: Place::default(), ..blocker.clone() });
+        let (gpu_ns, bytes) = copy.map_or((0, 0), |it| (it.work.span.duration_ns(), it.bytes));
+        let blocked_ns = span.duration_ns();
+        let call = Totals { count: 1, blocked_ns, max_ns: blocked_ns, gpu_ns, bytes, idle_ns: 0 };
+        self.add(span.start_ns(), row, call);
         row
     }
 
-    pub fn add_copy(&mut self, row: usize, duration_ns: i64, bytes: u64) {
-        self.0[row].gpu_ns.tally(duration_ns);
-        self.0[row].bytes.tally(bytes);
+    /// Blames a row for idle time that ended at `time_ns`, and says which finding that supports.
+    pub fn add_idle(&mut self, time_ns: i64, row: usize, idle_ns: i64) -> FindingKind {
+        self.add(time_ns, row, Totals { idle_ns, ..Totals::default() });
+        self.groups.key(row).kind
     }
 
-    /// Blames a row for idle time, and says which finding that supports.
-    pub fn add_idle(&mut self, row: usize, idle_ns: i64) -> FindingKind {
-        self.0[row].idle_ns.tally(idle_ns);
-        self.0.key(row).kind
+    fn add(&mut self, time_ns: i64, row: usize, more: Totals) {
+        let totals = &mut self.groups[row];
+        totals.count += more.count;
+        totals.blocked_ns.tally(more.blocked_ns);
+        totals.max_ns = totals.max_ns.max(more.max_ns);
+        totals.gpu_ns.tally(more.gpu_ns);
+        totals.bytes.tally(more.bytes);
+        totals.idle_ns.tally(more.idle_ns);
+        if self.journal.len() < MAX_JOURNAL {
+            self.journal.push((time_ns, row, more));
+        }
+    }
+
+    /// Takes what happened up to `time_ns` out of the counts and times.
+    pub fn forget_until(&mut self, time_ns: i64) {
+        for (_, row, early) in self.journal.drain(..).filter(|entry| entry.0 <= time_ns) {
+            let totals = &mut self.groups[row];
+            totals.count -= early.count;
+            totals.blocked_ns.tally(-early.blocked_ns);
+            totals.gpu_ns.tally(-early.gpu_ns);
+            totals.idle_ns.tally(-early.idle_ns);
+        }
     }
 
     /// How long copies on `route` blocked the host, if any did.
     pub fn by_route(&self, route: Route) -> Option<i64> {
-        let rows = self.0.iter().filter(|(blocker, _)| blocker.route == Some(route));
+        let rows = self.groups.iter().filter(|(blocker, _)| blocker.route == Some(route));
         Some(total(rows.map(|(_, totals)| totals.blocked_ns))).filter(|sum| *sum > 0)
     }
 
     pub fn rows(&self, ranges: &Ranges) -> Vec<BlockedRow> {
-        let rows = self.0.iter().map(|(blocker, totals)| BlockedRow {
+        let rows = self.groups.iter().map(|(blocker, totals)| BlockedRow {
             call: blocker.call.clone(),
             copy: blocker.route.map(Route::label),
             count: totals.count,

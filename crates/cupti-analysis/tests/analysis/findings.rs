@@ -111,6 +111,27 @@ fn a_slow_start_is_no_finding() {
 }
 
 #[test]
+fn evidence_leaves_out_the_start_up_too() {
+    let mut program = Program::new();
+    program.call("cudaFree", 900 * MS);
+    program.launch("load", 500 * MS);
+    program.range("set-up", Program::sync);
+    program.sleep(2000 * MS);
+    let program = program.repeat(10, |it| {
+        heavy_step(it);
+        it.range("log", Program::sync);
+        it.sleep(4 * MS);
+    });
+    let report = program.report();
+    assert_finds(&report, &[BlockingSyncs]);
+    let evidence = &report.findings[0].evidence;
+    assert!(
+        evidence.starts_with("10 calls blocked the host for 90.0 ms") && evidence.contains("`log`"),
+        "{evidence}"
+    );
+}
+
+#[test]
 fn a_warm_up_round_is_no_finding_though_there_are_too_few_for_steps() {
     let run = |slow_round| {
         let mut program = Program::new();

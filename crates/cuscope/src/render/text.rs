@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 use std::io::{self, Write};
+use std::sync::LazyLock;
 
 use cupti_analysis::units::counted;
 use cupti_analysis::{Cell, Table, Unit, short_name};
+use regex::Regex;
 use textwrap::core::display_width;
 
 use super::Style;
@@ -51,7 +53,12 @@ pub(super) fn paragraph(
         .initial_indent(prefix)
         .subsequent_indent(&indent)
         .word_splitter(textwrap::WordSplitter::NoHyphenation);
-    writeln!(out, "{}", textwrap::fill(&printable(text), options))
+    // A line breaks neither before a unit nor after a flag.
+    static JOINTS: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"([0-9]) ([nµm]?s)\b|(--[a-z]+) ").expect("the pattern is valid")
+    });
+    let text = JOINTS.replace_all(&printable(text), "$1$3\u{a0}$2").into_owned();
+    writeln!(out, "{}", textwrap::fill(&text, options).replace('\u{a0}', " "))
 }
 
 /// One column, as it is going to be shown.
