@@ -62,7 +62,7 @@ impl Chip {
             Ok(found) => Ok(unsafe { texts(found.ppChipNames, found.numChips) }),
             Err(error) if cupti.api_version() == 0 && error.status().is_some() => {
                 Err(Error::Profiler(format!(
-                    "{} lists no chips without a driver ({error}); CUPTI 12.9 and 13.0 do",
+                    "{} lists no chips without a driver ({error}); CUPTI 12.6 to 13.0 do",
                     cupti.path().display()
                 )))
             }

@@ -1,0 +1,169 @@
+//! `cuscope counters`, `cuscope metrics` and `record`'s samplers, end to end on the test double.
+#![cfg(feature = "record")]
+
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+const READ: &str = "dram__bytes_read.sum";
+
+/// A folder with the program in it, in which `cuscope` runs.
+struct Bench {
+    folder: TempDir,
+    failing: &'static str,
+}
+
+#[derive(Debug)]
+struct Run {
+    status: Option<i32>,
+    out: String,
+    err: String,
+}
+
+impl Bench {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/counters/program.c");
+        cupti_double::compile(&source, &folder.path().join("program"));
+        Self { folder, failing: "" }
+    }
+
+    fn run(&self, words: &str) -> Run {
+        let output = Command::new(env!("CARGO_BIN_EXE_cuscope"))
+            .args(words.split(' '))
+            .current_dir(&self.folder)
+            .envs(cupti_double::environment())
+            .env("DOUBLE_FAIL", self.failing)
+            .output()
+            .unwrap();
+        let [out, err] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+        Run { status: output.status.code(), out, err }
+    }
+}
+
+impl Run {
+    /// These keys of each row of its JSON, joined by spaces.
+    fn rows(&self, keys: &[&str]) -> Vec<String> {
+        let rows: Vec<Value> =
+            serde_json::from_str(&self.out).unwrap_or_else(|_| panic!("{self:?}"));
+        let cell = |cell: &Value| match cell {
+            Value::String(text) => text.clone(),
+            other => other.as_f64().unwrap().to_string(),
+        };
+        rows.iter()
+            .map(|row| Vec::from_iter(keys.iter().map(|key| cell(&row[key]))).join(" "))
+            .collect()
+    }
+
+    /// What it said, with the wrapping of lines undone.
+    fn said(&self) -> String {
+        Vec::from_iter(self.err.split_whitespace()).join(" ")
+    }
+}
+
+#[test]
+fn chosen_launches_are_measured_and_kept_and_the_status_is_the_commands() {
+    let bench = Bench::new();
+    let choice = r"--kernel ^copy\(float --skip 1 --count 2";
+    let run = bench
+        .run(&format!("counters --metrics {READ} {choice} --format json -o trace -- ./program"));
+    let keys = ["name", "metric", "count", "min", "max", "unit"];
+    assert_eq!(run.rows(&keys), [format!("copy(float*) {READ} 2 2 3 bytes")]);
+    assert_eq!(run.status, Some(3));
+    assert_eq!(
+        bench.run("report trace --view counters --format json").rows(&keys),
+        run.rows(&keys)
+    );
+}
+
+#[test]
+fn by_default_every_kernel_gets_the_default_set_and_nothing_is_left_behind() {
+    let bench = Bench::new();
+    let run = bench.run("counters -- ./program _exit");
+    assert_eq!(run.out.matches("gpu_tensor_active_pct").count(), 2, "{run:?}");
+    assert!(run.err.contains("each kernel takes 2 passes"), "{run:?}");
+    assert_eq!(bench.folder.path().read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn what_cannot_work_is_refused_before_the_command_runs() {
+    let mut bench = Bench::new();
+    for (failing, flags, status, words) in [
+        ("", "--metrics dram__bytes_raed.sum", 1, "Did you mean dram__bytes_read.sum"),
+        ("", "--metrics default,", 1, "it is empty"),
+        ("", "--kernel (", 2, "--kernel"),
+        ("", "--count 0", 2, "--count"),
+        ("cuptiProfilerInitialize=35", "--skip 0", 1, "NVreg_RestrictProfilingToAdminUsers"),
+    ] {
+        bench.failing = failing;
+        let run = bench.run(&format!("counters {flags} -- touch ran"));
+        assert!(run.status == Some(status) && run.err.contains(words), "{run:?}");
+        assert!(!bench.folder.path().join("ran").exists());
+    }
+}
+
+#[test]
+fn a_run_that_measures_nothing_says_why() {
+    let mut bench = Bench::new();
+    for (failing, words, status, why) in [
+        ("", "--kernel gemm -- ./program", 3, "no kernel was measured; check --kernel"),
+        ("", "-- true", 0, "never started CUDA"),
+        ("", "-- ./absent", 127, "absent"),
+        ("cuptiRangeProfilerEnable=26", "-- ./program", 3, "dcgmi profile --pause"),
+    ] {
+        bench.failing = failing;
+        let run = bench.run(&format!("counters {words}"));
+        assert!(
+            run.status == Some(status) && run.said().contains(why) && run.out.is_empty(),
+            "{run:?}"
+        );
+    }
+}
+
+#[test]
+fn metrics_are_found_by_name_description_or_unit() {
+    let bench = Bench::new();
+    let names = |words| bench.run(&format!("metrics --format json {words}")).rows(&["name"]);
+    assert_eq!(names("^DRAM"), ["dram__bytes_read", "dram__bytes_write"]);
+    assert_eq!(names("--chip gh100 moved").len(), 4);
+    assert_eq!(names("^byte$").len(), 4);
+    assert_eq!(names(READ), [READ]);
+    assert!(names("--suffixes dram__bytes_read").contains(&READ.into()));
+    assert!(names("nothing").is_empty());
+    assert_eq!(names("--chips"), ["GH100"]);
+    assert_eq!(names("--presets"), ["default", "memory", "occupancy", "roofline", "sampled"]);
+    assert!(bench.run("metrics --chip H100").err.contains("knows no chip \"H100\", only GH100"));
+}
+
+#[test]
+fn passes_are_counted() {
+    let run = Bench::new().run(&format!("metrics --passes default,{READ}"));
+    assert!(run.out.contains("gpu_l2_peak_pct") && run.out.ends_with("\n3 passes\n"), "{run:?}");
+}
+
+#[test]
+fn stalls_reach_the_report_however_the_program_ends() {
+    for command in ["./program", "./program _exit"] {
+        let bench = Bench::new();
+        assert_eq!(
+            bench.run(&format!("record --pc-sampling -o trace -- {command}")).status,
+            Some(3)
+        );
+        let stalls = bench.run("report trace --view stalls --format json");
+        assert_eq!(stalls.rows(&["reason", "samples", "line"])[0], "long_scoreboard 400 5");
+    }
+}
+
+#[test]
+fn without_permission_the_trace_is_still_recorded_and_one_message_says_why() {
+    for flag in ["--sample", "--pc-sampling"] {
+        let mut bench = Bench::new();
+        bench.failing = "cuptiPmSamplingEnable=35,cuptiPCSamplingEnable=35";
+        let run = bench.run(&format!("record {flag} -o trace -- ./program"));
+        assert_eq!(run.said().matches("no permission to read GPU counters").count(), 1, "{run:?}");
+        let kernels = bench.run("report trace --view kernels --format json");
+        assert_eq!(kernels.rows(&["name", "count"]), ["fill 4", "copy(float*) 4"]);
+    }
+}
