@@ -44,23 +44,21 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const POINT: &str = "metric point";
         let Self { spans, points, .. } = self;
         write!(f, "OTLP: ")?;
         if self.is_complete() {
-            write!(
-                f,
-                "delivered {} spans and {} metric points",
-                spans.delivered, points.delivered
-            )?;
+            let (spans, points) = (spans.delivered, points.delivered);
+            write!(f, "delivered {} and {}", counted(spans, "span"), counted(points, POINT))?;
         } else {
-            write!(
-                f,
-                "{} of {} spans and {} of {} metric points were not delivered",
-                spans.undelivered,
-                spans.undelivered + spans.delivered,
-                points.undelivered,
-                points.undelivered + points.delivered
-            )?;
+            let part = |tally: &Tally, noun| {
+                format!(
+                    "{} of {}",
+                    tally.undelivered,
+                    counted(tally.undelivered + tally.delivered, noun)
+                )
+            };
+            write!(f, "{} and {} were not delivered", part(spans, "span"), part(points, POINT))?;
         }
         if self.abandoned {
             write!(f, ", and the export stopped there")?;
@@ -77,4 +75,8 @@ impl fmt::Display for Report {
         let problem = if only_points_failed { of_points } else { of_spans.or(of_points) };
         problem.map_or(Ok(()), |problem| write!(f, " ({problem})"))
     }
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

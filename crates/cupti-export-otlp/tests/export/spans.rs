@@ -23,7 +23,7 @@ fn a_kernel_arrives_whole_over_both_protocols() {
         let collector = TestCollector::start(protocol).unwrap();
         let records = vec![process.clone().into(), device.clone().into(), gemm.clone().into()];
         let (report, _) = export(collector.sink().gzip(gzip), records);
-        assert_eq!(report.to_string(), "OTLP: delivered 1 spans and 3 metric points");
+        assert_eq!(report.to_string(), "OTLP: delivered 1 span and 3 metric points");
         let headers = &collector.requests()[0].headers;
         assert_eq!(headers.values().any(|value| value == "gzip"), gzip);
 

@@ -1,0 +1,122 @@
+//! `cuscope diff` on small traces in torch.profiler's format.
+
+use std::process::{Command, Output, Stdio};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+/// A folder of traces, in which the command runs.
+struct Runs(TempDir);
+
+impl Runs {
+    /// `base` takes 1,000 µs of GPU time a step, and `slow` 1,100 µs in twice as many steps.
+    fn new() -> Self {
+        let runs = Self(TempDir::new().unwrap());
+        runs.write("base.json", 0, 10, &[("gemm", 900), ("softmax", 100)]);
+        runs.write("slow.json", 0, 20, &[("gemm", 990), ("softmax", 100), ("=cast\x1b[2J", 10)]);
+        runs
+    }
+
+    fn write(&self, name: &str, rank: u32, steps: u64, kernels: &[(&str, u64)]) {
+        let mut events = Vec::new();
+        for (step, start) in (0..steps).map(|step| (step, 1000 + step * 5000)) {
+            events.push(
+                json!({"ph": "X", "cat": "user_annotation", "name": format!("ProfilerStep#{step}"),
+                "pid": 1, "tid": 1, "ts": start, "dur": 4000}),
+            );
+            for ((name, us), index) in kernels.iter().zip(0..) {
+                events.push(json!({"ph": "X", "cat": "kernel", "name": name, "pid": 0, "tid": 7,
+                    "ts": start + index * 1000, "dur": us, "args": {"device": 0, "stream": 7}}));
+            }
+        }
+        let path = self.0.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        let trace = json!({"distributedInfo": {"rank": rank}, "traceEvents": events});
+        std::fs::write(path, trace.to_string()).unwrap();
+    }
+
+    fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_cuscope"));
+        command.current_dir(&self.0).arg("diff").args(arguments.split(' '));
+        command
+    }
+
+    /// The exit status, stdout and stderr.
+    fn diff(&self, arguments: &str) -> (i32, String, String) {
+        let Output { status, stdout, stderr } = self.command(arguments).output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        (status.code().unwrap(), text(stdout), text(stderr))
+    }
+}
+
+#[test]
+fn the_table_shows_what_changed_and_keeps_names_inert() {
+    let (status, table, _) = Runs::new().diff("base.json slow.json");
+    assert_eq!(status, 0);
+    assert!(table.starts_with("GPU time per step went from 1.00 ms to 1.10 ms, +10.0%"), "{table}");
+    let has = |name, verdict| table.lines().any(|it| it.contains(name) && it.contains(verdict));
+    assert!(has("gemm", "slower") && has("=cast", "appeared"), "{table}");
+    assert!(!table.contains("softmax") && !table.contains('\x1b'), "{table}");
+}
+
+#[test]
+fn json_and_csv_hold_every_row() {
+    let runs = Runs::new();
+    let rows: Vec<Value> =
+        serde_json::from_str(&runs.diff("slow.json base.json --format json").1).unwrap();
+    let found = ["GPU time", "gemm", "softmax", "=cast\x1b[2J"].map(|name| {
+        let row = rows.iter().find(|row| row["name"] == name).unwrap();
+        (row["verdict"].as_str().unwrap(), row["delta_ns"].as_f64().unwrap().round())
+    });
+    assert_eq!(found, [("faster", -1e5), ("faster", -9e4), ("same", 0.0), ("vanished", -1e4)]);
+    let csv = runs.diff("slow.json base.json --format csv").1;
+    assert!(csv.lines().count() == rows.len() + 1 && !csv.contains(",=cast"), "{csv}");
+}
+
+#[test]
+fn the_gate_exits_3_only_past_its_limit() {
+    let runs = Runs::new();
+    for (arguments, status) in [
+        ("base.json slow.json --max-regression 5", 3),
+        ("base.json slow.json --max-regression 9.5% --format json", 3),
+        ("base.json slow.json --max-regression 10", 0),
+        ("base.json slow.json --max-regression 5 --kernel softmax", 0),
+        ("base.json slow.json --max-regression 100 --whole", 3),
+        ("slow.json base.json --max-regression 0", 0),
+        ("base.json base.json --max-regression 0", 0),
+        ("base.json slow.json --max-regression -1", 2),
+        ("base.json slow.json --max-regression nan", 2),
+        ("base.json", 2),
+        ("base.json missing.json", 1),
+    ] {
+        let (found, _, messages) = runs.diff(arguments);
+        assert_eq!(found, status, "{arguments}: {messages}");
+    }
+}
+
+#[test]
+fn the_gate_holds_when_nobody_reads_the_table() {
+    let (runs, (reader, writer)) = (Runs::new(), std::io::pipe().unwrap());
+    drop(reader);
+    let mut command = runs.command("base.json slow.json --max-regression 5");
+    assert_eq!(command.stdout(writer).stderr(Stdio::null()).status().unwrap().code(), Some(3));
+}
+
+#[test]
+fn a_run_with_no_gpu_work_does_not_pass_the_gate() {
+    let runs = Runs::new();
+    runs.write("crashed.json", 0, 1, &[]);
+    let (status, _, message) = runs.diff("base.json crashed.json --max-regression 5");
+    assert!(status == 1 && message.contains("crashed.json has no GPU work"), "{message}");
+}
+
+#[test]
+fn two_ranks_of_one_job_are_compared() {
+    let runs = Runs::new();
+    runs.write("job/0.json", 0, 5, &[("gemm", 500)]);
+    runs.write("job/1.json", 1, 5, &[("gemm", 750)]);
+    let table = runs.diff("job --ranks 0,1").1;
+    assert!(table.contains("from 500 µs to 750 µs, +50.0%"), "{table}");
+    let (status, _, message) = runs.diff("job --ranks 0,9");
+    assert!(status == 1 && message.contains("rank"), "{message}");
+}
