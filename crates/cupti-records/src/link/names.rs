@@ -13,6 +13,15 @@ const MAX_NESTING: u32 = 320;
 const MAX_NAME_BYTES: usize = 1 << 16;
 const MAX_REMEMBERED_BYTES: usize = 32 << 20;
 
+/// The cast and the suffix that each spell an integer literal's type.
+const LITERALS: [(&str, &str); 5] = [
+    ("(unsigned int)", "u"),
+    ("(long)", "l"),
+    ("(unsigned long)", "ul"),
+    ("(long long)", "ll"),
+    ("(unsigned long long)", "ull"),
+];
+
 /// Demangles each symbol once.
 #[derive(Debug, Default)]
 pub(super) struct Demangler {
@@ -80,11 +89,31 @@ fn spell_out(symbol: &str) -> Option<Name> {
 
     let parsing = ParseOptions::default().recursion_limit(MAX_NESTING);
     let symbol = Symbol::new_with_options(symbol.as_bytes(), &parsing).ok()?;
-    let mut name = Bounded(String::new());
-    symbol
-        .structured_demangle(&mut name, &DemangleOptions::new().recursion_limit(MAX_NESTING))
-        .ok()?;
-    Some(name.0.into())
+    let spell = |options: DemangleOptions| {
+        let mut name = Bounded(String::new());
+        symbol.structured_demangle(&mut name, &options.recursion_limit(MAX_NESTING)).ok()?;
+        Some(name.0)
+    };
+    // Names are spelled as `c++filt` and torch.profiler spell them, so that traces compare. Those
+    // give a kernel's own return type, but not that of a function whose lambda is its argument.
+    let mut name = spell(DemangleOptions::new())?;
+    if name.starts_with("void ") {
+        name = format!("void {}", spell(DemangleOptions::new().no_return_type())?);
+    }
+    Some(LITERALS.iter().fold(name, |name, (cast, suffix)| respell(&name, cast, suffix)).into())
+}
+
+/// Turns `(unsigned long)2` into `2ul`.
+fn respell(name: &str, cast: &str, suffix: &str) -> String {
+    let mut pieces = name.split(cast);
+    let mut respelled = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let rest = piece.trim_start_matches(|c: char| c.is_ascii_digit() || c == '-');
+        let number = &piece[..piece.len() - rest.len()];
+        let is_literal = number.parse::<i128>().is_ok();
+        respelled.extend(if is_literal { [number, suffix, rest] } else { [cast, number, rest] });
+    }
+    respelled
 }
 
 /// Moves `traceparent=00-…` from the name to `trace`, so that equal ranges keep equal names.
@@ -105,4 +134,22 @@ fn lift_trace_context(range: &mut Range) {
     let name = format!("{before} {after}");
     range.name = Some(name.trim()).filter(|name| !name.is_empty()).unwrap_or(KEY).into();
     range.trace = range.trace.or(Some(context));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_template_is_spelled_as_cxxfilt_spells_it() {
+        let lambda = "host<long>(long)::{lambda(long)#1}";
+        let expected = format!("void kernel<{lambda}, 2ul, -3l>({lambda}, void (*)(int))");
+        let name = demangle("_Z6kernelIZ4hostIlEvT_EUllE_Lm2ELln3EEvS1_PFviE");
+        assert_eq!(name.as_deref(), Some(expected.as_str()));
+    }
+
+    #[test]
+    fn a_plain_name_is_not_read_as_a_type() {
+        assert_eq!(demangle("f"), None);
+    }
 }
