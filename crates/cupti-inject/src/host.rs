@@ -7,7 +7,7 @@ use std::io::Write;
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr};
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use std::time::Instant;
 
 use cupti_records::{Feed, ProcessId};
@@ -33,7 +33,7 @@ pub(crate) struct Host {
 /// Keeps the session, or the feed alone, in step with the schedule.
 pub(crate) struct Gate {
     pub schedule: Schedule,
-    pub session: Option<Session>,
+    pub session: Option<Arc<Session>>,
     pub tracing: bool,
 }
 

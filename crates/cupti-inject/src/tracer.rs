@@ -44,6 +44,7 @@ pub(crate) fn start() {
 pub(crate) fn unavailable(host: &Host, error: &dyn Error) -> Loss {
     let causes = std::iter::successors(Some(error), |&error| error.source());
     let detail = Vec::from_iter(causes.map(ToString::to_string)).join(": ");
+    let detail = Vec::from_iter(detail.lines().map(str::trim)).join(" ");
     Loss::new(host.feed.process(), now_ns(), LossCause::Unavailable, 0).with_detail(detail)
 }
 
@@ -118,7 +119,7 @@ impl Tracer {
             // It listens for as long as the process lives.
             std::mem::forget(Hub::get()?.listen(HOLDER, calls, Arc::new(ProfilerSwitch(host)))?);
         }
-        gate.session = Some(builder.start()?);
+        gate.session = Some(builder.start()?.into());
         Ok(())
     }
 
@@ -157,7 +158,9 @@ impl Tracer {
 
     fn flush(&self, unfinished_too: bool) {
         self.counters.flush();
-        if let Some(session) = &self.host.gate().session {
+        // The gate is not held meanwhile: the program's threads pass it, and must not wait for a disk.
+        let session = self.host.gate().session.clone();
+        if let Some(session) = session {
             // What a failed flush leaves behind comes with the next, or is counted at the end.
             _ = if unfinished_too { session.flush_unfinished() } else { session.flush() };
         }
@@ -167,7 +170,7 @@ impl Tracer {
         self.counters.flush();
         let session = self.host.gate().session.take();
         // The stream holds every loss, and there is nobody else to tell.
-        _ = session.map(Session::finish);
+        _ = session.and_then(Arc::into_inner).map(Session::finish);
         self.end_stream(Vec::new(), ending, Some(code));
     }
 

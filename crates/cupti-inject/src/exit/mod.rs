@@ -57,6 +57,8 @@ pub(crate) fn watch(tracer: Thread, hooks: bool) {
         let replacements = [
             (c"_exit", exit_at_once as *const ()),
             (c"_Exit", exit_at_once as *const ()),
+            (c"kill", signals::kill as *const ()),
+            (c"raise", signals::raise as *const ()),
             (c"execv", execv as *const ()),
             (c"execvp", execvp as *const ()),
             (c"execve", execve as *const ()),

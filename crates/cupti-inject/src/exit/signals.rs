@@ -5,18 +5,40 @@ use std::{mem, ptr};
 
 use super::{ABRUPT_PATIENCE, SIGNALLED, ask};
 
+const FATAL: [c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGABRT, libc::SIGTERM];
+
 /// Takes over the signals that the program has neither a handler for nor ignores.
 pub(super) fn catch_fatal() {
-    // The first process of a container is immune to signals that it has no handler for.
-    if std::process::id() == 1 {
-        return;
-    }
-    for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGABRT, libc::SIGTERM] {
-        if disposition(signal) == libc::SIG_DFL {
+    for signal in FATAL {
+        if would_end_us(signal) {
             // SAFETY: the handler calls only what a handler may.
             unsafe { libc::signal(signal, handler()) };
         }
     }
+}
+
+fn would_end_us(signal: c_int) -> bool {
+    // The first process of a container is immune to signals that it has no handler for.
+    FATAL.contains(&signal) && disposition(signal) == libc::SIG_DFL && std::process::id() != 1
+}
+
+/// A program with its own handler ends by removing it and signalling itself, as Python does after
+/// a `KeyboardInterrupt`.
+pub(super) extern "C" fn kill(target: libc::pid_t, signal: c_int) -> c_int {
+    if target as u32 == std::process::id() && would_end_us(signal) {
+        ask(SIGNALLED + signal, ABRUPT_PATIENCE);
+    }
+    // SAFETY: it touches no memory.
+    unsafe { libc::kill(target, signal) }
+}
+
+/// See [`kill`].
+pub(super) extern "C" fn raise(signal: c_int) -> c_int {
+    if would_end_us(signal) {
+        ask(SIGNALLED + signal, ABRUPT_PATIENCE);
+    }
+    // SAFETY: it touches no memory.
+    unsafe { libc::raise(signal) }
 }
 
 fn handler() -> libc::sighandler_t {

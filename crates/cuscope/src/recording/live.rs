@@ -14,6 +14,8 @@ use super::harvest::{self, Audience, Job};
 use super::run::{Run, wait_until};
 
 const PATIENCE: Duration = Duration::from_secs(15);
+/// The acknowledgement of a writer that is no traced process, so that nobody waits for it.
+pub(super) const TAKES_NO_ORDERS: u64 = u64::MAX;
 
 /// What can be asked of a live job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +59,8 @@ pub fn order(trace: &Path, order: Order) -> Result<usize, RecordError> {
     if order == Order::Snapshot {
         settle(trace)?;
     }
-    Ok(waiting.iter().map(|(spool, _)| answers(spool).len()).sum())
+    let answers = waiting.iter().flat_map(|(spool, _)| answers(spool));
+    Ok(answers.filter(|answer| *answer != TAKES_NO_ORDERS).count())
 }
 
 /// Brings the dataset in `trace` up to date with its spools, before it is read.
@@ -84,19 +87,31 @@ pub fn collect(trace: &Path, keep: Option<Keep>, stop: &AtomicBool) -> Result<()
         }
     });
 
-    let (mut outcome, mut asked) = (Ok(()), Vec::new());
+    // All are asked first, so that the recorders of a large job commit side by side.
+    let mut waiting = Vec::new();
+    let mut outcome = Ok(());
     for spool in Run::spools(trace)? {
-        outcome = outcome.and(Run::take(trace, spool.clone()).and_then(|run| {
-            match run {
-                Some(run) => follow(run),
-                None => Run::ask_to_commit(&spool)
-                    .map(|is_done| asked.push(is_done))
-                    .map_err(RecordError::in_folder(spool.path())),
+        match Run::ask_to_commit(&spool) {
+            Ok(is_done) => waiting.push((spool, is_done)),
+            Err(error) => outcome = Err(RecordError::in_folder(spool.path())(error)),
+        }
+    }
+    // A spool's holder may die or leave at any time, and then the work falls to us.
+    let mut is_settled = |spool: &Spool| match Run::take(trace, spool.clone()).transpose() {
+        Some(taken) => {
+            if let Err(error) = taken.and_then(follow) {
+                outcome = Err(error);
             }
-        }));
-    }
-    if !wait_until(PATIENCE, || asked.iter().all(|is_done| is_done())) {
-        return outcome.and(Err(RecordError::NoAnswer(format!("the recorder of {trace:?}"))));
-    }
-    outcome
+            true
+        }
+        None => false,
+    };
+    let answered = wait_until(PATIENCE, || {
+        waiting.retain(|(spool, is_done)| !is_done() && !is_settled(spool));
+        waiting.is_empty()
+    });
+    outcome?;
+    answered
+        .then_some(())
+        .ok_or_else(|| RecordError::NoAnswer(format!("the recorder of {trace:?}")))
 }

@@ -143,8 +143,11 @@ impl Recording {
             let harvester = scope.spawn(|| harvest::follow(&run, &job, &mut audience, &over));
             // Samples take the same way as all else, and so outlast a crash too.
             let sampling = self.sampler.map(|sampler| {
-                let writer = run.spool().writer(ProcessId::random(), job.spool_limit_bytes);
-                scope.spawn(|| sampler.run(writer?, &command_ended))
+                scope.spawn(|| {
+                    let writer = run.spool().writer(ProcessId::random(), job.spool_limit_bytes)?;
+                    writer.presence().acknowledge(live::TAKES_NO_ORDERS)?;
+                    sampler.run(writer, &command_ended)
+                })
             });
             let status = supervisor.wait(run.spool());
             command_ended.store(true, SeqCst);

@@ -59,6 +59,14 @@ pub struct Flags {
     #[arg(long, value_name = "SIZE", value_parser = positive_size, help_heading = SAFETY)]
     spool_limit: Option<u64>,
 
+    /// How often finished work is saved, which bounds what SIGKILL loses [default: 250ms]
+    #[arg(long, value_name = "TIME", value_parser = positive_time, help_heading = SAFETY)]
+    flush_interval: Option<Duration>,
+
+    /// The size of CUPTI's buffers, which bounds what a hung kernel holds back [default: 2MiB]
+    #[arg(long, value_name = "SIZE", value_parser = positive_size, help_heading = SAFETY)]
+    buffer_size: Option<u64>,
+
     /// Do not hook _exit, exec and fatal signals to save the last records
     #[arg(long, help_heading = SAFETY)]
     no_exit_hooks: bool,
@@ -81,6 +89,8 @@ impl Flags {
         settings.paused = self.paused;
         settings.hang_timeout = self.hang_timeout;
         settings.spool_limit_bytes = self.spool_limit.unwrap_or(settings.spool_limit_bytes);
+        settings.flush_interval = self.flush_interval.unwrap_or(settings.flush_interval);
+        settings.buffer_bytes = self.buffer_size.unwrap_or(settings.buffer_bytes);
         settings.exit_hooks = !self.no_exit_hooks;
         settings
     }
