@@ -37,7 +37,7 @@ impl Bench {
     /// Three frames of five kernels: the bytes, and where each frame ends.
     fn three_frames() -> (Self, Vec<u8>, Vec<usize>) {
         let (bench, mut writer) = Self::new();
-        let write = |frame| {
+        let write = |frame: i64| {
             writer.write(&kernels(frame * 5..frame * 5 + 5)).unwrap();
             fs::metadata(bench.segment(1)).unwrap().len() as usize
         };

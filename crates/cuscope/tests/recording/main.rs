@@ -1,0 +1,11 @@
+//! `record`, `ctl`, `collect` and `doctor`, run as users run them, on the test double of CUDA.
+#![cfg(feature = "record")]
+
+mod control;
+mod endings;
+mod job;
+mod nvtx;
+mod refusals;
+mod survival;
+mod trace;
+mod tracing;
