@@ -35,23 +35,25 @@ class Contestant:
         assert self.process.stdin
         print(seconds, file=self.process.stdin, flush=True)
 
-    def answer(self) -> float:
+    def answer(self) -> tuple[int, float]:
+        """Wait for the turn to end, and give its units of work and its seconds."""
         assert self.process.stdout
         for line in self.process.stdout:
             if line.startswith("turn "):
                 _, units, seconds = line.split()
-                return float(seconds) / int(units)
+                return int(units), float(seconds)
         sys.exit(f"the workload ended early under {self.tracer}")
 
 
-def build(folder: Path) -> None:
+def build(folder: Path, *programs: str) -> None:
+    """Compile the floor and the named programs into `folder`."""
     nvcc = shutil.which("nvcc") or sys.exit("nvcc is not on the PATH")
     cupti = Path(nvcc).resolve().parent.parent / "extras" / "CUPTI"
     floor = ["-shared", "-cudart=none", "-Xcompiler=-fPIC", "-lcupti", "-o", f"{folder}/floor.so"]
     floor += [f"-I{cupti}/include", f"-L{cupti}/lib64", f"-Xlinker=-rpath={cupti}/lib64"]
+    jobs = [[f"{HERE}/{name}.cu", "-arch=native", "-o", f"{folder}/{name}"] for name in programs]
     builds = [
-        subprocess.Popen([nvcc, "-O2", "-arch=native", HERE / "storm.cu", "-o", folder / "storm"]),
-        subprocess.Popen([nvcc, "-O2", HERE / "floor.cpp", *floor]),
+        subprocess.Popen([nvcc, "-O2", *job]) for job in [*jobs, [f"{HERE}/floor.cpp", *floor]]
     ]
     if any(build.wait() for build in builds):
         sys.exit("the workloads did not compile")
@@ -99,7 +101,8 @@ def race(workload: str, folder: Path, options: argparse.Namespace) -> list[Conte
     for _ in range(options.rounds):
         for contestant in random.sample(contestants, len(contestants)):
             contestant.ask(options.seconds)
-            contestant.seconds_per_unit.append(contestant.answer())
+            units, seconds = contestant.answer()
+            contestant.seconds_per_unit.append(seconds / units)
     for contestant in contestants:
         assert contestant.process.stdin
         contestant.process.stdin.close()
@@ -108,16 +111,22 @@ def race(workload: str, folder: Path, options: argparse.Namespace) -> list[Conte
     return contestants
 
 
-def pin(pid: int, cores: int) -> None:
-    """Confine a process and its descendants, so a recorder shares its workload's cores."""
-    chosen = sorted(os.sched_getaffinity(0))[-cores:]
-    for thread in Path(f"/proc/{pid}/task").iterdir():
-        with contextlib.suppress(ProcessLookupError):
-            os.sched_setaffinity(int(thread.name), chosen)
+def descendants(pid: int) -> list[int]:
+    children = []
     for status in Path("/proc").glob("[0-9]*/status"):
         with contextlib.suppress(OSError):
             if f"\nPPid:\t{pid}\n" in status.read_text():
-                pin(int(status.parent.name), cores)
+                children.append(int(status.parent.name))
+    return children + [later for child in children for later in descendants(child)]
+
+
+def pin(pid: int, cores: int) -> None:
+    """Confine a process and its descendants, so a recorder shares its workload's cores."""
+    chosen = sorted(os.sched_getaffinity(0))[-cores:]
+    for process in [pid, *descendants(pid)]:
+        for thread in Path(f"/proc/{process}/task").iterdir():
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread.name), chosen)
 
 
 def ratio(times: list[float], base: list[float]) -> str:
@@ -145,7 +154,7 @@ def main() -> None:
     random.seed(0)
 
     with tempfile.TemporaryDirectory() as name:
-        build(Path(name))
+        build(Path(name), "storm")
         for workload in options.workloads:
             times: dict[str, list[float]] = {}
             for _ in range(options.starts):
