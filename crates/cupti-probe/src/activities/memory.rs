@@ -8,7 +8,7 @@ use cupti_records::MemoryOperation::{Allocate, Free};
 use cupti_records::UnifiedMemoryEvent as Event;
 use cupti_safe::{Activity, Session};
 
-use super::trace::{Trace, all};
+use super::trace::{Trace, all, is_in};
 use crate::check::Check;
 use crate::gpu::Gpu;
 use crate::known::Known;
@@ -28,7 +28,7 @@ pub fn copies(gpu: &Gpu, check: &mut Check) -> Result<()> {
         stream.memcpy_htod(&[7u8; 1001], &mut first)?;
         stream.memcpy_htod(&pinned, &mut first)?;
         stream.memcpy_dtod(&first.slice(..3 * MIB), &mut second)?;
-        stream.memcpy_dtoh(&second.slice(..2 * MIB), &mut pinned)?;
+        stream.memcpy_dtoh(&second, &mut pinned)?;
         stream.clone_dtoh(&second.slice(..12_345))?;
         // SAFETY: these are the first and second mebibyte of `pinned`, which outlives the wait.
         unsafe { sys::cuMemcpyAsync(host, host + MIB as u64, MIB, stream.cu_stream()) }.result()?;
@@ -39,7 +39,7 @@ pub fn copies(gpu: &Gpu, check: &mut Check) -> Result<()> {
         (HostToDevice, Pageable, Device, 1001),
         (HostToDevice, Pinned, Device, 4 * MIB),
         (DeviceToDevice, Device, Device, 3 * MIB),
-        (DeviceToHost, Device, Pinned, 2 * MIB),
+        (DeviceToHost, Device, Pinned, 4 * MIB),
         (DeviceToHost, Device, Pageable, 12_345),
         (HostToHost, Pinned, Pinned, MIB),
     ];
@@ -88,7 +88,8 @@ pub fn sets(gpu: &Gpu, check: &mut Check) -> Result<()> {
 pub fn allocations(gpu: &Gpu, check: &mut Check) -> Result<()> {
     let stream = gpu.context.new_stream()?;
     let mut blocks = Vec::new();
-    let trace = Trace::of(gpu, check, |_| {
+    let trace = Trace::of(gpu, check, |session| {
+        let _blocks = session.range("blocks");
         // SAFETY: each block is freed once, by the call that matches its allocation, and unused.
         unsafe {
             let plain = result::malloc_sync(3 * MIB)?;
@@ -105,8 +106,11 @@ pub fn allocations(gpu: &Gpu, check: &mut Check) -> Result<()> {
         }
         Ok(())
     })?;
+    // CUPTI may also report a stream-ordered free from before the session, at the same address.
+    let (range, mut recorded) = (trace.range("blocks")?, all!(Allocation in trace));
+    recorded.retain(|allocation| is_in(&allocation.origin, range));
     for (what, address, bytes, memory) in blocks {
-        let found = all!(Allocation in trace).into_iter().filter(|it| it.address == address);
+        let found = recorded.iter().filter(|it| it.address == address);
         let found = found.map(|it| (it.operation, it.bytes as usize, it.memory));
         check.equal(what, vec![(Allocate, bytes, memory), (Free, bytes, memory)], found.collect());
     }
