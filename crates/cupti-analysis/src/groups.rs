@@ -74,6 +74,33 @@ impl<K, V> IndexMut<usize> for Groups<K, V> {
     }
 }
 
+/// Remembers the groups of recent names by their address. Each file of a dataset has its own copy
+/// of a name, and comparing the text of two copies would cost more than all else.
+#[derive(Debug)]
+pub(crate) struct Shortcuts(Vec<Option<(Name, usize)>>);
+
+impl Default for Shortcuts {
+    fn default() -> Self {
+        Self(vec![None; 1 << Self::BITS])
+    }
+}
+
+impl Shortcuts {
+    const BITS: u32 = 12;
+
+    /// The index that `find` gives for `name`.
+    #[inline]
+    pub fn index_of(&mut self, name: &Name, find: impl FnOnce() -> usize) -> usize {
+        let address = name.as_ptr().addr() as u64;
+        match &mut self.0
+            [(address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - Self::BITS)) as usize]
+        {
+            Some((known, index)) if std::ptr::eq(known.as_str(), name.as_str()) => *index,
+            slot => slot.insert((name.clone(), find())).1,
+        }
+    }
+}
+
 /// `rows` from the largest `weight` down. Equal rows keep their order.
 pub(crate) fn ranked<R, W: Ord>(
     rows: impl IntoIterator<Item = R>,

@@ -61,7 +61,11 @@ impl State {
             Record::Kernel(kernel) => (_, class) = self.kernels.observe(kernel),
             Record::GraphRun(_) => class = Class::Compute,
             Record::RangeOpened(range) => self.ranges.insert(range, i64::MAX, |_| ()),
-            Record::Range(range) => self.ranges.insert(range, range.span.end_ns(), |_| ()),
+            Record::Range(range) => {
+                if !self.ranges.close(range.id, range.span.end_ns()) {
+                    self.ranges.insert(range, range.span.end_ns(), |_| ());
+                }
+            }
             Record::Loss(loss) => self.losses.observe_loss(loss),
             Record::Unfinished(work) => {
                 let range = self.ranges.get(work.origin.range).map(Node::path);

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use cupti_records::{Name, Range, RangeId, RangeKind, RangeRef};
 use foldhash::HashMap;
 
-/// How many ranges are remembered. The host runs about a thousand launches ahead of each GPU.
-const MAX_RANGES: usize = 1 << 17;
+/// A range is remembered until this many more have opened after its end. The host runs about a
+/// thousand launches ahead of each GPU.
+const HISTORY: usize = 1 << 16;
+const SLOTS: usize = 2 * HISTORY;
 /// A range that nests deeper takes the place of its parent.
 const MAX_DEPTH: u16 = 200;
 
@@ -34,20 +36,33 @@ impl<T> Node<T> {
 }
 
 #[derive(Debug)]
+struct Entry<T> {
+    id: RangeId,
+    end_ns: i64,
+    node: Arc<Node<T>>,
+}
+
+/// A process numbers its ranges in order, so a table by id is written from one end to the other,
+/// which is several times faster than a hash map of this size.
+#[derive(Debug)]
 pub(crate) struct RangeTree<T> {
-    /// Each range's end, and the range.
-    nodes: HashMap<RangeId, (i64, Arc<Node<T>>)>,
-    has_forgotten: bool,
+    slots: Vec<Option<Entry<T>>>,
+    /// The ranges that lost their slot too early.
+    displaced: HashMap<RangeId, Entry<T>>,
+    inserted: usize,
+    /// The time at each of the last few half histories. What ended before the first can go.
+    horizons_ns: [i64; 3],
 }
 
 impl<T> Default for RangeTree<T> {
     fn default() -> Self {
-        Self { nodes: HashMap::default(), has_forgotten: false }
+        Self { slots: Vec::new(), displaced: HashMap::default(), inserted: 0, horizons_ns: [0; 3] }
     }
 }
 
 impl<T> RangeTree<T> {
     /// Adds a range that ends at `end_ns`, with the value that `value` makes from its parent.
+    #[inline]
     pub fn insert(
         &mut self,
         range: &Range,
@@ -57,36 +72,65 @@ impl<T> RangeTree<T> {
         if range.kind == RangeKind::Mark {
             return;
         }
-        if self.nodes.len() >= MAX_RANGES - MAX_RANGES / 8 {
-            self.forget_older_half();
+        if self.inserted.is_multiple_of(HISTORY / 2) {
+            self.move_on(range.span.start_ns());
         }
-        let mut parent = range.parent.and_then(|it| self.nodes.get(&it.id)).map(|it| &it.1);
+        self.inserted += 1;
+        let mut parent = range.parent.and_then(|it| self.entry(it.id)).map(|it| &it.node);
         let value = value(parent.map(Arc::as_ref));
         if let Some(deepest) = parent.filter(|parent| parent.depth == MAX_DEPTH) {
             parent = deepest.parent.as_ref();
         }
         let depth = parent.map_or(0, |parent| parent.depth + 1);
         let node = Node { name: range.name.clone(), value, parent: parent.cloned(), depth };
-        self.nodes.insert(range.id, (end_ns, Arc::new(node)));
+        let entry = Entry { id: range.id, end_ns, node: Arc::new(node) };
+        if let Some(old) = self.slots[slot_of(range.id)].replace(entry)
+            && old.end_ns >= self.horizons_ns[0]
+        {
+            self.displaced.insert(old.id, old);
+        }
+    }
+
+    /// Sets the end of a range that was added while open, and says whether there was one.
+    pub fn close(&mut self, id: RangeId, end_ns: i64) -> bool {
+        let in_slot =
+            self.slots.get_mut(slot_of(id)).and_then(Option::as_mut).filter(|it| it.id == id);
+        in_slot.or_else(|| self.displaced.get_mut(&id)).map(|entry| entry.end_ns = end_ns).is_some()
     }
 
     #[inline]
     pub fn get(&self, range: Option<RangeRef>) -> Option<&Node<T>> {
-        self.nodes.get(&range?.id).map(|(_, node)| &**node)
+        self.entry(range?.id).map(|entry| &*entry.node)
+    }
+
+    #[inline]
+    fn entry(&self, id: RangeId) -> Option<&Entry<T>> {
+        let in_slot = self.slots.get(slot_of(id))?.as_ref().filter(|entry| entry.id == id);
+        in_slot.or_else(|| self.displaced.get(&id))
     }
 
     /// Whether a range that cannot be found may once have been here.
     pub fn has_forgotten(&self) -> bool {
-        self.has_forgotten
+        self.inserted > HISTORY
     }
 
-    fn forget_older_half(&mut self) {
-        let mut ends: Vec<_> = self.nodes.iter().map(|(id, (end_ns, _))| (*end_ns, *id)).collect();
-        let middle = ends.len() / 2;
-        let middle = *ends.select_nth_unstable(middle).1;
-        self.nodes.retain(|id, (end_ns, _)| (*end_ns, *id) > middle);
-        self.has_forgotten = true;
+    #[cold]
+    fn move_on(&mut self, now_ns: i64) {
+        self.slots.resize_with(SLOTS, || None);
+        self.horizons_ns = [self.horizons_ns[1], self.horizons_ns[2], now_ns];
+        self.displaced.retain(|_, entry| entry.end_ns >= self.horizons_ns[0]);
+        // Ranges that are pushed and never popped do not end. The oldest go first.
+        if self.displaced.len() > SLOTS {
+            let mut keys: Vec<_> = self.displaced.values().map(|it| (it.end_ns, it.id)).collect();
+            let middle = *keys.select_nth_unstable(HISTORY).1;
+            self.displaced.retain(|_, entry| (entry.end_ns, entry.id) > middle);
+        }
     }
+}
+
+#[inline]
+fn slot_of(id: RangeId) -> usize {
+    id.0 as usize % SLOTS
 }
 
 #[cfg(test)]
@@ -100,7 +144,7 @@ mod tests {
     }
 
     fn insert(tree: &mut RangeTree<()>, id: i64, parent: i64, name: &Name, end_ns: i64) {
-        let span = Span::between(1, end_ns);
+        let span = Span::between(id, end_ns);
         let mut range = Range::new(ProcessId(1), RangeId(id), span, ThreadId(1), name);
         range.parent = link(parent);
         tree.insert(&range, end_ns, |_| ());
@@ -108,11 +152,19 @@ mod tests {
 
     #[test]
     fn a_long_range_outlives_any_number_of_short_ones() {
-        let (mut tree, inner, last) = (RangeTree::default(), "inner".into(), 2 * MAX_RANGES as i64);
+        let (mut tree, inner, last) = (RangeTree::default(), "inner".into(), 3 * SLOTS as i64);
         insert(&mut tree, 0, -1, &"outer".into(), i64::MAX);
         (1..=last).for_each(|id| insert(&mut tree, id, 0, &inner, id));
-        assert!(tree.nodes.len() < MAX_RANGES && tree.get(link(1)).is_none());
+        assert!(tree.displaced.len() == 1 && tree.get(link(1)).is_none());
         assert_eq!(tree.get(link(last)).unwrap().path(), "outer > inner");
+    }
+
+    #[test]
+    fn recent_ranges_survive_though_their_ids_collide() {
+        let (mut tree, name) = (RangeTree::default(), "range".into());
+        let ids = (1..1000).map(|index| index * SLOTS as i64);
+        ids.clone().for_each(|id| insert(&mut tree, id, -1, &name, id));
+        assert!(ids.into_iter().all(|id| tree.get(link(id)).is_some()));
     }
 
     #[test]

@@ -57,9 +57,9 @@ pub struct Report {
     pub losses: Vec<LossRow>,
     /// Work that never finished, in order of launch.
     pub unfinished: Vec<UnfinishedRow>,
-    /// Every GPU's activity over time. It comes with the `utilization` view.
+    /// Every GPU's activity over time. It comes with [`View::ALL`].
     pub overview: Overview,
-    /// The durations of the heaviest kernels. They come with the `kernels` view.
+    /// The durations of the heaviest kernels. They come with [`View::ALL`].
     pub histograms: Vec<Histogram>,
     /// What a reader should know about how the figures came about, in sentences.
     pub notes: Vec<String>,

@@ -47,12 +47,17 @@ pub(crate) struct Times {
     pub exposed_ns: i64,
 }
 
+/// When some work ends, and what it is.
+type Running = (i64, Class, Option<Underfill>);
+
 /// Takes one GPU's work in order of start.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Sweep {
     span: Option<Span>,
     now_ns: i64,
-    running: BinaryHeap<Reverse<(i64, Class, Option<Underfill>)>>,
+    /// The running work that ends first. Mostly there is no other, and the heap stays empty.
+    next: Option<Running>,
+    later: BinaryHeap<Reverse<Running>>,
     counts: [usize; 4],
     times: Times,
 }
@@ -83,7 +88,11 @@ impl Sweep {
         let start_ns = known.start_ns().min(span.start_ns());
         self.span = Span::new(start_ns, known.end_ns().max(span.end_ns()));
         if span.end_ns() > self.now_ns {
-            self.running.push(Reverse((span.end_ns(), class, underfill)));
+            let new = (span.end_ns(), class, underfill);
+            if let Some(other) = self.next.replace(new) {
+                self.next = Some(new.min(other));
+                self.later.push(Reverse(new.max(other)));
+            }
             self.counts[class as usize] += 1;
         }
     }
@@ -111,10 +120,10 @@ impl Sweep {
     /// Moves on to `time_ns`, and tells `each` of the stretches on the way.
     #[inline]
     pub fn advance(&mut self, time_ns: i64, mut each: impl FnMut(Stretch)) {
-        while let Some(&Reverse((end_ns, class, underfill))) = self.running.peek() {
+        while let Some((end_ns, class, underfill)) = self.next {
             let until_ns = end_ns.min(time_ns);
             if until_ns > self.now_ns {
-                let underfill = underfill.filter(|_| self.running.len() == 1);
+                let underfill = underfill.filter(|_| self.later.is_empty());
                 let class = self.count(until_ns - self.now_ns);
                 each(Stretch { start_ns: self.now_ns, end_ns: until_ns, class, underfill });
                 self.now_ns = until_ns;
@@ -122,7 +131,7 @@ impl Sweep {
             if end_ns > time_ns {
                 break;
             }
-            self.running.pop();
+            self.next = if self.later.is_empty() { None } else { self.later.pop().map(|it| it.0) };
             self.counts[class as usize] -= 1;
         }
         self.now_ns = self.now_ns.max(time_ns);

@@ -4,6 +4,7 @@ use std::fmt;
 
 use cupti_records::{Kind, Kinds, Needs};
 
+use crate::host::SLOW_CALL_NS;
 use crate::{Report, Table};
 
 /// Declares [`View`] and [`Report::table`] from one list. A view's name is its field's.
@@ -145,6 +146,10 @@ impl Views {
         views.iter().any(|view| self.has(*view))
     }
 
+    pub fn are_all(self) -> bool {
+        View::ALL.iter().all(|view| self.has(*view))
+    }
+
     pub fn needs(self) -> Needs {
         let mut needs = Needs::only(Kinds::GPU_WORK);
         for view in View::ALL.iter().filter(|view| self.has(**view)) {
@@ -156,6 +161,7 @@ impl Views {
         }
         needs.origins = needs.kinds.contains(Kind::Range) || self.has(View::Delays);
         needs.shapes = self.has_any(&[View::Occupancy, View::Efficiency]);
+        needs.min_call_ns = if self.has(View::Calls) { 0 } else { SLOW_CALL_NS };
         needs
     }
 }

@@ -173,16 +173,25 @@ pub struct Needs {
     pub shapes: bool,
     /// Mangled names, graph nodes and attributes.
     pub details: bool,
+    /// A call shorter than this is needed only if it is the first, or if it can block: a
+    /// synchronization, a copy, an allocation or a free.
+    pub min_call_ns: i64,
 }
 
 impl Needs {
     /// Everything.
-    pub const ALL: Self =
-        Self { kinds: Kinds::ALL, window: None, origins: true, shapes: true, details: true };
+    pub const ALL: Self = Self {
+        kinds: Kinds::ALL,
+        window: None,
+        origins: true,
+        shapes: true,
+        details: true,
+        min_call_ns: 0,
+    };
 
     /// The times, places, names and bytes of these kinds, and no more.
     pub const fn only(kinds: Kinds) -> Self {
-        Self { kinds, window: None, origins: false, shapes: false, details: false }
+        Self { kinds, window: None, origins: false, shapes: false, details: false, min_call_ns: 0 }
     }
 }
 

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use cupti_records::{ApiCall, CallKind, Memcpy, Name, Span, ThreadId};
+use cupti_records::{ApiCall, CallKind, Memcpy, Name, Span, ThreadId, Work};
 use foldhash::HashMap;
 
 use crate::FindingKind;
@@ -62,15 +62,8 @@ pub(crate) struct Waits {
 impl Waits {
     #[inline]
     pub fn observe_call(&mut self, call: &ApiCall, ranges: &Ranges, blocked: &mut Blocked) {
-        match call.kind {
-            CallKind::Launch | CallKind::GraphLaunch if self.last_launcher != Some(call.thread) => {
-                self.thread(call.thread).launches = true;
-                self.last_launcher = Some(call.thread);
-            }
-            CallKind::Sync | CallKind::Memory | CallKind::Copy => {
-                self.may_block(call, ranges, blocked)
-            }
-            _ => {}
+        if matches!(call.kind, CallKind::Sync | CallKind::Memory | CallKind::Copy) {
+            self.may_block(call, ranges, blocked);
         }
     }
 
@@ -150,10 +143,17 @@ impl Waits {
     }
 
     #[inline]
-    pub fn count_work(&mut self, start_ns: i64) {
+    pub fn observe_work(&mut self, work: &Work, is_kernel: bool) {
+        let launcher = work.origin.launch.map(|launch| launch.thread).filter(|_| is_kernel);
+        if let Some(thread) = launcher.filter(|_| launcher != self.last_launcher) {
+            self.thread(thread).launches = true;
+            self.last_launcher = launcher;
+        }
         // Waiting before there was any work, as for a context, would have hidden nothing later on.
         if self.work == 0 {
-            self.debts.iter_mut().for_each(|debt| debt.from_ns = debt.from_ns.max(start_ns));
+            self.debts
+                .iter_mut()
+                .for_each(|debt| debt.from_ns = debt.from_ns.max(work.span.start_ns()));
         }
         self.work += 1;
     }

@@ -32,11 +32,9 @@ impl Pass {
             report.findings =
                 findings::conclude(&Case { account: &account, report: &report, ranges, blocked });
         }
-        if views.has(View::Utilization) {
-            let lanes = self.gpus.in_order(self.lanes).into_iter();
-            report.overview =
-                Overview::of(lanes.map(|(gpu, it)| (gpu.label(), it.buckets)).collect());
-        }
+        let lanes = self.gpus.in_order(self.lanes).into_iter();
+        report.overview =
+            Overview::of(lanes.filter_map(|(gpu, it)| Some((gpu.label(), it.buckets?))).collect());
         report
     }
 
@@ -85,7 +83,7 @@ impl Pass {
             stalls: self.counters.stall_rows(),
             losses: self.losses.loss_rows(&self.catalog),
             unfinished: self.losses.unfinished_rows(&self.catalog),
-            histograms: self.if_asked(View::Kernels, || self.kernels.histograms()),
+            histograms: if self.views.are_all() { self.kernels.histograms() } else { Vec::new() },
             ..Report::default()
         }
     }

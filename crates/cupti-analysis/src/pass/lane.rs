@@ -15,21 +15,14 @@ use crate::views::kernels::Kernels;
 pub(super) struct Lane {
     pub sweep: Sweep,
     pub ledger: Ledger,
-    pub buckets: Buckets,
+    pub buckets: Option<Buckets>,
     /// The index of the process, and the stream, of the work that ends last.
     pub last: (usize, u32),
-    trace_start_ns: i64,
 }
 
 impl Lane {
-    /// A GPU in a trace whose first work, on any GPU, starts at `trace_start_ns`.
-    pub fn new(trace_start_ns: i64) -> Self {
-        let (sweep, ledger) = Default::default();
-        Self { sweep, ledger, buckets: Buckets::new(trace_start_ns), last: (0, 0), trace_start_ns }
-    }
-
-    pub fn trace_start_ns(&self) -> i64 {
-        self.trace_start_ns
+    pub fn new(buckets: Option<Buckets>) -> Self {
+        Self { sweep: Sweep::default(), ledger: Ledger::default(), buckets, last: (0, 0) }
     }
 
     pub fn exposed_ns(&self) -> i64 {
@@ -44,7 +37,9 @@ impl Lane {
     #[inline]
     pub fn advance(&mut self, time_ns: i64, kernels: &mut Kernels) {
         self.sweep.advance(time_ns, |stretch| {
-            self.buckets.add(stretch);
+            if let Some(buckets) = &mut self.buckets {
+                buckets.add(stretch);
+            }
             let duration_ns = stretch.end_ns - stretch.start_ns;
             let (kind, wasted_ns) = match (stretch.class, stretch.underfill) {
                 (Class::Communication, _) => (FindingKind::ExposedCommunication, duration_ns),

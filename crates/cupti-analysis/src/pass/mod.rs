@@ -11,12 +11,13 @@ use foldhash::HashMap;
 
 use self::lane::Lane;
 use crate::efficiency::Estimator;
-use crate::host::{OpenRanges, RecentCalls, Waits};
+use crate::host::{OpenRanges, SlowCalls, Waits};
 use crate::reorder::Reordered;
 use crate::sweep::{Class, Underfill};
 use crate::view::Views;
 use crate::views::blocked::Blocked;
 use crate::views::calls::Calls;
+use crate::views::charts::Buckets;
 use crate::views::collectives::{Arrival, Collectives};
 use crate::views::copies::{Copies, Route};
 use crate::views::counters::Counters;
@@ -47,7 +48,7 @@ pub fn analyze(mut source: impl Source, views: &[View]) -> Result<Report, Stream
 #[derive(Debug)]
 struct Traced {
     id: ProcessId,
-    calls: RecentCalls,
+    calls: SlowCalls,
     waits: Waits,
     open_ranges: OpenRanges,
     steps: Steps,
@@ -61,6 +62,7 @@ struct Pass {
     catalog: Catalog,
     /// The start of the first event.
     origin_ns: Option<i64>,
+    first_work_ns: Option<i64>,
     processes: Vec<Traced>,
     process_indices: HashMap<ProcessId, usize>,
     last_process: usize,
@@ -132,7 +134,7 @@ impl Pass {
             self.last_process = *self.process_indices.entry(id).or_insert_with(|| {
                 self.processes.push(Traced {
                     id,
-                    calls: RecentCalls::new(),
+                    calls: SlowCalls::new(),
                     waits: Waits::default(),
                     open_ranges: OpenRanges::default(),
                     steps: Steps::new(self.described_processes),
@@ -147,16 +149,21 @@ impl Pass {
     /// The indices of the process and the GPU of `work`.
     #[inline]
     fn locate(&mut self, work: &Work) -> (usize, usize) {
-        let process = self.process(work.process);
-        if let Some((ordinal, gpu)) = self.processes[process].last_gpu
-            && ordinal == work.device
-        {
-            return (process, gpu);
+        match self.processes.get(self.last_process).map(|last| (last.id, last.last_gpu)) {
+            Some((id, Some((ordinal, gpu)))) if (id, ordinal) == (work.process, work.device) => {
+                (self.last_process, gpu)
+            }
+            _ => self.look_up(work),
         }
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, work: &Work) -> (usize, usize) {
+        let process = self.process(work.process);
         let gpu = self.gpus.index_of(&self.catalog, work.process, work.device);
         if gpu == self.lanes.len() {
-            let start_ns = self.lanes.first().map_or(work.span.start_ns(), Lane::trace_start_ns);
-            self.lanes.push(Lane::new(start_ns));
+            let start_ns = *self.first_work_ns.get_or_insert(work.span.start_ns());
+            self.lanes.push(Lane::new(self.views.are_all().then(|| Buckets::new(start_ns))));
         }
         self.processes[process].last_gpu = Some((work.device, gpu));
         (process, gpu)
@@ -234,7 +241,7 @@ impl Pass {
         lane.advance(work.span.start_ns(), &mut self.kernels);
         if self.views.has(View::Idle) {
             lane.explain_gap(work, process, &mut self.idle, &mut self.blocked);
-            process.waits.count_work(work.span.start_ns());
+            process.waits.observe_work(work, name.is_some());
         }
         let busy_ns = lane.add(work, index, class, underfill);
         if self.views.has(View::Steps) {

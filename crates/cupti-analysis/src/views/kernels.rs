@@ -3,7 +3,7 @@
 use cupti_records::{Kernel, Name, Occupancy};
 
 use crate::distribution::Distribution;
-use crate::groups::{Groups, others, ranked};
+use crate::groups::{Groups, Shortcuts, others, ranked};
 use crate::sweep::{Class, Underfill};
 use crate::table::row;
 use crate::units::{Tally, ratio, total};
@@ -139,13 +139,15 @@ struct Group {
 #[derive(Debug, Default)]
 pub(crate) struct Kernels {
     groups: Groups<Name, Group>,
+    shortcuts: Shortcuts,
 }
 
 impl Kernels {
     /// Counts a launch, and gives the index of its name and its class.
     #[inline]
     pub fn observe(&mut self, kernel: &Kernel) -> (usize, Class) {
-        let index = self.groups.index_of(&kernel.name, others);
+        let index =
+            self.shortcuts.index_of(&kernel.name, || self.groups.index_of(&kernel.name, others));
         let group = &mut self.groups[index];
         if group.durations.count() == 0 {
             // Parameter types say nothing of what a kernel does.

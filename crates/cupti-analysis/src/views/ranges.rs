@@ -2,7 +2,7 @@
 
 use cupti_records::{Name, Range, RangeKind, RangeRef, Work};
 
-use crate::groups::{Groups, others, ranked};
+use crate::groups::{Groups, Shortcuts, others, ranked};
 use crate::range_tree::{Node, RangeTree};
 use crate::table::row;
 use crate::units::{Tally, ratio};
@@ -91,6 +91,8 @@ pub(crate) struct Ranges {
     tree: RangeTree<Tag>,
     /// By name, and whether it is an operator's.
     names: Groups<(Name, bool), Totals>,
+    /// For ranges, and for operators.
+    shortcuts: [Shortcuts; 2],
     shapes: Groups<(Label, Name), Totals>,
     /// The last name of numbered steps, to save making it again.
     step_name: Name,
@@ -102,9 +104,11 @@ impl Ranges {
     /// Counts a range, and gives the label of its name.
     pub fn observe(&mut self, range: &Range, is_step: bool, by_shapes: bool) -> Label {
         let is_operator = range.kind == RangeKind::Operator;
-        let key =
-            (if is_step { self.step_name(&range.name) } else { range.name.clone() }, is_operator);
-        let label = self.names.index_of(&key, || (others(), is_operator)) as Label;
+        let step_name = is_step.then(|| self.step_name(&range.name));
+        let name = step_name.as_ref().unwrap_or(&range.name);
+        let label = self.shortcuts[usize::from(is_operator)].index_of(name, || {
+            self.names.index_of(&(name.clone(), is_operator), || (others(), is_operator))
+        }) as Label;
         let shapes = range.shapes.as_ref().filter(|_| by_shapes).map(|shapes| {
             self.shapes.index_of(&(label, shapes.clone()), || (label, others())) as u32
         });

@@ -218,6 +218,17 @@ fn a_clock_that_is_off_makes_no_straggler() {
 }
 
 #[test]
+fn a_slow_launch_is_the_hosts_delay_though_it_began_in_time() {
+    let program = Program::new().repeat(1, |it| {
+        it.launch("first", 5 * MS);
+        let origin = it.call("cudaLaunchKernel", 10 * MS);
+        let work = it.enqueue(origin, it.now_ns, MS);
+        it.records.push(cupti_records::Kernel::new(work, "first").into());
+    });
+    assert_finds(&program.report(), &[HostPauses]);
+}
+
+#[test]
 fn queued_work_that_does_not_start_is_held_back() {
     let program = Program::new().repeat(1, |it| {
         it.launch("first", 5 * MS);

@@ -125,6 +125,14 @@ impl Source for Narrow {
             it.span().is_none() || needs.kinds.contains(it.kind()) || always.contains(&it.kind())
         };
         let mut records: Vec<_> = self.0.drain(..).filter(wanted).collect();
+        let first_ns = records.iter().filter_map(Record::span).min().map(Span::start_ns);
+        records.retain(|record| match record {
+            Record::ApiCall(call) if call.kind == CallKind::Launch => {
+                call.span.duration_ns() >= needs.min_call_ns
+                    || Some(call.span.start_ns()) == first_ns
+            }
+            _ => true,
+        });
         for record in &mut records {
             if let Some(origin) = record.origin_mut().filter(|_| !needs.origins) {
                 *origin = Origin::default();
