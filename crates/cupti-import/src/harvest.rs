@@ -116,6 +116,17 @@ impl Harvest {
         self.pending.push(record);
     }
 
+    /// Takes a record whose times say nothing. It counts as unfinished at the end of the trace.
+    pub fn push_timeless(&mut self, record: Record) {
+        self.pending.push(timing::unfinished(record, timing::BEFORE_ALL_NS));
+    }
+
+    /// The latest end so far, on the provisional clock.
+    #[cfg(feature = "nsys")]
+    pub fn latest_ns(&self) -> i64 {
+        timing::provisional(self.latest_ns).unwrap_or(0)
+    }
+
     pub fn in_memory(&self) -> usize {
         self.pending.len()
     }

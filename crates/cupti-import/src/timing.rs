@@ -7,6 +7,9 @@ use cupti_records::*;
 
 const OFFSET_NS: i64 = 1 << 62;
 
+/// A provisional time that no real base brings past 1970.
+pub const BEFORE_ALL_NS: i64 = 1;
+
 /// A time of the file on the provisional clock, unless it is more than a century from zero.
 pub fn provisional(file_ns: i64) -> Option<i64> {
     (file_ns.unsigned_abs() < OFFSET_NS as u64).then(|| file_ns + OFFSET_NS)
@@ -28,7 +31,7 @@ pub fn settle(record: &mut Record, base_ns: i64) -> bool {
     true
 }
 
-pub fn retime(record: &mut Record, new: Span) {
+fn retime(record: &mut Record, new: Span) {
     match record {
         Record::Kernel(Kernel { work, .. })
         | Record::Memcpy(Memcpy { work, .. })

@@ -30,7 +30,8 @@ pub fn range(
             b"detached" if value.decode("detached")? => range.kind = RangeKind::Detached,
             b"traceparent" => range.trace = TraceContext::parse(&value.name(names)),
             b"attributes" => {
-                for (key, value) in value.object().unwrap_or_default().members() {
+                let attributes = value.object().unwrap_or_default();
+                for (key, value) in attributes.members().iter().filter(|(_, it)| !it.is_null()) {
                     range.attributes.insert(key.name(names), value.attribute(names));
                 }
             }

@@ -63,7 +63,7 @@ impl Reader {
                 } else if scanner.take(b'{')? {
                     Ok(either(scanner.take(b'}')?, State::End, State::Member))
                 } else {
-                    Err(scanner.expected("JSON or an SQLite database"))
+                    Err(scanner.expected("JSON"))
                 }
             }),
             State::Member => stream.next(|scanner| {
@@ -102,6 +102,7 @@ impl Reader {
                 return Err(Error::Malformed { path, line, byte, reason });
             }
             (_, State::End) if !self.is_trace => return refuse("it is JSON with no `traceEvents`"),
+            (Stop::Invalid { .. }, State::Start) => return refuse("it is neither JSON nor SQLite"),
             (Stop::Invalid { line, byte, reason }, _) => {
                 return refuse(&format!("at line {line}, byte {byte}, {reason}"));
             }
@@ -186,8 +187,10 @@ fn convert(
         descriptions.saw_host(event);
     }
     // CUPTI gives work that never ran zeros for times.
-    let never_ran = timing::in_file(span.end_ns()) == 0 && span.duration_ns() == 0;
-    let finished = ended && !(never_ran && record.work().is_some());
-    harvest.push(if finished { record } else { timing::unfinished(record, span.start_ns()) });
+    if timing::in_file(span.end_ns()) == 0 && span.duration_ns() == 0 && record.work().is_some() {
+        harvest.push_timeless(record);
+    } else {
+        harvest.push(if ended { record } else { timing::unfinished(record, span.start_ns()) });
+    }
     Ok(())
 }

@@ -64,7 +64,7 @@ impl Stream {
         self.window.last() == Some(&0)
             && self.window[at..]
                 .iter()
-                .skip_while(|it| it.is_ascii_alphanumeric())
+                .skip_while(|it| it.is_ascii_alphanumeric() || b"+-.".contains(it))
                 .all(|it| *it == 0)
     }
 

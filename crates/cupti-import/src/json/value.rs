@@ -149,9 +149,10 @@ fn escape(text: &[u8]) -> Option<(char, usize)> {
     Some((character, 2))
 }
 
+/// Shapes are lists of numbers, with or without quotes.
 fn respace(text: &[u8]) -> Vec<u8> {
     let mut out = Vec::with_capacity(text.len() + 16);
-    for &byte in text.iter().filter(|byte| !byte.is_ascii_whitespace()) {
+    for &byte in text.iter().filter(|byte| !byte.is_ascii_whitespace() && **byte != b'"') {
         out.push(byte);
         if byte == b',' {
             out.push(b' ');

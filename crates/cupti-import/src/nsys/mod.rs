@@ -1,1 +1,174 @@
 //! The SQLite export of Nsight Systems.
+//!
+//! Its tables exist only if they have rows, and their columns vary with its version, so whatever is
+//! missing counts as null.
+
+mod descriptions;
+mod gpu;
+mod host;
+mod row;
+
+use std::collections::VecDeque;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use cupti_records::Name;
+use foldhash::HashMap;
+use rusqlite::{Connection, OpenFlags, Result};
+
+use self::row::Row;
+use crate::Error;
+use crate::harvest::Harvest;
+
+const ROWS_PER_STEP: u64 = 4096;
+
+type Take = fn(&mut Row<'_>) -> Result<()>;
+
+/// The tables that are read. Those that others refer to come first.
+const TABLES: &[(&str, Take)] = &[
+    ("TARGET_INFO_SESSION_START_TIME", descriptions::session),
+    ("TARGET_INFO_SYSTEM_ENV", descriptions::system),
+    ("TARGET_INFO_GPU", descriptions::gpu),
+    ("CUPTI_ACTIVITY_KIND_KERNEL", gpu::kernel),
+    ("CUPTI_ACTIVITY_KIND_MEMCPY", gpu::memcpy),
+    ("CUPTI_ACTIVITY_KIND_MEMSET", gpu::memset),
+    ("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", gpu::graph_run),
+    ("CUDA_GPU_MEMORY_USAGE_EVENTS", gpu::allocation),
+    ("CUPTI_ACTIVITY_KIND_RUNTIME", host::call),
+    ("CUPTI_ACTIVITY_KIND_SYNCHRONIZATION", host::synchronization),
+    ("CUPTI_ACTIVITY_KIND_OVERHEAD", host::overhead),
+    ("NVTX_EVENTS", host::nvtx),
+    ("PROFILER_OVERHEAD", host::profiler_overhead),
+    ("PROCESSES", descriptions::process),
+    ("ThreadNames", descriptions::thread),
+    ("TARGET_INFO_CUDA_DEVICE", descriptions::device),
+    ("TARGET_INFO_CUDA_CONTEXT_INFO", descriptions::context),
+    ("TARGET_INFO_CUDA_STREAM", descriptions::stream),
+];
+
+pub struct Reader {
+    path: PathBuf,
+    database: Connection,
+    tables: VecDeque<Table>,
+    known: Known,
+    rows: u64,
+    rows_read: u64,
+}
+
+struct Table {
+    name: String,
+    /// `None` for events that are only counted.
+    take: Option<Take>,
+    columns: HashMap<String, usize>,
+    rows: u64,
+    last_row: i64,
+}
+
+/// What earlier rows have said.
+#[derive(Default)]
+struct Known {
+    strings: HashMap<i64, Name>,
+    session_ns: Option<i64>,
+    host: Name,
+    gpus: HashMap<i64, cupti_records::Device>,
+    nvtx: host::Nvtx,
+}
+
+impl Reader {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        // SQLite would take a relative path that starts with `file:` for a URI.
+        let absolute = std::path::absolute(path).map_err(Error::reading(path))?;
+        let database = Connection::open_with_flags(absolute, OpenFlags::SQLITE_OPEN_READ_ONLY);
+        let database = database.map_err(unreadable(path))?;
+        let tables = tables(&database).map_err(unreadable(path))?.ok_or_else(|| {
+            Error::not_a_trace(path, "it is a database, but no export of Nsight Systems")
+        })?;
+        let rows = tables.iter().map(|table| table.rows).sum();
+        Ok(Self {
+            path: path.into(),
+            database,
+            tables,
+            known: Known::default(),
+            rows,
+            rows_read: 0,
+        })
+    }
+
+    fn read_some(&mut self, harvest: &mut Harvest) -> Result<bool> {
+        let Some(table) = self.tables.front_mut() else {
+            host::close_ranges(&mut self.known.nvtx, harvest);
+            return Ok(false);
+        };
+        let mut count = 0;
+        if let Some(take) = table.take {
+            let mut select = self.database.prepare(&format!(
+                "SELECT *, rowid FROM {} WHERE rowid > ? ORDER BY rowid LIMIT {ROWS_PER_STEP}",
+                quoted(&table.name)
+            ))?;
+            let (mut rows, columns) = (select.query([table.last_row])?, &table.columns);
+            while let Some(values) = rows.next()? {
+                (table.last_row, count) = (values.get(columns.len())?, count + 1);
+                let (database, known) = (&self.database, &mut self.known);
+                take(&mut Row { values, columns, database, known, harvest })?;
+            }
+            self.rows_read += count;
+        } else {
+            harvest.unmodelled.add(table.name.as_bytes(), table.rows);
+            self.rows_read += table.rows;
+        }
+        self.tables.pop_front_if(|_| count < ROWS_PER_STEP);
+        Ok(true)
+    }
+}
+
+impl crate::import::Reader for Reader {
+    fn step(&mut self, harvest: &mut Harvest) -> Result<bool, Error> {
+        self.read_some(harvest).map_err(|error| {
+            let place = self.tables.front().map(|it| format!("{}, row {}", it.name, it.last_row));
+            let cause = io::Error::other(format!("in {}: {error}", place.unwrap_or_default()));
+            Error::Read { path: self.path.clone(), cause }
+        })
+    }
+
+    fn progress(&self) -> Option<f64> {
+        Some(self.rows_read as f64 / self.rows.max(1) as f64)
+    }
+}
+
+/// The tables to read and then those to count, or `None` if the database is something else.
+fn tables(database: &Connection) -> Result<Option<VecDeque<Table>>> {
+    let mut select = database.prepare("SELECT name FROM sqlite_master WHERE type = 'table'")?;
+    let mut names = select.query_map([], |row| row.get(0))?.collect::<Result<Vec<String>>>()?;
+    if !names.iter().any(|name| name == "StringIds") {
+        return Ok(None);
+    }
+    let position = |name: &str| TABLES.iter().position(|(known, _)| *known == name);
+    names.sort_by_key(|name| position(name).unwrap_or(usize::MAX));
+
+    let mut tables = VecDeque::new();
+    for name in names {
+        let select = database.prepare(&format!("SELECT * FROM {}", quoted(&name)))?;
+        let columns: HashMap<_, _> =
+            select.column_names().into_iter().map(Into::into).zip(0..).collect();
+        let take = position(&name).map(|index| TABLES[index].1);
+        // Nsight's diagnostics are its log, and no part of the trace.
+        let is_timed = ["start", "timestamp"].iter().any(|column| columns.contains_key(*column));
+        if take.is_some() || (is_timed && name != "DIAGNOSTIC_EVENT") {
+            let count = format!("SELECT count(*) FROM {}", quoted(&name));
+            let rows = database.query_row(&count, [], |row| row.get::<_, i64>(0))? as u64;
+            tables.push_back(Table { name, take, columns, rows, last_row: i64::MIN });
+        }
+    }
+    Ok(Some(tables))
+}
+
+fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+fn unreadable(path: &Path) -> impl Fn(rusqlite::Error) -> Error {
+    move |error| {
+        let cause = io::Error::other(crate::error::printable(&error.to_string()));
+        Error::Read { path: path.into(), cause }
+    }
+}
