@@ -4,7 +4,7 @@
 //! then replaces its checkpoint, which is the commit, and only then gives the files their names.
 //! The checkpoint is itself a file of the `ranges` table, holding the ranges that are still open.
 
-use cupti_records::{Loss, LossCause, ProcessId, Record};
+use cupti_records::{Loss, LossCause, ProcessId, Record, Span, now_ns};
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -29,7 +29,11 @@ pub struct Checkpoint {
 pub(crate) struct State {
     /// Parts with lower numbers are committed.
     pub next_part: u64,
+    /// Whether whoever resumes the writer can replay what it had not committed.
+    pub resumable: bool,
     pub bookmark: Vec<u8>,
+    /// The last sign of life in the stream, to which an open range is taken to last.
+    pub latest_ns: i64,
     pub retention: Retention,
 }
 
@@ -50,7 +54,7 @@ impl Checkpoint {
         let opened = self.open_ranges.iter().cloned().filter_map(|record| {
             let Record::Range(mut range) = record else { return None };
             let start_ns = range.span.start_ns();
-            (range.span, range.closed) = (cupti_records::Span::between(start_ns, start_ns), true);
+            (range.span, range.closed) = (Span::between(start_ns, start_ns), true);
             Some(Record::RangeOpened(range))
         });
         self.descriptions.iter().cloned().chain(opened).collect()
@@ -69,6 +73,14 @@ impl Checkpoint {
         retention.expired.iter().map(|(process, count)| {
             Loss::new(ProcessId(*process), retention.expired_ns, LossCause::Expired, *count).into()
         })
+    }
+
+    /// The loss that says that the trace is not whole, unless the rest is still to be replayed.
+    pub(crate) fn missing_end(&self) -> Option<Record> {
+        let process = self.descriptions.first().map_or(ProcessId(0), Record::process);
+        let time_ns = if self.state.latest_ns > 0 { self.state.latest_ns } else { now_ns() };
+        let loss = Loss::new(process, time_ns, LossCause::MissingEnd, 0);
+        (!self.state.resumable).then(|| loss.with_detail("its writer has not finished").into())
     }
 
     /// The checkpoint of `writer`, unless it has none.

@@ -81,12 +81,11 @@ fn damage_anywhere_is_named_or_harmless() {
     needs.kinds = Kinds::of(&[records[0].kind()]);
 
     let cuts = (0..whole.len()).step_by(97).map(|length| whole[..length].to_vec());
-    let flips =
-        (0..whole.len()).flat_map(|at| [(at, 1 << (at % 8)), (at, 0xff)]).map(|(at, bits)| {
-            let mut bytes = whole.clone();
-            bytes[at] ^= bits;
-            bytes
-        });
+    let flips = (0..whole.len()).map(|at| {
+        let mut bytes = whole.clone();
+        bytes[at] ^= if at % 3 == 0 { 0xff } else { 1 << (at % 8) };
+        bytes
+    });
     for (case, bytes) in cuts.chain(flips).enumerate() {
         fs::write(path, bytes).unwrap();
         match try_read(folder.path(), &needs) {

@@ -146,11 +146,16 @@ fn a_reader_beside_a_writer_sees_whole_commits() {
     std::thread::scope(|scope| {
         let writer = scope.spawn(|| feed(&mut sink, &records));
         while !writer.is_finished() {
-            let seen = read(folder.path());
+            let mut seen = read(folder.path());
+            let notices = Vec::from_iter(seen.extract_if(.., |it| it.kind() == Kind::Loss));
+            assert!(
+                matches!(&notices[..], [Record::Loss(it)] if it.cause == LossCause::MissingEnd)
+            );
             // Descriptions are replaced just ahead of the commit.
             assert!(seen.len() <= 2 || seen.len().is_multiple_of(500), "{}", seen.len());
             assert!(seen.len() <= 2 || records.starts_with(&seen));
         }
     });
+    drop(sink);
     assert_eq!(read(folder.path()).len(), records.len());
 }

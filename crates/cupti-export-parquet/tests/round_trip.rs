@@ -107,6 +107,7 @@ fn a_description_sent_again_replaces_its_row() {
         feed(&mut sink, &[Process::new(id, host, 1, 1).into()]);
         sink.flush().unwrap();
     }
+    drop(sink);
     assert_eq!(read(folder.path()), [Process::new(id, "new", 1, 1).into()]);
 }
 

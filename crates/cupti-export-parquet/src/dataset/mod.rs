@@ -22,7 +22,8 @@ const BATCH_RECORDS: usize = 1024;
 ///
 /// It reads only the tables, columns and row groups that it is [told](Source::narrow) are needed,
 /// and its memory is bounded however many files there are. Of a dataset that is still being
-/// written, it yields what was committed when the first batch was asked for.
+/// written, it yields what was committed when the first batch was asked for, and a loss says
+/// that its end is missing unless the writer is [resumable](crate::Builder::resumable).
 #[derive(Debug)]
 pub struct Dataset {
     layout: Layout,
@@ -75,6 +76,7 @@ impl Dataset {
             }
         }
         let mut provisional = Vec::from_iter(checkpoints.iter().flat_map(Checkpoint::expired));
+        provisional.extend(checkpoints.iter().filter_map(Checkpoint::missing_end));
         provisional.extend(checkpoints.into_iter().flat_map(|checkpoint| checkpoint.open_ranges));
         Ok((runs, provisional))
     }

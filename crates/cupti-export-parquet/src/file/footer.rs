@@ -54,7 +54,8 @@ impl Footer {
             }
         }
         let extents = footer.metadata.row_groups().iter().map(extent).collect::<Option<_>>();
-        footer.extents = extents.ok_or_else(|| damaged("a row group has an impossible size or time"))?;
+        footer.extents =
+            extents.ok_or_else(|| damaged("a row group has an impossible size or time"))?;
         let rows: usize = footer.extents.iter().map(|extent| extent.rows).sum();
         if rows as i64 != footer.metadata.file_metadata().num_rows() {
             return Err(damaged("its row groups do not add up"));

@@ -40,8 +40,6 @@ pub struct ParquetSink {
     descriptions: Descriptions,
     open_ranges: HashMap<RangeId, Range>,
     ranges_opened: bool,
-    /// The last sign of life in the stream, to which an open range is taken to last.
-    latest_ns: i64,
     committed_at: Instant,
     stopped: bool,
 }
@@ -62,7 +60,8 @@ impl ParquetSink {
         writer: String,
         resumed: Option<Checkpoint>,
     ) -> Result<Self, Error> {
-        let state = resumed.as_ref().map(|it| it.state.clone()).unwrap_or_default();
+        let mut state = resumed.as_ref().map(|it| it.state.clone()).unwrap_or_default();
+        state.resumable = settings.resumable.is_some();
         let mut sink = Self {
             part: Part::new(settings.layout.clone(), writer.clone(), state.next_part),
             checkpoint: Checkpoint { writer, state, ..Checkpoint::default() },
@@ -72,15 +71,12 @@ impl ParquetSink {
             descriptions: Descriptions::default(),
             open_ranges: HashMap::default(),
             ranges_opened: false,
-            latest_ns: 0,
             committed_at: Instant::now(),
             stopped: false,
         };
         sink.attempt(|sink| match &resumed {
             Some(resumed) => {
                 resumed.records().iter().try_for_each(|record| sink.take(record))?;
-                let spans = resumed.open_ranges.iter().filter_map(Record::span);
-                sink.latest_ns = spans.map(Span::end_ns).fold(0, i64::max);
                 sink.publish()
             }
             None => sink.checkpoint.store(&sink.settings.layout, &mut sink.encoder),
@@ -129,7 +125,7 @@ impl ParquetSink {
     #[inline]
     fn take(&mut self, record: &Record) -> Result<(), Error> {
         let span = record.span();
-        self.latest_ns = self.latest_ns.max(span.map_or(0, Span::end_ns));
+        self.saw(span.map(Span::end_ns));
         match record {
             Record::RangeOpened(range) => {
                 self.open_ranges.insert(range.id, range.clone());
@@ -149,10 +145,16 @@ impl ParquetSink {
         Ok(())
     }
 
+    #[inline]
+    fn saw(&mut self, time_ns: Option<i64>) {
+        let latest_ns = &mut self.checkpoint.state.latest_ns;
+        *latest_ns = time_ns.unwrap_or(0).max(*latest_ns);
+    }
+
     fn unclosed_ranges(&self) -> Vec<Record> {
         let unclosed = self.open_ranges.values().cloned().map(|mut range| {
             (range.span, range.closed) =
-                (Span::between(range.span.start_ns(), self.latest_ns), false);
+                (Span::between(range.span.start_ns(), self.checkpoint.state.latest_ns), false);
             Record::Range(range)
         });
         let mut ranges = Vec::from_iter(unclosed);
@@ -224,7 +226,7 @@ impl Sink for ParquetSink {
     fn write(&mut self, batch: &Batch) -> Result<(), StreamError> {
         Ok(self.attempt(|sink| {
             batch.records.iter().try_for_each(|record| sink.take(record))?;
-            sink.latest_ns = sink.latest_ns.max(batch.watermark_ns.unwrap_or(0));
+            sink.saw(batch.watermark_ns);
             if sink.commits_itself() && sink.is_due() { sink.commit_part() } else { Ok(()) }
         })?)
     }
