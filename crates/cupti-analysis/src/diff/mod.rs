@@ -41,7 +41,7 @@ impl Diff {
     /// Whether GPU time grew by more than `fraction`, even with all the noise taken off.
     pub fn regresses_by(&self, fraction: f64) -> bool {
         let ChangeRow { base_ns, delta_ns, noise_ns, .. } = self.gpu_time;
-        // Sums of the same times in another order may differ in their last bits.
+        // Growth of exactly the limit passes, though neither is exact in binary.
         delta_ns - noise_ns > base_ns * (fraction + 1e-9)
     }
 

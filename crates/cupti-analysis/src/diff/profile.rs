@@ -27,6 +27,14 @@ pub(super) struct Sum {
     pub variance: f64,
 }
 
+impl Sum {
+    /// Without the dust that adding up weights leaves: 8 launches a step, not 7.999999999999999.
+    pub fn rounded(self) -> Self {
+        let round = |value: f64| (value * 1e9).round() / 1e9;
+        Self { ns: self.ns.round(), count: round(self.count), ..self }
+    }
+}
+
 /// The time of one kernel, range or total.
 #[derive(Debug, Default)]
 pub(super) struct Series {
@@ -134,12 +142,13 @@ impl Reader {
     fn take_steps(&mut self) {
         let [_, busy, duration] =
             [GPU_TIME, "GPU busy", "step duration"].map(|name| self.index(Subject::Total, name));
-        for (step, slot) in self.steady.iter() {
-            for (index, ns, spread) in
-                [(busy, step.gpu_busy_ns, GPU_SPREAD), (duration, step.duration_ns, HOST_SPREAD)]
-            {
-                let (ns, slot) = (ns as f64, Some(*slot));
-                self.series[index].add(Sample { ns, variance: (ns * spread).powi(2), slot });
+        for (step, slot) in Vec::from_iter(self.steady.iter().cloned()) {
+            for (index, ns, spread) in [
+                (busy, step.gpu_busy_ns as f64, GPU_SPREAD),
+                (duration, step.duration_ns as f64, HOST_SPREAD),
+            ] {
+                let variance = self.variance((ProcessId(step.process_id), index, 0), ns, spread);
+                self.series[index].add(Sample { ns, variance, slot: Some(slot) });
             }
         }
     }

@@ -114,7 +114,8 @@ pub(super) struct Side<'a> {
 }
 
 pub(super) fn change(subject: Subject, name: &Name, sides: [Side; 2], per_step: bool) -> ChangeRow {
-    let [base, new] = sides.map(|it| if per_step { it.series.per_step } else { it.series.whole });
+    let [base, new] =
+        sides.map(|it| if per_step { it.series.per_step.rounded() } else { it.series.whole });
     let confidence = if subject == Subject::Total { Confidence::Usual } else { Confidence::Strict };
     let noise_ns = if per_step && sides.iter().all(|it| it.steady.blocks >= MIN_BLOCKS) {
         between_steps(sides, confidence)

@@ -1,7 +1,8 @@
 //! Picks the steps that stand for a run: not its warm-up, a cut-off end or a rare stall.
 
+use std::collections::BTreeMap;
+
 use cupti_records::ProcessId;
-use foldhash::HashMap;
 
 use crate::cycle::median;
 use crate::units::{ratio, total};
@@ -23,7 +24,7 @@ pub(super) struct Slot {
 /// The steady steps of every process. Each process has the same weight.
 #[derive(Debug, Default)]
 pub(super) struct Steady {
-    steps: HashMap<ProcessId, Vec<(StepRow, Slot)>>,
+    steps: BTreeMap<ProcessId, Vec<(StepRow, Slot)>>,
     pub blocks: usize,
     /// The most steps in a process: all of them, and the steady ones.
     pub found: usize,

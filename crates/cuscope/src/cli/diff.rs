@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
-use cupti_analysis::Table;
 use cupti_analysis::diff::{ChangeRow, Diff, Profile, Subject, Verdict, compare};
 use cupti_analysis::units::{counted, percent};
+use cupti_analysis::{Table, Unit};
 use cuscope::render::{self, Style, printable};
 
 const REGRESSION: u8 = 3;
@@ -136,8 +136,14 @@ impl Args {
                 |row: &&ChangeRow| row.per_step == per_step && subjects.contains(&row.subject);
             let rows = Vec::from_iter(diff.rows.iter().filter(belongs).filter(is_shown).cloned());
             if !rows.is_empty() {
+                let mut table = Table::of("diff", title, &rows);
+                if !subjects.contains(&Kernel) {
+                    // Only a kernel's name can be shortened as C++.
+                    let symbols = table.columns.iter_mut().filter(|it| it.unit == Unit::Symbol);
+                    symbols.for_each(|column| column.unit = Unit::Text);
+                }
                 writeln!(out, "\n{title}")?;
-                render::table(&Table::of("diff", title, &rows), render::Format::Table, style, out)?;
+                render::table(&table, render::Format::Table, style, out)?;
             }
         }
         match diff.rows.iter().filter(|row| !is_shown(row)).count() as u64 {

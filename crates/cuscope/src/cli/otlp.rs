@@ -7,7 +7,7 @@ use cupti_export_otlp::{OtlpBuilder, OtlpSink, Protocol};
 use cupti_records::{Batch, Sink, StreamError};
 
 // Headers have no flag: a command line is there for anyone to read, and they hold secrets.
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "OpenTelemetry")]
 #[group(id = "opentelemetry")]
 pub struct Flags {
@@ -44,7 +44,7 @@ pub struct Flags {
     otlp_wait: Option<Duration>,
 }
 
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 enum Transport {
     Grpc,
     #[value(name = "http/protobuf", alias = "http")]
@@ -52,14 +52,16 @@ enum Transport {
 }
 
 impl Flags {
-    /// Whether `--otlp` was passed.
+    /// Whether any of them was passed.
     pub fn is_given(&self) -> bool {
-        self.otlp.is_some()
+        *self != Self::default()
     }
 
     /// The sink of a recording, if there is to be one. A bad collector does not fail the recording.
     #[cfg(feature = "record")]
     pub fn live(&self) -> anyhow::Result<Option<impl Sink + use<>>> {
+        let is_meant = self.otlp.is_some() || !self.is_given();
+        anyhow::ensure!(is_meant, "the OpenTelemetry flags do nothing without --otlp");
         let build = || Ok(Announced { sink: self.builder().build()?, may_fail: false });
         self.is_given().then(build).transpose()
     }
