@@ -7,9 +7,11 @@ import json
 import os
 import subprocess
 import sys
+import warnings
 from typing import Any
 
 os.environ["HTA_DISABLE_NS_ROUNDING"] = "1"
+warnings.simplefilter("ignore", FutureWarning)
 
 from hta.trace_analysis import TraceAnalysis  # noqa: E402
 

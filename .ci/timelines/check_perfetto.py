@@ -16,7 +16,7 @@ SLICES = "SELECT category, name, ts, dur FROM slice WHERE category != 'ac2g'"
 # An arrow may start from an instant inside its call, and end on a span that starts with its kernel.
 FLOWS = """
     SELECT iif(call.category = 'ac2g', (SELECT name FROM slice WHERE track_id = call.track_id
-            AND ts = call.ts AND category = 'cuda_driver'), call.name),
+            AND ts <= call.ts AND category = 'cuda_driver' ORDER BY ts DESC), call.name),
         coalesce((SELECT name FROM ancestor_slice(work.id) WHERE depth = 0), work.name), work.ts
     FROM flow JOIN slice call ON call.id = slice_out JOIN slice work ON work.id = slice_in"""
 

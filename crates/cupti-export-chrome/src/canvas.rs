@@ -19,7 +19,7 @@ pub(crate) trait Canvas {
     /// Says that a range's projection starts, though its end is not yet known.
     fn open_projection(&mut self, track: Track, name: &Name, start_ns: i64);
 
-    /// Ends the innermost open projection of `track`.
+    /// Ends an open projection. Of those that end together, the outermost comes first.
     fn close_projection(&mut self, track: Track, name: &Name, span: Span);
 
     /// Sets a counter from `time_ns` on.
@@ -98,12 +98,12 @@ pub(crate) enum Flow {
     None,
     /// A call whose first piece of work, if there is one, will end the flow with this id.
     Start(u64),
-    /// The work of the call at `time_ns` on `track`. A graph launch has more than its `first`.
+    /// The `nth` piece of work, from 0, of a `call` on `track`. A graph launch has many.
     End {
         id: u64,
         track: Track,
-        time_ns: i64,
-        first: bool,
+        call: Span,
+        nth: u32,
     },
 }
 

@@ -257,8 +257,8 @@ impl Canvas for Json {
         }
         self.close_with(|args| describe(slice, args));
         // Both ends are written here, so that no flow lacks one.
-        if let Flow::End { id, track, time_ns, .. } = slice.flow {
-            self.event("s", Category::Flow, track, time_ns);
+        if let Flow::End { id, track, call, .. } = slice.flow {
+            self.event("s", Category::Flow, track, call.start_ns());
             self.raw("\"ac2g\",\"id\":");
             self.number(id);
             self.raw("}");

@@ -1,6 +1,6 @@
 //! Remembers where recent calls were drawn, so that arrows can lead from them to their GPU work.
 
-use cupti_records::{ApiCall, CallKind, ProcessId, Work};
+use cupti_records::{ApiCall, CallKind, ProcessId, Span, Work};
 
 use super::recent::Recent;
 use crate::canvas::{Flow, Track};
@@ -19,9 +19,10 @@ pub(super) struct Flows {
 #[derive(Clone, Copy)]
 struct Call {
     track: Track,
-    time_ns: i64,
-    /// The id of its first flow, until that is drawn.
-    id: Option<u64>,
+    span: Span,
+    /// The id of its first flow.
+    id: u64,
+    flows: u32,
     /// It launches one kernel, so it can be forgotten after that, which keeps the map small.
     is_single: bool,
 }
@@ -43,30 +44,25 @@ impl Flows {
             self.make_up_id()
         };
         let is_single = call.kind == CallKind::Launch;
-        let drawn = Call { track, time_ns: call.span.start_ns(), id: Some(id), is_single };
+        let drawn = Call { track, span: call.span, id, flows: 0, is_single };
         self.calls.insert((call.process, call.correlation), drawn);
         Flow::Start(id)
     }
 
     pub(super) fn end(&mut self, work: &Work) -> Flow {
         let key = (work.process, work.origin.correlation);
-        let Some(call @ Call { track, time_ns, id, is_single }) = self.calls.remove(key) else {
-            return Flow::None;
-        };
+        let Some(call) = self.calls.remove(key) else { return Flow::None };
         // Where the clocks disagree, work may seem to precede its call. Viewers refuse that arrow.
-        let follows = time_ns <= work.span.start_ns();
-        if !is_single {
-            self.calls.insert(key, Call { id: id.filter(|_| !follows), ..call });
+        let follows = call.span.start_ns() <= work.span.start_ns();
+        if !call.is_single {
+            self.calls
+                .insert(key, Call { flows: call.flows.saturating_add(follows.into()), ..call });
         }
         if !follows {
             return Flow::None;
         }
-        Flow::End {
-            track,
-            time_ns,
-            first: id.is_some(),
-            id: id.unwrap_or_else(|| self.make_up_id()),
-        }
+        let id = if call.flows == 0 { call.id } else { self.make_up_id() };
+        Flow::End { id, track: call.track, call: call.span, nth: call.flows }
     }
 
     fn make_up_id(&mut self) -> u64 {

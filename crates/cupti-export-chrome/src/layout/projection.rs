@@ -95,7 +95,7 @@ impl Projections {
 
     /// Closes the projections at `depth` and below.
     pub(super) fn close_from(&mut self, depth: usize, canvas: &mut impl Canvas) {
-        for (annotation, start_ns) in self.open.drain(depth..).rev() {
+        for (annotation, start_ns) in self.open.drain(depth..) {
             let span = Span::between(start_ns, self.end_ns);
             canvas.close_projection(self.track, &annotation.name, span);
             self.floor_ns = self.end_ns;

@@ -67,6 +67,8 @@ impl Place {
 
     pub(super) fn name(&self, process: ProcessId, catalog: &Catalog) -> String {
         let titled = |kind: &str, id: i64, given: Option<&Name>| match given {
+            // torch.profiler's names are already of this form.
+            Some(name) if name.starts_with(&format!("{kind} {id}")) => name.trim_end().to_owned(),
             Some(name) => format!("{kind} {id} ({name})"),
             None => format!("{kind} {id}"),
         };

@@ -135,10 +135,12 @@ impl Canvas for Perfetto {
     }
 
     fn slice(&mut self, slice: &Slice<'_>) {
-        if let Flow::End { id, track, time_ns, first: false } = slice.flow {
-            self.start_late_flow(id, track, time_ns);
-        }
         let start_ns = slice.span.start_ns();
+        if let Flow::End { id, track, call, nth: nth @ 1.. } = slice.flow {
+            // Instants at one time would be stacked, and make the track as tall as the graph is long.
+            let room_ns = call.end_ns().min(start_ns) - call.start_ns();
+            self.start_late_flow(id, track, call.start_ns() + i64::from(nth) % room_ns.max(1));
+        }
         let event = self.open_named(slice.track, start_ns, slice.category, slice.name);
         let kind = if slice.is_instant { event::INSTANT } else { event::SLICE_BEGIN };
         self.wire.put(Field::TYPE, kind);

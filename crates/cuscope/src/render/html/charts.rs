@@ -39,12 +39,14 @@ fn histogram(Histogram { name, bins, .. }: &Histogram, f: &mut Formatter<'_>) ->
         text(&short_name(name, 60)),
         bins.len()
     )?;
+    let width = (bins.len() as f64 / 16.0).min(0.88);
     for (index, bin) in bins.iter().enumerate().filter(|(_, bin)| bin.count > 0) {
         // A rare slow launch is what one looks for, so no bar is too low to see.
         let height = (100.0 * bin.count as f64 / tallest as f64).max(4.0);
         writeln!(
             f,
-            r#"<rect x={index}.06 width=.88 y={:.1} height={height:.1}><title>{} to {}: {}</title></rect>"#,
+            r#"<rect x={:.2} width={width:.2} y={:.1} height={height:.1}><title>{} to {}: {}</title></rect>"#,
+            index as f64 + (1.0 - width) / 2.0,
             100.0 - height,
             time(bin.from_ns),
             time(bin.to_ns),

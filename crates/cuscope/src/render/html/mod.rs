@@ -115,10 +115,25 @@ fn findings(report: &Report, f: &mut Formatter<'_>) -> fmt::Result {
             duration(finding.at_stake_ns as f64),
             percent(finding.share),
             text(&finding.headline),
-            text(&finding.evidence),
-            text(&finding.next_step),
+            prose(&finding.evidence),
+            prose(&finding.next_step),
         )
     })
+}
+
+/// Text that was worded for a terminal: its backquotes become code, and its views links.
+fn prose(raw: &str) -> String {
+    let mut html = text(raw);
+    for view in View::ALL {
+        let flag = format!("--view {view}");
+        html = html.replace(&flag, &format!(r##"<a href="#{view}">{flag}</a>"##));
+    }
+    let parts: Vec<_> = html.split('`').collect();
+    let pair = |pair: &[&str]| match pair {
+        [plain, quoted] => format!("{plain}<code>{quoted}</code>"),
+        rest => rest.concat(),
+    };
+    parts.chunks(2).map(pair).collect()
 }
 
 fn caveats(class: &str, sentences: &[String], f: &mut Formatter<'_>) -> fmt::Result {

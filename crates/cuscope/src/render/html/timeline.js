@@ -6,7 +6,7 @@ function duration(ns, digits = 3) {
 }
 
 function timeline(root) {
-  const { bucketNs, lanes, steps } = JSON.parse(root.querySelector("script").textContent);
+  const { startNs, bucketNs, lanes, steps } = JSON.parse(root.querySelector("script").textContent);
   const canvas = root.querySelector("canvas");
   const pen = canvas.getContext("2d");
   const KINDS = ["compute", "communication", "transfer"];
@@ -14,18 +14,19 @@ function timeline(root) {
   const top = steps.length ? 44 : 22;
   const laneHeight = Math.max(16, Math.min(84, Math.floor(360 / lanes.length)));
   const height = top + lanes.length * laneHeight;
-  let [from, to] = [0, totalNs];
+  let [from, to] = [startNs, startNs + totalNs];
   let left = 0;
   let drag = null;
 
   const width = () => Math.max(1, canvas.clientWidth - left);
   const xOf = (ns) => left + ((ns - from) / (to - from)) * width();
   const nsOf = (x) => from + ((x - left) / width()) * (to - from);
+  const bucketAt = (x) => Math.floor((nsOf(x) - startNs) / bucketNs);
 
   // The share of each kind in the buckets under one column of pixels.
   function sharesAt(lane, x) {
-    const first = Math.floor(nsOf(x) / bucketNs);
-    const end = Math.max(first + 1, Math.floor(nsOf(x + 1) / bucketNs));
+    const first = bucketAt(x);
+    const end = Math.max(first + 1, bucketAt(x + 1));
     const mean = (series) => series.slice(first, end).reduce((a, b) => a + b, 0) / (end - first);
     return lane.series.map((series) => mean(series) / 100);
   }
@@ -34,7 +35,7 @@ function timeline(root) {
     const rough = ((to - from) * 120) / width();
     const power = 10 ** Math.floor(Math.log10(rough));
     const tick = power * [1, 2, 5, 10].find((it) => it * power >= rough);
-    for (let index = Math.ceil(from / tick); index * tick < to; index++) {
+    for (let index = Math.ceil(from / tick); xOf(index * tick) < left + width() - 40; index++) {
       const x = Math.round(xOf(index * tick));
       pen.fillStyle = colour("line");
       pen.fillRect(x, 2, 1, height);
@@ -44,9 +45,9 @@ function timeline(root) {
   }
 
   function drawSteps(colour) {
-    for (const [step, startNs, lengthNs] of steps) {
-      const start = Math.max(left, xOf(startNs));
-      const length = Math.min(left + width(), xOf(startNs + lengthNs)) - start;
+    for (const [step, atNs, lengthNs] of steps) {
+      const start = Math.max(left, xOf(atNs));
+      const length = Math.min(left + width(), xOf(atNs + lengthNs)) - start;
       if (length <= 0) continue;
       pen.fillStyle = colour("line");
       pen.fillRect(start, 22, Math.max(length - 1.5, 0.5), 18);
@@ -95,9 +96,9 @@ function timeline(root) {
     root.querySelector("output").value = `${duration(from, 5)} to ${duration(to, 5)}`;
   }
 
-  function show(startNs, lengthNs) {
+  function show(fromNs, lengthNs) {
     const length = Math.min(totalNs, Math.max(lengthNs, 16 * bucketNs));
-    from = Math.max(0, Math.min(startNs, totalNs - length));
+    from = Math.max(startNs, Math.min(fromNs, startNs + totalNs - length));
     to = from + length;
     draw();
   }

@@ -29,10 +29,11 @@ pub(super) fn write(report: &Report, f: &mut Formatter<'_>) -> fmt::Result {
     let first_process = report.steps.chunk_by(|a, b| a.process_id == b.process_id).next();
     let steps = first_process.unwrap_or_default().iter().take(MAX_STEPS);
     let data = json!({
+        "startNs": overview.start_ns - report.origin_ns,
         "bucketNs": overview.bucket_ns,
         "lanes": overview.lanes.iter().take(MAX_LANES).map(lane).collect::<Value>(),
         "steps": steps
-            .map(|it| json!([it.step, it.start_ns - overview.start_ns, it.duration_ns]))
+            .map(|it| json!([it.step, it.offset_ns, it.duration_ns]))
             .collect::<Value>(),
     });
     // In a script element only `<` can end the text, and JSON can spell it otherwise.
