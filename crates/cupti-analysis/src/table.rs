@@ -23,6 +23,8 @@ pub enum Unit {
     Number,
     /// A length of time.
     Nanoseconds,
+    /// A time since the trace began, in nanoseconds. Neighbours differ in their late digits.
+    Offset,
     /// A size.
     Bytes,
     /// A bandwidth.
@@ -101,6 +103,7 @@ impl Cell {
         };
         match unit {
             Unit::Nanoseconds => units::duration(value),
+            Unit::Offset => format!("{:.6}s", value / 1e9),
             Unit::Bytes => units::bytes(value),
             Unit::BytesPerSecond => units::bandwidth(value),
             Unit::Fraction => units::percent(value),

@@ -5,7 +5,7 @@ use cupti_records::Process;
 use super::Pass;
 use crate::findings::{self, Account, Case};
 use crate::groups::MAX_GROUPS;
-use crate::units::{count, counted, duration};
+use crate::units::{count, counted, duration, percent, ratio};
 use crate::{Overview, Report, StepRow, View};
 
 impl Pass {
@@ -96,9 +96,8 @@ impl Pass {
         let mut notes = Vec::new();
         if let Some(end_ns) = account.start_up_end_ns.filter(|_| self.views.has(View::Findings)) {
             let start_up = duration((end_ns - self.origin_ns()) as f64);
-            notes.push(format!(
-                "Findings leave out the start-up, the first {start_up} of the trace."
-            ));
+            let busy = percent(ratio(account.busy_ns, account.span_ns));
+            notes.push(format!("Findings leave out the start-up, the first {start_up}. After it, busy time is {busy}."));
         }
         let collectives = &self.collectives;
         if collectives.disjoint > 0 {

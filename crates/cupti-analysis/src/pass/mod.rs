@@ -163,7 +163,7 @@ impl Pass {
         let gpu = self.gpus.index_of(&self.catalog, work.process, work.device);
         if gpu == self.lanes.len() {
             let start_ns = *self.first_work_ns.get_or_insert(work.span.start_ns());
-            self.lanes.push(Lane::new(self.views.are_all().then(|| Buckets::new(start_ns))));
+            self.lanes.push(Lane::new(self.views.are_all().then(|| Buckets::new(start_ns, gpu))));
         }
         self.processes[process].last_gpu = Some((work.device, gpu));
         (process, gpu)

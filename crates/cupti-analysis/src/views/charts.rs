@@ -6,9 +6,9 @@ use crate::distribution::Distribution;
 use crate::sweep::{Class, Stretch};
 
 const MAX_BINS: i64 = 40;
-const BUCKETS_PER_LANE: usize = 4096;
-/// Shared by all lanes, so that a page for a thousand GPUs is no larger than one for sixteen.
-const BUCKETS_IN_ALL: usize = 16 * BUCKETS_PER_LANE;
+/// Shared by all lanes, so that a page for a thousand GPUs is no larger than one for two.
+const BUCKETS_IN_ALL: usize = 1 << 16;
+const MIN_BUCKETS: usize = 16;
 
 /// How often one kernel took how long.
 #[derive(Clone, Debug, PartialEq)]
@@ -80,13 +80,16 @@ pub struct OverviewLane {
 #[derive(Debug)]
 pub(crate) struct Buckets {
     start_ns: i64,
+    most: usize,
     shift: u32,
     times: Vec<[i64; 3]>,
 }
 
 impl Buckets {
-    pub fn new(start_ns: i64) -> Self {
-        Self { start_ns, shift: 0, times: Vec::new() }
+    /// The buckets of a GPU that turns up after `earlier` others.
+    pub fn new(start_ns: i64, earlier: usize) -> Self {
+        let most = (BUCKETS_IN_ALL / (earlier + 1).max(2)).max(MIN_BUCKETS);
+        Self { start_ns, most, shift: 0, times: Vec::new() }
     }
 
     #[inline]
@@ -94,7 +97,7 @@ impl Buckets {
         let series = (stretch.class as usize).min(Class::Transfer as usize);
         let (mut from, to) =
             ((stretch.start_ns - self.start_ns).max(0), stretch.end_ns - self.start_ns);
-        while to >> self.shift >= BUCKETS_PER_LANE as i64 {
+        while to >> self.shift >= self.most as i64 {
             self.coarsen();
         }
         while from < to {
@@ -122,7 +125,7 @@ impl Overview {
         let Some(start_ns) = lanes.first().map(|(_, it)| it.start_ns) else {
             return Self::default();
         };
-        let most = (BUCKETS_IN_ALL / lanes.len()).max(16);
+        let most = (BUCKETS_IN_ALL / lanes.len()).max(MIN_BUCKETS);
         let mut shift = 0;
         for (_, buckets) in &mut lanes {
             while buckets.times.len() > most {

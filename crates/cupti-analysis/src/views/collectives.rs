@@ -23,7 +23,7 @@ row! {
         /// Its place among the collectives of its kind of kernel and group, from 0.
         index: u64 => Id "#",
         /// When the first rank began it, since the trace's first event.
-        offset_ns: i64 => Nanoseconds "at",
+        offset_ns: i64 => Offset "at",
         /// How many ranks it was matched on.
         ranks: u64 => Count "ranks",
         /// The larger of a rank's input and output.

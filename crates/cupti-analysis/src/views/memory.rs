@@ -20,7 +20,7 @@ row! {
         /// The kind of memory.
         memory: &'static str => Text "memory",
         /// The last change in the stretch, since the trace's first event.
-        offset_ns: i64 => Nanoseconds "at",
+        offset_ns: i64 => Offset "at",
         /// What was allocated after that change.
         in_use_bytes: u64 => Bytes "in use",
         /// The most that was allocated during the stretch.

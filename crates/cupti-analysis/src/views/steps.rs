@@ -15,7 +15,7 @@ row! {
         /// Its number. Inferred steps count from 0.
         step: u64 => Id "step",
         /// When it begins, since the trace's first event.
-        offset_ns: i64 => Nanoseconds "at",
+        offset_ns: i64 => Offset "at",
         /// Its range's length or, if inferred, the time from its first kernel to the next step's.
         duration_ns: i64 => Nanoseconds "duration",
         /// How long its work kept a GPU busy.

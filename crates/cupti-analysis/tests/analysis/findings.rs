@@ -107,7 +107,10 @@ fn a_slow_start_is_no_finding() {
     program.sleep(2000 * MS);
     let report = program.repeat(20, heavy_step).report();
     assert_finds(&report, &[]);
-    assert_eq!(report.notes, ["Findings leave out the start-up, the first 2.00 s of the trace."]);
+    assert_eq!(
+        report.notes,
+        ["Findings leave out the start-up, the first 2.00 s. After it, busy time is 100.0%."]
+    );
 }
 
 #[test]

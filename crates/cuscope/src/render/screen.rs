@@ -21,6 +21,7 @@ pub(super) fn report(
 ) -> io::Result<()> {
     paragraph("", &report.headline(), style, out)?;
     warnings(report, style, out)?;
+    notes(report, style, out)?;
     unfinished(report, style, out)?;
     let has_work = !report.utilization.is_empty();
     if with_findings && has_work {
@@ -34,7 +35,6 @@ pub(super) fn report(
     kernels(report, rows, style, out)?;
     counters.iter().try_for_each(|table| section(table, rows, style, out))?;
     writeln!(out)?;
-    notes(report, style, out)?;
     paragraph("", "For more, see --list-views, --view NAME or --format html.", style, out)
 }
 
