@@ -79,6 +79,16 @@ fn flags_choose_a_part() {
 }
 
 #[test]
+fn steps_that_no_range_marks_are_inferred() {
+    let kernel = |index: i64| {
+        let span = Span::with_duration(1_000_000 * (1 + index), 500).unwrap();
+        Kernel::new(Work::new(ProcessId(1), span), format!("k{}", index % 4)).into()
+    };
+    let folder = folder_with((0..80).map(kernel));
+    assert_eq!(kernels(&succeeds(&folder, "trace --to chrome --step 5")), ["k0", "k1", "k2", "k3"]);
+}
+
+#[test]
 fn a_folder_gets_a_file_for_each_rank() {
     let folder = folder_with(job());
     succeeds(&folder, "trace --to chrome -o ranks/");

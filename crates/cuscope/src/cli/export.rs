@@ -77,8 +77,9 @@ pub(super) fn misuse(message: &str) -> ! {
 }
 
 fn open(args: &Args) -> anyhow::Result<impl Source> {
+    let by_time = args.select.by_inferred_steps(&args.trace).transpose()?;
     let source = progress::show(cuscope::trace::open(&args.trace)?, "Exporting");
-    Ok(args.select.selection().apply(source))
+    Ok(by_time.as_ref().unwrap_or(&args.select).selection().apply(source))
 }
 
 fn write_timeline(args: &Args, format: Format) -> anyhow::Result<()> {

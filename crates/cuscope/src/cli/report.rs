@@ -4,9 +4,8 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use cupti_analysis::{Report, Table, View};
 use cupti_records::select::Selection;
@@ -104,7 +103,7 @@ fn read(trace: &Path, select: &select::Args, views: &[View]) -> anyhow::Result<R
     // The fit of sampled counters needs every kernel, so its rows are chosen afterwards.
     let wanted = select.kernel.take_if(|_| views == [View::Efficiency]).map(select::matcher);
     let mut report = match analyze(trace, select.selection(), views) {
-        Err(error) => match by_inferred_steps(trace, &select) {
+        Err(error) => match select.by_inferred_steps(trace) {
             Some(by_time) => analyze(trace, by_time?.selection(), views)?,
             None => return Err(error),
         },
@@ -123,26 +122,6 @@ fn read(trace: &Path, select: &select::Args, views: &[View]) -> anyhow::Result<R
 fn analyze(trace: &Path, selection: Selection, views: &[View]) -> anyhow::Result<Report> {
     let source = selection.apply(cuscope::trace::open(trace)?);
     Ok(cupti_analysis::analyze(progress::show(source, "Reading"), views)?)
-}
-
-/// `select` with its steps turned into times, if it has any and the trace's are all inferred.
-fn by_inferred_steps(trace: &Path, select: &select::Args) -> Option<anyhow::Result<select::Args>> {
-    let mut select = select.clone();
-    let wanted = select.step.take()?;
-    let steps = analyze(trace, Selection::new(), &[View::Steps]).ok()?.steps;
-    let last =
-        steps.iter().map(|row| row.step).max().filter(|_| steps.iter().all(|it| it.inferred))?;
-    let chosen = steps.iter().filter(|row| wanted.contains(&row.step));
-    let from = chosen.clone().map(|row| row.offset_ns).min();
-    let until = chosen.map(|row| row.offset_ns + row.duration_ns).max();
-    let Some((from, until)) = from.zip(until) else {
-        return Some(Err(anyhow!("no such step; the trace's inferred steps run from 0 to {last}")));
-    };
-    // A selection keeps what merely touches its ends, which belongs to the steps on either side.
-    let [from, until] = [from + 1, until - 1].map(|ns| Duration::from_nanos(ns.max(0) as u64));
-    select.from = select.from.max(Some(from));
-    select.until = Some(select.until.map_or(until, |given| given.min(until)));
-    Some(Ok(select))
 }
 
 /// What the flags ask for, checked before the trace is read.

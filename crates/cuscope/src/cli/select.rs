@@ -1,10 +1,15 @@
 //! The flags that choose part of a trace, for every command that reads one.
 
 use std::ops::RangeInclusive;
+use std::path::Path;
 use std::time::Duration;
 
+use anyhow::anyhow;
+use cupti_analysis::View;
 use cupti_records::select::Selection;
 use regex::Regex;
+
+use super::progress;
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "selection")]
@@ -12,15 +17,15 @@ use regex::Regex;
 pub struct Args {
     /// Start this long after the trace's first event, such as 1.5s or 200ms
     #[arg(long, value_name = "TIME", value_parser = offset)]
-    pub(super) from: Option<Duration>,
+    from: Option<Duration>,
 
     /// End this long after the trace's first event
     #[arg(long, value_name = "TIME", value_parser = offset)]
-    pub(super) until: Option<Duration>,
+    until: Option<Duration>,
 
-    /// Only this step (3) or these (3-5, or 3- for the rest), as ranges like `step 3` mark them
+    /// Only this step (3) or these (3-5, or 3- for the rest), as the `steps` view numbers them
     #[arg(long, value_name = "N[-M]", value_parser = steps)]
-    pub(super) step: Option<RangeInclusive<u64>>,
+    step: Option<RangeInclusive<u64>>,
 
     /// Only the ranges whose name matches, with all that they enclose and launch
     #[arg(long, value_name = "REGEX")]
@@ -58,6 +63,34 @@ impl Args {
             selection = selection.kernel(matcher(pattern));
         }
         selection
+    }
+
+    /// These flags with their steps turned into times, if they have any and the trace's are all
+    /// inferred. It reads the whole trace.
+    pub fn by_inferred_steps(&self, trace: &Path) -> Option<anyhow::Result<Self>> {
+        let mut flags = self.clone();
+        // A pipe can be read only once.
+        let wanted = flags.step.take().filter(|_| trace.is_file() || trace.is_dir())?;
+        let source = progress::show(cuscope::trace::open(trace).ok()?, "Finding steps");
+        let steps = cupti_analysis::analyze(source, &[View::Steps]).ok()?.steps;
+        let last = steps
+            .iter()
+            .map(|row| row.step)
+            .max()
+            .filter(|_| steps.iter().all(|it| it.inferred))?;
+        let chosen = steps.iter().filter(|row| wanted.contains(&row.step));
+        let from = chosen.clone().map(|row| row.offset_ns).min();
+        let until = chosen.map(|row| row.offset_ns + row.duration_ns).max();
+        let Some((from, until)) = from.zip(until) else {
+            return Some(Err(anyhow!(
+                "no such step; the trace's inferred steps run from 0 to {last}"
+            )));
+        };
+        // A selection keeps what merely touches its ends, which belongs to the steps on either side.
+        let [from, until] = [from + 1, until - 1].map(|ns| Duration::from_nanos(ns.max(0) as u64));
+        flags.from = flags.from.max(Some(from));
+        flags.until = Some(flags.until.map_or(until, |given| given.min(until)));
+        Some(Ok(flags))
     }
 
     /// Whether it takes work out from between other work, which makes the GPU look idle.
