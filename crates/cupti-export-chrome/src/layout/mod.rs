@@ -1,5 +1,6 @@
 //! Decides how each record is drawn and on which track, whatever the file format.
 
+mod counters;
 mod flows;
 mod lanes;
 mod projection;
@@ -10,11 +11,11 @@ mod titles;
 use std::collections::BTreeMap;
 
 use cupti_records::{
-    Allocation, Api, ApiCall, CounterSample, DeviceSpan, Ending, MemoryKind, MemoryOperation, Name,
-    ProcessId, Range, RangeKind, Record, Span, ThreadId, Work,
+    Api, ApiCall, DeviceSpan, Ending, Name, ProcessId, Range, RangeKind, Record, Span, ThreadId,
+    Work,
 };
-use foldhash::HashMap;
 
+use self::counters::Counters;
 use self::flows::Flows;
 use self::projection::{Annotations, Projections};
 use self::rows::{Place, Rows};
@@ -39,9 +40,7 @@ pub(crate) struct Layout<C> {
     annotations: Annotations,
     /// By process, device and stream.
     streams: BTreeMap<(ProcessId, u32, u32), Option<Projections>>,
-    bytes_in_use: HashMap<(ProcessId, Option<u32>), u64>,
-    /// The process and ordinal under which a sampled device is shown.
-    sampled: HashMap<(ProcessId, u32), (ProcessId, u32)>,
+    counters: Counters,
 }
 
 impl<C: Canvas + Send> Drawing for Layout<C> {
@@ -84,8 +83,8 @@ impl<C: Canvas + Send> Drawing for Layout<C> {
                 let slice = plain(record, span, track, Category::Overhead, &it.name);
                 self.rows.canvas.slice(&Slice { thread: it.thread, ..slice });
             }
-            Record::Allocation(allocation) => self.allocation(allocation),
-            Record::CounterSample(sample) => self.sample(sample),
+            Record::Allocation(allocation) => self.counters.allocation(allocation, &mut self.rows),
+            Record::CounterSample(sample) => self.counters.sample(sample, &mut self.rows),
             Record::Loss(_) => self.notice(record, span, Category::Loss),
             Record::Unfinished(_) => self.notice(record, span, Category::Unfinished),
             Record::ProcessEnd(end) if end.ending == Ending::Signalled => {
@@ -100,6 +99,7 @@ impl<C: Canvas + Send> Drawing for Layout<C> {
         for projections in self.streams.values_mut().flatten() {
             projections.close_from(0, &mut self.rows.canvas);
         }
+        self.counters.finish(&mut self.rows);
         self.rows.canvas.finish();
     }
 
@@ -132,8 +132,7 @@ impl<C: Canvas> Layout<C> {
             flows: Flows::default(),
             annotations: Annotations::default(),
             streams: BTreeMap::new(),
-            bytes_in_use: HashMap::default(),
-            sampled: HashMap::default(),
+            counters: Counters::default(),
         }
     }
 
@@ -256,46 +255,5 @@ impl<C: Canvas> Layout<C> {
             None => self.alone(process, Place::Multiprocessor(device, it.sm), span),
         };
         self.rows.canvas.slice(&plain(record, span, track, Category::DeviceSpan, &it.label));
-    }
-
-    fn allocation(&mut self, it: &Allocation) {
-        let on_host = matches!(it.memory, MemoryKind::Pinned | MemoryKind::Pageable);
-        let device = (!on_host).then_some(it.device);
-        let in_use = self.bytes_in_use.entry((it.process, device)).or_default();
-        *in_use = match it.operation {
-            MemoryOperation::Free => in_use.saturating_sub(it.bytes),
-            _ => in_use.saturating_add(it.bytes),
-        };
-        let value = *in_use as f64;
-        self.counter(it.process, Place::Memory(device), Category::Memory, it.time_ns, value);
-    }
-
-    /// A sampler is a process of its own. Its readings go beside the kernels of the same GPU.
-    fn sample(&mut self, sample: &CounterSample) {
-        let (own, catalog) = ((sample.process, sample.device), &self.rows.catalog);
-        let (process, device) = *self.sampled.entry(own).or_insert_with(|| {
-            let uuid = catalog.device(own.0, own.1).and_then(|device| device.uuid);
-            let same = catalog.devices().filter(|it| uuid.is_some() && it.uuid == uuid);
-            let others = same.map(|it| (it.process, it.ordinal)).filter(|other| *other != own);
-            // A process sees GPUs that it never uses, so one that has worked on this one goes first.
-            others.min_by_key(|&(id, at)| (!self.rows.has_group(id, Some(at)), id)).unwrap_or(own)
-        });
-        if sample.value.is_finite() {
-            let place = Place::Metric(device, sample.metric.clone());
-            self.counter(process, place, Category::Counter, sample.span.start_ns(), sample.value);
-        }
-    }
-
-    fn counter(
-        &mut self,
-        process: ProcessId,
-        place: Place,
-        category: Category,
-        ns: i64,
-        value: f64,
-    ) {
-        let row = self.rows.find_or_add(process, place);
-        let (track, name) = (self.rows.track(row, 0), self.rows.row(row).name.clone());
-        self.rows.canvas.counter(track, category, &name, ns, value);
     }
 }

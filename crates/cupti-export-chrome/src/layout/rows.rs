@@ -3,6 +3,7 @@
 use cupti_records::{Catalog, Name, ProcessId, ThreadId};
 use foldhash::{HashMap, HashSet};
 
+use super::counters;
 use super::lanes::Lanes;
 use crate::canvas::{Canvas, Group, GroupId, Track, TrackKind, TrackLabel};
 
@@ -88,7 +89,13 @@ impl Place {
             Self::UnifiedMemory(_) => "unified memory".into(),
             Self::Memory(Some(_)) => "memory in use".into(),
             Self::Memory(None) => "pinned memory in use".into(),
-            Self::Metric(_, name) => catalog.metric(name).map_or(name, |it| &it.label).to_string(),
+            Self::Metric(_, name) => {
+                let label = catalog.metric(name).map_or(name, |metric| &metric.label);
+                match counters::unit(catalog, name) {
+                    "" => label.to_string(),
+                    unit => format!("{label} ({unit})"),
+                }
+            }
         }
     }
 }
@@ -103,7 +110,7 @@ pub(super) struct Row {
 }
 
 /// Names a row for as long as the timeline lasts.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct RowId(usize);
 
 /// The canvas, with all that has been declared on it.
@@ -230,9 +237,7 @@ impl<C: Canvas> Rows<C> {
             _ if lane > 0 => TrackKind::Overlap(lane),
             Place::Thread(id) => TrackKind::Thread(self.catalog.thread_name(row.process, *id)),
             Place::Memory(_) => TrackKind::Counter("bytes"),
-            Place::Metric(_, name) => {
-                TrackKind::Counter(self.catalog.metric(name).map_or("", |metric| &metric.unit))
-            }
+            Place::Metric(_, name) => TrackKind::Counter(counters::unit(&self.catalog, name)),
             _ => TrackKind::Slices,
         };
         let label = TrackLabel { name: &row.name, order: row.place.order(), kind };

@@ -181,7 +181,7 @@ fn losses_and_unfinished_work_have_a_track() {
 }
 
 #[test]
-fn counters_go_beside_the_kernels_of_their_gpu() {
+fn counters_go_with_their_gpu_and_fall_to_zero_between_samples() {
     let sampler = ProcessId(1);
     let device = |process, ordinal| {
         let mut device = Device::new(process, ordinal, "H100");
@@ -189,20 +189,27 @@ fn counters_go_beside_the_kernels_of_their_gpu() {
         Record::from(device)
     };
     let memory = |ns, operation, bytes| Allocation::new(PROCESS, T + ns, operation, bytes).into();
+    let mut metric = Metric::new(sampler, "read");
+    metric.unit = "bytes".into();
+    let sample = |span, bytes| CounterSample::new(sampler, span, 3, "read".into(), bytes).into();
     let records = [
         device(PROCESS, 0),
         device(sampler, 3),
-        CounterSample::new(sampler, at(0, 5), 3, "sm_active".into(), 87.5).into(),
-        memory(1, MemoryOperation::Allocate, 100),
-        memory(2, MemoryOperation::Free, 40),
+        metric.into(),
+        memory(0, MemoryOperation::Allocate, 100),
+        memory(1, MemoryOperation::Free, 40),
+        sample(at(10, 20), 50.0),
+        sample(at(20, 30), 70.0),
+        sample(at(90, 100), 20.0),
     ];
-    let events = read::events(&read::ordered(records, Format::Chrome)).into_iter();
-    let counters = events.filter(|event| event["ph"] == "C");
-    let counters = counters.map(|it| json!([it["pid"], it["name"], it["args"]["value"]]));
-    assert_eq!(
-        serde_json::Value::from_iter(counters),
-        json!([[0, "sm_active", 87.5], [0, "memory in use", 100.0], [0, "memory in use", 60.0]])
-    );
+    let mut counters = read::events(&read::ordered(records, Format::Chrome));
+    counters.retain(|event| event["ph"] == "C" && event["pid"] == 0);
+    let values = |name: &str| -> Vec<_> {
+        let events = counters.iter().filter(|event| event["name"] == name);
+        events.map(|event| event["args"]["value"].as_f64().unwrap()).collect()
+    };
+    assert_eq!(values("memory in use"), [100.0, 60.0]);
+    assert_eq!(values("read (GB/s)"), [5.0, 7.0, 0.0, 2.0, 0.0]);
 }
 
 #[test]

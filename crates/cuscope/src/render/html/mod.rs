@@ -48,12 +48,7 @@ fn page(report: &Report, title: &str, with_findings: bool, f: &mut Formatter<'_>
     }
     add("timeline", "Timeline", &|f| timeline::write(report, f));
     for &view in View::ALL.iter().filter(|view| **view != View::Findings) {
-        add(view.name(), view.title(), &|f| {
-            if view == View::Efficiency {
-                charts::efficiency(&report.efficiency, f)?;
-            }
-            tables::write(report, view, f)
-        });
+        add(view.name(), view.title(), &|f| tables::write(report, view, f));
         if view == View::Kernels {
             add("durations", "Kernel durations", &|f| charts::histograms(report, f));
         }

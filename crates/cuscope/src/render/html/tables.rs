@@ -5,7 +5,7 @@ use std::fmt::{self, Formatter};
 use cupti_analysis::units::count;
 use cupti_analysis::{Cell, Column, Report, Unit, View, short_name};
 
-use super::text;
+use super::{charts, text};
 
 const MAX_ROWS: usize = 500;
 const MAX_BYTES: usize = 144 << 10;
@@ -22,11 +22,11 @@ pub(super) fn write(report: &Report, view: View, f: &mut Formatter<'_>) -> fmt::
     let columns: Vec<_> =
         columns.filter(|(at, it)| it.title.is_some() && has_values(*at)).collect();
 
-    writeln!(
-        f,
-        "<p class=about>{}.</p>\n<div class=table><table>\n<thead><tr>",
-        view.description()
-    )?;
+    writeln!(f, "<p class=about>{}.</p>", view.description())?;
+    if view == View::Efficiency {
+        charts::efficiency(&report.efficiency, f)?;
+    }
+    writeln!(f, "<div class=table><table>\n<thead><tr>")?;
     for (_, column) in &columns {
         let class = if column.unit.is_numeric() { "" } else { " class=text" };
         let (about, title) = (text(column.description), text(column.title.unwrap_or_default()));
