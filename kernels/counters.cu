@@ -66,5 +66,5 @@ __global__ void chase(const unsigned* next, unsigned mask, unsigned steps, float
     for (unsigned step = 0; step < steps; step++) {
         at = (next[at] + at * 1664525u + 1013904223u) & mask;  // the chasing load
     }
-    if (at > mask) *sink = 1;
+    if (at == steps) *sink = 1;
 }

@@ -1,8 +1,9 @@
 //! Counters sampled at fixed intervals from a live run, from inside it or from another process.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, SyncSender};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cupti_records::{
     Batch, CounterSample, Ending, Loss, LossCause, ProcessEnd, ProcessId, Record, Sink, Span,
@@ -76,7 +77,9 @@ impl SamplerBuilder {
         if self.devices.is_empty() {
             self.devices.extend(0..Gpu::count()?.max(1));
         }
-        let process = cupti_safe::this_process();
+        let mut process = cupti_safe::this_process();
+        // It may hold the traced program's, which is for that program's own record to give or withhold.
+        process.command = None;
         let mut sampler = Sampler {
             process: process.id,
             descriptions: vec![process.into()],
@@ -114,10 +117,10 @@ impl SamplerBuilder {
 
 impl Sampler {
     /// The interval unless another is set.
-    pub const DEFAULT_INTERVAL: Duration = Duration::from_micros(50);
+    pub const DEFAULT_INTERVAL: Duration = Duration::from_micros(100);
     /// The intervals that can be set.
     pub const INTERVALS: std::ops::RangeInclusive<Duration> =
-        Duration::from_micros(5)..=Duration::from_secs(1);
+        Duration::from_micros(10)..=Duration::from_secs(1);
 
     /// Starts to describe a sampler.
     pub fn builder() -> SamplerBuilder {
@@ -127,43 +130,27 @@ impl Sampler {
 
     /// Writes samples to `sink` until `stop` is set, and finishes the sink.
     ///
-    /// Call it soon after starting: the GPU has room for only some seconds of samples. Samples that
-    /// were missed, and a GPU that stops answering, are `Loss` records. Only the sink can fail.
-    pub fn run(mut self, mut sink: impl Sink, stop: &AtomicBool) -> Result<(), StreamError> {
-        const PAUSE: Duration = Duration::from_millis(20);
-        let mut copy = || {
-            sink.write(&Batch::new(std::mem::take(&mut self.descriptions)))?;
-            while !stop.load(Ordering::Relaxed) {
-                if !self.pass_on(&mut sink)? {
-                    thread::sleep(PAUSE);
-                }
+    /// Call it soon after starting, since only 16,384 samples can wait. Each GPU gets a thread. Samples
+    /// that were missed, and a GPU that stops answering, are `Loss` records: only the sink can fail.
+    pub fn run(self, mut sink: impl Sink, stop: &AtomicBool) -> Result<(), StreamError> {
+        let Self { process, descriptions, devices } = self;
+        let copied = thread::scope(|scope| {
+            let (sender, batches) = mpsc::sync_channel(devices.len());
+            for device in devices {
+                let (thread, sender) =
+                    (thread::Builder::new().name("cupti-sampler".into()), sender.clone());
+                thread.spawn_scoped(scope, move || device.run(&sender, stop))?;
             }
-            // A GPU that cannot stop is dropped, or its samples would never run out.
-            self.devices.retain_mut(|device| device.hardware.stop().is_ok());
-            while self.pass_on(&mut sink)? {}
-            let end = ProcessEnd::new(self.process, now_ns(), Ending::Stopped);
-            sink.write(&Batch::new(vec![end.into()]))
-        };
-        let copied = copy();
-        copied.and(sink.finish())
-    }
-
-    /// Writes one batch of each GPU's oldest samples, and says whether more are waiting.
-    fn pass_on(&mut self, sink: &mut impl Sink) -> Result<bool, StreamError> {
-        let (mut records, mut more) = (Vec::new(), false);
-        self.devices.retain_mut(|Sampled { hardware, series }| {
-            match hardware.decode(|sample| series.add(sample, &mut records)) {
-                Ok(waiting) => more |= waiting,
-                Err(error) => {
-                    let why = format!("sampling of GPU {} broke off: {error}", series.device);
-                    records.push(unavailable(series.process, why).into());
-                    return false;
-                }
+            drop(sender);
+            sink.write(&Batch::new(descriptions))?;
+            for records in batches {
+                sink.write(&Batch::new(records).with_watermark(now_ns()))?;
             }
-            true
+            sink.write(&Batch::new(vec![
+                ProcessEnd::new(process, now_ns(), Ending::Stopped).into(),
+            ]))
         });
-        sink.write(&Batch::new(records).with_watermark(now_ns()))?;
-        Ok(more)
+        copied.and(sink.finish())
     }
 }
 
@@ -171,6 +158,38 @@ impl Sampler {
 struct Sampled {
     hardware: PmSampler,
     series: Series,
+}
+
+impl Sampled {
+    /// Sends records until `stop` is set, the GPU fails or nobody takes them.
+    fn run(mut self, sender: &SyncSender<Vec<Record>>, stop: &AtomicBool) {
+        const PERIOD: Duration = Duration::from_millis(40);
+        loop {
+            let (began, is_last, mut records) =
+                (Instant::now(), stop.load(Ordering::Relaxed), Vec::new());
+            let read = self.read(is_last, &mut records);
+            if let Err(error) = &read {
+                let why = format!("sampling of GPU {} broke off: {error}", self.series.device);
+                records.push(unavailable(self.series.process, why).into());
+            }
+            if sender.send(records).is_err() || read.is_err() || is_last {
+                return;
+            }
+            thread::sleep(PERIOD.saturating_sub(began.elapsed()));
+        }
+    }
+
+    fn read(&mut self, is_last: bool, records: &mut Vec<Record>) -> Result<(), Error> {
+        if is_last {
+            self.hardware.stop()?;
+        }
+        let time_ns = now_ns();
+        let is_whole = self.hardware.decode(|sample| self.series.add(sample, records))?;
+        if is_last && !is_whole {
+            self.series.count_gap(time_ns, records);
+        }
+        Ok(())
+    }
 }
 
 /// Turns one GPU's samples into records, and counts the gaps between them.
@@ -187,21 +206,26 @@ impl Series {
     fn add(&mut self, sample: PmSample<'_>, records: &mut Vec<Record>) {
         let (start_ns, end_ns) = (sample.start_ns as i64, sample.end_ns as i64);
         // The first sample holds whatever the counters held before sampling began.
-        let Some(last_end_ns) = self.last_end_ns else {
+        if self.last_end_ns.is_none() {
             self.last_end_ns = Some(end_ns);
             return;
-        };
-        let Some(span) = Span::new(start_ns, end_ns) else { return };
-        let missed = (start_ns - last_end_ns) / self.interval.as_nanos() as i64;
-        if missed > 0 && last_end_ns > 0 {
-            let count = missed as u64 * self.set.metrics().len() as u64;
-            let loss = Loss::new(self.process, start_ns, LossCause::Dropped, count);
-            records.push(loss.with_detail("counter samples; a longer interval would help").into());
         }
+        let Some(span) = Span::new(start_ns, end_ns) else { return };
+        self.count_gap(start_ns, records);
         self.last_end_ns = Some(end_ns);
         let readings = self.set.metrics().iter().zip(sample.values);
         records.extend(readings.filter(|(_, value)| value.is_finite()).map(|(metric, &value)| {
             CounterSample::new(self.process, span, self.device, metric.name.clone(), value).into()
         }));
+    }
+
+    fn count_gap(&self, until_ns: i64, records: &mut Vec<Record>) {
+        let Some(last_end_ns) = self.last_end_ns.filter(|end_ns| *end_ns > 0) else { return };
+        let missed = (until_ns - last_end_ns) / self.interval.as_nanos() as i64;
+        if missed > 0 {
+            let count = missed as u64 * self.set.metrics().len() as u64;
+            let loss = Loss::new(self.process, until_ns, LossCause::Dropped, count);
+            records.push(loss.with_detail("counter samples; a longer interval would help").into());
+        }
     }
 }

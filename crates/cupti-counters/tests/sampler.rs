@@ -6,15 +6,17 @@ use std::time::Duration;
 
 use cupti_counters::{Sampler, SamplerBuilder};
 use cupti_double::Gpu;
-use cupti_records::{Collector, CounterSample, Kind, Loss, LossCause, Record};
+use cupti_records::{
+    Batch, Collector, CounterSample, Kind, Loss, LossCause, Record, Sink, StreamError,
+};
 
 const READ: &str = "dram__bytes_read.sum";
-const INTERVAL: Duration = Duration::from_micros(10);
+const INTERVAL: Duration = Duration::from_millis(1);
 
-/// At least 3,000 intervals, which is more than are decoded at a time.
+/// At least 150 intervals, which is more than the sampler has room for at first.
 fn sample(builder: SamplerBuilder) -> Vec<Record> {
     let (sampler, records) = (builder.interval(INTERVAL).start().unwrap(), Collector::new());
-    thread::sleep(3001 * INTERVAL);
+    thread::sleep(151 * INTERVAL);
     sampler.run(records.clone(), &AtomicBool::new(true)).unwrap();
     records.take()
 }
@@ -47,8 +49,8 @@ fn every_gpu_is_sampled_without_a_gap_or_the_bogus_first_sample() {
     );
     for device in [0, 1] {
         let reads = reads(&records, device);
-        assert!(reads.len() >= 3000);
-        assert!(reads.iter().all(|sample| sample.value == 10_000.0));
+        assert!(reads.len() >= 150);
+        assert!(reads.iter().all(|sample| sample.value == 1e6));
         assert!(reads.windows(2).all(|pair| pair[0].span.end_ns() == pair[1].span.start_ns()));
     }
     assert!(losses(&records).is_empty());
@@ -102,4 +104,30 @@ fn what_cannot_start_is_an_error() {
     assert!(refusal(Sampler::builder().devices([2])).contains("no GPU 2"));
     gpu.fail("cuptiPmSamplingEnable", 35);
     assert!(refusal(Sampler::builder()).contains("no permission"));
+}
+
+#[test]
+fn a_backlog_past_the_limit_is_counted_even_at_the_end() {
+    let (_gpu, records) = (Gpu::take(), Collector::new());
+    let interval = Duration::from_micros(10);
+    let sampler =
+        Sampler::builder().devices([0]).metrics([READ]).interval(interval).start().unwrap();
+    thread::sleep(20_000 * interval);
+    sampler.run(records.clone(), &AtomicBool::new(true)).unwrap();
+    let records = records.take();
+    let kept = reads(&records, 0).len() as u64;
+    assert!(kept < 16_384 && kept + losses(&records)[0].count >= 19_990);
+}
+
+#[test]
+fn a_sink_that_fails_ends_the_sampling() {
+    struct Full;
+    impl Sink for Full {
+        fn write(&mut self, _: &Batch) -> Result<(), StreamError> {
+            Err(StreamError::new("the disk is full"))
+        }
+    }
+    let _gpu = Gpu::take();
+    let ended = Sampler::builder().start().unwrap().run(Full, &AtomicBool::new(false));
+    assert_eq!(ended.unwrap_err().to_string(), "the disk is full");
 }

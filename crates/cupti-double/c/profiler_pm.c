@@ -1,4 +1,5 @@
-// The double's PM sampling. Samples follow the wall clock, and the first is wrong, as on a real GPU.
+// The double's PM sampling. Samples follow the wall clock, the first is wrong, and those that
+// do not fit the image are gone, as on a real GPU.
 //
 // "Failing" double_pm_gap with N leaves out N samples after the third. "Failing" double_pm_refuse
 // with N makes device N - 1 busy.
@@ -43,9 +44,9 @@ API(cuptiPmSamplingDecodeData, struct sampler *sampler; struct image *image; siz
   if (!profiler_initialized) return UNINITIALIZED;
   struct sampler *it = p->sampler;
   uint64_t until = it->stopped_at ? it->stopped_at : double_now();
-  while (it->next + it->interval <= until && p->image->count < p->image->capacity) {
+  while (it->next + it->interval <= until) {
     struct entry sample = {"", it->next, it->next + it->interval, it->taken ? it->interval : 1ull << 50};
-    p->image->entries[p->image->count++] = sample;
+    if (p->image->count < p->image->capacity) p->image->entries[p->image->count++] = sample;
     it->next += it->interval * (++it->taken == 3 ? 1 + double_status("double_pm_gap") : 1);
   }
   p->why = p->image->count == p->image->capacity ? IMAGE_FULL : END_OF_RECORDS;

@@ -43,6 +43,7 @@ pub fn run(args: &Args, gpu: &Gpu, checks: &mut Checks) -> Result<()> {
         return Ok(());
     }
     checks.run("kernel replay", |check| replay::kernels(work, check));
+    checks.run("presets", |check| replay::roofline(work, check));
     checks.run("user range", |check| replay::user_range(work, check));
     checks.run("nested ranges", |check| replay::nested(work, check));
     checks.run("two collectors", |check| replay::two_collectors(work, check));

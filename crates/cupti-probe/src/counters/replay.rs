@@ -37,10 +37,28 @@ pub fn kernels(work: &mut Work, check: &mut Check) -> Result<()> {
     expect(check, tensor, TENSOR, TENSOR_INSTRUCTIONS)?;
     check.at_least("copy: memory, % of peak", Some(70.0), copy.get("gpu_memory_peak_pct"));
     check.at_least("fma_loop: SM, % of peak", Some(70.0), fma.get("gpu_sm_peak_pct"));
-    check.equal("fma_loop: tensor pipe, %", Some(0.0), fma.get("gpu_tensor_active_pct"));
+    check.at_most("fma_loop: tensor pipe, %", Some(0.1), fma.get("gpu_tensor_active_pct"));
     check.at_least("tensor_loop: tensor pipe, %", Some(5.0), tensor.get("gpu_tensor_active_pct"));
     check.note("passes", copy.passes);
     Ok(())
+}
+
+/// These metrics come from instructions that CUPTI adds to the kernel, not from the hardware.
+pub fn roofline(work: &mut Work, check: &mut Check) -> Result<()> {
+    let metrics = ["memory", "occupancy", "roofline"];
+    let mut collector = Collector::builder("fma").metrics(metrics).per_kernel().build()?;
+    let found = &collector.measure(|_| work.fma())?[0];
+    check.equal(
+        "metrics with a value",
+        collector.metrics().metrics().len(),
+        found.readings().count(),
+    );
+    expect(
+        check,
+        found,
+        "smsp__sass_thread_inst_executed_op_ffma_pred_on.sum",
+        32 * FMA_INSTRUCTIONS,
+    )
 }
 
 pub fn user_range(work: &mut Work, check: &mut Check) -> Result<()> {

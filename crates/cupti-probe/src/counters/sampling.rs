@@ -4,8 +4,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use anyhow::{Context, Result};
+use cupti_analysis::{View, analyze};
 use cupti_counters::Sampler;
-use cupti_records::{Collector, Record};
+use cupti_records::{Collector, MemorySource, Record};
 use cupti_safe::Session;
 
 use super::work::{READS_MIB, Work};
@@ -27,6 +28,23 @@ pub fn interleaved(work: &mut Work, check: &mut Check) -> Result<()> {
     check.equal("gaps", 0, gaps.count());
     check.equal("losses", 0, records.iter().filter(|it| matches!(it, Record::Loss(_))).count());
     check.note("samples", reads.len());
+
+    let report = analyze(MemorySource::new(records), &[View::Efficiency])?;
+    for mib in READS_MIB {
+        let name = format!("read<{mib}>");
+        let row =
+            report.efficiency.iter().find(|row| row.name.contains(&name)).context("no row")?;
+        let found =
+            row.dram_read_bytes_per_launch.with_context(|| format!("{name}: {:?}", row.note))?;
+        let micros = row.total_ns / row.count as i64 / 1000;
+        let tolerance = if micros >= 80 { 0.03 } else { 0.1 };
+        check.near(
+            format_args!("{name}, {micros} µs: bytes"),
+            (mib << 20) as f64,
+            found,
+            tolerance,
+        );
+    }
     Ok(())
 }
 

@@ -21,7 +21,8 @@ pub const READS_MIB: [usize; 4] = [56, 256, 1024, 384];
 const BLOCK: u32 = 256;
 const LOOP_BLOCKS: u32 = 4224;
 const LOOP_WARPS: u64 = (LOOP_BLOCKS * BLOCK / 32) as u64;
-const ROUNDS: u32 = 32;
+/// Some milliseconds' worth, so that a launch's own cycles are lost in the percentages.
+const ROUNDS: u32 = 128;
 
 cupti_nvrtc::kernels! {
     /// The kernels of `counters.cu`.

@@ -1,6 +1,6 @@
 //! PM sampling: a GPU's counters at fixed intervals, whichever process is using it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cupti_sys::CUpti_PmSampling_DecodeStopReason as StopReason;
 use cupti_sys::CUpti_PmSampling_TriggerMode as Trigger;
@@ -10,8 +10,10 @@ use super::{Error, Gpu, Schedule, call};
 
 /// Where samples wait to be decoded: some seconds' worth at the shortest useful interval.
 const HARDWARE_BUFFER_BYTES: usize = 256 << 20;
-/// How many samples are decoded at a time. Each takes about 14 KB of the image.
-const IMAGE_SAMPLES: u32 = 1024;
+/// The most samples in one decoding. Each takes about 14 KB of the image.
+const MAX_IMAGE_SAMPLES: u32 = 16_384;
+/// The image has room for this much more time than has passed, as the thread may be held up.
+const SLACK: Duration = Duration::from_millis(40);
 
 /// The metrics of one interval.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,6 +33,10 @@ pub struct PmSampler {
     object: *mut CUpti_PmSampling_Object,
     schedule: Schedule,
     image: Vec<u8>,
+    image_samples: u32,
+    /// The least time between samples.
+    interval: Duration,
+    decoded_at: Instant,
     running: bool,
     gpu: Gpu,
 }
@@ -56,20 +62,33 @@ impl PmSampler {
             )
         };
         let object = enabled.map_err(Error::in_setup)?.pPmSamplingObject;
-        let mut sampler =
-            Self { object, schedule, image: Vec::new(), running: false, gpu: gpu.clone() };
-        sampler.configure_and_start(interval).map_err(Error::in_setup)?;
+        // These chips count only cycles, at up to 2 GHz. Their samples still carry true times.
+        let counts_cycles = gpu.chip_name().starts_with("TU") || gpu.chip_name() == "GA100";
+        let (trigger, ticks) = if counts_cycles {
+            (Trigger::CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_SYSCLK_INTERVAL, 2 * interval.as_nanos())
+        } else {
+            (Trigger::CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_TIME_INTERVAL, interval.as_nanos())
+        };
+        let mut sampler = Self {
+            object,
+            schedule,
+            image: Vec::new(),
+            image_samples: 0,
+            interval,
+            decoded_at: Instant::now(),
+            running: false,
+            gpu: gpu.clone(),
+        };
+        sampler.configure_and_start(trigger, ticks as u64).map_err(Error::in_setup)?;
         Ok(sampler)
     }
 
-    fn configure_and_start(&mut self, interval: Duration) -> Result<(), cupti_sys::Error> {
-        let (cupti, chip) = (self.gpu.cupti(), self.gpu.chip_name());
-        // These chips count only cycles, of a clock near 1 GHz. Samples still carry true times.
-        let trigger = if chip.starts_with("TU") || chip == "GA100" {
-            Trigger::CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_SYSCLK_INTERVAL
-        } else {
-            Trigger::CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_TIME_INTERVAL
-        };
+    fn configure_and_start(
+        &mut self,
+        trigger: Trigger,
+        ticks: u64,
+    ) -> Result<(), cupti_sys::Error> {
+        let cupti = self.gpu.cupti();
         // 12.6 knows the struct only up to a field that is left at its default anyway.
         let size = if cupti.version() < Version::new(12, 8) {
             std::mem::offset_of!(CUpti_PmSampling_SetConfig_Params, hwBufferAppendMode)
@@ -86,21 +105,11 @@ impl PmSampler {
                     configSize: self.schedule.config.len(),
                     pConfig: self.schedule.config.as_ptr(),
                     hardwareBufferSize: HARDWARE_BUFFER_BYTES,
-                    samplingInterval: interval.as_nanos() as u64,
+                    samplingInterval: ticks,
                     triggerMode: trigger,
                 })
             )?;
-            let size = call!(
-                cupti,
-                cuptiPmSamplingGetCounterDataSize(CUpti_PmSampling_GetCounterDataSize_Params {
-                    pPmSamplingObject: self.object,
-                    pMetricNames: self.schedule.names(),
-                    numMetrics: self.schedule.metric_count(),
-                    maxSamples: IMAGE_SAMPLES,
-                })
-            )?;
-            self.image = vec![0; size.counterDataSize];
-            self.clear_image()?;
+            self.fit_image()?;
             call!(
                 cupti,
                 cuptiPmSamplingStart(CUpti_PmSampling_Start_Params {
@@ -110,6 +119,31 @@ impl PmSampler {
         }
         self.running = true;
         Ok(())
+    }
+
+    /// Makes room for the samples that are waiting. A decoding takes them all from the hardware and
+    /// drops those that do not fit, while an image that is always large is slow to clear.
+    fn fit_image(&mut self) -> Result<(), cupti_sys::Error> {
+        let waiting = (self.decoded_at.elapsed() + SLACK).div_duration_f64(self.interval) + 8.0;
+        let samples = ((1.5 * waiting) as u32).min(MAX_IMAGE_SAMPLES);
+        let has_room = f64::from(self.image_samples) >= (1.2 * waiting).min(samples.into());
+        if has_room && self.image_samples <= 4 * samples {
+            return Ok(());
+        }
+        // SAFETY: the object and the names are live.
+        let size = unsafe {
+            call!(
+                self.gpu.cupti(),
+                cuptiPmSamplingGetCounterDataSize(CUpti_PmSampling_GetCounterDataSize_Params {
+                    pPmSamplingObject: self.object,
+                    pMetricNames: self.schedule.names(),
+                    numMetrics: self.schedule.metric_count(),
+                    maxSamples: samples,
+                })
+            )
+        }?;
+        (self.image, self.image_samples) = (vec![0; size.counterDataSize], samples);
+        self.clear_image()
     }
 
     fn clear_image(&mut self) -> Result<(), cupti_sys::Error> {
@@ -129,10 +163,12 @@ impl PmSampler {
         .map(drop)
     }
 
-    /// Hands `each` the oldest samples that are waiting, and says whether more are.
+    /// Hands `each` the samples that are waiting, and says whether that was all of them.
     ///
-    /// Samples that the hardware had no room for show as a gap between two others.
+    /// Those that there was no room for are gone, and show as a gap before the next.
     pub fn decode(&mut self, each: impl FnMut(PmSample<'_>)) -> Result<bool, Error> {
+        self.fit_image().map_err(Error::in_collection)?;
+        self.decoded_at = Instant::now();
         let mut params = cupti_sys::CUpti_PmSampling_DecodeData_Params::new();
         params.pPmSamplingObject = self.object;
         params.pCounterDataImage = self.image.as_mut_ptr();
@@ -148,7 +184,8 @@ impl PmSampler {
         }
         .map_err(Error::in_collection)?;
         Ok(params.decodeStopReason
-            == StopReason::CUPTI_PM_SAMPLING_DECODE_STOP_REASON_COUNTER_DATA_FULL)
+            != StopReason::CUPTI_PM_SAMPLING_DECODE_STOP_REASON_COUNTER_DATA_FULL
+            && params.overflow == 0)
     }
 
     fn read_image(&self, mut each: impl FnMut(PmSample<'_>)) -> Result<(), cupti_sys::Error> {

@@ -1,0 +1,58 @@
+#!/usr/bin/env python3
+"""Measures what `record --sample` costs a steady job, on a machine with a GPU and pyarrow.
+
+The job runs once, under plain recording. The sampler works from another process anyway, so one is
+started and stopped beside it in turns, and the job's kernels a second are compared between turns.
+"""
+
+import argparse
+import bisect
+import signal
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pyarrow.parquet  # type: ignore[import-not-found, import-untyped, unused-ignore]
+
+
+def turn(recorder: list[str], seconds: float) -> tuple[int, int]:
+    """When a command under `recorder` began and ended its wait."""
+    wait = f"date +%s%N; sleep {seconds}; date +%s%N"
+    start, end = subprocess.check_output([*recorder, "sh", "-c", wait]).split()
+    return int(start), int(end)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cuscope", default="cuscope", help="the executable")
+    parser.add_argument("--warm-up", type=float, default=10, help="seconds until the job is steady")
+    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--seconds", type=float, default=0.5, help="the length of a turn")
+    parser.add_argument("job", nargs="+", help="a command that outlasts all the turns")
+    args = parser.parse_args()
+
+    with tempfile.TemporaryDirectory() as folder:
+        record = [args.cuscope, "record", "--quiet", "-o"]
+        job = subprocess.Popen([*record, f"{folder}/job", "--", *args.job])
+        time.sleep(args.warm_up)
+        turns = [turn([], args.seconds)]
+        for index in range(args.rounds):
+            turns.append(turn([*record, f"{folder}/{index}", "--sample", "--"], args.seconds))
+            turns.append(turn([], args.seconds))
+        job.send_signal(signal.SIGTERM)
+        job.wait()
+        kernels = pyarrow.parquet.read_table(Path(folder, "job", "kernels"), columns=["start_ns"])
+
+    starts = sorted(kernels["start_ns"].to_pylist())
+    rates = [(bisect.bisect(starts, b) - bisect.bisect(starts, a)) / (b - a) for a, b in turns]
+    # Each sampled turn is held against the plain ones on either side of it.
+    ratios = [(rates[at - 1] + rates[at + 1]) / 2 / rates[at] for at in range(1, len(rates), 2)]
+    low, median, high = statistics.quantiles(ratios)
+    print("kernels a second:", " ".join(f"{rate * 1e9:.0f}" for rate in rates))
+    print(f"time with --sample, against plain recording: {median:.3f} ({low:.3f}-{high:.3f})")
+
+
+if __name__ == "__main__":
+    main()
