@@ -55,10 +55,10 @@ __global__ void ring_pong(const volatile u32* ping, Ring ring, u32 rounds, int c
     if (RESERVES) {
       Reservation slot(ring);
       if (!answer_ready(round)) return;
-      slot.send(0, 0, words, sizeof words);
+      slot.send(0, 0, words);
     } else {
       if (!answer_ready(round)) return;
-      send(ring, 0, 0, words, sizeof words);
+      send(ring, 0, 0, words);
     }
     pause(cycles);
   }

@@ -18,7 +18,8 @@ __device__ u32 dice(u32 thread, u32 round) {
 }
 
 // In each round some threads send: from 0 to 65 bytes, of any alignment, from local, shared or
-// global memory. The kind is the round. `outcomes` counts each `Status`.
+// global memory, or in every eighth round a value. The kind is the round. `outcomes` counts
+// each `Status`.
 template <bool BY_BLOCK>
 __global__ void irregular(Ring even, Ring odd, u32 rounds, u8* scratch, u64* outcomes) {
   constexpr u32 ROOM = 80;
@@ -33,8 +34,14 @@ __global__ void irregular(Ring even, Ring odd, u32 rounds, u8* scratch, u64* out
     for (u32 i = 0; i < length; i++) payload[i] = u8(roll + 7 * i);
 
     Status status = Status::Sent;
-    if (BY_BLOCK) {
-      status = send_block(round % 2 ? odd : even, thread, round, sends ? payload : nullptr, length);
+    if (round % 8 == 2) {
+      const Ring ring = round % 16 == 2 ? odd : even;
+      u8 typed[61];
+      for (u32 i = 0; i < sizeof typed; i++) typed[i] = u8(roll + 7 * i);
+      if (BY_BLOCK) status = send_block(ring, sends, thread, round, typed);
+      if (!BY_BLOCK && sends) status = send(ring, thread, round, typed);
+    } else if (BY_BLOCK) {
+      status = send_block(round % 2 ? odd : even, sends, thread, round, payload, length);
     } else if (sends) {
       const Ring ring = (thread + round) % 2 ? odd : even;
       status = round % 4 == 3 ? Reservation(ring).send(thread, round, payload, length)
@@ -49,7 +56,7 @@ __global__ void until_closed(Ring ring, u64 limit_ns, u64* outcomes) {
   const u64 start_ns = now_ns();
   Status status;
   do {
-    status = send(ring, thread_in_grid(), 0, &start_ns, sizeof start_ns);
+    status = send(ring, thread_in_grid(), 0, start_ns);
   } while (status != Status::Closed && now_ns() - start_ns < limit_ns);
   atomicAdd(&outcomes[u32(status)], 1);
 }
@@ -57,16 +64,16 @@ __global__ void until_closed(Ring ring, u64 limit_ns, u64* outcomes) {
 // Each thread sends its number and then hangs.
 __global__ void hang(Ring ring, u64 hang_ns) {
   const u64 words[] = {threadIdx.x, threadIdx.x};
-  send(ring, threadIdx.x, 0, words, sizeof words);
+  send(ring, threadIdx.x, 0, words);
   spin_for(hang_ns);
 }
 
 // One warp leaves 32 messages, 32 unpublished slots, 32 messages and 32 more such slots, and traps.
 __global__ void trap_while_holding(Ring ring) {
   const u64 words[] = {threadIdx.x, threadIdx.x};
-  send(ring, threadIdx.x, 0, words, sizeof words);
+  send(ring, threadIdx.x, 0, words);
   Reservation between(ring);
-  send(ring, threadIdx.x, 1, words, sizeof words);
+  send(ring, threadIdx.x, 1, words);
   Reservation last(ring);
   __threadfence_system();
   __syncwarp();

@@ -10,8 +10,8 @@ __global__ void __launch_bounds__(512)
   for (u64 first = 0; first < count; first += blockDim.x) {
     const bool has = first + threadIdx.x < count;
     const ulonglong2 entry = has ? entries[first + threadIdx.x] : ulonglong2{};
-    const u8* payload = has ? payloads + entry.x : nullptr;
-    send_block(ring, u32(entry.y), u8(entry.y >> 48), payload, u32(entry.y >> 32) & 0xffff);
+    const u32 length = u32(entry.y >> 32) & 0xffff;
+    send_block(ring, has, u32(entry.y), u8(entry.y >> 48), payloads + entry.x, length);
   }
 }
 

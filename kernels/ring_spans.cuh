@@ -11,18 +11,18 @@ constexpr u8 SPAN_KIND = 255;
 
 namespace detail {
 
-// The message's source is the multiprocessor. Its label is `N` bytes, padded with NULs.
+// The message's source is the multiprocessor. Its label is padded with NULs.
 template <u32 N>
 CUPTI_RING_FN Status send_span(const Ring& ring, const char* label, u64 start_ns, u64 end_ns) {
-  struct alignas(16) {
+  struct {
     u64 start_ns, end_ns, block;
-    char label[N];
+    char label[(N + 7) / 8 * 8];
   } span{start_ns, end_ns, blockIdx.x + gridDim.x * (blockIdx.y + u64(gridDim.y) * blockIdx.z), {}};
 #pragma unroll
   for (u32 i = 0; i < N; i++) span.label[i] = label[i];
   u32 sm;
   asm volatile("mov.u32 %0, %%smid;" : "=r"(sm));
-  return send(ring, sm, SPAN_KIND, &span, 3 * sizeof(u64) + N);
+  return send(ring, sm, SPAN_KIND, span);
 }
 
 }  // namespace detail

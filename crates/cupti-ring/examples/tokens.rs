@@ -14,7 +14,7 @@ const DECODE: &str = r#"
     __global__ void decode(cupti_ring::Ring ring, unsigned count) {
         for (unsigned i = 0, token = 1; i < count; i++, token = token * 75 % 65537) {
             __nanosleep(1000000);
-            auto status = cupti_ring::send(ring, blockIdx.x, 0, &token, sizeof token);
+            auto status = cupti_ring::send(ring, blockIdx.x, 0, token);
             if (status == cupti_ring::Status::Closed) return;
         }
     }"#;

@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::Consumer;
 use crate::layout::{SMALL_BYTES, Tag};
-use crate::memory::Memory;
+use crate::memory::Slots;
 
 /// How many messages ahead of the reader payloads are fetched.
-const PREFETCH_AHEAD: u32 = 16;
+const PREFETCH_AHEAD: u32 = 8;
 
 /// A payload, with two numbers that are the sender's to define.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,10 +66,8 @@ impl<'a> Batch<'a> {
     /// Its messages, oldest first.
     #[inline]
     pub fn iter(&self) -> Messages<'_> {
-        let (memory, ticket) = self.consumer.position();
-        let messages = Messages { memory, ticket, left: self.len };
-        (0..self.len.min(PREFETCH_AHEAD)).for_each(|ahead| messages.prefetch(ahead));
-        messages
+        let (slots, ticket) = self.consumer.position();
+        Messages { slots, ticket, left: self.len }
     }
 }
 
@@ -95,20 +93,9 @@ impl<'a> IntoIterator for &'a Batch<'_> {
 /// The messages of a [`Batch`].
 #[derive(Clone, Debug)]
 pub struct Messages<'a> {
-    memory: &'a Memory,
+    slots: Slots<'a>,
     ticket: u32,
     left: u32,
-}
-
-impl Messages<'_> {
-    #[inline]
-    fn prefetch(&self, ahead: u32) {
-        let ticket = self.ticket.wrapping_add(ahead);
-        let length = Tag(self.memory.tag(ticket).load(Relaxed)).length().into();
-        if length > SMALL_BYTES {
-            self.memory.prefetch(ticket, length);
-        }
-    }
 }
 
 impl<'a> Iterator for Messages<'a> {
@@ -118,13 +105,14 @@ impl<'a> Iterator for Messages<'a> {
     fn next(&mut self) -> Option<Message<'a>> {
         self.left = self.left.checked_sub(1)?;
         // The consumer acquired this tag when it made the batch.
-        let tag = Tag(self.memory.tag(self.ticket).load(Relaxed));
+        let tag = Tag(self.slots.tag(self.ticket).load(Relaxed));
         let length = tag.length().into();
         if length > SMALL_BYTES && self.left >= PREFETCH_AHEAD {
-            self.prefetch(PREFETCH_AHEAD);
+            // A guess that the message ahead is as long as this one.
+            self.slots.prefetch(self.ticket.wrapping_add(PREFETCH_AHEAD), length);
         }
         // SAFETY: the ticket is published, and the batch that we borrow has not released it.
-        let payload = unsafe { self.memory.read(self.ticket, length) };
+        let payload = unsafe { self.slots.read(self.ticket, length) };
         self.ticket = self.ticket.wrapping_add(1);
         Some(Message::new(tag.source(), tag.kind(), payload))
     }

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
 use crate::layout::{CLOSED, Content, Shape, Tag};
-use crate::memory::{Arc, Memory, pause};
+use crate::memory::{Arc, Memory, Slots, pause};
 use crate::{Batch, Error, Message, WaitError};
 
 /// Few enough that a batch's headers stay in the first cache, and that senders get room back soon.
@@ -102,8 +102,8 @@ impl Consumer {
     }
 
     #[inline]
-    pub(crate) fn position(&self) -> (&Memory, u32) {
-        (&self.memory, self.next)
+    pub(crate) fn position(&self) -> (Slots<'_>, u32) {
+        (self.memory.slots(), self.next)
     }
 
     #[inline]
@@ -118,21 +118,20 @@ impl Consumer {
         self.memory.released().store(self.next.into(), Release);
     }
 
-    #[inline]
-    fn content(&self, ahead: u32) -> Content {
-        let ticket = self.next.wrapping_add(ahead);
-        Tag(self.memory.tag(ticket).load(Acquire)).content(self.memory.shape, ticket)
-    }
-
     /// Passes over slots that will never hold a message, and counts the messages that follow.
     fn ready(&mut self) -> u32 {
         let capacity = self.memory.shape.capacity();
         while !self.is_finished() {
-            match self.content(0) {
+            let (slots, next) = self.position();
+            let content = move |ahead| {
+                let ticket = next.wrapping_add(ahead);
+                Tag(slots.tag(ticket).load(Acquire)).content(slots.shape, ticket)
+            };
+            match content(0) {
                 Content::Message => {
                     let left = self.end.map_or(capacity, |end| end.wrapping_sub(self.next));
                     let most = left.min(BATCH_MESSAGES);
-                    let gap = (1..most).find(|&ahead| self.content(ahead) != Content::Message);
+                    let gap = (1..most).find(|&ahead| content(ahead) != Content::Message);
                     return gap.unwrap_or(most);
                 }
                 Content::Corrupt => self.counts.corrupt += 1,
@@ -140,7 +139,7 @@ impl Consumer {
                 _ if self.end.is_some() => self.counts.skipped += 1,
                 // Until then a slow sender may yet fill the slot, so it cannot be skipped.
                 _ if self.memory.finished.load(Acquire) => {
-                    let last = (0..capacity).rfind(|&at| self.content(at) != Content::Nothing);
+                    let last = (0..capacity).rfind(|&at| content(at) != Content::Nothing);
                     self.end = Some(self.next.wrapping_add(last.map_or(0, |last| last + 1)));
                     continue;
                 }
@@ -170,7 +169,10 @@ mod tests {
         let shape = Shape::new(4, 16).unwrap();
         let (memory, mut consumer) = Consumer::new(shape).unwrap();
         for (ticket, length) in (shape.first_ticket()..).zip([17, 16]) {
-            memory.tag(ticket).store(Tag::new(7, 0, length).for_ticket(shape, ticket).0, Release);
+            memory
+                .slots()
+                .tag(ticket)
+                .store(Tag::new(7, 0, length).for_ticket(shape, ticket).0, Release);
         }
         assert_eq!(consumer.drain(|message| assert_eq!(message.payload.len(), 16)), 1);
         assert_eq!(consumer.counts().corrupt, 1);
@@ -180,9 +182,12 @@ mod tests {
     fn a_length_that_changes_under_a_batch_is_cut_to_the_slot() {
         let shape = Shape::new(1, 16).unwrap();
         let (memory, mut consumer) = Consumer::new(shape).unwrap();
-        memory.tag(0).store(Tag::new(0, 0, 9).for_ticket(shape, shape.first_ticket()).0, Release);
+        memory
+            .slots()
+            .tag(0)
+            .store(Tag::new(0, 0, 9).for_ticket(shape, shape.first_ticket()).0, Release);
         let batch = consumer.poll();
-        memory.tag(0).store(Tag::new(0, 0, 60_000).0, Release);
+        memory.slots().tag(0).store(Tag::new(0, 0, 60_000).0, Release);
         assert_eq!(batch.iter().map(|message| message.payload.len()).sum::<usize>(), 16);
     }
 
@@ -198,7 +203,7 @@ mod tests {
         ) {
             let (memory, mut consumer) = Consumer::new(Shape::new(8, 64).unwrap()).unwrap();
             for (slot, (length, lap)) in (0..).zip(headers) {
-                memory.tag(slot).store(Tag::new(1, 2, length).0 | u64::from(lap) << 56, Release);
+                memory.slots().tag(slot).store(Tag::new(1, 2, length).0 | u64::from(lap) << 56, Release);
             }
             memory.finished.store(true, Release);
             let slots_end = memory.pages.start().wrapping_add(memory.slots_at + 8 * 64);

@@ -183,12 +183,12 @@ impl State {
     /// The caller must hold `ticket`, and gives it up.
     unsafe fn publish(&self, ticket: u32, message: &Message<'_>) {
         // SAFETY: the caller holds the ticket, and the tag is stored only afterwards.
-        unsafe { self.memory.write(ticket, message.payload) };
+        unsafe { self.memory.slots().write(ticket, message.payload) };
         self.store_tag(ticket, message.tag());
     }
 
     fn store_tag(&self, ticket: u32, tag: Tag) {
-        self.memory.tag(ticket).store(tag.for_ticket(self.memory.shape, ticket).0, Release);
+        self.memory.slots().tag(ticket).store(tag.for_ticket(self.memory.shape, ticket).0, Release);
     }
 
     fn check_length(&self, message: &Message<'_>) -> Result<(), Error> {

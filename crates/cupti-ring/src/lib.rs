@@ -28,8 +28,10 @@ pub use gpu::{DeviceRing, GpuProducer, Metrics};
 pub use spans::SpanRecorder;
 pub use synthetic::Verifier;
 
-/// The text of `ring.cuh`, with which a kernel sends messages. It suits both NVRTC and nvcc.
-pub const HEADER: &str = include_str!("../kernels/ring.cuh");
+/// The text of `ring.cuh`, with which a kernel sends messages. It needs no other file, and suits
+/// both NVRTC and nvcc.
+pub const HEADER: &str =
+    concat!(include_str!("../kernels/ring_tickets.cuh"), include_str!("../kernels/ring.cuh"));
 
 /// The text of `ring_spans.cuh`, with which a kernel times itself. It includes `ring.cuh`.
 pub const SPANS_HEADER: &str = include_str!("../kernels/ring_spans.cuh");

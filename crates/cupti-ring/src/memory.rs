@@ -1,5 +1,6 @@
 //! The host memory that a ring's two ends share: a control page, the headers, then the slots.
 
+use std::marker::PhantomData;
 pub(crate) use std::sync::Arc;
 pub(crate) use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
@@ -87,31 +88,55 @@ impl Memory {
     }
 
     #[inline]
-    pub(crate) fn tag(&self, ticket: u32) -> &AtomicU64 {
-        // SAFETY: a small payload takes only the second half of its header.
-        unsafe { self.pages.word(self.header_at(ticket)) }
+    pub(crate) fn slots(&self) -> Slots<'_> {
+        let [headers, payloads] =
+            [Self::HEADERS_AT, self.slots_at].map(|at| self.pages.start().wrapping_add(at));
+        Slots { shape: self.shape, headers, payloads, memory: PhantomData }
+    }
+}
+
+/// The way to a ring's headers and payloads. It is a copy so that a loop keeps it in registers,
+/// where it would read [`Memory`] again after every atomic operation.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Slots<'a> {
+    pub(crate) shape: Shape,
+    headers: *mut u8,
+    payloads: *mut u8,
+    memory: PhantomData<&'a Memory>,
+}
+
+// SAFETY: it stands for a `&Memory`, which any thread may hold.
+unsafe impl Send for Slots<'_> {}
+// SAFETY: likewise.
+unsafe impl Sync for Slots<'_> {}
+
+impl<'a> Slots<'a> {
+    #[inline]
+    pub(crate) fn tag(self, ticket: u32) -> &'a AtomicU64 {
+        // SAFETY: every slot has an aligned header, whose first half is only ever used as a tag.
+        unsafe { AtomicU64::from_ptr(self.header(ticket).cast()) }
     }
 
     #[inline]
-    fn header_at(&self, ticket: u32) -> usize {
-        Self::HEADERS_AT + self.shape.slot(ticket) * HEADER_BYTES
+    fn header(self, ticket: u32) -> *mut u8 {
+        self.headers.wrapping_add(self.shape.slot(ticket) * HEADER_BYTES)
     }
 
     /// Where a payload of `length` bytes lies, cut to the slot whatever `length` is.
     #[inline]
-    fn place(&self, ticket: u32, length: usize) -> (*mut u8, usize) {
-        let offset = match length {
-            ..=SMALL_BYTES => self.header_at(ticket) + HEADER_BYTES - SMALL_BYTES,
-            _ => self.slots_at + self.shape.slot(ticket) * self.shape.slot_bytes,
-        };
-        (self.pages.start().wrapping_add(offset), length.min(self.shape.slot_bytes))
+    fn place(self, ticket: u32, length: usize) -> (*mut u8, usize) {
+        if length <= SMALL_BYTES {
+            return (self.header(ticket).wrapping_add(HEADER_BYTES - SMALL_BYTES), length);
+        }
+        let slot_bytes = self.shape.slot_bytes;
+        (self.payloads.wrapping_add(self.shape.slot(ticket) * slot_bytes), length.min(slot_bytes))
     }
 
     /// # Safety
     ///
     /// `ticket` must be published, and not be released while the result lives.
     #[inline]
-    pub(crate) unsafe fn read(&self, ticket: u32, length: usize) -> &[u8] {
+    pub(crate) unsafe fn read(self, ticket: u32, length: usize) -> &'a [u8] {
         let (start, length) = self.place(ticket, length);
         // SAFETY: the place is inside the pages, and no sender writes an unreleased slot.
         unsafe { slice::from_raw_parts(start, length) }
@@ -120,19 +145,21 @@ impl Memory {
     /// # Safety
     ///
     /// The caller must hold `ticket`, and not have published it.
-    pub(crate) unsafe fn write(&self, ticket: u32, payload: &[u8]) {
+    pub(crate) unsafe fn write(self, ticket: u32, payload: &[u8]) {
         let (start, length) = self.place(ticket, payload.len());
         // SAFETY: the place is inside the pages, and the ticket makes it the caller's alone.
         unsafe { start.copy_from_nonoverlapping(payload.as_ptr(), length) }
     }
 
-    /// Starts to fetch a payload. What a GPU writes is in none of this core's caches, and the
-    /// hardware's prefetcher alone does not keep enough reads in flight.
+    /// Starts to fetch the first 256 bytes of a payload: what a GPU writes is in none of this
+    /// core's caches.
     #[inline]
-    pub(crate) fn prefetch(&self, ticket: u32, length: usize) {
+    pub(crate) fn prefetch(self, ticket: u32, length: usize) {
         let (start, length) = self.place(ticket, length);
-        for line in 0..length.min(512).div_ceil(64) {
-            prefetch_line(start.wrapping_add(64 * line));
+        for offset in [0, 64, 128, 192] {
+            if offset < length {
+                prefetch_line(start.wrapping_add(offset));
+            }
         }
     }
 }
@@ -142,8 +169,8 @@ fn prefetch_line(_address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 has SSE, and a prefetch cannot fault.
     unsafe {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T1>(_address.cast());
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(_address.cast());
     }
 }
 

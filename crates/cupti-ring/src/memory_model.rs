@@ -19,6 +19,8 @@ pub(crate) struct Memory {
     slots: Vec<(AtomicU64, UnsafeCell<Vec<u8>>)>,
 }
 
+pub(crate) type Slots<'a> = &'a Memory;
+
 // SAFETY: loom fails the model if two threads race on a cell.
 unsafe impl Sync for Memory {}
 
@@ -40,6 +42,10 @@ impl Memory {
 
     pub(crate) fn dropped(&self) -> &AtomicU64 {
         &self.dropped
+    }
+
+    pub(crate) fn slots(&self) -> Slots<'_> {
+        self
     }
 
     pub(crate) fn tag(&self, ticket: u32) -> &AtomicU64 {

@@ -4,6 +4,15 @@ use crate::Message;
 
 /// Each 8 bytes of a payload are the 8 before plus this. The first are source and serial number.
 const STEP: u64 = 0x9e37_79b9_7f4a_7c15;
+/// Its multiples, as a table lets the compiler check several words at once.
+const STEPS: [u64; 33] = {
+    let (mut steps, mut index) = ([0; 33], 1);
+    while index < steps.len() {
+        steps[index] = STEP.wrapping_mul(index as u64);
+        index += 1;
+    }
+    steps
+};
 /// More threads than any GPU runs at once.
 const MOST_SOURCES: usize = 1 << 22;
 
@@ -25,10 +34,11 @@ impl Verifier {
     /// Counts `message` as good if it is whole, and newer than all before it from its source.
     ///
     /// So no message is good twice, and N good ones out of N sent have each arrived exactly once.
-    #[inline]
+    #[inline(always)]
     pub fn check(&mut self, message: Message<'_>) -> bool {
         let good = serial_of(message).is_some_and(|serial| self.advance(message.source, serial));
-        *(if good { &mut self.good } else { &mut self.bad }) += 1;
+        self.good += u64::from(good);
+        self.bad += u64::from(!good);
         good
     }
 
@@ -44,33 +54,33 @@ impl Verifier {
 
     #[inline]
     fn advance(&mut self, source: u32, serial: u32) -> bool {
-        let source = source as usize;
-        if source >= self.next.len() {
-            if source >= MOST_SOURCES {
-                return false;
-            }
-            self.next.resize(source + 1, 0);
+        match self.next.get_mut(source as usize) {
+            Some(next) if serial >= *next => *next = serial.saturating_add(1),
+            Some(_) => return false,
+            None => return self.admit(source, serial),
         }
-        let newer = serial >= self.next[source];
-        if newer {
-            self.next[source] = serial.saturating_add(1);
-        }
-        newer
+        true
+    }
+
+    #[cold]
+    fn admit(&mut self, source: u32, serial: u32) -> bool {
+        self.next.resize((source as usize + 1).next_power_of_two().min(MOST_SOURCES), 0);
+        (source as usize) < MOST_SOURCES && self.advance(source, serial)
     }
 }
 
 /// The serial number of a message that is whole.
-#[inline]
+#[inline(always)]
 fn serial_of(message: Message<'_>) -> Option<u32> {
     let (words, tail) = message.payload.as_chunks::<8>();
     let serial = u64::from_le_bytes(*words.first()?) as u32;
-    let mut expected = u64::from(message.source) << 32 | u64::from(serial);
+    let seed = u64::from(message.source) << 32 | u64::from(serial);
     let mut wrong_bits = u64::from(message.kind ^ (serial & 127) as u8);
-    for word in words {
-        wrong_bits |= u64::from_le_bytes(*word) ^ expected;
-        expected = expected.wrapping_add(STEP);
+    for (word, step) in words.iter().zip(&STEPS) {
+        wrong_bits |= u64::from_le_bytes(*word) ^ seed.wrapping_add(*step);
     }
-    let whole = wrong_bits == 0 && tail.iter().zip(expected.to_le_bytes()).all(|(a, b)| *a == b);
+    let last = seed.wrapping_add(*STEPS.get(words.len())?).to_le_bytes();
+    let whole = wrong_bits == 0 && (tail.is_empty() || last.starts_with(tail));
     whole.then_some(serial)
 }
 

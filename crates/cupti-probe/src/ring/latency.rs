@@ -1,6 +1,7 @@
 //! Round trips: the host sets a flag that a kernel polls, and the kernel answers, either with a
 //! bare flag or through the ring.
 
+use std::fmt;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
@@ -16,8 +17,9 @@ use crate::gpu::Gpu;
 /// Each exchange is timed in several turns, so that all of them meet the same drift.
 const TURNS: usize = 4;
 const ROUNDS: u32 = 2500;
-/// What the kernel does between an answer and its next poll, in cycles. -1 is a fence.
-const PAUSES: [i32; 6] = [-1, 0, 200, 400, 600, 800];
+/// What the kernel does between an answer and its next poll, in cycles. The first is a fence, as
+/// in the customary ping-pong that the targets refer to.
+const PAUSES: [i32; 12] = [-1, 0, 100, 200, 300, 400, 500, 600, 700, 800, 900, 1000];
 /// Some seconds' worth.
 const MOST_POLLS: u32 = 1 << 31;
 /// The host's flag and the kernel's lie on different pages.
@@ -42,6 +44,17 @@ impl Answer {
         Self::Full,
         Self::FullReserved,
     ];
+
+    fn label(self) -> &'static str {
+        match self {
+            Self::Flag => "bare flag",
+            Self::Fenced => "bare payload, fence and flag",
+            Self::Small => "8 bytes by send",
+            Self::SmallReserved => "8 bytes in a reserved slot",
+            Self::Full => "256 bytes by send",
+            Self::FullReserved => "256 bytes in a reserved slot",
+        }
+    }
 }
 
 struct Bench<'a> {
@@ -68,14 +81,54 @@ pub fn run(gpu: &Gpu, check: &mut Check) -> Result<()> {
             }
         }
     }
-    for (answer, trips) in Answer::ALL.into_iter().zip(&mut trips) {
-        let cells = PAUSES.into_iter().zip(trips).map(|(pause, trips)| {
-            trips.sort();
-            format!("{pause}: {:?}/{:?}", trips[trips.len() / 2], trips[trips.len() * 99 / 100])
-        });
-        check.note(format!("{answer:?}"), Vec::from_iter(cells).join("  "));
+    let summaries = trips.map(|by_pause| by_pause.map(Percentiles::of));
+    for (a, by) in Answer::ALL.into_iter().zip(&summaries) {
+        check.note(
+            format!("DEBUG {a:?}"),
+            Vec::from_iter(by.iter().map(|it| it.to_string())).join(" | "),
+        );
+    }
+    let [flag, fenced] = [Answer::Flag, Answer::Fenced].map(|bare| summaries[bare as usize][0]);
+    check.note("bare flag, then a fence", flag);
+    check.note("bare payload, fence and flag, then a fence", fenced);
+    for (answer, by_pause) in Answer::ALL.into_iter().zip(summaries) {
+        let paced = PAUSES.into_iter().zip(by_pause).skip(1);
+        let (pause, best) = paced.min_by_key(|(_, trips)| trips.p90).expect("there are pauses");
+        let what = format!("{}, then {pause} cycles", answer.label());
+        let (bare, limit) = match answer {
+            Answer::Flag | Answer::Fenced => {
+                check.note(what, best);
+                continue;
+            }
+            Answer::Small | Answer::SmallReserved => (flag, 1.10),
+            Answer::Full | Answer::FullReserved => (fenced, 1.25),
+        };
+        let ratio = best.p50.div_duration_f64(bare.p50);
+        let (expected, found) = (format!("at most {limit:.2}×"), format!("{ratio:.2}×, {best}"));
+        check.holds(what, expected, found, ratio <= limit);
     }
     Ok(())
+}
+
+#[derive(Clone, Copy)]
+struct Percentiles {
+    p50: Duration,
+    p90: Duration,
+    p99: Duration,
+}
+
+impl Percentiles {
+    fn of(mut trips: Vec<Duration>) -> Self {
+        trips.sort();
+        let [p50, p90, p99] = [50, 90, 99].map(|percent| trips[trips.len() * percent / 100]);
+        Self { p50, p90, p99 }
+    }
+}
+
+impl fmt::Display for Percentiles {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "p50 {:.2?}, p99 {:.2?}", self.p50, self.p99)
+    }
 }
 
 impl Bench<'_> {

@@ -25,7 +25,8 @@ const SCRATCH_BYTES: usize = 80;
 fn payload(thread: u32, round: u32) -> Option<Vec<u8>> {
     let mixed = (thread * 251 + round + 1).wrapping_mul(0x9e37_79b1);
     let roll = (mixed ^ mixed >> 15).wrapping_mul(0x85eb_ca6b) >> 8;
-    (!roll.is_multiple_of(4)).then(|| (0..(roll >> 2) % 66).map(|i| (roll + 7 * i) as u8).collect())
+    let length = if round % 8 == 2 { 61 } else { (roll >> 2) % 66 };
+    (!roll.is_multiple_of(4)).then(|| (0..length).map(|i| (roll + 7 * i) as u8).collect())
 }
 
 /// Counts the messages of one ring that are right, and later than the last from their thread.

@@ -69,9 +69,7 @@ fn in_parquet(check: &mut Check, dataset: &Path) -> Result<()> {
     for (kernel, spans) in kernels.iter().zip(spans.chunks(BLOCKS * LABELS)) {
         leads.extend(spans.iter().map(|it| it.span.start_ns() - kernel.span.start_ns()).min());
         trails.extend(spans.iter().map(|it| kernel.span.end_ns() - it.span.end_ns()).min());
-        let own = spans
-            .iter()
-            .filter(|it| (it.device, it.stream) == (kernel.device, Some(kernel.stream)));
+        let own = spans.iter().filter(|it| it.device == kernel.device);
         let distinct = HashSet::<_>::from_iter(own.map(|it| (it.block, &it.label)));
         complete += usize::from(distinct.len() == BLOCKS * LABELS);
     }
@@ -79,11 +77,7 @@ fn in_parquet(check: &mut Check, dataset: &Path) -> Result<()> {
         let inside = margins.iter().all(|&margin| margin >= 0);
         check.holds(format!("Parquet: ns {what}"), "none negative", format!("{margins:?}"), inside);
     }
-    check.equal(
-        "Parquet: kernels with each label of each block on their stream",
-        LAUNCHES,
-        complete,
-    );
+    check.equal("Parquet: kernels with each label of each block", LAUNCHES, complete);
     let multiprocessors = HashSet::<_>::from_iter(spans.iter().map(|it| it.sm));
     check.at_least("Parquet: multiprocessors", 2, multiprocessors.len());
 

@@ -5,7 +5,6 @@ mod reader;
 
 use std::time::Duration;
 
-use cupti_nvrtc::cudarc::driver::sys;
 use cupti_records::{DeviceSpan, Feed, Interner, Loss, LossCause, Name, Span, now_ns};
 
 use self::clock::Clock;
@@ -26,7 +25,6 @@ const MOST_PENDING: usize = 1 << 16;
 pub struct SpanRecorder {
     feed: Feed,
     device: u32,
-    stream: Option<u32>,
     reader: ClockReader,
     clock: Clock,
     labels: Interner,
@@ -37,17 +35,13 @@ pub struct SpanRecorder {
 }
 
 impl SpanRecorder {
-    /// A recorder for kernels on the stream of `producer`. A tracing session has a `feed`.
+    /// A recorder for the kernels that use the ring of `producer`. A tracing session has a `feed`.
     pub fn new(producer: &GpuProducer, feed: Feed) -> Result<Self, Error> {
         let mut reader = ClockReader::new(producer)?;
         let clock = Clock::new(reader.read(Duration::from_secs(1))?);
-        let mut stream_id = 0;
-        // SAFETY: the stream is alive, and the result goes to a live integer.
-        unsafe { sys::cuStreamGetId(producer.stream().cu_stream(), &mut stream_id) }.result()?;
         Ok(Self {
             feed,
             device: producer.stream().context().ordinal() as u32,
-            stream: stream_id.try_into().ok(),
             reader,
             clock,
             labels: Interner::new(),
@@ -98,8 +92,7 @@ impl SpanRecorder {
                 continue;
             };
             let mut record = DeviceSpan::new(self.feed.process(), span, raw.label);
-            (record.device, record.stream) = (self.device, self.stream);
-            (record.block, record.sm) = (raw.block, raw.sm);
+            (record.device, record.block, record.sm) = (self.device, raw.block, raw.sm);
             self.feed.submit(record);
         }
         let undecodable = std::mem::take(&mut self.undecodable);

@@ -14,7 +14,8 @@ use crate::gpu::pinned::Pinned;
 use crate::memory::Pages;
 use crate::{Error, GpuProducer};
 
-const ROUNDS: usize = 32;
+const ROUNDS: usize = 48;
+const PHASE_STEP: Duration = Duration::from_nanos(50);
 /// The round's number is the page's first word, and the answers are on other cache lines.
 const TIMES_AT: usize = 256;
 
@@ -60,6 +61,9 @@ impl ClockReader {
     }
 
     fn ask(&self, round: usize, deadline: Instant) -> Option<(u64, Reading)> {
+        // A trip is short only if the question is there just before a poll, so try every phase.
+        let start = Instant::now();
+        while start.elapsed() < PHASE_STEP * round as u32 {}
         let (answer, asked_ns) = (self.word(TIMES_AT + 8 * round), now_ns());
         self.word(0).store(round as u64 + 1, Relaxed);
         loop {

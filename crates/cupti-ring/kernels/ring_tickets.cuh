@@ -1,0 +1,1 @@
+../../../kernels/ring_tickets.cuh
