@@ -114,8 +114,8 @@ unsafe extern "C" fn name_category<P: Payload>(category: u32, name: *const P) {
 }
 
 unsafe extern "C" fn name_category_in<P: Payload>(domain: Handle, category: u32, name: *const P) {
-    // SAFETY: passed on as given.
     contained(|| {
+        // SAFETY: passed on as given.
         Host::get().domains.or_default(domain).name_category(category, unsafe { text(name) })
     });
 }

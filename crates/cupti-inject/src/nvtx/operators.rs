@@ -17,8 +17,10 @@ impl<'a> TorchRange<'a> {
         let tail = tail.split_once(", input_op_ids = ").map_or(tail, |(tail, _)| tail);
         let (id, shapes) = tail.split_once(", sizes = ").unwrap_or((tail, "[]"));
         id.parse::<i64>().ok()?;
-        // Backward nodes such as `MmBackward0` have no namespace, but a sequence number.
-        let is_operator = name.contains("::") || numbered.is_some();
+        // Backward nodes such as `MmBackward0` have no namespace, but a sequence number. Autograd's
+        // two `detach`es have neither.
+        let is_operator =
+            name.contains("::") || numbered.is_some() || ["detach", "detach_"].contains(&name);
         Some(Self { name, shapes: Some(shapes).filter(|shapes| *shapes != "[]"), is_operator })
     }
 }
@@ -36,6 +38,7 @@ mod tests {
         let text = "aten::mm, seq = 3, op_id = 17, sizes = [[2, 3], []], input_op_ids = [(1,0)]";
         assert_eq!(parts(text), Some(("aten::mm", Some("[[2, 3], []]"), true)));
         assert_eq!(parts("MmBackward0, seq = 3, op_id = 9"), Some(("MmBackward0", None, true)));
+        assert_eq!(parts("detach, op_id = 9"), Some(("detach", None, true)));
     }
 
     #[test]

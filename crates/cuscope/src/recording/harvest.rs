@@ -9,13 +9,13 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cupti_export_parquet::{Dataset, Keep, ParquetSink};
+use cupti_export_parquet::{Keep, ParquetSink};
 use cupti_inject::Settings;
 use cupti_records::{Batch, FanOut, ProcessId, Record, Sink, StreamError, Summary};
 use cupti_spool::Bookmark;
 
 use super::RecordError;
-use super::run::Run;
+use super::run::{Run, wait_until};
 use super::stream::{Command, Progress, Stream};
 
 const POLL: Duration = Duration::from_millis(50);
@@ -78,12 +78,12 @@ pub(super) fn follow(
     audience: &mut Audience,
     over: &AtomicBool,
 ) -> Result<(), RecordError> {
-    let has_begun =
-        || Dataset::exists(run.trace()) || !processes(run).is_ok_and(|it| it.is_empty());
+    let is_untouched =
+        || matches!((run.dataset_writer(), processes(run).as_deref()), (Ok(None), Ok([])));
     loop {
         let is_last_try = over.load(SeqCst);
         // A command that never uses CUDA leaves no dataset.
-        if !has_begun() {
+        if is_untouched() {
             if is_last_try {
                 return Ok(());
             }
@@ -92,14 +92,14 @@ pub(super) fn follow(
             continue;
         }
         match Harvest::open(run, job, audience).and_then(|harvest| harvest.follow(over)) {
-            Err(_) if !is_last_try => _ = super::run::wait_until(RETRY, || over.load(SeqCst)),
+            Err(_) if !is_last_try => _ = wait_until(RETRY, || over.load(SeqCst)),
             outcome => return outcome,
         }
     }
 }
 
 fn processes(run: &Run) -> Result<Vec<ProcessId>, RecordError> {
-    run.spool().processes().map_err(RecordError::in_folder(run.spool().path()))
+    run.spool().processes().map_err(run.failure())
 }
 
 struct Harvest<'a> {
@@ -112,7 +112,8 @@ struct Harvest<'a> {
 
 impl<'a> Harvest<'a> {
     fn open(run: &'a Run, job: &'a Job, audience: &'a mut Audience) -> Result<Self, RecordError> {
-        let mut builder = ParquetSink::builder(run.trace()).shared(true).resumable(run.name());
+        let writer = run.appoint_dataset_writer().map_err(run.failure())?;
+        let mut builder = ParquetSink::builder(run.trace()).shared(true).resumable(writer);
         if let Some(keep) = job.keep {
             builder = builder.keep(keep);
         }
@@ -144,10 +145,10 @@ impl<'a> Harvest<'a> {
         self.commit()?;
         // While a process lives, its open ranges stay with the checkpoint for the next collector.
         if self.streams.is_empty() {
-            self.dataset.finish().map_err(RecordError::Dataset)
-        } else {
-            Ok(())
+            self.run.dismiss_dataset_writer().map_err(self.run.failure())?;
+            self.dataset.finish().map_err(RecordError::Dataset)?;
         }
+        Ok(())
     }
 
     fn catch_up(&mut self) -> Result<(), RecordError> {
@@ -177,7 +178,7 @@ impl<'a> Harvest<'a> {
         for _ in 0..FRAMES_PER_TURN {
             let Some(stream) = self.streams.get_mut(&process) else { break };
             let read = stream.read(self.job.command.as_ref());
-            let Some(batch) = read.map_err(RecordError::in_folder(self.run.spool().path()))? else {
+            let Some(batch) = read.map_err(self.run.failure())? else {
                 return Ok(false);
             };
             let is_news = self.audience.is_news(process, stream.position());
@@ -209,7 +210,7 @@ impl<'a> Harvest<'a> {
         for (process, stream) in &mut self.streams {
             let freed =
                 if stream.progress().ended { spool.remove(*process) } else { stream.release() };
-            freed.map_err(RecordError::in_folder(spool.path()))?;
+            freed.map_err(self.run.failure())?;
         }
         for (process, _) in self.streams.extract_if(.., |_, stream| stream.progress().ended) {
             self.audience.shown.remove(&process);

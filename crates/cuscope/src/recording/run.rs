@@ -18,6 +18,8 @@ use cupti_spool::Spool;
 use super::RecordError;
 
 const LOCK: &str = "collector";
+/// The start of the name of an empty file, which ends in the name of the dataset's writer.
+const WRITER: &str = "writer-";
 /// Made by a reader that wants all that is spooled to be in Parquet.
 const WANTED: &str = "commit-wanted";
 /// What the collector renames it to, so that a wish that comes meanwhile is not lost.
@@ -38,6 +40,10 @@ impl Folder {
         fs::create_dir_all(path).map_err(&failed)?;
         if !shared && Dataset::exists(path) {
             return Err(RecordError::Occupied(path.into()));
+        }
+        if !shared {
+            // A recorder that was killed before anything was traced has left an empty spool.
+            Run::spools(path)?.into_iter().for_each(|spool| drop(Run::take(path, spool)));
         }
         // Of two recorders that start together, only one can make this.
         match fs::create_dir(Settings::spools_of(path)) {
@@ -74,8 +80,7 @@ impl Run {
     /// Makes a new spool in `trace`.
     pub fn start(trace: &Path) -> Result<Self, RecordError> {
         loop {
-            let name = format!("run-{:016x}", ProcessId::random().0);
-            let spool = Spool::at(Settings::spools_of(trace).join(name));
+            let spool = Spool::at(Settings::spools_of(trace).join(random_name()));
             spool.create().map_err(RecordError::in_folder(trace))?;
             // A reader may have found it before it was locked, and cleared it away.
             if let Some(run) = Self::take(trace, spool)? {
@@ -111,6 +116,39 @@ impl Run {
 
     pub fn spool(&self) -> &Spool {
         &self.spool
+    }
+
+    /// The name of the unfinished Parquet writer that this spool's records go to.
+    pub fn dataset_writer(&self) -> io::Result<Option<String>> {
+        for entry in fs::read_dir(self.spool.path())? {
+            if let Some(name) = entry?.file_name().to_string_lossy().strip_prefix(WRITER) {
+                return Ok(Some(name.into()));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Like [`dataset_writer`](Self::dataset_writer), and picks a name if there is none. The spool's
+    /// own would not do: the next job may use it too, and would replace the files of this one.
+    pub fn appoint_dataset_writer(&self) -> io::Result<String> {
+        if let Some(name) = self.dataset_writer()? {
+            return Ok(name);
+        }
+        let name = random_name();
+        open(&self.spool.path().join([WRITER, &name].concat()))?.sync_all()?;
+        Ok(name)
+    }
+
+    /// Makes sure that the writer, which is about to finish, is never resumed.
+    pub fn dismiss_dataset_writer(&self) -> io::Result<()> {
+        let remove =
+            |name: String| fs::remove_file(self.spool.path().join([WRITER, &name].concat()));
+        self.dataset_writer()?.map_or(Ok(()), remove)
+    }
+
+    /// Sorts an error in the use of the spool.
+    pub fn failure(&self) -> impl Fn(io::Error) -> RecordError {
+        RecordError::in_folder(self.spool.path())
     }
 
     pub fn live_writers(&self) -> usize {
@@ -151,6 +189,10 @@ impl Drop for Run {
         _ = self.spool.remove_if_empty();
         _ = fs::remove_dir(Settings::spools_of(&self.trace));
     }
+}
+
+fn random_name() -> String {
+    format!("{:016x}", ProcessId::random().0)
 }
 
 fn open(path: &Path) -> io::Result<File> {

@@ -37,7 +37,7 @@ fn an_order_holds_for_a_process_that_starts_cuda_later() {
 #[test]
 fn a_sampled_job_has_samples_and_takes_orders_too() {
     let job = Job::new();
-    let mut live = job.record("--sample", "launch 20 pause").start();
+    let mut live = job.record("--sample --sample-interval 10ms", "launch 20 pause").start();
     live.paused();
     job.trace_when(|trace| trace.summary.count(Kind::CounterSample) > 0);
     job.cuscope("ctl stop trace").run().ok().says("paused 1 process");
@@ -140,6 +140,15 @@ fn a_job_with_only_variables_is_controlled_and_collected_from_outside() {
     job.cuscope("collect trace").run().ok();
     assert!(!job.has_spool());
     assert_eq!(job.trace().is_whole(15).kernel_ranges(), [Some("it's"); 15]);
+}
+
+#[test]
+fn a_later_job_with_the_same_variables_adds_to_the_folder() {
+    let job = Job::new();
+    for kernels in [15, 30, 45] {
+        job.shell(UNWRAPPED).run().ok();
+        job.trace().is_whole(kernels);
+    }
 }
 
 #[test]

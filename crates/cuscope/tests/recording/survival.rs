@@ -59,6 +59,16 @@ fn collectors_killed_at_any_moment_leave_each_record_once() {
 }
 
 #[test]
+fn a_recorder_killed_before_cuda_starts_does_not_take_up_the_folder() {
+    let job = Job::new();
+    let mut live = job.record("", "pause").start();
+    live.paused();
+    send(live.pid(), SIGKILL);
+    live.finish();
+    job.recorded("", "launch 1").is_whole(1);
+}
+
+#[test]
 fn when_everything_is_killed_the_trace_says_that_nobody_saw_the_end() {
     let job = Job::new();
     let mut live = job.record("", "launch 50 pause").start();
@@ -100,6 +110,24 @@ fn a_program_whose_disk_fills_and_empties_goes_on_and_counts_the_gap() {
     std::thread::sleep(std::time::Duration::from_secs(2));
     live.finish().ok().says("File too large");
     accounts_for(&job.trace(), 5020, LossCause::Unwritten);
+}
+
+#[test]
+fn with_a_disk_that_never_answers_a_program_runs_on_in_flat_memory_and_ends() {
+    let job = Job::new();
+    let script = r#"eval "$("$CUSCOPE" record -o trace --print-env --spool-limit 8KiB)"
+                    exec "$PROGRAM" init pause launch 700000 pause launch 700000 pause _exit 7"#;
+    let mut live = job.shell(script).start();
+    let program = live.paused();
+    // Writing to a pipe that nobody reads blocks for ever.
+    job.shell("cd trace/.spool/*/*/ && mkfifo 00000002.frames").run().ok();
+    let [first, second] = [(); 2].map(|()| {
+        live.resume();
+        live.paused();
+        job.shell(&format!("grep VmRSS /proc/{program}/status | tr -cd 0-9")).run().number()
+    });
+    live.finish().exits(7);
+    assert!(second < first + (16 << 10), "{first} KiB, then {second} KiB");
 }
 
 #[test]
