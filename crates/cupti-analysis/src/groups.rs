@@ -86,7 +86,7 @@ impl Default for Shortcuts {
 }
 
 impl Shortcuts {
-    const BITS: u32 = 12;
+    const BITS: u32 = 11;
 
     /// The index that `find` gives for `name`.
     #[inline]

@@ -10,7 +10,7 @@
 /// assert_eq!(cupti_analysis::short_name(name, 22), "reduce_kernel<MeanOps>");
 /// ```
 pub fn short_name(name: &str, width: usize) -> String {
-    let mut parser = Parser { rest: name.strip_prefix("void ").unwrap_or(name) };
+    let mut parser = Parser { rest: name };
     let looks_like_cpp = name.contains(['<', '(']) || name.contains("::");
     let term = looks_like_cpp.then(|| parser.term(0)).flatten();
     let Some(term) = term.filter(|term| parser.rest.is_empty() && !term.name.is_empty()) else {
@@ -119,12 +119,16 @@ impl<'a> Parser<'a> {
     fn term(&mut self, depth: usize) -> Option<Term<'a>> {
         let mut best = Term::default();
         while !self.rest.is_empty() && !self.rest.starts_with([',', '>']) {
-            let end = self.rest.find(['<', '>', ',', '(', '{', ':']).unwrap_or(self.rest.len());
-            let mut part = Term { name: self.rest[..end].trim(), arguments: Vec::new() };
+            let end =
+                self.rest.find(['<', '>', ',', '(', '{', '[', ':']).unwrap_or(self.rest.len());
+            let mut part = Term {
+                name: self.rest[..end].trim().trim_start_matches("void "),
+                arguments: Vec::new(),
+            };
             self.rest = &self.rest[end..];
             if self.take("<") {
                 part.arguments = self.arguments(depth + 1)?;
-            } else if self.rest.starts_with(['(', '{']) {
+            } else if self.rest.starts_with(['(', '{', '[']) {
                 self.skip_brackets()?;
             } else if self.rest.starts_with(':') && !self.take("::") {
                 return None;
@@ -137,21 +141,23 @@ impl<'a> Parser<'a> {
     }
 
     fn arguments(&mut self, depth: usize) -> Option<Vec<Term<'a>>> {
+        if depth > MAX_DEPTH {
+            return None;
+        }
         let mut arguments = Vec::new();
-        while depth <= MAX_DEPTH {
+        loop {
             arguments.extend(Some(self.term(depth)?).filter(|term| !term.name.is_empty()));
             if !self.take(",") {
                 return self.take(">").then_some(arguments);
             }
         }
-        None
     }
 
     fn skip_brackets(&mut self) -> Option<()> {
         let mut open = 0;
         let end = self.rest.find(|character| {
-            open += i64::from(matches!(character, '(' | '{'));
-            open -= i64::from(matches!(character, ')' | '}'));
+            open += i64::from(matches!(character, '(' | '{' | '['));
+            open -= i64::from(matches!(character, ')' | '}' | ']'));
             open == 0
         })?;
         self.rest = &self.rest[end + 1..];
@@ -184,6 +190,13 @@ mod tests {
             "elementwise<4, BinaryFunctor<float, float, MulFunctor<float> >, Array<char*, 3> >";
         assert_eq!(short_name(name, 55), "elementwise<BinaryFunctor<float, MulFunctor<float>>>");
         assert_eq!(short_name(name, 40), "elementwise<BinaryFunctor<MulFunctor>>");
+    }
+
+    #[test]
+    fn nsight_systems_spelling_shortens_alike() {
+        let name = "void at::each<(int)128, void impl<<unnamed>::copy(at::Iterator &)::[lambda() \
+            (instance 3)]::operator ()() const::[lambda(float) (instance 1)]>(T1 &)>(int, T3)";
+        assert_eq!(short_name(name, 100), "each<128, impl<copy>>");
     }
 
     #[test]

@@ -2,11 +2,14 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::num::NonZeroU32;
 
 use cupti_records::Span;
 
 /// What a piece of GPU work is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+// A whole word: copying a byte with its padding stalls the processor once for every kernel.
+#[repr(u64)]
 pub(crate) enum Class {
     /// A kernel or a graph.
     Compute,
@@ -23,7 +26,7 @@ pub(crate) enum Class {
 pub(crate) struct Underfill {
     /// The index of the kernel's name.
     pub kernel: u32,
-    pub unused_percent: u8,
+    pub unused_percent: NonZeroU32,
 }
 
 /// A time in which no work starts or ends, and some runs.

@@ -42,7 +42,6 @@ pub(crate) struct Totals {
     pub work: u64,
     /// Kernels that ran for the first time.
     pub first_uses: u64,
-    pub times: Times,
     /// The gaps entered as launch-bound, and their time in which the host was late.
     pub short_gaps: u64,
     pub short_host_ns: i64,
@@ -53,6 +52,7 @@ pub(crate) struct Totals {
 struct Mark {
     time_ns: i64,
     totals: Totals,
+    times: Times,
     pause: Option<(Option<Label>, i64)>,
     /// Whether the pause ended with a kernel that had not run before.
     is_first_use: bool,
@@ -77,14 +77,20 @@ impl Ledger {
     }
 
     /// Takes note of a long gap that ended at `time_ns`, and of the host's part in it.
-    pub fn end_pause(&mut self, time_ns: i64, pause: Option<(Option<Label>, i64)>) {
+    pub fn end_pause(&mut self, time_ns: i64, times: Times, pause: Option<(Option<Label>, i64)>) {
         if let Some((range, duration_ns)) = pause {
             self.enter(FindingKind::HostPauses, duration_ns);
             let (count, total_ns) = self.pauses.entry(range).or_default();
             (*count, *total_ns) = (*count + 1, *total_ns + duration_ns);
         }
         if self.marks.len() < MAX_MARKS {
-            self.marks.push(Mark { time_ns, totals: self.totals, pause, is_first_use: false });
+            self.marks.push(Mark {
+                time_ns,
+                totals: self.totals,
+                times,
+                pause,
+                is_first_use: false,
+            });
         }
     }
 
@@ -148,7 +154,7 @@ pub(crate) struct Account {
 
 impl Account {
     /// Adds a GPU that was used over `span` by a process with these steps.
-    pub fn add(&mut self, ledger: &Ledger, span: Span, steps: &[StepRow]) {
+    pub fn add(&mut self, ledger: &Ledger, span: Span, times: Times, steps: &[StepRow]) {
         let start_up = &ledger.marks[..ledger.start_up(span, steps)];
         let (now, then) = (ledger.totals, start_up.last().map(|it| it.totals).unwrap_or_default());
         let from_ns = start_up.last().map(|mark| mark.time_ns);
@@ -157,8 +163,9 @@ impl Account {
         for kind in FindingKind::ALL {
             self.stakes[kind].tally(now.stakes[kind] - then.stakes[kind]);
         }
-        self.busy_ns.tally(now.times.busy_ns - then.times.busy_ns);
-        self.communication_ns.tally(now.times.communication_ns - then.times.communication_ns);
+        let early = start_up.last().map(|mark| mark.times).unwrap_or_default();
+        self.busy_ns.tally(times.busy_ns - early.busy_ns);
+        self.communication_ns.tally(times.communication_ns - early.communication_ns);
         self.work += now.work - then.work;
         self.short_gaps += now.short_gaps - then.short_gaps;
         self.short_host_ns.tally(now.short_host_ns - then.short_host_ns);

@@ -53,7 +53,7 @@ impl Pass {
         let mut account = Account::default();
         for lane in &self.lanes {
             if let Some(span) = lane.sweep.span() {
-                account.add(&lane.ledger, span, &steps[lane.last.0]);
+                account.add(&lane.ledger, span, lane.sweep.times(), &steps[lane.last.0]);
             }
         }
         if self.collectives.disjoint == self.collectives.matched {
@@ -74,7 +74,7 @@ impl Pass {
             calls: self.calls.rows(),
             delays: self.kernels.delay_rows(),
             occupancy: self.kernels.occupancy_rows(),
-            memory: self.if_asked(View::Memory, || self.memory.rows(&self.catalog)),
+            memory: self.memory.rows(&self.catalog),
             ranges: self.if_asked(View::Ranges, || self.ranges.rows(false)),
             operators: self.if_asked(View::Operators, || self.ranges.rows(true)),
             shapes: self.ranges.shape_rows(),

@@ -49,7 +49,6 @@ impl Lane {
             };
             self.ledger.enter(kind, wasted_ns);
         });
-        self.ledger.totals.times = self.sweep.times();
     }
 
     /// Adds work of the process at index `process`, and says how much busy time that adds.
@@ -103,10 +102,14 @@ impl Lane {
             self.ledger.totals.short_host_ns += if cause == Cause::Host { left_ns } else { 0 };
         } else if matches!(cause, Cause::Host | Cause::Unknown) {
             let range = parts.iter().max_by_key(|(_, part_ns)| *part_ns).and_then(|part| part.0);
-            self.ledger.end_pause(gap.end_ns(), (left_ns > 0).then_some((range, left_ns)));
+            self.ledger.end_pause(
+                gap.end_ns(),
+                self.sweep.times(),
+                (left_ns > 0).then_some((range, left_ns)),
+            );
         } else {
             self.ledger.enter(FindingKind::HeldBack, left_ns);
-            self.ledger.end_pause(gap.end_ns(), None);
+            self.ledger.end_pause(gap.end_ns(), self.sweep.times(), None);
         }
     }
 }

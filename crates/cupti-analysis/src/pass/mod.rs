@@ -105,7 +105,9 @@ impl Pass {
             }
             Record::GraphRun(run) => self.observe_work(&run.work, Class::Compute, None, None),
             Record::UnifiedMemory(event) => self.copies.observe_unified(event),
-            Record::Allocation(it) => self.memory.observe(it, it.time_ns.max(1) - self.origin_ns()),
+            Record::Allocation(it) if self.views.has(View::Memory) => {
+                self.memory.observe(it, it.time_ns.max(1) - self.origin_ns())
+            }
             Record::CounterValue(value) => self.counters.observe_value(value),
             Record::StallSample(sample) => self.counters.observe_stall(sample),
             Record::Loss(loss) => self.losses.observe_loss(loss),
