@@ -28,9 +28,15 @@ struct Landmark {
     period: usize,
 }
 
-/// The loop in `names`, if one covers half of them. `pause_before` is the time between a kernel
-/// and the one before: a round begins where that is longest, as the host has just waited or loaded.
-pub(crate) fn find(names: &[u32], pause_before: impl Fn(usize) -> i64) -> Option<Cycle> {
+/// The loop in `names`, if one covers half of them. `is_whole` says that the trace ends with them.
+///
+/// A round begins so that the first begins the trace, or else so that the last ends it, or else
+/// where the `pause_before` a kernel is longest, as the host has just waited or loaded data.
+pub(crate) fn find(
+    names: &[u32],
+    is_whole: bool,
+    pause_before: impl Fn(usize) -> i64,
+) -> Option<Cycle> {
     let mut positions: HashMap<Pair, Vec<usize>> = HashMap::default();
     for (index, pair) in names.windows(2).enumerate() {
         positions.entry((pair[0], pair[1])).or_default().push(index + 1);
@@ -46,7 +52,14 @@ pub(crate) fn find(names: &[u32], pause_before: impl Fn(usize) -> i64) -> Option
         |it: &&Landmark| is_near(it.period, best.period) && it.at.len() + 1 >= best.at.len();
     let boundary = landmarks.iter().filter(alike).max_by_key(|it| {
         let begins_the_trace = it.at[0] == it.period && names[0] == it.pair.1;
-        (begins_the_trace, median(it.at.iter().map(|at| pause_before(*at)).collect()))
+        let ends_the_trace = is_whole
+            && it.at.last() == Some(&(names.len() - it.period))
+            && names.last() == Some(&it.pair.0);
+        (
+            begins_the_trace,
+            ends_the_trace,
+            median(it.at.iter().map(|at| pause_before(*at)).collect()),
+        )
     })?;
     let earlier = boundary.at[0].checked_sub(boundary.period);
     let first = earlier.filter(|at| names[*at] == boundary.pair.1).unwrap_or(boundary.at[0]);
@@ -91,14 +104,24 @@ mod tests {
 
     #[test]
     fn layers_are_not_taken_for_steps() {
-        assert_eq!(find(&token().repeat(3), |_| 0), Some(Cycle { boundary: (5, 1), first: 0 }));
+        assert_eq!(
+            find(&token().repeat(3), true, |_| 0),
+            Some(Cycle { boundary: (5, 1), first: 0 })
+        );
     }
 
     #[test]
     fn after_a_set_up_a_round_begins_at_the_longest_pause() {
         let names = [vec![9; 25], token().repeat(5)].concat();
         let pause = |at: usize| if names[at] == 1 { 50 } else { 2 };
-        assert_eq!(find(&names, pause), Some(Cycle { boundary: (5, 1), first: 25 }));
+        assert_eq!(find(&names, false, pause), Some(Cycle { boundary: (5, 1), first: 25 }));
+    }
+
+    #[test]
+    fn the_end_of_the_trace_outweighs_a_pause() {
+        let names = [vec![9; 25], token().repeat(5)].concat();
+        let pause = |at: usize| if names[at] == 5 { 50 } else { 2 };
+        assert_eq!(find(&names, true, pause), Some(Cycle { boundary: (5, 1), first: 25 }));
     }
 
     #[test]
@@ -107,8 +130,8 @@ mod tests {
             Some(x.wrapping_mul(1_664_525).wrapping_add(1_013_904_223))
         });
         let noise: Vec<_> = noise.map(|x| x >> 26).take(10_000).collect();
-        assert_eq!(find(&noise, |_| 0), None);
-        assert_eq!(find(&[7; 1000], |_| 0), None);
-        assert_eq!(find(&[], |_| 0), None);
+        assert_eq!(find(&noise, true, |_| 0), None);
+        assert_eq!(find(&[7; 1000], true, |_| 0), None);
+        assert_eq!(find(&[], true, |_| 0), None);
     }
 }

@@ -150,6 +150,8 @@ pub(crate) struct Account {
     pub pauses: Pauses,
     /// When the last start-up ended, if any was left out.
     pub start_up_end_ns: Option<i64>,
+    /// The longest start-up.
+    pub start_up_ns: i64,
 }
 
 impl Account {
@@ -159,7 +161,9 @@ impl Account {
         let (now, then) = (ledger.totals, start_up.last().map(|it| it.totals).unwrap_or_default());
         let from_ns = start_up.last().map(|mark| mark.time_ns);
         self.start_up_end_ns = self.start_up_end_ns.max(from_ns);
-        self.span_ns.tally(span.end_ns() - from_ns.unwrap_or(span.start_ns()));
+        let from_ns = from_ns.unwrap_or(span.start_ns());
+        self.start_up_ns = self.start_up_ns.max(from_ns - span.start_ns());
+        self.span_ns.tally(span.end_ns() - from_ns);
         for kind in FindingKind::ALL {
             self.stakes[kind].tally(now.stakes[kind] - then.stakes[kind]);
         }

@@ -6,7 +6,7 @@ use super::Pass;
 use crate::findings::{self, Account, Case};
 use crate::groups::MAX_GROUPS;
 use crate::units::{count, counted, duration, percent, ratio};
-use crate::{Overview, Report, StepRow, View};
+use crate::{Cell, Overview, Report, StepRow, Unit, View};
 
 impl Pass {
     pub(super) fn finish(mut self) -> Report {
@@ -95,9 +95,12 @@ impl Pass {
     fn notes(&self, report: &Report, account: &Account) -> Vec<String> {
         let mut notes = Vec::new();
         if let Some(end_ns) = account.start_up_end_ns.filter(|_| self.views.has(View::Findings)) {
-            let start_up = duration((end_ns - self.origin_ns()) as f64);
-            let busy = percent(ratio(account.busy_ns, account.span_ns));
-            notes.push(format!("Findings leave out the start-up, the first {start_up}. After it, busy time is {busy}."));
+            notes.push(format!(
+                "Findings leave out {} of start-up, which ends at {}. After it, busy time is {}.",
+                duration(account.start_up_ns as f64),
+                Cell::from(end_ns - self.origin_ns()).display(Unit::Offset),
+                percent(ratio(account.busy_ns, account.span_ns)),
+            ));
         }
         let collectives = &self.collectives;
         if collectives.disjoint > 0 {

@@ -140,7 +140,7 @@ impl Steps {
             Search::Collecting { launches, .. } => {
                 launches.push(launch);
                 if launches.len() == self.window {
-                    self.search_window();
+                    self.search_window(false);
                 }
             }
             Search::Found { queue, boundary, last_name, starts } if *queue == launch.queue => {
@@ -158,7 +158,7 @@ impl Steps {
 
     /// Streams interleave differently each time, so only the busiest one is searched.
     #[cold]
-    fn search_window(&mut self) {
+    fn search_window(&mut self, is_last: bool) {
         let Search::Collecting { launches, searches } = &mut self.search else { return };
         let mut counts = HashMap::default();
         launches.iter().for_each(|launch| *counts.entry(launch.queue).or_insert(0) += 1);
@@ -168,7 +168,9 @@ impl Steps {
         let own: Vec<_> = launches.drain(..).filter(|launch| launch.queue == queue).collect();
         let names: Vec<_> = own.iter().map(|launch| launch.name).collect();
         *searches += 1;
-        if let Some(found) = cycle::find(&names, |at| own[at].start_ns - own[at].before.end_ns) {
+        if let Some(found) =
+            cycle::find(&names, is_last, |at| own[at].start_ns - own[at].before.end_ns)
+        {
             let (first, boundary) = (own[found.first], found.boundary);
             self.search =
                 Search::Found { queue, boundary, last_name: first.name, starts: vec![first] };
@@ -179,7 +181,7 @@ impl Steps {
     }
 
     pub fn rows(&mut self, process: &Process, origin_ns: i64) -> Vec<StepRow> {
-        self.search_window();
+        self.search_window(true);
         let in_marks: u64 = self.marked.iter().map(|step| step.kernels).sum();
         let marks_hold =
             in_marks * 2 >= self.progress.kernels || self.marked.len() == self.max_steps;
@@ -213,7 +215,12 @@ impl Steps {
                 busy_ns: after.busy_ns - start.before.busy_ns,
                 kernels: after.kernels - start.before.kernels,
             });
-        steps.take(self.max_steps).collect()
+        let mut steps: Vec<_> = steps.take(self.max_steps).collect();
+        if matches!(steps[..], [.., before, last] if last.kernels * 2 < before.kernels) {
+            // The trace ends in the middle of a round.
+            steps.pop();
+        }
+        steps
     }
 }
 
