@@ -109,11 +109,6 @@ impl<T> RangeTree<T> {
         in_slot.or_else(|| self.displaced.get(&id))
     }
 
-    /// Whether a range that cannot be found may once have been here.
-    pub fn has_forgotten(&self) -> bool {
-        self.inserted > HISTORY
-    }
-
     #[cold]
     fn move_on(&mut self, now_ns: i64) {
         self.slots.resize_with(SLOTS, || None);

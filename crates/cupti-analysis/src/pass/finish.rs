@@ -133,7 +133,9 @@ impl Pass {
         }
         if self.ranges.forgotten() > 0 {
             let work = counted(self.ranges.forgotten(), "GPU operation", "GPU operations");
-            notes.push(format!("{work} ran too long after their range to be counted in it."));
+            notes.push(format!(
+                "Ranges lack {work}, launched in ranges that had long ended or are not selected."
+            ));
         }
         if self.out_of_order > 0 {
             let work = counted(self.out_of_order, "GPU operation", "GPU operations");

@@ -155,7 +155,7 @@ impl Ranges {
         let duration_ns = work.span.duration_ns();
         self.all_ns.tally(duration_ns);
         let Some(own) = self.tree.get(work.origin.range) else {
-            self.forgotten += u64::from(work.origin.range.is_some() && self.tree.has_forgotten());
+            self.forgotten += u64::from(work.origin.range.is_some());
             return;
         };
         for (depth, Node { value: tag, .. }) in own.lineage().enumerate() {
@@ -178,7 +178,7 @@ impl Ranges {
         label.map(|label| self.names.key(label as usize).0.clone())
     }
 
-    /// How much work ran so long after its range had closed that the range was forgotten.
+    /// How much work came from a range that was filtered out, or closed too long before.
     pub fn forgotten(&self) -> u64 {
         self.forgotten
     }
