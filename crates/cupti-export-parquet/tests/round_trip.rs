@@ -118,3 +118,22 @@ fn of_two_ranges_over_the_same_time_the_outer_comes_first() {
     write(folder.path(), &[range(2).into(), range(1).into()]);
     assert_eq!(read(folder.path()), [range(1).into(), range(2).into()]);
 }
+
+#[test]
+fn short_calls_are_passed_over_unless_they_may_block() {
+    let call = |start_ns, duration_ns, kind| {
+        let span = Span::between(start_ns, start_ns + duration_ns);
+        Record::from(ApiCall::new(ProcessId(1), span, ThreadId(1), "call", kind))
+    };
+    let kept = [
+        call(1, 1, CallKind::Launch),
+        call(400, 1, CallKind::Sync),
+        call(500, 9, CallKind::Launch),
+    ];
+    let short = (2..900).map(|start_ns| call(start_ns, 8, CallKind::Launch));
+    let folder = tempdir().unwrap();
+    write(folder.path(), &Vec::from_iter(short.chain(kept.clone())));
+    let mut needs = Needs::ALL;
+    needs.min_call_ns = 9;
+    assert_eq!(try_read(folder.path(), &needs).unwrap(), kept);
+}

@@ -1,7 +1,6 @@
 //! Merges sorted files into one ordered stream, opening each only when its time has come.
 
 use std::cmp::{Ordering, Reverse};
-use std::collections::VecDeque;
 use std::collections::binary_heap::{BinaryHeap, PeekMut};
 use std::path::PathBuf;
 
@@ -41,28 +40,32 @@ pub(super) struct Merge {
     needs: Needs,
     /// The files not opened yet, the earliest last, each with its place in the listing.
     waiting: Vec<(usize, Run)>,
-    cursors: BinaryHeap<Box<Cursor>>,
+    cursors: BinaryHeap<Cursor>,
+    /// How many rows of files have been read or passed over.
+    pub rows_read: u64,
 }
 
-/// The next records of one file. It is never empty.
+/// The next record of a file, or one that is in no file.
 #[derive(Debug)]
 struct Cursor {
     start_ns: i64,
-    place: usize,
-    records: VecDeque<Record>,
-    reader: Option<FileReader>,
+    next: Box<Next>,
+}
+
+#[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "it is boxed as a whole")]
+enum Next {
+    Row { reader: FileReader, place: usize },
+    Loose(Record),
 }
 
 impl Merge {
-    /// A merge of `runs` and of some more `records`.
-    pub fn new(runs: Vec<Run>, mut records: Vec<Record>, needs: Needs) -> Self {
+    /// A merge of `runs` and of a few more `records`.
+    pub fn new(runs: Vec<Run>, records: Vec<Record>, needs: Needs) -> Self {
         let mut waiting = Vec::from_iter(runs.into_iter().enumerate());
         waiting.sort_by_key(|(_, run)| Reverse(run.first_start_ns));
-        records.sort_by_key(order);
-        let cursor = records.first().map(start_ns).map(|start_ns| {
-            Box::new(Cursor { start_ns, place: usize::MAX, records: records.into(), reader: None })
-        });
-        Self { needs, waiting, cursors: cursor.into_iter().collect() }
+        let loose = |it| Cursor { start_ns: start_ns(&it), next: Box::new(Next::Loose(it)) };
+        Self { needs, waiting, cursors: records.into_iter().map(loose).collect(), rows_read: 0 }
     }
 
     /// The next `count` records, or fewer at the end.
@@ -76,9 +79,19 @@ impl Merge {
                 continue;
             }
             let Some(mut cursor) = self.cursors.peek_mut() else { break };
-            records.extend(cursor.records.pop_front());
-            if !cursor.settle()? {
-                PeekMut::pop(cursor);
+            let next_ns = match &mut *cursor.next {
+                Next::Row { reader, .. } => {
+                    reader.read(&mut records)?;
+                    reader.advance(&mut self.rows_read)?
+                }
+                Next::Loose(record) => {
+                    records.push(record.clone());
+                    None
+                }
+            };
+            match next_ns {
+                Some(next_ns) => cursor.start_ns = next_ns,
+                None => _ = PeekMut::pop(cursor),
             }
         }
         Ok(records)
@@ -91,37 +104,25 @@ impl Merge {
             (Err(error), Some(path)) if error.is_not_found() => Footer::open(&path),
             (footer, _) => footer,
         };
-        let reader = Some(FileReader::new(run.table, footer?, &self.needs)?);
-        let mut cursor = Cursor { start_ns: 0, place, records: VecDeque::new(), reader };
-        if cursor.settle()? {
-            self.cursors.push(Box::new(cursor));
+        let mut reader = FileReader::new(run.table, footer?, &self.needs)?;
+        if let Some(start_ns) = reader.advance(&mut self.rows_read)? {
+            self.cursors.push(Cursor { start_ns, next: Box::new(Next::Row { reader, place }) });
         }
         Ok(())
     }
 }
 
 impl Cursor {
-    /// Takes note of its first record, reading more if need be. Returns false if there is none.
-    #[inline]
-    fn settle(&mut self) -> Result<bool, Error> {
-        if self.records.is_empty()
-            && let Some(reader) = &mut self.reader
-        {
-            let mut records = Vec::from(std::mem::take(&mut self.records));
-            reader.read(&mut records)?;
-            self.records = records.into();
-        }
-        Ok(self.records.front().map(|record| self.start_ns = start_ns(record)).is_some())
-    }
-
     #[cold]
     fn break_tie(&self, other: &Self) -> Ordering {
-        let key = |cursor: &Self| (cursor.records.front().map(order), cursor.place);
+        let key = |cursor: &Self| match &*cursor.next {
+            Next::Row { reader, place } => (order(&reader.peek()), *place),
+            Next::Loose(record) => (order(record), usize::MAX),
+        };
         key(self).cmp(&key(other))
     }
 }
 
-#[inline]
 fn start_ns(record: &Record) -> i64 {
     record.span().map_or(i64::MIN, Span::start_ns)
 }

@@ -30,7 +30,6 @@ pub struct Dataset {
     needs: Needs,
     merge: Option<Merge>,
     rows: u64,
-    rows_read: u64,
     scratch: Option<TempDir>,
 }
 
@@ -47,7 +46,7 @@ impl Dataset {
         if !Self::exists(&layout.root) {
             return Err(Error::NotADataset(layout.root));
         }
-        Ok(Self { layout, needs: Needs::ALL, merge: None, rows: 0, rows_read: 0, scratch: None })
+        Ok(Self { layout, needs: Needs::ALL, merge: None, rows: 0, scratch: None })
     }
 
     fn plan(&mut self) -> Result<Merge, Error> {
@@ -61,7 +60,7 @@ impl Dataset {
             let scratch = scratch.map_err(Error::writing(&std::env::temp_dir()))?;
             condense::condense(&mut runs, table, &self.needs, self.scratch.insert(scratch).path())?;
         }
-        self.rows = runs.iter().map(|run| run.rows).sum::<u64>() + provisional.len() as u64;
+        self.rows = runs.iter().map(|run| run.rows).sum::<u64>();
         Ok(Merge::new(runs, provisional, self.needs.clone()))
     }
 
@@ -89,7 +88,6 @@ impl Source for Dataset {
             None => self.plan()?,
         };
         let records = self.merge.insert(merge).take(BATCH_RECORDS)?;
-        self.rows_read += records.len() as u64;
         Ok((!records.is_empty()).then(|| Batch::ordered(records)))
     }
 
@@ -102,6 +100,7 @@ impl Source for Dataset {
     }
 
     fn progress(&self) -> Option<f64> {
-        Some(self.rows_read as f64 / self.rows.max(1) as f64)
+        let unread = |merge: &Merge| (self.rows - merge.rows_read) as f64 / self.rows.max(1) as f64;
+        Some(1.0 - self.merge.as_ref().map_or(1.0, unread))
     }
 }

@@ -132,13 +132,27 @@ impl ColumnReader {
         Some(())
     }
 
+    #[inline(always)]
+    pub fn is_null(&self, row: usize) -> bool {
+        !self.present[row % STRIDE]
+    }
+
     /// The value in a row of the stride, unless it is one that no `T` can have.
     #[inline(always)]
     pub fn get<T: Cell>(&self, row: usize) -> Option<T> {
-        if T::NULL.is_some() && !self.present[row] {
+        if T::NULL.is_some() && self.is_null(row) {
             return T::NULL;
         }
-        T::get(self.values[row], &self.texts)
+        T::get(self.values[row % STRIDE], &self.texts)
+    }
+
+    /// Like [`get`](Self::get), into `value`.
+    #[inline(always)]
+    pub fn load<T: Cell>(&self, row: usize, value: &mut T) -> Option<()> {
+        if !value.is_already(self.values[row % STRIDE], &self.texts) {
+            *value = self.get(row)?;
+        }
+        Some(())
     }
 }
 

@@ -34,6 +34,12 @@ pub(crate) trait Cell: Sized {
 
     /// The value with these `bits`, which for text are an index into `texts`.
     fn get(bits: i64, texts: &[Name]) -> Option<Self>;
+
+    /// Whether it is known to be that value, for a type that is cheaper to compare than to make.
+    #[inline]
+    fn is_already(&self, _bits: i64, _texts: &[Name]) -> bool {
+        false
+    }
 }
 
 macro_rules! bit_cells {
@@ -101,6 +107,11 @@ impl Cell for Name {
     #[inline]
     fn get(index: i64, texts: &[Name]) -> Option<Self> {
         texts.get(index as usize).cloned()
+    }
+
+    #[inline]
+    fn is_already(&self, index: i64, texts: &[Name]) -> bool {
+        texts.get(index as usize) == Some(self)
     }
 }
 

@@ -20,7 +20,7 @@ fn work(v: &mut impl Visitor, work: &mut Work) {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn kernel(kernel: &mut Kernel, v: &mut impl Visitor) {
     fields!(v, kernel => name);
     work(v, &mut kernel.work);
@@ -56,6 +56,9 @@ fn shape(v: &mut impl Visitor, kernel: &mut Kernel) {
 
 #[inline(always)]
 fn collective<V: Visitor>(v: &mut V, collective: &mut Option<Arc<Collective>>) {
+    if v.skips_if_null(7) {
+        return;
+    }
     let known = collective.as_deref();
     let mut operation = known.map(|it| it.operation.clone());
     let mut group = known.and_then(|it| it.group.clone());

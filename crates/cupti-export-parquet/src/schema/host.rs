@@ -5,7 +5,7 @@ use cupti_records::*;
 use super::Visitor;
 use super::common::{correlation, enclosing_range, fields, instant, link, origin, process, span};
 
-#[inline]
+#[inline(always)]
 pub fn api_call(call: &mut ApiCall, v: &mut impl Visitor) {
     fields!(v, call => name);
     span(v, &mut call.span);
@@ -24,6 +24,7 @@ pub fn synchronization(it: &mut Synchronization, v: &mut impl Visitor) {
     origin(v, &mut it.origin);
 }
 
+#[inline(always)]
 pub fn range(range: &mut Range, v: &mut impl Visitor) {
     fields!(v, range => name);
     span(v, &mut range.span);

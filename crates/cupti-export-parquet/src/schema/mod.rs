@@ -38,6 +38,11 @@ pub(crate) trait Visitor {
     /// The column `attributes`.
     fn attributes(&mut self, attributes: &mut Attributes);
 
+    /// Passes over this many columns if the first of them is null, and says whether it did.
+    fn skips_if_null(&mut self, _columns: usize) -> bool {
+        false
+    }
+
     /// The columns just visited hold values that no record can have.
     fn reject(&mut self) {}
 }
@@ -49,7 +54,7 @@ pub(crate) struct Table {
 }
 
 macro_rules! tables {
-    ($($name:literal: $kind:ident = $blank:expr => $walk:path,)+) => {
+    ($text:ident; $($name:literal: $kind:ident = $blank:expr => $walk:path,)+) => {
         impl Table {
             pub const ALL: &[Self] = &[$(Self { kind: Kind::$kind }),+];
 
@@ -66,9 +71,9 @@ macro_rules! tables {
                 }
             }
 
-            /// A record for a reading visitor to fill in.
-            #[inline]
-            pub fn blank(self) -> Record {
+            /// A record for a reading visitor to fill in, with any text taken from the closure.
+            #[inline(always)]
+            pub fn blank(self, $text: impl Fn() -> Name) -> Record {
                 match self.kind {
                     $(Kind::$kind => $blank.into(),)+
                     kind => unreachable!("{kind} has no table"),
@@ -77,7 +82,7 @@ macro_rules! tables {
         }
 
         /// Takes `visitor` through the columns of `record`'s table.
-        #[inline]
+        #[inline(always)]
         pub(crate) fn walk(record: &mut Record, visitor: &mut impl Visitor) {
             match record {
                 $(Record::$kind(record) => $walk(record, visitor),)+
@@ -95,11 +100,8 @@ fn work() -> Work {
     Work::new(NOBODY, NEVER)
 }
 
-fn name() -> Name {
-    Name::default()
-}
-
 tables! {
+    name;
     "processes": Process = Process::new(NOBODY, name(), 0, 0) => descriptions::process,
     "threads": Thread = Thread::new(NOBODY, THREAD, name()) => descriptions::thread,
     "devices": Device = Device::new(NOBODY, 0, name()) => descriptions::device,
@@ -139,7 +141,7 @@ impl Table {
 
     /// Whether its rows describe things, and have no place in time.
     pub fn describes(self) -> bool {
-        self.blank().span().is_none()
+        self.blank(Name::default).span().is_none()
     }
 
     /// Whether a trace would mislead without it. These rows never expire, and are always read.
@@ -150,7 +152,7 @@ impl Table {
     /// The columns that a visitor with these `needs` goes through.
     pub fn columns(self, needs: &Needs) -> Vec<Column> {
         let mut lister = Lister { needs, columns: Vec::new() };
-        walk(&mut self.blank(), &mut lister);
+        walk(&mut self.blank(Name::default), &mut lister);
         lister.columns
     }
 }
