@@ -19,6 +19,9 @@ FLOWS = """
             AND ts <= call.ts AND category = 'cuda_driver' ORDER BY ts DESC), call.name),
         coalesce((SELECT name FROM ancestor_slice(work.id) WHERE depth = 0), work.name), work.ts
     FROM flow JOIN slice call ON call.id = slice_out JOIN slice work ON work.id = slice_in"""
+DETAILS = """
+    SELECT extract_arg(arg_set_id, '{0}.stream'), extract_arg(arg_set_id, '{0}.occupancy limiter')
+    FROM slice WHERE category = 'kernel'"""
 
 Rows = Counter[tuple[Any, ...]]
 
@@ -37,8 +40,8 @@ def same(what: str, found: Rows, expected: Rows) -> bool:
     return found == expected
 
 
-def imported(ui: Path, trace: Path, base_ns: int) -> tuple[Rows, Rows, Rows, int]:
-    """The importer's errors, slices and flows, and its count of counter values."""
+def imported(ui: Path, trace: Path, base_ns: int) -> tuple[Rows, Rows, Rows, Rows, int]:
+    """The importer's errors, slices, flows and kernels' details, and its count of counter values."""
     with open_trace(ui, trace) as page:
         slices = Counter(
             (category, name, base_ns + start, length)
@@ -46,7 +49,9 @@ def imported(ui: Path, trace: Path, base_ns: int) -> tuple[Rows, Rows, Rows, int
         )
         flows = Counter((call, work, base_ns + start) for call, work, start in query(page, FLOWS))
         [(values,)] = query(page, "SELECT count(*) FROM counter")
-        return Counter(query(page, ERRORS)), slices, flows, values
+        prefix = "args" if trace.suffix == ".json" else "debug"
+        details = Counter(query(page, DETAILS.format(prefix)))
+        return Counter(query(page, ERRORS)), slices, flows, details, values
 
 
 def check(ui: Path, chrome: Path, truth: list[list[Any]] | None) -> bool:
@@ -59,6 +64,8 @@ def check(ui: Path, chrome: Path, truth: list[list[Any]] | None) -> bool:
         for it in events
         if it["ph"] in "Xi"
     )
+    kernels = [event["args"] for event in events if event.get("cat") == "kernel"]
+    given = Counter((args["stream"], args.get("occupancy limiter")) for args in kernels)
     names = {shown: name for _, name, _, _ in written for shown in spellings(name)}
     verdicts = [bool(written)]
     if truth is not None:
@@ -67,13 +74,14 @@ def check(ui: Path, chrome: Path, truth: list[list[Any]] | None) -> bool:
         verdicts.append(same("records", found & records, records))
 
     for path, base in [(chrome, base_ns), (chrome.with_suffix(".pftrace"), 0)]:
-        errors, slices, flows, values = imported(ui, path, base)
+        errors, slices, flows, details, values = imported(ui, path, base)
         print(f"{path.name}: {slices.total()} slices, {flows.total()} flows, {values} values")
         slices = Counter((it[0], names.get(it[1], it[1]), *it[2:]) for it in slices.elements())
         counts = Counter({("flows",): flows.total(), ("values",): values})
         verdicts += [
             same("errors", errors, Counter()),
             same("slices", slices, written),
+            same("details", details, given),
             same("counts", counts, Counter({("flows",): phases["f"], ("values",): phases["C"]})),
         ]
         arrows = Counter(

@@ -8,7 +8,9 @@ use cupti_records::{Catalog, Name, Span, Value};
 
 use self::event::{Field, OpenEvent, Wire};
 use self::interning::Interning;
-use self::proto::{CounterDescriptor, Packet, SEQUENCE, TrackDescriptor};
+use self::proto::{
+    CounterDescriptor, Packet, ProcessDescriptor, SEQUENCE, ThreadDescriptor, TrackDescriptor,
+};
 use crate::args::{Arg, Args, describe};
 use crate::canvas::{Canvas, Category, Flow, Group, Slice, Track, TrackKind, TrackLabel};
 
@@ -105,8 +107,11 @@ impl Canvas for Perfetto {
         self.restart_interning();
     }
 
+    /// A GPU is no process here, because Perfetto will not order the tracks of one.
     fn group(&mut self, group: &Group<'_>) {
+        let process = ProcessDescriptor { pid: group.id.pid, process_name: group.name.into() };
         self.descriptor(TrackDescriptor {
+            process: group.ordinal.is_none().then_some(process),
             uuid: group.id.serial.into(),
             name: group.name.into(),
             child_ordering: proto::EXPLICIT_ORDER,
@@ -124,13 +129,23 @@ impl Canvas for Perfetto {
             TrackKind::Counter(unit) => Some(CounterDescriptor { unit: 0, unit_name: unit.into() }),
             _ => None,
         };
+        let thread = match label.kind {
+            // Perfetto adds the tid to the name.
+            TrackKind::Thread(given) => Some(ThreadDescriptor {
+                pid: track.group.pid,
+                tid: track.tid,
+                thread_name: given.map_or("thread", Name::as_str).into(),
+            }),
+            _ => None,
+        };
         self.descriptor(TrackDescriptor {
+            thread,
             uuid: track.serial.into(),
             name: label.name.into(),
             parent_uuid: track.group.serial.into(),
             counter,
-            child_ordering: 0,
             sibling_order_rank: label.order,
+            ..TrackDescriptor::default()
         });
     }
 

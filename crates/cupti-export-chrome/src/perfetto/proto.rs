@@ -48,6 +48,10 @@ pub(super) struct TrackDescriptor {
     pub uuid: u64,
     #[prost(string, tag = "2")]
     pub name: String,
+    #[prost(message, optional, tag = "3")]
+    pub process: Option<ProcessDescriptor>,
+    #[prost(message, optional, tag = "4")]
+    pub thread: Option<ThreadDescriptor>,
     #[prost(uint64, tag = "5")]
     pub parent_uuid: u64,
     #[prost(message, optional, tag = "8")]
@@ -56,6 +60,24 @@ pub(super) struct TrackDescriptor {
     pub child_ordering: i32,
     #[prost(int32, tag = "12")]
     pub sibling_order_rank: i32,
+}
+
+#[derive(Message)]
+pub(super) struct ProcessDescriptor {
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    #[prost(string, tag = "6")]
+    pub process_name: String,
+}
+
+#[derive(Message)]
+pub(super) struct ThreadDescriptor {
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    #[prost(uint32, tag = "2")]
+    pub tid: u32,
+    #[prost(string, tag = "5")]
+    pub thread_name: String,
 }
 
 #[derive(Message)]

@@ -90,7 +90,9 @@ fn tiles(report: &Report, f: &mut Formatter<'_>) -> fmt::Result {
         ("idle", "Idle", sum(|row| row.idle_ns)),
     ] {
         let (share, time) = (percent(ns / span_ns), duration(ns));
-        writeln!(f, "<div class={class}><span>{label}</span><b>{share}</b> {time}</div>")?;
+        if ns > 0.0 {
+            writeln!(f, "<div class={class}><span>{label}</span><b>{share}</b> {time}</div>")?;
+        }
     }
     writeln!(f, "</div>")
 }
