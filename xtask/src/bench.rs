@@ -6,13 +6,22 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::bundle;
 use crate::workspace::{self, build, cargo, root};
 
 /// Runs the benchmarks called `names`, or all of them, and goes on after one fails.
+///
+/// The name `gpu` stands for the comparison with other profilers, and the rest are its arguments.
 pub fn run(names: Vec<String>) -> Result<()> {
+    if let Some(("gpu", arguments)) = names.split_first().map(|(name, rest)| (&**name, rest)) {
+        let bundle = bundle::make()?;
+        let mut compare = Command::new("python3");
+        compare.arg(bundle.join("gpu/compare.py")).arg("--cuscope").arg(bundle.join("cuscope"));
+        return workspace::run(compare.args(arguments));
+    }
     let known = known()?;
     if let Some(unknown) = names.iter().find(|name| !known.contains(name)) {
-        bail!("there is no benchmark {unknown:?}; there are {}", known.join(", "));
+        bail!("there is no benchmark {unknown:?}; there are {} and gpu", known.join(", "));
     }
     let wants_all = names.is_empty();
     let names = if wants_all { known } else { names };

@@ -33,6 +33,6 @@ pub fn run(output: Option<PathBuf>) -> Result<()> {
     )?;
     workspace::run(Command::new(cuscope).arg("report").arg(&trace))?;
     eprintln!("\nDataset:  {}", trace.display());
-    eprintln!("Timeline: {} (open it at https://ui.perfetto.dev)", timeline.display());
+    eprintln!("Timeline: {}", timeline.display());
     Ok(())
 }

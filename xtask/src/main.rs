@@ -44,7 +44,9 @@ enum Task {
     },
     /// Run the benchmarks, and with a GPU also those of the ring
     Bench {
-        /// Which ones, by their names in benches/src/bin [default: all]
+        /// Which ones, by their names in benches/src/bin [default: all]. Or `gpu` and arguments for
+        /// benches/gpu/compare.py, which needs a GPU, nvcc and PyTorch
+        #[arg(trailing_var_arg = true)]
         names: Vec<String>,
     },
     /// Run the tests, lints and checks that CI runs
