@@ -68,19 +68,22 @@ pub(super) struct OpenEvent(usize, usize);
 
 impl Wire {
     pub(super) fn packet(&mut self, packet: &Packet) {
-        self.varint(Field::PACKET.0);
+        self.append(Word::varint(Field::PACKET.0));
         packet.encode_length_delimited(&mut self.0).expect("a Vec takes any bytes");
     }
 
     /// Starts a packet and the event in it, whose other fields follow.
     #[inline]
     pub(super) fn open_event(&mut self, track_uuid: u32, time_ns: i64) -> OpenEvent {
-        let packet = self.open(Field::PACKET);
-        self.put(Field::TIMESTAMP, time_ns as u64);
-        self.put(Field::SEQUENCE_ID, SEQUENCE.into());
-        self.put(Field::SEQUENCE_FLAGS, NEEDS_INCREMENTAL_STATE);
-        let event = self.open(Field::TRACK_EVENT);
-        self.put(Field::TRACK_UUID, track_uuid.into());
+        let packet = self.0.len() + 1;
+        self.append(
+            Word::opening(Field::PACKET).then(Word::field(Field::TIMESTAMP, time_ns as u64)),
+        );
+        let before = Word::field(Field::SEQUENCE_ID, SEQUENCE.into())
+            .then(Word::field(Field::SEQUENCE_FLAGS, NEEDS_INCREMENTAL_STATE))
+            .then(Word::opening(Field::TRACK_EVENT));
+        let event = self.0.len() + before.length - 1;
+        self.append(before.then(Word::field(Field::TRACK_UUID, track_uuid.into())));
         OpenEvent(packet, event)
     }
 
@@ -98,39 +101,26 @@ impl Wire {
 
     #[inline(always)]
     pub(super) fn annotation(&mut self, key_iid: u64, field: Field, bits: u64) {
-        let annotation = self.open(Field::DEBUG_ANNOTATION);
-        self.put(Field::KEY_IID, key_iid);
-        self.put(field, bits);
-        self.close(annotation);
+        let (key, value) = (Word::field(Field::KEY_IID, key_iid), Word::field(field, bits));
+        let length = Word::byte((key.length + value.length) as u8);
+        self.append(Word::varint(Field::DEBUG_ANNOTATION.0).then(length).then(key));
+        self.append(value);
     }
 
     /// Writes a number, or the bits of a double.
     #[inline(always)]
     pub(super) fn put(&mut self, field: Field, bits: u64) {
-        self.varint(field.0);
-        match field.0 & 7 {
-            0 => self.varint(bits),
-            _ => self.0.extend_from_slice(&bits.to_le_bytes()),
-        }
+        self.append(Word::field(field, bits));
     }
 
     #[inline(always)]
-    fn varint(&mut self, mut value: u64) {
-        while value >= 0x80 {
-            self.0.push(value as u8 | 0x80);
-            value >>= 7;
-        }
-        self.0.push(value as u8);
+    fn append(&mut self, word: Word) {
+        let end = self.0.len() + word.length;
+        self.0.extend_from_slice(&word.bytes.to_le_bytes());
+        self.0.truncate(end);
     }
 
-    /// Starts a message, leaving one byte for its length.
-    #[inline(always)]
-    fn open(&mut self, field: Field) -> usize {
-        self.varint(field.0);
-        self.0.push(0);
-        self.0.len() - 1
-    }
-
+    /// Fills in the length at `at`, which was given one byte.
     #[inline(always)]
     fn close(&mut self, mut at: usize) {
         let mut length = self.0.len() - at - 1;
@@ -139,5 +129,73 @@ impl Wire {
             (at, length) = (at + 1, length >> 7);
         }
         self.0[at] = length as u8;
+    }
+}
+
+/// Up to 16 bytes, put together in registers. Pushing them one by one is slower.
+#[derive(Clone, Copy)]
+struct Word {
+    bytes: u128,
+    length: usize,
+}
+
+impl Word {
+    #[inline(always)]
+    fn byte(byte: u8) -> Self {
+        Self { bytes: byte.into(), length: 1 }
+    }
+
+    #[inline(always)]
+    fn varint(value: u64) -> Self {
+        if value < 0x80 {
+            return Self::byte(value as u8);
+        }
+        // Halves, then quarters, then groups of seven bits move apart, to fill eight bytes.
+        let mut low = (value & 0x0fff_ffff) | (value & 0x00ff_ffff_f000_0000) << 4;
+        low = (low & 0x0000_3fff_0000_3fff) | (low & 0x0fff_c000_0fff_c000) << 2;
+        low = (low & 0x007f_007f_007f_007f) | (low & 0x3f80_3f80_3f80_3f80) << 1;
+        let high = (value >> 56 & 0x7f) | (value >> 63) << 8;
+        let length = value.ilog2() as usize / 7 + 1;
+        let continuations = 0x80_8080_8080_8080_8080 >> (8 * (10 - length));
+        Self { bytes: u128::from(low) | u128::from(high) << 64 | continuations, length }
+    }
+
+    #[inline(always)]
+    fn field(field: Field, bits: u64) -> Self {
+        let is_varint = field.0 & 7 == 0;
+        let value =
+            if is_varint { Self::varint(bits) } else { Self { bytes: bits.into(), length: 8 } };
+        Self::varint(field.0).then(value)
+    }
+
+    /// The start of a message, with a byte for its length.
+    #[inline(always)]
+    fn opening(field: Field) -> Self {
+        Self::varint(field.0).then(Self::byte(0))
+    }
+
+    #[inline(always)]
+    fn then(self, next: Self) -> Self {
+        debug_assert!(self.length + next.length <= 16);
+        Self {
+            bytes: self.bytes | next.bytes << (8 * self.length),
+            length: self.length + next.length,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_of_every_length_are_written_as_prost_writes_them() {
+        for value in
+            (0..64).flat_map(|bits| [1 << bits, u64::MAX >> bits, 0xa5c3_96e1_7b2d_48f1 >> bits])
+        {
+            let mut wire = Wire::default();
+            wire.put(Field::varint(1), value);
+            assert_eq!(wire.0, value.encode_to_vec());
+        }
     }
 }

@@ -20,7 +20,7 @@ pub(super) struct Interning {
     attribute_keys: HashMap<Name, u64>,
     names: HashMap<Name, u64>,
     texts: HashMap<Box<str>, u64>,
-    triples: HashMap<[u32; 3], u64>,
+    triples: HashMap<(u32, u32, u32), u64>,
     news: News,
 }
 
@@ -116,6 +116,6 @@ impl Interning {
     }
 
     pub(super) fn triple(&mut self, sides: [u32; 3]) -> u64 {
-        self.news.iid(&mut self.triples, &sides, VALUES, || format!("{sides:?}"))
+        self.news.iid(&mut self.triples, &sides.into(), VALUES, || format!("{sides:?}"))
     }
 }
