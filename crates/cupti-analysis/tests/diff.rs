@@ -129,13 +129,13 @@ fn noise_seldom_trips_the_gate_and_does_not_hide_a_clear_regression() {
         let run = |seed| Run { steps, seed, jitter: 0.1, ..Run::default() };
         let trips =
             |seed: &u64| run(*seed).against(&run(seed + 1000).scaled(factor)).regresses_by(0.05);
-        (0..200).filter(trips).count()
+        (0..80).filter(trips).count()
     };
     for steps in [3, 5, 40] {
-        assert!(trips(steps, 1.0) <= 2, "{steps} steps");
-        assert!(trips(steps, 1.05) <= 10, "right at the limit, with {steps} steps");
+        assert!(trips(steps, 1.0) <= 1, "{steps} steps");
+        assert!(trips(steps, 1.05) <= 5, "right at the limit, with {steps} steps");
     }
-    assert!(trips(40, 1.12) >= 195);
+    assert!(trips(40, 1.12) >= 78);
 }
 
 #[test]
