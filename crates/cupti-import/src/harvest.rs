@@ -9,6 +9,9 @@ use foldhash::HashMap;
 use crate::runs::{Run, Scratch};
 use crate::{Error, Remark, timing};
 
+/// The most records in memory, at about 200 bytes each, give or take one step of a reader.
+pub const MOST_IN_MEMORY: usize = if cfg!(test) { 100 } else { 1 << 18 };
+const LONG_RUN: usize = 4096;
 /// Times of a file that all lie before 1973 count from something else than the epoch.
 const EPOCH_TIMES_NS: i64 = 100_000_000_000_000_000;
 
@@ -113,6 +116,10 @@ impl Harvest {
             self.latest_ns = self.latest_ns.max(timing::in_file(span.end_ns()));
         }
         self.count += 1;
+        if self.pending.len() == LONG_RUN {
+            // Memory that is never touched costs nothing, and growing by steps costs page faults.
+            self.pending.reserve_exact(MOST_IN_MEMORY);
+        }
         self.pending.push(record);
     }
 

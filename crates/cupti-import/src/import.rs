@@ -9,13 +9,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use cupti_records::{Batch, Linked, Record, Source, StreamError};
 use foldhash::{HashMap, HashSet};
 
-use crate::harvest::{Harvest, Sheaf};
+use crate::harvest::{Harvest, MOST_IN_MEMORY, Sheaf};
 use crate::inputs::{self, Content, Input};
 use crate::runs::{Merge, Run, Scratch};
 use crate::{Error, Note, Remark, chrome, collectives};
 
-/// The most records in memory, at about 200 bytes each.
-const MOST_IN_MEMORY: usize = if cfg!(test) { 100 } else { 1 << 18 };
 const BATCH_RECORDS: usize = 1024;
 /// The share of the time that goes to reading the files.
 const READING_SHARE: f64 = 0.7;

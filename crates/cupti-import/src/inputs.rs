@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use flate2::read::MultiGzDecoder;
 
+use crate::ahead::Ahead;
 use crate::{Error, Note};
 
 const GZIP: &[u8] = b"\x1f\x8b";
@@ -94,7 +95,12 @@ impl Input {
         match (head.starts_with(SQLITE), compressed) {
             (true, true) => refuse("it is a gzipped database; decompress it first"),
             (true, false) => Ok((Content::Database, hash)),
-            (false, _) => Ok((Content::Text(Box::new(Cursor::new(head).chain(rest))), hash)),
+            (false, _) => {
+                if compressed {
+                    rest = Box::new(Ahead::new(rest).map_err(Error::reading(&self.path))?);
+                }
+                Ok((Content::Text(Box::new(Cursor::new(head).chain(rest))), hash))
+            }
         }
     }
 

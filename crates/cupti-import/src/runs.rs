@@ -6,7 +6,6 @@ use std::collections::binary_heap::{BinaryHeap, PeekMut};
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::sync::Arc;
-use std::vec;
 
 use cupti_records::{Record, Source, StreamError};
 use cupti_spool::{FrameReader, write_frames};
@@ -23,37 +22,59 @@ pub struct Scratch(Option<Arc<File>>);
 /// Some records of one file, sorted on its provisional clock.
 #[derive(Debug)]
 pub struct Run {
-    records: vec::IntoIter<Record>,
+    records: Vec<Option<Record>>,
+    /// The indices of the records that are left, the earliest last. Records are large to move.
+    order: Vec<u32>,
     spilled: Option<FrameReader<Section>>,
     /// What the file's times count from.
     pub base_ns: i64,
 }
 
 impl Run {
-    pub fn new(mut records: Vec<Record>) -> Self {
-        // The sort is stable: of two operators over the same microseconds, the first is the outer.
-        records.sort_by_cached_key(Record::order);
-        Self { records: records.into_iter(), spilled: None, base_ns: 0 }
+    pub fn new(records: Vec<Record>) -> Self {
+        let mut run = Self { records: Vec::new(), order: Vec::new(), spilled: None, base_ns: 0 };
+        run.fill(records);
+        run
+    }
+
+    fn fill(&mut self, records: Vec<Record>) {
+        // Of two operators over the same microseconds, the first in the file is the outer.
+        let mut keys = Vec::from_iter(records.iter().map(Record::order).zip(0..));
+        keys.sort();
+        self.order = keys.iter().rev().map(|(_, index)| *index).collect();
+        self.records = records.into_iter().map(Some).collect();
+        self.records.shrink_to_fit();
     }
 
     pub fn in_memory(&self) -> usize {
-        self.records.len()
+        self.order.len()
+    }
+
+    fn first(&self) -> Option<&Record> {
+        self.records[*self.order.last()? as usize].as_ref()
+    }
+
+    #[inline]
+    fn pop(&mut self) -> Option<Record> {
+        self.records[self.order.pop()? as usize].take()
     }
 
     pub fn spill(&mut self, scratch: &mut Scratch) -> Result<(), Error> {
         if self.in_memory() == 0 {
             return Ok(());
         }
-        let records = std::mem::take(&mut self.records);
         let mut write = || {
             let file = scratch.0.take().map_or_else(|| tempfile::tempfile().map(Arc::new), Ok)?;
             let mut file = scratch.0.insert(file).clone();
             let at = file.seek(SeekFrom::End(0))?;
-            let mut frames = records.as_slice().chunks(FRAME_RECORDS);
-            frames.try_for_each(|frame| write_frames(&mut file, frame))?;
+            while self.in_memory() > 0 {
+                let frame = std::iter::from_fn(|| self.pop()).take(FRAME_RECORDS);
+                write_frames(&mut file, &Vec::from_iter(frame))?;
+            }
             Ok(Section { end: file.stream_position()?, at, file })
         };
         self.spilled = Some(FrameReader::new(write().map_err(Error::Scratch)?));
+        self.fill(Vec::new());
         Ok(())
     }
 
@@ -61,15 +82,16 @@ impl Run {
     /// no place in time go to `timeless`.
     fn settle_first(&mut self, timeless: &mut Vec<Record>) -> Result<bool, StreamError> {
         loop {
-            if let Some(record) = self.records.as_mut_slice().first_mut() {
+            let first = self.order.last().and_then(|index| self.records[*index as usize].as_mut());
+            if let Some(record) = first {
                 if timing::settle(record, self.base_ns) {
                     return Ok(true);
                 }
-                timeless.extend(self.records.next());
+                timeless.extend(self.pop());
             } else if let Some(frames) = &mut self.spilled
                 && let Some(batch) = frames.next_batch()?
             {
-                self.records = batch.records.into_iter();
+                self.fill(batch.records);
             } else {
                 return Ok(false);
             }
@@ -128,7 +150,7 @@ impl Merge {
                 records.sort_by_key(Record::order);
                 break;
             };
-            records.extend(head.0.records.next());
+            records.extend(head.0.pop());
             if !head.0.settle_first(&mut self.timeless)? {
                 PeekMut::pop(head);
             }
@@ -140,7 +162,7 @@ impl Merge {
 /// The earliest is the greatest, which a heap gives first.
 impl Ord for Head {
     fn cmp(&self, other: &Self) -> Ordering {
-        let key = |head: &Self| (head.0.records.as_slice().first().map(Record::order), head.1);
+        let key = |head: &Self| (head.0.first().map(Record::order), head.1);
         key(other).cmp(&key(self))
     }
 }

@@ -2,6 +2,7 @@
 //! that a join finds exactly one row for a process or a device.
 
 use std::collections::BTreeMap;
+use std::thread;
 
 use cupti_records::{Name, ProcessId, Record};
 
@@ -55,8 +56,26 @@ impl Descriptions {
     }
 }
 
+/// Gives each of `tables` a file with no rows. They wait for the disk side by side, as most tables
+/// of most traces are empty.
+pub(super) fn stand_in(
+    layout: &Layout,
+    tables: impl Iterator<Item = Table>,
+    writer: &str,
+) -> Result<(), Error> {
+    let write = |table| replace(layout, table, writer, &mut [], &mut Encoder::default());
+    thread::scope(|scope| {
+        let spawn =
+            |table| (table, thread::Builder::new().spawn_scoped(scope, move || write(table)));
+        Vec::from_iter(tables.map(spawn)).into_iter().try_for_each(|(table, thread)| match thread {
+            Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            Err(_) => write(table),
+        })
+    })
+}
+
 /// Writes the one file of `writer` in `table` that belongs to no part.
-pub(super) fn replace(
+fn replace(
     layout: &Layout,
     table: Table,
     writer: &str,

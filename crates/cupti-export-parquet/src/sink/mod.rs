@@ -199,10 +199,7 @@ impl ParquetSink {
         }
         renamed.iter().for_each(|table| layout::sync_folder(&layout.table(*table)));
         let empty = Table::ALL.iter().filter(|it| !filled.contains(it) && !renamed.contains(it));
-        for &table in empty {
-            descriptions::replace(layout, table, writer, &mut [], &mut self.encoder)?;
-        }
-        Ok(())
+        descriptions::stand_in(layout, empty.copied(), writer)
     }
 
     /// Commits what was only provisional so far, and then needs no checkpoint any more.

@@ -77,6 +77,10 @@ impl Part {
         let key = (table, record.process());
         let lane = self.lanes.entry(key).or_default();
         lane.count += 1;
+        if lane.count == WORTH_A_FILE as u64 {
+            // Memory that is never touched costs nothing, and growing by steps costs page faults.
+            lane.pending.reserve_exact(GROUP_ROWS + HELD_BACK);
+        }
         lane.end_ns = lane.end_ns.max(span.end_ns());
         let is_late = Some(span.start_ns()) <= lane.last_written_ns;
         if is_late { &mut lane.late } else { &mut lane.pending }.push(record.clone());

@@ -5,6 +5,9 @@ use super::Value;
 /// The deepest that arrays and objects may nest within one event.
 const MOST_NESTING: usize = 64;
 
+/// A 1 in each byte of a word.
+const ONES: u64 = u64::MAX / 0xff;
+
 /// Why scanning stopped.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -47,6 +50,13 @@ impl<'a> Scanner<'a> {
         Ok(found)
     }
 
+    /// Whether `usual` comes next, to the byte. A branch on that is predicted, where a loop over
+    /// white space has to wait for each byte.
+    #[inline(always)]
+    fn sees<const N: usize>(&self, usual: &[u8; N]) -> bool {
+        self.text.get(self.at..).and_then(<[u8]>::first_chunk) == Some(usual)
+    }
+
     #[cold]
     pub fn expected(&self, what: &str) -> Fault {
         let found = self.text[self.at..].iter().take(20).take_while(|byte| **byte != b'\n');
@@ -58,6 +68,10 @@ impl<'a> Scanner<'a> {
     /// Returns whether another element follows.
     #[inline(always)]
     pub fn separator(&mut self, close: u8) -> Result<bool, Fault> {
+        if self.sees(b", \"") {
+            self.at += 2;
+            return Ok(true);
+        }
         let comma = self.take(b',')?;
         if self.take(close)? {
             Ok(false)
@@ -75,7 +89,12 @@ impl<'a> Scanner<'a> {
             return Err(self.expected("a key in quotes"));
         }
         let key = self.string()?;
-        if self.take(b':')? { Ok(key) } else { Err(self.expected("`:`")) }
+        if self.sees(b": ") {
+            self.at += 2;
+        } else if !self.take(b':')? {
+            return Err(self.expected("`:`"));
+        }
+        Ok(key)
     }
 
     /// Takes any value.
@@ -144,7 +163,7 @@ impl<'a> Scanner<'a> {
         let (start, mut at) = (self.at, self.at + 1);
         loop {
             let rest = self.text.get(at..).ok_or(Fault::Short)?;
-            at += memchr::memchr2(b'"', b'\\', rest).ok_or(Fault::Short)?;
+            at += find_quote_or_backslash(rest).ok_or(Fault::Short)?;
             if self.text[at] == b'"' {
                 self.at = at + 1;
                 return Ok(Value(&self.text[start..self.at]));
@@ -158,7 +177,8 @@ impl<'a> Scanner<'a> {
     fn word(&mut self) -> Result<Value<'a>, Fault> {
         let rest = &self.text[self.at..];
         let numeric = |byte: &u8| matches!(byte, b'0'..=b'9' | b'.' | b'-' | b'+' | b'e' | b'E');
-        let mut length = rest.iter().position(|byte| !numeric(byte)).ok_or(Fault::Short)?;
+        let mut length = leading_digits(rest);
+        length += rest[length..].iter().position(|byte| !numeric(byte)).ok_or(Fault::Short)?;
         if length == 0 || !rest[length - 1].is_ascii_digit() {
             length = self.literal()?;
         }
@@ -176,4 +196,35 @@ impl<'a> Scanner<'a> {
             _ => Err(self.expected("a value")),
         }
     }
+}
+
+/// Most strings are keys of a few bytes, which end before a call of `memchr` has paid for itself.
+#[inline(always)]
+fn find_quote_or_backslash(text: &[u8]) -> Option<usize> {
+    let zero_bytes = |word: u64| word.wrapping_sub(ONES) & !word & (ONES << 7);
+    let mut at = 0;
+    for bytes in text.as_chunks().0.iter().take(3) {
+        let word = u64::from_le_bytes(*bytes);
+        let found = zero_bytes(word ^ (ONES * 0x22)) | zero_bytes(word ^ (ONES * 0x5c));
+        if found != 0 {
+            return Some(at + found.trailing_zeros() as usize / 8);
+        }
+        at += 8;
+    }
+    memchr::memchr2(b'"', b'\\', &text[at..]).map(|found| at + found)
+}
+
+/// How many digits `text` starts with, looking at whole words only.
+#[inline(always)]
+fn leading_digits(text: &[u8]) -> usize {
+    let mut at = 0;
+    for bytes in text.as_chunks().0 {
+        let values = u64::from_le_bytes(*bytes) ^ (ONES * 0x30);
+        let above_nine = (values | values.wrapping_add(ONES * 0x76)) & (ONES << 7);
+        if above_nine != 0 {
+            return at + above_nine.trailing_zeros() as usize / 8;
+        }
+        at += 8;
+    }
+    at
 }
