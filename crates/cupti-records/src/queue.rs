@@ -9,6 +9,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 const LANES: usize = 64;
 /// Room is taken from the shared budget this much at a time, to keep its cache line quiet.
 const GRANT: usize = 64;
+/// A lane may keep this much room beyond its needs.
+const KEPT_ITEMS: usize = 1024;
 
 /// Many writers, one reader. A writer never waits for room: what does not fit is counted.
 ///
@@ -17,6 +19,8 @@ const GRANT: usize = 64;
 #[derive(Debug)]
 pub struct ThreadQueue<T> {
     lanes: Box<[Padded<T>]>,
+    /// Each lane's other vector. Swapping the two spares a writer the page faults of new memory.
+    spares: Mutex<Vec<Vec<T>>>,
     room: AtomicUsize,
     refused: AtomicU64,
 }
@@ -42,7 +46,12 @@ impl<T> ThreadQueue<T> {
     /// A queue for about `capacity` items. It allocates as they come.
     pub fn new(capacity: usize) -> Self {
         let lane = |_| Padded(Mutex::new(Lane { items: Vec::new(), granted: 0 }));
-        Self { lanes: (0..LANES).map(lane).collect(), room: capacity.into(), refused: 0.into() }
+        Self {
+            lanes: (0..LANES).map(lane).collect(),
+            spares: Mutex::new((0..LANES).map(|_| Vec::new()).collect()),
+            room: capacity.into(),
+            refused: 0.into(),
+        }
     }
 
     /// Adds the item that `make` returns, and says whether there was room.
@@ -70,13 +79,18 @@ impl<T> ThreadQueue<T> {
 
     /// Takes every item, each thread's in order, and returns how many were refused meanwhile.
     pub fn drain(&self, mut take: impl FnMut(T)) -> u64 {
-        for lane in &self.lanes {
-            // The next round's memory is allocated here, so that the writer need not grow it.
-            let length = lane.lock().items.len();
-            let fresh = Lane { items: Vec::with_capacity(length + length / 4), granted: 0 };
-            let full = mem::replace(&mut *lane.lock(), fresh);
-            self.room.fetch_add(full.granted, Relaxed);
-            full.items.into_iter().for_each(&mut take);
+        let mut spares = self.spares.lock().unwrap_or_else(PoisonError::into_inner);
+        for (lane, spare) in self.lanes.iter().zip(spares.iter_mut()) {
+            let fresh = Lane { items: mem::take(spare), granted: 0 };
+            let Lane { mut items, granted } = mem::replace(&mut *lane.lock(), fresh);
+            self.room.fetch_add(granted, Relaxed);
+            // Memory that a burst took is given back by halves.
+            let keep = (2 * items.len()).max(items.capacity() / 2);
+            items.drain(..).for_each(&mut take);
+            if items.capacity() > keep + KEPT_ITEMS {
+                items.shrink_to(keep);
+            }
+            *spare = items;
         }
         self.refused.swap(0, Relaxed)
     }
