@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import pyarrow.parquet  # type: ignore[import-not-found, import-untyped, unused-ignore]
+import pyarrow.parquet
 
 
 def turn(recorder: list[str], seconds: float) -> tuple[int, int]:
@@ -27,7 +27,7 @@ def turn(recorder: list[str], seconds: float) -> tuple[int, int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cuscope", default="cuscope", help="the executable")
-    parser.add_argument("--warm-up", type=float, default=10, help="seconds until the job is steady")
+    parser.add_argument("--warm-up", type=float, default=15, help="seconds until the job is steady")
     parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--seconds", type=float, default=0.5, help="the length of a turn")
     parser.add_argument("job", nargs="+", help="a command that outlasts all the turns")

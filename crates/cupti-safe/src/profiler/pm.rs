@@ -8,8 +8,8 @@ use cupti_sys::{CUpti_PmSampling_Object, CUpti_PmSampling_SetConfig_Params, CUpt
 
 use super::{Error, Gpu, Schedule, call};
 
-/// Where samples wait to be decoded: some seconds' worth at the shortest useful interval.
-const HARDWARE_BUFFER_BYTES: usize = 256 << 20;
+/// Where samples wait to be decoded.
+const HARDWARE_BUFFER_BYTES: usize = 128 << 20;
 /// The most samples in one decoding. Each takes about 14 KB of the image.
 const MAX_IMAGE_SAMPLES: u32 = 16_384;
 /// The image has room for this much more time than has passed, as the thread may be held up.
@@ -142,8 +142,8 @@ impl PmSampler {
                 })
             )
         }?;
-        (self.image, self.image_samples) = (vec![0; size.counterDataSize], samples);
-        self.clear_image()
+        (self.image, self.image_samples) = (vec![0; size.counterDataSize], 0);
+        self.clear_image().map(|()| self.image_samples = samples)
     }
 
     fn clear_image(&mut self) -> Result<(), cupti_sys::Error> {
