@@ -1,4 +1,4 @@
-//! Record what a CUDA program does on the GPU, and analyse the trace.
+#![doc = include_str!("../README.md")]
 
 #[cfg(feature = "record")]
 pub mod recording;

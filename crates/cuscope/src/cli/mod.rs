@@ -2,6 +2,7 @@
 
 #[cfg(feature = "record")]
 mod collect;
+mod completions;
 #[cfg(feature = "record")]
 mod counters;
 #[cfg(feature = "record")]
@@ -23,9 +24,16 @@ mod select;
 
 use std::process::ExitCode;
 
+const EXAMPLES: &str = "\
+Examples:
+  cuscope record -o trace -- python3 train.py
+  cuscope report trace
+  cuscope export trace --to perfetto
+  cuscope report torch-profile.json.gz";
+
 /// See what a CUDA program does on the GPU.
 #[derive(Debug, clap::Parser)]
-#[command(version, max_term_width = 100)]
+#[command(version, max_term_width = 100, after_help = EXAMPLES)]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -49,6 +57,7 @@ enum Command {
     Collect(Box<collect::Args>),
     #[cfg(feature = "record")]
     Doctor(Box<doctor::Args>),
+    Completions(Box<completions::Args>),
 }
 
 impl Cli {
@@ -70,6 +79,7 @@ impl Cli {
             Command::Collect(args) => collect::run(*args),
             #[cfg(feature = "record")]
             Command::Doctor(args) => doctor::run(*args),
+            Command::Completions(args) => completions::run(*args),
         }
     }
 }
