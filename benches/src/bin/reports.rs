@@ -4,6 +4,7 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::time::Instant;
 
 use anyhow::{Context, ensure};
 use cupti_analysis::{View, analyze};
@@ -30,11 +31,14 @@ fn main() -> anyhow::Result<()> {
 fn report(dataset: &Path) -> anyhow::Result<()> {
     let mut millions = 0;
     for (name, views) in [("default report", View::DEFAULT), ("kernels view", &[View::Kernels])] {
+        let began = Instant::now();
         let (report, cpu) = measure(|| anyhow::Ok(analyze(Dataset::open(dataset)?, views)?));
+        let wall = began.elapsed();
         let kernels = report.context(name)?.kernels.iter().map(|row| row.count).sum::<u64>();
         millions = kernels / 1_000_000;
         let name = format!("{name}, {millions}M kernels");
-        Figure::rate(name, kernels, "kernels", cpu).at_least(5e6).print();
+        Figure::rate(&name, kernels, "kernels", wall).at_least(5e6).print();
+        Figure::rate(format!("{name}, in CPU time"), kernels, "kernels", cpu).print();
     }
     let name = format!("peak memory, {millions}M kernels");
     Figure::mebibytes(name, peak_memory_bytes()).at_most(500.0).print();

@@ -91,11 +91,11 @@ impl Shortcuts {
     /// The index that `find` gives for `name`.
     #[inline]
     pub fn index_of(&mut self, name: &Name, find: impl FnOnce() -> usize) -> usize {
-        let address = name.as_ptr().addr() as u64;
+        let address = name.address() as u64;
         match &mut self.0
             [(address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - Self::BITS)) as usize]
         {
-            Some((known, index)) if std::ptr::eq(known.as_str(), name.as_str()) => *index,
+            Some((known, index)) if known.address() == name.address() => *index,
             slot => slot.insert((name.clone(), find())).1,
         }
     }

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::num::NonZeroU32;
+use std::num::NonZeroUsize;
 
 use cupti_records::Span;
 
@@ -21,12 +21,27 @@ pub(crate) enum Class {
     PageableCopy,
 }
 
-/// A kernel that leaves much of the GPU unused.
+/// A kernel that leaves much of the GPU unused. It is one word, for the same reason.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Underfill {
-    /// The index of the kernel's name.
-    pub kernel: u32,
-    pub unused_percent: NonZeroU32,
+pub(crate) struct Underfill(NonZeroUsize);
+
+impl Underfill {
+    /// The kernel whose name has this index, unless it leaves nothing unused.
+    #[inline]
+    pub fn new(kernel: usize, unused_percent: u8) -> Option<Self> {
+        NonZeroUsize::new(kernel << 8 | usize::from(unused_percent))
+            .filter(|_| unused_percent > 0)
+            .map(Self)
+    }
+
+    pub fn kernel(self) -> usize {
+        self.0.get() >> 8
+    }
+
+    /// The part of the GPU that it leaves unused.
+    pub fn unused(self) -> f64 {
+        f64::from(self.0.get() as u8) / 100.0
+    }
 }
 
 /// A time in which no work starts or ends, and some runs.

@@ -43,6 +43,12 @@ impl Name {
     pub fn as_str(&self) -> &str {
         &self.0.text
     }
+
+    /// A number that only its clones share, for as long as one lives. Getting it reads no text.
+    #[inline]
+    pub fn address(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
 }
 
 fn escape_invalid(bytes: &[u8]) -> Cow<'_, str> {

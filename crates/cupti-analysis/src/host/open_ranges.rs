@@ -37,6 +37,13 @@ impl Timeline {
         self.changes.push_back((time_ns, label));
     }
 
+    /// The range that was the innermost for all of `gap`, which has just ended. Most gaps have one.
+    #[inline]
+    fn around(&self, gap: Span) -> Option<Label> {
+        let (&(since_ns, _), &(end_ns, label)) = (self.changes.back()?, self.stack.last()?);
+        (since_ns <= gap.start_ns() && gap.end_ns() <= end_ns).then_some(label)
+    }
+
     /// Tells `each` of the parts of `gap`, the latest first.
     #[inline]
     fn split(&self, gap: Span, mut each: impl FnMut(Option<Label>, Span)) {
@@ -89,13 +96,23 @@ impl OpenRanges {
     /// thread, as PyTorch's backward thread does, and that thread's range counts.
     #[inline]
     pub fn split(&mut self, gap: Span, thread: Option<ThreadId>) -> &[(Option<Label>, i64)] {
+        self.parts.clear();
+        let own = thread.and_then(|thread| self.threads.get(&thread));
+        match own.map_or(self.main.is_none().then_some(None), |it| it.around(gap).map(Some)) {
+            Some(label) => self.parts.push((label, gap.duration_ns())),
+            None => self.split_at_changes(gap, thread),
+        }
+        &self.parts
+    }
+
+    #[inline(never)]
+    fn split_at_changes(&mut self, gap: Span, thread: Option<ThreadId>) {
         let main = self.main.map(|(_, thread)| thread).filter(|main| Some(*main) != thread);
         for thread in [thread, main].iter().flatten() {
             self.threads.get_mut(thread).into_iter().for_each(|it| it.close_until(gap.end_ns()));
         }
         let [own, main] = [thread, main].map(|thread| self.threads.get(&thread?));
         let parts = &mut self.parts;
-        parts.clear();
         let mut add = |label, part: Span| match parts.iter_mut().find(|(known, _)| *known == label)
         {
             Some((_, time_ns)) => *time_ns += part.duration_ns(),
@@ -109,6 +126,5 @@ impl OpenRanges {
             Some(own) => own.split(gap, add_or_ask_main),
             None => add_or_ask_main(None, gap),
         }
-        parts
     }
 }

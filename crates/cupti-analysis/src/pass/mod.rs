@@ -2,6 +2,7 @@
 
 mod finish;
 mod lane;
+mod relay;
 
 use cupti_records::select::StepCounter;
 use cupti_records::{
@@ -37,10 +38,9 @@ use crate::{Report, View};
 pub fn analyze(mut source: impl Source, views: &[View]) -> Result<Report, StreamError> {
     let mut pass = Pass { views: Views::with_sources(views), ..Pass::default() };
     source.narrow(&pass.views.needs());
-    let mut source = Reordered::new(source);
-    while let Some(batch) = source.next_batch()? {
-        batch.records.iter().for_each(|record| pass.observe(record));
-    }
+    relay::relay(Reordered::new(source), |records| {
+        records.iter().for_each(|record| pass.observe(record));
+    })?;
     Ok(pass.finish())
 }
 

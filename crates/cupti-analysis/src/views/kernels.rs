@@ -1,7 +1,5 @@
 //! Kernels by name: how long they run, how long they queue, and how well they fill the GPU.
 
-use std::num::NonZeroU32;
-
 use cupti_records::{Kernel, Name, Occupancy};
 
 use crate::distribution::Distribution;
@@ -212,15 +210,13 @@ impl Kernels {
                 occupancy: kernel.occupancy,
             });
         }
-        let unused_percent = NonZeroU32::new(((1.0 - used) * 100.0 + 0.5) as u32)?;
-        underfills.then_some(Underfill { kernel: index as u32, unused_percent })
+        Underfill::new(index, ((1.0 - used) * 100.0 + 0.5) as u8).filter(|_| underfills)
     }
 
     /// Charges a kernel for running alone for `duration_ns`, and gives the time that went unused.
     pub fn charge(&mut self, underfill: Underfill, duration_ns: i64) -> i64 {
-        let unused_ns =
-            (duration_ns as f64 * f64::from(underfill.unused_percent.get()) / 100.0) as i64;
-        self.groups[underfill.kernel as usize].unused_ns.tally(unused_ns);
+        let unused_ns = (duration_ns as f64 * underfill.unused()) as i64;
+        self.groups[underfill.kernel()].unused_ns.tally(unused_ns);
         unused_ns
     }
 

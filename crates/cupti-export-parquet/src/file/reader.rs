@@ -109,7 +109,8 @@ impl FileReader {
     #[inline]
     pub fn read(&mut self, records: &mut Vec<Record>) -> Result<(), Error> {
         let mut row = RowReader::new(&self.columns, self.row, &self.needs, &mut self.attributes);
-        walk(records.push_mut(self.table.blank(|| row.first_text())), &mut row);
+        self.table.push_blank(records, || row.first_text());
+        records.last_mut().into_iter().for_each(|record| walk(record, &mut row));
         row.invalid.map_or(Ok(()), |position| Err(self.damaged_column(position)))
     }
 

@@ -79,6 +79,15 @@ macro_rules! tables {
                     kind => unreachable!("{kind} has no table"),
                 }
             }
+
+            /// Like [`blank`](Self::blank), but made in its place at the end of `records`.
+            #[inline(always)]
+            pub fn push_blank(self, records: &mut Vec<Record>, $text: impl Fn() -> Name) {
+                match self.kind {
+                    $(Kind::$kind => records.extend(std::iter::once_with(|| Record::from($blank))),)+
+                    kind => unreachable!("{kind} has no table"),
+                }
+            }
         }
 
         /// Takes `visitor` through the columns of `record`'s table.

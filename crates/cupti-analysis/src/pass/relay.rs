@@ -1,0 +1,49 @@
+//! Reads a source on one thread while another works on its records.
+
+use std::sync::mpsc;
+use std::{mem, thread};
+
+use cupti_records::{Record, Source, StreamError};
+
+/// How many records are handed over at a time. Waking a thread costs as much as reading 300.
+const BUNDLE_RECORDS: usize = 1 << 14;
+
+/// Gives `work` all the records of `source`, in order.
+pub(super) fn relay(
+    mut source: impl Source,
+    mut work: impl FnMut(&[Record]) + Send,
+) -> Result<(), StreamError> {
+    if thread::available_parallelism().is_ok_and(|cores| cores.get() == 1) {
+        while let Some(batch) = source.next_batch()? {
+            work(&batch.records);
+        }
+        return Ok(());
+    }
+    thread::scope(|scope| {
+        let (to_worker, fresh) = mpsc::sync_channel::<Vec<Record>>(1);
+        // Bundles go back to be emptied, so that one core alone counts the references to names.
+        let (to_reader, spent) = mpsc::channel();
+        thread::Builder::new().name("analysis".into()).spawn_scoped(scope, move || {
+            for bundle in fresh {
+                work(&bundle);
+                // The reader stops listening at its last bundle.
+                let _ = to_reader.send(bundle);
+            }
+        })?;
+        let mut bundle = Vec::new();
+        while let Some(mut batch) = source.next_batch()? {
+            // A copy, since a source is slow to build records in memory that another core has read.
+            bundle.append(&mut batch.records);
+            if bundle.len() >= BUNDLE_RECORDS {
+                if to_worker.send(mem::take(&mut bundle)).is_err() {
+                    break;
+                }
+                bundle = spent.try_recv().unwrap_or_default();
+                bundle.clear();
+            }
+        }
+        // Only a panic ends the worker early, and the scope passes that on.
+        let _ = to_worker.send(bundle);
+        Ok(())
+    })
+}
