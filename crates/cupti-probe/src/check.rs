@@ -68,14 +68,20 @@ impl Checks {
 
     /// Prints the end, and fails unless some check ran and all passed.
     pub fn finish(self) -> Result<()> {
+        let passed = self.verdicts.iter().filter(|verdict| verdict.passed).count();
+        let end = if self.json {
+            serde_json::to_string_pretty(&self.verdicts)?
+        } else {
+            format!("{passed} of {} checks passed", self.verdicts.len())
+        };
+        writeln!(io::stdout(), "{end}")?;
+        self.outcome()
+    }
+
+    fn outcome(&self) -> Result<()> {
         ensure!(!self.verdicts.is_empty(), "no check's name contains {:?}", self.only);
         let failed = self.verdicts.iter().filter(|verdict| !verdict.passed);
         let failed: Vec<_> = failed.map(|verdict| verdict.name.as_str()).collect();
-        let end = match (self.json, self.verdicts.len()) {
-            (true, _) => serde_json::to_string_pretty(&self.verdicts)?,
-            (false, total) => format!("{} of {total} checks passed", total - failed.len()),
-        };
-        writeln!(io::stdout(), "{end}")?;
         ensure!(failed.is_empty(), "failed: {}", failed.join(", "));
         Ok(())
     }
@@ -174,7 +180,7 @@ mod tests {
         checks.run("good", passing);
         let first = checks.verdicts[0].to_string();
         assert!(first.contains("✗ kernels: expected 3, found 2"), "{first}");
-        let error = checks.finish().unwrap_err();
+        let error = checks.outcome().unwrap_err();
         assert_eq!(error.to_string(), "failed: unequal, nan, error, panic, empty");
     }
 
@@ -182,6 +188,6 @@ mod tests {
     fn a_filter_that_matches_nothing_is_no_success() {
         let mut checks = Checks::new(vec!["graphs".into()], true);
         checks.run("copies", passing);
-        assert!(checks.finish().unwrap_err().to_string().contains("graphs"));
+        assert!(checks.outcome().unwrap_err().to_string().contains("graphs"));
     }
 }
