@@ -14,15 +14,21 @@ const STEPS: [u64; 33] = {
     steps
 };
 /// More threads than any GPU runs at once.
-const MOST_SOURCES: usize = 1 << 22;
+const MOST_SOURCES: usize = 1 << 20;
 
 /// Checks every byte of the messages that `GpuProducer::self_test` makes, and their order.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Verifier {
     /// For each source, the serial number after the last one seen.
     next: Vec<u32>,
     good: u64,
     bad: u64,
+}
+
+impl Default for Verifier {
+    fn default() -> Self {
+        Self { next: vec![0; MOST_SOURCES], good: 0, bad: 0 }
+    }
 }
 
 impl Verifier {
@@ -31,15 +37,22 @@ impl Verifier {
         Self::default()
     }
 
-    /// Counts `message` as good if it is whole, and newer than all before it from its source.
+    /// Counts each message as good if it is whole, and newer than all before it from its source.
     ///
     /// So no message is good twice, and N good ones out of N sent have each arrived exactly once.
-    #[inline(always)]
-    pub fn check(&mut self, message: Message<'_>) -> bool {
-        let good = serial_of(message).is_some_and(|serial| self.advance(message.source, serial));
-        self.good += u64::from(good);
-        self.bad += u64::from(!good);
-        good
+    pub fn check<'a>(&mut self, messages: impl IntoIterator<Item = Message<'a>>) {
+        let (next, mut good, mut bad) = (&mut self.next[..], 0, 0);
+        for message in messages {
+            match (serial_of(message), next.get_mut(message.source as usize)) {
+                (Some(serial), Some(next)) if serial >= *next && serial < u32::MAX => {
+                    *next = serial + 1;
+                    good += 1;
+                }
+                _ => bad += 1,
+            }
+        }
+        self.good += good;
+        self.bad += bad;
     }
 
     /// How many messages were whole and in order.
@@ -51,22 +64,6 @@ impl Verifier {
     pub fn bad(&self) -> u64 {
         self.bad
     }
-
-    #[inline]
-    fn advance(&mut self, source: u32, serial: u32) -> bool {
-        match self.next.get_mut(source as usize) {
-            Some(next) if serial >= *next => *next = serial.saturating_add(1),
-            Some(_) => return false,
-            None => return self.admit(source, serial),
-        }
-        true
-    }
-
-    #[cold]
-    fn admit(&mut self, source: u32, serial: u32) -> bool {
-        self.next.resize((source as usize + 1).next_power_of_two().min(MOST_SOURCES), 0);
-        (source as usize) < MOST_SOURCES && self.advance(source, serial)
-    }
 }
 
 /// The serial number of a message that is whole.
@@ -76,12 +73,18 @@ fn serial_of(message: Message<'_>) -> Option<u32> {
     let serial = u64::from_le_bytes(*words.first()?) as u32;
     let seed = u64::from(message.source) << 32 | u64::from(serial);
     let mut wrong_bits = u64::from(message.kind ^ (serial & 127) as u8);
+    if message.payload.len() == 8 {
+        return (wrong_bits == 0 && u64::from_le_bytes(words[0]) == seed).then_some(serial);
+    }
+    let last = seed.wrapping_add(*STEPS.get(words.len())?);
     for (word, step) in words.iter().zip(&STEPS) {
         wrong_bits |= u64::from_le_bytes(*word) ^ seed.wrapping_add(*step);
     }
-    let last = seed.wrapping_add(*STEPS.get(words.len())?).to_le_bytes();
-    let whole = wrong_bits == 0 && (tail.is_empty() || last.starts_with(tail));
-    whole.then_some(serial)
+    tail.iter().fold(last, |rest, &byte| {
+        wrong_bits |= u64::from(byte ^ rest as u8);
+        rest >> 8
+    });
+    (wrong_bits == 0).then_some(serial)
 }
 
 #[cfg(test)]
@@ -94,23 +97,34 @@ mod tests {
         words.flat_map(u64::to_le_bytes).take(21).collect()
     }
 
+    fn is_good(verifier: &mut Verifier, source: u32, kind: u8, payload: &[u8]) -> bool {
+        let before = verifier.good();
+        verifier.check([Message::new(source, kind, payload)]);
+        verifier.good() > before
+    }
+
     #[test]
     fn gaps_are_good_and_repeats_are_not() {
         let mut verifier = Verifier::new();
         let verdicts = [(3, 0), (3, 2), (4, 1), (3, 2), (3, 1), (u32::MAX, 0)]
-            .map(|(source, n)| verifier.check(Message::new(source, n as u8, &payload(source, n))));
+            .map(|(source, n)| is_good(&mut verifier, source, n as u8, &payload(source, n)));
         assert_eq!(verdicts, [true, true, true, false, false, false]);
-        assert_eq!((verifier.good(), verifier.bad()), (3, 3));
+        assert_eq!(verifier.bad(), 3);
     }
 
     #[test]
     fn any_wrong_byte_is_found() {
-        for index in 0..21 {
-            let mut bytes = payload(1, 5);
-            bytes[index] ^= 0x80;
-            assert!(!Verifier::new().check(Message::new(1, 5, &bytes)), "byte {index}");
+        for length in [8, 21] {
+            let (mut verifier, right) = (Verifier::new(), &payload(1, 5)[..length]);
+            // The serial number's upper bytes are repeated only in a longer payload.
+            for index in (0..length).filter(|&index| length > 8 || index == 0 || index > 3) {
+                let mut wrong = right.to_vec();
+                wrong[index] ^= 1;
+                assert!(!is_good(&mut verifier, 1, 5, &wrong), "byte {index} of {length}");
+            }
+            assert!(!is_good(&mut verifier, 1, 6, right));
+            assert!(!is_good(&mut verifier, 1, 5, &[]));
+            assert!(is_good(&mut verifier, 1, 5, right));
         }
-        assert!(!Verifier::new().check(Message::new(1, 6, &payload(1, 5))));
-        assert!(!Verifier::new().check(Message::new(1, 5, &[])));
     }
 }

@@ -14,7 +14,7 @@ fn self_test(gpu: &Gpu, config: Config, count: u64, length: usize) -> Result<(Ve
     let ((), counts) = exchange(
         open(gpu, config)?,
         |producer| Ok(producer.self_test(count, length)?),
-        |batch| batch.iter().for_each(|message| _ = verifier.check(message)),
+        |batch| verifier.check(batch),
     )?;
     Ok((verifier, counts))
 }

@@ -31,7 +31,7 @@ pub fn slow_consumer(gpu: &Gpu, check: &mut Check) -> Result<()> {
         |batch| {
             // Read after the nap, so that a slot that was reused too early shows.
             thread::sleep(Duration::from_micros(500));
-            batch.iter().for_each(|message| _ = verifier.check(message));
+            verifier.check(batch);
         },
     )?;
     check.equal("good and bad", (count, 0), (verifier.good(), verifier.bad()));
@@ -53,7 +53,7 @@ pub fn stalled_consumer(gpu: &Gpu, check: &mut Check) -> Result<()> {
 
     for what in ["good messages kept", "good messages once there is room again"] {
         let mut verifier = Verifier::new();
-        consumer.drain(|message| _ = verifier.check(message));
+        consumer.drain(|message| verifier.check([message]));
         check.equal(what, 1024, verifier.good());
         producer.self_test(1024, 64)?;
         producer.synchronize()?;

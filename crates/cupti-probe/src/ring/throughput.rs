@@ -50,7 +50,7 @@ fn rate(gpu: &Gpu, capacity: usize, count: u64, length: usize, verify: bool) -> 
     while left > 0 {
         let batch = consumer.wait(PATIENCE)?;
         if verify {
-            batch.iter().for_each(|message| _ = verifier.check(message));
+            verifier.check(&batch);
         }
         left -= batch.len() as u64;
     }
