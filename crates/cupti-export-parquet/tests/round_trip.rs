@@ -137,3 +137,15 @@ fn short_calls_are_passed_over_unless_they_may_block() {
     needs.min_call_ns = 9;
     assert_eq!(try_read(folder.path(), &needs).unwrap(), kept);
 }
+
+#[test]
+fn more_processes_and_records_than_memory_holds_make_few_files() {
+    let call = |serial: i64| {
+        let (process, span) = (ProcessId(serial % 100), Span::between(serial, serial));
+        Record::from(ApiCall::new(process, span, ThreadId(1), Name::default(), CallKind::Launch))
+    };
+    let (folder, records) = (tempdir().unwrap(), Vec::from_iter((1..400_000).map(call)));
+    write(folder.path(), &records);
+    assert!(read(folder.path()) == records);
+    assert!(files(folder.path(), "api_calls").len() <= 65);
+}

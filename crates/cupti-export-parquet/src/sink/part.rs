@@ -17,7 +17,8 @@ use crate::schema::Table;
 const HELD_BACK: usize = GROUP_ROWS / 4;
 /// The most records in all the lanes together.
 const MOST_BUFFERED: usize = 4 * GROUP_ROWS;
-const MOST_OPEN_FILES: usize = 128;
+/// Past this many lanes, further processes share one for each table: row groups would get small.
+const MOST_LANES: usize = 64;
 /// Lanes with fewer records than this share one file per table, as small files compress badly.
 const WORTH_A_FILE: usize = 2048;
 /// What a record is taken to need on disk before it has been encoded.
@@ -25,19 +26,25 @@ const BYTES_PER_RECORD: u64 = 5;
 
 pub(super) struct Part {
     files: Files,
-    lanes: HashMap<(Table, ProcessId), Lane>,
+    lanes: Vec<Lane>,
+    routes: HashMap<(Table, ProcessId), Route>,
     buffered: usize,
 }
 
-#[derive(Default)]
+/// Where one process's records of one table go, and what they have come to.
+struct Route {
+    lane: usize,
+    count: u64,
+    end_ns: i64,
+}
+
 struct Lane {
+    table: Table,
     pending: Vec<Record>,
     /// Records that belong before the end of `file`.
     late: Vec<Record>,
     file: Option<FileWriter>,
     last_written_ns: Option<i64>,
-    count: u64,
-    end_ns: i64,
 }
 
 /// Names and keeps the part's files.
@@ -52,7 +59,7 @@ struct Files {
 impl Part {
     pub fn new(layout: Layout, writer: String, part: u64) -> Self {
         let files = Files { layout, writer, part, begun: 0, written: Vec::new() };
-        Self { files, lanes: HashMap::default(), buffered: 0 }
+        Self { files, lanes: Vec::new(), routes: HashMap::default(), buffered: 0 }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -61,7 +68,7 @@ impl Part {
 
     /// About how large its files would be if it ended now.
     pub fn bytes(&self) -> u64 {
-        let open = self.lanes.values().filter_map(|lane| lane.file.as_ref()).map(FileWriter::bytes);
+        let open = self.lanes.iter().filter_map(|lane| lane.file.as_ref()).map(FileWriter::bytes);
         let written = self.files.written.iter().map(|file| file.bytes);
         open.chain(written).sum::<u64>() + self.buffered as u64 * BYTES_PER_RECORD
     }
@@ -74,65 +81,42 @@ impl Part {
         record: &Record,
         encoder: &mut Encoder,
     ) -> Result<(), Error> {
-        let key = (table, record.process());
-        let lane = self.lanes.entry(key).or_default();
-        lane.count += 1;
-        if lane.count == WORTH_A_FILE as u64 {
+        let lanes = &mut self.lanes;
+        let route = self.routes.entry((table, record.process()));
+        let route =
+            route.or_insert_with(|| Route { lane: lane_for(table, lanes), count: 0, end_ns: 0 });
+        (route.count, route.end_ns) = (route.count + 1, route.end_ns.max(span.end_ns()));
+        let lane = &mut lanes[route.lane];
+        if lane.pending.len() == WORTH_A_FILE {
             // Memory that is never touched costs nothing, and growing by steps costs page faults.
-            lane.pending.reserve_exact(GROUP_ROWS + HELD_BACK);
+            lane.pending.reserve_exact(GROUP_ROWS + HELD_BACK - WORTH_A_FILE);
         }
-        lane.end_ns = lane.end_ns.max(span.end_ns());
         let is_late = Some(span.start_ns()) <= lane.last_written_ns;
         if is_late { &mut lane.late } else { &mut lane.pending }.push(record.clone());
         self.buffered += 1;
         if lane.pending.len() >= GROUP_ROWS + HELD_BACK || lane.late.len() >= GROUP_ROWS {
-            self.relieve(key, encoder)?;
-        } else if self.buffered > MOST_BUFFERED {
-            let fullest = self.lanes.iter().max_by_key(|(_, lane)| lane.buffered());
-            let key = fullest.map_or(key, |(key, _)| *key);
-            self.relieve(key, encoder)?;
-            self.lanes.entry(key).or_default().pending.shrink_to_fit();
+            self.buffered -= lane.relieve(&mut self.files, encoder)?;
+        } else if self.buffered > MOST_BUFFERED
+            && let Some(fullest) =
+                lanes.iter_mut().max_by_key(|it| it.pending.len() + it.late.len())
+        {
+            self.buffered -= fullest.relieve(&mut self.files, encoder)?;
+            fullest.pending.shrink_to_fit();
         }
-        Ok(())
-    }
-
-    /// Writes out most of what a lane holds.
-    #[cold]
-    fn relieve(&mut self, key: (Table, ProcessId), encoder: &mut Encoder) -> Result<(), Error> {
-        let may_open = self.files.begun - self.files.written.len() < MOST_OPEN_FILES;
-        let (table, lane) = (key.0, self.lanes.entry(key).or_default());
-        self.buffered -= lane.buffered();
-        if lane.late.len() >= lane.pending.len() {
-            self.files.write_whole(table, std::mem::take(&mut lane.late), encoder)?;
-        } else if lane.file.is_none() && !may_open {
-            self.files.write_whole(table, std::mem::take(&mut lane.pending), encoder)?;
-        } else {
-            sort(&mut lane.pending);
-            let rows = lane.pending.len() - lane.pending.len() / (GROUP_ROWS / HELD_BACK + 1);
-            let file = match &mut lane.file {
-                Some(file) => file,
-                None => lane.file.insert(self.files.begin(table)?),
-            };
-            file.write(&mut lane.pending[..rows], encoder)?;
-            lane.last_written_ns = lane.pending[rows - 1].span().map(Span::start_ns);
-            lane.pending.drain(..rows);
-        }
-        self.buffered += lane.buffered();
         Ok(())
     }
 
     /// Completes every file, still under its staged name.
     pub fn finish(mut self, encoder: &mut Encoder) -> Result<(Vec<Written>, Contents), Error> {
         let mut contents = Contents { number: self.files.part, ..Contents::default() };
-        let mut lanes = Vec::from_iter(self.lanes);
-        lanes.sort_by_key(|(key, _)| *key);
-        for lanes in lanes.chunk_by_mut(|(a, _), (b, _)| a.0 == b.0) {
-            let (table, mut rest) = (lanes[0].0.0, Vec::new());
-            for ((_, process), lane) in lanes {
-                if !table.is_essential() {
-                    *contents.records.entry(process.0).or_default() += lane.count;
-                    contents.end_ns = contents.end_ns.max(lane.end_ns);
-                }
+        for ((_, process), route) in self.routes.iter().filter(|(key, _)| !key.0.is_essential()) {
+            *contents.records.entry(process.0).or_default() += route.count;
+            contents.end_ns = contents.end_ns.max(route.end_ns);
+        }
+        self.lanes.sort_by_key(|lane| lane.table);
+        for lanes in self.lanes.chunk_by_mut(|a, b| a.table == b.table) {
+            let (table, mut rest) = (lanes[0].table, Vec::new());
+            for lane in lanes {
                 let mut pending = std::mem::take(&mut lane.pending);
                 rest.append(&mut lane.late);
                 if let Some(file) = lane.file.take() {
@@ -153,9 +137,37 @@ impl Part {
     }
 }
 
+/// The index of the lane for a process that is new to `table`.
+#[cold]
+fn lane_for(table: Table, lanes: &mut Vec<Lane>) -> usize {
+    let shared = lanes.iter().rposition(|lane| lane.table == table);
+    shared.filter(|_| lanes.len() >= MOST_LANES).unwrap_or_else(|| {
+        let (pending, late) = Default::default();
+        lanes.push(Lane { table, pending, late, file: None, last_written_ns: None });
+        lanes.len() - 1
+    })
+}
+
 impl Lane {
-    fn buffered(&self) -> usize {
-        self.pending.len() + self.late.len()
+    /// Writes out most of what it holds, and says how many records that was.
+    #[cold]
+    fn relieve(&mut self, files: &mut Files, encoder: &mut Encoder) -> Result<usize, Error> {
+        let late = self.late.len();
+        if late >= self.pending.len() {
+            return files
+                .write_whole(self.table, std::mem::take(&mut self.late), encoder)
+                .map(|()| late);
+        }
+        sort(&mut self.pending);
+        let rows = self.pending.len() - self.pending.len() / (GROUP_ROWS / HELD_BACK + 1);
+        let file = match &mut self.file {
+            Some(file) => file,
+            None => self.file.insert(files.begin(self.table)?),
+        };
+        file.write(&mut self.pending[..rows], encoder)?;
+        self.last_written_ns = self.pending[rows - 1].span().map(Span::start_ns);
+        self.pending.drain(..rows);
+        Ok(rows)
     }
 }
 
