@@ -183,3 +183,11 @@ fn our_json_reads_back() {
     let differing: Vec<_> = written.symmetric_difference(&read).collect();
     assert!(differing.is_empty(), "{} differ: {:#?}", differing.len(), &differing[..2]);
 }
+
+#[cfg(feature = "otlp")]
+#[test]
+fn flags_of_the_other_kind_of_export_are_refused() {
+    let folder = folder_with(job());
+    fails(&folder, "trace --to otlp -o spans.json", 2, "writes no file");
+    fails(&folder, "trace --to chrome --otlp http://127.0.0.1:1", 2, "--to otlp");
+}
