@@ -10,6 +10,7 @@ import contextlib
 import os
 import random
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -67,16 +68,19 @@ def workload_command(workload: str, folder: Path) -> list[str]:
     return [sys.executable, f"{HERE}/{workload}.py"]
 
 
-def tracer_command(tracer: str, folder: Path, options: argparse.Namespace) -> list[str]:
+def tracer_command(
+    tracer: str, folder: Path, output: str, options: argparse.Namespace
+) -> list[str]:
     """What goes in front of the workload's command."""
     name, *flags = tracer.split()
-    output = tempfile.mkdtemp(dir=folder)
+    record = [options.cuscope, "record", "--quiet", "-o", output, *flags, "--"]
     floor = ["env", f"CUDA_INJECTION64_PATH={folder}/floor.so"]
     commands = {
         "untraced": [],
         "floor": floor,
         "idle-cupti": [*floor, "FLOOR=nothing"],
-        "cuscope": [options.cuscope, "record", "--quiet", "-o", output, *flags, "--"],
+        "cuscope": record,
+        "cuscope-stopped": record,
         "nsys": [options.nsys, *NSYS.split(), f"{output}/report"],
         **{peer: ["env", f"PEER={peer}"] for peer in IN_PYTHON},
     }
@@ -85,10 +89,11 @@ def tracer_command(tracer: str, folder: Path, options: argparse.Namespace) -> li
 
 def race(workload: str, folder: Path, options: argparse.Namespace) -> list[Contestant]:
     command = workload_command(workload, folder)
-    contestants = []
-    for tracer in options.tracers:
-        if tracer not in IN_PYTHON or command[0] == sys.executable:
-            whole = tracer_command(tracer, folder, options) + command
+    contestants, outputs = [], {tracer: tempfile.mkdtemp(dir=folder) for tracer in options.tracers}
+    for tracer, output in outputs.items():
+        needs_python = tracer in IN_PYTHON or "--torch" in tracer
+        if command[0] == sys.executable or not needs_python:
+            whole = tracer_command(tracer, folder, output, options) + command
             pipe = subprocess.PIPE
             process = subprocess.Popen(whole, stdin=pipe, stdout=pipe, text=True)
             contestants.append(Contestant(tracer, process))
@@ -98,15 +103,18 @@ def race(workload: str, folder: Path, options: argparse.Namespace) -> list[Conte
     for contestant in contestants:
         contestant.answer()
         pin(contestant.process.pid, options.cores)
+    if stopped := outputs.get("cuscope-stopped"):
+        subprocess.run([options.cuscope, "ctl", "stop", stopped], check=True, capture_output=True)
     for _ in range(options.rounds):
         for contestant in random.sample(contestants, len(contestants)):
             contestant.ask(options.seconds)
             units, seconds = contestant.answer()
             contestant.seconds_per_unit.append(seconds / units)
+    # Some peers take longer to write their traces than the turns took, and that is not measured.
     for contestant in contestants:
-        assert contestant.process.stdin
-        contestant.process.stdin.close()
-    for contestant in contestants:
+        for pid in [contestant.process.pid, *descendants(contestant.process.pid)]:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
         contestant.process.wait()
     return contestants
 
@@ -142,7 +150,7 @@ def main() -> None:
         "--tracers",
         nargs="+",
         default=["untraced", "floor", "cuscope"],
-        help="also idle-cupti, torch.profiler, proton, nsys, and 'cuscope FLAGS'",
+        help="also idle-cupti, cuscope-stopped, torch.profiler, proton, nsys, and 'cuscope FLAGS'",
     )
     parser.add_argument("--cuscope", default="cuscope", help="the executable")
     parser.add_argument("--nsys", default="nsys", help="the executable")

@@ -1,7 +1,9 @@
 // The least that any CUPTI tracer can cost: it asks for kernel records and throws them away.
-// With FLOOR=nothing it only starts CUPTI. Load it through CUDA_INJECTION64_PATH.
+// With FLOOR=nothing it only starts CUPTI, and with FLOOR=count it prints how many records came.
+// Load it through CUDA_INJECTION64_PATH.
 #include <cupti.h>
 
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
@@ -14,6 +16,8 @@ constexpr size_t kBufferBytes = 4 << 20;
 // Never destroyed, because CUPTI returns buffers while the process exits.
 std::mutex& lock = *new std::mutex;
 std::vector<uint8_t*>& spare = *new std::vector<uint8_t*>;
+bool counts = false;
+long kernels = 0;
 
 void CUPTIAPI lend(uint8_t** buffer, size_t* bytes, size_t* max_records) {
   std::lock_guard<std::mutex> held(lock);
@@ -24,9 +28,18 @@ void CUPTIAPI lend(uint8_t** buffer, size_t* bytes, size_t* max_records) {
   spare.pop_back();
 }
 
-void CUPTIAPI take_back(CUcontext, uint32_t, uint8_t* buffer, size_t, size_t) {
+void CUPTIAPI take_back(CUcontext, uint32_t, uint8_t* buffer, size_t, size_t used) {
   std::lock_guard<std::mutex> held(lock);
+  CUpti_Activity* record = nullptr;
+  while (counts && cuptiActivityGetNextRecord(buffer, used, &record) == CUPTI_SUCCESS) {
+    kernels += record->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
+  }
   spare.push_back(buffer);
+}
+
+void print_count() {
+  cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+  fprintf(stderr, "floor: %ld kernels\n", kernels);
 }
 
 }  // namespace
@@ -35,6 +48,8 @@ extern "C" int InitializeInjection() {
   const char* mode = getenv("FLOOR");
   if (cuptiActivityRegisterCallbacks(lend, take_back) != CUPTI_SUCCESS) abort();
   if (mode && strcmp(mode, "nothing") == 0) return 1;
+  counts = mode && strcmp(mode, "count") == 0;
+  if (counts) atexit(print_count);
   if (cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) != CUPTI_SUCCESS) abort();
   return 1;
 }

@@ -20,8 +20,6 @@ def peer(name: str) -> Iterator[None]:
     if name == "torch.profiler":
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]):
             yield
-            # Stopping takes far longer than the turns did, and is not what is measured.
-            os._exit(0)
     elif name == "proton":
         from triton import profiler
 

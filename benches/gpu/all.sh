@@ -1,0 +1,46 @@
+#!/usr/bin/env bash
+# Runs every check and benchmark that needs a GPU, from a bundle: gpu/all.sh LOGS [NAME…]
+# Each has a time limit and a log in the folder LOGS. It goes on after a failure and ends with a table.
+# JOB is the steady job that is sampled, and NSYS the path of nsys if it is to be among the peers.
+set -uo pipefail
+gpu=$(cd "$(dirname "$0")" && pwd) bundle=$(dirname "$gpu")
+logs=${1:?usage: all.sh LOGS [NAME…]}
+shift
+mkdir -p "$logs"
+export PATH=$bundle:$PATH PYTHONUNBUFFERED=1 PYTHONDONTWRITEBYTECODE=1
+job=${JOB:-"echo 600 | exec python3 $gpu/train.py"}
+wanted=" $* " table=() status=0
+
+# step NAME SECONDS COMMAND…
+step() {
+    [[ $wanted == "  " || $wanted == *" $1 "* ]] || return 0
+    local start=$SECONDS verdict=pass
+    timeout --kill-after 5 "${@:2}" </dev/null >"$logs/$1.log" 2>&1 || verdict=FAIL status=1
+    table+=("$(printf '%-12s %s %4d s' "$1" $verdict $((SECONDS - start)))")
+}
+
+ours=(untraced idle-cupti floor cuscope "cuscope --paused" cuscope-stopped)
+peers=(torch.profiler proton ${NSYS:+nsys})
+compare=(python3 "$gpu/compare.py" --nsys "${NSYS:-nsys}")
+
+step doctor 20 cuscope doctor
+step report 30 cupti-probe
+step activities 60 cupti-probe activities
+step counters 90 cupti-probe counters
+step ring 120 cupti-probe ring
+step sanitizer 120 compute-sanitizer --error-exitcode 1 \
+    cupti-probe ring --messages 1000000 --only exactly,drop,batch,irregular,slow
+step programs 120 python3 "$gpu/programs.py"
+step ncu 60 python3 "$gpu/counters.py" "$bundle"
+step accuracy 60 python3 "$gpu/accuracy.py" "$bundle"
+step sampling 150 python3 "$gpu/sampling.py" -- bash -c "$job"
+step endure 240 python3 "$gpu/endure.py"
+step storms 150 "${compare[@]}" --workloads storm-1 storm-8 graphs --rounds 6 --seconds 0.1 \
+    --tracers "${ours[@]}" "cuscope --enable whole-graphs" ${NSYS:+nsys}
+step decode 150 "${compare[@]}" --workloads decode --rounds 8 --seconds 0.1 \
+    --tracers "${ours[@]}" "cuscope --torch" "${peers[@]}"
+step train 90 "${compare[@]}" --workloads train --starts 1 --rounds 8 --seconds 0.25 \
+    --tracers untraced floor cuscope "${peers[@]}"
+
+printf '%s\n' "${table[@]}"
+exit $status

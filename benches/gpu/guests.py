@@ -1,0 +1,111 @@
+"""Small programs that know nothing of cuscope, for programs.py to record: `guests.py NAME`."""
+
+import ctypes
+import multiprocessing
+import os
+import sys
+from typing import Any
+
+LAUNCHES = 200
+
+
+def pytorch() -> None:
+    import torch
+
+    model = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.GELU()).cuda()
+    batch = torch.ones(64, 256, device="cuda")
+    for _ in range(LAUNCHES):
+        with torch.cuda.nvtx.range("forward"):
+            loss = model(batch).sum()
+        with torch.cuda.nvtx.range("backward"):
+            loss.backward()
+    torch.cuda.synchronize()
+
+
+def jax() -> None:
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    import jax
+
+    step, state = jax.jit(lambda x: jax.numpy.sin(x) / x.sum()), jax.numpy.ones((512, 512))
+    for _ in range(LAUNCHES):
+        state = step(state)
+    state.block_until_ready()
+
+
+def cupy() -> None:
+    import cupy
+
+    state = cupy.ones(1 << 16)
+    for _ in range(LAUNCHES):
+        state = cupy.sqrt(state + 1)
+    state.get()
+
+
+def triton() -> None:
+    import torch
+    import triton
+    import triton.language as tl
+
+    def double(values: Any) -> None:
+        places = values + tl.arange(0, 128)
+        tl.store(places, 2 * tl.load(places))
+
+    # Triton reads a parameter's annotation as its type, and a kernel's names from the globals.
+    double.__annotations__.clear()
+    globals()["tl"] = tl
+    kernel, values = triton.jit(double), torch.zeros(128, device="cuda")
+    for _ in range(LAUNCHES):
+        kernel[(1,)](values)
+    torch.cuda.synchronize()
+
+
+def worker() -> None:
+    """Launches exactly LAUNCHES kernels."""
+    import torch
+
+    values = torch.empty(1024, device="cuda")
+    for _ in range(LAUNCHES):
+        values.add_(1)
+    torch.cuda.synchronize()
+
+
+def forked() -> None:
+    """Two workers that end by `_exit`, forked before CUDA starts, and one idle child after."""
+    import torch  # noqa: F401  (so that the workers need not)
+
+    for process in [multiprocessing.get_context("fork").Process(target=worker) for _ in range(2)]:
+        process.start()
+        process.join()
+    worker()
+    if (child := os.fork()) == 0:
+        sys.exit()
+    os.waitpid(child, 0)
+
+
+def spawned() -> None:
+    process = multiprocessing.get_context("spawn").Process(target=worker)
+    process.start()
+    process.join()
+
+
+def cuda_first() -> None:
+    ctypes.CDLL("libcuda.so.1").cuInit(0)
+    worker()
+
+
+def profiled(cuda_starts_first: bool = False) -> None:
+    import torch
+
+    if cuda_starts_first:
+        torch.cuda.init()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]):
+        worker()
+    worker()
+
+
+def profiled_later() -> None:
+    profiled(cuda_starts_first=True)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()

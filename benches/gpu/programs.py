@@ -1,0 +1,105 @@
+#!/usr/bin/env python3
+"""Checks on a real GPU that unmodified programs are recorded whole.
+
+It needs nvcc, pyarrow, PyTorch, JAX, CuPy and Triton, and exits with 1 if a check fails.
+"""
+
+import argparse
+import re
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from compare import HERE, build
+from endure import kernels, losses, rows
+from guests import LAUNCHES
+
+GUESTS = f"{HERE}/guests.py"
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+Verdict = tuple[bool, str]
+
+
+def guest(name: str) -> list[str]:
+    return [sys.executable, GUESTS, name]
+
+
+def run(command: list[str]) -> str:
+    """The command's messages. Its input asks `storm` for one short turn."""
+    done = subprocess.run(command, input="0\n", capture_output=True, text=True, timeout=120)
+    if done.returncode:
+        raise RuntimeError(f"{command} ended with {done.returncode}: {done.stderr[-2000:]}")
+    return done.stderr
+
+
+class Rig:
+    """Records into `folder`, which has the floor and `storm`."""
+
+    def __init__(self, folder: Path, cuscope: str) -> None:
+        self.folder, self.cuscope = folder, cuscope
+
+    def record(self, command: list[str], *flags: str) -> Path:
+        trace = Path(tempfile.mkdtemp(dir=self.folder))
+        run([self.cuscope, "record", "-o", str(trace), *flags, "--", *command])
+        return trace
+
+    def whole(self, command: list[str], expected: int) -> Verdict:
+        trace = self.record(command)
+        found, lost = kernels(trace), losses(trace)
+        ranks = Counter(row["rank"] for row in rows(trace, "kernels"))
+        finding = f"{found} of {expected} kernels, by rank {dict(ranks)}, lost {lost}"
+        return found == expected > 0 and not lost, finding
+
+    def like_floor(self, command: list[str]) -> Verdict:
+        floor = ["env", "FLOOR=count", f"CUDA_INJECTION64_PATH={self.folder}/floor.so"]
+        counts = re.findall(r"floor: (\d+) kernels", run(floor + command))
+        return self.whole(command, sum(map(int, counts)))
+
+    def backward(self) -> Verdict:
+        """The kernels that autograd's thread launches belong to the main thread's range."""
+        trace = self.record(guest("pytorch"))
+        ranges = {row["range_id"]: row for row in rows(trace, "ranges")}
+        main = next(row["thread"] for row in ranges.values() if row["name"] == "backward")
+        others = [row["range_id"] for row in rows(trace, "kernels") if row["thread"] != main]
+        names = Counter(ranges[one]["name"] if one in ranges else None for one in others)
+        return set(names) == {"backward"}, f"another thread's kernels are in {dict(names)}"
+
+    def operators(self) -> Verdict:
+        found = rows(self.record(guest("worker"), "--torch"), "ranges")
+        shapes = Counter(row["shapes"] for row in found if row["name"] == "aten::add_")
+        return shapes.total() == LAUNCHES and None not in shapes, f"aten::add_ of {dict(shapes)}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cuscope", default="cuscope", help="the executable")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(16) as pool:
+        build(Path(name), "storm")
+        rig = Rig(Path(name), options.cuscope)
+        checks = {
+            each: pool.submit(rig.like_floor, guest(each))
+            for each in ("pytorch", "jax", "cupy", "triton")
+        }
+        for mode in ("launches", "graphs"):
+            checks[mode] = pool.submit(rig.like_floor, [f"{name}/storm", mode, "8"])
+        workers = {"forked": 3, "spawned": 1, "cuda_first": 1, "profiled": 2, "profiled_later": 2}
+        for each, count in workers.items():
+            checks[each] = pool.submit(rig.whole, guest(each), count * LAUNCHES)
+        checks["torchrun"] = pool.submit(rig.whole, [*TORCHRUN, GUESTS, "worker"], 2 * LAUNCHES)
+        checks["backward"] = pool.submit(rig.backward)
+        checks["--torch"] = pool.submit(rig.operators)
+        failed = False
+        for each, check in checks.items():
+            passed, finding = (
+                (False, str(error)) if (error := check.exception()) else check.result()
+            )
+            failed |= not passed
+            print("ok  " if passed else "FAIL", f"{each:15}{finding}", flush=True)
+    sys.exit(failed)
+
+
+if __name__ == "__main__":
+    main()
