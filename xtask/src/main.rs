@@ -42,6 +42,12 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// List each crate's public API in its public-api.txt
+    Api {
+        /// Change nothing, and fail if a listing differs
+        #[arg(long)]
+        check: bool,
+    },
     /// Run the benchmarks, and with a GPU also those of the ring
     Bench {
         /// Which ones, by their names in benches/src/bin [default: all]. Or `gpu` and arguments for
@@ -69,6 +75,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Bindings { check } => {
             run(sibling("bindings", "bindgen").args(check.then_some("--check")))
         }
+        Task::Api { check } => run(sibling("api", "api").args(check.then_some("--check"))),
         Task::Bench { names } => bench::run(names),
         Task::Ci { names } => run(Command::new(root().join(".ci/run")).args(names)),
     }

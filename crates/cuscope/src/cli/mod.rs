@@ -12,6 +12,8 @@ mod diff;
 mod doctor;
 mod export;
 mod import;
+#[cfg(all(test, feature = "record", feature = "otlp"))]
+mod listing;
 #[cfg(feature = "record")]
 mod metrics;
 #[cfg(feature = "otlp")]

@@ -1,0 +1,88 @@
+//! Lists each library's public API in its `public-api.txt`. `cargo xtask api` runs it.
+#![forbid(unsafe_code)]
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+#[path = "../workspace.rs"]
+#[allow(dead_code, reason = "the other tasks use the rest")]
+mod workspace;
+
+use workspace::{cargo, root, run, target};
+
+const LISTING: &str = "public-api.txt";
+/// Set for the copy of this program that Cargo runs as rustdoc.
+const AS_RUSTDOC: &str = "XTASK_AS_RUSTDOC";
+
+#[derive(Debug, Parser)]
+struct Args {
+    #[arg(long)]
+    check: bool,
+}
+
+fn main() -> Result<()> {
+    if env::var_os(AS_RUSTDOC).is_some() {
+        // JSON output is unstable. Unlocking it for all of Cargo would rebuild the dependencies.
+        return run(Command::new("rustdoc")
+            .args(env::args_os().skip(1))
+            .env("RUSTC_BOOTSTRAP", "1"));
+    }
+    let check = Args::parse().check;
+    run(cargo()
+        .args(["doc", "--quiet", "--workspace", "--lib", "--all-features", "--no-deps"])
+        .arg("--target-dir")
+        .arg(target())
+        .env("RUSTDOC", env::current_exe()?)
+        .env("RUSTDOCFLAGS", "-Zunstable-options --output-format json")
+        .env(AS_RUSTDOC, "1"))?;
+
+    let mut same = true;
+    for entry in fs::read_dir(root().join("crates"))? {
+        let folder = entry?.path();
+        if folder.join(LISTING).exists() {
+            same &= compare(&folder, check).with_context(|| folder.display().to_string())?;
+        }
+    }
+    ensure!(
+        same || !check,
+        "the public API differs from its listing. A line with `-` breaks users' programs. \
+         To add those with `+`, run `cargo xtask api`"
+    );
+    Ok(())
+}
+
+/// Prints how a crate differs from its listing, and unless `check` rewrites that.
+fn compare(folder: &Path, check: bool) -> Result<bool> {
+    let name = folder.file_name().context("no name")?.display().to_string().replace('-', "_");
+    let json = target().join(format!("doc/{name}.json"));
+    let api = public_api::Builder::from_rustdoc_json(json).omit_blanket_impls(true).build()?;
+    let items = api.items().map(ToString::to_string).filter(|item| is_promise(item));
+    let found: String = items.map(|item| item + "\n").collect();
+
+    let listed = fs::read_to_string(folder.join(LISTING))?;
+    let [old, new] = [&listed, &found].map(|text| BTreeSet::from_iter(text.lines()));
+    old.difference(&new).for_each(|line| println!("- {line}"));
+    new.difference(&old).for_each(|line| println!("+ {line}"));
+    if !check {
+        fs::write(folder.join(LISTING), &found)?;
+    }
+    Ok(old == new)
+}
+
+/// Whether a line says something that no other does, and that a program would rely on.
+fn is_promise(item: &str) -> bool {
+    const MARKERS: &[&str] =
+        &["Freeze", "Unpin", "UnsafeUnpin", "UnwindSafe", "RefUnwindSafe", "StructuralPartialEq"];
+    const DERIVED: &[&str] = &["clone", "cmp", "eq", "fmt", "hash", "partial_cmp"];
+    let is_marker = MARKERS.iter().any(|name| item.contains(&format!("::{name} for ")));
+    let is_derived =
+        |name| ["(&self", "<__H"].iter().any(|it| item.contains(&format!("::{name}{it}")));
+    // The generated bindings are their own listing, which `cargo xtask bindings --check` holds.
+    let is_generated = item.contains("cupti_sys::ffi::") && !item.contains('(');
+    !(is_marker || is_generated || DERIVED.iter().any(is_derived))
+}
