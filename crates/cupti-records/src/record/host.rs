@@ -163,6 +163,10 @@ pub struct Overhead {
 }
 
 impl Overhead {
+    /// The name of the record that spans a stretch in which a process's tracing was off. The GPU
+    /// may have been busy in it, so it is neither idle time nor a cost of tracing.
+    pub const TRACING_OFF: &str = "tracing off";
+
     /// Overhead on an unknown thread.
     pub fn new(process: ProcessId, span: Span, name: impl Into<Name>) -> Self {
         Self { process, span, name: name.into(), thread: None }

@@ -9,6 +9,7 @@ use cupti_sys::{CUpti_ActivityKind, CUptiResult};
 
 use super::Session;
 use super::inbox::Inbox;
+use super::pauses::Pauses;
 use super::worker::Worker;
 use crate::activity::Selection;
 use crate::hub::{BufferSettings, Hub, Interests, Listener, Resource, Subscription};
@@ -207,7 +208,8 @@ impl SessionBuilder {
             Ok(deferred)
         };
         let deferred = run().inspect_err(|_: &Error| hub.end_tracing())?;
-        Ok(Session { hub, feed, orders, patience: self.patience, deferred, finished: false })
+        let (patience, pauses) = (self.patience, Pauses::new(self.paused));
+        Ok(Session { hub, feed, orders, patience, deferred, pauses, finished: false })
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod builder;
 mod inbox;
+mod pauses;
 mod worker;
 
 use std::io;
@@ -11,6 +12,7 @@ use std::time::Duration;
 pub use builder::SessionBuilder;
 use cupti_records::{Feed, Name, RangeBuilder, RangeGuard, Summary};
 
+use self::pauses::Pauses;
 use self::worker::Order;
 use crate::hub::{Hub, Subscription};
 use crate::{Error, os};
@@ -26,6 +28,7 @@ pub struct Session {
     orders: Sender<Order>,
     patience: Option<Duration>,
     deferred: Option<Subscription>,
+    pauses: Pauses,
     finished: bool,
 }
 
@@ -64,13 +67,16 @@ impl Session {
     }
 
     /// Stops recording until [`resume`](Self::resume). Work already launched is still recorded.
+    ///
+    /// Once over, the pause is a record named [`TRACING_OFF`](cupti_records::Overhead::TRACING_OFF).
     pub fn pause(&self) -> Result<(), Error> {
         self.feed.set_paused(true);
-        self.hub.set_paused(true)
+        self.hub.set_paused(true).inspect(|()| self.pauses.begin())
     }
 
     /// Starts recording again.
     pub fn resume(&self) -> Result<(), Error> {
+        self.pauses.end(&self.feed);
         self.feed.set_paused(false);
         self.hub.set_paused(false)
     }
@@ -85,6 +91,7 @@ impl Session {
     fn end(&mut self) -> Result<Summary, Error> {
         self.finished = true;
         self.deferred = None;
+        self.pauses.end(&self.feed);
         self.feed.set_paused(true);
         self.order(|done| Order::Finish { done })
     }

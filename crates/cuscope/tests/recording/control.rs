@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use cupti_records::{Kind, LossCause};
+use cupti_records::{Kind, LossCause, Overhead};
 use cuscope::recording::{Order, order};
 
 use crate::job::{Job, Launch, send};
@@ -71,6 +71,21 @@ fn the_program_marks_what_to_capture() {
                   push step launch 4 pop launch 100";
     let trace = Job::new().recorded("--capture-range step", ranges);
     assert_eq!(trace.is_whole(7).kernel_ranges(), [Some("step"); 7]);
+}
+
+#[test]
+fn each_stretch_with_tracing_off_is_one_record() {
+    let script = "launch 9 profiler-start launch 1 profiler-stop launch 9 profiler-start launch 1 \
+                  profiler-stop launch 9";
+    let trace = Job::new().recorded("--capture-profiler", script);
+    let (off, kernels) = (all!(trace.is_whole(2), Overhead), all!(trace, Kernel));
+    assert_eq!(Vec::from_iter(off.iter().map(|it| &*it.name)), [Overhead::TRACING_OFF; 3]);
+    assert!(off[0].span.start_ns() >= all!(trace, Process)[0].start_ns);
+    for (around, kernel) in off.windows(2).zip(kernels) {
+        let traced = around[0].span.end_ns()..=around[1].span.start_ns();
+        assert!(traced.contains(&kernel.work.origin.launch.unwrap().time_ns));
+    }
+    assert_eq!(Job::new().recorded("", "launch 1").summary.count(Kind::Overhead), 0);
 }
 
 #[test]

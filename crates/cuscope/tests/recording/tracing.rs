@@ -129,12 +129,12 @@ fn kernels_reach_a_collector_as_well_as_the_dataset() {
     use cupti_export_otlp::Protocol;
     use cupti_export_otlp::test_collector::TestCollector;
 
-    let collector = TestCollector::start(Protocol::HttpProtobuf);
+    let collector = TestCollector::start(Protocol::HttpProtobuf).unwrap();
     let flags = format!("--otlp {} --trace-all --otlp-wait 60s", collector.url());
     Job::new().recorded(&flags, "push request launch 3 pop").is_whole(3);
     let spans = collector.spans();
     let request = spans.iter().find(|span| span.name == "request").unwrap();
-    assert_eq!(spans.iter().filter(|span| span.parent_span_id == request.span_id).count(), 3);
+    assert_eq!(spans.iter().filter(|span| span.parent_id == request.id).count(), 3);
 }
 
 /// Stands in for the few things of PyTorch that `--torch` touches.
