@@ -289,8 +289,15 @@ class Reservation {
  public:
   CUPTI_RING_FN explicit Reservation(const Ring& ring) : ring_(ring) {
     using namespace detail;
-    const u32 lanes = peers(ring), rank = rank_in(lanes);
-    const Grant grant = claim_together(ring, lanes, __popc(lanes));
+    u32 rank = 0;
+    Grant grant;
+    if (is_alone()) {
+      grant = claim(ring, 1);
+    } else {
+      const u32 lanes = peers(ring);
+      rank = rank_in(lanes);
+      grant = claim_together(ring, lanes, __popc(lanes));
+    }
     holds_ = rank < grant.count;
     ticket_ = grant.first + rank;
     // Lets the host count the slot should the kernel trap.

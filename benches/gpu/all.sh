@@ -8,7 +8,7 @@ logs=${1:?usage: all.sh LOGS [NAME…]}
 shift
 mkdir -p "$logs"
 export PATH=$bundle:$PATH PYTHONUNBUFFERED=1 PYTHONDONTWRITEBYTECODE=1
-job=${JOB:-"echo 600 | exec python3 $gpu/train.py"}
+job=${JOB:-"exec python3 $gpu/train.py <<<600"}
 wanted=" $* " table=() status=0
 
 # step NAME SECONDS COMMAND…
@@ -33,7 +33,8 @@ step sanitizer 120 compute-sanitizer --error-exitcode 1 \
 step programs 120 python3 "$gpu/programs.py"
 step ncu 60 python3 "$gpu/counters.py" "$bundle"
 step accuracy 60 python3 "$gpu/accuracy.py" "$bundle"
-step sampling 150 python3 "$gpu/sampling.py" -- bash -c "$job"
+step sampling 90 python3 "$gpu/sampling.py" -- bash -c "$job"
+step hold 90 python3 "$gpu/sampling.py"
 step endure 240 python3 "$gpu/endure.py"
 step storms 150 "${compare[@]}" --workloads storm-1 storm-8 graphs --rounds 6 --seconds 0.1 \
     --tracers "${ours[@]}" "cuscope --enable whole-graphs" ${NSYS:+nsys}

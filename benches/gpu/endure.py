@@ -91,8 +91,8 @@ class Rig:
             os.killpg(recorder.pid, signal.SIGINT if way == "Ctrl-C" else signal.SIGKILL)
             recorder.communicate()
             subprocess.run([self.cuscope, "collect", trace], check=True)
-            names = [row["name"] for row in rows(trace, "unfinished")]
-            passed = names == ["stuck()"] and kernels(trace) == finished
+            names = [(row["name"], bool(row["launch_ns"])) for row in rows(trace, "unfinished")]
+            passed = names == [("stuck()", True)] and kernels(trace) == finished
             self.verdict(passed, f"{way}: {names}, {kernels(trace)} of {finished} before it")
 
     def switches(self) -> None:
@@ -136,7 +136,7 @@ class Rig:
 
     def rate(self) -> None:
         """The card's top rate: nothing lost, in flat memory."""
-        self.hold("storm graphs 1", self.seconds)
+        self.hold("storm graphs 2", self.seconds)
 
     def threads(self) -> None:
         """The same with 64 launching threads."""

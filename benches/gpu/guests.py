@@ -4,7 +4,6 @@ import ctypes
 import multiprocessing
 import os
 import sys
-from typing import Any
 
 LAUNCHES = 200
 
@@ -46,13 +45,13 @@ def triton() -> None:
     import triton
     import triton.language as tl
 
-    def double(values: Any) -> None:
+    # Triton looks a kernel's names up in the globals, and takes no annotation but its own types.
+    globals()["tl"] = tl
+
+    def double(values):  # type: ignore[no-untyped-def]
         places = values + tl.arange(0, 128)
         tl.store(places, 2 * tl.load(places))
 
-    # Triton reads a parameter's annotation as its type, and a kernel's names from the globals.
-    double.__annotations__.clear()
-    globals()["tl"] = tl
     kernel, values = triton.jit(double), torch.zeros(128, device="cuda")
     for _ in range(LAUNCHES):
         kernel[(1,)](values)

@@ -3,11 +3,12 @@
 
 The job runs once, under plain recording. The sampler works from another process anyway, so one is
 started and stopped beside it in turns, and the job's kernels a second are compared between turns.
-Then one sampler stays on for `--hold` seconds, in which it must leave no gap.
+With no job, one sampler stays on for `--hold` seconds, in which it must leave no gap.
 """
 
 import argparse
 import bisect
+import json
 import signal
 import statistics
 import subprocess
@@ -44,28 +45,24 @@ def hold(record: list[str], trace: Path, seconds: float) -> bool:
     return gaps == 0 and not losses(trace) and lengths.sum() > seconds * 1e9
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cuscope", default="cuscope", help="the executable")
-    parser.add_argument("--warm-up", type=float, default=15, help="seconds until the job is steady")
-    parser.add_argument("--rounds", type=int, default=10)
-    parser.add_argument("--seconds", type=float, default=0.5, help="the length of a turn")
-    parser.add_argument("--hold", type=float, default=60)
-    parser.add_argument("job", nargs="+", help="a command that outlasts the turns and the hold")
-    args = parser.parse_args()
+def launches(cuscope: str, trace: Path) -> int:
+    """How many kernels a live recording has so far."""
+    report = [cuscope, "report", str(trace), "--view", "kernels", "--format", "json"]
+    rows = json.loads(subprocess.run(report, capture_output=True).stdout or "[]")
+    return sum(row["count"] for row in rows)
 
-    with tempfile.TemporaryDirectory() as folder:
-        record = [args.cuscope, "record", "--quiet", "-o"]
-        job = subprocess.Popen([*record, f"{folder}/job", "--", *args.job])
-        time.sleep(args.warm_up)
-        turns = [turn([], args.seconds)]
-        for index in range(args.rounds):
-            turns.append(turn([*record, f"{folder}/{index}", "--sample", "--"], args.seconds))
-            turns.append(turn([], args.seconds))
-        held = hold(record, Path(folder, "held"), args.hold)
-        job.send_signal(signal.SIGTERM)
-        job.wait()
-        kernels = pyarrow.parquet.read_table(Path(folder, "job", "kernels"), columns=["start_ns"])
+
+def cost(record: list[str], folder: Path, args: argparse.Namespace) -> bool:
+    job = subprocess.Popen([*record, folder / "job", "--", *args.job])
+    while job.poll() is None and launches(args.cuscope, folder / "job") < args.warm_up:
+        time.sleep(0.5)
+    turns = [turn([], args.seconds)]
+    for index in range(args.rounds):
+        turns.append(turn([*record, f"{folder}/{index}", "--sample", "--"], args.seconds))
+        turns.append(turn([], args.seconds))
+    job.send_signal(signal.SIGTERM)
+    job.wait()
+    kernels = pyarrow.parquet.read_table(folder / "job" / "kernels", columns=["start_ns"])
 
     starts = sorted(kernels["start_ns"].to_pylist())
     rates = [(bisect.bisect(starts, b) - bisect.bisect(starts, a)) / (b - a) for a, b in turns]
@@ -74,7 +71,23 @@ def main() -> None:
     low, median, high = statistics.quantiles(ratios)
     print("kernels a second:", " ".join(f"{rate * 1e9:.0f}" for rate in rates))
     print(f"time with --sample, against plain recording: {median:.3f} ({low:.3f}-{high:.3f})")
-    sys.exit(0 if held and median < 1.02 else 1)
+    return median < 1.02
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cuscope", default="cuscope", help="the executable")
+    parser.add_argument("--warm-up", type=int, default=3000, help="kernels until the job is steady")
+    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--seconds", type=float, default=0.5, help="the length of a turn")
+    parser.add_argument("--hold", type=float, default=60)
+    parser.add_argument("job", nargs="*", help="a command that outlasts all the turns")
+    args = parser.parse_args()
+
+    record = [args.cuscope, "record", "--quiet", "-o"]
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        sys.exit(not (cost(record, folder, args) if args.job else hold(record, folder, args.hold)))
 
 
 if __name__ == "__main__":

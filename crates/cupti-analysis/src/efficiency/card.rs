@@ -23,6 +23,8 @@ const REACH_NS: i64 = 2 * MAX_OFFSET_NS;
 
 #[derive(Debug)]
 pub(super) struct Card {
+    /// Samples are passed over from when tracing goes off until there is traced work again.
+    pub is_blind: bool,
     name: Name,
     limits: DeviceLimits,
     columns: Columns,
@@ -38,6 +40,7 @@ pub(super) struct Card {
 impl Default for Card {
     fn default() -> Self {
         Self {
+            is_blind: false,
             name: "the GPU".into(),
             limits: DeviceLimits::default(),
             columns: Columns::default(),
@@ -66,7 +69,7 @@ impl Card {
     pub fn sample(&mut self, span: Span, quantity: Quantity, value: f64) {
         if span.start_ns() >= self.sampled_until_ns && span.duration_ns() > 0 {
             self.advance(span.start_ns());
-            self.samples.push(Sample { span, amounts: Default::default() });
+            self.samples.extend((!self.is_blind).then(|| Sample { span, amounts: [None; _] }));
             self.sampled_until_ns = span.end_ns();
         }
         // Any other span overlaps a sample that is already here, and would count its time twice.

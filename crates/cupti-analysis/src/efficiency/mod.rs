@@ -19,7 +19,7 @@ mod row;
 mod tests;
 mod timing;
 
-use cupti_records::{Catalog, CounterSample, DeviceUuid, Name, ProcessId, Record};
+use cupti_records::{Catalog, CounterSample, DeviceUuid, Name, Overhead, ProcessId, Record};
 use foldhash::HashMap;
 use indexmap::IndexMap;
 
@@ -37,6 +37,8 @@ pub(crate) struct Estimator {
     cards: IndexMap<CardId, Card>,
     /// The index in `cards` of each process's devices.
     indices: HashMap<(ProcessId, u32), usize>,
+    /// When each process's latest stretch with tracing off ends.
+    off_until_ns: HashMap<ProcessId, i64>,
 }
 
 /// What the sampler and the traced process agree on about a GPU.
@@ -56,6 +58,11 @@ impl Estimator {
                 self.quantities.extend(quantity.map(|quantity| (metric.name.clone(), quantity)));
             }
             _ if self.quantities.is_empty() => {}
+            // The job's own untraced kernels would pass for another process's.
+            Record::Overhead(off) if off.name == Overhead::TRACING_OFF => {
+                self.off_until_ns.insert(off.process, off.span.end_ns());
+                self.cards.values_mut().for_each(|card| card.is_blind = true);
+            }
             Record::CounterSample(CounterSample {
                 process, device, span, metric, value, ..
             }) => {
@@ -65,7 +72,10 @@ impl Estimator {
             }
             _ => {
                 if let Some(work) = record.work() {
-                    self.card(work.process, work.device, catalog).work(work.span, record);
+                    let off_until_ns = self.off_until_ns.get(&work.process).copied();
+                    let card = self.card(work.process, work.device, catalog);
+                    card.is_blind &= off_until_ns > Some(work.span.start_ns());
+                    card.work(work.span, record);
                 }
             }
         }

@@ -82,30 +82,30 @@ pub fn run(gpu: &Gpu, check: &mut Check) -> Result<()> {
         }
     }
     let summaries = trips.map(|by_pause| by_pause.map(Percentiles::of));
-    for (a, by) in Answer::ALL.into_iter().zip(&summaries) {
-        check.note(
-            format!("DEBUG {a:?}"),
-            Vec::from_iter(by.iter().map(|it| it.to_string())).join(" | "),
-        );
+    let customary = |answer: Answer| summaries[answer as usize][0];
+    let paced = |answer: Answer| {
+        let by_pause = summaries[answer as usize].into_iter();
+        by_pause.min_by_key(|trips| trips.p90).expect("there are pauses")
+    };
+    for bare in [Answer::Flag, Answer::Fenced] {
+        check.note(format!("{}, then a fence", bare.label()), customary(bare));
+        check.note(format!("{}, best paced", bare.label()), paced(bare));
     }
-    let [flag, fenced] = [Answer::Flag, Answer::Fenced].map(|bare| summaries[bare as usize][0]);
-    check.note("bare flag, then a fence", flag);
-    check.note("bare payload, fence and flag, then a fence", fenced);
-    for (answer, by_pause) in Answer::ALL.into_iter().zip(summaries) {
-        let paced = PAUSES.into_iter().zip(by_pause).skip(1);
-        let (pause, best) = paced.min_by_key(|(_, trips)| trips.p90).expect("there are pauses");
-        let what = format!("{}, then {pause} cycles", answer.label());
-        let (bare, limit) = match answer {
-            Answer::Flag | Answer::Fenced => {
-                check.note(what, best);
-                continue;
-            }
-            Answer::Small | Answer::SmallReserved => (flag, 1.10),
-            Answer::Full | Answer::FullReserved => (fenced, 1.25),
-        };
-        let ratio = best.p50.div_duration_f64(bare.p50);
-        let (expected, found) = (format!("at most {limit:.2}×"), format!("{ratio:.2}×, {best}"));
-        check.holds(what, expected, found, ratio <= limit);
+    // The limits are for a slot that is reserved ahead. `send` adds an atomic operation to the trip.
+    for (answer, bare, limit) in [
+        (Answer::SmallReserved, Answer::Flag, Some(1.10)),
+        (Answer::Small, Answer::Flag, None),
+        (Answer::FullReserved, Answer::Fenced, Some(1.25)),
+        (Answer::Full, Answer::Fenced, None),
+    ] {
+        let (what, trips) = (format!("{}, best paced", answer.label()), paced(answer));
+        let [ratio, of_paced] =
+            [customary(bare), paced(bare)].map(|bare| trips.p50.div_duration_f64(bare.p50));
+        let found = format!("{ratio:.2}× ({of_paced:.2}× the paced one), {trips}");
+        match limit {
+            Some(limit) => check.holds(what, format!("at most {limit:.2}×"), found, ratio <= limit),
+            None => check.note(what, found),
+        }
     }
     Ok(())
 }

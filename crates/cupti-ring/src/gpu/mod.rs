@@ -63,7 +63,16 @@ impl Config {
             metrics: 0,
             padding: 0,
         };
-        Ok((GpuProducer { memory, state, ring, stream, kernels }, consumer))
+        let producer = GpuProducer {
+            memory,
+            state,
+            ring,
+            stream,
+            kernels,
+            #[cfg(feature = "spans")]
+            kept: Default::default(),
+        };
+        Ok((producer, consumer))
     }
 }
 
@@ -79,6 +88,9 @@ pub struct GpuProducer {
     ring: DeviceRing,
     stream: Arc<CudaStream>,
     pub(crate) kernels: Kernels,
+    /// Pages of its span recorders. Unpinning waits for every kernel, which only this drop may do.
+    #[cfg(feature = "spans")]
+    pub(crate) kept: std::sync::Mutex<Vec<Arc<Pinned<crate::memory::Pages>>>>,
 }
 
 impl GpuProducer {

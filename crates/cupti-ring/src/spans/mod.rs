@@ -20,7 +20,7 @@ const MOST_PENDING: usize = 1 << 16;
 ///
 /// Show it the ring's messages with [`record`](Self::record), and call [`flush`](Self::flush) soon
 /// after each kernel, or a few times a second. Each flush reads the GPU's clock with a kernel of
-/// one thread. Dropping it submits what is left, and waits for every kernel of its context.
+/// one thread. Dropping it submits what is left, and waits for no kernel unless the producer is gone.
 #[derive(Debug)]
 pub struct SpanRecorder {
     feed: Feed,

@@ -1,6 +1,6 @@
 //! Reads the GPU's clock and the trace's together, by a ping-pong with a kernel.
 
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -21,7 +21,7 @@ const TIMES_AT: usize = 256;
 
 #[derive(Debug)]
 pub(super) struct ClockReader {
-    page: Pinned<Pages>,
+    page: Arc<Pinned<Pages>>,
     /// Its own, so as not to queue behind the kernel that is being timed.
     stream: Arc<CudaStream>,
     kernels: Kernels,
@@ -32,7 +32,8 @@ pub(super) struct ClockReader {
 impl ClockReader {
     pub(super) fn new(producer: &GpuProducer) -> Result<Self, Error> {
         let context = producer.stream().context();
-        let page = Pinned::new(Pages::new(TIMES_AT + 8 * ROUNDS)?, context)?;
+        let page = Arc::new(Pinned::new(Pages::new(TIMES_AT + 8 * ROUNDS)?, context)?);
+        producer.kept.lock().unwrap_or_else(PoisonError::into_inner).push(page.clone());
         let kernels = producer.kernels.clone();
         Ok(Self { page, stream: context.new_stream()?, kernels, straggler: None })
     }

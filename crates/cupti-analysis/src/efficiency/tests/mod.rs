@@ -152,6 +152,23 @@ fn work_without_gaps_is_judged_by_the_time_around_it() {
 }
 
 #[test]
+fn the_jobs_own_work_with_tracing_off_is_no_other_process() {
+    let untraced = reader("untraced", 10_000, 0.0);
+    let mut card = Simulation::new();
+    card.intrude(untraced).run(100, &[reader("between", 2000, 100.0)]).intrude(untraced);
+    let mut records = card.records();
+    let traced = Vec::from_iter(records.iter().filter_map(|record| Some(record.work()?.span)));
+    // As on a busy GPU, the work that was queued runs on after each switch.
+    let (on_ns, off_ns) = (traced[0].start_ns() - 5_000_000, traced[95].start_ns());
+    for span in [Span::between(EPOCH_NS + 1, on_ns), Span::between(off_ns, off_ns + 1_000_000_000)] {
+        records.push(cupti_records::Overhead::new(TRACED, span, "tracing off").into());
+    }
+    let fit = Fit::of(records);
+    fit.assert_reads("between", 100.0, 1.0);
+    assert!(fit.notes.is_empty(), "{:?}", fit.notes);
+}
+
+#[test]
 fn what_was_not_sampled_is_not_zero() {
     let mut records = Simulation::new().run(200, &four()).records();
     records.retain(
