@@ -35,6 +35,10 @@ impl Resources {
         self.catalog.observe(record);
     }
 
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
     /// The span of a distributed trace that all of `process` runs under.
     pub fn parent(&self, process: ProcessId) -> Option<TraceContext> {
         self.catalog.process(process).and_then(|it| it.trace).or(self.parent)

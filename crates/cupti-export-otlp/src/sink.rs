@@ -3,9 +3,11 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use cupti_records::{Batch, Kind, Kinds, ProcessId, Record, Sink, StreamError, Work};
+use cupti_records::{Batch, Catalog, Kind, Kinds, ProcessId, Record, Sink, StreamError, Work};
+use opentelemetry_proto::tonic::metrics::v1::Metric;
 
 use crate::delivery::Delivery;
+use crate::gauges::Gauges;
 use crate::metrics::Metrics;
 use crate::packer::Packer;
 use crate::ranges::{Held, Ranges};
@@ -25,6 +27,7 @@ const BATCHING: Duration = Duration::from_secs(1);
 pub struct OtlpSink {
     ranges: Ranges,
     metrics: Metrics,
+    gauges: Gauges,
     output: Output,
     /// The trace's own time, as far as the stream has got.
     clock_ns: i64,
@@ -45,8 +48,12 @@ struct Output {
 
 impl OtlpSink {
     /// The kinds of record that it reads, beside descriptions and losses.
-    pub const KINDS: Kinds =
-        Kinds::GPU_WORK.union(Kinds::of(&[Kind::ApiCall, Kind::RangeOpened, Kind::Range]));
+    pub const KINDS: Kinds = Kinds::GPU_WORK.union(Kinds::of(&[
+        Kind::ApiCall,
+        Kind::RangeOpened,
+        Kind::Range,
+        Kind::CounterSample,
+    ]));
 
     /// Starts from the defaults, which are those of a live export.
     pub fn builder() -> OtlpBuilder {
@@ -60,12 +67,14 @@ impl OtlpSink {
         metrics_interval: Duration,
     ) -> Self {
         let (writer, packer, sent) = (SpanWriter::default(), Packer::default(), Instant::now());
+        let metrics_interval_ns = metrics_interval.as_nanos().try_into().unwrap_or(i64::MAX);
         Self {
             ranges: Ranges::default(),
+            gauges: Gauges::new(metrics_interval_ns),
             metrics: Metrics::default(),
             output: Output { sampler, writer, packer, resources, delivery, sent },
             clock_ns: 0,
-            metrics_interval_ns: metrics_interval.as_nanos().try_into().unwrap_or(i64::MAX),
+            metrics_interval_ns,
             metrics_sent_ns: None,
             work_seen: 0,
         }
@@ -78,7 +87,9 @@ impl OtlpSink {
 
     fn take_context(&mut self, record: &Record) {
         match record {
-            Record::Process(_) | Record::Device(_) => self.output.resources.observe(record),
+            Record::Process(_) | Record::Device(_) | Record::Metric(_) => {
+                self.output.resources.observe(record)
+            }
             Record::Range(range) | Record::RangeOpened(range) => {
                 let is_open = record.kind() == Kind::RangeOpened;
                 let root = self.output.resources.parent(range.process);
@@ -93,6 +104,7 @@ impl OtlpSink {
     fn take_activity(&mut self, record: &Record) {
         match record {
             Record::ApiCall(call) => self.ranges.note_call(call),
+            Record::CounterSample(sample) => self.gauges.add(sample),
             Record::Loss(it) => {
                 self.metrics.count_lost(it.process, it.time_ns, it.cause.label(), it.count);
             }
@@ -132,15 +144,11 @@ impl OtlpSink {
         let report = self.monitor().report();
         self.metrics.set_dropped(self.clock_ns, "capped", report.capped);
         self.metrics.set_dropped(self.clock_ns, "undelivered", report.spans.undelivered);
-        let Output { resources, delivery, .. } = &mut self.output;
-        let mut packer = Packer::default();
-        self.metrics.read(process, self.clock_ns, |owner, metric, points| {
-            packer.push(owner, metric, &[], points);
-            if packer.is_full() {
-                delivery.submit(Signal::Metrics, packer.pack(resources));
-            }
-        });
-        delivery.submit(Signal::Metrics, packer.pack(resources));
+        self.output.metrics(|_, take| self.metrics.read(process, self.clock_ns, take));
+    }
+
+    fn send_gauges(&mut self) {
+        self.output.metrics(|catalog, take| self.gauges.drain(catalog, take));
     }
 
     /// Sends what is left of `process`, or of all.
@@ -148,6 +156,8 @@ impl OtlpSink {
         self.ranges.end(process, time_ns, |held: &Held| self.output.range(held));
         self.output.send();
         self.send_metrics(process);
+        self.gauges.end(process);
+        self.send_gauges();
         process.into_iter().for_each(|process| self.metrics.forget(process));
     }
 }
@@ -162,6 +172,19 @@ impl Output {
             self.send_if_full();
         }
         is_admitted
+    }
+
+    /// Sends each metric that `read` gives, with its owner and its number of points.
+    fn metrics(&mut self, read: impl FnOnce(&Catalog, &mut dyn FnMut(Owner, &Metric, u64))) {
+        let Self { resources, delivery, .. } = self;
+        let mut packer = Packer::default();
+        read(resources.catalog(), &mut |owner, metric, points| {
+            packer.push(owner, metric, &[], points);
+            if packer.is_full() {
+                delivery.submit(Signal::Metrics, packer.pack(resources));
+            }
+        });
+        delivery.submit(Signal::Metrics, packer.pack(resources));
     }
 
     fn send_if_full(&mut self) {
@@ -198,6 +221,7 @@ impl Sink for OtlpSink {
         if now.duration_since(self.output.sent) >= BATCHING {
             self.output.send();
         }
+        self.send_gauges();
         if self.clock_ns > 0 {
             let sent_ns = self.metrics_sent_ns.get_or_insert(self.clock_ns);
             if self.clock_ns - *sent_ns >= self.metrics_interval_ns {

@@ -6,7 +6,7 @@ use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequ
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::common::v1::any_value::Value;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue};
-use opentelemetry_proto::tonic::metrics::v1::{metric, number_data_point};
+use opentelemetry_proto::tonic::metrics::v1::{Gauge, Sum, metric, number_data_point};
 use prost::Message;
 
 /// Attributes or headers, with their values as text.
@@ -39,12 +39,14 @@ pub struct Span {
     pub resource: Texts,
 }
 
-/// One point of a sum or a histogram. The value of a histogram is its sum.
+/// One point of a sum, a gauge or a histogram. The value of a histogram is its sum.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the fields are OTLP's")]
 pub struct Point {
     pub metric: String,
+    pub unit: String,
+    pub is_gauge: bool,
     pub time_ns: i64,
     pub value: f64,
     pub buckets: Vec<u64>,
@@ -80,13 +82,27 @@ impl Request {
         for group in ExportMetricsServiceRequest::decode(message).expect("OTLP").resource_metrics {
             let resource = texts(&group.resource.unwrap_or_default().attributes);
             for metric in group.scope_metrics.into_iter().flat_map(|it| it.metrics) {
+                let is_gauge = matches!(metric.data, Some(metric::Data::Gauge(_)));
                 let mut add = |attributes: &[KeyValue], time: u64, value, buckets| {
-                    let (metric, resource) = (metric.name.clone(), resource.clone());
+                    let (unit, resource) = (metric.unit.clone(), resource.clone());
+                    let metric = metric.name.clone();
                     let (time_ns, attributes) = (time as i64, texts(attributes));
-                    points.push(Point { metric, time_ns, value, buckets, attributes, resource });
+                    points.push(Point {
+                        metric,
+                        unit,
+                        is_gauge,
+                        time_ns,
+                        value,
+                        buckets,
+                        attributes,
+                        resource,
+                    });
                 };
                 match metric.data {
-                    Some(metric::Data::Sum(sum)) => sum.data_points.into_iter().for_each(|it| {
+                    Some(
+                        metric::Data::Sum(Sum { data_points, .. })
+                        | metric::Data::Gauge(Gauge { data_points }),
+                    ) => data_points.into_iter().for_each(|it| {
                         let value = match it.value.expect("a value") {
                             number_data_point::Value::AsInt(value) => value as f64,
                             number_data_point::Value::AsDouble(value) => value,

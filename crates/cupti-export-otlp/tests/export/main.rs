@@ -1,6 +1,7 @@
 //! Exports hand-made streams to collectors on 127.0.0.1.
 
 mod delivery;
+mod gauges;
 mod layer;
 mod metrics;
 mod ranges;
