@@ -143,6 +143,9 @@ impl OtlpBuilder {
     }
 
     /// Checks the settings and makes the sink. It connects once it has something to send.
+    ///
+    /// A bad endpoint, header or TLS setting is an error. Any other variable that makes no sense is
+    /// ignored, and named in [`OtlpSink::warnings`].
     pub fn build(self) -> Result<OtlpSink, Error> {
         let environment = self.environment.unwrap_or_else(Environment::of_process);
         let target = |signal| Target::resolve(signal, &self.overrides, &environment);
@@ -158,12 +161,11 @@ impl OtlpBuilder {
         let sampler = Sampler::new(self.threshold.unwrap_or(THRESHOLD), self.trace_all, cap);
 
         let parent = environment.get("TRACEPARENT").and_then(|it| TraceContext::parse(it.value));
-        let resources = Resources::new(self.resource.over(&environment.resource()?), parent);
+        let resources = Resources::new(self.resource.over(&environment.resource()), parent);
 
-        let variable = environment.get("OTEL_METRIC_EXPORT_INTERVAL");
-        let variable = variable.map(|it| it.milliseconds()).transpose()?;
-        let interval = self.metrics_interval.or(variable).unwrap_or(METRICS_INTERVAL);
-        Ok(OtlpSink::new(delivery, sampler, resources, interval))
+        let variable = || environment.read("OTEL_METRIC_EXPORT_INTERVAL", |it| it.milliseconds());
+        let interval = self.metrics_interval.or_else(variable).unwrap_or(METRICS_INTERVAL);
+        Ok(OtlpSink::new(delivery, sampler, resources, interval, environment.into_warnings()))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Reads the values of `OTEL_*` variables.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use cupti_records::Attributes;
@@ -8,7 +9,11 @@ use percent_encoding::percent_decode_str;
 
 use crate::Error;
 
-pub struct Environment(BTreeMap<String, String>);
+pub struct Environment {
+    variables: BTreeMap<String, String>,
+    /// A set, because both signals read the same variables.
+    warnings: RefCell<BTreeSet<String>>,
+}
 
 /// A variable that is set and not blank.
 #[derive(Clone, Copy)]
@@ -19,7 +24,8 @@ pub struct Variable<'a> {
 
 impl Environment {
     pub fn new<K: Into<String>, V: Into<String>>(pairs: impl IntoIterator<Item = (K, V)>) -> Self {
-        Self(pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+        let variables = pairs.into_iter().map(|(name, value)| (name.into(), value.into()));
+        Self { variables: variables.collect(), warnings: RefCell::default() }
     }
 
     pub fn of_process() -> Self {
@@ -28,18 +34,34 @@ impl Environment {
     }
 
     pub fn get(&self, name: &str) -> Option<Variable<'_>> {
-        let (name, value) = self.0.get_key_value(name)?;
+        let (name, value) = self.variables.get_key_value(name)?;
         Some(Variable { name, value: value.trim() }).filter(|it| !it.value.is_empty())
     }
 
+    /// The meaning of a variable that has a default. One that `parse` refuses counts as unset, with a
+    /// warning, as the specification says: it may be meant for the application's own SDK.
+    pub fn read<'a, T>(
+        &'a self,
+        name: &str,
+        parse: impl FnOnce(Variable<'a>) -> Result<T, Error>,
+    ) -> Option<T> {
+        let warn = |error| self.warnings.borrow_mut().insert(format!("ignoring {error}"));
+        parse(self.get(name)?).map_err(warn).ok()
+    }
+
+    /// A line for each variable that [`read`](Self::read) has ignored.
+    pub fn into_warnings(self) -> Vec<String> {
+        self.warnings.into_inner().into_iter().collect()
+    }
+
     /// `OTEL_RESOURCE_ATTRIBUTES`, with `OTEL_SERVICE_NAME` over it.
-    pub fn resource(&self) -> Result<Attributes, Error> {
-        let pairs = self.get("OTEL_RESOURCE_ATTRIBUTES").map(Variable::pairs).transpose()?;
+    pub fn resource(&self) -> Attributes {
+        let pairs = self.read("OTEL_RESOURCE_ATTRIBUTES", Variable::pairs);
         let mut attributes = Attributes::from_iter(pairs.unwrap_or_default());
         if let Some(service) = self.get("OTEL_SERVICE_NAME") {
             attributes.insert("service.name", service.value);
         }
-        Ok(attributes)
+        attributes
     }
 }
 

@@ -34,6 +34,7 @@ pub struct OtlpSink {
     metrics_interval_ns: i64,
     metrics_sent_ns: Option<i64>,
     work_seen: u64,
+    warnings: Vec<String>,
 }
 
 /// The way from a span to the collector.
@@ -65,6 +66,7 @@ impl OtlpSink {
         sampler: Sampler,
         resources: Resources,
         metrics_interval: Duration,
+        warnings: Vec<String>,
     ) -> Self {
         let (writer, packer, sent) = (SpanWriter::default(), Packer::default(), Instant::now());
         let metrics_interval_ns = metrics_interval.as_nanos().try_into().unwrap_or(i64::MAX);
@@ -77,7 +79,13 @@ impl OtlpSink {
             metrics_interval_ns,
             metrics_sent_ns: None,
             work_seen: 0,
+            warnings,
         }
+    }
+
+    /// A line for each `OTEL_*` variable that was ignored because its value is not supported.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 
     /// A view of what has been delivered, which outlives the sink.

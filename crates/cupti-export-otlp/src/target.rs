@@ -87,7 +87,7 @@ impl Target {
         }
         let (uri, protocol) = address(overrides, &variables)?;
         let compression = |it: Variable| it.one_of(&[("gzip", true), ("none", false)]);
-        let timeout = variables.unless(overrides.timeout, "TIMEOUT", |it| it.milliseconds())?;
+        let timeout = variables.unless(overrides.timeout, "TIMEOUT", |it| it.milliseconds());
         let file = |suffix| variables.get(suffix).map(|it| PathBuf::from(it.value));
         let identity = match (&overrides.identity, file("CLIENT_CERTIFICATE"), file("CLIENT_KEY")) {
             (Some(identity), ..) => Some(identity.clone()),
@@ -103,7 +103,7 @@ impl Target {
             uri,
             protocol,
             headers: headers(overrides, &variables)?,
-            gzip: variables.unless(overrides.gzip, "COMPRESSION", compression)?.unwrap_or(false),
+            gzip: variables.unless(overrides.gzip, "COMPRESSION", compression).unwrap_or(false),
             timeout: Some(timeout.unwrap_or(TIMEOUT))
                 .filter(|timeout| !timeout.is_zero())
                 .unwrap_or(Duration::MAX),
@@ -130,12 +130,18 @@ struct Variables<'a> {
 }
 
 impl Variables<'_> {
+    /// The signal's own variable, and then the one for all signals.
+    fn names(&self, suffix: &str) -> [String; 2] {
+        [&format!("{}_{suffix}", self.signal.in_variables()), suffix]
+            .map(|it| format!("OTEL_EXPORTER_OTLP_{it}"))
+    }
+
     fn own(&self, suffix: &str) -> Option<Variable<'_>> {
-        self.environment.get(&format!("OTEL_EXPORTER_OTLP_{}_{suffix}", self.signal.in_variables()))
+        self.environment.get(&self.names(suffix)[0])
     }
 
     fn get(&self, suffix: &str) -> Option<Variable<'_>> {
-        self.own(suffix).or_else(|| self.environment.get(&format!("OTEL_EXPORTER_OTLP_{suffix}")))
+        self.names(suffix).iter().find_map(|name| self.environment.get(name))
     }
 
     /// The program's setting, or else the variable's. A variable that loses is not even parsed.
@@ -144,14 +150,15 @@ impl Variables<'_> {
         setting: Option<T>,
         suffix: &str,
         parse: impl Fn(Variable) -> Result<T, Error>,
-    ) -> Result<Option<T>, Error> {
-        setting.map(Ok).or_else(|| self.get(suffix).map(parse)).transpose()
+    ) -> Option<T> {
+        let read = |name: &String| self.environment.read(name, &parse);
+        setting.or_else(|| self.names(suffix).iter().find_map(read))
     }
 }
 
 fn address(overrides: &Overrides, variables: &Variables) -> Result<(Uri, Protocol), Error> {
     let protocols = [("grpc", Protocol::Grpc), ("http/protobuf", Protocol::HttpProtobuf)];
-    let protocol = variables.unless(overrides.protocol, "PROTOCOL", |it| it.one_of(&protocols))?;
+    let protocol = variables.unless(overrides.protocol, "PROTOCOL", |it| it.one_of(&protocols));
     let name = "the OTLP endpoint";
     let given = overrides.endpoint.as_deref().map(|url| Variable { name, value: url.trim() });
     let is_whole = given.is_none() && variables.own("ENDPOINT").is_some();
@@ -270,14 +277,23 @@ mod tests {
             ("HEADERS", "a=b,Authorization: hunter2"),
             ("HEADERS", "Bearer hunter2=="),
             ("HEADERS", "a=hunter2%0D%0Ab: c"),
-            ("PROTOCOL", "http/json"),
-            ("TIMEOUT", "10s"),
-            ("COMPRESSION", "zstd"),
             ("CLIENT_KEY", "key.pem"),
         ] {
             let error = resolve(Signal::Traces, &[(name, value)]).err().expect(value).to_string();
             assert!(error.contains(name) && !error.contains("hunter2"), "{error}");
         }
+    }
+
+    #[test]
+    fn an_unsupported_value_counts_as_unset() {
+        let variables = [
+            ("PROTOCOL", "http/json"),
+            ("TIMEOUT", "2.5"),
+            ("TRACES_COMPRESSION", "zstd"),
+            ("COMPRESSION", "gzip"),
+        ];
+        let Target { protocol, timeout, gzip, .. } = resolve(Signal::Traces, &variables).unwrap();
+        assert_eq!((protocol, timeout, gzip), (Protocol::HttpProtobuf, TIMEOUT, true));
     }
 
     proptest::proptest! {

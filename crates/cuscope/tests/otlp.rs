@@ -24,6 +24,14 @@ fn read_request(stream: &TcpStream) -> String {
 
 /// Exports to a server that gives `answer`. It returns the exit status, stderr and the requests.
 fn export(flags: &[&str], answer: &'static str) -> (i32, String, String) {
+    export_with(&[], flags, answer)
+}
+
+fn export_with(
+    variables: &[(&str, &str)],
+    flags: &[&str],
+    answer: &'static str,
+) -> (i32, String, String) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     let (sender, requests) = mpsc::channel();
@@ -41,6 +49,7 @@ fn export(flags: &[&str], answer: &'static str) -> (i32, String, String) {
         .env_clear()
         .env("OTEL_EXPORTER_OTLP_ENDPOINT", url)
         .env("OTEL_EXPORTER_OTLP_HEADERS", "authorization=Bearer%20hunter2")
+        .envs(variables.iter().copied())
         .args(["export", "trace.json", "--to", "otlp"])
         .args(flags)
         .output()
@@ -69,4 +78,23 @@ fn what_is_not_delivered_fails_the_export_in_one_line_with_no_secret() {
         );
         assert!(said.lines().count() == 1 && !said.contains("hunter2"), "{said}");
     }
+}
+
+#[test]
+fn unsupported_values_cost_a_warning_each_and_the_applications_variables_nothing() {
+    let unsupported = [
+        ("OTEL_EXPORTER_OTLP_COMPRESSION", "deflate"),
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json"),
+        ("OTEL_EXPORTER_OTLP_TIMEOUT", "2.5"),
+        ("OTEL_METRIC_EXPORT_INTERVAL", "10s"),
+        ("OTEL_RESOURCE_ATTRIBUTES", "team"),
+    ];
+    let applications = [("OTEL_SDK_DISABLED", "true"), ("OTEL_TRACES_SAMPLER", "always_off")];
+    let (status, said, _) =
+        export_with(&[&unsupported[..], &applications].concat(), &[], "200 OK|");
+    assert_eq!((status, said.lines().count()), (0, unsupported.len() + 1), "{said}");
+    for ((name, _), line) in unsupported.iter().zip(said.lines()) {
+        assert!(line.starts_with(&format!("cuscope: OTLP: ignoring {name}: ")), "{said}");
+    }
+    assert!(said.ends_with("delivered 1 span and 5 metric points\n"), "{said}");
 }

@@ -62,13 +62,13 @@ impl Flags {
     pub fn live(&self) -> anyhow::Result<Option<impl Sink + use<>>> {
         let is_meant = self.otlp.is_some() || !self.is_given();
         anyhow::ensure!(is_meant, "the OpenTelemetry flags do nothing without --otlp");
-        let build = || Ok(Announced { sink: self.builder().build()?, may_fail: false });
+        let build = || Announced::new(self.builder(), false);
         self.is_given().then(build).transpose()
     }
 
     /// The sink of an export, which waits for the collector.
     pub fn offline(&self) -> anyhow::Result<impl Sink + use<>> {
-        Ok(Announced { sink: self.builder().offline(true).build()?, may_fail: true })
+        Announced::new(self.builder().offline(true), true)
     }
 
     fn builder(&self) -> OtlpBuilder {
@@ -104,6 +104,14 @@ struct Announced {
     may_fail: bool,
 }
 
+impl Announced {
+    fn new(builder: OtlpBuilder, may_fail: bool) -> anyhow::Result<Self> {
+        let sink = builder.build()?;
+        sink.warnings().iter().for_each(|warning| say(&format!("OTLP: {warning}")));
+        Ok(Self { sink, may_fail })
+    }
+}
+
 impl Sink for Announced {
     fn write(&mut self, batch: &Batch) -> Result<(), StreamError> {
         self.sink.write(batch)
@@ -119,8 +127,12 @@ impl Sink for Announced {
             Err(error) if self.may_fail => return Err(error),
             Err(error) => error.to_string(),
         };
-        // With stderr gone there is nobody left to tell.
-        _ = writeln!(std::io::stderr(), "cuscope: {line}");
+        say(&line);
         Ok(())
     }
+}
+
+/// With stderr gone there is nobody left to tell.
+fn say(line: &str) {
+    _ = writeln!(std::io::stderr(), "cuscope: {line}");
 }
