@@ -112,13 +112,25 @@ impl Target {
         }))
     }
 
-    /// The URL for messages. It has no query, since that may hold a key.
+    /// The part of the path that the user chose, and the part that OTLP gives.
+    pub fn split_path(&self) -> (&str, &str) {
+        let path = self.uri.path();
+        let standard = [Signal::Traces, Signal::Metrics].map(|signal| signal.path(self.protocol));
+        let split = standard.into_iter().find_map(|end| Some((path.strip_suffix(end)?, end)));
+        split.unwrap_or((path.trim_end_matches('/'), ""))
+    }
+
+    /// The URL for messages, without the query and the user's part of the path: they may hold a key.
     pub fn shown(&self) -> String {
         let scheme = self.uri.scheme_str().unwrap_or_default();
         let authority = self.uri.authority().map_or("", |authority| authority.as_str());
         match self.protocol {
             Protocol::Grpc => format!("gRPC to {scheme}://{authority}"),
-            Protocol::HttpProtobuf => format!("{scheme}://{authority}{}", self.uri.path()),
+            Protocol::HttpProtobuf => {
+                let (chosen, standard) = self.split_path();
+                let chosen = if chosen.is_empty() { "" } else { "/***" };
+                format!("{scheme}://{authority}{chosen}{standard}")
+            }
         }
     }
 }
@@ -247,10 +259,12 @@ mod tests {
     #[test]
     fn a_base_url_gets_the_signals_path_and_a_signals_url_is_kept() {
         assert_eq!(urls(&[])[0], "http://localhost:4318/v1/traces");
+        let variables = [("ENDPOINT", "http://a/b/"), ("METRICS_ENDPOINT", "https://c:9/d")];
         assert_eq!(
-            urls(&[("ENDPOINT", "http://a/b/"), ("METRICS_ENDPOINT", "https://c:9")]),
-            ["http://a/b/v1/traces", "https://c:9/"]
+            [Signal::Traces, Signal::Metrics].map(|it| resolve(it, &variables).unwrap().uri),
+            ["http://a/b/v1/traces", "https://c:9/d"]
         );
+        assert_eq!(urls(&variables), ["http://a/***/v1/traces", "https://c:9/***"]);
         assert_eq!(
             urls(&[("ENDPOINT", " http://[::1]:1/v1/traces?key=k\r\n")]),
             ["http://[::1]:1/v1/traces", "http://[::1]:1/v1/metrics"]

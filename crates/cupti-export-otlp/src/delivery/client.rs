@@ -13,6 +13,7 @@ use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 
+use super::secrets::Secrets;
 use super::tls;
 use super::wire::{self, Outcome, Verdict};
 use crate::target::Target;
@@ -26,8 +27,7 @@ type Failure = Box<dyn std::error::Error + Send + Sync>;
 pub struct Client {
     target: Target,
     http: legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
-    /// What must not be repeated, should the collector quote it. The longest come first.
-    secrets: Vec<String>,
+    secrets: Secrets,
 }
 
 impl Client {
@@ -47,7 +47,7 @@ impl Client {
             // Requests share an HTTP/2 connection, and only a ping shows that it has gone dead.
             .http2_keep_alive_interval(Duration::from_secs(20))
             .build(connector);
-        let secrets = secrets(&target);
+        let secrets = Secrets::of(&target);
         wire::add_headers(&mut target.headers, target.protocol, target.gzip);
         Ok(Self { target, http, secrets })
     }
@@ -93,26 +93,10 @@ impl Client {
 
     /// Makes a stranger's text fit for one line of a terminal.
     fn censor(&self, text: String) -> String {
-        let text = self.secrets.iter().fold(text, |text, secret| text.replace(secret, "***"));
+        let text = self.secrets.mask(text);
         let visible = text.chars().map(|char| if char.is_control() { ' ' } else { char });
         visible.take(MAX_MESSAGE_CHARS).collect()
     }
-}
-
-/// The values of the headers and of the query, whole and word by word (`Bearer TOKEN`).
-fn secrets(target: &Target) -> Vec<String> {
-    // Hiding a value such as `1` would garble every message, and hide nothing worth knowing.
-    const SHORTEST: usize = 4;
-    let headers = target.headers.values().map(|value| String::from_utf8_lossy(value.as_bytes()));
-    let query = target.uri.query().unwrap_or_default().split('&');
-    let query = query.map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value).into());
-    let mut secrets = Vec::new();
-    for value in headers.chain(query) {
-        let parts = value.split([' ', ';', ',']).chain([&*value]);
-        secrets.extend(parts.filter(|part| part.len() >= SHORTEST).map(String::from));
-    }
-    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-    secrets
 }
 
 /// Names the root cause. A broken connection is worth another try, and a bad certificate is not.

@@ -3,6 +3,7 @@
 mod client;
 mod courier;
 mod queue;
+mod secrets;
 mod tls;
 mod wire;
 

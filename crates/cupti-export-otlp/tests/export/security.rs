@@ -114,3 +114,27 @@ fn a_secret_shows_nowhere_even_if_the_collector_quotes_it() {
         assert!(!shown.contains("hunter2") && !shown.contains("opensesame"), "{shown}");
     }
 }
+
+#[test]
+fn a_secret_is_masked_wherever_it_was_and_however_it_is_quoted() {
+    for (url_end, header, quoted) in [
+        ("/ingest/hunter2", "", "hunter2"),
+        ("/hunt%65r2", "", "hunter2"),
+        ("?key=a%2Fb%2Bc", "", "a/b+c"),
+        ("?key=a+b%21", "", "a b!"),
+        ("", "sentry sentry_key=ab-cd-ef, sentry_version=7", "ab-cd-ef"),
+        ("", "Token token=\"hunter2\"", "hunter2"),
+        ("", "tenant/hunter2", "hunter2"),
+        ("", "Basic bWU6aHVudGVyMg==", "hunter2"),
+    ] {
+        let collector = collector();
+        collector.answer(move |_| Answer::Refuse(format!("who is {quoted}?")));
+        let settings = collector.sink().endpoint(format!("{}{url_end}", collector.url()));
+        let (report, _) = export(settings.header("x-auth", header).offline(true), slow_kernels(1));
+        let path = if url_end.starts_with('/') { "/***" } else { "" };
+        assert_eq!(
+            report.spans.problem.unwrap(),
+            format!("{}{path}/v1/traces: HTTP 400 Bad Request: who is ***?", collector.url())
+        );
+    }
+}
