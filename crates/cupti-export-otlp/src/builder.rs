@@ -83,6 +83,8 @@ impl OtlpBuilder {
     }
 
     /// Adds an attribute to every resource, or replaces one of the sink's own.
+    ///
+    /// A `service.instance.id` becomes a prefix of the sink's, which keeps processes and GPUs apart.
     pub fn resource_attribute(mut self, key: &str, value: impl Into<Value>) -> Self {
         self.resource.insert(key, value);
         self

@@ -5,6 +5,8 @@ use opentelemetry_proto::tonic::resource::v1::Resource;
 
 use crate::attributes::List;
 
+const INSTANCE: &str = "service.instance.id";
+
 /// Identifies a resource. With no process it is the exporter itself.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Owner {
@@ -20,6 +22,8 @@ impl Owner {
 
 pub struct Resources {
     catalog: Catalog,
+    /// Stands in for a process in the exporter's own resource, as each rank may have an exporter.
+    exporter: ProcessId,
     /// The user's attributes, which win over ours.
     given: Attributes,
     /// The parent of a process that recorded none.
@@ -28,7 +32,7 @@ pub struct Resources {
 
 impl Resources {
     pub fn new(given: Attributes, parent: Option<TraceContext>) -> Self {
-        Self { catalog: Catalog::new(), given, parent }
+        Self { catalog: Catalog::new(), exporter: ProcessId::random(), given, parent }
     }
 
     pub fn observe(&mut self, record: &Record) {
@@ -50,9 +54,6 @@ impl Resources {
         match owner.process {
             None => own.insert("service.name", "cuscope"),
             Some(id) => {
-                // Prometheus tells series apart by this alone, so each GPU needs its own.
-                let device = owner.device.map(|ordinal| format!("-{ordinal}")).unwrap_or_default();
-                own.insert("service.instance.id", format!("{id}{device}"));
                 self.catalog.process(id).into_iter().for_each(|it| add_process(&mut own, it));
                 if let Some(ordinal) = owner.device {
                     own.insert("gpu.device.index", ordinal);
@@ -61,9 +62,19 @@ impl Resources {
                 }
             }
         }
+        let mut attributes = self.given.over(&own);
+        attributes.insert(INSTANCE, self.instance(owner));
         let mut list = List::default();
-        let dropped_attributes_count = list.extend(&self.given.over(&own));
+        let dropped_attributes_count = list.extend(&attributes);
         Resource { attributes: list.decoded(), dropped_attributes_count, ..Resource::default() }
+    }
+
+    /// Prometheus tells a service's series apart by this alone, so each process and GPU needs its own.
+    /// The user's is the same for all of them, and can only be a prefix.
+    fn instance(&self, owner: Owner) -> String {
+        let given = self.given.get(INSTANCE).map(|id| format!("{id}-")).unwrap_or_default();
+        let device = owner.device.map(|ordinal| format!("-{ordinal}")).unwrap_or_default();
+        format!("{given}{}{device}", owner.process.unwrap_or(self.exporter))
     }
 }
 

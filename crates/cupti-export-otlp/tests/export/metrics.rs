@@ -56,3 +56,30 @@ fn totals_are_sent_again_as_the_traces_clock_moves() {
     assert_eq!(Vec::from_iter(counts.iter().map(|point| point.value)), [3.0, 5.0, 5.0]);
     assert!(counts.is_sorted_by(|a, b| a.time_ns < b.time_ns));
 }
+
+#[test]
+fn a_given_instance_id_keeps_processes_and_gpus_apart() {
+    let records = [(7, 0), (7, 1), (8, 0)].map(|(process, device)| {
+        let mut work = work(0, 0, 1);
+        (work.process, work.device) = (ProcessId(process), device);
+        Kernel::new(work, "k").into()
+    });
+    let collector = collector();
+    let variables = [("OTEL_RESOURCE_ATTRIBUTES", "service.instance.id=pod1")];
+    export(collector.sink().environment(variables).offline(true), records.into());
+    let points = collector.points();
+    let ids =
+        of(&points, "gpu.kernel.count").into_iter().map(|it| &it.resource["service.instance.id"]);
+    assert_eq!(Vec::from_iter(ids), ["pod1-7-0", "pod1-7-1", "pod1-8-0"]);
+}
+
+#[test]
+fn two_exporters_count_their_dropped_spans_apart() {
+    let collector = collector();
+    for _ in 0..2 {
+        export(collector.sink().spans_per_second(1).wait(Duration::MAX), slow_kernels(1000));
+    }
+    let points = collector.points();
+    let [first, second] = of(&points, "cuscope.spans.dropped")[..] else { panic!("{points:?}") };
+    assert_ne!(first.resource["service.instance.id"], second.resource["service.instance.id"]);
+}
