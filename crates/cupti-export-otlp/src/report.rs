@@ -24,7 +24,7 @@ pub struct Report {
     pub points: Tally,
     /// Spans that were left out to keep to the cap on spans per second.
     pub capped: u64,
-    /// The collector has no metrics service, as is the case with Jaeger and Tempo.
+    /// The collector takes traces and has no metrics service, as is the case with Jaeger and Tempo.
     pub metrics_unsupported: bool,
     /// An offline export gave up before the end of its source.
     pub abandoned: bool,
@@ -33,12 +33,7 @@ pub struct Report {
 impl Report {
     /// Whether the collector got all that it has a use for.
     pub fn is_complete(&self) -> bool {
-        self.spans.undelivered == 0 && (self.points.undelivered == 0 || self.is_traces_only())
-    }
-
-    /// A wrong URL also has no metrics service, so some span must have got through.
-    fn is_traces_only(&self) -> bool {
-        self.metrics_unsupported && self.spans.delivered > 0
+        self.spans.undelivered == 0 && (self.points.undelivered == 0 || self.metrics_unsupported)
     }
 }
 
@@ -58,7 +53,10 @@ impl fmt::Display for Report {
                     counted(tally.undelivered + tally.delivered, noun)
                 )
             };
-            write!(f, "{} and {} were not delivered", part(spans, "span"), part(points, POINT))?;
+            if spans.delivered + spans.undelivered > 0 {
+                write!(f, "{} and ", part(spans, "span"))?;
+            }
+            write!(f, "{} were not delivered", part(points, POINT))?;
         }
         if self.abandoned {
             write!(f, ", and the export stopped there")?;
@@ -66,10 +64,10 @@ impl fmt::Display for Report {
         if self.capped > 0 {
             write!(f, "; the cap on spans per second left out {} more", self.capped)?;
         }
-        if self.is_traces_only() {
+        if self.metrics_unsupported {
             write!(f, "; the collector takes no metrics")?;
         }
-        let of_points = points.problem.as_ref().filter(|_| !self.is_traces_only());
+        let of_points = points.problem.as_ref().filter(|_| !self.metrics_unsupported);
         let of_spans = spans.problem.as_ref();
         let only_points_failed = spans.undelivered == 0 && !self.is_complete();
         let problem = if only_points_failed { of_points } else { of_spans.or(of_points) };

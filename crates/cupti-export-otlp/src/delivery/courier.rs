@@ -41,15 +41,16 @@ pub async fn run(queues: Arc<[Queue; 2]>, signal: Signal, client: Client, policy
         let Outcome { verdict, message } = deliver(&client, body, queue, policy).await;
         let is_hopeless = match verdict {
             Verdict::Accepted { rejected } => {
+                queue.update(|status| status.has_accepted = true);
                 queue.settle(rejected, message);
                 refusals = 0;
                 continue;
             }
-            Verdict::Unsupported if signal == Signal::Metrics => {
-                queue.update(|status| status.is_unsupported = true);
-                true
-            }
+            // A proxy says "no such service" while its collector restarts, so that is not final either.
             Verdict::Unsupported | Verdict::Refused => {
+                queue.update(|status| {
+                    status.was_unsupported |= matches!(verdict, Verdict::Unsupported)
+                });
                 refusals += 1;
                 policy.offline && refusals >= MAX_REFUSALS
             }

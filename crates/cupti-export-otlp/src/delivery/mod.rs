@@ -16,7 +16,7 @@ use tokio::sync::oneshot;
 use self::client::Client;
 use self::queue::Queue;
 use crate::target::{Signal, Target};
-use crate::{Error, Report};
+use crate::{Error, Report, Tally};
 
 const EXIT_WAIT: Duration = Duration::from_secs(5);
 
@@ -44,7 +44,8 @@ impl Monitor {
         let [spans, points] = self.0.each_ref().map(Queue::status);
         Report {
             capped: spans.capped,
-            metrics_unsupported: points.is_unsupported,
+            // A wrong URL has no metrics service either.
+            metrics_unsupported: points.is_unsupported() && spans.has_accepted,
             abandoned: spans.is_abandoned || points.is_abandoned,
             spans: spans.tally,
             points: points.tally,
@@ -149,14 +150,22 @@ impl Delivery {
         Ok(())
     }
 
+    /// With no span to send, an empty request tells a collector of traces alone from a wrong URL.
+    fn probe_traces(&mut self, deadline: Option<Instant>) {
+        let [spans, points] = self.queues.each_ref().map(Queue::status);
+        if points.is_unsupported() && spans.tally == Tally::default() {
+            self.submit(Signal::Traces, vec![Parcel::default()]);
+            self.queues[Signal::Traces as usize].wait_until_empty(deadline);
+        }
+    }
+
     pub fn finish(&mut self) -> Result<(), Error> {
         let wait = (!self.policy.offline).then(|| self.policy.wait.unwrap_or(EXIT_WAIT));
         let deadline = wait.and_then(|wait| Instant::now().checked_add(wait));
         self.queues.iter().for_each(Queue::hurry);
-        for queue in self.queues.iter() {
-            queue.wait_until_empty(deadline);
-            queue.close();
-        }
+        self.queues.iter().for_each(|queue| queue.wait_until_empty(deadline));
+        self.probe_traces(deadline);
+        self.queues.iter().for_each(Queue::close);
         self.running = None;
         let report = self.monitor().report();
         match self.failure.take() {

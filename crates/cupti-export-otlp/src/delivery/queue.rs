@@ -13,7 +13,10 @@ use crate::Tally;
 pub struct Status {
     pub tally: Tally,
     pub capped: u64,
-    pub is_unsupported: bool,
+    /// The collector has said of some request that it has no such service.
+    pub was_unsupported: bool,
+    /// It has taken some request.
+    pub has_accepted: bool,
     pub is_abandoned: bool,
     /// Why the request in flight has not got through yet.
     pub setback: Option<String>,
@@ -21,12 +24,19 @@ pub struct Status {
     pub is_hurried: bool,
 }
 
+impl Status {
+    /// Whether the collector lacks this signal's service, as far as anyone has seen.
+    pub fn is_unsupported(&self) -> bool {
+        self.was_unsupported && !self.has_accepted
+    }
+}
+
 #[derive(Default)]
 struct State {
     parcels: VecDeque<Parcel>,
     bytes: usize,
     /// The count of the parcel that the courier has.
-    in_flight: u64,
+    in_flight: Option<u64>,
     is_closed: bool,
     status: Status,
 }
@@ -111,7 +121,7 @@ impl Queue {
     fn take(&self) -> Option<Parcel> {
         let mut state = self.lock();
         let parcel = state.pop()?;
-        state.in_flight = parcel.count;
+        state.in_flight = Some(parcel.count);
         self.drained.notify_all();
         Some(parcel)
     }
@@ -119,7 +129,7 @@ impl Queue {
     /// Counts the parcel in flight, of which the collector did not take `undelivered`.
     pub fn settle(&self, undelivered: u64, problem: Option<String>) {
         let mut state = self.lock();
-        let count = std::mem::take(&mut state.in_flight);
+        let count = state.in_flight.take().unwrap_or(0);
         let Status { tally, setback, .. } = &mut state.status;
         // A mere warning does not displace the cause of a loss.
         if problem.is_some() && count > 0 && (undelivered > 0 || tally.undelivered == 0) {
@@ -139,7 +149,7 @@ impl Queue {
     pub fn wait_until_empty(&self, deadline: Option<Instant>) {
         let left =
             deadline.map_or(Duration::MAX, |it| it.saturating_duration_since(Instant::now()));
-        let has_more = |state: &mut State| state.in_flight > 0 || !state.parcels.is_empty();
+        let has_more = |state: &mut State| state.in_flight.is_some() || !state.parcels.is_empty();
         drop(self.drained.wait_timeout_while(self.lock(), left, has_more));
     }
 
@@ -148,7 +158,7 @@ impl Queue {
         let mut state = self.lock();
         state.is_closed = true;
         let queued: u64 = std::iter::from_fn(|| state.pop()).map(|parcel| parcel.count).sum();
-        let count = queued + std::mem::take(&mut state.in_flight);
+        let count = queued + state.in_flight.take().unwrap_or(0);
         if count > 0 {
             state.lose(count, "the collector had not answered by the end");
         }

@@ -146,7 +146,31 @@ fn a_collector_of_traces_alone_is_no_failure_but_a_wrong_url_is() {
             export(collector.sink().offline(true), slow_kernels(2)).0.to_string(),
             "OTLP: delivered 2 spans and 0 metric points; the collector takes no metrics"
         );
+        let no_spans = || export(collector.sink().offline(true), vec![kernel("k", 0, 0, 1)]);
+        assert_eq!(
+            no_spans().0.to_string(),
+            "OTLP: delivered 0 spans and 0 metric points; the collector takes no metrics"
+        );
         collector.answer(|_| Answer::Unsupported);
-        assert!(export(collector.sink().offline(true), vec![kernel("k", 0, 0, 1)]).1.is_some());
+        let error = no_spans().1.unwrap();
+        assert!(error.starts_with("OTLP: 3 of 3 metric points were not delivered"), "{error}");
+    }
+}
+
+#[test]
+fn metrics_are_tried_again_after_the_collector_had_no_such_service() {
+    for protocol in PROTOCOLS {
+        let collector = TestCollector::start(protocol).unwrap();
+        let mut answers = vec![Answer::Unsupported; 5];
+        collector.answer(move |_| answers.pop().unwrap_or(Answer::Accept));
+        let settings = collector.sink().metrics_interval(Duration::from_millis(1));
+        let mut sink = settings.wait(FOREVER).build().unwrap();
+        for ms in 0..7 {
+            sink.write(&Batch::ordered(vec![kernel("k", 0, ms * 1000, 1)])).unwrap();
+        }
+        let error = sink.finish().unwrap_err().to_string();
+        assert!(error.starts_with("OTLP: 15 of 21 metric points were not delivered"), "{error}");
+        let last = collector.points().into_iter().rfind(|it| it.metric == "gpu.kernel.count");
+        assert_eq!(last.unwrap().value, 7.0);
     }
 }
