@@ -21,8 +21,12 @@ use crate::{Chip, Error, Gpu, MetricSet, Purpose, unavailable};
 /// # fn run_the_job() {}
 /// use std::sync::atomic::{AtomicBool, Ordering};
 ///
+/// use cupti_records::Collector as MemorySink;
+///
 /// let sampler = cupti_counters::Sampler::builder().start()?;
-/// let (samples, stop) = (cupti_records::Collector::new(), AtomicBool::new(false));
+/// // Any sink will do. This one keeps records in memory, and is not this crate's replay `Collector`.
+/// let samples = MemorySink::new();
+/// let stop = AtomicBool::new(false);
 /// std::thread::scope(|scope| {
 ///     let sampling = scope.spawn(|| sampler.run(samples.clone(), &stop));
 ///     run_the_job();

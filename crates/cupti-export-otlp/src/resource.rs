@@ -105,6 +105,6 @@ fn add_device(attributes: &mut Attributes, device: &Device) {
     }
     if let version @ 1.. = device.driver_version {
         let version = format!("{}.{}", version / 1000, version % 1000 / 10);
-        attributes.insert("hw.driver_version", version);
+        attributes.insert("gpu.cuda.driver_api_version", version);
     }
 }

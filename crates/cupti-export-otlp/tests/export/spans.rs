@@ -42,8 +42,8 @@ fn a_kernel_arrives_whole_over_both_protocols() {
         );
         assert_eq!(
             listed(&span.resource),
-            "gpu.compute_capability=9.0 gpu.device.index=0 host.name=node-1 \
-             hw.driver_version=12.8 hw.model=NVIDIA H100 hw.type=gpu hw.vendor=NVIDIA job.rank=3 \
+            "gpu.compute_capability=9.0 gpu.cuda.driver_api_version=12.8 gpu.device.index=0 \
+             host.name=node-1 hw.model=NVIDIA H100 hw.type=gpu hw.vendor=NVIDIA job.rank=3 \
              process.executable.name=train process.pid=42 service.instance.id=7-0 service.name=train"
         );
     }
