@@ -214,3 +214,24 @@ fn a_failure_of_the_work_is_passed_on_and_frees_the_counters() {
     assert_eq!(failed.unwrap_err().to_string(), "out of memory");
     assert!(b.measure(|_| launch(&gpu, 1)).is_ok());
 }
+
+#[test]
+fn a_range_with_no_value_at_all_is_still_a_result() {
+    let gpu = gpu();
+    let builder = Collector::builder("step").metrics(["lts__t_sector_hit_rate.pct"]);
+    for builder in [builder.clone().nested(1), builder.per_kernel()] {
+        let found = builder.build().unwrap().measure(|_| launch(&gpu, 1)).unwrap();
+        assert_eq!((found.len(), found[0].readings().count()), (1, 0));
+    }
+}
+
+#[test]
+fn passes_that_open_different_ranges_are_refused() {
+    let gpu = gpu();
+    let mut collector = Collector::builder("step").metrics([READ]).nested(1).build().unwrap();
+    let mut names = ["a", "b", "c", "c"].into_iter();
+    let mut work = |pass: &mut Collector| pass.range(names.next().unwrap(), |_| launch(&gpu, 1));
+    let error = collector.measure(&mut work).unwrap_err();
+    assert!(error.to_string().contains("not the same in every pass"), "{error}");
+    assert_eq!(reads(&collector.measure(&mut work).unwrap()), [("step", 1.0), ("step/c", 1.0)]);
+}

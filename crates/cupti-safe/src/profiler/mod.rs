@@ -8,6 +8,7 @@ mod error;
 mod gpu;
 mod launches;
 mod near;
+mod passes;
 mod pc;
 mod pm;
 mod range;

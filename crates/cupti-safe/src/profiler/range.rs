@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use cupti_sys::{CUpti_ProfilerRange, CUpti_ProfilerReplayMode, CUpti_RangeProfiler_Object};
 
 use super::error::c_name;
+use super::passes::Passes;
 use super::{Context, Error, Gpu, Schedule, call, text};
 use crate::hub::Suspension;
 use crate::os;
@@ -28,7 +29,7 @@ pub enum Ranges {
 pub struct RangeValues {
     /// The names of the range and of those around it, joined by `/`; for a kernel, its number.
     pub path: String,
-    /// A value for each metric of the schedule. One that was not collected is NaN.
+    /// A value for each metric of the schedule. One that has none, as the hit rate of no requests, is NaN.
     pub values: Vec<f64>,
 }
 
@@ -68,7 +69,7 @@ pub struct RangeProfiler {
     ranges: Ranges,
     max_ranges: u32,
     running: bool,
-    depth: u16,
+    passes: Passes,
     gpu: Gpu,
     _untraced: Suspension,
     _claim: Claim,
@@ -97,7 +98,7 @@ impl RangeProfiler {
             ranges,
             max_ranges,
             running: false,
-            depth: 0,
+            passes: Passes::default(),
             gpu,
             _untraced: untraced,
             _claim: claim,
@@ -186,8 +187,8 @@ impl RangeProfiler {
 
     /// Opens a range, once the work before it is done.
     pub fn push(&mut self, name: &str) -> Result<(), Error> {
-        let name = range_name(name)?;
-        if !matches!(self.ranges, Ranges::Pushed { levels } if self.running && self.depth < levels)
+        let (name, depth) = (range_name(name)?, self.passes.depth());
+        if !matches!(self.ranges, Ranges::Pushed { levels } if self.running && depth < levels.into())
         {
             let reason = "a range needs a pass that has begun, and a nesting level of its own";
             return Err(Error::Collection(reason.into()));
@@ -204,14 +205,13 @@ impl RangeProfiler {
             )
         }
         .map_err(Error::in_collection)?;
-        self.depth += 1;
+        self.passes.open(name);
         Ok(())
     }
 
     /// Closes the innermost range, once the work in it is done, on whichever stream.
     pub fn pop(&mut self) -> Result<(), Error> {
-        self.depth = (self.depth.checked_sub(1))
-            .ok_or_else(|| Error::Collection("no range is open".into()))?;
+        self.passes.close().ok_or_else(|| Error::Collection("no range is open".into()))?;
         self.synchronize()?;
         // SAFETY: the object is live.
         unsafe {
@@ -231,7 +231,8 @@ impl RangeProfiler {
         if !std::mem::take(&mut self.running) {
             return Err(Error::Collection("no pass has begun".into()));
         }
-        let popped = (0..self.depth).try_for_each(|_| self.pop());
+        let popped = (0..self.passes.depth()).try_for_each(|_| self.pop());
+        self.passes.end_pass();
         // SAFETY: the object is live.
         let stopped = unsafe {
             call!(
@@ -252,6 +253,7 @@ impl RangeProfiler {
 
     /// The ranges measured since the last call, once [`stop`](Self::stop) has said that all is in.
     pub fn decode(&mut self) -> Result<Vec<RangeValues>, Error> {
+        let passes = std::mem::take(&mut self.passes);
         // SAFETY: the object is live, and so is the image that it decodes into.
         let decoded = unsafe {
             call!(
@@ -268,7 +270,7 @@ impl RangeProfiler {
             let limit = self.max_ranges;
             return Err(Error::Collection(format!("there were more than {limit} ranges")));
         }
-        if ranges.iter().any(|range| range.values.iter().all(|value| value.is_nan())) {
+        if passes.differed() {
             return Err(Error::Collection("a range was not the same in every pass".into()));
         }
         Ok(ranges)
