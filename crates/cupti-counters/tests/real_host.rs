@@ -58,3 +58,17 @@ fn mistakes_get_the_name_that_was_meant() {
         assert!(matches!(&error, Error::Metric { near, .. } if near[0] == meant), "{error}");
     }
 }
+
+#[test]
+#[ignore = "needs NVIDIA's libraries: run .ci/checks/metrics"]
+fn metrics_that_cannot_be_combined_are_named() {
+    let (pcie, dram) = ("pcie__read_bytes.sum", "dram__bytes_read.sum");
+    for (names, culprit, other) in [(&[pcie, dram][..], dram, pcie), (&["sampled"], pcie, dram)] {
+        let error = set("GH100", Purpose::Replay, names).unwrap_err();
+        assert_eq!(error.machine_name(), "gpu_counter_metric_error");
+        assert!(
+            matches!(&error, Error::Conflict { name, others, .. } if name == culprit && *others == [other]),
+            "{error}"
+        );
+    }
+}

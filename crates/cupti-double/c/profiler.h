@@ -3,7 +3,8 @@
 // It knows one chip, GH100, with the metrics listed in profiler_host.c. A metric's value is the
 // nanoseconds of the kernels in a range, or of a sample's interval, times its place in that list,
 // counted from 1. Kernel tracing doubles it, as real tracing adds instructions. A pass holds two
-// metrics for the range profiler and six for sampling. Hit rates have no value.
+// metrics for the range profiler and six for sampling. Hit rates have no value. The range profiler
+// cannot combine PCIe metrics with others.
 #pragma once
 #include "internal.h"
 #include <stdio.h>
@@ -11,6 +12,7 @@
 #include <string.h>
 
 enum { BAD_PARAMETER = 1, BAD_OPERATION = 7, UNINITIALIZED = 15, BAD_METRIC = 17, BUSY = 26 };
+enum { CANNOT_COMBINE = 27 };
 
 // Declares a function and its parameter struct, which the body knows as `p`.
 #define API(function, ...) \

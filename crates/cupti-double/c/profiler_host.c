@@ -78,8 +78,12 @@ API(cuptiProfilerHostGetMetricProperties,
 }
 
 API(cuptiProfilerHostConfigAddMetrics, struct host *host; const char **names; size_t count;) {
-  for (size_t at = 0; at < p->count; at++)
+  size_t of_pcie = 0;
+  for (size_t at = 0; at < p->count; at++) {
     if (!find(p->names[at], 1)) return BAD_PARAMETER;
+    of_pcie += !strncmp(p->names[at], "pcie__", 6);
+  }
+  if (!p->host->is_sampling && of_pcie && of_pcie < p->count) return CANNOT_COMBINE;
   p->host->metrics += p->count;
   return 0;
 }

@@ -28,6 +28,17 @@ pub enum Error {
         /// The nearest names that it does have.
         near: Vec<String>,
     },
+    /// The chip has each of these metrics, and cannot collect them in one measurement.
+    #[error("{chip} cannot collect {name:?} together with {}. Measure it separately", .others.join(", "))]
+    #[non_exhaustive]
+    Conflict {
+        /// The first metric that does not go with those before it.
+        name: String,
+        /// The chip, such as `GH100`.
+        chip: String,
+        /// The one that it does not go with, or all before it if no single one is the cause.
+        others: Vec<String>,
+    },
     /// There is no profiler to be had: no driver, an old CUPTI, or another tool holds the counters.
     #[error("GPU counters are unavailable: {0}")]
     Profiler(String),
@@ -50,7 +61,7 @@ impl Error {
     pub fn machine_name(&self) -> &'static str {
         match self {
             Self::Permission { .. } => "gpu_counter_permission_error",
-            Self::Metric { .. } => "gpu_counter_metric_error",
+            Self::Metric { .. } | Self::Conflict { .. } => "gpu_counter_metric_error",
             Self::Profiler(_) => "gpu_counter_profiler_error",
             Self::Collection(_) => "gpu_counter_collection_error",
             Self::InvalidName { .. } => "gpu_counter_invalid_name",
@@ -61,7 +72,7 @@ impl Error {
     pub fn label(&self) -> &'static str {
         match self {
             Self::Permission { .. } => "GPU counters: insufficient privileges",
-            Self::Metric { .. } => "GPU counters: metric unavailable",
+            Self::Metric { .. } | Self::Conflict { .. } => "GPU counters: metric unavailable",
             Self::Profiler(_) => "GPU counters: profiler unavailable or busy",
             Self::Collection(_) => "GPU counters: collection failed",
             Self::InvalidName { .. } => "GPU counters: invalid name",

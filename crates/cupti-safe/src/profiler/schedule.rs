@@ -25,7 +25,16 @@ impl Schedule {
         if metrics.is_empty() {
             return Err(Error::InvalidName { name: String::new(), reason: "no metric was named" });
         }
-        let names: Vec<_> = metrics.iter().map(|m| c_name(m.as_ref())).collect::<Result<_, _>>()?;
+        let metrics = Vec::from_iter(metrics.iter().map(AsRef::as_ref));
+        match Self::attempt(chip, &metrics)? {
+            Some(schedule) => Ok(schedule),
+            None => Err(Self::blame(chip, &metrics)?),
+        }
+    }
+
+    /// The schedule, or `None` if CUPTI refuses these metrics.
+    fn attempt(chip: &Chip, metrics: &[&str]) -> Result<Option<Self>, Error> {
+        let names: Vec<_> = metrics.iter().map(|name| c_name(name)).collect::<Result<_, _>>()?;
         let mut schedule = Self {
             chip: Chip::named(chip.name(), chip.purpose())?,
             pointers: names.iter().map(|name| name.as_ptr()).collect(),
@@ -33,15 +42,31 @@ impl Schedule {
             config: Vec::new(),
             passes: 0,
         };
-        let Err(error) = schedule.configure() else { return Ok(schedule) };
-        // CUPTI does not say which metric it refused, so each is tried alone.
-        match metrics {
-            [metric] => Err(chip.lacks(metric.as_ref())),
-            _ => Err(metrics
-                .iter()
-                .find_map(|metric| Self::new(chip, &[metric.as_ref()]).err())
-                .unwrap_or_else(|| Error::Profiler(error.to_string()))),
+        Ok(schedule.configure().is_ok().then_some(schedule))
+    }
+
+    /// CUPTI does not say which of `metrics` it refused, so smaller sets are tried.
+    fn blame(chip: &Chip, metrics: &[&str]) -> Result<Error, Error> {
+        let is_refused = |metrics: &[&str]| Self::attempt(chip, metrics).map(|it| it.is_none());
+        for &metric in metrics {
+            if is_refused(&[metric])? {
+                return Ok(chip.lacks(metric));
+            }
         }
+        let mut fitting = 1;
+        while fitting + 1 < metrics.len() && !is_refused(&metrics[..=fitting])? {
+            fitting += 1;
+        }
+        let Some(&name) = metrics.get(fitting) else { return Ok(chip.lacks(metrics[0])) };
+        let mut others = &metrics[..fitting];
+        for other in others {
+            if is_refused(&[other, name])? {
+                others = std::slice::from_ref(other);
+                break;
+            }
+        }
+        let others = others.iter().map(|&other| other.into()).collect();
+        Ok(Error::Conflict { name: name.into(), chip: chip.name().into(), others })
     }
 
     fn configure(&mut self) -> Result<(), cupti_sys::Error> {

@@ -92,6 +92,12 @@ fn what_cannot_work_is_refused_before_the_command_runs() {
     let mut bench = Bench::new();
     for (failing, flags, status, words) in [
         ("", "--metrics dram__bytes_raed.sum", 1, "Did you mean dram__bytes_read.sum"),
+        (
+            "",
+            "--metrics sampled",
+            1,
+            "\"pcie__read_bytes.sum\" together with dram__bytes_read.sum.",
+        ),
         ("", "--metrics default,", 1, "it is empty"),
         ("", "--kernel (", 2, "--kernel"),
         ("", "--count 0", 2, "--count"),
