@@ -156,7 +156,7 @@ impl Replayer {
     }
 
     fn give_up(&self, state: &mut State, error: Error) {
-        self.feed.submit(unavailable(self.feed.process(), error));
+        self.feed.submit(unavailable(self.feed.process(), error.detail()));
         state.stop();
     }
 }

@@ -96,7 +96,7 @@ impl SamplerBuilder {
             if sampler.devices.is_empty() {
                 return Err(error);
             }
-            let why = format!("GPU {device} is not sampled: {error}");
+            let why = format!("{}: GPU {device} is not sampled: {error}", error.machine_name());
             sampler.descriptions.push(unavailable(sampler.process, why).into());
         }
         Ok(sampler)
@@ -173,7 +173,8 @@ impl Sampled {
                 (Instant::now(), stop.load(Ordering::Relaxed), Vec::new());
             let read = self.read(is_last, &mut records);
             if let Err(error) = &read {
-                let why = format!("sampling of GPU {} broke off: {error}", self.series.device);
+                let (name, device) = (error.machine_name(), self.series.device);
+                let why = format!("{name}: sampling of GPU {device} broke off: {error}");
                 records.push(unavailable(self.series.process, why).into());
             }
             if sender.send(records).is_err() || read.is_err() || is_last {

@@ -152,13 +152,13 @@ impl Watcher {
     fn finish(&self, Sampled { sampler, mut tally }: Sampled) {
         match sampler.finish(|sample| tally.add(sample)) {
             Ok(dropped) => tally.dropped += dropped,
-            Err(error) => self.feed.submit(unavailable(self.feed.process(), error)),
+            Err(error) => self.feed.submit(unavailable(self.feed.process(), error.detail())),
         }
         self.report(&mut tally);
     }
 
     fn give_up(&self, state: &mut State, error: Error) {
-        self.feed.submit(unavailable(self.feed.process(), error));
+        self.feed.submit(unavailable(self.feed.process(), error.detail()));
         state.ended = true;
         state.contexts.drain().for_each(|(_, mut sampled)| self.report(&mut sampled.tally));
     }

@@ -75,7 +75,7 @@ fn graphs_are_left_alone_and_that_is_said_once() {
 fn a_failure_is_said_once_and_the_program_goes_on() {
     let gpu = Gpu::take();
     for (function, status, metric, words) in [
-        ("cuptiRangeProfilerEnable", 35, READ, "no permission"),
+        ("cuptiRangeProfilerEnable", 35, READ, "gpu_counter_permission_error: no permission"),
         ("cuptiRangeProfilerDecodeData", 999, READ, "DecodeData"),
         ("nothing", 1, "dram__bytes_raed.sum", "Did you mean dram__bytes_read.sum"),
     ] {

@@ -82,9 +82,10 @@ impl Counters {
                 .kernels(move |name| kernel.as_ref().is_none_or(|kernel| kernel.is_match(name)))
                 .skip(skip)
                 .count(count.unwrap_or(u64::MAX));
-            std::mem::forget(replay.start(feed)?);
+            std::mem::forget(replay.start(feed).map_err(|error| error.detail())?);
         } else if variable::<u8>(STALLS)?.is_some_and(|on| on != 0) {
-            return Ok(Self { stalls: Some(Box::leak(Box::new(StallSampler::start(feed)?))) });
+            let stalls = StallSampler::start(feed).map_err(|error| error.detail())?;
+            return Ok(Self { stalls: Some(Box::leak(Box::new(stalls))) });
         }
         Ok(Self::default())
     }

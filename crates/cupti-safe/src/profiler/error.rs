@@ -68,6 +68,16 @@ impl Error {
         }
     }
 
+    /// The machine name, `: ` and the message. It is the detail of a loss that this error caused.
+    pub fn detail(&self) -> String {
+        format!("{}: {self}", self.machine_name())
+    }
+
+    /// The machine name and the message of a [`detail`](Self::detail), if `text` is one.
+    pub fn split_detail(text: &str) -> Option<(&str, &str)> {
+        text.split_once(": ").filter(|(name, _)| name.starts_with("gpu_counter_"))
+    }
+
     /// A short title for people.
     pub fn label(&self) -> &'static str {
         match self {

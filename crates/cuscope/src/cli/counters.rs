@@ -1,15 +1,17 @@
 //! `cuscope counters`.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
-use cupti_analysis::View;
 use cupti_analysis::units::counted;
+use cupti_analysis::{Cell, Column, CounterRow, Report, Table, Unit, View};
 use cupti_counters::{Chip, Error, Gpu, MetricSet, Purpose};
 use cupti_inject::Replay;
+use cupti_records::{Kind, LossCause};
 use cupti_sys::{Driver, Search};
 use cuscope::recording::{self, Recording, Settings};
 use cuscope::render::{self, Style};
@@ -54,14 +56,19 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let (program, arguments) = args.command.split_first().context("no command was given")?;
-    match passes(program, &args.metrics) {
+    let doubt = match passes(program, &args.metrics) {
         Ok(passes) => {
-            say(format_args!("each kernel takes {}", counted(passes.into(), "pass", "passes")))
+            say(format_args!("each kernel takes {}", counted(passes.into(), "pass", "passes")));
+            None
         }
         // The command may bring a CUPTI or a GPU that cannot be seen from here. If not, it says so.
-        Err(Error::Profiler(_)) => {}
-        Err(error) => return Err(error.into()),
-    }
+        Err(error @ Error::Profiler(_)) => Some(error),
+        Err(error) => {
+            say(error.detail());
+            print(&[], &[error.detail()], args.format)?;
+            return Ok(ExitCode::FAILURE);
+        }
+    };
 
     let mut command = Command::new(program);
     let mut replay = Replay::default();
@@ -80,11 +87,19 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Err(error) => return Ok(refuse(error)),
     };
     let status = outcome.status;
-    if report_problems(outcome, &output)
-        && let Err(error) = show(&output, &args)
-    {
-        say(format_args!("{error:#}"));
-    }
+    let (is_saved, was_set_up) =
+        (outcome.unsaved.is_none(), outcome.summary.count(Kind::Metric) > 0);
+    let shown = match report_problems(outcome, &output).then(|| read(&output)) {
+        Some(Ok(report)) => show(&report, was_set_up, &args),
+        Some(Err(error)) => {
+            show_failure(Some(Error::Collection(format!("{error:#}"))), args.format)
+        }
+        None if is_saved => show_failure(doubt, args.format),
+        None => {
+            show_failure(Some(Error::Collection("the results were not saved".into())), args.format)
+        }
+    };
+    shown.unwrap_or_else(say);
     // Ending as the command did may raise a signal, after which nothing is dropped.
     drop(scratch);
     Ok(recording::end_as(status))
@@ -99,18 +114,62 @@ fn passes(program: &OsStr, metrics: &[String]) -> Result<u32, Error> {
     Ok(MetricSet::new(&chip, metrics)?.passes())
 }
 
-fn show(trace: &Path, args: &Args) -> Result<()> {
-    let report = cupti_analysis::analyze(cuscope::trace::open(trace)?, &[View::Counters])?;
-    let style = Style::for_terminal();
+fn read(trace: &Path) -> Result<Report> {
+    Ok(cupti_analysis::analyze(cuscope::trace::open(trace)?, &[View::Counters])?)
+}
+
+/// `was_set_up` says that some launch was chosen, and the counters were ready for it.
+fn show(report: &Report, was_set_up: bool, args: &Args) -> io::Result<()> {
+    let failures = failures(report);
     if report.counters.is_empty() {
         let filtered = args.kernel.is_some() || args.skip > 0;
-        say(format_args!(
-            "no kernel was measured{}",
-            if filtered { "; check --kernel and --skip" } else { "" }
-        ));
+        say(match failures.first().and_then(|detail| Error::split_detail(detail)) {
+            Some((name, _)) => format!("no kernel was measured: {name}"),
+            None if was_set_up => "the kernels have no value for these metrics".into(),
+            None if filtered => "no kernel was measured; check --kernel and --skip".into(),
+            None => "no kernel was measured".into(),
+        });
     }
-    if !report.counters.is_empty() || args.format != Format::Table {
-        args.format.print(&report.table(View::Counters), &style)?;
+    print(&report.counters, &failures, args.format)?;
+    render::caveats(report, &Style::for_terminal(), &mut io::stderr().lock())
+}
+
+/// For a run that left no results to read.
+fn show_failure(error: Option<Error>, format: Format) -> io::Result<()> {
+    let failure = error.map(|error| error.detail()).inspect(|detail| say(detail));
+    print(&[], failure.as_slice(), format)
+}
+
+/// The [detail](Error::detail) of each failure. With no values, any loss may be the reason.
+fn failures(report: &Report) -> Vec<String> {
+    let details = report.losses.iter().filter_map(|loss| loss.detail.as_deref());
+    let named = details.filter(|detail| Error::split_detail(detail).is_some());
+    let mut failures = Vec::from_iter(BTreeSet::from_iter(named).into_iter().map(String::from));
+    if failures.is_empty() && report.counters.is_empty() {
+        failures.extend(report.losses.first().map(|loss| {
+            let why = loss.detail.as_deref().unwrap_or(loss.cause).into();
+            let is_unavailable = loss.cause == LossCause::Unavailable.label();
+            if is_unavailable { Error::Profiler(why) } else { Error::Collection(why) }.detail()
+        }));
     }
-    Ok(render::caveats(&report, &style, &mut io::stderr().lock())?)
+    failures
+}
+
+/// For programs, each failure is a row with no values. People read of failures on stderr.
+fn print(rows: &[CounterRow], failures: &[String], format: Format) -> io::Result<()> {
+    let mut table = Table::of(View::Counters.name(), View::Counters.title(), rows);
+    if format != Format::Table {
+        let blank = vec![Cell::Empty; table.columns.len()];
+        table.columns.extend([
+            Column::new("error", None, Unit::Text, "The machine name of a failure."),
+            Column::new("message", None, Unit::Text, "That failure in words."),
+        ]);
+        table.rows.iter_mut().for_each(|row| row.extend([Cell::Empty, Cell::Empty]));
+        for (name, message) in failures.iter().filter_map(|detail| Error::split_detail(detail)) {
+            table.rows.push([&blank[..], &[name.into(), message.into()]].concat());
+        }
+    } else if rows.is_empty() {
+        return Ok(());
+    }
+    format.print(&table, &Style::for_terminal())
 }

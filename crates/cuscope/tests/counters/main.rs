@@ -34,6 +34,11 @@ impl Bench {
         let output = Command::new(env!("CARGO_BIN_EXE_cuscope"))
             .args(words.split(' '))
             .current_dir(&self.folder)
+            .env_clear()
+            .envs(
+                std::env::vars_os()
+                    .filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"OTEL_")),
+            )
             .envs(cupti_double::environment())
             .env("DOUBLE_FAIL", self.failing)
             .output()
@@ -50,6 +55,7 @@ impl Run {
             serde_json::from_str(&self.out).unwrap_or_else(|_| panic!("{self:?}"));
         let cell = |cell: &Value| match cell {
             Value::String(text) => text.clone(),
+            Value::Null => "null".into(),
             other => other.as_f64().unwrap().to_string(),
         };
         rows.iter()
@@ -125,6 +131,59 @@ fn a_run_that_measures_nothing_says_why() {
             run.status == Some(status) && run.said().contains(why) && run.out.is_empty(),
             "{run:?}"
         );
+    }
+}
+
+#[test]
+fn a_failure_is_a_row_with_its_machine_name_and_no_value() {
+    let mut bench = Bench::new();
+    for (failing, words, status, kind) in [
+        ("cuptiRangeProfilerEnable=35", "-- ./program", 3, "permission"),
+        ("cuptiRangeProfilerDecodeData=999", "-- ./program", 3, "collection"),
+        ("cuptiSubscribe=39,cuptiSubscribe_v2=39", "-- ./program", 3, "profiler"),
+        ("cuInit=100", "-- true", 0, "profiler"),
+        ("", "--metrics nonsense -- ./program", 1, "metric"),
+    ] {
+        bench.failing = failing;
+        let name = format!("gpu_counter_{kind}_error");
+        let run = bench.run(&format!("counters --format json {words}"));
+        assert_eq!(run.rows(&["error", "count", "mean"]), [format!("{name} null null")], "{run:?}");
+        assert!(run.status == Some(status) && run.err.contains(&name), "{run:?}");
+        let run = bench.run(&format!("counters --format csv {words}"));
+        assert!(run.out.contains(&format!(",error,message\n,,,,,,,,{name},")), "{run:?}");
+    }
+}
+
+#[test]
+fn having_nothing_to_measure_is_no_failure() {
+    let bench = Bench::new();
+    for (words, why) in [
+        ("--kernel gemm -- ./program", "check --kernel"),
+        ("-- true", "never started CUDA"),
+        ("--metrics lts__t_sector_hit_rate.pct -- ./program", "no value for these metrics"),
+    ] {
+        let run = bench.run(&format!("counters --format json {words}"));
+        assert!(run.rows(&[]).is_empty() && run.err.contains(why), "{run:?}");
+    }
+}
+
+#[test]
+#[cfg(feature = "otlp")]
+fn sampled_counters_reach_a_collector_live_and_from_the_dataset() {
+    use cupti_export_otlp::Protocol;
+    use cupti_export_otlp::test_collector::TestCollector;
+
+    let bench = Bench::new();
+    for words in
+        ["record --sample -o trace --otlp URL -- ./program", "export trace --to otlp --otlp URL"]
+    {
+        let collector = TestCollector::start(Protocol::HttpProtobuf).unwrap();
+        let run = bench.run(&words.replace("URL", collector.url()));
+        let points = collector.points();
+        let read = points.iter().find(|it| it.metric == format!("gpu.counter.{READ}"));
+        let read = read.unwrap_or_else(|| panic!("{run:?}"));
+        assert_eq!((read.is_gauge, read.value, &*read.unit), (true, 1e9, "By/s"));
+        assert!(read.resource.contains_key("hw.id"));
     }
 }
 
