@@ -54,6 +54,7 @@ impl Metric {
 #[derive(Clone, Debug)]
 pub struct MetricSet {
     metrics: Vec<Metric>,
+    left_out: Vec<&'static str>,
     chip: String,
     purpose: Purpose,
     passes: u32,
@@ -65,17 +66,22 @@ impl MetricSet {
     /// A member of a preset that the chip lacks is left out, and so are repeats. Any other name that
     /// it lacks is an error.
     pub fn new(chip: &Chip, names: impl IntoIterator<Item: AsRef<str>>) -> Result<Self, Error> {
-        let mut metrics = Vec::new();
+        let (mut metrics, mut left_out) = (Vec::new(), Vec::new());
         for name in names {
-            for name in expand(chip, name.as_ref().trim()) {
+            for name in expand(chip, name.as_ref().trim(), &mut left_out) {
                 let metric = Metric::new(chip, name)?;
                 if !metrics.contains(&metric) {
                     metrics.push(metric);
                 }
             }
         }
-        let mut set =
-            Self { metrics, chip: chip.name().into(), purpose: chip.purpose(), passes: 0 };
+        let mut set = Self {
+            metrics,
+            left_out,
+            chip: chip.name().into(),
+            purpose: chip.purpose(),
+            passes: 0,
+        };
         set.passes = set.schedule()?.passes();
         Ok(set)
     }
@@ -85,6 +91,11 @@ impl MetricSet {
         &self.metrics
     }
 
+    /// The members of presets that the chip lacks.
+    pub fn left_out(&self) -> &[&'static str] {
+        &self.left_out
+    }
+
     /// How many times the work must run to yield them all.
     pub fn passes(&self) -> u32 {
         self.passes
@@ -92,7 +103,7 @@ impl MetricSet {
 
     /// The most of the sampled preset that fits one pass.
     pub(crate) fn for_sampling(chip: &Chip) -> Result<Self, Error> {
-        let mut names = expand(chip, Preset::SAMPLED.name);
+        let mut names = expand(chip, Preset::SAMPLED.name, &mut Vec::new());
         loop {
             let set = Self::new(chip, &names)?;
             if set.passes <= 1 || names.len() == 1 {
@@ -108,21 +119,29 @@ impl MetricSet {
     }
 }
 
-/// The members that `chip` has of the preset `name`, or else that one name.
-fn expand<'a>(chip: &Chip, name: &'a str) -> Vec<&'a str> {
+/// The members that `chip` has of the preset `name`, or else that one name. The members that it
+/// lacks are added to `left_out`.
+fn expand<'a>(chip: &Chip, name: &'a str, left_out: &mut Vec<&'static str>) -> Vec<&'a str> {
     let Some(preset) = Preset::ALL.iter().find(|preset| preset.name == name) else {
         return vec![name];
     };
-    let members = preset.members.iter();
-    members.filter_map(|known| known.names.iter().copied().find(|name| chip.has(name))).collect()
+    let mut found = Vec::new();
+    for known in preset.members {
+        let shown = known.short_name.unwrap_or(known.names[0]);
+        match known.names.iter().find(|name| chip.has(name)) {
+            Some(name) => found.push(*name),
+            None if left_out.contains(&shown) => {}
+            None => left_out.push(shown),
+        }
+    }
+    found
 }
 
 /// The chip suggests only NVIDIA's names, so a preset or a short name that is near goes before them.
 fn suggest_our_names(mut error: Error) -> Error {
     if let Error::Metric { name, near, .. } = &mut error {
-        let members = Preset::ALL.iter().flat_map(|preset| preset.members);
         let ours = (Preset::ALL.iter().map(|preset| preset.name))
-            .chain(members.filter_map(|known| known.short_name))
+            .chain(Preset::short_names())
             .filter(|ours| strsim::normalized_levenshtein(name, ours) > 0.7);
         near.splice(0..0, ours.map(String::from));
     }

@@ -73,7 +73,13 @@ const OCCUPANCY: &[Known] = &[
     SM_ACTIVE,
     known("Eligible warps a cycle", &["smsp__warps_eligible.avg.per_cycle_active"]),
     known("Issue slots busy", &["smsp__issue_active.avg.pct_of_peak_sustained_active"]),
-    known("Threads an instruction", &["smsp__thread_inst_executed_per_inst_executed.ratio"]),
+    known(
+        "Threads an instruction",
+        &[
+            "smsp__average_thread_inst_executed_per_inst_executed.ratio",
+            "smsp__thread_inst_executed_per_inst_executed.ratio",
+        ],
+    ),
 ];
 
 const ROOFLINE: &[Known] = &[
@@ -120,6 +126,11 @@ impl Preset {
 
     pub(crate) const SAMPLED: Self =
         Self::new("sampled", "What does sampling read from a live run?", SAMPLED);
+
+    /// The short names of the presets' members, such as `gpu_sm_peak_pct`.
+    pub fn short_names() -> impl Iterator<Item = &'static str> {
+        Self::ALL.iter().flat_map(|preset| preset.members).filter_map(|known| known.short_name)
+    }
 
     const fn new(name: &'static str, description: &'static str, members: &'static [Known]) -> Self {
         Self { name, description, members }

@@ -72,3 +72,14 @@ fn metrics_that_cannot_be_combined_are_named() {
         );
     }
 }
+
+#[test]
+#[ignore = "needs NVIDIA's libraries: run .ci/checks/metrics"]
+fn no_preset_holds_a_metric_that_is_deprecated_on_gh100() {
+    let chip = Chip::named("GH100", Purpose::Replay).unwrap();
+    let set = MetricSet::new(&chip, ["default", "memory", "occupancy", "roofline"]).unwrap();
+    for metric in set.metrics() {
+        let description = chip.describe(&metric.hardware_name).unwrap().description;
+        assert!(!description.contains("DEPRECATED"), "{}: {description}", metric.name);
+    }
+}

@@ -9,14 +9,14 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result};
 use cupti_analysis::units::counted;
 use cupti_analysis::{Cell, Column, CounterRow, Report, Table, Unit, View};
-use cupti_counters::{Chip, Error, Gpu, MetricSet, Purpose};
+use cupti_counters::{Chip, Error, Gpu, Purpose};
 use cupti_inject::Replay;
 use cupti_records::{Kind, LossCause};
 use cupti_sys::{Driver, Search};
 use cuscope::recording::{self, Recording, Settings};
 use cuscope::render::{self, Style};
 
-use super::metrics::Format;
+use super::metrics::{Format, resolve};
 use super::record::{refuse, report_problems, say};
 
 /// Run a command, and replay its kernels to read their hardware counters exactly
@@ -111,7 +111,7 @@ fn passes(program: &OsStr, metrics: &[String]) -> Result<u32, Error> {
         _ = Search::for_program(program).load(Some(driver));
     }
     let chip = Chip::named(Gpu::open(0)?.chip_name(), Purpose::Replay)?;
-    Ok(MetricSet::new(&chip, metrics)?.passes())
+    Ok(resolve(&chip, metrics)?.passes())
 }
 
 fn read(trace: &Path) -> Result<Report> {

@@ -5,10 +5,12 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use cupti_analysis::{Cell, Column, Row, Table, Unit};
-use cupti_counters::{Chip, Gpu, MetricSet, Preset, Purpose};
+use cupti_counters::{Chip, Error, Gpu, Metric, MetricSet, Preset, Purpose};
 use cupti_sys::{Driver, Search};
 use cuscope::render::{self, Style};
 use regex::{Regex, RegexBuilder};
+
+use super::record::say;
 
 /// Look up hardware metrics, and count the passes that a set of them takes
 #[derive(Debug, clap::Args)]
@@ -111,7 +113,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut style = Style::for_terminal();
     style.full_names = true;
     if entries.is_empty() && args.format == Format::Table {
-        super::record::say("no metric matches");
+        say("no metric matches");
         return Ok(ExitCode::SUCCESS);
     }
     args.format.print(&Table::of("metrics", "Metrics", &entries), &style)?;
@@ -156,12 +158,19 @@ fn search(chip: &Chip, args: &Args) -> Result<Vec<Entry>> {
         description: Some(metric.description),
         ..Entry::default()
     };
+    let is_wanted = |text: &str| args.pattern.as_ref().is_none_or(|pattern| pattern.is_match(text));
     let mut entries = Vec::new();
+    for name in Preset::short_names().filter(|name| is_wanted(name)) {
+        match MetricSet::new(chip, [name]) {
+            Ok(set) => entries.push(member(chip, &set.metrics()[0], None)?),
+            Err(Error::Metric { .. }) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
     for name in chip.metrics()? {
         let metric = chip.describe(&name)?;
         let texts = [&metric.name, &metric.description, &metric.unit];
-        if args.pattern.as_ref().is_some_and(|pattern| !texts.iter().any(|it| pattern.is_match(it)))
-        {
+        if !texts.iter().any(|it| is_wanted(it)) {
             continue;
         }
         if !args.suffixes {
@@ -185,15 +194,33 @@ fn search(chip: &Chip, args: &Args) -> Result<Vec<Entry>> {
 }
 
 fn members(chip: &Chip, names: &[String]) -> Result<Vec<Entry>> {
+    let set = resolve(chip, names)?;
+    if chip.purpose() == Purpose::Sampling && set.passes() > 1 {
+        say("sampling allows one pass, so these metrics cannot be sampled together");
+    }
+    set.metrics().iter().map(|metric| member(chip, metric, Some(set.passes()))).collect()
+}
+
+/// Makes the set, and says which members of its presets are missing from it.
+pub(super) fn resolve(chip: &Chip, names: &[String]) -> Result<MetricSet, Error> {
     let set = MetricSet::new(chip, names)?;
-    let entry = |metric: &cupti_counters::Metric| {
-        Ok(Entry {
-            name: metric.name.to_string(),
-            unit: Some(metric.unit.to_string()),
-            description: Some(chip.describe(&metric.hardware_name)?.description),
-            hardware_name: Some(metric.hardware_name.to_string()),
-            passes: Some(set.passes()),
-        })
-    };
-    set.metrics().iter().map(entry).collect()
+    if !set.left_out().is_empty() {
+        let verb = if chip.purpose() == Purpose::Sampling { "sample" } else { "measure" };
+        say(format_args!(
+            "leaving out {}, which {} cannot {verb}",
+            set.left_out().join(", "),
+            chip.name()
+        ));
+    }
+    Ok(set)
+}
+
+fn member(chip: &Chip, metric: &Metric, passes: Option<u32>) -> Result<Entry> {
+    Ok(Entry {
+        name: metric.name.to_string(),
+        unit: Some(metric.unit.to_string()),
+        description: Some(chip.describe(&metric.hardware_name)?.description),
+        hardware_name: Some(metric.hardware_name.to_string()),
+        passes,
+    })
 }

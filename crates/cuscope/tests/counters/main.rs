@@ -196,6 +196,7 @@ fn metrics_are_found_by_name_description_or_unit() {
     assert_eq!(names("^byte$").len(), 4);
     assert_eq!(names(READ), [READ]);
     assert!(names("--suffixes dram__bytes_read").contains(&READ.into()));
+    assert_eq!(names("gpu_sm_peak"), ["gpu_sm_peak_pct"]);
     assert!(names("nothing").is_empty());
     assert_eq!(names("--chips"), ["GH100"]);
     assert_eq!(names("--presets"), ["default", "memory", "occupancy", "roofline", "sampled"]);
@@ -206,6 +207,15 @@ fn metrics_are_found_by_name_description_or_unit() {
 fn passes_are_counted() {
     let run = Bench::new().run(&format!("metrics --passes default,{READ}"));
     assert!(run.out.contains("gpu_l2_peak_pct") && run.out.ends_with("\n3 passes\n"), "{run:?}");
+}
+
+#[test]
+fn a_set_that_lacks_a_member_or_is_too_big_to_sample_says_so() {
+    let bench = Bench::new();
+    let said = |words| bench.run(&format!("metrics --passes {words}")).err;
+    assert!(said("memory").starts_with("cuscope: leaving out gpu__time_duration.sum, "));
+    assert!(said("sampled --sampled").contains("sampling allows one pass"));
+    assert_eq!(said("default --sampled"), "");
 }
 
 #[test]
