@@ -17,6 +17,10 @@ type Filter = Box<dyn Fn(&str) -> bool + Send + Sync>;
 ///
 /// The results go to a [`Feed`] as `CounterValue` records. A failure goes there as a `Loss` and ends
 /// the measuring, while the program carries on. Kernels inside a CUDA graph are not measured.
+///
+/// Until the measuring ends, the process makes one launch call at a time, chosen or not and on whichever
+/// GPU. A launch that blocks on work which another thread has yet to launch, as can happen when one
+/// process drives several GPUs, therefore never returns.
 #[derive(Debug)]
 pub struct LaunchReplay {
     _observing: Subscription,
