@@ -85,7 +85,13 @@ fn one_busy_gpu_does_not_stop_the_other() {
     gpu.fail("double_pm_refuse", 1);
     let records = sample(Sampler::builder());
     assert!(reads(&records, 0).is_empty() && !reads(&records, 1).is_empty());
-    assert!(losses(&records)[0].detail.as_ref().unwrap().starts_with("GPU 0 is not sampled"));
+    assert!(
+        losses(&records)[0]
+            .detail
+            .as_ref()
+            .unwrap()
+            .starts_with("gpu_counter_profiler_error: GPU 0 is not sampled")
+    );
 }
 
 #[test]

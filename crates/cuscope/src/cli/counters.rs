@@ -64,8 +64,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         // The command may bring a CUPTI or a GPU that cannot be seen from here. If not, it says so.
         Err(error @ Error::Profiler(_)) => Some(error),
         Err(error) => {
-            say(error.detail());
-            print(&[], &[error.detail()], args.format)?;
+            show_failure(Some(error), args.format).unwrap_or_else(say);
             return Ok(ExitCode::FAILURE);
         }
     };
