@@ -113,8 +113,9 @@ impl SamplerBuilder {
         let hardware = PmSampler::start(&gpu, set.schedule()?, self.interval)?;
         sampler.descriptions.push(description.into());
         sampler.descriptions.extend(set.metrics().iter().map(|m| Record::from(m.record(process))));
-        let series = Series { process, device, set, interval: self.interval, last_end_ns: None };
-        sampler.devices.push(Sampled { hardware, series });
+        let interval = self.interval;
+        let series = Series { process, device, set, interval, is_first: true, last_end_ns: 0 };
+        sampler.devices.push(Sampled { hardware, gpu, series });
         Ok(())
     }
 }
@@ -161,39 +162,61 @@ impl Sampler {
 #[derive(Debug)]
 struct Sampled {
     hardware: PmSampler,
+    gpu: Gpu,
     series: Series,
 }
 
 impl Sampled {
     /// Sends records until `stop` is set, the GPU fails or nobody takes them.
-    fn run(mut self, sender: &SyncSender<Vec<Record>>, stop: &AtomicBool) {
+    fn run(self, sender: &SyncSender<Vec<Record>>, stop: &AtomicBool) {
         const PERIOD: Duration = Duration::from_millis(40);
-        loop {
-            let (began, is_last, mut records) =
-                (Instant::now(), stop.load(Ordering::Relaxed), Vec::new());
-            let read = self.read(is_last, &mut records);
-            if let Err(error) = &read {
-                let (name, device) = (error.machine_name(), self.series.device);
-                let why = format!("{name}: sampling of GPU {device} broke off: {error}");
-                records.push(unavailable(self.series.process, why).into());
-            }
-            if sender.send(records).is_err() || read.is_err() || is_last {
+        let (process, device, mut next) = (self.series.process, self.series.device, Some(self));
+        while let Some(sampled) = next {
+            let (began, mut records) = (Instant::now(), Vec::new());
+            next =
+                sampled.read(stop.load(Ordering::Relaxed), &mut records).unwrap_or_else(|error| {
+                    let name = error.machine_name();
+                    let why = format!("{name}: sampling of GPU {device} broke off: {error}");
+                    records.push(unavailable(process, why).into());
+                    None
+                });
+            if sender.send(records).is_err() || next.is_none() {
                 return;
             }
             thread::sleep(PERIOD.saturating_sub(began.elapsed()));
         }
     }
 
-    fn read(&mut self, is_last: bool, records: &mut Vec<Record>) -> Result<(), Error> {
+    /// Takes the samples that are waiting, and returns what to read next.
+    fn read(mut self, is_last: bool, records: &mut Vec<Record>) -> Result<Option<Self>, Error> {
         if is_last {
             self.hardware.stop()?;
         }
-        let time_ns = now_ns();
-        let is_whole = self.hardware.decode(|sample| self.series.add(sample, records))?;
-        if is_last && !is_whole {
-            self.series.count_gap(time_ns, records);
+        let (time_ns, began, mut samples) = (now_ns(), Instant::now(), 0);
+        let is_whole = self.hardware.decode(|sample| {
+            samples += 1;
+            self.series.add(sample, records);
+        })?;
+        match (is_last, is_whole) {
+            (false, true) => return Ok(Some(self)),
+            (false, false) => return self.restart(began.elapsed() / samples.max(1)).map(Some),
+            (true, false) => self.series.count_gap(time_ns, records),
+            (true, true) => {}
         }
-        Ok(())
+        Ok(None)
+    }
+
+    /// After its buffer has overflowed, the hardware gives no more samples until it is set up anew.
+    /// If a sample takes too long to decode, that would happen again, so the interval grows.
+    fn restart(self, time_per_sample: Duration) -> Result<Self, Error> {
+        let Self { hardware, gpu, mut series } = self;
+        drop(hardware);
+        if time_per_sample > series.interval / 2 {
+            series.interval = (2 * series.interval).min(*Sampler::INTERVALS.end());
+        }
+        series.is_first = true;
+        let hardware = PmSampler::start(&gpu, series.set.schedule()?, series.interval)?;
+        Ok(Self { hardware, gpu, series })
     }
 }
 
@@ -204,20 +227,23 @@ struct Series {
     device: u32,
     set: MetricSet,
     interval: Duration,
-    last_end_ns: Option<i64>,
+    is_first: bool,
+    /// 0 until a sample has come.
+    last_end_ns: i64,
 }
 
 impl Series {
     fn add(&mut self, sample: PmSample<'_>, records: &mut Vec<Record>) {
         let (start_ns, end_ns) = (sample.start_ns as i64, sample.end_ns as i64);
         // The first sample holds whatever the counters held before sampling began.
-        if self.last_end_ns.is_none() {
-            self.last_end_ns = Some(end_ns);
+        if std::mem::take(&mut self.is_first) {
+            self.count_gap(end_ns, records);
+            self.last_end_ns = end_ns.max(self.last_end_ns);
             return;
         }
         let Some(span) = Span::new(start_ns, end_ns) else { return };
         self.count_gap(start_ns, records);
-        self.last_end_ns = Some(end_ns);
+        self.last_end_ns = end_ns;
         let readings = self.set.metrics().iter().zip(sample.values);
         records.extend(readings.filter(|(_, value)| value.is_finite()).map(|(metric, &value)| {
             CounterSample::new(self.process, span, self.device, metric.name.clone(), value).into()
@@ -225,9 +251,8 @@ impl Series {
     }
 
     fn count_gap(&self, until_ns: i64, records: &mut Vec<Record>) {
-        let Some(last_end_ns) = self.last_end_ns.filter(|end_ns| *end_ns > 0) else { return };
-        let missed = (until_ns - last_end_ns) / self.interval.as_nanos() as i64;
-        if missed > 0 {
+        let missed = (until_ns - self.last_end_ns) / self.interval.as_nanos() as i64;
+        if self.last_end_ns > 0 && missed > 0 {
             let count = missed as u64 * self.set.metrics().len() as u64;
             let loss = Loss::new(self.process, until_ns, LossCause::Dropped, count);
             records.push(loss.with_detail("counter samples; a longer interval would help").into());

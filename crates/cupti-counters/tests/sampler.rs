@@ -1,6 +1,6 @@
 //! The sampler, against the test double, whose samples follow the wall clock.
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
@@ -136,4 +136,28 @@ fn a_sink_that_fails_ends_the_sampling() {
     let _gpu = Gpu::take();
     let ended = Sampler::builder().start().unwrap().run(Full, &AtomicBool::new(false));
     assert_eq!(ended.unwrap_err().to_string(), "the disk is full");
+}
+
+#[test]
+fn sampling_goes_on_after_the_hardware_overflows() {
+    let (gpu, sink, stop) = (Gpu::take(), Collector::new(), AtomicBool::new(false));
+    gpu.fail("double_pm_overflow", 5);
+    let sampler = Sampler::builder().devices([0]).interval(INTERVAL).start().unwrap();
+    let mut records = Vec::new();
+    thread::scope(|scope| {
+        scope.spawn(|| sampler.run(sink.clone(), &stop).unwrap());
+        for _ in 0..3000 {
+            records.extend(sink.take());
+            if reads(&records, 0).len() >= 12 {
+                break;
+            }
+            thread::sleep(10 * INTERVAL);
+        }
+        stop.store(true, Ordering::Relaxed);
+    });
+    // Each start gives four samples after its bogus one.
+    assert!(reads(&records, 0).len() >= 12);
+    assert!(reads(&records, 0).iter().all(|it| it.value == it.span.duration_ns() as f64));
+    assert!(losses(&records).len() >= 2);
+    assert!(losses(&records).iter().all(|loss| loss.cause == LossCause::Dropped));
 }

@@ -2,7 +2,8 @@
 // do not fit the image are gone, as on a real GPU.
 //
 // "Failing" double_pm_gap with N leaves out N samples after the third. "Failing" double_pm_refuse
-// with N makes device N - 1 busy.
+// with N makes device N - 1 busy. "Failing" double_pm_overflow with N makes the buffer overflow
+// after N samples, and then none come until sampling is enabled anew.
 #include "profiler.h"
 
 static struct sampler { int enabled; uint64_t interval, next, stopped_at, taken; } samplers[DOUBLE_DEVICES];
@@ -38,13 +39,16 @@ API(cuptiPmSamplingCounterDataImageInitialize,
 API(cuptiPmSamplingStart, struct sampler *sampler;) { p->sampler->next = double_now(); return 0; }
 API(cuptiPmSamplingStop, struct sampler *sampler;) { p->sampler->stopped_at = double_now(); return 0; }
 
-API(cuptiPmSamplingDecodeData, struct sampler *sampler; struct image *image; size_t bytes; int why;) {
+API(cuptiPmSamplingDecodeData, struct sampler *sampler; struct image *image; size_t bytes; int why;
+    uint8_t overflow;) {
   enum { IMAGE_FULL = 1, END_OF_RECORDS = 2 };
   MAY_FAIL();
   if (!profiler_initialized) return UNINITIALIZED;
   struct sampler *it = p->sampler;
   uint64_t until = it->stopped_at ? it->stopped_at : double_now();
+  uint64_t room = double_status("double_pm_overflow");
   while (it->next + it->interval <= until) {
+    if (room && it->taken == room) return p->overflow = 1, 0;
     struct entry sample = {"", it->next, it->next + it->interval, it->taken ? it->interval : 1ull << 50};
     if (p->image->count < p->image->capacity) p->image->entries[p->image->count++] = sample;
     it->next += it->interval * (++it->taken == 3 ? 1 + double_status("double_pm_gap") : 1);

@@ -151,11 +151,6 @@ impl Gpu {
         call!(c"double_getter"());
     }
 
-    /// Calls `cuProfilerStart`.
-    pub fn profiler_start(&self) {
-        call!(c"cuProfilerStart"() -> i32);
-    }
-
     /// Puts this thread's work on device 0 or 1.
     pub fn use_device(&self, ordinal: u32) {
         call!(c"double_use_device"(ordinal => u32));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use cupti_records::{Batch, ProcessId, Record, Sink, StreamError};
@@ -23,15 +23,33 @@ pub struct RankFiles {
     ranks: HashMap<ProcessId, u32>,
     sinks: BTreeMap<u32, TimelineSink>,
     first_ns: Option<i64>,
+    made: NewFolders,
+}
+
+/// Folders, the innermost first, that go again unless the sink finishes.
+#[derive(Debug)]
+struct NewFolders(Vec<PathBuf>);
+
+impl Drop for NewFolders {
+    fn drop(&mut self) {
+        // One that has something in it stays.
+        self.0.iter().for_each(|folder| _ = fs::remove_dir(folder));
+    }
 }
 
 impl RankFiles {
     /// Writes into `folder`, which is made if need be.
+    ///
+    /// A folder that has rank files is refused: they may be a profiler's originals, and any that
+    /// were not replaced would pass for part of this trace.
     pub fn create(folder: impl Into<PathBuf>, format: Format) -> io::Result<Self> {
         let folder = folder.into();
-        fs::create_dir_all(&folder).map_err(|error| naming(&folder, &error))?;
+        let made =
+            NewFolders(folder.ancestors().take_while(|it| !it.exists()).map(Into::into).collect());
+        let claimed = fs::create_dir_all(&folder).and_then(|()| refuse_rank_files(&folder));
+        claimed.map_err(|error| naming(&folder, &error))?;
         let (ranks, sinks) = Default::default();
-        Ok(Self { folder, format, ordered: false, gzip: false, ranks, sinks, first_ns: None })
+        Ok(Self { folder, format, ordered: false, gzip: false, ranks, sinks, first_ns: None, made })
     }
 
     /// See [`TimelineSink::ordered`].
@@ -72,6 +90,22 @@ impl RankFiles {
     }
 }
 
+fn refuse_rank_files(folder: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let name = entry?.file_name().to_string_lossy().into_owned();
+        let parts =
+            name.trim_end_matches(".gz").strip_prefix("rank-").and_then(|it| it.split_once('.'));
+        if let Some((rank, extension)) = parts
+            && rank.parse::<u32>().is_ok()
+            && [Format::Chrome, Format::Perfetto].iter().any(|it| it.extension() == extension)
+        {
+            let message = format!("it holds {name} already; choose a folder with no rank files");
+            return Err(io::Error::new(io::ErrorKind::AlreadyExists, message));
+        }
+    }
+    Ok(())
+}
+
 impl Sink for RankFiles {
     fn write(&mut self, batch: &Batch) -> Result<(), StreamError> {
         batch.records.iter().try_for_each(|record| self.push(record))?;
@@ -83,6 +117,8 @@ impl Sink for RankFiles {
     }
 
     fn finish(&mut self) -> Result<(), StreamError> {
-        self.sinks.values_mut().try_for_each(Sink::finish)
+        self.sinks.values_mut().try_for_each(Sink::finish)?;
+        self.made.0.clear();
+        Ok(())
     }
 }

@@ -89,7 +89,11 @@ fn damage_anywhere_is_named_or_harmless() {
     for (case, bytes) in cuts.chain(flips).enumerate() {
         fs::write(path, bytes).unwrap();
         match try_read(folder.path(), &needs) {
-            Ok(found) => assert!(found == records, "case {case} went unnoticed"),
+            Ok(mut found) => {
+                // The tables that were removed are losses.
+                found.retain(|record| record.kind().label() != "loss");
+                assert!(found == records, "case {case} went unnoticed");
+            }
             Err(error) => assert!(error.to_string().starts_with(path.to_str().unwrap()), "{error}"),
         }
     }

@@ -10,7 +10,7 @@ use cupti_records::{Attributes, Collective, Name, Record, Value};
 pub const OPERATION: &str = "Collective name";
 pub const DATA_TYPE: &str = "dtype";
 pub const INPUT_ELEMENTS: &str = "In msg nelems";
-const OUTPUT_ELEMENTS: &str = "Out msg nelems";
+pub const OUTPUT_ELEMENTS: &str = "Out msg nelems";
 const GROUP: &str = "Process Group Name";
 const GROUP_RANKS: &str = "Process Group Ranks";
 const GROUP_SIZE: &str = "Group size";

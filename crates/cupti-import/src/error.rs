@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use cupti_records::StreamError;
 
+use crate::text::printable;
+
 /// Why a trace could not be imported.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -26,6 +28,8 @@ pub enum Error {
         path: PathBuf,
         /// How that shows.
         reason: String,
+        /// Whether it ends before it shows what it is, and so may have been meant for a trace.
+        is_cut_off: bool,
     },
     /// A JSON trace breaks the format or a limit.
     #[error("{}, line {line}, byte {byte}: {reason}", shown(path))]
@@ -51,7 +55,11 @@ impl Error {
     }
 
     pub(crate) fn not_a_trace(path: &Path, reason: impl Into<String>) -> Self {
-        Self::NotATrace { path: path.into(), reason: reason.into() }
+        Self::NotATrace { path: path.into(), reason: reason.into(), is_cut_off: false }
+    }
+
+    pub(crate) fn cut_off(path: &Path, reason: &str) -> Self {
+        Self::NotATrace { path: path.into(), reason: reason.into(), is_cut_off: true }
     }
 }
 
@@ -64,10 +72,4 @@ impl From<Error> for StreamError {
 /// A path that can go to a terminal.
 pub(crate) fn shown(path: &Path) -> String {
     printable(&path.to_string_lossy())
-}
-
-/// `text` with its control characters spelled out.
-pub(crate) fn printable(text: &str) -> String {
-    let spell = |it: char| if it.is_control() { it.escape_default().collect() } else { vec![it] };
-    text.chars().flat_map(spell).collect()
 }

@@ -14,6 +14,8 @@ pub const MOST_IN_MEMORY: usize = if cfg!(test) { 100 } else { 1 << 18 };
 const LONG_RUN: usize = 4096;
 /// Times of a file that all lie before 1973 count from something else than the epoch.
 const EPOCH_TIMES_NS: i64 = 100_000_000_000_000_000;
+/// A trace that counts from its own beginning has its next event within this, or its own length.
+const FIRST_GAP_NS: i64 = 1_000_000_000;
 
 /// The records of a file, and all else that its reader learns.
 pub struct Harvest {
@@ -30,8 +32,12 @@ pub struct Harvest {
     pub redundant: Tally,
     pub remarks: Vec<Remark>,
     pending: Vec<Record>,
+    /// GPU work that starts at 0, which only the rest of the file can show to be true or false.
+    at_zero: Vec<Record>,
     runs: Vec<Run>,
     count: u64,
+    /// The sum of a hash of each record, which their order in the file does not change.
+    digest: u64,
     functions: HashMap<Name, (Name, CallKind)>,
     /// On the file's own clock.
     earliest_ns: i64,
@@ -62,8 +68,10 @@ impl Harvest {
             redundant: Tally::default(),
             remarks: Vec::new(),
             pending: Vec::new(),
+            at_zero: Vec::new(),
             runs: Vec::new(),
             count: 0,
+            digest: 0,
             functions: HashMap::default(),
             earliest_ns: i64::MAX,
             earliest_positive_ns: i64::MAX,
@@ -114,6 +122,7 @@ impl Harvest {
                 self.earliest_positive_ns = self.earliest_positive_ns.min(start_ns);
             }
             self.latest_ns = self.latest_ns.max(timing::in_file(span.end_ns()));
+            self.digest = self.digest.wrapping_add(digest(&record, span));
         }
         self.count += 1;
         if self.pending.len() == LONG_RUN {
@@ -126,6 +135,20 @@ impl Harvest {
     /// Takes a record whose times say nothing. It counts as unfinished at the end of the trace.
     pub fn push_timeless(&mut self, record: Record) {
         self.pending.push(timing::unfinished(record, timing::BEFORE_ALL_NS));
+    }
+
+    /// Takes GPU work that the file says to start at 0.
+    #[cold]
+    pub fn push_at_zero(&mut self, record: Record) {
+        self.at_zero.push(record);
+    }
+
+    /// Work at 0 has lost its start if the file has a base, and all else comes long after that.
+    fn settle_work_at_zero(&mut self) {
+        let length_ns = self.latest_ns.saturating_sub(self.earliest_ns);
+        let is_far = self.count > 0 && self.earliest_ns > length_ns.max(FIRST_GAP_NS);
+        let push = if is_far && self.base_ns > Some(0) { Self::push_timeless } else { Self::push };
+        std::mem::take(&mut self.at_zero).into_iter().for_each(|record| push(self, record));
     }
 
     /// The latest end so far, on the provisional clock.
@@ -144,6 +167,7 @@ impl Harvest {
 
     /// Settles the file's clock, and adds the losses. `rank` is for a file that states none.
     pub fn finish(mut self, rank: Option<u32>) -> Sheaf {
+        self.settle_work_at_zero();
         let (empty, fingerprint) = (self.count == 0, self.fingerprint(rank));
         if empty {
             // With no event to go by, a loss needs some time other than 1970.
@@ -193,8 +217,19 @@ impl Harvest {
 
     fn fingerprint(&self, rank: Option<u32>) -> u64 {
         let who = self.processes.values().map(|it| (&it.host, it.pid, it.rank.or(rank)));
-        let when = (self.base_ns, self.earliest_ns, self.latest_ns, self.count);
-        foldhash::quality::FixedState::default().hash_one((Vec::from_iter(who), when))
+        let what = (self.base_ns, self.count, self.digest);
+        foldhash::quality::FixedState::default().hash_one((Vec::from_iter(who), what))
+    }
+}
+
+/// A hash of when `record` happened and, for GPU work, of what it was and where it ran.
+#[inline]
+fn digest(record: &Record, span: Span) -> u64 {
+    let (hasher, when) = (foldhash::fast::FixedState::default(), (span.start_ns(), span.end_ns()));
+    match record {
+        Record::Kernel(it) => hasher.hash_one((when, it.work.device, it.work.stream, &it.name)),
+        Record::Memcpy(it) => hasher.hash_one((when, it.work.device, it.work.stream, it.bytes)),
+        _ => hasher.hash_one(when),
     }
 }
 

@@ -2,17 +2,20 @@
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::hash::BuildHasher;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use cupti_records::{Batch, Linked, Record, Source, StreamError};
+use cupti_records::{
+    Batch, Linked, Loss, LossCause, Process, ProcessId, Record, Source, StreamError,
+};
 use foldhash::{HashMap, HashSet};
 
 use crate::harvest::{Harvest, MOST_IN_MEMORY, Sheaf};
 use crate::inputs::{self, Content, Input};
 use crate::runs::{Merge, Run, Scratch};
-use crate::{Error, Note, Remark, chrome, collectives};
+use crate::{Error, Note, Remark, chrome, collectives, timing};
 
 const BATCH_RECORDS: usize = 1024;
 /// The share of the time that goes to reading the files.
@@ -81,6 +84,8 @@ struct Sorted {
     current: Option<(Input, Box<dyn Reader>, Harvest)>,
     /// The folders in which no trace has been found yet.
     barren: HashSet<PathBuf>,
+    /// The traces in folders that end before their first event.
+    stumps: Vec<Input>,
     fingerprints: HashMap<u64, PathBuf>,
     notes: Vec<Note>,
     descriptions: Vec<Record>,
@@ -111,6 +116,7 @@ impl Sorted {
                 (input, opened)
             }
         };
+        let bytes = input.bytes;
         match stepped {
             Ok((Some(reader), mut harvest)) => {
                 self.make_room(&mut harvest)?;
@@ -118,12 +124,15 @@ impl Sorted {
                 return Ok(true);
             }
             Ok((None, harvest)) => self.keep(&input, harvest.finish(input.rank_in_name())),
-            Err(Error::NotATrace { reason, .. }) if input.folder.is_some() => {
-                self.notes.push(Note { path: input.path, remark: Remark::Skipped(reason) });
+            Err(Error::NotATrace { reason, is_cut_off, .. }) if input.folder.is_some() => {
+                self.notes.push(Note { path: input.path.clone(), remark: Remark::Skipped(reason) });
+                if is_cut_off && input.is_named_like_a_trace() {
+                    self.stumps.push(input);
+                }
             }
             Err(error) => return Err(error),
         }
-        self.bytes_done += input.bytes;
+        self.bytes_done += bytes;
         Ok(true)
     }
 
@@ -170,6 +179,21 @@ impl Sorted {
         self.records += sheaf.count;
         self.end_ns = self.end_ns.max(sheaf.end_ns);
     }
+
+    /// Gives each stump a process whose end is missing, when the other traces end.
+    fn add_stumps(&mut self) {
+        for input in std::mem::take(&mut self.stumps) {
+            let name = input.path.file_name().unwrap_or_default().to_string_lossy();
+            let hash = foldhash::quality::FixedState::default().hash_one((&name, self.end_ns));
+            let mut process = Process::new(ProcessId::from_bits(hash), "", 0, self.end_ns);
+            process.rank = input.rank_in_name();
+            let time_ns = timing::provisional(self.end_ns).unwrap_or(i64::MAX);
+            let loss = Loss::new(process.id, time_ns, LossCause::MissingEnd, 0);
+            self.runs
+                .push(Run::new(vec![loss.with_detail(format!("{name} has no events")).into()]));
+            self.descriptions.push(process.into());
+        }
+    }
 }
 
 impl Source for Sorted {
@@ -185,6 +209,7 @@ impl Source for Sorted {
         if let Some(folder) = self.barren.iter().min() {
             return Err(inputs::no_traces(folder, &self.notes).into());
         }
+        self.add_stumps();
         self.merge = Some(Merge::new(std::mem::take(&mut self.runs), self.end_ns)?);
         self.descriptions.sort_by_key(Record::order);
         Ok(Some(Batch::new(std::mem::take(&mut self.descriptions))))

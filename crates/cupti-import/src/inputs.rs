@@ -7,9 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use flate2::read::MultiGzDecoder;
-
 use crate::ahead::Ahead;
+use crate::gzip::Inflated;
 use crate::{Error, Note};
 
 const GZIP: &[u8] = b"\x1f\x8b";
@@ -83,8 +82,8 @@ impl Input {
         // A browser may gzip a download that was gzipped already.
         for _ in 0..2 {
             if head.starts_with(GZIP) {
-                let inflated = MultiGzDecoder::new(Cursor::new(head).chain(rest));
-                (head, rest) = self.split(Box::new(UpToTheCut(inflated)))?;
+                (head, rest) =
+                    self.split(Box::new(Inflated::new(Cursor::new(head).chain(rest))))?;
             }
         }
         let refuse = |reason| Err(Error::not_a_trace(&self.path, reason));
@@ -113,6 +112,12 @@ impl Input {
         Ok((head, all))
     }
 
+    /// Whether its name is one that a profiler gives to a trace.
+    pub fn is_named_like_a_trace(&self) -> bool {
+        let name = self.path.to_string_lossy().to_ascii_lowercase();
+        [".json", ".sqlite"].iter().any(|ending| name.trim_end_matches(".gz").ends_with(ending))
+    }
+
     /// The rank in a name such as `rank-3.json` or `job_rank3.sqlite`.
     pub fn rank_in_name(&self) -> Option<u32> {
         let name = self.path.file_name()?.to_string_lossy().to_ascii_lowercase();
@@ -127,17 +132,5 @@ struct Counted(File, Arc<AtomicU64>);
 impl Read for Counted {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.0.read(buffer).inspect(|count| _ = self.1.fetch_add(*count as u64, Relaxed))
-    }
-}
-
-/// Ends where a compressed file is cut off, as a plain one would.
-struct UpToTheCut<R>(R);
-
-impl<R: Read> Read for UpToTheCut<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match self.0.read(buffer) {
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(0),
-            read => read,
-        }
     }
 }

@@ -5,6 +5,7 @@ mod ahead;
 mod chrome;
 mod collectives;
 mod error;
+mod gzip;
 mod harvest;
 mod import;
 mod inputs;
@@ -13,6 +14,7 @@ mod note;
 #[cfg(feature = "nsys")]
 mod nsys;
 mod runs;
+pub mod text;
 mod timing;
 
 pub use error::Error;

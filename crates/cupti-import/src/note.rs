@@ -3,7 +3,8 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::error::{printable, shown};
+use crate::error::shown;
+use crate::text::printable;
 
 /// A remark on one file.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -43,6 +43,7 @@ fn the_way_a_file_is_saved_makes_no_difference() {
         ("gzip", gzip(TRACE)),
         ("gzip twice", gzip(gzip(TRACE))),
         ("gzip in two members", [gzip(head), gzip(tail)].concat()),
+        ("gzip and padding", [gzip(TRACE), vec![0; 100_000]].concat()),
         ("BOM", format!("\u{feff}{TRACE}").into()),
         ("CRLF and tabs", TRACE.replace('\n', "\r\n\t").into()),
         ("key order", reordered.into()),
@@ -142,6 +143,28 @@ fn a_folder_gives_its_ranks_and_names_what_it_skips() {
     assert!(
         import_paths(&[folder.path()]).unwrap_err().to_string().contains("rank-6.json, line 13")
     );
+}
+
+#[test]
+fn files_that_differ_in_one_event_are_no_duplicates() {
+    for other in [TRACE.replace("3.808", "3.809"), TRACE.replace("gemm", "gemv")] {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("a.json"), TRACE).unwrap();
+        fs::write(folder.path().join("b.json"), other).unwrap();
+        assert_eq!(all!(import_paths(&[folder.path()]).unwrap(), Kernel).len(), 4);
+    }
+}
+
+#[test]
+fn a_rank_whose_file_ends_before_its_first_event_is_a_loss() {
+    let folder = tempfile::tempdir().unwrap();
+    let files =
+        [("rank-3.json", TRACE), ("rank-1.json.gz", ""), ("rank-2.json", "{"), ("rank-4.log", "")];
+    files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
+    let trace = import_paths(&[folder.path()]).unwrap();
+    let rank = |id| all!(trace, Process).iter().find(|it| it.id == id).unwrap().rank;
+    let missing = all!(trace, Loss).into_iter().filter(|it| it.cause == LossCause::MissingEnd);
+    assert_eq!(Vec::from_iter(missing.map(|it| rank(it.process))), [Some(1), Some(2)]);
 }
 
 #[test]

@@ -75,6 +75,12 @@ fn long_tables_are_read_whole_and_reversed_times_are_unfinished() {
 }
 
 #[test]
+fn work_that_starts_at_zero_is_unfinished() {
+    let trace = import(export("UPDATE CUPTI_ACTIVITY_KIND_KERNEL SET start = 0"));
+    assert_eq!((all!(trace, Kernel).len(), all!(trace, Unfinished).len()), (0, 1));
+}
+
+#[test]
 fn a_database_that_is_damaged_or_something_else_is_refused() {
     let whole = export("");
     for (bytes, cause) in [

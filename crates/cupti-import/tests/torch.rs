@@ -127,6 +127,8 @@ fn zero_and_reversed_times_are_unfinished_work() {
         r#""ts": 7310664032160, "dur": -5"#,
         r#""ts": 7310664032160"#,
         r#""ts": 0, "dur": 0"#,
+        r#""ts": 0, "dur": 55.424"#,
+        r#""ts": 0, "dur": 7310664032163"#,
         r#""ts": -1790857026000000, "dur": 0"#,
     ] {
         let trace = import(TRACE.replace(gemm, times));
@@ -141,6 +143,23 @@ fn zero_and_reversed_times_are_unfinished_work() {
 fn times_that_count_from_zero_lose_no_event() {
     let trace = import(r#"[{"ph": "X", "cat": "kernel", "name": "k", "ts": 0, "dur": 2}]"#);
     assert_eq!(all!(trace, Kernel)[0].work.span.duration_ns(), 2000);
+    let events =
+        [0, 30].map(|ts| format!(r#"{{"ph": "X", "cat": "kernel", "ts": {ts}, "dur": 2}}"#));
+    let text =
+        format!(r#"{{"baseTimeNanoseconds": {START_NS}, "traceEvents": [{}]}}"#, events.join(","));
+    assert_eq!(all!(import(text), Kernel).len(), 2);
+}
+
+#[test]
+fn the_output_of_an_old_all_gather_is_that_of_its_operator() {
+    let trace = import(
+        r#"[{"ph": "X", "cat": "cpu_op", "name": "c10d::_allgather_base_", "ts": 1, "dur": 9, "args": {"Input Dims": [[640], [10], []]}},
+        {"ph": "X", "cat": "user_annotation", "name": "nccl:_all_gather_base", "ts": 2, "dur": 7, "args": {"Input Dims": [[10]]}},
+        {"ph": "X", "cat": "cuda_runtime", "name": "cudaLaunchKernel", "ts": 3, "dur": 1, "args": {"correlation": 1}},
+        {"ph": "X", "cat": "kernel", "name": "ncclKernel_SendRecv", "ts": 20, "dur": 5, "args": {"correlation": 1}}]"#,
+    );
+    let details = all!(trace, Kernel)[0].collective.clone().unwrap();
+    assert_eq!((details.input_elements, details.output_elements), (Some(10), Some(640)));
 }
 
 #[test]

@@ -59,6 +59,11 @@ fn variable<T: std::str::FromStr<Err: Error>>(name: &str) -> Result<Option<T>, S
     value.map(parse).transpose()
 }
 
+/// Has `command` and its children sample where their kernels stall.
+pub fn sample_stalls(command: &mut Command) {
+    command.env(STALLS, "1");
+}
+
 /// Whatever reads counters in this process. It is never dropped: the process may end while another
 /// thread is in the middle of a launch.
 #[derive(Debug, Default)]

@@ -14,7 +14,7 @@ use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Once;
 
-pub use counters::Replay;
+pub use counters::{Replay, sample_stalls};
 pub use settings::{Capture, Settings, SettingsError};
 
 /// Called by the driver, as CUDA starts, if `CUDA_INJECTION64_PATH` names this library.

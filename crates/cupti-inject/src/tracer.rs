@@ -1,16 +1,19 @@
 //! Starts the session, and runs the thread that steers it and ends it.
 
 use std::error::Error;
+use std::io;
 use std::os::fd::{AsFd, AsRawFd};
+use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use cupti_records::{
     Batch, Ending, Loss, LossCause, Process, ProcessEnd, Record, Sink, StreamError, now_ns,
+    with_causes,
 };
-use cupti_safe::Session;
 use cupti_safe::hub::{Call, CallKind, Hub, Interests, Listener, Phase};
+use cupti_safe::{Session, with_signals_blocked};
 use cupti_spool::{Control, Presence, Spool, SpoolWriter};
 
 use crate::counters::Counters;
@@ -42,10 +45,22 @@ pub(crate) fn start() {
 
 /// The record that tells the user why something is not traced.
 pub(crate) fn unavailable(host: &Host, error: &dyn Error) -> Loss {
-    let causes = std::iter::successors(Some(error), |&error| error.source());
-    let detail = Vec::from_iter(causes.map(ToString::to_string)).join(": ");
-    let detail = Vec::from_iter(detail.lines().map(str::trim)).join(" ");
+    let detail = Vec::from_iter(with_causes(error).lines().map(str::trim)).join(" ");
     Loss::new(host.feed.process(), now_ns(), LossCause::Unavailable, 0).with_detail(detail)
+}
+
+fn has_only_dead_writers(spool: &Spool) -> bool {
+    spool.processes().is_ok_and(|all| !all.is_empty())
+        && spool.acknowledgements().is_ok_and(|live| live.is_empty())
+}
+
+/// Does it on a thread that takes no signal, since a limit on the size of files raises one.
+fn create_writer(spool: &Spool, host: &Host, settings: &Settings) -> io::Result<SpoolWriter> {
+    let create = || spool.writer(host.feed.process(), settings.spool_limit_bytes);
+    thread::scope(|scope| {
+        let thread = with_signals_blocked(|| thread::Builder::new().spawn_scoped(scope, create))?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
 }
 
 struct Tracer {
@@ -61,12 +76,16 @@ struct Tracer {
 impl Tracer {
     fn start(host: &'static Host, settings: &'static Settings) -> Result<(), String> {
         let spool = settings.spool();
-        let writer = spool
-            .writer(host.feed.process(), settings.spool_limit_bytes)
+        // A recorder gives an epoch, and has a spool for one job. Any other may serve job after job.
+        if settings.epoch_ns.is_none() && has_only_dead_writers(&spool) {
+            _ = spool.order(|control| control.tracing = None);
+        }
+        let writer = create_writer(&spool, host, settings)
             .map_err(|error| format!("cannot write to {:?}: {error}", spool.path()))?;
         let presence = writer.presence();
         let hangs = Arc::new(HangWatch::new(Instant::now()).into());
-        let outlet = Outlet { writer: Arc::new(writer.into()), hangs };
+        let (wrote, first_write) = mpsc::sync_channel(1);
+        let outlet = Outlet { writer: Arc::new(writer.into()), hangs, wrote };
         let obeyed = spool.control().unwrap_or_default();
         host.steer(|schedule| schedule.ordered = obeyed.tracing);
 
@@ -79,12 +98,14 @@ impl Tracer {
             tracer.end_stream(records, Ending::Stopped, None);
             return Ok(());
         }
+        // That is the process's record. Without it, a death just after this would leave no trace.
+        _ = first_write.recv_timeout(Duration::from_secs(1));
         tracer.counters = Counters::start(host);
         _ = tracer.presence.acknowledge(obeyed.generation);
         host::close_in_children(tracer.presence.as_fd().as_raw_fd());
 
         let builder = thread::Builder::new().name("cuscope-control".into());
-        let thread = exit::with_signals_blocked(|| builder.spawn(|| tracer.run()))
+        let thread = with_signals_blocked(|| builder.spawn(|| tracer.run()))
             .map_err(|error| format!("cannot start a thread: {error}"))?;
         exit::watch(thread.thread().clone(), settings.exit_hooks);
         Ok(())
@@ -201,11 +222,12 @@ impl Listener for ProfilerSwitch {
 struct Outlet {
     writer: Arc<Mutex<SpoolWriter>>,
     hangs: Arc<Mutex<HangWatch>>,
+    wrote: SyncSender<()>,
 }
 
 impl Sink for Outlet {
     fn write(&mut self, batch: &Batch) -> Result<(), StreamError> {
         locked(&self.hangs).observe(&batch.records, Instant::now());
-        locked(&self.writer).write(batch)
+        locked(&self.writer).write(batch).inspect(|()| _ = self.wrote.try_send(()))
     }
 }

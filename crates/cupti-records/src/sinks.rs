@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fmt, mem};
 
-use crate::{Batch, Record, Sink, StreamError};
+use crate::{Batch, Record, Sink, StreamError, with_causes};
 
 /// Gives every batch to several sinks.
 ///
@@ -78,17 +78,11 @@ impl Sink for FanOut {
         };
         let mut failures: Vec<_> = self.branches.drain(..).filter_map(finish).collect();
         if failures.len() > 1 {
-            let messages: Vec<_> = failures.iter().map(with_causes).collect();
+            let messages: Vec<_> = failures.iter().map(|it| with_causes(it)).collect();
             return Err(StreamError::new(messages.join("; ")));
         }
         failures.pop().map_or(Ok(()), Err)
     }
-}
-
-fn with_causes(error: &StreamError) -> String {
-    let chain =
-        std::iter::successors(Some(error as &dyn std::error::Error), |&error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
 impl fmt::Debug for FanOut {

@@ -54,6 +54,12 @@ impl StreamError {
     }
 }
 
+/// The message of `error` and those of its causes, with colons between them.
+pub fn with_causes(error: &dyn Error) -> String {
+    let chain = std::iter::successors(Some(error), |&error| error.source());
+    Vec::from_iter(chain.map(ToString::to_string)).join(": ")
+}
+
 impl From<io::Error> for StreamError {
     fn from(error: io::Error) -> Self {
         Self::new(error)

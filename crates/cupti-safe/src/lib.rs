@@ -16,5 +16,6 @@ pub use activity::Activity;
 pub use capture::Capture;
 pub use cupti_records as records;
 pub use error::Error;
+pub use os::with_signals_blocked;
 pub use process::this_process;
 pub use session::{Session, SessionBuilder};

@@ -45,7 +45,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// Runs `body` with all signals blocked. Threads that it starts inherit that, so they never take a
 /// signal that the program waits for.
-pub(crate) fn with_signals_blocked<T>(body: impl FnOnce() -> T) -> T {
+pub fn with_signals_blocked<T>(body: impl FnOnce() -> T) -> T {
     struct Restore(MaybeUninit<libc::sigset_t>);
 
     impl Drop for Restore {

@@ -2,12 +2,15 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 /// The presence file starts with the latest control generation that the writer has obeyed.
-pub(crate) const RESERVE_OFFSET: u64 = 8;
+pub(crate) const GENERATION_OFFSET: u64 = 0;
+/// Then comes the writer's limit.
+pub(crate) const LIMIT_OFFSET: u64 = 8;
 /// The rest is room for one frame, taken while the disk still has it.
+pub(crate) const RESERVE_OFFSET: u64 = 16;
 pub(crate) const RESERVE_BYTES: usize = 64 << 10;
 
 /// The folder of one writer: a presence file, which it keeps locked, and numbered segments.
@@ -26,6 +29,13 @@ impl WriterFolder {
     /// The numbers of the segments that are there, in order.
     pub fn segments(&self) -> io::Result<Vec<u64>> {
         numbered(&self.0, ".frames")
+    }
+
+    /// The number at `offset` in the presence file, unless that is gone.
+    pub fn number_at(&self, offset: u64) -> io::Result<Option<u64>> {
+        let Some(file) = if_found(File::open(self.presence()))? else { return Ok(None) };
+        let mut bytes = [0; 8];
+        file.read_exact_at(&mut bytes, offset).map(|()| Some(u64::from_le_bytes(bytes)))
     }
 
     /// Whether the writer may write more. The kernel drops its lock however it dies.

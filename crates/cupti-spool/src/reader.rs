@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 
 use cupti_records::{Batch, Interner, Loss, LossCause, ProcessId, Record, now_ns};
 
-use crate::files::{RESERVE_OFFSET, WriterFolder, if_found};
+use crate::files::{LIMIT_OFFSET, RESERVE_OFFSET, WriterFolder, if_found};
 use crate::frame::{HEADER_BYTES, Header};
 
 /// What a [`SpoolReader`] found.
@@ -49,12 +49,25 @@ pub struct SpoolReader {
     names: Interner,
     buffer: Vec<u8>,
     bytes_read: u64,
+    bytes_released: u64,
+    limit_bytes: u64,
 }
 
 impl SpoolReader {
     pub(crate) fn new(folder: WriterFolder, process: ProcessId) -> Self {
-        let place = Bookmark::default();
-        Self { process, folder, place, names: Interner::new(), buffer: Vec::new(), bytes_read: 0 }
+        // Whatever keeps the limit from being read also keeps the writer from going on.
+        let limit_bytes = folder.number_at(LIMIT_OFFSET).ok().flatten().unwrap_or(u64::MAX);
+        let (place, names, buffer) = (Bookmark::default(), Interner::new(), Vec::new());
+        Self {
+            process,
+            folder,
+            place,
+            names,
+            buffer,
+            bytes_read: 0,
+            bytes_released: 0,
+            limit_bytes,
+        }
     }
 
     /// Goes on from where an earlier reader of the same process stopped.
@@ -74,8 +87,14 @@ impl SpoolReader {
         self.bytes_read
     }
 
+    /// Whether a quarter of the writer's limit has been read since the last [release](Self::release).
+    pub fn should_release(&self) -> bool {
+        self.bytes_read - self.bytes_released > self.limit_bytes / 4
+    }
+
     /// Deletes the segments that have been read, which gives the writer that much room again.
-    pub fn release(&self) -> io::Result<()> {
+    pub fn release(&mut self) -> io::Result<()> {
+        self.bytes_released = self.bytes_read;
         let segments = self.folder.segments()?;
         let mut read = segments.into_iter().filter(|number| *number < self.place.segment);
         read.try_for_each(|number| if_found(fs::remove_file(self.folder.segment(number))).map(drop))

@@ -88,12 +88,8 @@ impl Spool {
     pub fn acknowledgements(&self) -> io::Result<Vec<u64>> {
         let mut generations = Vec::new();
         for folder in self.processes()?.into_iter().map(|process| self.folder(process)) {
-            if folder.is_live()?
-                && let Some(mut file) = if_found(File::open(folder.presence()))?
-            {
-                let mut generation = [0; 8];
-                file.read_exact(&mut generation)?;
-                generations.push(u64::from_le_bytes(generation));
+            if folder.is_live()? {
+                generations.extend(folder.number_at(files::GENERATION_OFFSET)?);
             }
         }
         Ok(generations)

@@ -31,7 +31,7 @@ pub struct Presence(Arc<File>);
 impl Presence {
     /// Says that the writer has obeyed this [`Control::generation`](crate::Control::generation).
     pub fn acknowledge(&self, generation: u64) -> io::Result<()> {
-        self.0.write_all_at(&generation.to_le_bytes(), 0)
+        self.0.write_all_at(&generation.to_le_bytes(), files::GENERATION_OFFSET)
     }
 }
 
@@ -72,6 +72,7 @@ impl SpoolWriter {
             let mut file = files::open_private(&draft.presence())?;
             file.lock()?;
             file.write_all(&vec![0; RESERVE_OFFSET as usize + RESERVE_BYTES])?;
+            file.write_all_at(&limit_bytes.to_le_bytes(), files::LIMIT_OFFSET)?;
             fs::rename(&draft.0, &folder.0).map(|()| file)
         };
         let file = prepare().inspect_err(|_| _ = fs::remove_dir_all(&draft.0))?;

@@ -42,7 +42,7 @@ pub enum Error {
         version: Version,
     },
     /// A CUPTI function returned a status other than success.
-    #[error("{function} failed: {name} ({})", .status.0)]
+    #[error("{function} failed: {name} ({}){}", .status.0, remedy(function, *.status))]
     #[non_exhaustive]
     Cupti {
         /// The function's name.
@@ -72,6 +72,19 @@ impl Error {
             Self::Cupti { status, .. } => Some(*status),
             _ => None,
         }
+    }
+}
+
+/// A CUPTI that does not know the driver or the GPU says so only by how its first calls fail.
+fn remedy(function: &str, status: CUptiResult) -> &'static str {
+    let is_first = function.starts_with("cuptiSubscribe") || function == "cuptiActivityEnable";
+    match status {
+        CUptiResult::CUPTI_ERROR_NOT_INITIALIZED | CUptiResult::CUPTI_ERROR_INVALID_DEVICE
+            if is_first =>
+        {
+            ". This CUPTI may be too old for the driver or the GPU: set CUSCOPE_CUPTI to a newer one"
+        }
+        _ => "",
     }
 }
 

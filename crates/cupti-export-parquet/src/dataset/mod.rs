@@ -6,7 +6,9 @@ mod snapshot;
 
 use std::path::{Path, PathBuf};
 
-use cupti_records::{Batch, Needs, Record, Source, StreamError};
+use cupti_records::{
+    Batch, Loss, LossCause, Needs, ProcessId, Record, Source, StreamError, now_ns,
+};
 use tempfile::TempDir;
 
 use self::merge::{Merge, Run};
@@ -24,6 +26,7 @@ const BATCH_RECORDS: usize = 1024;
 /// and its memory is bounded however many files there are. Of a dataset that is still being
 /// written, it yields what was committed when the first batch was asked for, and a loss says
 /// that its end is missing unless the writer is [resumable](crate::Builder::resumable).
+/// A loss also stands for each table whose files are gone.
 #[derive(Debug)]
 pub struct Dataset {
     layout: Layout,
@@ -64,9 +67,10 @@ impl Dataset {
         Ok(Merge::new(runs, provisional, self.needs.clone()))
     }
 
-    /// The files that are needed, and the records that so far only checkpoints hold.
+    /// The files that are needed, and the records that are in none of them.
     fn survey(&self) -> Result<(Vec<Run>, Vec<Record>), Error> {
-        let Snapshot { checkpoints, entries } = Snapshot::take(&self.layout)?;
+        let snapshot = Snapshot::take(&self.layout)?;
+        let (missing, Snapshot { checkpoints, entries }) = (snapshot.missing_tables(), snapshot);
         let mut runs = Vec::new();
         for entry in entries {
             if entry.table.is_essential() || self.needs.kinds.contains(entry.table.kind) {
@@ -77,6 +81,12 @@ impl Dataset {
         let mut provisional = Vec::from_iter(checkpoints.iter().flat_map(Checkpoint::expired));
         provisional.extend(checkpoints.iter().filter_map(Checkpoint::missing_end));
         provisional.extend(checkpoints.into_iter().flat_map(|checkpoint| checkpoint.open_ranges));
+        let end_ns = runs.iter().map(|run| run.last_start_ns).filter(|end_ns| *end_ns > 0).max();
+        provisional.extend(missing.into_iter().map(|table| {
+            let loss =
+                Loss::new(ProcessId(0), end_ns.unwrap_or_else(now_ns), LossCause::Undecodable, 0);
+            loss.with_detail(format!("the dataset has no file in {}/", table.name())).into()
+        }));
         Ok((runs, provisional))
     }
 }

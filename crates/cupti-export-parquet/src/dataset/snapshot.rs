@@ -1,6 +1,7 @@
 //! Lists the committed files of a dataset that may be changing.
 
 use crate::layout::{Entry, Layout};
+use crate::schema::Table;
 use crate::{Checkpoint, Error};
 
 /// The state of a dataset at one moment.
@@ -22,6 +23,13 @@ impl Snapshot {
             }
         }
         Ok(snapshot)
+    }
+
+    /// The tables whose files are gone. A writer that finishes leaves a file in each.
+    pub fn missing_tables(&self) -> Vec<Table> {
+        let is_finished = self.checkpoints.is_empty() && !self.entries.is_empty();
+        let is_missing = |table: &Table| self.entries.iter().all(|entry| entry.table != *table);
+        Table::ALL.iter().copied().filter(|table| is_finished && is_missing(table)).collect()
     }
 
     fn list(layout: &Layout) -> Result<Self, Error> {

@@ -74,12 +74,6 @@ impl Builder {
 
     /// Creates the folder if need be, and the sink.
     pub fn create(mut self) -> Result<ParquetSink, Error> {
-        // A flight recorder commits in quarters of what it keeps, so it is never far off that.
-        match self.keep {
-            Some(Keep::Newest(time)) => self.roll_interval = self.roll_interval.min(time / 4),
-            Some(Keep::Bytes(bytes)) => self.roll_bytes = self.roll_bytes.min(bytes / 4),
-            None => {}
-        }
         let random = || format!("{:016x}", ProcessId::random().0);
         let writer = self.resumable.clone().unwrap_or_else(random);
         let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
@@ -89,6 +83,13 @@ impl Builder {
         let root = &self.layout.root;
         fs::create_dir_all(root).map_err(Error::writing(root))?;
         let resumed = Checkpoint::load(&self.layout, &writer)?;
+        self.keep = self.keep.or(resumed.as_ref().and_then(|it| it.state.retention.keep));
+        // A flight recorder commits in quarters of what it keeps, so it is never far off that.
+        match self.keep {
+            Some(Keep::Newest(time)) => self.roll_interval = self.roll_interval.min(time / 4),
+            Some(Keep::Bytes(bytes)) => self.roll_bytes = self.roll_bytes.min(bytes / 4),
+            None => {}
+        }
 
         // Of two writers that race for a folder, only one can make its first table.
         match fs::create_dir(self.layout.table(Table::KERNELS)) {

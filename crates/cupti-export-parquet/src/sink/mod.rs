@@ -62,6 +62,7 @@ impl ParquetSink {
     ) -> Result<Self, Error> {
         let mut state = resumed.as_ref().map(|it| it.state.clone()).unwrap_or_default();
         state.resumable = settings.resumable.is_some();
+        state.retention.keep = settings.keep;
         let mut sink = Self {
             part: Part::new(settings.layout.clone(), writer.clone(), state.next_part),
             checkpoint: Checkpoint { writer, state, ..Checkpoint::default() },
@@ -173,9 +174,7 @@ impl ParquetSink {
             std::mem::replace(&mut self.part, next).finish(&mut self.encoder)?;
         let tables: BTreeSet<_> = files.iter().map(|file| file.table).collect();
         tables.iter().for_each(|table| layout::sync_folder(&layout.table(*table)));
-        if let Some(keep) = self.settings.keep {
-            state.retention.add(contents, keep);
-        }
+        state.retention.add(contents);
         self.checkpoint.store(layout, &mut self.encoder)?;
         (self.committed_at, self.ranges_opened) = (Instant::now(), false);
         self.publish()

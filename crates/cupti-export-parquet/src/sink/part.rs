@@ -35,6 +35,7 @@ pub(super) struct Part {
 struct Route {
     lane: usize,
     count: u64,
+    start_ns: i64,
     end_ns: i64,
 }
 
@@ -83,9 +84,14 @@ impl Part {
     ) -> Result<(), Error> {
         let lanes = &mut self.lanes;
         let route = self.routes.entry((table, record.process()));
-        let route =
-            route.or_insert_with(|| Route { lane: lane_for(table, lanes), count: 0, end_ns: 0 });
+        let route = route.or_insert_with(|| Route {
+            lane: lane_for(table, lanes),
+            count: 0,
+            start_ns: 0,
+            end_ns: 0,
+        });
         (route.count, route.end_ns) = (route.count + 1, route.end_ns.max(span.end_ns()));
+        route.start_ns = route.start_ns.max(span.start_ns());
         let lane = &mut lanes[route.lane];
         if lane.pending.len() == WORTH_A_FILE {
             // Memory that is never touched costs nothing, and growing by steps costs page faults.
@@ -111,6 +117,7 @@ impl Part {
         let mut contents = Contents { number: self.files.part, ..Contents::default() };
         for ((_, process), route) in self.routes.iter().filter(|(key, _)| !key.0.is_essential()) {
             *contents.records.entry(process.0).or_default() += route.count;
+            contents.start_ns = contents.start_ns.max(route.start_ns);
             contents.end_ns = contents.end_ns.max(route.end_ns);
         }
         self.lanes.sort_by_key(|lane| lane.table);

@@ -6,10 +6,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 /// How much of the newest data a writer keeps. Whole commits expire, the oldest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Keep {
-    /// At least this much of the trace's time, back from its latest record.
+    /// At least this much of the trace's time, back from the latest start of a record.
     Newest(Duration),
     /// At most this many bytes, but always the last commit.
     Bytes(u64),
@@ -20,6 +20,8 @@ pub enum Keep {
 pub(crate) struct Contents {
     pub number: u64,
     pub bytes: u64,
+    /// The latest start. An end would not do for the time now: a hung call or range has a late one.
+    pub start_ns: i64,
     pub end_ns: i64,
     /// Records, by process id.
     pub records: BTreeMap<i64, u64>,
@@ -27,6 +29,8 @@ pub(crate) struct Contents {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Retention {
+    /// It holds for whoever resumes the writer too.
+    pub keep: Option<Keep>,
     /// Parts with lower numbers have expired.
     pub first_part: u64,
     /// The records in those, by process id.
@@ -38,11 +42,9 @@ pub(crate) struct Retention {
 
 impl Retention {
     /// Takes note of a new part, and lets old ones expire.
-    pub fn add(&mut self, part: Contents, keep: Keep) {
-        if part.records.is_empty() {
-            return;
-        }
-        let now_ns = part.end_ns;
+    pub fn add(&mut self, part: Contents) {
+        let Some(keep) = self.keep.filter(|_| !part.records.is_empty()) else { return };
+        let now_ns = part.start_ns;
         self.kept.push_back(part);
         while self.kept.len() > 1 {
             let too_much = match keep {

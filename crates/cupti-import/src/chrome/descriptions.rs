@@ -50,6 +50,11 @@ impl Descriptions {
         }
     }
 
+    /// Whether the file is a timeline of cuscope's.
+    pub fn are_ours(&self) -> bool {
+        !self.owners.is_empty()
+    }
+
     /// The process that `event` belongs to.
     #[inline]
     pub fn owner(&mut self, event: &Event<'_>) -> ProcessId {
@@ -157,7 +162,7 @@ impl Descriptions {
             (device.process, device.ordinal, device.uuid) = (process, ordinal, *uuid);
             harvest.descriptions.push(device.into());
         }
-        if !self.implied_is_used && !self.owners.is_empty() {
+        if !self.implied_is_used && self.are_ours() {
             return;
         }
         let mut hosts = self.hosts.iter().filter(|pid| !self.owners.contains_key(pid));

@@ -5,7 +5,7 @@ use cupti_records::*;
 use super::event::{Event, Place};
 use crate::collectives;
 use crate::harvest::Harvest;
-use crate::json::FromJson;
+use crate::json::{self, FromJson};
 
 pub fn range(
     event: &Event<'_>,
@@ -53,19 +53,29 @@ pub fn collective_details(event: &Event<'_>, harvest: &mut Harvest) -> Attribute
     } else if let Some(operation) = event.name.raw().strip_prefix(b"nccl:")
         && let Some(shapes) = args.find("Input Dims").and_then(|shapes| shapes.elements())
     {
-        // Before PyTorch 2.2, the annotation's first input is all that there is to go by.
+        // Before PyTorch 2.2, the shapes of arguments are all that there is to go by.
         details.insert(collectives::OPERATION, names.intern(operation));
-        let sides = shapes.first().and_then(|shape| shape.elements()).filter(|it| !it.is_empty());
-        let multiply = |count: u64, side| count.checked_mul(u64::from_json(side)?);
-        if let Some(elements) = sides.and_then(|sides| sides.into_iter().try_fold(1, multiply)) {
+        if let Some(elements) = first_elements(&shapes) {
             details.insert(collectives::INPUT_ELEMENTS, elements);
         }
         if let Some(first) = args.find("Input type").and_then(|it| it.elements()?.first().copied())
         {
             details.insert(collectives::DATA_TYPE, first.name(names));
         }
+    } else if matches!(event.name.raw(), b"c10d::_allgather_base_" | b"c10d::alltoall_base_")
+        && let Some(shapes) = args.find("Input Dims").and_then(|shapes| shapes.elements())
+        && let Some(elements) = first_elements(&shapes)
+    {
+        // The operator around that annotation takes the output as its first argument.
+        details.insert(collectives::OUTPUT_ELEMENTS, elements);
     }
     details
+}
+
+/// The elements in the first of `shapes`, if that is a tensor's.
+fn first_elements(shapes: &[json::Value<'_>]) -> Option<u64> {
+    let sides = shapes.first()?.elements().filter(|sides| !sides.is_empty())?;
+    sides.into_iter().try_fold(1, |count: u64, side| count.checked_mul(u64::from_json(side)?))
 }
 
 pub fn call(

@@ -108,8 +108,12 @@ impl Reader {
             }
             (Stop::CutOff, State::End) => {}
             (Stop::CutOff, _) if self.is_trace => harvest.remarks.push(Remark::CutOff),
-            (Stop::CutOff, State::Start) if !self.bare => return refuse("it is empty"),
-            (Stop::CutOff, _) => return refuse("it is cut off before its first event"),
+            (Stop::CutOff, State::Start) if !self.bare => {
+                return Err(Error::cut_off(&path, "it is empty"));
+            }
+            (Stop::CutOff, _) => {
+                return Err(Error::cut_off(&path, "it is cut off before its first event"));
+            }
         }
         self.descriptions.finish(harvest);
         Ok(())
@@ -186,9 +190,14 @@ fn convert(
     if matches!(record, Record::Range(_) | Record::ApiCall(_)) {
         descriptions.saw_host(event);
     }
-    // CUPTI gives work that never ran zeros for times.
-    if timing::in_file(span.end_ns()) == 0 && span.duration_ns() == 0 && record.work().is_some() {
-        harvest.push_timeless(record);
+    // CUPTI gives a zero for a time that it could not take. cuscope writes no such work.
+    if timing::in_file(span.start_ns()) == 0 && record.work().is_some() && !descriptions.are_ours()
+    {
+        if span.duration_ns() == 0 {
+            harvest.push_timeless(record);
+        } else {
+            harvest.push_at_zero(record);
+        }
     } else {
         harvest.push(if ended { record } else { timing::unfinished(record, span.start_ns()) });
     }

@@ -168,7 +168,7 @@ fn quoted(name: &str) -> String {
 
 fn unreadable(path: &Path) -> impl Fn(rusqlite::Error) -> Error {
     move |error| {
-        let cause = io::Error::other(crate::error::printable(&error.to_string()));
+        let cause = io::Error::other(crate::text::printable(&error.to_string()));
         Error::Read { path: path.into(), cause }
     }
 }

@@ -109,7 +109,12 @@ impl Row<'_> {
         let (start, end) = (self.or_zero::<i64>("start")?, self.get::<i64>("end")?);
         let finished = end.is_some_and(|end| end >= start && end != 0);
         let (record, start_ns) = (record.into(), self.span()?.start_ns());
-        self.harvest.push(if finished { record } else { timing::unfinished(record, start_ns) });
+        // CUPTI gives a zero for a time that it could not take, and no work starts with the session.
+        if start == 0 && record.work().is_some() {
+            self.harvest.push_timeless(record);
+        } else {
+            self.harvest.push(if finished { record } else { timing::unfinished(record, start_ns) });
+        }
         Ok(())
     }
 }

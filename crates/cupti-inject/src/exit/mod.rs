@@ -15,8 +15,6 @@ use std::time::{Duration, Instant};
 
 use cupti_records::Ending;
 
-pub(crate) use self::signals::with_signals_blocked;
-
 /// What the tracer's thread is asked to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Request {
@@ -59,9 +57,13 @@ pub(crate) fn watch(tracer: Thread, hooks: bool) {
             (c"_Exit", exit_at_once as *const ()),
             (c"kill", signals::kill as *const ()),
             (c"raise", signals::raise as *const ()),
+            (c"sigaction", signals::sigaction as *const ()),
+            (c"signal", signals::signal as *const ()),
             (c"execv", execv as *const ()),
             (c"execvp", execvp as *const ()),
             (c"execve", execve as *const ()),
+            (c"execvpe", execvpe as *const ()),
+            (c"fexecve", fexecve as *const ()),
         ];
         // SAFETY: each replacement has the signature of the function that it stands in for.
         unsafe { imports::redirect(&replacements) };
@@ -113,17 +115,19 @@ extern "C" fn exit_at_once(status: c_int) -> ! {
 }
 
 macro_rules! flush_before {
-    ($($function:ident($($list:ident),+);)+) => {$(
-        unsafe extern "C" fn $function(path: *const c_char, $($list: *const *const c_char),+) -> c_int {
+    ($($function:ident($file:ty, $($list:ident),+);)+) => {$(
+        unsafe extern "C" fn $function(file: $file, $($list: *const *const c_char),+) -> c_int {
             ask(FLUSH, ABRUPT_PATIENCE);
             // SAFETY: these are the arguments that the program gave to this very function.
-            unsafe { libc::$function(path, $($list),+) }
+            unsafe { libc::$function(file, $($list),+) }
         }
     )+};
 }
 
 flush_before! {
-    execv(arguments);
-    execvp(arguments);
-    execve(arguments, environment);
+    execv(*const c_char, arguments);
+    execvp(*const c_char, arguments);
+    execve(*const c_char, arguments, environment);
+    execvpe(*const c_char, arguments, environment);
+    fexecve(c_int, arguments, environment);
 }

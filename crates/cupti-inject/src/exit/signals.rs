@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::{mem, ptr};
 
-use super::{ABRUPT_PATIENCE, SIGNALLED, ask};
+use super::{ABRUPT_PATIENCE, FLUSH, SIGNALLED, ask};
 
 const FATAL: [c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGABRT, libc::SIGTERM];
 
@@ -25,8 +25,8 @@ fn would_end_us(signal: c_int) -> bool {
 /// A program with its own handler ends by removing it and signalling itself, as Python does after
 /// a `KeyboardInterrupt`.
 pub(super) extern "C" fn kill(target: libc::pid_t, signal: c_int) -> c_int {
-    if target as u32 == std::process::id() && would_end_us(signal) {
-        ask(SIGNALLED + signal, ABRUPT_PATIENCE);
+    if target as u32 == std::process::id() {
+        before_sending(signal);
     }
     // SAFETY: it touches no memory.
     unsafe { libc::kill(target, signal) }
@@ -34,11 +34,46 @@ pub(super) extern "C" fn kill(target: libc::pid_t, signal: c_int) -> c_int {
 
 /// See [`kill`].
 pub(super) extern "C" fn raise(signal: c_int) -> c_int {
-    if would_end_us(signal) {
-        ask(SIGNALLED + signal, ABRUPT_PATIENCE);
-    }
+    before_sending(signal);
     // SAFETY: it touches no memory.
     unsafe { libc::raise(signal) }
+}
+
+fn before_sending(signal: c_int) {
+    if would_end_us(signal) {
+        // A blocked signal may be waited for, and then the process goes on.
+        ask(if is_blocked(signal) { FLUSH } else { SIGNALLED + signal }, ABRUPT_PATIENCE);
+    }
+}
+
+/// Reports our handler as the default action. A program that passes a signal on to the handler
+/// before its own must know that there was none, and end the process itself.
+pub(super) unsafe extern "C" fn sigaction(
+    signal: c_int,
+    new: *const libc::sigaction,
+    old: *mut libc::sigaction,
+) -> c_int {
+    // SAFETY: these are the program's arguments to this very function, which fills in `old`.
+    unsafe {
+        let status = libc::sigaction(signal, new, old);
+        if status == 0 && !old.is_null() {
+            (*old).sa_sigaction = without_ours((*old).sa_sigaction);
+        }
+        status
+    }
+}
+
+/// See [`sigaction`].
+pub(super) unsafe extern "C" fn signal(
+    signal: c_int,
+    new: libc::sighandler_t,
+) -> libc::sighandler_t {
+    // SAFETY: these are the program's arguments to this very function.
+    without_ours(unsafe { libc::signal(signal, new) })
+}
+
+fn without_ours(action: libc::sighandler_t) -> libc::sighandler_t {
+    if action == handler() { libc::SIG_DFL } else { action }
 }
 
 fn handler() -> libc::sighandler_t {
@@ -46,7 +81,7 @@ fn handler() -> libc::sighandler_t {
 }
 
 extern "C" fn dying(signal: c_int) {
-    // A handler that the program installed later may pass the signal on to its predecessor.
+    // A library that was loaded after us sees this handler, and may pass the signal on to it.
     // Without us it would have found none, so there is nothing to do.
     if disposition(signal) != handler() {
         return;
@@ -68,15 +103,11 @@ fn disposition(signal: c_int) -> libc::sighandler_t {
     }
 }
 
-/// Runs `spawn` so that the thread which it starts never takes a signal meant for the program.
-pub(crate) fn with_signals_blocked<T>(spawn: impl FnOnce() -> T) -> T {
-    // SAFETY: the sets are ours, and all zeros is a valid one.
+fn is_blocked(signal: c_int) -> bool {
+    // SAFETY: all zeros is a valid set, and with no new mask the call only fills it in.
     unsafe {
-        let (mut all, mut before) = mem::zeroed();
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let spawned = spawn();
-        libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
-        spawned
+        let mut blocked = mem::zeroed();
+        libc::pthread_sigmask(libc::SIG_BLOCK, ptr::null(), &mut blocked);
+        libc::sigismember(&blocked, signal) == 1
     }
 }

@@ -5,13 +5,16 @@ use std::mem;
 use foldhash::HashMap;
 
 use super::ranges::Scope;
-use crate::{ApiCall, CallKind, Kind, Launch, Record};
+use crate::{ApiCall, CallKind, Kind, Launch, Origin, ProcessId, Record, Unfinished};
 
 /// Calls that queue GPU work are kept until this many newer ones are waiting too. Time does not
 /// evict them, because the kernel that hangs for an hour is the one whose range matters most.
 const MAX_QUEUED: usize = 1 << 18;
 /// Other calls are kept apart, so that a flood of getters cannot push launches out.
 const MAX_OTHERS: usize = 1 << 15;
+/// How many of the newest queued calls are handed to another linker. It is more than a launch queue
+/// and one of CUPTI's buffers hold.
+const MAX_HANDED_OVER: usize = 1 << 14;
 const OTHERS_LIFETIME_NS: i64 = 60_000_000_000;
 
 #[derive(Debug, Default)]
@@ -26,6 +29,16 @@ struct Caller {
     launch: Launch,
     scope: Option<Scope>,
     kind: CallKind,
+}
+
+impl Caller {
+    fn stamp(&self, origin: &mut Origin) {
+        origin.launch = Some(self.launch);
+        if let Some(scope) = &self.scope {
+            origin.range = Some(scope.range);
+            origin.attributes = scope.attributes.clone();
+        }
+    }
 }
 
 /// A map that forgets its older half when told to.
@@ -74,6 +87,29 @@ impl Calls {
         calls.young.entry(call.correlation).or_insert(Caller { launch, scope, kind: call.kind });
     }
 
+    /// The newest calls whose work may be still to come.
+    pub(super) fn awaited(&self, process: ProcessId) -> impl Iterator<Item = Unfinished> {
+        let mut queued = Vec::from_iter(self.queued.old.iter().chain(&self.queued.young));
+        queued.sort_unstable_by_key(|(correlation, _)| std::cmp::Reverse(**correlation));
+        queued.into_iter().take(MAX_HANDED_OVER).map(move |(correlation, caller)| {
+            let kind = if caller.kind == CallKind::Launch { Kind::Kernel } else { Kind::Generic };
+            let mut work = Unfinished::new(process, caller.launch.time_ns, kind);
+            work.origin.correlation = *correlation;
+            caller.stamp(&mut work.origin);
+            work
+        })
+    }
+
+    /// Takes back what [`awaited`](Self::awaited) gave.
+    pub(super) fn expect(&mut self, work: Unfinished) {
+        let Origin { correlation, launch: Some(launch), range, attributes } = work.origin else {
+            return;
+        };
+        let kind = if work.kind == Kind::Kernel { CallKind::Launch } else { CallKind::Other };
+        let scope = range.map(|range| Scope { range, attributes });
+        self.queued.young.insert(correlation, Caller { launch, scope, kind });
+    }
+
     /// Fills in the record's origin. Returns false if it has one whose call is not known yet.
     pub(super) fn stamp(&mut self, record: &mut Record) -> bool {
         let is_kernel = record.kind() == Kind::Kernel;
@@ -86,11 +122,7 @@ impl Calls {
         else {
             return false;
         };
-        origin.launch = Some(caller.launch);
-        if let Some(scope) = &caller.scope {
-            origin.range = Some(scope.range);
-            origin.attributes = scope.attributes.clone();
-        }
+        caller.stamp(origin);
         // Most calls launch one kernel. Forgetting those at once keeps the map in the cache.
         if is_kernel && caller.kind == CallKind::Launch {
             self.queued.remove(correlation);

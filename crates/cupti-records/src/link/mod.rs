@@ -116,6 +116,22 @@ impl Linker {
         out
     }
 
+    /// The launches whose work may be still to come, as records with nothing but their origin. With
+    /// them, another linker can [take over](Self::expect) the stream.
+    pub fn awaited(&self) -> impl Iterator<Item = Record> {
+        let processes = self.processes.iter();
+        processes.flat_map(|(process, state)| state.calls.awaited(*process)).map(Record::from)
+    }
+
+    /// Links work to the launches that another linker [awaited](Self::awaited).
+    pub fn expect(&mut self, awaited: impl IntoIterator<Item = Record>) {
+        for record in awaited {
+            if let Record::Unfinished(work) = record {
+                self.processes.entry(work.process).or_default().calls.expect(work);
+            }
+        }
+    }
+
     /// Does for a record what depends on no other, and queues it.
     fn hold(&mut self, mut record: Record) {
         self.demangler.rename(&mut record);

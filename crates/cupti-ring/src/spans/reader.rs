@@ -1,8 +1,8 @@
 //! Reads the GPU's clock and the trace's together, by a ping-pong with a kernel.
 
-use std::sync::{Arc, PoisonError};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
 use cupti_nvrtc::cudarc::driver::{CudaEvent, CudaStream};

@@ -10,7 +10,7 @@ use cupti_sys::{CUpti_CallbackDomain as Domain, Cupti, DriverCall};
 use foldhash::HashMap;
 
 /// A call that has returned, in as few bytes as will do.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 #[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct RawCall {
     pub start_ns: i64,
@@ -22,6 +22,17 @@ pub(crate) struct RawCall {
     pub correlation: u32,
     pub result: u32,
     pub waited: Waited,
+}
+
+impl RawCall {
+    #[inline]
+    pub(crate) fn span(&self) -> Span {
+        // A call that was entered before tracing began has no start, or a stale word for one.
+        let has_start = (self.end_ns.saturating_sub(MAX_CALL_NS)..=self.end_ns)
+            .contains(&self.start_ns)
+            && self.start_ns > 0;
+        Span::between(if has_start { self.start_ns } else { self.end_ns }, self.end_ns)
+    }
 }
 
 /// The arguments of a call that waits. 0 is none.
@@ -77,11 +88,7 @@ impl CallNames {
         let key = (raw.runtime, raw.id);
         let function =
             self.functions.entry(key).or_insert_with(|| look_up(cupti, raw.runtime, raw.id.into()));
-        // A call that was entered before tracing began has no start, or a stale word for one.
-        let has_start = (raw.end_ns.saturating_sub(MAX_CALL_NS)..=raw.end_ns)
-            .contains(&raw.start_ns)
-            && raw.start_ns > 0;
-        let span = Span::between(if has_start { raw.start_ns } else { raw.end_ns }, raw.end_ns);
+        let span = raw.span();
 
         let mut call =
             ApiCall::new(process, span, ThreadId(raw.thread.into()), &function.name, function.kind);

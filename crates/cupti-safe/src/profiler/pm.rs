@@ -165,7 +165,8 @@ impl PmSampler {
 
     /// Hands `each` the samples that are waiting, and says whether that was all of them.
     ///
-    /// Those that there was no room for are gone, and show as a gap before the next.
+    /// Those that there was no room for are gone. If it was the hardware's buffer that filled, no
+    /// more will come: drop the sampler and start another.
     pub fn decode(&mut self, each: impl FnMut(PmSample<'_>)) -> Result<bool, Error> {
         self.fit_image().map_err(Error::in_collection)?;
         self.decoded_at = Instant::now();

@@ -1,5 +1,6 @@
 //! The settings of a session, and starting it.
 
+use std::ops::RangeInclusive;
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -35,6 +36,12 @@ pub struct SessionBuilder {
 }
 
 impl SessionBuilder {
+    /// What [`buffer_bytes`](Self::buffer_bytes) takes.
+    pub const BUFFER_BYTES: RangeInclusive<usize> = 4 << 10..=1 << 30;
+    /// What [`flush_interval`](Self::flush_interval) takes.
+    pub const FLUSH_INTERVALS: RangeInclusive<Duration> =
+        Duration::from_millis(1)..=Duration::from_secs(86_400);
+
     pub(super) fn new() -> Self {
         Self {
             selection: Selection { activities: Activity::DEFAULT.into(), devices: None },
@@ -157,11 +164,10 @@ impl SessionBuilder {
     /// Starts tracing, before or after CUDA has started.
     pub fn start(self) -> Result<Session, Error> {
         let invalid = |setting, allowed| Err(Error::InvalidSetting { setting, allowed });
-        if !(4 << 10..=1 << 30).contains(&self.buffers.bytes) {
+        if !Self::BUFFER_BYTES.contains(&self.buffers.bytes) {
             return invalid("buffer_bytes", "from 4 KiB to 1 GiB");
         }
-        if !(Duration::from_millis(1)..=Duration::from_secs(86_400)).contains(&self.flush_interval)
-        {
+        if !Self::FLUSH_INTERVALS.contains(&self.flush_interval) {
             return invalid("flush_interval", "from a millisecond to a day");
         }
         let hub = Hub::get()?;

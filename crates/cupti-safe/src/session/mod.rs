@@ -3,6 +3,7 @@
 mod builder;
 mod inbox;
 mod pauses;
+mod timeline;
 mod worker;
 
 use std::io;

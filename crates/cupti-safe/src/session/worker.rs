@@ -11,12 +11,13 @@ use cupti_records::{
 };
 
 use super::inbox::Inbox;
+use super::timeline::{Event, Timeline};
 use crate::Error;
-use crate::activity::{CallNames, Correlations, RawCall};
+use crate::activity::{CallNames, Correlations};
 use crate::hub::{self, Hub};
 
-/// Calls reach the sinks this many at a time, so that no batch is large.
-const CALLS_PER_BATCH: usize = 8192;
+/// Calls and ranges reach the sinks about this many at a time, so that no batch is large.
+const EVENTS_PER_BATCH: usize = 8192;
 
 #[derive(Debug)]
 pub(super) enum Order {
@@ -36,7 +37,7 @@ pub(super) struct Worker {
     inbox: Arc<Inbox>,
     feed: Feed,
     names: CallNames,
-    calls: Vec<RawCall>,
+    timeline: Timeline,
     correlations: Correlations,
     linker: Option<Linker>,
     summary: Summary,
@@ -58,7 +59,7 @@ impl Worker {
             inbox,
             feed,
             names: CallNames::new(Some(hub.cupti())),
-            calls: Vec::new(),
+            timeline: Timeline::default(),
             correlations: Correlations::default(),
             linker: link.then(Linker::new),
             summary: Summary::new(),
@@ -97,7 +98,7 @@ impl Worker {
                         let _ = self.hub.flush(false);
                         due = Instant::now() + interval;
                     }
-                    self.deliver();
+                    self.deliver(false);
                 }
                 Err(RecvTimeoutError::Disconnected) => return,
             }
@@ -106,7 +107,7 @@ impl Worker {
 
     fn flush(&mut self, forced: bool) -> Result<(), Error> {
         let flushed = self.hub.flush(forced);
-        self.deliver();
+        self.deliver(false);
         if let Some(batch) = self.linker.as_mut().map(Linker::drain) {
             self.write(&batch);
         }
@@ -116,7 +117,7 @@ impl Worker {
 
     fn finish(mut self) -> Result<Summary, Error> {
         self.hub.end_tracing();
-        self.deliver();
+        self.deliver(true);
         if self.linker.is_some() {
             let end = ProcessEnd::new(self.feed.process(), now_ns(), Ending::Stopped);
             self.pass_on(Batch::new(vec![end.into()]));
@@ -132,35 +133,43 @@ impl Worker {
 
     /// Passes on all that is waiting. GPU work is taken before the calls and sent after them, so
     /// that each piece finds its call already there.
-    fn deliver(&mut self) {
+    fn deliver(&mut self, is_last: bool) {
         let waiting = self.inbox.take();
         let ranges = self.feed.drain();
-        let mut calls = std::mem::take(&mut self.calls);
-        let refused_calls = hub::drain_calls(|call| calls.push(call));
+        let mut timeline = std::mem::take(&mut self.timeline);
+        #[cfg(feature = "capture")]
+        let captured = timeline.calls.len();
+        let refused_calls = hub::drain_calls(|call| timeline.calls.push(call));
+        let (process, watermark_ns) = (self.feed.process(), ranges.watermark_ns);
+        let unsure_ns = watermark_ns.filter(|_| !is_last).map_or(0..0, |it| it..now_ns() + 1);
         #[cfg(feature = "capture")]
         if let Some(capture) = &mut self.capture {
-            capture.write(waiting.raw.unwrap_or_default(), &calls, &ranges);
+            capture.write(waiting.raw.unwrap_or_default(), &timeline.calls[captured..], &ranges);
         }
 
-        let (process, watermark_ns) = (self.feed.process(), ranges.watermark_ns);
         let mut records = waiting.vital;
         for (count, what) in [(waiting.overflow, "GPU activities"), (refused_calls, "calls")] {
             let loss = Loss::new(process, now_ns(), LossCause::Overflow, count);
             records.extend((count > 0).then(|| Record::from(loss.with_detail(what))));
         }
-        records.extend(ranges.records);
 
         let derive = self.inbox.selection.derives_synchronizations();
-        for chunk in calls.chunks(CALLS_PER_BATCH) {
-            if records.len() >= CALLS_PER_BATCH {
-                self.pass_on(Batch::new(std::mem::take(&mut records)));
+        timeline.fed.extend(ranges.records);
+        timeline.play(unsure_ns, |event| {
+            if records.len() >= EVENTS_PER_BATCH {
+                let room = Vec::with_capacity(records.len());
+                self.pass_on(Batch::new(std::mem::replace(&mut records, room)));
             }
-            let first = records.len();
-            chunk.iter().for_each(|call| self.names.convert(process, call, derive, &mut records));
-            records[first..].iter_mut().for_each(|record| self.correlations.widen(record));
-        }
-        calls.clear();
-        self.calls = calls;
+            match event {
+                Event::Fed(record) => records.push(record),
+                Event::Call(call) => {
+                    let first = records.len();
+                    self.names.convert(process, call, derive, &mut records);
+                    records[first..].iter_mut().for_each(|record| self.correlations.widen(record));
+                }
+            }
+        });
+        self.timeline = timeline;
 
         let mut batch = Batch::new(records);
         batch.watermark_ns = watermark_ns;

@@ -10,7 +10,6 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use cupti_export_parquet::{Keep, ParquetSink};
-use cupti_inject::Settings;
 use cupti_records::{Batch, FanOut, ProcessId, Record, Sink, StreamError, Summary};
 use cupti_spool::Bookmark;
 
@@ -30,15 +29,8 @@ const FRAMES_PER_TURN: usize = 16;
 #[derive(Debug)]
 pub(super) struct Job {
     pub keep: Option<Keep>,
-    pub spool_limit_bytes: u64,
+    /// `None` if somebody else started it.
     pub command: Option<Command>,
-}
-
-impl Job {
-    /// A job that somebody else started.
-    pub fn found(keep: Option<Keep>) -> Self {
-        Self { keep, spool_limit_bytes: Settings::default().spool_limit_bytes, command: None }
-    }
 }
 
 /// The sinks other than the dataset. They cannot roll back, so they are spared what is read again.
@@ -123,11 +115,13 @@ impl<'a> Harvest<'a> {
         if let Some(checkpoint) = dataset.resumed().filter(|it| !it.bookmark().is_empty()) {
             let progress: BTreeMap<i64, Progress> =
                 serde_json::from_slice(checkpoint.bookmark()).map_err(RecordError::dataset)?;
-            let records = checkpoint.records();
+            let (records, awaited) = (checkpoint.records(), run.awaited());
             for (process, progress) in progress.into_iter().map(|(id, it)| (ProcessId(id), it)) {
                 let own = |record: &&Record| record.process() == process;
                 let recap = records.iter().filter(own).cloned().collect();
-                streams.insert(process, Stream::new(run.spool().reader(process), progress, recap));
+                let mut stream = Stream::new(run.spool().reader(process), progress, recap);
+                stream.linker.expect(awaited.iter().filter(own).cloned());
+                streams.insert(process, stream);
             }
         }
         Ok(Self { run, job, audience, dataset, streams })
@@ -167,8 +161,7 @@ impl<'a> Harvest<'a> {
         for process in Vec::from_iter(self.streams.keys().copied()) {
             is_behind |= self.turn(process)?;
         }
-        let is_tight = |stream: &Stream| stream.unreleased_bytes() > self.job.spool_limit_bytes / 4;
-        if self.dataset.is_due() || self.streams.values().any(is_tight) {
+        if self.dataset.is_due() || self.streams.values().any(|it| it.reader.should_release()) {
             self.commit()?;
         }
         Ok(is_behind)
@@ -198,7 +191,7 @@ impl<'a> Harvest<'a> {
     }
 
     fn commit(&mut self) -> Result<(), RecordError> {
-        for held in Vec::from_iter(self.streams.values_mut().map(Stream::drain)) {
+        for held in Vec::from_iter(self.streams.values_mut().map(|stream| stream.linker.drain())) {
             self.deliver(held, true)?;
         }
         let progress = self.streams.iter().map(|(process, stream)| (process.0, stream.progress()));
@@ -206,14 +199,24 @@ impl<'a> Harvest<'a> {
             serde_json::to_vec(&BTreeMap::from_iter(progress)).map_err(RecordError::dataset)?;
         self.dataset.commit(&bookmark).map_err(RecordError::dataset)?;
 
-        let spool = self.run.spool();
+        let awaited = self.streams.values().flat_map(|stream| stream.linker.awaited());
+        self.run.set_awaited(&Vec::from_iter(awaited));
+
+        let (spool, had_streams) = (self.run.spool(), !self.streams.is_empty());
         for (process, stream) in &mut self.streams {
-            let freed =
-                if stream.progress().ended { spool.remove(*process) } else { stream.release() };
+            let freed = if stream.progress().ended {
+                spool.remove(*process)
+            } else {
+                stream.reader.release()
+            };
             freed.map_err(self.run.failure())?;
         }
         for (process, _) in self.streams.extract_if(.., |_, stream| stream.progress().ended) {
             self.audience.shown.remove(&process);
+        }
+        if had_streams && self.streams.is_empty() && self.job.command.is_none() {
+            // That job is over, and an order to it is not meant for the next.
+            _ = spool.order(|control| control.tracing = None);
         }
         Ok(())
     }

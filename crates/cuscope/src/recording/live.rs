@@ -14,6 +14,7 @@ use super::harvest::{self, Audience, Job};
 use super::run::{Run, wait_until};
 
 const PATIENCE: Duration = Duration::from_secs(15);
+const HEAD_START: Duration = Duration::from_secs(2);
 /// The acknowledgement of a writer that is no traced process, so that nobody waits for it.
 pub(super) const TAKES_NO_ORDERS: u64 = u64::MAX;
 
@@ -34,6 +35,8 @@ pub enum Order {
 ///
 /// Returns how many processes are being traced. Those that start CUDA later obey it too.
 pub fn order(trace: &Path, order: Order) -> Result<usize, RecordError> {
+    // A script may have started the recorder in the background just before.
+    wait_until(HEAD_START, || Run::spools(trace).is_ok_and(|all| all.iter().any(Run::is_claimed)));
     let mut waiting = Vec::new();
     for spool in Run::spools(trace)? {
         let unattended = Run::take(trace, spool.clone())?;
@@ -73,7 +76,7 @@ pub fn settle(trace: &Path) -> Result<(), RecordError> {
 
 /// Like [`settle`], but goes on collecting, from spools that appear later too, until `stop` is set.
 pub fn collect(trace: &Path, keep: Option<Keep>, stop: &AtomicBool) -> Result<(), RecordError> {
-    let job = Job::found(keep);
+    let job = Job { keep, command: None };
     let follow = |run: Run| harvest::follow(&run, &job, &mut Audience::default(), stop);
     thread::scope(|scope| {
         while !stop.load(SeqCst) {

@@ -104,7 +104,8 @@ impl Recording {
 
     /// Passes the signals that this process gets on to the command.
     ///
-    /// They no longer end this process, even after the recording: see [`end_as`].
+    /// They no longer end this process, even after the recording: see [`end_as`]. Only Ctrl-C does,
+    /// while the spool of a command that has ended is being collected.
     pub fn relay_signals(mut self, relay: bool) -> Self {
         self.relay_signals = relay;
         self
@@ -130,13 +131,9 @@ impl Recording {
         self.settings.run = run.name().into();
         self.settings.epoch_ns = Some(now_ns() as u64);
         let mut notes = environment::apply(&mut command, &self.settings, self.torch)?;
-        let supervisor = Supervisor::spawn(&mut command, self.relay_signals)?;
+        let mut supervisor = Supervisor::spawn(&mut command, self.relay_signals)?;
 
-        let job = Job {
-            keep: self.keep,
-            spool_limit_bytes: self.settings.spool_limit_bytes,
-            command: Some((supervisor.pid(), OnceLock::new())),
-        };
+        let job = Job { keep: self.keep, command: Some((supervisor.pid(), OnceLock::new())) };
         let (mut audience, over) = (Audience::new(self.sinks), AtomicBool::new(false));
         let command_ended = AtomicBool::new(false);
         let (status, harvested) = thread::scope(|scope| {
@@ -144,7 +141,8 @@ impl Recording {
             // Samples take the same way as all else, and so outlast a crash too.
             let sampling = self.sampler.map(|sampler| {
                 scope.spawn(|| {
-                    let writer = run.spool().writer(ProcessId::random(), job.spool_limit_bytes)?;
+                    let writer =
+                        run.spool().writer(ProcessId::random(), self.settings.spool_limit_bytes)?;
                     writer.presence().acknowledge(live::TAKES_NO_ORDERS)?;
                     sampler.run(writer, &command_ended)
                 })

@@ -3,6 +3,8 @@
 #![allow(unsafe_code, reason = "this module faces the operating system")]
 
 use std::ffi::{CString, c_int};
+use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -42,6 +44,29 @@ pub fn send(child: u32, signal: c_int) {
 pub fn shares_our_group(child: u32) -> bool {
     // SAFETY: they touch no memory.
     unsafe { libc::getpgid(child as libc::pid_t) == libc::getpgrp() }
+}
+
+/// Whether this process's group is the one that its terminal sends Ctrl-C to.
+pub fn is_in_foreground() -> bool {
+    // SAFETY: they touch no memory.
+    let leads =
+        |terminal: File| unsafe { libc::tcgetpgrp(terminal.as_raw_fd()) == libc::getpgrp() };
+    File::open("/dev/tty").is_ok_and(leads)
+}
+
+/// While `SIGCHLD` is ignored, the kernel throws a child's status away. This ends that for our
+/// process, and leaves it so for `command`.
+pub fn keep_child_statuses(command: &mut Command) {
+    if is_ignored(libc::SIGCHLD) {
+        // SAFETY: `signal` installs no handler here, and is allowed between `fork` and `exec`.
+        unsafe {
+            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+            command.pre_exec(|| {
+                libc::signal(libc::SIGCHLD, libc::SIG_IGN);
+                Ok(())
+            });
+        }
+    }
 }
 
 /// Has `command` start with every signal blocked.

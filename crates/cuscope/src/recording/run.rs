@@ -12,14 +12,16 @@ use std::time::{Duration, Instant};
 
 use cupti_export_parquet::Dataset;
 use cupti_inject::Settings;
-use cupti_records::ProcessId;
-use cupti_spool::Spool;
+use cupti_records::{Collector, ProcessId, Record, pump};
+use cupti_spool::{FrameReader, Spool, write_frames};
 
 use super::RecordError;
 
 const LOCK: &str = "collector";
 /// The start of the name of an empty file, which ends in the name of the dataset's writer.
 const WRITER: &str = "writer-";
+/// The launches whose work had not come by the last commit.
+const AWAITED: &str = "awaited";
 /// Made by a reader that wants all that is spooled to be in Parquet.
 const WANTED: &str = "commit-wanted";
 /// What the collector renames it to, so that a wish that comes meanwhile is not lost.
@@ -99,6 +101,11 @@ impl Run {
         Ok(spools)
     }
 
+    /// Whether `spool` has or had a collector or a writer, and so is not still being set up.
+    pub fn is_claimed(spool: &Spool) -> bool {
+        spool.path().join(LOCK).exists() || spool.processes().is_ok_and(|all| !all.is_empty())
+    }
+
     /// Takes over `spool`, unless it is gone or another process has it.
     pub fn take(trace: &Path, spool: Spool) -> Result<Option<Self>, RecordError> {
         let lock = lock(&spool.path().join(LOCK)).map_err(RecordError::in_folder(spool.path()))?;
@@ -144,6 +151,25 @@ impl Run {
         let remove =
             |name: String| fs::remove_file(self.spool.path().join([WRITER, &name].concat()));
         self.dataset_writer()?.map_or(Ok(()), remove)
+    }
+
+    /// What the last collector [left](Self::set_awaited).
+    pub fn awaited(&self) -> Vec<Record> {
+        let records = Collector::new();
+        if let Ok(file) = File::open(self.spool.path().join(AWAITED)) {
+            _ = pump(FrameReader::new(file), records.clone());
+        }
+        records.take()
+    }
+
+    /// Leaves the next collector the launches whose work is to come. If that fails, it counts the
+    /// work as unlinked.
+    pub fn set_awaited(&self, launches: &[Record]) {
+        let path = self.spool.path().join(AWAITED);
+        _ = fs::remove_file(&path);
+        if !launches.is_empty() {
+            _ = open(&path).and_then(|mut file| write_frames(&mut file, launches));
+        }
     }
 
     /// Sorts an error in the use of the spool.

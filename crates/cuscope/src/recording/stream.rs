@@ -23,13 +23,12 @@ pub(super) struct Progress {
 
 #[derive(Debug)]
 pub(super) struct Stream {
-    reader: SpoolReader,
-    linker: Linker,
+    pub reader: SpoolReader,
+    pub linker: Linker,
     process: Option<Process>,
     progress: Progress,
     /// The latest watermark that has come out of the linker.
     pub watermark_ns: Option<i64>,
-    released_bytes: u64,
 }
 
 impl Stream {
@@ -41,11 +40,10 @@ impl Stream {
             process: None,
             progress,
             watermark_ns: None,
-            released_bytes: 0,
         };
         // The dataset has these already.
         stream.link(Batch::new(recap));
-        stream.drain();
+        stream.linker.drain();
         stream
     }
 
@@ -69,21 +67,6 @@ impl Stream {
             Next::Ended => self.missing_end(command),
         };
         Ok(batch.map(|batch| self.link(batch)))
-    }
-
-    /// What the linker is holding back.
-    pub fn drain(&mut self) -> Batch {
-        self.linker.drain()
-    }
-
-    pub fn unreleased_bytes(&self) -> u64 {
-        self.reader.bytes_read() - self.released_bytes
-    }
-
-    /// Frees the part of the spool that has been read.
-    pub fn release(&mut self) -> io::Result<()> {
-        self.released_bytes = self.reader.bytes_read();
-        self.reader.release()
     }
 
     fn link(&mut self, batch: Batch) -> Batch {

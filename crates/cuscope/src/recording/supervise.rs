@@ -3,6 +3,9 @@
 use std::ffi::c_int;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -37,6 +40,7 @@ impl Supervisor {
     pub fn spawn(command: &mut Command, relay_signals: bool) -> Result<Self, RecordError> {
         let mut start = || {
             let relay = relay_signals.then(Relay::new).transpose()?;
+            os::keep_child_statuses(command);
             Ok(Self { child: command.spawn()?, relay })
         };
         start().map_err(|source| RecordError::Command {
@@ -49,12 +53,15 @@ impl Supervisor {
         self.child.id()
     }
 
-    pub fn wait(mut self, spool: &Spool) -> ExitStatus {
+    pub fn wait(&mut self, spool: &Spool) -> ExitStatus {
         let mut interrupted = None;
         loop {
             match self.child.try_wait() {
                 Ok(None) => thread::sleep(POLL),
-                Ok(Some(status)) => return status,
+                Ok(Some(status)) => {
+                    self.relay.iter().for_each(|relay| relay.is_over.store(true, SeqCst));
+                    return status;
+                }
                 // Something else in this process has waited for it, and taken its status.
                 Err(_) => return ExitStatus::from_raw(1 << 8),
             }
@@ -77,13 +84,19 @@ impl Supervisor {
 struct Relay {
     signals: Signals,
     witness: Option<Witness>,
+    /// Once the command has ended, Ctrl-C is meant for us.
+    is_over: Arc<AtomicBool>,
 }
 
 impl Relay {
     fn new() -> std::io::Result<Self> {
         // A handler here would undo `nohup` for the command.
         let signals = Signals::new(RELAYED.into_iter().filter(|signal| !os::is_ignored(*signal)))?;
-        Ok(Self { signals, witness: Witness::spawn() })
+        let is_over = Arc::new(AtomicBool::new(false));
+        if !os::is_ignored(SIGINT) {
+            signal_hook::flag::register_conditional_default(SIGINT, is_over.clone())?;
+        }
+        Ok(Self { signals, witness: Witness::spawn(), is_over })
     }
 
     /// Returns the signals that have come.
@@ -99,14 +112,20 @@ impl Relay {
         signals.dedup();
 
         let witness = std::mem::replace(&mut self.witness, Witness::spawn());
-        let from_a_terminal = mask(SIGINT) | mask(SIGQUIT);
-        let seen = witness.and_then(|witness| witness.pending()).unwrap_or(from_a_terminal);
+        let guess = || if os::is_in_foreground() { mask(SIGINT) | mask(SIGQUIT) } else { 0 };
+        let seen = witness.and_then(|witness| witness.pending()).unwrap_or_else(guess);
         for &signal in &signals {
             if seen & mask(signal) == 0 || !os::shares_our_group(child) {
                 os::send(child, signal);
             }
         }
         signals
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.is_over.store(false, SeqCst);
     }
 }
 

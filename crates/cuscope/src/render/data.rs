@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use cupti_analysis::{Cell, Report, Table, View};
+use cupti_import::text::is_active;
 use serde::Serialize;
 
-use super::text::is_active;
 use super::{Style, printable};
 
 pub(super) fn top<'a>(table: &'a Table, style: &Style) -> &'a [Vec<Cell>] {

@@ -10,9 +10,9 @@ mod text;
 use std::io::{self, IsTerminal, Write};
 
 use cupti_analysis::{Report, Table};
+pub use cupti_import::text::printable;
 
 pub use self::screen::summary;
-pub use self::text::printable;
 
 /// How a table is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

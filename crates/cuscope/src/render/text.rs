@@ -9,7 +9,7 @@ use cupti_analysis::{Cell, Table, Unit, short_name};
 use regex::Regex;
 use textwrap::core::display_width;
 
-use super::Style;
+use super::{Style, printable};
 
 const GUTTER: &str = "  ";
 /// Rather than cut names shorter than this, a table gives up its last columns of numbers.
@@ -17,29 +17,6 @@ const MIN_NAME_WIDTH: usize = 34;
 const MIN_TEXT_WIDTH: usize = 22;
 const MIN_COLUMNS: usize = 4;
 const MAX_PROSE_WIDTH: usize = 100;
-
-/// `text` with an escape sequence for each character that a terminal would act on.
-///
-/// ```
-/// assert_eq!(cuscope::render::printable("a\n\x1b[2J é"), r"a\n\u{1b}[2J é");
-/// ```
-pub fn printable(text: &str) -> String {
-    let mut printable = String::with_capacity(text.len());
-    for character in text.chars() {
-        if is_active(character) {
-            printable.extend(character.escape_default());
-        } else {
-            printable.push(character);
-        }
-    }
-    printable
-}
-
-/// Controls, line separators, and the marks that reverse the direction of text.
-pub(super) fn is_active(character: char) -> bool {
-    character.is_control()
-        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
 
 /// Writes `text` wrapped after `prefix`, and indented as far on further lines.
 pub(super) fn paragraph(
@@ -195,11 +172,6 @@ fn fit(columns: &mut Vec<Shown>, width: usize) -> Vec<&'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn nothing_that_a_terminal_acts_on_survives() {
-        assert_eq!(printable("\r\u{9b}\u{202e}\x7f\t"), r"\r\u{9b}\u{202e}\u{7f}\t");
-    }
 
     #[test]
     fn wide_characters_take_two_columns() {

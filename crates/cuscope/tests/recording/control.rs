@@ -141,6 +141,46 @@ fn a_flight_recorder_keeps_the_newest_and_counts_the_rest() {
     }
 }
 
+#[test]
+fn a_flight_recorder_keeps_the_work_before_a_hang() {
+    let job = Job::new();
+    let mut live = job.record("--keep 10s", "push step launch 100 pause step-clock 60").start();
+    live.paused();
+    job.ctl("snapshot");
+    live.finish().ok();
+    job.trace().is_whole(100);
+}
+
+#[test]
+fn a_flight_recorder_s_limit_outlasts_it() {
+    let job = Job::new();
+    let script = "launch 100 pause step-clock 60 launch 7";
+    let mut live = job.record("--disable calls --keep 10s", script).start();
+    live.paused();
+    job.ctl("snapshot");
+    send(live.pid(), libc::SIGKILL);
+    live.finish();
+    assert_eq!(job.trace().kernels(), 7);
+}
+
+#[test]
+fn an_order_waits_for_a_recorder_that_is_starting() {
+    let script = r#"exec 3<&0; { sleep 0.2; "$CUSCOPE" record -o trace --paused -- "$PROGRAM" pause launch 5 <&3; } &
+                    "$CUSCOPE" ctl start trace && echo 0; wait"#;
+    let job = Job::new();
+    let mut live = job.shell(script).start();
+    _ = (live.paused(), live.paused());
+    live.finish().ok();
+    job.trace().is_whole(5);
+}
+
+#[test]
+fn a_trace_that_the_flags_left_empty_says_so() {
+    for (flags, why) in [("--paused", "while tracing was on"), ("--devices 5", "--devices")] {
+        Job::new().record(flags, "launch 1").run().ok().says(why);
+    }
+}
+
 const UNWRAPPED: &str = r#"eval "$("$CUSCOPE" record -o trace --print-env --capture-range "it's")"
                            exec "$PROGRAM" launch 99 push "it's" launch 10 pause launch 5 pop"#;
 
@@ -164,6 +204,26 @@ fn a_later_job_with_the_same_variables_adds_to_the_folder() {
         job.shell(UNWRAPPED).run().ok();
         job.trace().is_whole(kernels);
     }
+}
+
+#[test]
+fn an_order_to_one_job_does_not_bind_the_next() {
+    let job = Job::new();
+    let mut live = job.shell(UNWRAPPED).start();
+    live.paused();
+    job.ctl("stop");
+    live.finish().ok();
+    job.shell(UNWRAPPED).run().ok();
+    job.trace().is_whole(10 + 15);
+}
+
+#[test]
+fn new_variables_replace_earlier_ones() {
+    let job = Job::new();
+    let script = r#"eval "$("$CUSCOPE" record -o trace --print-env --paused)"
+                    eval "$("$CUSCOPE" record -o trace --print-env)"; "$PROGRAM" launch 3"#;
+    job.shell(script).run().ok();
+    job.trace().is_whole(3);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::os::unix::process::ExitStatusExt;
 
-use cupti_records::{Ending, LossCause};
+use cupti_records::{Ending, Kind, LossCause};
 use libc::{SIGABRT, SIGINT, SIGKILL, SIGTERM, SIGUSR1};
 
 use crate::job::{Job, Launch, send};
@@ -68,6 +68,32 @@ fn a_signal_reaches_the_command_once_whether_sent_to_the_recorder_or_to_the_grou
 fn an_ignored_signal_stays_ignored() {
     let script = r#"trap '' HUP; exec "$CUSCOPE" record -o trace -- "$PROGRAM" launch 1 raise 1"#;
     Job::new().shell(script).run().ok();
+}
+
+#[test]
+fn a_handler_that_defers_to_the_one_before_it_still_ends_the_program() {
+    let job = Job::new();
+    let ended = job.record("", "launch 7 chain 15 kill 15 say survived").run();
+    assert_eq!((ended.status.signal(), &*ended.stdout), (Some(SIGTERM), ""));
+    assert_eq!(job.trace().kernels(), 7);
+}
+
+#[test]
+fn a_blocked_signal_that_the_program_sends_itself_does_not_end_the_trace() {
+    Job::new().recorded("", "launch 1 uncatch 15 sigwait 15 launch 2").is_whole(3);
+}
+
+#[test]
+fn the_status_gets_through_where_child_statuses_are_ignored() {
+    let script = r#"exec env --ignore-signal=CHLD "$CUSCOPE" record -- "$PROGRAM" exit 7"#;
+    Job::new().shell(script).run().exits(7);
+}
+
+#[test]
+fn a_death_as_cuda_starts_is_in_the_trace() {
+    let job = Job::new();
+    job.record("", "init raise 9").run();
+    assert_eq!(job.trace().causes(), [LossCause::MissingEnd]);
 }
 
 #[test]
@@ -162,6 +188,31 @@ fn a_snapshot_names_a_hung_kernel() {
     job.ctl("snapshot");
     names_the_hung_kernel(&job.trace());
     live.finish().ok();
+}
+
+#[test]
+fn so_it_does_after_another_collector_has_taken_the_launch() {
+    let job = Job::new();
+    let script =
+        format!(r#"eval "$("$CUSCOPE" record -o trace --print-env)"; exec "$PROGRAM" {HANG}"#);
+    let mut live = job.shell(&script).start();
+    live.paused();
+    job.trace_when(|trace| trace.summary.count(Kind::ApiCall) == 4);
+    job.ctl("snapshot");
+    names_the_hung_kernel(&job.trace());
+    assert_eq!(job.trace().summary.unlinked(), 0);
+    live.finish().ok();
+}
+
+#[test]
+fn a_hung_kernel_hides_at_most_one_buffer_from_sigkill() {
+    let job = Job::new();
+    let mut live = job.record("", "launch 25000 hang stuck pause").start();
+    let program = live.paused();
+    job.trace_when(|trace| trace.summary.count(Kind::ApiCall) == 25_001);
+    send(program, SIGKILL);
+    live.finish();
+    assert!(job.trace().kernels() >= 25_000 - 9_700);
 }
 
 #[test]

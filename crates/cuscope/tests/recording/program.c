@@ -50,6 +50,12 @@ static void on_signal(int signal) {
   if (earlier.sa_handler != SIG_DFL && earlier.sa_handler != SIG_IGN) earlier.sa_handler(signal);
 }
 
+// Ends the process by the signal, unless there was a handler before it.
+static void on_last_signal(int number) {
+  if (earlier.sa_handler == SIG_DFL) signal(number, SIG_DFL), raise(number);
+  else earlier.sa_handler(number);
+}
+
 static void limit_files(rlim_t bytes) {
   struct rlimit limit;
   getrlimit(RLIMIT_FSIZE, &limit);
@@ -110,6 +116,7 @@ static void run(char *self, char **script) {
     // NVTX.
     else if (IS("push")) nvtxRangePushA(TEXT);
     else if (IS("pop")) nvtxRangePop();
+    else if (IS("steps")) for (long left = NUMBER; left--;) nvtxRangePushA("step"), launch(2), nvtxRangePop();
     else if (IS("all-of-nvtx")) use_all_of_nvtx(launch);
     // Talking with the test.
     else if (IS("pause")) await_line();
@@ -121,6 +128,7 @@ static void run(char *self, char **script) {
     else if (IS("step-clock")) clock_step_s += NUMBER;
     else if (IS("limit-files")) limit_files(NUMBER);
     else if (IS("catch")) catch(NUMBER);
+    else if (IS("chain")) sigaction(NUMBER, &(struct sigaction){.sa_handler = on_last_signal}, &earlier);
     else if (IS("await-signal")) while (!signals_seen) usleep(1000);
     else if (IS("sigwait")) await_blocked(NUMBER);
     else if (IS("raise")) raise(NUMBER);

@@ -36,7 +36,7 @@ fn when_cupti_cannot_be_had_the_program_runs_and_the_trace_says_why() {
     let cases = [
         (("CUSCOPE_CUPTI", "/nowhere"), "", "no usable CUPTI"),
         (("DOUBLE_FAIL", "cuptiSubscribe=15"), "", "CUPTI_ERROR_NOT_INITIALIZED"),
-        (("DOUBLE_FAIL", "cuptiActivityEnable=2"), "", "CUPTI_ERROR_INVALID_DEVICE"),
+        (("DOUBLE_FAIL", "cuptiActivityEnable=2"), "", "may be too old"),
         (("DOUBLE_FAIL", ""), "rival kineto", "kineto"),
     ];
     for (variable, first, cause) in cases {
@@ -93,6 +93,8 @@ fn without_counters_the_trace_is_still_recorded() {
 fn a_job_with_bad_variables_runs_untraced_and_says_which() {
     let job = Job::new();
     let set_up = r#"eval "$("$CUSCOPE" record -o trace --print-env)""#;
+    let script = format!(r#"{set_up}; ulimit -f 1; "$PROGRAM" launch 1"#);
+    job.shell(&script).run().ok().says("File too large");
     for (variable, cause) in
         [("CUSCOPE_DELAY=soon", "\"soon\""), ("CUSCOPE_OUTPUT=", "no trace folder")]
     {
@@ -103,7 +105,16 @@ fn a_job_with_bad_variables_runs_untraced_and_says_which() {
 #[test]
 fn bad_flags_are_usage_errors() {
     let job = Job::new();
-    for flags in ["--keep 60", "--enable everything", "--delay soon", "--paused --duration 1s"] {
+    for flags in [
+        "--keep 60",
+        "--enable everything",
+        "--delay soon",
+        "--paused --duration 1s",
+        "--buffer-size 1KiB",
+        "--flush-interval 100us",
+        "--sample --sample-interval 5us",
+        "--disable 10",
+    ] {
         assert_eq!(job.record(flags, "say ran").run().exits(2).stdout, "");
     }
 }

@@ -1,5 +1,6 @@
 //! When the recorder, the disk or a sink fails, the program goes on, and every record is counted.
 
+use std::collections::HashMap;
 use std::fs;
 use std::sync::mpsc;
 
@@ -56,6 +57,21 @@ fn collectors_killed_at_any_moment_leave_each_record_once() {
     let launched = live.finish().number();
     assert_eq!((job.trace().kernels(), job.trace().causes()), (launched, vec![]));
     assert!(!job.has_spool());
+}
+
+#[test]
+fn commits_in_the_middle_of_a_delivery_leave_each_kernel_in_its_range() {
+    let job = Job::new();
+    // With no timer and one buffer, all of it is one delivery. A quarter of the limit
+    // is a part of that, and forces a commit.
+    let flags = "--flush-interval 1h --buffer-size 64MiB --spool-limit 5MiB";
+    let trace = job.recorded(flags, "steps 30000");
+    let ranges = HashMap::<_, _>::from_iter(all!(trace, Range).iter().map(|it| (it.id, it.span)));
+    for kernel in all!(trace.is_whole(60_000), Kernel) {
+        let origin = &kernel.work.origin;
+        let step = ranges[&origin.range.unwrap().id];
+        assert!((step.start_ns()..=step.end_ns()).contains(&origin.launch.unwrap().time_ns));
+    }
 }
 
 #[test]

@@ -160,8 +160,16 @@ fn the_jobs_own_work_with_tracing_off_is_no_other_process() {
     let traced = Vec::from_iter(records.iter().filter_map(|record| Some(record.work()?.span)));
     // As on a busy GPU, the work that was queued runs on after each switch.
     let (on_ns, off_ns) = (traced[0].start_ns() - 5_000_000, traced[95].start_ns());
-    for span in [Span::between(EPOCH_NS + 1, on_ns), Span::between(off_ns, off_ns + 1_000_000_000)] {
-        records.push(cupti_records::Overhead::new(TRACED, span, "tracing off").into());
+    for span in [Span::between(EPOCH_NS + 1, on_ns), Span::between(off_ns, off_ns + 1_000_000_000)]
+    {
+        records.push(
+            cupti_records::Overhead::new(
+                simulation::TRACED,
+                span,
+                cupti_records::Overhead::TRACING_OFF,
+            )
+            .into(),
+        );
     }
     let fit = Fit::of(records);
     fit.assert_reads("between", 100.0, 1.0);

@@ -1,12 +1,15 @@
 //! The flags that say what to trace, and when.
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use cupti_safe::Activity;
+use cupti_counters::Sampler;
+use cupti_records::{Kind, Summary};
+use cupti_safe::{Activity, SessionBuilder};
 use cuscope::recording::{Capture, Keep, Settings};
-use humantime::parse_duration;
+use humantime::{format_duration, parse_duration};
 
 #[derive(Debug, clap::Args)]
 pub struct Flags {
@@ -16,7 +19,7 @@ pub struct Flags {
     enable: Vec<Activity>,
 
     /// Leave these out: kernels, copies, sets, calls, syncs, allocations
-    #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = WHAT)]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = by_default, help_heading = WHAT)]
     disable: Vec<Activity>,
 
     /// Trace only the devices with these ordinals
@@ -60,11 +63,11 @@ pub struct Flags {
     spool_limit: Option<u64>,
 
     /// How often finished work is saved, which bounds what SIGKILL loses [default: 250ms]
-    #[arg(long, value_name = "TIME", value_parser = positive_time, help_heading = SAFETY)]
+    #[arg(long, value_name = "TIME", value_parser = flush_interval, help_heading = SAFETY)]
     flush_interval: Option<Duration>,
 
     /// The size of CUPTI's buffers, which bounds what a hung kernel holds back [default: 2MiB]
-    #[arg(long, value_name = "SIZE", value_parser = positive_size, help_heading = SAFETY)]
+    #[arg(long, value_name = "SIZE", value_parser = buffer_size, help_heading = SAFETY)]
     buffer_size: Option<u64>,
 
     /// Do not hook _exit, exec and fatal signals to save the last records
@@ -94,9 +97,50 @@ impl Flags {
         settings.exit_hooks = !self.no_exit_hooks;
         settings
     }
+
+    /// The likely reason for a trace with no GPU work in it, if these flags give one.
+    pub fn why_empty(&self, summary: &Summary) -> Option<&'static str> {
+        let waits = self.paused || self.delay.is_some() || self.duration.is_some();
+        let work = [Kind::Kernel, Kind::Memcpy, Kind::Memset, Kind::GraphRun];
+        if work.iter().any(|kind| summary.count(*kind) > 0) || summary.losses().next().is_some() {
+            None
+        } else if waits || self.capture_profiler || self.capture_range.is_some() {
+            Some("no GPU work was launched while tracing was on")
+        } else {
+            (!self.devices.is_empty()).then_some("no work ran on the GPUs that --devices names")
+        }
+    }
 }
 
-pub fn positive_time(text: &str) -> Result<Duration, String> {
+fn by_default(text: &str) -> Result<Activity, String> {
+    text.parse().ok().filter(|activity| Activity::DEFAULT.contains(activity)).ok_or_else(|| {
+        let names = Vec::from_iter(Activity::DEFAULT.iter().map(Activity::to_string));
+        format!("give one of those that are on by default: {}", names.join(", "))
+    })
+}
+
+fn flush_interval(text: &str) -> Result<Duration, String> {
+    time_in(text, SessionBuilder::FLUSH_INTERVALS)
+}
+
+pub fn sample_interval(text: &str) -> Result<Duration, String> {
+    time_in(text, Sampler::INTERVALS)
+}
+
+fn time_in(text: &str, allowed: RangeInclusive<Duration>) -> Result<Duration, String> {
+    let [least, most] = [allowed.start(), allowed.end()].map(|time| format_duration(*time));
+    let time = parse_duration(text).ok().filter(|time| allowed.contains(time));
+    time.ok_or_else(|| format!("give a time from {least} to {most}"))
+}
+
+fn buffer_size(text: &str) -> Result<u64, String> {
+    let allowed = SessionBuilder::BUFFER_BYTES;
+    let [least, most] = [allowed.start(), allowed.end()].map(|bytes| ByteSize(*bytes as u64));
+    let size = positive_size(text).ok().filter(|bytes| allowed.contains(&(*bytes as usize)));
+    size.ok_or_else(|| format!("give a size from {least} to {most}"))
+}
+
+fn positive_time(text: &str) -> Result<Duration, String> {
     let time = parse_duration(text).ok().filter(|time| !time.is_zero());
     time.ok_or_else(|| "give a time above zero, such as 60s".into())
 }

@@ -43,6 +43,7 @@ pub struct Args {
 
     /// Run nothing: print the variables that trace a job without a recorder, for `cuscope collect`
     #[arg(long, requires = "output", conflicts_with_all = ["command", "keep", "shared"])]
+    #[cfg_attr(feature = "otlp", arg(conflicts_with = "opentelemetry"))]
     print_env: bool,
 
     /// The command and its arguments
@@ -58,7 +59,7 @@ pub struct Args {
     sample: bool,
 
     /// The time between those samples
-    #[arg(long, value_name = "TIME", value_parser = flags::positive_time, requires = "sample", help_heading = flags::WHAT)]
+    #[arg(long, value_name = "TIME", value_parser = flags::sample_interval, requires = "sample", help_heading = flags::WHAT)]
     sample_interval: Option<Duration>,
 
     /// Sample where kernels stall, for `report --view stalls`. Kernels then run one at a time
@@ -82,7 +83,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut command = Command::new(program);
     command.args(arguments);
     if args.pc_sampling {
-        command.env("CUSCOPE_STALLS", "1");
+        cupti_inject::sample_stalls(&mut command);
     }
 
     let summary = LiveSummary::new();
@@ -106,8 +107,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Ok(outcome) => outcome,
         Err(error) => return Ok(refuse(error)),
     };
-    let status = outcome.status;
+    let (status, why_empty) = (outcome.status, args.tracing.why_empty(&outcome.summary));
     if report_problems(outcome, &output) {
+        why_empty.into_iter().for_each(say);
         let report = summary.report();
         if args.quiet {
             report.warnings().iter().for_each(|warning| say(render::printable(warning)));
@@ -182,7 +184,13 @@ fn print_variables(mut settings: Settings, torch: bool) -> anyhow::Result<ExitCo
     settings.output = std::path::absolute(&settings.output)?;
     let mut out = io::stdout().lock();
     for (name, value) in recording::environment(&settings, torch)? {
-        let Some(value) = value else { continue };
+        let Some(value) = value else {
+            // An earlier use of this command may have set it.
+            if std::env::var_os(name).is_some() {
+                writeln!(out, "unset {name}")?;
+            }
+            continue;
+        };
         let pieces = Vec::from_iter(value.as_bytes().split(|byte| *byte == b'\''));
         write!(out, "export {name}='")?;
         out.write_all(&pieces.join(&br"'\''"[..]))?;
