@@ -1,6 +1,6 @@
 //! Puts a source that promises no order into order, as far as bounded memory allows.
 
-use cupti_records::{Batch, Record, Source, StreamError};
+use cupti_records::{Batch, Excerpt, Record, Source, StreamError};
 
 /// How many records are held back. About 50 MiB.
 const HELD_RECORDS: usize = 1 << 17;
@@ -32,5 +32,9 @@ impl<S: Source> Source for Reordered<S> {
         self.held.sort_by_cached_key(Record::order);
         let ready = self.held.len() - if self.has_ended { 0 } else { HELD_RECORDS };
         Ok((ready > 0).then(|| Batch::new(self.held.drain(..ready).collect())))
+    }
+
+    fn excerpt(&self) -> Option<Excerpt> {
+        self.source.excerpt()
     }
 }

@@ -105,14 +105,14 @@ impl View {
     /// What it reads, besides the times and names of GPU work.
     const fn kinds(self) -> &'static [Kind] {
         match self {
-            Self::Idle => &[Kind::ApiCall, Kind::Range],
+            Self::Idle => &[Kind::ApiCall, Kind::Range, Kind::Overhead],
             Self::Copies => &[Kind::UnifiedMemory],
             Self::Calls => &[Kind::ApiCall],
             Self::Memory => &[Kind::Allocation],
             Self::Ranges | Self::Operators | Self::Shapes | Self::Steps | Self::Unfinished => {
                 &[Kind::Range]
             }
-            Self::Efficiency => &[Kind::CounterSample, Kind::Metric],
+            Self::Efficiency => &[Kind::CounterSample, Kind::Metric, Kind::Overhead],
             Self::Counters => &[Kind::CounterValue, Kind::Metric],
             Self::Stalls => &[Kind::StallSample],
             _ => &[],

@@ -154,6 +154,10 @@ fn slow_steps_that_keep_coming_count() {
     let new = Run { factor: |step| if step % 4 == 1 { 3.0 } else { 1.0 }, ..base.clone() };
     assert_eq!(change_percent(&base.against(&new).gpu_time), 50);
     assert!(base.against(&new).regresses_by(0.4));
+
+    let base = Run { jitter: 0.02, ..Run::default() };
+    let factor = |step| if step % 7 == 3 { 8.0 } else { 1.0 };
+    assert!(base.against(&Run { factor, seed: 1, ..base.clone() }).regresses_by(0.5));
 }
 
 #[test]

@@ -40,13 +40,13 @@ impl Drop for NewFolders {
 impl RankFiles {
     /// Writes into `folder`, which is made if need be.
     ///
-    /// A folder that has rank files is refused: they may be a profiler's originals, and any that
+    /// A folder that has rank files of this format is refused: they may be a profiler's originals, and any that
     /// were not replaced would pass for part of this trace.
     pub fn create(folder: impl Into<PathBuf>, format: Format) -> io::Result<Self> {
         let folder = folder.into();
         let made =
             NewFolders(folder.ancestors().take_while(|it| !it.exists()).map(Into::into).collect());
-        let claimed = fs::create_dir_all(&folder).and_then(|()| refuse_rank_files(&folder));
+        let claimed = fs::create_dir_all(&folder).and_then(|()| refuse_rank_files(&folder, format));
         claimed.map_err(|error| naming(&folder, &error))?;
         let (ranks, sinks) = Default::default();
         Ok(Self { folder, format, ordered: false, gzip: false, ranks, sinks, first_ns: None, made })
@@ -90,14 +90,14 @@ impl RankFiles {
     }
 }
 
-fn refuse_rank_files(folder: &Path) -> io::Result<()> {
+fn refuse_rank_files(folder: &Path, format: Format) -> io::Result<()> {
     for entry in fs::read_dir(folder)? {
         let name = entry?.file_name().to_string_lossy().into_owned();
         let parts =
             name.trim_end_matches(".gz").strip_prefix("rank-").and_then(|it| it.split_once('.'));
         if let Some((rank, extension)) = parts
             && rank.parse::<u32>().is_ok()
-            && [Format::Chrome, Format::Perfetto].iter().any(|it| it.extension() == extension)
+            && extension == format.extension()
         {
             let message = format!("it holds {name} already; choose a folder with no rank files");
             return Err(io::Error::new(io::ErrorKind::AlreadyExists, message));

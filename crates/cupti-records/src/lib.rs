@@ -30,7 +30,9 @@ pub use occupancy::{Limiter, Occupancy};
 pub use queue::ThreadQueue;
 pub use record::*;
 pub use sinks::{Collector, FanOut, Filter};
-pub use stream::{Batch, MemorySource, Needs, Sink, Source, StreamError, pump, with_causes};
+pub use stream::{
+    Batch, Excerpt, MemorySource, Needs, Sink, Source, StreamError, pump, with_causes,
+};
 pub use summary::Summary;
 pub use time::{Span, now_ns};
 pub use trace_context::TraceContext;

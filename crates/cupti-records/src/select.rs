@@ -15,8 +15,8 @@ use std::{fmt, mem};
 use foldhash::{HashMap, HashSet};
 
 use crate::{
-    Batch, Kind, Kinds, Name, Needs, ProcessId, Range, RangeId, RangeKind, RangeRef, Record,
-    Source, Span, StreamError,
+    Batch, Excerpt, Kind, Kinds, Name, Needs, ProcessId, Range, RangeId, RangeKind, RangeRef,
+    Record, Source, Span, StreamError,
 };
 
 /// Which records to keep. A record must meet every criterion that applies to its kind.
@@ -281,7 +281,7 @@ impl<S> Selected<S> {
             Stage::None => {
                 let ranks = self.seen.ranks.values().map(|rank| rank.unwrap_or(0));
                 let (low, high) = (ranks.clone().min()?, ranks.max()?);
-                format!("no such rank; the trace's run from {low} to {high}")
+                format!("no such rank; the trace's ranks run from {low} to {high}")
             }
             Stage::Rank => {
                 let length = Duration::from_nanos(extent.duration_ns() as u64);
@@ -290,7 +290,7 @@ impl<S> Selected<S> {
             Stage::Time => match &self.seen.steps {
                 Some(steps) => {
                     format!(
-                        "no such step; the trace's run from {} to {}",
+                        "no such step; the trace's steps run from {} to {}",
                         steps.start(),
                         steps.end()
                     )
@@ -418,5 +418,10 @@ impl<S: Source> Source for Selected<S> {
 
     fn progress(&self) -> Option<f64> {
         self.source.progress()
+    }
+
+    fn excerpt(&self) -> Option<Excerpt> {
+        let starts_late = self.selection.from.is_some_and(|from| !from.is_zero());
+        Some(Excerpt { origin_ns: self.seen.extent?.start_ns(), starts_late })
     }
 }

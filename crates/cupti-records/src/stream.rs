@@ -121,6 +121,21 @@ pub trait Source {
     fn progress(&self) -> Option<f64> {
         None
     }
+
+    /// Where it lies in a larger trace, if it is a part of one and has yielded an event.
+    fn excerpt(&self) -> Option<Excerpt> {
+        None
+    }
+}
+
+/// What a reader of part of a trace should know about the whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Excerpt {
+    /// When the whole trace's first event began.
+    pub origin_ns: i64,
+    /// Whether the part begins at some later time, in the middle of whatever was going on.
+    pub starts_late: bool,
 }
 
 /// Forwards both traits through a pointer type.
@@ -155,6 +170,10 @@ macro_rules! forward {
 
             fn progress(&self) -> Option<f64> {
                 (**self).progress()
+            }
+
+            fn excerpt(&self) -> Option<Excerpt> {
+                (**self).excerpt()
             }
         }
     };

@@ -95,9 +95,9 @@ fn losses_go_only_with_their_rank() {
 fn an_empty_selection_names_the_criterion_that_emptied_it() {
     let all = Selection::new;
     for (selection, cause) in [
-        (all().ranks([5]), "no such rank; the trace's run from 0 to 1"),
+        (all().ranks([5]), "no such rank; the trace's ranks run from 0 to 1"),
         (all().from(Duration::MAX), "the trace lasts 340.000ns"),
-        (all().steps(7..=8), "no such step; the trace's run from 0 to 2"),
+        (all().steps(7..=8), "no such step; the trace's steps run from 0 to 2"),
         (all().range(|_| false), "no range matches"),
         (all().devices([4]), "no work ran on that device"),
         (all().kernel(|_| false), "no kernel matches"),

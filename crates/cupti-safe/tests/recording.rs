@@ -197,8 +197,12 @@ fn a_capture_replays_as_what_the_session_recorded() {
     });
     let replayed = Collector::new();
     pump(cupti_safe::Capture::open(&path).unwrap(), replayed.clone()).unwrap();
-    let replayed = replayed.take();
-    assert_eq!(replayed[1..replayed.len() - 1], live[1..live.len() - 1]);
+    let [replayed, live] = [replayed.take(), live].map(|records| {
+        let mut between_the_ends = records[1..records.len() - 1].to_vec();
+        between_the_ends.sort_by_key(Record::order);
+        between_the_ends
+    });
+    assert_eq!(replayed, live);
 
     let refusal = builder().capture(&path).start().unwrap_err().to_string();
     assert!(refusal.contains("run.capture") && refusal.contains("exists"), "{refusal}");

@@ -120,3 +120,13 @@ fn two_ranks_of_one_job_are_compared() {
     let (status, _, message) = runs.diff("job --ranks 0,9");
     assert!(status == 1 && message.contains("rank"), "{message}");
 }
+
+#[test]
+fn a_trace_that_is_cut_off_does_not_pass_the_gate_as_a_whole() {
+    let runs = Runs::new();
+    let text = std::fs::read(runs.0.path().join("base.json")).unwrap();
+    std::fs::write(runs.0.path().join("cut.json"), &text[..text.len() * 3 / 4]).unwrap();
+    let (status, _, stderr) = runs.diff("base.json cut.json --whole --max-regression 5");
+    assert!(status == 1 && stderr.contains("lacks records"), "{stderr}");
+    assert_eq!(runs.diff("base.json cut.json --max-regression 5").0, 0);
+}

@@ -96,6 +96,7 @@ fn a_folder_gets_a_file_for_each_rank() {
     assert_eq!(kernels(&second), ["r1 s0", "r1 s1", "r1 s2"]);
     succeeds(&folder, "trace --to perfetto --gzip -o ranks");
     assert!(folder.path().join("ranks/rank-0.pftrace.gz").is_file());
+    fails(&folder, "trace --to chrome --gzip -o ranks", 1, "holds rank-");
 }
 
 #[test]

@@ -66,3 +66,13 @@ fn any_command_warns_of_a_file_that_is_cut_off() {
     assert!(status == 0 && stderr.contains("cut.json: the file is cut off"), "{stderr}");
     assert_eq!(total_ns(folder.path(), "cut.json"), 5000);
 }
+
+#[test]
+fn a_file_is_not_added_to_a_shared_dataset_twice() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("a.json"), TRACE).unwrap();
+    fs::write(folder.path().join("b.json"), TRACE.replace("\"dur\": 7", "\"dur\": 8")).unwrap();
+    let import = |file| cuscope(folder.path(), &["import", file, "-o", "out", "--shared"]);
+    assert_eq!(["a.json", "b.json", "./a.json"].map(|file| import(file).0), [0, 0, 1]);
+    assert_eq!(total_ns(folder.path(), "out"), 25_000);
+}

@@ -206,3 +206,29 @@ fn the_manual_defines_every_view_and_column() {
         }
     }
 }
+
+#[test]
+fn a_part_of_a_trace_keeps_its_times_and_its_steps_numbers() {
+    let trace = dataset(kernels(&["a", "b", "c"].repeat(8)));
+    let keys = ["step", "offset_ns"];
+    assert_eq!(
+        rows(&trace, &["--view", "steps", "--step", "2-3"], &keys),
+        json!([[2, 600_000], [3, 900_000]])
+    );
+    assert_eq!(
+        rows(&trace, &["--view", "steps", "--from", "850us"], &keys)[0],
+        json!([0, 900_000])
+    );
+    assert_eq!(run(&trace, &["--from", "2ms", "--until", "1ms"]).status.code(), Some(2));
+}
+
+#[test]
+fn a_name_chooses_the_rows_of_a_view_of_the_host() {
+    let span = Span::between(START_NS, START_NS + 10);
+    let call = |name| ApiCall::new(PROCESS, span, ThreadId(1), name, CallKind::of(name)).into();
+    let trace = dataset(["cuMemAlloc", "cuLaunchKernel"].map(call));
+    assert_eq!(
+        rows(&trace, &["--view", "calls", "--name", "Mem"], &["name"]),
+        json!([["cuMemAlloc"]])
+    );
+}

@@ -83,6 +83,7 @@ fn is_promise(item: &str) -> bool {
     let is_derived =
         |name| ["(&self", "<__H"].iter().any(|it| item.contains(&format!("::{name}{it}")));
     // The generated bindings are their own listing, which `cargo xtask bindings --check` holds.
-    let is_generated = item.contains("cupti_sys::ffi::") && !item.contains('(');
+    let is_generated = ["cupti_sys::CU", "cupti_sys::cu"].iter().any(|it| item.contains(it))
+        && !item.contains('(');
     !(is_marker || is_generated || DERIVED.iter().any(is_derived))
 }

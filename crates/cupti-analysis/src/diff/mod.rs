@@ -19,6 +19,8 @@ mod steady;
 
 use std::collections::BTreeMap;
 
+use cupti_records::LossCause;
+
 pub use self::profile::Profile;
 use self::profile::{GPU_TIME, Key, Series};
 pub use self::rows::{ChangeRow, Subject, Verdict};
@@ -35,6 +37,8 @@ pub struct Diff {
     pub rows: Vec<ChangeRow>,
     /// How the runs were compared, and what their traces lack, in sentences.
     pub notes: Vec<String>,
+    /// Whether records that the new trace lacks may make its GPU time look shorter than it was.
+    pub may_undercount: bool,
 }
 
 impl Diff {
@@ -102,7 +106,13 @@ pub fn compare(base: &Profile, new: &Profile) -> Diff {
             .extend(profile.warnings.iter().map(|warning| format!("In the {side} run: {warning}")));
     }
     let gpu_time = row(&(Subject::Total, GPU_TIME.into()), [base.gpu_time(), new.gpu_time()]);
-    Diff { gpu_time, rows, notes }
+    // A trace that lacks one of its ends still has whole steps.
+    let ends = [LossCause::MissingEnd.label(), LossCause::Expired.label(), "unfinished"];
+    let no_work = [LossCause::Unmodelled.label(), LossCause::Unavailable.label()];
+    let is_harmless =
+        |cause| no_work.contains(&cause) || (gpu_time.per_step && ends.contains(&cause));
+    let may_undercount = !new.losses.iter().all(|loss| is_harmless(loss.cause));
+    Diff { gpu_time, rows, notes, may_undercount }
 }
 
 fn why_not_per_step(

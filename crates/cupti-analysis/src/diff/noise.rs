@@ -2,6 +2,8 @@
 
 /// With fewer blocks of steps than this, their spread says too little.
 pub(super) const MIN_BLOCKS: usize = 3;
+/// With this many, a spread four times as wide in the other run is no chance.
+const WELL_KNOWN: usize = 6;
 
 /// How sure a verdict is.
 #[derive(Clone, Copy, Debug)]
@@ -40,7 +42,14 @@ impl Confidence {
     pub fn unpaired(self, base: &[f64], new: &[f64]) -> f64 {
         let [a, b] = [base, new].map(variance_of_mean);
         let spread = a * a / (base.len() - 1) as f64 + b * b / (new.len() - 1) as f64;
-        self.factor((a + b).powi(2) / spread) * (a + b).sqrt()
+        let welch = self.factor((a + b).powi(2) / spread) * (a + b).sqrt();
+        // The same program would vary as the base does. A far wider spread, as from a slow step that
+        // keeps coming, is a change and must not pass for the noise that hides it.
+        let like_base = a * base.len() as f64 / new.len() as f64;
+        if base.len() >= WELL_KNOWN && b > 16.0 * like_base {
+            return self.factor((base.len() - 1) as f64) * (a + like_base).sqrt();
+        }
+        welch
     }
 
     /// The same for two runs that go step for step. What both do alike, such as a long batch in the

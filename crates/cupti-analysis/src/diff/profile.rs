@@ -9,7 +9,7 @@ use super::steady::{Slot, Steady};
 use crate::groups::{Groups, others};
 use crate::range_tree::{Node, RangeTree};
 use crate::reorder::Reordered;
-use crate::{View, analyze};
+use crate::{LossRow, View, analyze};
 
 /// The spread assumed of something that has not run before: on the GPU, and on the host.
 const GPU_SPREAD: f64 = 0.02;
@@ -74,6 +74,7 @@ pub struct Profile {
     pub(super) steady: Steady,
     pub(super) gpus: Vec<Name>,
     pub(super) warnings: Vec<String>,
+    pub(super) losses: Vec<LossRow>,
     pub(super) ignores_steps: bool,
 }
 
@@ -102,6 +103,7 @@ impl Profile {
             steady: reader.steady,
             gpus,
             warnings: report.warnings(),
+            losses: report.losses,
             ignores_steps: false,
         })
     }

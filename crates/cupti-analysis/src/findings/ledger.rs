@@ -45,6 +45,8 @@ pub(crate) struct Totals {
     /// The gaps entered as launch-bound, and their time in which the host was late.
     pub short_gaps: u64,
     pub short_host_ns: i64,
+    /// The gaps in which tracing was off.
+    pub untraced_ns: i64,
 }
 
 /// The totals at the end of a pause, and what that pause added to the host's.
@@ -114,7 +116,7 @@ impl Ledger {
 
     /// How many marks belong to the start-up: loading, compiling and the first, slow step. It
     /// counts only if it takes a tenth of the span.
-    fn start_up(&self, span: Span, steps: &[StepRow]) -> usize {
+    pub fn start_up(&self, span: Span, steps: &[StepRow]) -> usize {
         let all = &self.totals;
         let usual_ns = median(steps.iter().skip(1).map(|step| step.duration_ns).collect());
         let is_early = |mark: &Mark| match steps.first() {
@@ -148,6 +150,7 @@ pub(crate) struct Account {
     pub short_gaps: u64,
     pub short_host_ns: i64,
     pub pauses: Pauses,
+    pub untraced_ns: i64,
     /// When the last start-up ended, if any was left out.
     pub start_up_end_ns: Option<i64>,
     /// The longest start-up.
@@ -155,15 +158,16 @@ pub(crate) struct Account {
 }
 
 impl Account {
-    /// Adds a GPU that was used over `span` by a process with these steps.
-    pub fn add(&mut self, ledger: &Ledger, span: Span, times: Times, steps: &[StepRow]) {
-        let start_up = &ledger.marks[..ledger.start_up(span, steps)];
+    /// Adds a GPU that was used over `span`, and whose first `start_up` marks are left out.
+    pub fn add(&mut self, ledger: &Ledger, span: Span, times: Times, start_up: usize) {
+        let start_up = &ledger.marks[..start_up];
         let (now, then) = (ledger.totals, start_up.last().map(|it| it.totals).unwrap_or_default());
         let from_ns = start_up.last().map(|mark| mark.time_ns);
         self.start_up_end_ns = self.start_up_end_ns.max(from_ns);
         let from_ns = from_ns.unwrap_or(span.start_ns());
         self.start_up_ns = self.start_up_ns.max(from_ns - span.start_ns());
-        self.span_ns.tally(span.end_ns() - from_ns);
+        self.untraced_ns.tally(now.untraced_ns);
+        self.span_ns.tally(span.end_ns() - from_ns - (now.untraced_ns - then.untraced_ns));
         for kind in FindingKind::ALL {
             self.stakes[kind].tally(now.stakes[kind] - then.stakes[kind]);
         }

@@ -53,7 +53,9 @@ impl Pass {
         let mut account = Account::default();
         for lane in &self.lanes {
             if let Some(span) = lane.sweep.span() {
-                account.add(&lane.ledger, span, lane.sweep.times(), &steps[lane.last.0]);
+                let steps = &steps[lane.last.0];
+                let start_up = if self.starts_late { 0 } else { lane.ledger.start_up(span, steps) };
+                account.add(&lane.ledger, span, lane.sweep.times(), start_up);
             }
         }
         if self.collectives.disjoint == self.collectives.matched {
@@ -102,6 +104,12 @@ impl Pass {
                 percent(ratio(account.busy_ns, account.span_ns)),
             ));
         }
+        if account.untraced_ns > 0 {
+            notes.push(format!(
+                "Tracing was off for {}, which counts as idle time but towards no finding.",
+                duration(account.untraced_ns as f64)
+            ));
+        }
         let collectives = &self.collectives;
         if collectives.disjoint > 0 {
             notes.push(format!(
@@ -111,9 +119,7 @@ impl Pass {
             ));
         }
         if collectives.is_uneven() {
-            notes.push(
-                "The ranks ran different numbers of collectives, so some may be mismatched.".into(),
-            );
+            notes.push("The ranks ran different collectives, so some may be mismatched.".into());
         }
         if collectives.is_cut_short && self.views.has(View::Collectives) {
             notes

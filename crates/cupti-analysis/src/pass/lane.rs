@@ -80,6 +80,12 @@ impl Lane {
     ) {
         let gap = self.sweep.span().and_then(|span| Span::new(span.end_ns(), work.span.start_ns()));
         let Some(gap) = gap.filter(|gap| gap.duration_ns() > 0) else { return };
+        // Work that was queued before tracing went off still runs, with gaps of its own.
+        let launch_ns = work.origin.launch.map_or(gap.end_ns(), |launch| launch.time_ns);
+        if (gap.start_ns()..=launch_ns).contains(&process.untraced_until_ns) {
+            self.ledger.totals.untraced_ns += gap.duration_ns();
+            return idle.observe(Cause::NotTraced, None, gap.duration_ns());
+        }
         let cause = match process.calls.queued_ns(work) {
             None => Cause::Unknown,
             Some(queued_ns) if queued_ns >= gap.start_ns() => Cause::Host,

@@ -6,7 +6,7 @@ mod relay;
 
 use cupti_records::select::StepCounter;
 use cupti_records::{
-    ApiCall, Catalog, Kernel, Memcpy, ProcessId, Range, Record, Source, StreamError, Work,
+    ApiCall, Catalog, Kernel, Memcpy, Overhead, ProcessId, Range, Record, Source, StreamError, Work,
 };
 use foldhash::HashMap;
 
@@ -38,7 +38,10 @@ use crate::{Report, View};
 pub fn analyze(mut source: impl Source, views: &[View]) -> Result<Report, StreamError> {
     let mut pass = Pass { views: Views::with_sources(views), ..Pass::default() };
     source.narrow(&pass.views.needs());
-    relay::relay(Reordered::new(source), |records| {
+    relay::relay(Reordered::new(source), |records, excerpt| {
+        if let Some(excerpt) = excerpt {
+            (pass.origin_ns, pass.starts_late) = (Some(excerpt.origin_ns), excerpt.starts_late);
+        }
         records.iter().for_each(|record| pass.observe(record));
     })?;
     Ok(pass.finish())
@@ -52,6 +55,8 @@ struct Traced {
     waits: Waits,
     open_ranges: OpenRanges,
     steps: Steps,
+    /// The end of the latest stretch in which tracing was off.
+    untraced_until_ns: i64,
     /// The ordinal and the index of the GPU that it used last.
     last_gpu: Option<(u32, usize)>,
 }
@@ -62,6 +67,8 @@ struct Pass {
     catalog: Catalog,
     /// The start of the first event.
     origin_ns: Option<i64>,
+    /// Whether the trace's beginning is cut off.
+    starts_late: bool,
     first_work_ns: Option<i64>,
     processes: Vec<Traced>,
     process_indices: HashMap<ProcessId, usize>,
@@ -108,6 +115,10 @@ impl Pass {
             Record::Allocation(it) if self.views.has(View::Memory) => {
                 self.memory.observe(it, it.time_ns.max(1) - self.origin_ns())
             }
+            Record::Overhead(off) if off.name == Overhead::TRACING_OFF => {
+                let process = self.process(off.process);
+                self.processes[process].untraced_until_ns = off.span.end_ns();
+            }
             Record::CounterValue(value) => self.counters.observe_value(value),
             Record::StallSample(sample) => self.counters.observe_stall(sample),
             Record::Loss(loss) => self.losses.observe_loss(loss),
@@ -140,6 +151,7 @@ impl Pass {
                     waits: Waits::default(),
                     open_ranges: OpenRanges::default(),
                     steps: Steps::new(self.described_processes),
+                    untraced_until_ns: i64::MIN,
                     last_gpu: None,
                 });
                 self.processes.len() - 1
@@ -224,7 +236,7 @@ impl Pass {
         if class == Class::Communication && self.views.has(View::Stragglers) {
             let (rank, exposed_ns) = (self.gpus.get(gpu).rank, self.lanes[gpu].exposed_ns());
             let arrival = Arrival { gpu, rank, span: kernel.work.span, exposed_ns };
-            self.collectives.observe(kernel, name, arrival, self.origin_ns());
+            self.collectives.observe(kernel, name, arrival, self.origin_ns(), self.starts_late);
             self.claim_waits(kernel.work.span.start_ns());
         }
     }

@@ -85,9 +85,12 @@ struct Key {
     alone: Option<usize>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Open {
     operation: Name,
+    /// What PyTorch calls it on the first rank that says, and whether another rank differs.
+    stated: Option<Name>,
+    is_mixed: bool,
     bytes: Option<u64>,
     arrivals: Vec<Arrival>,
 }
@@ -119,6 +122,7 @@ pub(crate) struct Collectives {
     pub disjoint: u64,
     /// Whether rows were dropped to bound memory.
     pub is_cut_short: bool,
+    has_mixed: bool,
 }
 
 impl Collectives {
@@ -126,8 +130,16 @@ impl Collectives {
         self.ranks.insert(rank);
     }
 
-    /// Takes a communication kernel, with the index of its name.
-    pub fn observe(&mut self, kernel: &Kernel, name: usize, arrival: Arrival, origin_ns: i64) {
+    /// Takes a communication kernel, with the index of its name. In a trace that `starts_late`, the
+    /// ranks need not begin with the same collective.
+    pub fn observe(
+        &mut self,
+        kernel: &Kernel,
+        name: usize,
+        arrival: Arrival,
+        origin_ns: i64,
+        starts_late: bool,
+    ) {
         let details = kernel.collective.as_deref();
         let function = self.functions.entry(name).or_insert_with(|| nccl::operation(&kernel.name));
         let operation = details.map_or(&*function, |it| &it.operation).clone();
@@ -148,20 +160,33 @@ impl Collectives {
         }
 
         let series = &mut self.series[index];
-        let count = series.counts.entry(arrival.rank).or_default();
+        let missed = || {
+            let is_over = |open: &&Open| {
+                open.arrivals.iter().all(|it| it.span.end_ns() < arrival.span.start_ns())
+            };
+            series.closed + series.open.iter().take_while(is_over).count() as u64
+        };
+        let count = series
+            .counts
+            .entry(arrival.rank)
+            .or_insert_with(|| if starts_late { missed() } else { 0 });
         let position = count.checked_sub(series.closed);
         *count += 1;
         // The others have been given up on, or the group is larger than the trace said.
         let Some(position) = position.map(|position| position as usize) else { return };
         if position == series.open.len() {
-            series.open.push_back(Open { operation, bytes: None, arrivals: Vec::new() });
+            series.open.push_back(Open { operation: operation.clone(), ..Open::default() });
         }
         let open = &mut series.open[position];
         open.bytes = open.bytes.max(details.and_then(nccl::bytes));
         open.arrivals.push(arrival);
-        if series.open[0].arrivals.len() >= series.expected || series.open.len() > MAX_OPEN {
-            self.close(index, origin_ns);
+        if details.is_some() {
+            open.is_mixed |= *open.stated.get_or_insert_with(|| operation.clone()) != operation;
         }
+        let is_whole = open.arrivals.len() >= series.expected;
+        // No rank will join those before a whole one.
+        let due = if is_whole { position + 1 } else { usize::from(series.open.len() > MAX_OPEN) };
+        (0..due).for_each(|_| self.close(index, origin_ns));
     }
 
     fn expected(&self, details: Option<&Collective>) -> usize {
@@ -173,11 +198,16 @@ impl Collectives {
 
     fn close(&mut self, index: usize, origin_ns: i64) {
         let series = &mut self.series[index];
-        let Some(Open { operation, bytes, arrivals }) = series.open.pop_front() else { return };
+        let Some(Open { operation, bytes, arrivals, is_mixed, .. }) = series.open.pop_front()
+        else {
+            return;
+        };
         let (number, group_size) = (series.closed, series.group_size);
         series.closed += 1;
         let (first, last) = (arrivals[0], arrivals[arrivals.len() - 1]);
-        let late_ns = (arrivals.len() > 1).then(|| last.span.start_ns() - first.span.start_ns());
+        self.has_mixed |= is_mixed;
+        let late_ns =
+            (arrivals.len() > 1 && !is_mixed).then(|| last.span.start_ns() - first.span.start_ns());
         if let Some(late_ns) = late_ns {
             self.blame(&arrivals, late_ns.max(0));
         }
@@ -245,9 +275,10 @@ impl Collectives {
         }
     }
 
-    /// Whether the ranks ran different numbers of some collective.
+    /// Whether the ranks ran different collectives, or different numbers of one.
     pub fn is_uneven(&self) -> bool {
-        self.series.iter().any(|(_, it)| it.counts.values().any(|count| *count != it.closed))
+        self.has_mixed
+            || self.series.iter().any(|(_, it)| it.counts.values().any(|count| *count != it.closed))
     }
 
     pub fn take_rows(&mut self) -> Vec<CollectiveRow> {

@@ -10,7 +10,8 @@ use crate::views::ranges::{Label, Ranges};
 row! {
     /// The idle time of one cause, while one range was open.
     pub struct IdleRow {
-        /// What the GPU waited for: `host`, `other_stream`, `between_launches` or `unknown`.
+        /// What the GPU waited for: `host`, `other_stream`, `between_launches`, `not_traced` or
+        /// `unknown`.
         cause: &'static str => Text "cause",
         /// How many gaps there were. One that spans several ranges counts in each.
         count: u64 => Count "gaps",
@@ -36,18 +37,22 @@ pub(crate) enum Cause {
     OtherStream,
     /// It was queued behind the last work, on the same stream.
     BetweenLaunches,
+    /// Tracing was off, so the GPU may not have been idle at all.
+    NotTraced,
     /// Its launch is not in the trace.
     Unknown,
 }
 
 impl Cause {
-    const ALL: [Self; 4] = [Self::Host, Self::OtherStream, Self::BetweenLaunches, Self::Unknown];
+    const ALL: [Self; 5] =
+        [Self::Host, Self::OtherStream, Self::BetweenLaunches, Self::NotTraced, Self::Unknown];
 
     pub const fn label(self) -> &'static str {
         match self {
             Self::Host => "host",
             Self::OtherStream => "other_stream",
             Self::BetweenLaunches => "between_launches",
+            Self::NotTraced => "not_traced",
             Self::Unknown => "unknown",
         }
     }

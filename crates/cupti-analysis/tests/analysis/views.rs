@@ -1,7 +1,9 @@
 //! Each view's figures, against sums worked out by hand.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use cupti_analysis::{View, analyze};
 use cupti_records::*;
 
 use crate::program::{CALL_NS, LATENCY_NS, MS, Program, START_NS, US, report};
@@ -210,6 +212,47 @@ fn collectives_are_matched_within_their_group() {
     assert_eq!((row.size_bytes, row.bus_bytes_per_second), (Some(10_000_000), Some(1e10)));
     let waits: Vec<_> = report.stragglers.iter().map(|it| (it.rank, it.waited_ns / MS)).collect();
     assert_eq!(waits, [(3, 0), (1, 0), (0, 1), (2, 5)]);
+}
+
+/// Ten collectives of 1 ms. Rank 1 is 100 µs late for each, and takes 50 µs longer to end it.
+fn two_ranks(operation: fn(u32) -> &'static str) -> MemorySource {
+    let rank = |rank: u32| {
+        let (mut program, rank_us) = (Program::rank(rank), i64::from(rank) * US);
+        program.sleep(100 * rank_us);
+        program.repeat(10, |program| {
+            let collective = Arc::new(Collective::new(operation(rank)));
+            program.launch("ncclDevKernel_Generic", MS - 50 * rank_us).collective =
+                Some(collective);
+            program.sleep(2 * MS - CALL_NS);
+        })
+    };
+    MemorySource::new([0, 1].map(rank).into_iter().flat_map(|program| program.records))
+}
+
+#[test]
+fn a_cut_between_the_ranks_ends_of_a_collective_shifts_no_pair() {
+    let part = select::Selection::new().from(Duration::from_micros(1030));
+    let report = analyze(part.apply(two_ranks(|_| "allreduce")), View::ALL).unwrap();
+    let late = Vec::from_iter(report.stragglers.iter().map(|it| (it.rank, it.late_ns)));
+    assert_eq!(late, [(1, 900 * US), (0, 0)]);
+}
+
+#[test]
+fn nobody_is_late_for_another_operation() {
+    let source = two_ranks(|rank| if rank == 0 { "allreduce" } else { "broadcast" });
+    let report = analyze(source, View::ALL).unwrap();
+    assert!(report.stragglers.is_empty() && report.notes.concat().contains("mismatched"));
+}
+
+#[test]
+fn a_stretch_with_tracing_off_is_no_finding() {
+    let mut program = Program::new().repeat(50, |program| _ = program.launch("a", MS));
+    let off = Span::between(program.now_ns, program.now_ns + 900 * MS);
+    program.records.push(Overhead::new(program.id, off, Overhead::TRACING_OFF).into());
+    program.sleep(900 * MS);
+    let report = program.repeat(50, |program| _ = program.launch("a", MS)).report();
+    assert_eq!((report.idle[0].cause, report.idle[0].count), ("not_traced", 1));
+    assert_eq!(report.findings, []);
 }
 
 #[test]

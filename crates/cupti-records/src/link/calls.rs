@@ -92,7 +92,8 @@ impl Calls {
         let mut queued = Vec::from_iter(self.queued.old.iter().chain(&self.queued.young));
         queued.sort_unstable_by_key(|(correlation, _)| std::cmp::Reverse(**correlation));
         queued.into_iter().take(MAX_HANDED_OVER).map(move |(correlation, caller)| {
-            let kind = if caller.kind == CallKind::Launch { Kind::Kernel } else { Kind::Generic };
+            // All that matters is whether the call is done with after one kernel.
+            let kind = if caller.kind == CallKind::Launch { Kind::Kernel } else { Kind::GraphRun };
             let mut work = Unfinished::new(process, caller.launch.time_ns, kind);
             work.origin.correlation = *correlation;
             caller.stamp(&mut work.origin);
@@ -105,7 +106,7 @@ impl Calls {
         let Origin { correlation, launch: Some(launch), range, attributes } = work.origin else {
             return;
         };
-        let kind = if work.kind == Kind::Kernel { CallKind::Launch } else { CallKind::Other };
+        let kind = if work.kind == Kind::Kernel { CallKind::Launch } else { CallKind::GraphLaunch };
         let scope = range.map(|range| Scope { range, attributes });
         self.queued.young.insert(correlation, Caller { launch, scope, kind });
     }

@@ -9,7 +9,8 @@ use cupti_export_parquet::Dataset;
 use cuscope::recording::{self, Keep};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use super::record::{flags, say};
+use super::output::say;
+use super::record::flags;
 
 /// Turn what a job has spooled into Parquet, when it has no recorder or that has died
 #[derive(Debug, clap::Args)]

@@ -17,7 +17,8 @@ use cuscope::recording::{self, Recording, Settings};
 use cuscope::render::{self, Style};
 
 use super::metrics::{Format, resolve};
-use super::record::{refuse, report_problems, say};
+use super::output::say;
+use super::record::{refuse, report_problems};
 
 /// Run a command, and replay its kernels to read their hardware counters exactly
 #[derive(Debug, clap::Args)]

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use cuscope::recording::{self, Order};
 
-use super::record::say;
+use super::output::say;
 
 /// Start, stop or snapshot the recording of a live job
 #[derive(Debug, clap::Args)]

@@ -10,6 +10,8 @@ use cupti_analysis::units::{counted, percent};
 use cupti_analysis::{Table, Unit};
 use cuscope::render::{self, Style, printable};
 
+use super::output::say;
+
 const REGRESSION: u8 = 3;
 /// How many rows each table shows to people, unless they ask for more.
 const TABLE_ROWS: usize = 10;
@@ -72,8 +74,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut out = BufWriter::new(io::stdout().lock());
     let written = args.write(&diff, &mut out).and_then(|()| out.flush());
     if let Some(limit) = args.max_regression {
-        // With stderr gone there is nobody left to tell.
-        _ = writeln!(io::stderr(), "cuscope: {}", ruling(&diff, limit));
+        ensure!(
+            diff.regresses_by(limit) || !diff.may_undercount,
+            "the new trace lacks records, so --max-regression cannot pass it"
+        );
+        say(ruling(&diff, limit));
         // This comes before any failure to write, so that `cuscope diff … | head` is still a gate.
         if diff.regresses_by(limit) {
             return Ok(ExitCode::from(REGRESSION));
@@ -84,7 +89,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 impl Args {
     fn read(&self, trace: &Path, rank: Option<u32>) -> anyhow::Result<Profile> {
-        let selection = self.select.selection();
+        let is_pipe = trace.exists() && !trace.is_file() && !trace.is_dir();
+        ensure!(!is_pipe, "diff reads {} twice: save it to a file first", trace.display());
+        let by_time = self.select.by_inferred_steps(trace).transpose()?;
+        let selection = by_time.as_ref().map_or(&self.select, |(flags, _)| flags).selection();
         let selection = rank.into_iter().fold(selection, |selection, rank| selection.ranks([rank]));
         let open = || {
             let source = selection.clone().apply(cuscope::trace::open(trace)?);

@@ -1,17 +1,13 @@
 //! `cuscope export`: a trace, or part of it, as a timeline or as OpenTelemetry data.
 
-use std::fs;
-use std::io::{self, IsTerminal};
-use std::os::unix::fs::MetadataExt;
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::ensure;
-use clap::error::ErrorKind;
 use cupti_export_chrome::{Format, RankFiles, TimelineSink};
-use cupti_export_parquet::Dataset;
 use cupti_records::{Kind, Sink, Source, Summary};
 
+use super::output::{misuse, protect, say};
 use super::{progress, select};
 
 /// Write a trace as a timeline, or send it to an OpenTelemetry collector
@@ -71,15 +67,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Ends with a usage error.
-pub(super) fn misuse(message: &str) -> ! {
-    clap::Error::raw(ErrorKind::ArgumentConflict, format!("{message}\n")).exit()
-}
-
 fn open(args: &Args) -> anyhow::Result<impl Source> {
     let by_time = args.select.by_inferred_steps(&args.trace).transpose()?;
     let source = progress::show(cuscope::trace::open(&args.trace)?, "Exporting");
-    Ok(by_time.as_ref().unwrap_or(&args.select).selection().apply(source))
+    Ok(by_time.as_ref().map_or(&args.select, |(flags, _)| flags).selection().apply(source))
 }
 
 fn write_timeline(args: &Args, format: Format) -> anyhow::Result<()> {
@@ -112,12 +103,15 @@ fn write_timeline(args: &Args, format: Format) -> anyhow::Result<()> {
         }
     };
     if !summary.is_complete() {
-        eprintln!("cuscope: the trace is incomplete; see its track \"missing from this trace\"");
+        say("the trace is incomplete; see its track \"missing from this trace\"");
     }
     if let Some(path) = output {
         let kernels = cupti_analysis::units::count(summary.count(Kind::Kernel));
         let place = path.display();
-        eprintln!("Wrote {place} (kernels: {kernels}). Open it at https://ui.perfetto.dev");
+        _ = writeln!(
+            io::stderr(),
+            "Wrote {place} (kernels: {kernels}). Open it at https://ui.perfetto.dev"
+        );
     }
     Ok(())
 }
@@ -134,7 +128,7 @@ fn copy<S: Sink>(
         sink.write(&batch)?;
         summary.write(&batch)?;
         if let Some(warning) = size_warning(format, size(&sink)).filter(|_| !warned) {
-            eprintln!("cuscope: {warning}");
+            say(warning);
             warned = true;
         }
     }
@@ -154,27 +148,6 @@ fn size_warning(format: Format, bytes: u64) -> Option<String> {
              choose a part with --step, --from and --until, --range or --rank{other}"
         )
     })
-}
-
-/// Refuses an output that would replace the trace, or be read as part of it the next time.
-pub(super) fn protect(trace: &Path, output: &Path) -> anyhow::Result<()> {
-    let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
-    let is_trace = |path: &Path| identity(path).is_some_and(|it| Some(it) == identity(trace));
-    let output = fs::canonicalize(output).or_else(|_| std::path::absolute(output))?;
-    let spoils = if Dataset::exists(trace) {
-        output.ancestors().any(is_trace) && output.extension().is_some_and(|it| it == "parquet")
-    } else {
-        let holds_trace = output.is_dir()
-            && trace.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"rank-"))
-            && trace.file_name().is_some_and(|name| is_trace(&output.join(name)));
-        holds_trace || is_trace(&output) || output.parent().is_some_and(is_trace)
-    };
-    ensure!(
-        !spoils,
-        "writing {} would change the trace itself; choose another -o",
-        output.display()
-    );
-    Ok(())
 }
 
 #[cfg(test)]

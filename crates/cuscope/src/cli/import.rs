@@ -1,13 +1,14 @@
 //! `cuscope import`.
 
+use std::collections::HashSet;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use cupti_export_parquet::{Dataset, ParquetSink};
 use cupti_import::Import;
-use cupti_records::{Kind, Sink, Source, Summary};
+use cupti_records::{Batch, Collector, Kind, Kinds, Needs, Record, Sink, Source, Summary, pump};
 
 use super::progress;
 
@@ -62,6 +63,9 @@ fn copy(mut source: impl Source, args: &Args) -> anyhow::Result<Summary> {
     while next.as_ref().is_some_and(|batch| batch.records.is_empty()) {
         next = source.next_batch()?;
     }
+    if let Some(descriptions) = next.as_ref().filter(|_| Dataset::exists(&args.output)) {
+        refuse_repeats(descriptions, &args.output)?;
+    }
     let mut sink = ParquetSink::builder(&args.output).shared(args.shared).create()?;
     let mut summary = Summary::new();
     while let Some(batch) = next {
@@ -71,6 +75,19 @@ fn copy(mut source: impl Source, args: &Args) -> anyhow::Result<Summary> {
     }
     sink.finish()?;
     Ok(summary)
+}
+
+/// A process's id comes from its file's contents, so one that the dataset has is a file imported before.
+fn refuse_repeats(descriptions: &Batch, output: &Path) -> anyhow::Result<()> {
+    let (mut dataset, known) = (Dataset::open(output)?, Collector::new());
+    dataset.narrow(&Needs::only(Kinds::of(&[Kind::Process])));
+    pump(dataset, known.clone())?;
+    let processes = |records: &[Record]| -> HashSet<_> {
+        records.iter().filter(|it| it.kind() == Kind::Process).map(Record::process).collect()
+    };
+    let is_new = processes(&known.take()).is_disjoint(&processes(&descriptions.records));
+    ensure!(is_new, "{} has this trace already, and would count it twice", output.display());
+    Ok(())
 }
 
 /// Such as `351 kernels, 1 copy of 2 processes`.

@@ -10,7 +10,7 @@ use cupti_sys::{Driver, Search};
 use cuscope::render::{self, Style};
 use regex::{Regex, RegexBuilder};
 
-use super::record::say;
+use super::output::say;
 
 /// Look up hardware metrics, and count the passes that a set of them takes
 #[derive(Debug, clap::Args)]

@@ -18,6 +18,8 @@ mod listing;
 mod metrics;
 #[cfg(feature = "otlp")]
 mod otlp;
+mod output;
+mod pattern;
 mod progress;
 #[cfg(feature = "record")]
 mod record;

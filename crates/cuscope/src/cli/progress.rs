@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use cupti_records::{Batch, Needs, Source, StreamError};
+use cupti_records::{Batch, Excerpt, Needs, Source, StreamError};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// Work that is over sooner than this shows no bar.
@@ -44,6 +44,10 @@ impl<S: Source> Source for Shown<S> {
 
     fn progress(&self) -> Option<f64> {
         self.source.progress()
+    }
+
+    fn excerpt(&self) -> Option<Excerpt> {
+        self.source.excerpt()
     }
 }
 

@@ -11,7 +11,7 @@ use cupti_analysis::{Report, Table, View};
 use cupti_records::select::Selection;
 use cuscope::render::{self, Style};
 
-use super::export::{misuse, protect};
+use super::output::{misuse, protect};
 use super::{progress, select};
 
 /// How many rows a view shows to people, unless they ask for more.
@@ -100,17 +100,28 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn read(trace: &Path, select: &select::Args, views: &[View]) -> anyhow::Result<Report> {
     let mut select = select.clone();
-    // The fit of sampled counters needs every kernel, so its rows are chosen afterwards.
-    let wanted = select.kernel.take_if(|_| views == [View::Efficiency]).map(select::matcher);
+    // These rows are chosen afterwards. The fit of sampled counters needs every kernel.
+    let wanted = match views {
+        [View::Efficiency] => select.kernel.take().or(select.name.take()),
+        [View::Calls | View::Ranges | View::Operators | View::Shapes] => select.name.take(),
+        _ => None,
+    };
     let mut report = match analyze(trace, select.selection(), views) {
-        Err(error) => match select.by_inferred_steps(trace) {
-            Some(by_time) => analyze(trace, by_time?.selection(), views)?,
-            None => return Err(error),
-        },
+        Err(error) => {
+            let (by_time, steps) = select.by_inferred_steps(trace).ok_or(error)??;
+            let mut report = analyze(trace, by_time.selection(), views)?;
+            // They keep their numbers, and a part may be too short to show a loop.
+            report.steps = steps;
+            report
+        }
         Ok(report) => report,
     };
     if let Some(wanted) = wanted {
-        report.efficiency.retain(|row| wanted(&row.name));
+        report.efficiency.retain(|row| wanted.matches(&row.name));
+        report.calls.retain(|row| wanted.matches(&row.name));
+        for rows in [&mut report.ranges, &mut report.operators, &mut report.shapes] {
+            rows.retain(|row| wanted.matches(&row.name));
+        }
     }
     if select.leaves_holes() && views.iter().any(|view| SHOW_IDLE_TIME.contains(view)) {
         (report.findings, report.efficiency) = Default::default();
@@ -139,6 +150,9 @@ struct Plan {
 impl Plan {
     fn new(args: &Args) -> Result<Self, String> {
         let extension = args.output.as_deref().and_then(Path::extension).and_then(|it| it.to_str());
+        if extension == Some("gz") {
+            return Err("a report is not compressed: leave out .gz, or pipe it to gzip".into());
+        }
         let by_extension = extension.and_then(|it| clap::ValueEnum::from_str(it, true).ok());
         let format = args.format.or(by_extension).unwrap_or(Format::Table);
         if format == Format::Html && (args.view.is_some() || args.sort.is_some()) {
@@ -195,7 +209,7 @@ impl Plan {
             Format::Table | Format::Html => {
                 match view {
                     View::Findings if self.has_holes => {}
-                    View::Findings => render::findings(report, style, out)?,
+                    View::Findings if self.sort.is_none() => render::findings(report, style, out)?,
                     _ if table.rows.is_empty() => writeln!(out, "{}", why_empty(view))?,
                     _ => render::table(&table, render::Format::Table, style, out)?,
                 }

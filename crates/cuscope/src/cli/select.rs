@@ -5,10 +5,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::anyhow;
-use cupti_analysis::View;
+use cupti_analysis::{StepRow, View};
 use cupti_records::select::Selection;
-use regex::Regex;
 
+use super::output::misuse;
+use super::pattern::Pattern;
 use super::progress;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -28,8 +29,8 @@ pub struct Args {
     step: Option<RangeInclusive<u64>>,
 
     /// Only the ranges whose name matches, with all that they enclose and launch
-    #[arg(long, value_name = "REGEX")]
-    range: Option<Regex>,
+    #[arg(long, value_name = "REGEX", value_parser = Pattern::new)]
+    range: Option<Pattern>,
 
     /// Only these ranks
     #[arg(long, value_name = "N,…", value_delimiter = ',')]
@@ -40,12 +41,19 @@ pub struct Args {
     device: Vec<u32>,
 
     /// Of all GPU work, only the kernels whose name matches
-    #[arg(long, visible_alias = "name", value_name = "REGEX")]
-    pub(super) kernel: Option<Regex>,
+    #[arg(long, value_name = "REGEX", value_parser = Pattern::new)]
+    pub(super) kernel: Option<Pattern>,
+
+    /// The same, but in a view of calls, ranges or operators, only the rows whose name matches
+    #[arg(long, value_name = "REGEX", value_parser = Pattern::new, conflicts_with = "kernel")]
+    pub(super) name: Option<Pattern>,
 }
 
 impl Args {
     pub fn selection(&self) -> Selection {
+        if self.from.zip(self.until).is_some_and(|(from, until)| from > until) {
+            misuse("--from is later than --until");
+        }
         let mut selection = Selection::new().ranks(self.rank.clone()).devices(self.device.clone());
         if let Some(offset) = self.from {
             selection = selection.from(offset);
@@ -57,17 +65,17 @@ impl Args {
             selection = selection.steps(steps);
         }
         if let Some(pattern) = self.range.clone() {
-            selection = selection.range(matcher(pattern));
+            selection = selection.range(move |name| pattern.matches(name));
         }
-        if let Some(pattern) = self.kernel.clone() {
-            selection = selection.kernel(matcher(pattern));
+        if let Some(pattern) = self.kernel.clone().or(self.name.clone()) {
+            selection = selection.kernel(move |name| pattern.matches(name));
         }
         selection
     }
 
-    /// These flags with their steps turned into times, if they have any and the trace's are all
-    /// inferred. It reads the whole trace.
-    pub fn by_inferred_steps(&self, trace: &Path) -> Option<anyhow::Result<Self>> {
+    /// These flags with their steps turned into times, and those steps, if they have any and the
+    /// trace's are all inferred. It reads the whole trace.
+    pub fn by_inferred_steps(&self, trace: &Path) -> Option<anyhow::Result<(Self, Vec<StepRow>)>> {
         let mut flags = self.clone();
         // A pipe can be read only once.
         let wanted = flags.step.take().filter(|_| trace.is_file() || trace.is_dir())?;
@@ -80,7 +88,7 @@ impl Args {
             .filter(|_| steps.iter().all(|it| it.inferred))?;
         let chosen = steps.iter().filter(|row| wanted.contains(&row.step));
         let from = chosen.clone().map(|row| row.offset_ns).min();
-        let until = chosen.map(|row| row.offset_ns + row.duration_ns).max();
+        let until = chosen.clone().map(|row| row.offset_ns + row.duration_ns).max();
         let Some((from, until)) = from.zip(until) else {
             return Some(Err(anyhow!(
                 "no such step; the trace's inferred steps run from 0 to {last}"
@@ -90,18 +98,14 @@ impl Args {
         let [from, until] = [from + 1, until - 1].map(|ns| Duration::from_nanos(ns.max(0) as u64));
         flags.from = flags.from.max(Some(from));
         flags.until = Some(flags.until.map_or(until, |given| given.min(until)));
-        Some(Ok(flags))
+        flags.from = flags.from.min(flags.until);
+        Some(Ok((flags, chosen.cloned().collect())))
     }
 
     /// Whether it takes work out from between other work, which makes the GPU look idle.
     pub fn leaves_holes(&self) -> bool {
-        self.range.is_some() || self.kernel.is_some()
+        self.range.is_some() || self.kernel.is_some() || self.name.is_some()
     }
-}
-
-/// A name pasted whole matches too, though its brackets mean something else in a pattern.
-pub(super) fn matcher(pattern: Regex) -> impl Fn(&str) -> bool {
-    move |name| name == pattern.as_str() || pattern.is_match(name)
 }
 
 fn offset(text: &str) -> Result<Duration, String> {
@@ -131,11 +135,5 @@ mod tests {
     fn a_time_needs_its_unit() {
         assert_eq!(offset("1.5s"), Ok(Duration::from_millis(1500)));
         assert!(offset("15").unwrap_err().contains("200ms"));
-    }
-
-    #[test]
-    fn a_pasted_name_matches_itself() {
-        let name = "scale(float*, int)";
-        assert!(matcher(Regex::new(name).unwrap())(name));
     }
 }

@@ -16,6 +16,7 @@ const GUTTER: &str = "  ";
 const MIN_NAME_WIDTH: usize = 34;
 const MIN_TEXT_WIDTH: usize = 22;
 const MIN_COLUMNS: usize = 4;
+const MIN_NUMBERS: usize = 2;
 const MAX_PROSE_WIDTH: usize = 100;
 
 /// Writes `text` wrapped after `prefix`, and indented as far on further lines.
@@ -146,8 +147,7 @@ fn columns(table: &Table, rows: &[Vec<Cell>], style: &Style) -> Vec<Shown> {
     shown
 }
 
-/// Narrows the widest columns of text until all fit, or else drops columns of numbers and gives
-/// their titles.
+/// Narrows the widest columns of text until all fit, or else drops columns and gives their titles.
 fn fit(columns: &mut Vec<Shown>, width: usize) -> Vec<&'static str> {
     let mut dropped = Vec::new();
     let total = |columns: &[Shown], width_of: fn(&Shown) -> usize| -> usize {
@@ -155,7 +155,13 @@ fn fit(columns: &mut Vec<Shown>, width: usize) -> Vec<&'static str> {
     };
     let room = width.saturating_add(GUTTER.len());
     while total(columns, Shown::min_width) > room && columns.len() > MIN_COLUMNS {
-        let Some(last) = columns.iter().rposition(|column| column.unit.is_numeric()) else { break };
+        let numbers = columns.iter().filter(|column| column.unit.is_numeric()).count();
+        // A table is there for its figures, so the last of those stay and text goes instead.
+        let can_go = |column: &Shown| match numbers > MIN_NUMBERS {
+            true => column.unit.is_numeric(),
+            false => column.unit == Unit::Text,
+        };
+        let Some(last) = columns.iter().rposition(can_go) else { break };
         dropped.insert(0, columns.remove(last).title);
     }
     columns

@@ -3,7 +3,6 @@
 pub(super) mod flags;
 
 use std::ffi::{OsStr, OsString};
-use std::fmt::Display;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -16,6 +15,8 @@ use cupti_records::Kind;
 use cupti_sys::{Driver, Search};
 use cuscope::recording::{self, Keep, Outcome, RecordError, Recording, Settings};
 use cuscope::render;
+
+use super::output::say;
 
 /// Run a command, and record what it and its children do on the GPU
 #[derive(Debug, clap::Args)]
@@ -163,11 +164,6 @@ pub(super) fn report_problems(outcome: Outcome, output: &Path) -> bool {
         }
     }
     has_trace
-}
-
-/// With stderr gone there is nobody to tell, and the command's status must still get through.
-pub(super) fn say(message: impl Display) {
-    _ = writeln!(io::stderr(), "cuscope: {message}");
 }
 
 fn first_free_folder() -> PathBuf {
