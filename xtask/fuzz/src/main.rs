@@ -16,7 +16,7 @@ use cupti_spool::{Next, Spool, write_frames};
 static TARGET: OnceLock<fn(&[u8])> = OnceLock::new();
 
 libfuzzer_sys::fuzz_target!(
-    init: _ = TARGET.set(choose()),
+    init: { _ = TARGET.set(choose()) },
     |bytes: &[u8]| TARGET.wait()(bytes)
 );
 

@@ -69,7 +69,7 @@ impl Card {
     pub fn sample(&mut self, span: Span, quantity: Quantity, value: f64) {
         if span.start_ns() >= self.sampled_until_ns && span.duration_ns() > 0 {
             self.advance(span.start_ns());
-            self.samples.extend((!self.is_blind).then(|| Sample { span, amounts: [None; _] }));
+            self.samples.extend((!self.is_blind).then_some(Sample { span, amounts: [None; _] }));
             self.sampled_until_ns = span.end_ns();
         }
         // Any other span overlaps a sample that is already here, and would count its time twice.

@@ -13,7 +13,7 @@ use cupti_records::{Api, RangeKind, Record};
 
 use self::descriptions::Descriptions;
 use self::event::{Event, Place};
-use crate::harvest::Harvest;
+use crate::harvest::{Harvest, Tally};
 use crate::json::{Fault, Scanner, Stop, Stream};
 use crate::{Error, Remark, timing};
 
@@ -160,6 +160,10 @@ fn convert(
     harvest: &mut Harvest,
 ) -> Result<(), String> {
     type Make = fn(&Event<'_>, Place, &mut Harvest) -> Result<Record, String>;
+    let count = |tally: &mut Tally, kind: &[u8]| {
+        tally.add(kind, 1);
+        Ok(())
+    };
     let mut lowercase = [0; 24];
     let make: Make = match (event.phase, event.lowercase_category(&mut lowercase)) {
         (b"M", _) => return descriptions.metadata(event, harvest),
@@ -179,11 +183,11 @@ fn convert(
         (b"i", b"loss") => notices::loss,
         (b"i", b"unfinished") => notices::unfinished,
         (b"i", b"process_end") => notices::process_end,
-        (b"s" | b"t" | b"f", _) => return Ok(harvest.redundant.add(b"flow arrows", 1)),
-        (b"X", b"gpu_user_annotation") => return Ok(harvest.redundant.add(event.category, 1)),
-        (b"C", b"memory") => return Ok(harvest.redundant.add(b"memory levels", 1)),
-        _ if event.marks_the_window() => return Ok(harvest.redundant.add(b"window marks", 1)),
-        _ => return Ok(harvest.unmodelled.add(&event.kind(), 1)),
+        (b"s" | b"t" | b"f", _) => return count(&mut harvest.redundant, b"flow arrows"),
+        (b"X", b"gpu_user_annotation") => return count(&mut harvest.redundant, event.category),
+        (b"C", b"memory") => return count(&mut harvest.redundant, b"memory levels"),
+        _ if event.marks_the_window() => return count(&mut harvest.redundant, b"window marks"),
+        _ => return count(&mut harvest.unmodelled, &event.kind()),
     };
     let (span, ended) = event.span()?;
     let record = make(event, Place { process: descriptions.owner(event), span }, harvest)?;

@@ -148,8 +148,7 @@ fn tables(database: &Connection) -> Result<Option<VecDeque<Table>>> {
     let mut tables = VecDeque::new();
     for name in names {
         let select = database.prepare(&format!("SELECT * FROM {}", quoted(&name)))?;
-        let columns: HashMap<_, _> =
-            select.column_names().into_iter().map(Into::into).zip(0..).collect();
+        let columns: HashMap<_, _> = select.column_names().map(Into::into).zip(0..).collect();
         let take = position(&name).map(|index| TABLES[index].1);
         // Nsight's diagnostics are its log, and no part of the trace.
         let is_timed = ["start", "timestamp"].iter().any(|column| columns.contains_key(*column));

@@ -36,9 +36,12 @@ impl Timeline {
         let is_unsure = |call: &mut RawCall| unsure_ns.contains(&call.span().start_ns());
         let kept_calls = Vec::from_iter(self.calls.extract_if(.., is_unsure));
 
-        // Each thread's events are in order already, which a stable sort makes use of.
-        self.fed.sort_by_key(time_ns);
-        self.calls.sort_by_key(|call| call.span().start_ns());
+        // Each thread's events are in order already, which a stable sort makes use of. With no
+        // range among them, calls need no order.
+        if !self.fed.is_empty() {
+            self.fed.sort_by_key(time_ns);
+            self.calls.sort_by_key(|call| call.span().start_ns());
+        }
         let mut fed = mem::replace(&mut self.fed, kept_fed).into_iter().peekable();
         for call in &self.calls {
             while let Some(record) = fed.next_if(|it| time_ns(it) <= call.span().start_ns()) {
