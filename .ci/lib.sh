@@ -16,6 +16,14 @@ nvrtc() {
     folder=$(wheels nvrtc nvidia-cuda-nvrtc==13.0.88) && echo "$folder/nvidia/cu13/lib/libnvrtc.so.13"
 }
 
+# debian PACKAGE…: installs these for the whole system, and prints nothing.
+debian() {
+    local as_root=()
+    ((EUID == 0)) || as_root=(sudo)
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" apt-get install -qq --yes --no-install-recommends "$@" >/dev/null
+}
+
 fill_venv() {
     python3 -m venv "$1" && "$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}"
 }

@@ -106,7 +106,9 @@ def main() -> None:
     rows = {"HolisticTraceAnalysis": theirs, "import, then report": both, "report alone": direct}
     for label, costs in rows.items():
         least = [min(figures) for figures in zip(*costs, strict=True)]
-        cells = (f"{ours:9.4g}{their / ours:6.1f}x" for ours, their in zip(least, base, strict=True))
+        cells = (
+            f"{ours:9.4g}{their / ours:6.1f}x" for ours, their in zip(least, base, strict=True)
+        )
         print(f"{label:24}" + "".join(cells))
 
 

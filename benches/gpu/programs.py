@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Checks on a real GPU that unmodified programs are recorded whole.
 
-It needs nvcc, pyarrow, PyTorch, JAX, CuPy and Triton, and exits with 1 if a check fails.
+It needs cupti-probe, nvcc, pyarrow, PyTorch, JAX, CuPy and Triton, and exits with 1 if a check fails.
 """
 
 import argparse
@@ -71,6 +71,14 @@ class Rig:
         shapes = Counter(row["shapes"] for row in found if row["name"] == "aten::add_")
         return shapes.total() == LAUNCHES and None not in shapes, f"aten::add_ of {dict(shapes)}"
 
+    def session(self) -> Verdict:
+        """A session in a recorded program is refused, and told who has CUPTI."""
+        probe = ["cupti-probe", "activities", "--only", "counts"]
+        command = [self.cuscope, "record", "-o", tempfile.mkdtemp(dir=self.folder), "--", *probe]
+        output = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
+        refusal = re.search("CUPTI serves .*", output)
+        return "cuscope record has it" in output, refusal[0] if refusal else output
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -91,6 +99,7 @@ def main() -> None:
         checks["torchrun"] = pool.submit(rig.whole, [*TORCHRUN, GUESTS, "worker"], 2 * LAUNCHES)
         checks["backward"] = pool.submit(rig.backward)
         checks["--torch"] = pool.submit(rig.operators)
+        checks["session"] = pool.submit(rig.session)
         failed = False
         for each, check in checks.items():
             passed, finding = (

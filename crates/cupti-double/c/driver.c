@@ -44,7 +44,10 @@ int double_status(const char *function) {
   return status;
 }
 
-void double_set_rival(const char *name) { double_rival = name ? strdup(name) : NULL; }
+void double_set_rival(const char *name) {
+  free((char *)double_rival);
+  double_rival = name ? strdup(name) : NULL;
+}
 void double_release(void) { if (double_tool) double_tool->release(); }
 void double_drop(uint32_t count) { if (double_tool) double_tool->drop(count); }
 uint32_t double_in_use(void) { return double_tool ? double_tool->in_use() : 0; }

@@ -4,9 +4,9 @@
 //! unknown rate, each sample is the sum of those rates over the time that they overlap it, and
 //! least squares finds the rates.
 //!
-//! [`card`] cuts one GPU's stream into blocks, [`block`] turns a block into equations, [`timing`]
-//! lines its samples up with its kernels, [`normal`] sums the equations of all blocks and solves
-//! them, and [`row`] judges the result.
+//! `card` cuts one GPU's stream into blocks, `block` turns a block into equations, `timing`
+//! lines its samples up with its kernels, `normal` sums the equations of all blocks and solves
+//! them, and `row` judges the result.
 
 mod block;
 mod card;

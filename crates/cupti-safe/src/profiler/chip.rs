@@ -2,11 +2,16 @@
 
 use std::ffi::{CString, c_char};
 use std::slice;
+use std::sync::Mutex;
 
 use cupti_sys::{CUpti_MetricType, CUpti_Profiler_Host_Object, CUpti_ProfilerType, Cupti};
 
 use super::error::c_name;
 use super::{Error, call, near, text};
+use crate::os::lock;
+
+/// CUPTI's host API sets itself up on first use, and fails or crashes if two threads do that at once.
+static SETTING_UP: Mutex<()> = Mutex::new(());
 
 /// How metrics will be collected. Sampling offers fewer of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +55,7 @@ impl Chip {
     pub fn names() -> Result<Vec<String>, Error> {
         let cupti = Cupti::load_for_host_api().map_err(Error::in_setup)?;
         cupti.load_counter_libraries().map_err(Error::in_setup)?;
+        let _alone = lock(&SETTING_UP);
         // SAFETY: the call has no inputs.
         let found = unsafe {
             call!(
@@ -79,6 +85,7 @@ impl Chip {
         }
         let cupti = Cupti::load_for_host_api().map_err(Error::in_setup)?;
         let c_name = c_name(&name)?;
+        let _alone = lock(&SETTING_UP);
         // SAFETY: the name outlives the call.
         let made = unsafe {
             call!(
