@@ -13,6 +13,8 @@ use cupti_records::{Collector, ProcessId, Record, pump, specimens};
 use cupti_safe::Capture;
 use cupti_spool::{Next, Spool, write_frames};
 
+const DEVICE_KIND: u32 = 8;
+
 static TARGET: OnceLock<fn(&[u8])> = OnceLock::new();
 
 libfuzzer_sys::fuzz_target!(
@@ -36,19 +38,21 @@ fn choose() -> fn(&[u8]) {
 fn decoder(mut bytes: &[u8]) {
     let mut capture = r#"{"start":{"format":1,"process":1,"pid":2,"time_ns":3,"#.to_owned();
     capture += "\"cupti_version\":130001,\"driver_version\":13000}}\n";
-    let mut structs = 0;
+    let (mut structs, mut devices) = (0, 0);
     while let Some(&length) = bytes.split_off_first()
         && let Some(one) = bytes.split_off(..usize::from(length))
     {
         capture += &format!("{{\"struct\":\"{}\"}}\n", hex::encode(one));
         structs += 1;
+        devices += u64::from(one.starts_with(&DEVICE_KIND.to_le_bytes()));
     }
     capture += "{\"buffer\":{\"time_ns\":900}}\n{\"end\":{\"time_ns\":999}}\n";
     let records = Collector::new();
     pump(Capture::from_bytes(capture).unwrap(), records.clone()).unwrap();
     let weight = |record: &Record| if let Record::Loss(loss) = record { loss.count } else { 1 };
-    // The two others describe the process and its end.
-    assert_eq!(records.take().iter().map(weight).sum::<u64>(), structs + 2);
+    // Two others describe the process and its end. Only a device that CUDA hides is left out.
+    let accounted = records.take().iter().map(weight).sum::<u64>() - 2;
+    assert!((structs - devices..=structs).contains(&accounted), "{accounted} of {structs}");
 }
 
 /// The input is a dead writer's segment.
