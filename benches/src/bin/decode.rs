@@ -8,29 +8,34 @@ use cupti_double::Gpu;
 use cupti_safe::{Activity, Session, SessionBuilder};
 use cuscope_benches::{Figure, cpu_time};
 
-const ROUNDS: u64 = 100;
-/// As many as one default buffer holds, so that none is delivered before the flush.
-const KERNELS: u64 = 35_000;
+const KERNELS: u64 = 3_600_000;
+/// A flush takes as many as one buffer holds, so that none is delivered before it: of the 2 MiB that
+/// `cuscope record` uses, and of a session's 8 MiB.
+const IN_SMALL_BUFFER: u64 = 9_000;
+const IN_LARGE_BUFFER: u64 = 36_000;
 
 fn main() -> anyhow::Result<()> {
     let gpu = Gpu::take();
-    let raw = Session::builder().activities([Activity::Kernels]).link(false);
-    Figure::rate("decoding", ROUNDS * KERNELS, "records", flushing(&gpu, raw)?)
-        .at_least(10e6)
-        .print();
-    let linked = flushing(&gpu, Session::builder())?;
-    Figure::rate("decoding and linking", 2 * ROUNDS * KERNELS, "records", linked).print();
+    for (size, count) in [("2 MiB", IN_SMALL_BUFFER), ("8 MiB", IN_LARGE_BUFFER)] {
+        let raw = Session::builder().activities([Activity::Kernels]).link(false);
+        let time = flushing(&gpu, raw, count)?;
+        Figure::rate(format!("decoding, {size} at a time"), KERNELS, "records", time)
+            .at_least(10e6)
+            .print();
+    }
+    let linked = flushing(&gpu, Session::builder(), IN_LARGE_BUFFER)?;
+    Figure::rate("decoding and linking, 8 MiB at a time", 2 * KERNELS, "records", linked).print();
     Ok(())
 }
 
 /// The CPU time that the flushes take.
-fn flushing(gpu: &Gpu, builder: SessionBuilder) -> anyhow::Result<Duration> {
+fn flushing(gpu: &Gpu, builder: SessionBuilder, count: u64) -> anyhow::Result<Duration> {
     let names: Vec<_> =
         (0..40).map(|index| format!("kernel_{index}<{}>", "float, ".repeat(30))).collect();
     let session = builder.flush_interval(Duration::from_secs(3600)).start()?;
     let mut total = Duration::ZERO;
-    for _ in 0..ROUNDS {
-        names.iter().cycle().take(KERNELS as usize).for_each(|name| gpu.launch(name, 7, 1000));
+    for _ in 0..KERNELS / count {
+        names.iter().cycle().take(count as usize).for_each(|name| gpu.launch(name, 7, 1000));
         let before = cpu_time();
         session.flush()?;
         total += cpu_time() - before;

@@ -108,7 +108,9 @@ impl<const N: usize> Rates<N> {
         std::array::from_fn(|it| {
             let value = total(&self.best.rates[it]);
             let scatter = 2.0 * (self.best.noise[it] * leverage).sqrt();
-            let uncertainty = scatter.hypot(value - total(&self.mistimed.rates[it]));
+            let shift = value - total(&self.mistimed.rates[it]);
+            // `hypot` would need glibc 2.35.
+            let uncertainty = (scatter * scatter + shift * shift).sqrt();
             // No amount is negative, so a fit that says so is wrong by at least that much.
             let estimate = Estimate { value: value.max(0.0), uncertainty: uncertainty.max(-value) };
             self.is_sampled[it].then_some(estimate)
