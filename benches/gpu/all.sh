@@ -28,7 +28,8 @@ step report 30 cupti-probe
 step activities 60 cupti-probe activities
 step counters 90 cupti-probe counters
 step ring 120 cupti-probe ring
-step sanitizer 120 compute-sanitizer --error-exitcode 1 \
+# The driver tells how many parameters a kernel has only by refusing the one after the last.
+step sanitizer 120 compute-sanitizer --error-exitcode 1 --report-api-errors no \
     cupti-probe ring --messages 1000000 --only exactly,drop,batch,irregular,slow
 step programs 120 python3 "$gpu/programs.py"
 step ncu 60 python3 "$gpu/counters.py" "$bundle"

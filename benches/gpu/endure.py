@@ -78,6 +78,21 @@ class Rig:
                     f"{ends}, {losses(trace)}",
                 )
 
+    def interruptions(self) -> None:
+        """SIGTERM from outside, which mostly finds a launching thread inside the driver."""
+        found = []
+        for _ in range(8):
+            recorder, trace = self.record("storm launches 1")
+            storm = Contestant("storm", recorder)
+            storm.ask(0.1)
+            storm.answer()
+            storm.ask(10)
+            time.sleep(0.1)
+            recorder.terminate()
+            found.append((recorder.wait(), losses(trace)))
+        whole = found.count((-signal.SIGTERM, []))
+        self.verdict(whole == len(found), f"SIGTERM amid launches: {whole} of {len(found)} whole")
+
     def hangs(self) -> None:
         """Each of the three ways to name a hung kernel."""
         for way in ("Ctrl-C", "snapshot", "time-out"):
@@ -169,7 +184,7 @@ class Rig:
 
 
 def main() -> None:
-    checks = ["endings", "hangs", "switches", "rate", "threads", "startup"]
+    checks = ["endings", "interruptions", "hangs", "switches", "rate", "threads", "startup"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--checks", nargs="+", choices=checks, default=checks)
     parser.add_argument("--cuscope", default="cuscope", help="the executable, or its absolute path")

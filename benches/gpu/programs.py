@@ -77,7 +77,7 @@ class Rig:
         command = [self.cuscope, "record", "-o", tempfile.mkdtemp(dir=self.folder), "--", *probe]
         output = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
         refusal = re.search("CUPTI serves .*", output)
-        return "cuscope record has it" in output, refusal[0] if refusal else output
+        return "`cuscope record` has it" in output, refusal[0] if refusal else output
 
 
 def main() -> None:

@@ -109,6 +109,12 @@ static void on_callback(int domain, uint32_t id, const void *data) {
 static int is_enabled(int kind) { return kinds[kind]; }
 static void on_drop(uint32_t count) { to_drop = count; }
 
+static void while_locked(void (*body)(void)) {
+  pthread_mutex_lock(&lock);
+  body();
+  pthread_mutex_unlock(&lock);
+}
+
 static uint32_t in_use(void) {
   uint32_t count = (subscriber != NULL) + (buffers != NULL) + zeroed;
   for (int kind = 0; kind < KINDS; kind++) count += kinds[kind];
@@ -117,7 +123,8 @@ static uint32_t in_use(void) {
 }
 
 __attribute__((constructor)) static void attach(void) {
-  static const struct double_tool tool = {on_callback, is_enabled, on_activity, on_release, on_drop, in_use};
+  static const struct double_tool tool = {on_callback, is_enabled, on_activity, on_release, on_drop, in_use,
+                                          while_locked};
   double_tool = &tool;
 }
 

@@ -1,11 +1,21 @@
 //! Catches the signals that would end the process anyway, and then lets them.
 
 use std::ffi::c_int;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 use std::{mem, ptr};
 
 use super::{ABRUPT_PATIENCE, FLUSH, SIGNALLED, ask};
 
 const FATAL: [c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGABRT, libc::SIGTERM];
+/// How long a signal's handler waits at a time, and how often.
+const TURN: Duration = Duration::from_millis(100);
+const MAX_TURNS: u32 = 20;
+/// How long the program runs on between those turns.
+const MOMENT_NS: i64 = 200_000;
+
+static TURNS: AtomicU32 = AtomicU32::new(0);
 
 /// Takes over the signals that the program has neither a handler for nor ignores.
 pub(super) fn catch_fatal() {
@@ -86,11 +96,34 @@ extern "C" fn dying(signal: c_int) {
     if disposition(signal) != handler() {
         return;
     }
-    ask(SIGNALLED + signal, ABRUPT_PATIENCE);
+    if signal == libc::SIGABRT {
+        ask(SIGNALLED + signal, ABRUPT_PATIENCE);
+    } else if !ask(SIGNALLED + signal, TURN)
+        && TURNS.fetch_add(1, SeqCst) < MAX_TURNS
+        && send_soon(signal)
+    {
+        // This thread may be in the driver, with a lock that the flush needs. It gets a moment to
+        // come out.
+        return;
+    }
     // SAFETY: both may be called in a handler. The signal arrives as this one returns.
     unsafe {
         libc::signal(signal, libc::SIG_DFL);
         libc::raise(signal);
+    }
+}
+
+/// Has the kernel send us `signal` in a moment, and says whether it will.
+fn send_soon(signal: c_int) -> bool {
+    // SAFETY: all zeros is valid for each of these, and for a timer that sends a signal both calls
+    // are plain system calls, which a handler may make.
+    unsafe {
+        let (mut event, mut timer): (libc::sigevent, _) = (mem::zeroed(), mem::zeroed());
+        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, signal);
+        let mut once: libc::itimerspec = mem::zeroed();
+        once.it_value.tv_nsec = MOMENT_NS;
+        libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer) == 0
+            && libc::timer_settime(timer, 0, &once, ptr::null_mut()) == 0
     }
 }
 

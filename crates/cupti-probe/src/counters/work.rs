@@ -11,7 +11,7 @@ use crate::gpu::Gpu;
 pub const SOURCE: &str = include_str!("../../../../kernels/counters.cu");
 
 /// So much that what the L2 cache holds is lost in it.
-pub const COPY_BYTES: usize = 2 << 30;
+pub const COPY_BYTES: usize = 4 << 30;
 pub const COPY_WARPS: usize = COPY_BYTES / 16 / 32;
 pub const FMA_INSTRUCTIONS: u64 = LOOP_WARPS * ROUNDS as u64 * 1024;
 pub const TENSOR_INSTRUCTIONS: u64 = LOOP_WARPS * ROUNDS as u64 * 64;

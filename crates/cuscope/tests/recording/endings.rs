@@ -30,6 +30,19 @@ fn a_fatal_signal_loses_nothing_and_ends_the_recorder_too() {
 }
 
 #[test]
+fn a_signal_in_the_middle_of_a_driver_call_loses_nothing_unless_that_never_returns() {
+    for (call, causes) in
+        [("interrupt-in-driver", &[][..]), ("pause-in-driver", &[LossCause::MissingEnd])]
+    {
+        let job = Job::new();
+        let mut live = job.record("", &format!("launch 700 {call} pause")).start();
+        send(live.paused(), SIGTERM);
+        assert_eq!(live.wait().signal(), Some(SIGTERM));
+        assert_eq!(job.trace().causes(), causes);
+    }
+}
+
+#[test]
 fn after_sigkill_the_trace_has_what_was_flushed_and_says_that_its_end_is_missing() {
     let job = Job::new();
     let mut live = job.record("", "push epoch launch 700 pause").start();
