@@ -79,7 +79,7 @@ class Rig:
                 )
 
     def interruptions(self) -> None:
-        """SIGTERM from outside, which mostly finds a launching thread inside the driver."""
+        """SIGTERM from outside, in the middle of a storm of launches."""
         found = []
         for _ in range(8):
             recorder, trace = self.record("storm launches 1")

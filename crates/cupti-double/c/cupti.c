@@ -109,12 +109,6 @@ static void on_callback(int domain, uint32_t id, const void *data) {
 static int is_enabled(int kind) { return kinds[kind]; }
 static void on_drop(uint32_t count) { to_drop = count; }
 
-static void while_locked(void (*body)(void)) {
-  pthread_mutex_lock(&lock);
-  body();
-  pthread_mutex_unlock(&lock);
-}
-
 static uint32_t in_use(void) {
   uint32_t count = (subscriber != NULL) + (buffers != NULL) + zeroed;
   for (int kind = 0; kind < KINDS; kind++) count += kinds[kind];
@@ -123,8 +117,7 @@ static uint32_t in_use(void) {
 }
 
 __attribute__((constructor)) static void attach(void) {
-  static const struct double_tool tool = {on_callback, is_enabled, on_activity, on_release, on_drop, in_use,
-                                          while_locked};
+  static const struct double_tool tool = {on_callback, is_enabled, on_activity, on_release, on_drop, in_use};
   double_tool = &tool;
 }
 

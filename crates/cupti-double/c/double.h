@@ -46,7 +46,5 @@ void double_set_correlation(uint32_t id);
 void double_fail(const char *function, int status);
 // Acts as another profiler that holds the subscriber, or with NULL as none.
 void double_set_rival(const char *name);
-// Runs `body` as if inside a driver call: no flush can end meanwhile.
-void double_while_locked(void (*body)(void));
 // How many activity kinds, callbacks and subscribers are on, and buffers held.
 uint32_t double_in_use(void);

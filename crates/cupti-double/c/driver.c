@@ -48,7 +48,6 @@ void double_set_rival(const char *name) {
   free((char *)double_rival);
   double_rival = name ? strdup(name) : NULL;
 }
-void double_while_locked(void (*body)(void)) { if (double_tool) double_tool->while_locked(body); }
 void double_release(void) { if (double_tool) double_tool->release(); }
 void double_drop(uint32_t count) { if (double_tool) double_tool->drop(count); }
 uint32_t double_in_use(void) { return double_tool ? double_tool->in_use() : 0; }

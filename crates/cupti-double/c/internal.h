@@ -23,7 +23,6 @@ struct double_tool {
   void (*release)(void);
   void (*drop)(uint32_t count);
   uint32_t (*in_use)(void);
-  void (*while_locked)(void (*body)(void));
 };
 extern const struct double_tool *double_tool;
 extern const char *double_rival;

@@ -85,24 +85,22 @@ pub(crate) fn answer() {
     MAILBOX.store(if MAILBOX.load(SeqCst) == FLUSH { IDLE } else { ENDED }, SeqCst);
 }
 
-/// Says whether there is nothing left to wait for.
-fn ask(message: i32, patience: Duration) -> bool {
+fn ask(message: i32, patience: Duration) {
     // A forked child inherits the hooks, but not the thread.
     let Some((tracer, _)) = TRACER.get().filter(|(_, pid)| *pid == std::process::id()) else {
-        return true;
+        return;
     };
     let (deadline, mut posted) = (Instant::now() + patience, false);
     while Instant::now() < deadline {
         match MAILBOX.load(SeqCst) {
-            ENDED => return true,
-            IDLE if posted => return true,
+            ENDED => return,
+            IDLE if posted => return,
             IDLE => posted = MAILBOX.compare_exchange(IDLE, message, SeqCst, SeqCst).is_ok(),
             _ => {}
         }
         tracer.unpark();
         thread::sleep(Duration::from_micros(500));
     }
-    false
 }
 
 extern "C" fn exiting(status: c_int, _: *mut c_void) {

@@ -1,21 +1,11 @@
 //! Catches the signals that would end the process anyway, and then lets them.
 
 use std::ffi::c_int;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
 use std::{mem, ptr};
 
 use super::{ABRUPT_PATIENCE, FLUSH, SIGNALLED, ask};
 
 const FATAL: [c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGABRT, libc::SIGTERM];
-/// How long a signal's handler waits at a time, and how often.
-const TURN: Duration = Duration::from_millis(100);
-const MAX_TURNS: u32 = 20;
-/// How long the program runs on between those turns.
-const MOMENT_NS: i64 = 200_000;
-
-static TURNS: AtomicU32 = AtomicU32::new(0);
 
 /// Takes over the signals that the program has neither a handler for nor ignores.
 pub(super) fn catch_fatal() {
@@ -28,8 +18,12 @@ pub(super) fn catch_fatal() {
 }
 
 fn would_end_us(signal: c_int) -> bool {
+    is_fatal(signal) && without_ours(disposition(signal)) == libc::SIG_DFL
+}
+
+fn is_fatal(signal: c_int) -> bool {
     // The first process of a container is immune to signals that it has no handler for.
-    FATAL.contains(&signal) && disposition(signal) == libc::SIG_DFL && std::process::id() != 1
+    FATAL.contains(&signal) && std::process::id() != 1
 }
 
 /// A program with its own handler ends by removing it and signalling itself, as Python does after
@@ -56,8 +50,10 @@ fn before_sending(signal: c_int) {
     }
 }
 
-/// Reports our handler as the default action. A program that passes a signal on to the handler
-/// before its own must know that there was none, and end the process itself.
+/// Has our handler stand for the default action, both ways.
+///
+/// A program that passes a signal on to the handler before its own must know that there was none.
+/// One that puts back what it found, as NVRTC does after each compilation, must put back ours.
 pub(super) unsafe extern "C" fn sigaction(
     signal: c_int,
     new: *const libc::sigaction,
@@ -65,7 +61,11 @@ pub(super) unsafe extern "C" fn sigaction(
 ) -> c_int {
     // SAFETY: these are the program's arguments to this very function, which fills in `old`.
     unsafe {
-        let status = libc::sigaction(signal, new, old);
+        let mut new = new.as_ref().copied();
+        if let Some(new) = new.as_mut().filter(|new| is_default(signal, new.sa_sigaction)) {
+            (new.sa_sigaction, new.sa_flags) = (handler(), libc::SA_RESTART);
+        }
+        let status = libc::sigaction(signal, new.as_ref().map_or(ptr::null(), ptr::from_ref), old);
         if status == 0 && !old.is_null() {
             (*old).sa_sigaction = without_ours((*old).sa_sigaction);
         }
@@ -78,8 +78,13 @@ pub(super) unsafe extern "C" fn signal(
     signal: c_int,
     new: libc::sighandler_t,
 ) -> libc::sighandler_t {
-    // SAFETY: these are the program's arguments to this very function.
+    let new = if is_default(signal, new) { handler() } else { new };
+    // SAFETY: these are the program's arguments to this very function, or our handler.
     without_ours(unsafe { libc::signal(signal, new) })
+}
+
+fn is_default(signal: c_int, action: libc::sighandler_t) -> bool {
+    action == libc::SIG_DFL && is_fatal(signal)
 }
 
 fn without_ours(action: libc::sighandler_t) -> libc::sighandler_t {
@@ -96,34 +101,11 @@ extern "C" fn dying(signal: c_int) {
     if disposition(signal) != handler() {
         return;
     }
-    if signal == libc::SIGABRT {
-        ask(SIGNALLED + signal, ABRUPT_PATIENCE);
-    } else if !ask(SIGNALLED + signal, TURN)
-        && TURNS.fetch_add(1, SeqCst) < MAX_TURNS
-        && send_soon(signal)
-    {
-        // This thread may be in the driver, with a lock that the flush needs. It gets a moment to
-        // come out.
-        return;
-    }
+    ask(SIGNALLED + signal, ABRUPT_PATIENCE);
     // SAFETY: both may be called in a handler. The signal arrives as this one returns.
     unsafe {
         libc::signal(signal, libc::SIG_DFL);
         libc::raise(signal);
-    }
-}
-
-/// Has the kernel send us `signal` in a moment, and says whether it will.
-fn send_soon(signal: c_int) -> bool {
-    // SAFETY: all zeros is valid for each of these, and for a timer that sends a signal both calls
-    // are plain system calls, which a handler may make.
-    unsafe {
-        let (mut event, mut timer): (libc::sigevent, _) = (mem::zeroed(), mem::zeroed());
-        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, signal);
-        let mut once: libc::itimerspec = mem::zeroed();
-        once.it_value.tv_nsec = MOMENT_NS;
-        libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer) == 0
-            && libc::timer_settime(timer, 0, &once, ptr::null_mut()) == 0
     }
 }
 

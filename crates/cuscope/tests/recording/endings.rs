@@ -30,15 +30,13 @@ fn a_fatal_signal_loses_nothing_and_ends_the_recorder_too() {
 }
 
 #[test]
-fn a_signal_in_the_middle_of_a_driver_call_loses_nothing_unless_that_never_returns() {
-    for (call, causes) in
-        [("interrupt-in-driver", &[][..]), ("pause-in-driver", &[LossCause::MissingEnd])]
-    {
+fn a_handler_that_is_set_and_put_back_as_by_nvrtc_leaves_ours_in_place() {
+    for signal in [SIGTERM, libc::SIGHUP] {
         let job = Job::new();
-        let mut live = job.record("", &format!("launch 700 {call} pause")).start();
-        send(live.paused(), SIGTERM);
-        assert_eq!(live.wait().signal(), Some(SIGTERM));
-        assert_eq!(job.trace().causes(), causes);
+        let mut live = job.record("", "launch 700 borrow-signals pause").start();
+        send(live.paused(), signal);
+        assert_eq!(live.wait().signal(), Some(signal));
+        job.trace().is_whole(700);
     }
 }
 

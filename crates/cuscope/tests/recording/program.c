@@ -77,14 +77,6 @@ static void await_line(void) {
   while (getchar() > '\n') {}
 }
 
-// Returns once a signal has been handled.
-static void await_interruption(void) {
-  sigset_t all, before;
-  sigfillset(&all), sigprocmask(SIG_BLOCK, &all, &before);
-  printf("%d\n", getpid()), fflush(stdout);
-  sigsuspend(&before), sigprocmask(SIG_SETMASK, &before, NULL);
-}
-
 static void catch(int signal) {
   sigaction(signal, &(struct sigaction){.sa_handler = on_signal, .sa_flags = SA_RESTART}, &earlier);
 }
@@ -128,8 +120,6 @@ static void run(char *self, char **script) {
     else if (IS("all-of-nvtx")) use_all_of_nvtx(launch);
     // Talking with the test.
     else if (IS("pause")) await_line();
-    else if (IS("interrupt-in-driver")) double_while_locked(await_interruption);
-    else if (IS("pause-in-driver")) double_while_locked(await_line);
     else if (IS("say")) puts(TEXT);
     else if (IS("say-launched")) printf("%ld\n", (long)launched);
     else if (IS("say-signals")) printf("%ld\n", (long)signals_seen);
@@ -139,6 +129,10 @@ static void run(char *self, char **script) {
     else if (IS("limit-files")) limit_files(NUMBER);
     else if (IS("catch")) catch(NUMBER);
     else if (IS("chain")) sigaction(NUMBER, &(struct sigaction){.sa_handler = on_last_signal}, &earlier);
+    else if (IS("borrow-signals")) {
+      signal(SIGTERM, signal(SIGTERM, on_signal));
+      catch(SIGHUP), sigaction(SIGHUP, &earlier, NULL);
+    }
     else if (IS("await-signal")) while (!signals_seen) usleep(1000);
     else if (IS("sigwait")) await_blocked(NUMBER);
     else if (IS("raise")) raise(NUMBER);
