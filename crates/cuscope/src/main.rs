@@ -2,7 +2,7 @@
 
 mod cli;
 
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -13,8 +13,7 @@ fn main() -> ExitCode {
         // `cuscope report … | head` is no failure.
         Err(error) if error.chain().any(is_broken_pipe) => ExitCode::SUCCESS,
         Err(error) => {
-            // With stderr gone there is nobody left to tell.
-            let _ = writeln!(std::io::stderr(), "cuscope: {error:#}");
+            cli::output::say(format_args!("{error:#}"));
             ExitCode::FAILURE
         }
     }

@@ -18,7 +18,7 @@ mod listing;
 mod metrics;
 #[cfg(feature = "otlp")]
 mod otlp;
-mod output;
+pub mod output;
 mod pattern;
 mod progress;
 #[cfg(feature = "record")]

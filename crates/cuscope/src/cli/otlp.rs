@@ -1,10 +1,11 @@
 //! The OpenTelemetry flags that `record` and `export` share.
 
-use std::io::Write;
 use std::time::Duration;
 
 use cupti_export_otlp::{OtlpBuilder, OtlpSink, Protocol};
 use cupti_records::{Batch, Sink, StreamError};
+
+use super::output::say;
 
 // Headers have no flag: a command line is there for anyone to read, and they hold secrets.
 #[derive(Debug, Default, PartialEq, clap::Args)]
@@ -107,7 +108,7 @@ struct Announced {
 impl Announced {
     fn new(builder: OtlpBuilder, may_fail: bool) -> anyhow::Result<Self> {
         let sink = builder.build()?;
-        sink.warnings().iter().for_each(|warning| say(&format!("OTLP: {warning}")));
+        sink.warnings().iter().for_each(|warning| say(format_args!("OTLP: {warning}")));
         Ok(Self { sink, may_fail })
     }
 }
@@ -127,12 +128,7 @@ impl Sink for Announced {
             Err(error) if self.may_fail => return Err(error),
             Err(error) => error.to_string(),
         };
-        say(&line);
+        say(line);
         Ok(())
     }
-}
-
-/// With stderr gone there is nobody left to tell.
-fn say(line: &str) {
-    _ = writeln!(std::io::stderr(), "cuscope: {line}");
 }

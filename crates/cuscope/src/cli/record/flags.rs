@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use cupti_counters::Sampler;
-use cupti_records::{Kind, Summary};
+use cupti_records::{Kind, Kinds, Summary};
 use cupti_safe::{Activity, SessionBuilder};
 use cuscope::recording::{Capture, Keep, Settings};
 use humantime::{format_duration, parse_duration};
@@ -101,8 +101,8 @@ impl Flags {
     /// The likely reason for a trace with no GPU work in it, if these flags give one.
     pub fn why_empty(&self, summary: &Summary) -> Option<&'static str> {
         let waits = self.paused || self.delay.is_some() || self.duration.is_some();
-        let work = [Kind::Kernel, Kind::Memcpy, Kind::Memset, Kind::GraphRun];
-        if work.iter().any(|kind| summary.count(*kind) > 0) || summary.losses().next().is_some() {
+        let mut work = Kind::ALL.iter().filter(|kind| Kinds::GPU_WORK.contains(**kind));
+        if work.any(|kind| summary.count(*kind) > 0) || summary.losses().next().is_some() {
             None
         } else if waits || self.capture_profiler || self.capture_range.is_some() {
             Some("no GPU work was launched while tracing was on")
