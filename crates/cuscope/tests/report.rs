@@ -223,6 +223,20 @@ fn a_part_of_a_trace_keeps_its_times_and_its_steps_numbers() {
 }
 
 #[test]
+fn inferred_steps_are_those_of_the_chosen_rank() {
+    let mut other = Process::new(ProcessId(2), "node", 43, START_NS);
+    other.rank = Some(1);
+    let names = ["a", "b", "c"].repeat(8);
+    let later = names.iter().zip(1..).map(|(name, index)| {
+        let span = Span::with_duration(START_NS + index * 100_000 + 50_000, 1_000).unwrap();
+        Kernel::new(Work::new(ProcessId(2), span), *name).into()
+    });
+    let trace = dataset(kernels(&names).chain(later).chain([other.into()]));
+    let flags = ["--view", "steps", "--step", "2", "--rank", "1"];
+    assert_eq!(rows(&trace, &flags, &["rank", "step", "offset_ns"]), json!([[1, 2, 650_000]]));
+}
+
+#[test]
 fn a_name_chooses_the_rows_of_a_view_of_the_host() {
     let span = Span::between(START_NS, START_NS + 10);
     let call = |name| ApiCall::new(PROCESS, span, ThreadId(1), name, CallKind::of(name)).into();

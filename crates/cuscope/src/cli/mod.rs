@@ -32,7 +32,7 @@ const EXAMPLES: &str = "\
 Examples:
   cuscope record -o trace -- python3 train.py
   cuscope report trace
-  cuscope export trace --to perfetto
+  cuscope export trace --to perfetto -o timeline.pftrace
   cuscope report torch-profile.json.gz";
 
 /// See what a CUDA program does on the GPU.

@@ -79,7 +79,9 @@ impl Args {
         let mut flags = self.clone();
         // A pipe can be read only once.
         let wanted = flags.step.take().filter(|_| trace.is_file() || trace.is_dir())?;
-        let source = progress::show(cuscope::trace::open(trace).ok()?, "Finding steps");
+        let source =
+            Selection::new().ranks(self.rank.clone()).apply(cuscope::trace::open(trace).ok()?);
+        let source = progress::show(source, "Finding steps");
         let steps = cupti_analysis::analyze(source, &[View::Steps]).ok()?.steps;
         let last = steps
             .iter()
