@@ -185,12 +185,14 @@ pub struct Context {
     pub device: u32,
     /// CUPTI's id of its default stream.
     pub null_stream: Option<u32>,
+    /// How many of the device's multiprocessors it has, if it is a green context.
+    pub multiprocessors: Option<u32>,
 }
 
 impl Context {
     /// Context `id` on `device`.
     pub fn new(process: ProcessId, id: u32, device: u32) -> Self {
-        Self { process, id, device, null_stream: None }
+        Self { process, id, device, null_stream: None, multiprocessors: None }
     }
 }
 
