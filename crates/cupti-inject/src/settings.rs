@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use cupti_safe::Activity;
+use cupti_safe::{Activity, Session, SessionBuilder};
 use cupti_spool::Spool;
 
 /// A part of the program outside which nothing is traced.
@@ -115,6 +115,19 @@ impl Settings {
     /// The spool that these settings write to.
     pub fn spool(&self) -> Spool {
         Spool::at(Self::spools_of(&self.output).join(&self.run))
+    }
+
+    /// A session that traces what these settings ask for.
+    pub(crate) fn session(&self) -> SessionBuilder {
+        let mut builder = Session::builder()
+            .buffer_bytes(self.buffer_bytes as usize)
+            .flush_interval(self.flush_interval);
+        builder = self.enable.iter().fold(builder, |builder, it| builder.enable(*it));
+        builder = self.disable.iter().fold(builder, |builder, it| builder.disable(*it));
+        if !self.devices.is_empty() {
+            builder = builder.devices(self.devices.iter().copied());
+        }
+        builder
     }
 }
 

@@ -121,20 +121,14 @@ impl Tracer {
     fn open_session(&self, process: Process) -> Result<(), cupti_safe::Error> {
         let Self { host, settings, .. } = *self;
         let mut gate = host.gate();
-        let mut builder = Session::builder()
+        let builder = settings
+            .session()
             .holder(HOLDER)
-            .buffer_bytes(settings.buffer_bytes as usize)
-            .flush_interval(settings.flush_interval)
             .link(false)
             .process(process)
             .feed(host.feed.clone())
             .paused(!gate.tracing)
             .sink(self.outlet.clone());
-        builder = settings.enable.iter().fold(builder, |builder, it| builder.enable(*it));
-        builder = settings.disable.iter().fold(builder, |builder, it| builder.disable(*it));
-        if !settings.devices.is_empty() {
-            builder = builder.devices(settings.devices.iter().copied());
-        }
         if settings.capture == Some(Capture::Profiler) {
             let calls = Interests::calls([CallKind::ProfilerStart, CallKind::ProfilerStop]);
             // It listens for as long as the process lives.
