@@ -4,6 +4,7 @@
 mod attributes;
 mod catalog;
 mod feed;
+mod fields;
 mod id;
 mod label;
 mod link;
@@ -23,6 +24,7 @@ mod trace_context;
 pub use attributes::{Attributes, Value};
 pub use catalog::Catalog;
 pub use feed::{Feed, RangeBuilder, RangeGuard};
+pub use fields::{Fields, lists_all_fields};
 pub use id::{DeviceUuid, ProcessId, RangeId, ThreadId};
 pub use link::{Linked, Linker, demangle};
 pub use name::{Interner, Name};

@@ -1,6 +1,16 @@
 //! What the owner of a spool asks of its writers.
 
+use std::fs::{File, TryLockError};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use crate::files;
 use crate::frame::take;
+
+/// A lock that is held for longer has a holder that is stopped, or a forked child that inherited it.
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 
 /// The standing orders for every writer of a spool. Writers look at them a few times a second.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -15,12 +25,47 @@ pub struct Control {
 }
 
 impl Control {
-    pub(crate) fn to_bytes(self) -> Vec<u8> {
+    pub(crate) fn load(path: &Path) -> io::Result<Self> {
+        files::open_to_read(path)?.map_or(Ok(Self::default()), |file| Self::read(&file))
+    }
+
+    /// Stores the next generation, and returns its number.
+    pub(crate) fn change(path: &Path, change: impl FnOnce(&mut Self)) -> io::Result<u64> {
+        let file = files::open_private(path)?;
+        let deadline = Instant::now() + LOCK_PATIENCE;
+        while matches!(file.try_lock(), Err(TryLockError::WouldBlock)) && Instant::now() < deadline
+        {
+            thread::sleep(Duration::from_millis(1));
+        }
+        let changed = Self::read(&file).and_then(|mut control| {
+            change(&mut control);
+            control.generation += 1;
+            file.write_all_at(&control.to_bytes(), 0).map(|()| control.generation)
+        });
+        // To close it would not do if a child has been forked meanwhile.
+        _ = file.unlock();
+        changed
+    }
+
+    /// Reads until it gets the same twice, since one read may meet a write that is half done.
+    fn read(file: &File) -> io::Result<Self> {
+        let mut earlier = None;
+        loop {
+            let mut bytes = [0; 24];
+            let length = file.read_at(&mut bytes, 0)?;
+            let control = Self::from_bytes(&bytes[..length]).unwrap_or_default();
+            if earlier.replace(control) == Some(control) {
+                return Ok(control);
+            }
+        }
+    }
+
+    fn to_bytes(self) -> Vec<u8> {
         let tracing = self.tracing.map_or(0, |on| 1 + u64::from(on));
         [self.generation, tracing, self.snapshots].map(u64::to_le_bytes).concat()
     }
 
-    pub(crate) fn from_bytes(mut bytes: &[u8]) -> Option<Self> {
+    fn from_bytes(mut bytes: &[u8]) -> Option<Self> {
         let mut number = || take(&mut bytes).map(u64::from_le_bytes);
         let (generation, tracing, snapshots) = (number()?, number()?, number()?);
         Some(Self { generation, tracing: (tracing != 0).then_some(tracing == 2), snapshots })

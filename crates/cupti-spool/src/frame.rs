@@ -2,7 +2,7 @@
 //!
 //! | bytes | little-endian header field |
 //! | --- | --- |
-//! | 4 | `CSP` and the format's version |
+//! | 4 | `CSP`, and the format's version counted from the character `0` |
 //! | 4 | length of the payload |
 //! | 8 | serial number of the first record, so that a gap has a known size |
 //! | 4 | number of records |
@@ -13,8 +13,9 @@
 use cupti_records::{Batch, Interner, Record};
 
 use crate::codec::{Decoder, Encoder, Wire};
+use crate::version;
 
-const MAGIC: [u8; 4] = *b"CSP1";
+const MAGIC: &[u8] = b"CSP";
 pub(crate) const HEADER_BYTES: usize = 36;
 /// A frame is closed once it has this much.
 const FULL_BYTES: usize = 256 << 10;
@@ -23,6 +24,7 @@ pub(crate) const MAX_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Header {
+    version: u32,
     pub payload_bytes: usize,
     pub first: u64,
     pub count: u32,
@@ -34,8 +36,10 @@ impl Header {
     /// The header that `bytes` start with, if it is whole and undamaged.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let (fields, checksum) = bytes.get(..HEADER_BYTES)?.split_last_chunk()?;
-        let mut rest = fields.strip_prefix(&MAGIC)?;
+        let version = version_of(fields).filter(|it| version::is_known(*it))?;
+        let mut rest = &fields[MAGIC.len() + 1..];
         let header = Self {
+            version,
             payload_bytes: u32::from_le_bytes(take(&mut rest)?) as usize,
             first: u64::from_le_bytes(take(&mut rest)?),
             count: u32::from_le_bytes(take(&mut rest)?),
@@ -61,7 +65,7 @@ impl Header {
         if crc32fast::hash(payload) != self.checksum {
             return None;
         }
-        let mut input = Decoder::new(payload, names);
+        let mut input = Decoder::new(payload, self.version, names);
         let mut batch = Batch::new(Vec::with_capacity(payload.len().min(self.count as usize)));
         for _ in 0..self.count {
             batch.records.push(Record::get(&mut input)?);
@@ -69,6 +73,11 @@ impl Header {
         batch.watermark_ns = (self.watermark_ns != 0).then_some(self.watermark_ns);
         Some(batch)
     }
+}
+
+/// The version that the frame at the start of `bytes` claims to have.
+pub(crate) fn version_of(bytes: &[u8]) -> Option<u32> {
+    Some(bytes.strip_prefix(MAGIC)?.first()?.wrapping_sub(b'0').into())
 }
 
 /// Splits off the first `N` bytes.
@@ -93,7 +102,8 @@ pub(crate) fn encode(
     }
     let (header, payload) = out.bytes.split_at_mut(HEADER_BYTES);
     let fields = [
-        &MAGIC[..],
+        MAGIC,
+        &[b'0' + version::CURRENT as u8],
         &(payload.len() as u32).to_le_bytes(),
         &first.to_le_bytes(),
         &(count as u32).to_le_bytes(),

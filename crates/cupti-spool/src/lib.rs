@@ -5,9 +5,12 @@ mod codec;
 mod control;
 mod files;
 mod frame;
+mod held_file;
 mod reader;
+mod segments;
 mod spool;
 mod stream;
+mod version;
 mod writer;
 
 pub use control::Control;

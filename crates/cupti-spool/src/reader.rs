@@ -2,11 +2,18 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
+use std::path::PathBuf;
 
-use cupti_records::{Batch, Interner, Loss, LossCause, ProcessId, Record, now_ns};
+use cupti_records::{
+    Batch, Ending, Interner, Loss, LossCause, Process, ProcessEnd, ProcessId, Record, now_ns,
+};
 
-use crate::files::{LIMIT_OFFSET, RESERVE_OFFSET, WriterFolder, if_found};
-use crate::frame::{HEADER_BYTES, Header};
+use crate::files::{LIMIT_OFFSET, RESERVE_OFFSET, StreamFiles, if_found, open_to_read};
+use crate::frame::{self, HEADER_BYTES, Header};
+use crate::version;
+
+/// The segment of a bookmark after what a dead writer left outside its segments.
+const PAST_THE_END: u64 = u64::MAX;
 
 /// What a [`SpoolReader`] found.
 #[derive(Debug)]
@@ -44,30 +51,45 @@ impl From<[u64; 3]> for Bookmark {
 #[derive(Debug)]
 pub struct SpoolReader {
     process: ProcessId,
-    folder: WriterFolder,
+    spool: PathBuf,
+    /// Found by the first read.
+    files: Option<StreamFiles>,
     place: Bookmark,
     names: Interner,
     buffer: Vec<u8>,
     bytes_read: u64,
     bytes_released: u64,
+    /// The writer's limit, or 0 until that is known.
     limit_bytes: u64,
 }
 
 impl SpoolReader {
-    pub(crate) fn new(folder: WriterFolder, process: ProcessId) -> Self {
-        // Whatever keeps the limit from being read also keeps the writer from going on.
-        let limit_bytes = folder.number_at(LIMIT_OFFSET).ok().flatten().unwrap_or(u64::MAX);
-        let (place, names, buffer) = (Bookmark::default(), Interner::new(), Vec::new());
+    pub(crate) fn new(spool: PathBuf, process: ProcessId) -> Self {
         Self {
             process,
-            folder,
-            place,
-            names,
-            buffer,
+            spool,
+            files: None,
+            place: Bookmark::default(),
+            names: Interner::new(),
+            buffer: Vec::new(),
             bytes_read: 0,
             bytes_released: 0,
-            limit_bytes,
+            limit_bytes: 0,
         }
+    }
+
+    fn files(&mut self) -> io::Result<StreamFiles> {
+        let files = match &self.files {
+            Some(files) => files,
+            None => self.files.insert(StreamFiles::find(&self.spool, self.process)?),
+        };
+        if !version::is_known(files.version) {
+            return Err(version::unknown(files.version));
+        }
+        if self.limit_bytes == 0 {
+            self.limit_bytes = files.number_at(LIMIT_OFFSET)?;
+        }
+        Ok(files.clone())
     }
 
     /// Goes on from where an earlier reader of the same process stopped.
@@ -89,21 +111,25 @@ impl SpoolReader {
 
     /// Whether a quarter of the writer's limit has been read since the last [release](Self::release).
     pub fn should_release(&self) -> bool {
-        self.bytes_read - self.bytes_released > self.limit_bytes / 4
+        self.limit_bytes > 0 && self.bytes_read - self.bytes_released > self.limit_bytes / 4
     }
 
     /// Deletes the segments that have been read, which gives the writer that much room again.
     pub fn release(&mut self) -> io::Result<()> {
         self.bytes_released = self.bytes_read;
-        let segments = self.folder.segments()?;
-        let mut read = segments.into_iter().filter(|number| *number < self.place.segment);
-        read.try_for_each(|number| if_found(fs::remove_file(self.folder.segment(number))).map(drop))
+        let files = self.files()?;
+        let mut read = files.segments()?.into_iter().filter(|number| *number < self.place.segment);
+        read.try_for_each(|number| if_found(fs::remove_file(files.segment(number))).map(drop))
     }
 
     /// Reads one frame. It never waits for the writer.
+    ///
+    /// A stream of a version that this crate does not know gives an error of the kind
+    /// [`Unsupported`](io::ErrorKind::Unsupported), and must be kept.
     pub fn read(&mut self) -> io::Result<Next> {
+        let files = self.files()?;
         let Bookmark { segment, offset, serial } = self.place;
-        if let Some(mut file) = if_found(File::open(self.folder.segment(segment)))?
+        if let Some(mut file) = open_to_read(&files.segment(segment))?
             && let Some(header) = self.header_at(&mut file, offset)?
             && let Some(batch) = self.accept(&mut file, header, segment, offset)?
         {
@@ -112,31 +138,33 @@ impl SpoolReader {
 
         // Asked before looking again: a segment that is sealed by now will not grow under us, so
         // what is wrong with it is damage and not a write in progress.
-        let live = self.folder.is_live()?;
-        let segments = self.folder.segments()?;
+        let live = files.is_live()?;
+        let segments = files.segments()?;
         let mut promised = serial;
         for &number in segments.iter().filter(|number| **number >= segment) {
             let sealed = !live || Some(&number) != segments.last();
             let start = if number == segment { offset } else { 0 };
-            if let Some(batch) = self.search(number, start, sealed, &mut promised)? {
+            let Some(file) = open_to_read(&files.segment(number))? else { continue };
+            if let Some(batch) = self.search(file, number, start, sealed, &mut promised)? {
                 return Ok(Next::Batch(batch));
             }
         }
-        if live { Ok(Next::Pending) } else { self.last_words(promised) }
+        if live { Ok(Next::Pending) } else { self.read_remainder(&files, promised) }
     }
 
     /// Finds the next sound frame of a segment, and raises `promised` by the unsound ones.
     fn search(
         &mut self,
+        mut file: File,
         segment: u64,
         mut offset: u64,
         sealed: bool,
         promised: &mut u64,
     ) -> io::Result<Option<Batch>> {
         const WINDOW_BYTES: usize = 64 << 10;
-        let Some(mut file) = if_found(File::open(self.folder.segment(segment)))? else {
-            return Ok(None);
-        };
+        if offset == 0 {
+            self.check_version(&mut file, offset)?;
+        }
         loop {
             self.fill(&mut file, offset, if sealed { WINDOW_BYTES } else { HEADER_BYTES })?;
             let mut starts = self.buffer.windows(HEADER_BYTES).zip(offset..);
@@ -155,17 +183,31 @@ impl SpoolReader {
         }
     }
 
+    /// Tells a format that is newer than this crate from damage, which would be skipped.
+    fn check_version(&mut self, file: &mut File, offset: u64) -> io::Result<()> {
+        self.fill(file, offset, HEADER_BYTES)?;
+        let unknown = frame::version_of(&self.buffer).filter(|it| !version::is_known(*it));
+        unknown.map_or(Ok(()), |it| Err(version::unknown(it)))
+    }
+
     /// What a dead writer could not append, or else the size of its torn last frame.
-    fn last_words(&mut self, promised: u64) -> io::Result<Next> {
-        const PAST_THE_END: u64 = u64::MAX;
+    fn read_remainder(&mut self, files: &StreamFiles, promised: u64) -> io::Result<Next> {
         if self.place.segment == PAST_THE_END {
             return Ok(Next::Ended);
         }
-        if let Some(mut file) = if_found(File::open(self.folder.presence()))?
-            && let Some(header) = self.header_at(&mut file, RESERVE_OFFSET)?
-            && let Some(batch) = self.accept(&mut file, header, PAST_THE_END, RESERVE_OFFSET)?
+        if let Some(mut file) = open_to_read(&files.presence())? {
+            self.check_version(&mut file, RESERVE_OFFSET)?;
+            if let Some(header) = self.header_at(&mut file, RESERVE_OFFSET)?
+                && let Some(batch) = self.accept(&mut file, header, PAST_THE_END, RESERVE_OFFSET)?
+            {
+                return Ok(Next::Batch(batch));
+            }
+        }
+        if self.place.serial == 0
+            && let Some((pid, program)) = files.label()?
         {
-            return Ok(Next::Batch(batch));
+            self.place.segment = PAST_THE_END;
+            return Ok(Next::Batch(unwritten_process(self.process, pid, &program)));
         }
         let gap = self.skip_to(promised);
         Ok(gap.map_or(Next::Ended, |loss| Next::Batch(Batch::new(vec![loss]))))
@@ -211,4 +253,14 @@ impl SpoolReader {
         file.seek(SeekFrom::Start(offset))?;
         file.take(bytes as u64).read_to_end(&mut self.buffer).map(drop)
     }
+}
+
+/// The whole stream of a process that could write nothing but its name.
+fn unwritten_process(id: ProcessId, pid: i64, program: &str) -> Batch {
+    let mut process = Process::new(id, "", pid, now_ns());
+    process.name = Some(program.into());
+    let loss = Loss::new(id, process.start_ns, LossCause::Unwritten, 0)
+        .with_detail(format!("process {pid} ({program}) was not traced: the disk had no room"));
+    let end = ProcessEnd::new(id, process.start_ns, Ending::Unknown);
+    Batch::new(vec![process.into(), loss.into(), end.into()])
 }

@@ -1,16 +1,14 @@
 //! The folder that writers and their reader share.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use cupti_records::ProcessId;
 
-use crate::files::{self, WriterFolder, if_found};
-use crate::{Control, SpoolReader, SpoolWriter};
+use crate::files::{self, StreamFiles, if_found};
+use crate::{Control, SpoolReader, SpoolWriter, version};
 
-/// A spool: one subfolder for each process that writes to it, and their [`Control`].
+/// A spool: a stream of frames for each process that writes to it, and their [`Control`].
 #[derive(Clone, Debug)]
 pub struct Spool {
     path: PathBuf,
@@ -37,22 +35,25 @@ impl Spool {
     /// are waiting to be [released](SpoolReader::release).
     pub fn writer(&self, process: ProcessId, limit_bytes: u64) -> io::Result<SpoolWriter> {
         self.create()?;
-        SpoolWriter::create(self.folder(process), process, limit_bytes)
+        SpoolWriter::create(StreamFiles::new(&self.path, process), limit_bytes)
     }
 
-    /// The processes that have a stream here, alive or not.
+    /// The processes that have a stream here, alive or not, and of whatever version.
     pub fn processes(&self) -> io::Result<Vec<ProcessId>> {
-        Ok(files::numbered(&self.path, "")?.into_iter().map(ProcessId).collect())
+        Ok(StreamFiles::all(&self.path)?.iter().map(|files| files.process).collect())
     }
 
     /// A reader at the start of the stream of `process`.
     pub fn reader(&self, process: ProcessId) -> SpoolReader {
-        SpoolReader::new(self.folder(process), process)
+        SpoolReader::new(self.path.clone(), process)
     }
 
-    /// Deletes the stream of `process`.
+    /// Deletes the stream of `process`, unless it is of a version that this crate cannot read.
     pub fn remove(&self, process: ProcessId) -> io::Result<()> {
-        if_found(fs::remove_dir_all(self.folder(process).0)).map(drop)
+        match StreamFiles::find(&self.path, process)? {
+            files if version::is_known(files.version) => files.remove(),
+            files => Err(version::unknown(files.version)),
+        }
     }
 
     /// Deletes the spool if no stream and no other file is left in it, and says whether it did.
@@ -64,48 +65,27 @@ impl Spool {
         Ok(if_found(fs::remove_dir(&self.path)).is_ok())
     }
 
-    /// The standing orders.
+    /// The standing orders. It takes no lock, so it never waits for another process.
     pub fn control(&self) -> io::Result<Control> {
-        let Some(file) = if_found(File::open(self.control_path()))? else {
-            return Ok(Control::default());
-        };
-        file.lock_shared()?;
-        read_control(&file)
+        Control::load(&self.control_path())
     }
 
     /// Changes the orders, and returns their new generation. Even no change makes writers flush.
     pub fn order(&self, change: impl FnOnce(&mut Control)) -> io::Result<u64> {
-        let file = files::open_private(&self.control_path())?;
-        file.lock()?;
-        let mut control = read_control(&file)?;
-        change(&mut control);
-        control.generation += 1;
-        file.write_all_at(&control.to_bytes(), 0)?;
-        Ok(control.generation)
+        Control::change(&self.control_path(), change)
     }
 
     /// For each live writer, the latest generation that it has obeyed.
     pub fn acknowledgements(&self) -> io::Result<Vec<u64>> {
-        let mut generations = Vec::new();
-        for folder in self.processes()?.into_iter().map(|process| self.folder(process)) {
-            if folder.is_live()? {
-                generations.extend(folder.number_at(files::GENERATION_OFFSET)?);
-            }
-        }
-        Ok(generations)
-    }
-
-    fn folder(&self, process: ProcessId) -> WriterFolder {
-        WriterFolder(self.path.join(process.to_string()))
+        let live = |files: &StreamFiles| match files.is_live() {
+            Ok(true) => files.number_at(files::GENERATION_OFFSET).ok(),
+            // A stream that cannot be read must not hide the others. Its reader reports it.
+            Ok(false) | Err(_) => None,
+        };
+        Ok(StreamFiles::all(&self.path)?.iter().filter_map(live).collect())
     }
 
     fn control_path(&self) -> PathBuf {
         self.path.join("control")
     }
-}
-
-fn read_control(mut file: &File) -> io::Result<Control> {
-    let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes)?;
-    Ok(Control::from_bytes(&bytes).unwrap_or_default())
 }

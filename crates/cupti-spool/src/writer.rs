@@ -1,11 +1,8 @@
 //! Appends frames, and accounts for the records that find no room.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::mem;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
+use std::{fs, io, mem};
 
 use cupti_records::{
     Batch, Loss, LossCause, ProcessId, RangeId, Record, Sink, StreamError, now_ns,
@@ -13,10 +10,11 @@ use cupti_records::{
 use foldhash::HashSet;
 
 use crate::codec::Encoder;
-use crate::files::{self, RESERVE_BYTES, RESERVE_OFFSET, WriterFolder};
+use crate::files::{self, RESERVE_BYTES, RESERVE_OFFSET, StreamFiles};
 use crate::frame;
+use crate::held_file::HeldFile;
+use crate::segments::{LimitReached, Segments};
 
-const SEGMENT_BYTES: u64 = 16 << 20;
 /// How many records that later ones depend on are held while nothing can be written.
 const BACKLOG_RECORDS: usize = 512;
 /// A program that never closes its ranges must not make us grow for ever.
@@ -26,7 +24,7 @@ const OPEN_RANGES: usize = 4096;
 ///
 /// It is a file lock, which a forked child shares until it closes the descriptor.
 #[derive(Clone, Debug)]
-pub struct Presence(Arc<File>);
+pub struct Presence(Arc<HeldFile>);
 
 impl Presence {
     /// Says that the writer has obeyed this [`Control::generation`](crate::Control::generation).
@@ -49,6 +47,8 @@ impl AsFd for Presence {
 pub struct SpoolWriter {
     process: ProcessId,
     presence: Presence,
+    /// Why the presence file has no room for a last frame yet.
+    no_room: Option<io::Error>,
     segments: Segments,
     encoder: Encoder,
     /// How many records are in whole frames.
@@ -60,31 +60,37 @@ pub struct SpoolWriter {
 }
 
 impl SpoolWriter {
-    pub(crate) fn create(
-        folder: WriterFolder,
-        process: ProcessId,
-        limit_bytes: u64,
-    ) -> io::Result<Self> {
-        // The folder gets its name last, or a reader could find it unlocked and think us dead.
-        let draft = WriterFolder(folder.0.with_extension("new"));
-        files::create_private_folder(&draft.0)?;
-        let prepare = || {
-            let mut file = files::open_private(&draft.presence())?;
-            file.lock()?;
-            file.write_all(&vec![0; RESERVE_OFFSET as usize + RESERVE_BYTES])?;
-            file.write_all_at(&limit_bytes.to_le_bytes(), files::LIMIT_OFFSET)?;
-            fs::rename(&draft.0, &folder.0).map(|()| file)
-        };
-        let file = prepare().inspect_err(|_| _ = fs::remove_dir_all(&draft.0))?;
-        Ok(Self {
-            process,
-            presence: Presence(Arc::new(file)),
-            segments: Segments { folder, limit_bytes, number: 0, open: None },
+    pub(crate) fn create(files: StreamFiles, limit_bytes: u64) -> io::Result<Self> {
+        // The file gets its name last, or a reader could find it unlocked and think us dead.
+        let (draft, path) = (files.presence_draft(), files.presence());
+        let file = files::open_private(&draft)?;
+        let named = file.lock().and_then(|()| fs::rename(&draft, &path));
+        named.inspect_err(|_| _ = fs::remove_file(&draft))?;
+        let mut writer = Self {
+            process: files.process,
+            presence: Presence(Arc::new(HeldFile::new(file, path)?)),
+            no_room: None,
+            segments: Segments::new(files, limit_bytes),
             encoder: Encoder::default(),
             written: 0,
             open_ranges: HashSet::default(),
             backlog: Vec::new(),
-        })
+        };
+        writer.no_room = writer.reserve_room().err();
+        Ok(writer)
+    }
+
+    fn reserve_room(&self) -> io::Result<()> {
+        // The folder is made again with the first segment, if this fails.
+        _ = files::create_private_folder(&self.segments.files.folder());
+        let presence = &self.presence.0;
+        presence.write_all_at(&self.segments.limit_bytes.to_le_bytes(), files::LIMIT_OFFSET)?;
+        presence.write_all_at(&vec![0; RESERVE_BYTES], RESERVE_OFFSET)
+    }
+
+    /// What the system said, if the writer was made on a full disk and has found no room since.
+    pub fn lack_of_room(&self) -> Option<&io::Error> {
+        self.no_room.as_ref()
     }
 
     /// The process whose records it writes.
@@ -192,8 +198,12 @@ impl SpoolWriter {
             brief.insert(brief.partition_point(|record| essentials(record) == 0), loss.into());
             frame::encode(&mut self.encoder, self.written, &brief, None);
         }
-        // If even this fails, the reader reports that the end is missing.
-        _ = self.presence.0.write_all_at(&self.encoder.bytes, RESERVE_OFFSET);
+        // If even this fails, the reader reports that the end is missing, or names the process.
+        if self.presence.0.write_all_at(&self.encoder.bytes, RESERVE_OFFSET).is_err()
+            && let Some(Record::Process(process)) = self.backlog.first()
+        {
+            _ = self.segments.files.set_label(process.pid, process.name.as_deref().unwrap_or(""));
+        }
     }
 }
 
@@ -207,58 +217,9 @@ impl Sink for SpoolWriter {
         }
         if !self.backlog.is_empty() {
             self.save_backlog();
+        } else if self.no_room.is_some() {
+            self.no_room = self.reserve_room().err();
         }
         Ok(())
-    }
-}
-
-#[derive(Debug)]
-struct LimitReached(u64);
-
-impl std::fmt::Display for LimitReached {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "the spool reached its limit of {} bytes before it was collected", self.0)
-    }
-}
-
-impl std::error::Error for LimitReached {}
-
-/// The numbered files that frames go to. Bytes once written are never changed.
-#[derive(Debug)]
-struct Segments {
-    folder: WriterFolder,
-    limit_bytes: u64,
-    number: u64,
-    /// The newest segment and its length, while it takes more.
-    open: Option<(File, u64)>,
-}
-
-impl Segments {
-    fn append(&mut self, frame: &[u8]) -> io::Result<()> {
-        let full = SEGMENT_BYTES.min(self.limit_bytes / 8);
-        let (mut file, length) = match self.open.take() {
-            Some((file, length)) if length < full => (file, length),
-            _ => (self.start_next()?, 0),
-        };
-        let outcome = file.write_all(frame);
-        match outcome {
-            Ok(()) => self.open = Some((file, length + frame.len() as u64)),
-            Err(_) if file.metadata()?.len() == length => self.open = Some((file, length)),
-            // A torn frame stays the last of its segment.
-            Err(_) => {}
-        }
-        outcome
-    }
-
-    fn start_next(&mut self) -> io::Result<File> {
-        let size = |number| fs::metadata(self.folder.segment(number)).map_or(0, |file| file.len());
-        // The newest does not count: a reader can release it only once another follows.
-        let waiting: u64 = self.folder.segments()?.into_iter().rev().skip(1).map(size).sum();
-        if waiting >= self.limit_bytes {
-            return Err(io::Error::other(LimitReached(self.limit_bytes)));
-        }
-        let file = files::open_private(&self.folder.segment(self.number + 1))?;
-        self.number += 1;
-        Ok(file)
     }
 }

@@ -27,7 +27,7 @@ impl Bench {
     }
 
     fn segment(&self, number: u64) -> PathBuf {
-        self.spool.path().join(format!("{PROCESS}/{number:08}.frames"))
+        self.spool.path().join(format!("{PROCESS}.v2/{number:08}.frames"))
     }
 
     fn read_all(&self) -> Vec<Record> {
@@ -221,11 +221,21 @@ fn writers_hear_orders_and_acknowledge_them() {
 }
 
 #[test]
+fn a_lock_that_is_never_released_holds_up_neither_orders_nor_their_readers() {
+    let (bench, _writer) = Bench::new();
+    bench.spool.order(|_| ()).unwrap();
+    let inherited = fs::File::open(bench.spool.path().join("control")).unwrap();
+    inherited.lock().unwrap();
+    assert_eq!(bench.spool.order(|control| control.snapshots = 5).unwrap(), 2);
+    assert_eq!(bench.spool.control().unwrap().snapshots, 5);
+}
+
+#[test]
 fn only_the_owner_can_reach_anything() {
     let (bench, mut writer) = Bench::new();
     writer.write(&kernels(0..1)).unwrap();
     bench.spool.order(|_| ()).unwrap();
-    for name in ["", "control", "7", "7/presence", "7/00000001.frames"] {
+    for name in ["", "control", "7.v2", "7.v2.presence", "7.v2/00000001.frames"] {
         let mode = fs::metadata(bench.spool.path().join(name)).unwrap().permissions().mode();
         assert_eq!(mode & 0o077, 0, "{name}");
     }

@@ -62,7 +62,8 @@ fn spool(bytes: &[u8]) {
     fs::create_dir(&writer).unwrap();
     fs::write(writer.join("00000000.frames"), with_first_frame_mended(bytes)).unwrap();
     let mut reader = Spool::at(folder.path()).reader(process);
-    while let Next::Batch(_) = reader.read().unwrap() {}
+    // An unknown version is refused.
+    while let Ok(Next::Batch(_)) = reader.read() {}
 }
 
 /// No mutation would get past the checksums otherwise. The offsets are those of `frame.rs`.

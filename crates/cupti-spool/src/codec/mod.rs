@@ -82,14 +82,16 @@ impl Encoder {
 /// Reads the payload of one frame.
 pub(crate) struct Decoder<'a> {
     bytes: &'a [u8],
+    /// Of the frame. Fields that came later keep their defaults.
+    version: u32,
     latest: Latest,
     names: Vec<Name>,
     interner: &'a mut Interner,
 }
 
 impl<'a> Decoder<'a> {
-    pub fn new(bytes: &'a [u8], interner: &'a mut Interner) -> Self {
-        Self { bytes, latest: Latest::default(), names: Vec::new(), interner }
+    pub fn new(bytes: &'a [u8], version: u32, interner: &'a mut Interner) -> Self {
+        Self { bytes, version, latest: Latest::default(), names: Vec::new(), interner }
     }
 
     #[inline]
@@ -142,6 +144,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::version::CURRENT;
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..Default::default() })]
@@ -150,7 +153,7 @@ mod tests {
         fn any_series_reads_back(values: Vec<i64>) {
             let (mut out, mut names) = (Encoder::default(), Interner::new());
             values.iter().for_each(|value| out.next_of(Series::Time, *value));
-            let mut input = Decoder::new(&out.bytes, &mut names);
+            let mut input = Decoder::new(&out.bytes, CURRENT, &mut names);
             let read = Vec::from_iter(std::iter::from_fn(|| input.next_of(Series::Time)));
             prop_assert_eq!(read, values);
         }
@@ -163,7 +166,7 @@ mod tests {
             let mut names = Interner::new();
             let mut encode_again = |bytes: &[u8]| {
                 let mut out = Encoder::default();
-                Record::get(&mut Decoder::new(bytes, &mut names))?.put(&mut out);
+                Record::get(&mut Decoder::new(bytes, CURRENT, &mut names))?.put(&mut out);
                 Some(out.bytes)
             };
             if let Some(clean) = encode_again(&bytes) {

@@ -3,11 +3,29 @@
 use cupti_records::*;
 
 use super::{Decoder, Encoder, Series, Wire};
+use crate::version::CURRENT;
+
+/// Does not compile unless these are all the fields of the type.
+macro_rules! stores_all {
+    ($type:ident: $($field:ident)*) => {
+        const _: () = assert!(
+            lists_all_fields::<$type>(&[$(stringify!($field)),*]),
+            concat!("the spool does not store every field of ", stringify!($type)),
+        );
+    };
+}
 
 /// Implements [`Wire`] for a struct: its constructor with the fields that it takes, then the other
 /// fields, and after a semicolon one that is stored as a difference.
+///
+/// A field that version 1 lacked says `since` which version it is stored.
 macro_rules! fields {
-    ($($type:ident::$new:ident($($argument:ident),*) { $($field:ident),* $(; $delta:ident in $series:ident)? })+) => {$(
+    ($($type:ident::$new:ident($($argument:ident),*) {
+        $($field:ident $(since $version:literal)?),* $(; $delta:ident in $series:ident)?
+    })+) => {$(
+        stores_all!($type: $($argument)* $($field)* $($delta)?);
+        $($(const _: () = assert!($version <= CURRENT, "raise the spool's version");)?)*
+
         impl Wire for $type {
             #[inline]
             fn put(&self, out: &mut Encoder) {
@@ -21,7 +39,9 @@ macro_rules! fields {
             fn get(input: &mut Decoder<'_>) -> Option<Self> {
                 $(let $argument = like(|it: &Self| &it.$argument, input)?;)*
                 let mut it = Self::$new($($argument),*);
-                $(it.$field = Wire::get(input)?;)*
+                $(if true $(&& input.version >= $version)? {
+                    it.$field = Wire::get(input)?;
+                })*
                 $(it.$delta = input.next_of(Series::$series)? as u64;)?
                 Some(it)
             }
@@ -47,7 +67,7 @@ fields! {
         threads_per_warp, threads_per_block, warps_per_sm, blocks_per_sm, registers_per_block,
         registers_per_sm, shared_bytes_per_block, shared_bytes_per_sm
     }
-    Context::new(process, id, device) { null_stream }
+    Context::new(process, id, device) { null_stream, multiprocessors since 2 }
     Stream::new(process, id, context) { priority, non_blocking, name }
 
     Origin::default() { launch, range, attributes; correlation in Correlation }
@@ -87,6 +107,20 @@ fields! {
     Loss::new(process, time_ns, cause, count) { detail }
 }
 
+stores_all!(TraceContext: trace_id span_id flags);
+
+impl Wire for TraceContext {
+    fn put(&self, out: &mut Encoder) {
+        (self.trace_id, (self.span_id, self.flags)).put(out);
+    }
+
+    fn get(input: &mut Decoder<'_>) -> Option<Self> {
+        Self::new(Wire::get(input)?, Wire::get(input)?, Wire::get(input)?)
+    }
+}
+
+stores_all!(OtherActivity: process time_ns activity_kind data);
+
 impl Wire for OtherActivity {
     fn put(&self, out: &mut Encoder) {
         (self.process, (self.time_ns, self.activity_kind)).put(out);
@@ -100,6 +134,11 @@ impl Wire for OtherActivity {
 
 macro_rules! variants {
     ($($variant:ident)+) => {
+        const _: () = assert!(
+            [$(Kind::$variant),+].len() == Kind::ALL.len(),
+            "the spool does not store every kind of record",
+        );
+
         impl Wire for Record {
             #[inline]
             fn put(&self, out: &mut Encoder) {
@@ -108,10 +147,7 @@ macro_rules! variants {
                         Kind::$variant.put(out);
                         record.put(out);
                     })+
-                    newer => {
-                        let loss = Loss::new(newer.process(), now_ns(), LossCause::Unwritten, 1);
-                        Self::from(loss.with_detail(newer.kind().label())).put(out);
-                    }
+                    _ => unreachable!("every kind is listed"),
                 }
             }
 

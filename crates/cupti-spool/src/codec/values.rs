@@ -74,9 +74,6 @@ wire!(GraphNode:
         out.next_of(Series::Node, it.node as i64);
     },
     |input| Some(Self { graph: Wire::get(input)?, node: input.next_of(Series::Node)? as u64 }));
-wire!(TraceContext:
-    |it, out| (it.trace_id, (it.span_id, it.flags)).put(out),
-    |input| Self::new(Wire::get(input)?, Wire::get(input)?, Wire::get(input)?));
 
 wire!(Attributes:
     |it, out| {

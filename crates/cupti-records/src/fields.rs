@@ -1,0 +1,107 @@
+//! The names of each record's fields, so that a format can prove that it stores them all.
+//!
+//! Records are `#[non_exhaustive]`, so no other crate can match on all of a record's fields. Here a
+//! new field does not compile until it is listed, and a format that compares its own list with this
+//! one then does not compile until it stores the field.
+
+use crate::*;
+
+/// A record, or a part of one, whose fields are known when compiling.
+pub trait Fields {
+    /// The name of every field.
+    const NAMES: &'static [&'static str];
+}
+
+/// Whether `names` holds every field of `T`.
+pub const fn lists_all_fields<T: Fields>(names: &[&str]) -> bool {
+    const fn holds(names: &[&str], wanted: &str) -> bool {
+        match names {
+            [] => false,
+            [name, rest @ ..] => name.eq_ignore_ascii_case(wanted) || holds(rest, wanted),
+        }
+    }
+    let mut fields = T::NAMES;
+    while let [field, rest @ ..] = fields {
+        if !holds(names, field) {
+            return false;
+        }
+        fields = rest;
+    }
+    true
+}
+
+macro_rules! fields {
+    ($($type:ident { $($field:ident),+ })+) => {$(
+        impl Fields for $type {
+            const NAMES: &'static [&'static str] = &[$(stringify!($field)),+];
+        }
+
+        const _: fn($type) = |$type { $($field: _),+ }| ();
+    )+};
+}
+
+fields! {
+    Process {
+        id, host, pid, start_ns, rank, world_size, name, command, tracer, cupti_version, trace
+    }
+    ProcessEnd { process, time_ns, ending, code }
+    Thread { process, id, name }
+    Device { process, ordinal, name, uuid, compute_capability, driver_version, limits }
+    DeviceLimits {
+        multiprocessors, memory_bytes, memory_bytes_per_second, l2_bytes, clock_khz,
+        threads_per_warp, threads_per_block, warps_per_sm, blocks_per_sm, registers_per_block,
+        registers_per_sm, shared_bytes_per_block, shared_bytes_per_sm
+    }
+    Context { process, id, device, null_stream, multiprocessors }
+    Stream { process, id, context, priority, non_blocking, name }
+    TraceContext { trace_id, span_id, flags }
+
+    Origin { correlation, launch, range, attributes }
+    Work { process, span, device, context, stream, graph, origin }
+    Kernel {
+        work, name, mangled_name, grid, block, cluster, static_shared_bytes, dynamic_shared_bytes,
+        local_bytes, registers, shared_carveout_percent, occupancy, collective
+    }
+    Occupancy { fraction, blocks_per_sm, limiter }
+    Collective {
+        operation, group, group_ranks, group_size, data_type, input_elements, output_elements
+    }
+    Memcpy { work, direction, bytes, source, destination, peers }
+    Memset { work, bytes, value, memory }
+    GraphRun { work, graph }
+    DeviceSpan { process, span, label, device, stream, block, sm }
+
+    Allocation {
+        process, time_ns, operation, bytes, address, memory, device, context, stream, origin
+    }
+    UnifiedMemory { process, span, event, bytes, faults, address, source_device, device }
+
+    ApiCall { process, span, thread, name, kind, api, result, range, correlation }
+    Synchronization { process, span, kind, context, stream, event, origin }
+    Range {
+        process, id, span, thread, name, kind, closed, parent, domain, category, shapes,
+        attributes, trace
+    }
+    RangeEnd { process, id, time_ns }
+    Overhead { process, span, name, thread }
+    OtherActivity { process, time_ns, activity_kind, data }
+
+    Metric { process, name, hardware_name, label, unit }
+    CounterSample { process, span, device, metric, value }
+    CounterValue { process, time_ns, name, metric, value, device, index, passes }
+    StallSample { process, time_ns, function, offset, reason, samples, device, file, line }
+
+    Unfinished { process, time_ns, kind, name, device, stream, origin }
+    Loss { process, time_ns, cause, count, detail }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_is_complete_in_any_order_and_not_with_a_field_left_out() {
+        assert!(lists_all_fields::<Thread>(&["name", "process", "id"]));
+        assert!(!lists_all_fields::<Thread>(&["name", "process", "process"]));
+    }
+}

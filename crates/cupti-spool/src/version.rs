@@ -1,0 +1,27 @@
+//! The versions of the spool's format.
+//!
+//! | version | what it added |
+//! | --- | --- |
+//! | 1 | |
+//! | 2 | a context's multiprocessors; file names that carry the version |
+//!
+//! A new field, kind of record or variant of an enum needs a new version, unless the current one has
+//! not been released. An older collector then leaves those streams alone.
+
+use std::io;
+
+/// What writers write. Readers read this and all before it.
+pub(crate) const CURRENT: u32 = 2;
+
+pub(crate) fn is_known(version: u32) -> bool {
+    (1..=CURRENT).contains(&version)
+}
+
+/// The error for a stream that must be kept for a release that can read it.
+pub(crate) fn unknown(version: impl std::fmt::Display) -> io::Error {
+    let message = format!(
+        "it has spool format {version}, and this cuscope reads formats 1 to {CURRENT}; collect it \
+         with a cuscope that is as new as the library that traced the program"
+    );
+    io::Error::new(io::ErrorKind::Unsupported, message)
+}
