@@ -3,23 +3,21 @@
 //! NVTX may be used long before CUDA starts, so this exists before any session. A forked child
 //! abandons its parent's, whose locks may be held by threads that it does not have.
 
-use std::io::Write;
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use std::time::Instant;
 
 use cupti_records::{Feed, ProcessId};
 use cupti_safe::Session;
 
-use crate::nvtx::Domains;
+use crate::nvtx::{Domains, Strings};
 use crate::schedule::Schedule;
 use crate::{Settings, SettingsError};
 
 static HOST: AtomicPtr<Host> = AtomicPtr::new(ptr::null_mut());
-/// The descriptor whose lock tells the recorder that this process is alive.
-static PRESENCE: AtomicI32 = AtomicI32::new(-1);
+static CUDA_STARTED: AtomicBool = AtomicBool::new(false);
 /// CUDA does not work in a child forked after it started, so nothing there will ever be traced.
 static FORKED_FROM_CUDA: AtomicBool = AtomicBool::new(false);
 
@@ -27,6 +25,7 @@ pub(crate) struct Host {
     pub settings: Result<Settings, SettingsError>,
     pub feed: Feed,
     pub domains: Domains,
+    pub strings: Strings,
     gate: Mutex<Gate>,
 }
 
@@ -60,7 +59,8 @@ impl Host {
         schedule.ordered = FORKED_FROM_CUDA.load(Relaxed).then_some(false);
         let gate = Mutex::new(Gate { schedule, session: None, tracing: true });
         let feed = Feed::new(ProcessId::random());
-        let host = Self { settings, feed, domains: Domains::default(), gate };
+        let (domains, strings) = Default::default();
+        let host = Self { settings, feed, domains, strings, gate };
         host.steer(|_| ());
         host
     }
@@ -86,27 +86,17 @@ impl Host {
     }
 }
 
-/// Has forked children close `descriptor`, so that they do not keep their parent looking alive.
-pub(crate) fn close_in_children(descriptor: i32) {
-    PRESENCE.store(descriptor, Relaxed);
+/// Turns NVTX off in the children that are forked from now on.
+pub(crate) fn note_cuda_started() {
+    CUDA_STARTED.store(true, Relaxed);
 }
 
 extern "C" fn in_child() {
     HOST.store(ptr::null_mut(), Release);
-    let presence = PRESENCE.swap(-1, Relaxed);
-    if presence >= 0 {
-        FORKED_FROM_CUDA.store(true, Relaxed);
-        // SAFETY: its owner lives on a thread that the child does not have, and is never dropped here.
-        unsafe { libc::close(presence) };
-    }
+    FORKED_FROM_CUDA.store(CUDA_STARTED.load(Relaxed), Relaxed);
 }
 
 /// Locks, whatever happened to an earlier holder: giving up would help nobody here.
 pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// The last resort, when there is no spool to put a message in.
-pub(crate) fn complain(problem: impl std::fmt::Display) {
-    _ = writeln!(std::io::stderr(), "cuscope: this process is not traced: {problem}");
 }

@@ -3,12 +3,17 @@
 
 mod counters;
 mod exit;
+mod file_thread;
 mod hang;
+mod hooks;
 mod host;
+mod last_thread;
 mod nvtx;
+mod outlet;
 mod schedule;
 mod settings;
 mod tracer;
+mod untraced;
 
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -16,6 +21,7 @@ use std::sync::Once;
 
 pub use counters::{Replay, sample_stalls};
 pub use settings::{Capture, Settings, SettingsError};
+pub use untraced::{Untraced, UntracedListener};
 
 /// Called by the driver, as CUDA starts, if `CUDA_INJECTION64_PATH` names this library.
 ///

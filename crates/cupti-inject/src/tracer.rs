@@ -1,27 +1,27 @@
 //! Starts the session, and runs the thread that steers it and ends it.
 
 use std::error::Error;
+use std::fmt::Display;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd};
-use std::sync::mpsc::{self, SyncSender};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use cupti_records::{
-    Batch, Ending, Loss, LossCause, Process, ProcessEnd, Record, Sink, StreamError, now_ns,
-    with_causes,
+    Batch, Ending, Loss, LossCause, Process, ProcessEnd, Record, Sink, now_ns, with_causes,
 };
 use cupti_safe::hub::{Call, CallKind, Hub, Interests, Listener, Phase};
 use cupti_safe::{Session, with_signals_blocked};
-use cupti_spool::{Control, Presence, Spool, SpoolWriter};
+use cupti_spool::{Control, Spool};
 
 use crate::counters::Counters;
 use crate::exit::{self, Request};
-use crate::hang::HangWatch;
-use crate::host::{self, Host, complain, locked};
-use crate::{Capture, Settings};
+use crate::file_thread::FileThread;
+use crate::host::{self, Host, locked};
+use crate::outlet::Outlet;
+use crate::{Capture, Settings, hooks, last_thread, untraced};
 
+pub(crate) const THREAD_NAME: &str = "cuscope-control";
 /// How often the schedule and the spool's control are looked at.
 const TICK: Duration = Duration::from_millis(50);
 /// What another profiler is told when it finds CUPTI taken.
@@ -30,6 +30,7 @@ const HOLDER: &str = "cuscope record";
 /// Traces this process from now on, or says why not.
 pub(crate) fn start() {
     let host = Host::get();
+    host::note_cuda_started();
     let started = match &host.settings {
         Ok(settings) if settings.output.as_os_str().is_empty() => {
             Err("CUSCOPE_OUTPUT names no trace folder".into())
@@ -39,7 +40,7 @@ pub(crate) fn start() {
     };
     if let Err(problem) = started {
         host.feed.set_paused(true);
-        complain(problem);
+        untraced::announce(&problem);
     }
 }
 
@@ -49,48 +50,37 @@ pub(crate) fn unavailable(host: &Host, error: &dyn Error) -> Loss {
     Loss::new(host.feed.process(), now_ns(), LossCause::Unavailable, 0).with_detail(detail)
 }
 
-fn has_only_dead_writers(spool: &Spool) -> bool {
-    spool.processes().is_ok_and(|all| !all.is_empty())
-        && spool.acknowledgements().is_ok_and(|live| live.is_empty())
-}
-
-/// Does it on a thread that takes no signal, since a limit on the size of files raises one.
-fn create_writer(spool: &Spool, host: &Host, settings: &Settings) -> io::Result<SpoolWriter> {
-    let create = || spool.writer(host.feed.process(), settings.spool_limit_bytes);
-    thread::scope(|scope| {
-        let thread = with_signals_blocked(|| thread::Builder::new().spawn_scoped(scope, create))?;
-        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
+fn no_thread(error: io::Error) -> String {
+    format!("cannot start a thread: {error}")
 }
 
 struct Tracer {
     host: &'static Host,
     settings: &'static Settings,
-    spool: Spool,
-    presence: Presence,
+    /// Not the outlet's thread, so that orders are heard while that writes to a slow disk.
+    reader: FileThread<Spool>,
     outlet: Outlet,
     obeyed: Control,
     counters: Counters,
+    is_exiting: bool,
 }
 
 impl Tracer {
     fn start(host: &'static Host, settings: &'static Settings) -> Result<(), String> {
-        let spool = settings.spool();
-        // A recorder gives an epoch, and has a spool for one job. Any other may serve job after job.
-        if settings.epoch_ns.is_none() && has_only_dead_writers(&spool) {
-            _ = spool.order(|control| control.tracing = None);
+        let cannot_write =
+            |why: &dyn Display| format!("cannot write to {:?}: {why}", settings.spool().path());
+        let reader = FileThread::spawn(|_| Ok(settings.spool())).map_err(no_thread)?;
+        let (outlet, first_write) =
+            Outlet::open(settings, host.feed.process()).map_err(|error| cannot_write(&error))?;
+        if let Some(why) = outlet.lack_of_room() {
+            untraced::warn(&(cannot_write(&why) + "; what finds no room is counted as lost"));
         }
-        let writer = create_writer(&spool, host, settings)
-            .map_err(|error| format!("cannot write to {:?}: {error}", spool.path()))?;
-        let presence = writer.presence();
-        let hangs = Arc::new(HangWatch::new(Instant::now()).into());
-        let (wrote, first_write) = mpsc::sync_channel(1);
-        let outlet = Outlet { writer: Arc::new(writer.into()), hangs, wrote };
-        let obeyed = spool.control().unwrap_or_default();
-        host.steer(|schedule| schedule.ordered = obeyed.tracing);
+        let (obeyed, counters) = (Control::default(), Counters::default());
+        let mut tracer =
+            Self { host, settings, reader, outlet, obeyed, counters, is_exiting: false };
+        tracer.obeyed = tracer.control();
+        host.steer(|schedule| schedule.ordered = tracer.obeyed.tracing);
 
-        let counters = Counters::default();
-        let mut tracer = Self { host, settings, spool, presence, outlet, obeyed, counters };
         let process = tracer.process();
         if let Err(error) = tracer.open_session(process.clone()) {
             host.steer(|schedule| schedule.ordered = Some(false));
@@ -101,14 +91,20 @@ impl Tracer {
         // That is the process's record. Without it, a death just after this would leave no trace.
         _ = first_write.recv_timeout(Duration::from_secs(1));
         tracer.counters = Counters::start(host);
-        _ = tracer.presence.acknowledge(obeyed.generation);
-        host::close_in_children(tracer.presence.as_fd().as_raw_fd());
+        tracer.outlet.acknowledge(tracer.obeyed.generation);
 
-        let builder = thread::Builder::new().name("cuscope-control".into());
-        let thread = with_signals_blocked(|| builder.spawn(|| tracer.run()))
-            .map_err(|error| format!("cannot start a thread: {error}"))?;
-        exit::watch(thread.thread().clone(), settings.exit_hooks);
+        let builder = thread::Builder::new().name(THREAD_NAME.into());
+        let thread = with_signals_blocked(|| builder.spawn(|| tracer.run())).map_err(no_thread)?;
+        exit::watch(thread.thread().clone());
+        if settings.exit_hooks {
+            hooks::install();
+        }
         Ok(())
+    }
+
+    /// The standing orders, or the last that could be read.
+    fn control(&self) -> Control {
+        self.reader.run(|spool| spool.control().ok()).flatten().unwrap_or(self.obeyed)
     }
 
     fn process(&self) -> Process {
@@ -150,7 +146,7 @@ impl Tracer {
             if let Some(request) = request {
                 exit::answer();
                 if request != Request::Flush {
-                    // Forked children close our descriptor, so its number must not be reused.
+                    // To end the file threads would only delay the exit.
                     return std::mem::forget(self);
                 }
             }
@@ -158,16 +154,19 @@ impl Tracer {
     }
 
     fn tick(&mut self) {
-        let control = self.spool.control().unwrap_or(self.obeyed);
+        let control = self.control();
         self.host.steer(|schedule| schedule.ordered = control.tracing);
         if control != self.obeyed {
             self.flush(control.snapshots != self.obeyed.snapshots);
             self.obeyed = control;
-            _ = self.presence.acknowledge(control.generation);
+            self.outlet.acknowledge(control.generation);
         }
         let expired = |timeout| locked(&self.outlet.hangs).expired(timeout, Instant::now());
         if self.settings.hang_timeout.is_some_and(expired) {
             self.flush(true);
+        }
+        if !self.is_exiting && self.reader.run(|_| last_thread::program_has_ended()) == Some(true) {
+            self.is_exiting = last_thread::exit();
         }
     }
 
@@ -208,20 +207,5 @@ impl Listener for ProfilerSwitch {
             let started = call.kind == CallKind::ProfilerStart;
             self.0.steer(|schedule| schedule.captures = Some(started.into()));
         }
-    }
-}
-
-/// The session's sink. The tracer keeps a clone.
-#[derive(Clone)]
-struct Outlet {
-    writer: Arc<Mutex<SpoolWriter>>,
-    hangs: Arc<Mutex<HangWatch>>,
-    wrote: SyncSender<()>,
-}
-
-impl Sink for Outlet {
-    fn write(&mut self, batch: &Batch) -> Result<(), StreamError> {
-        locked(&self.hangs).observe(&batch.records, Instant::now());
-        locked(&self.writer).write(batch).inspect(|()| _ = self.wrote.try_send(()))
     }
 }

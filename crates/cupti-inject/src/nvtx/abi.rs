@@ -7,6 +7,7 @@ use cupti_records::{Name, Value};
 use libc::wchar_t;
 
 use super::ranges::Event;
+use crate::host::Host;
 
 pub(super) type GetExportTable = unsafe extern "C" fn(id: u32) -> *const Callbacks;
 
@@ -107,7 +108,7 @@ impl Payload for wchar_t {
 impl Payload for Attributes {
     unsafe fn read(attributes: *const Self) -> Event {
         // SAFETY: the types say which member of each union is set, and a registered string is a
-        // `Name` that we leaked. `size` is not checked: the struct has only ever had one, and a
+        // handle of ours. `size` is not checked: the struct has only ever had one, and a
         // program may leave it at zero.
         unsafe {
             let Self { category, payload_type, ref payload, message_type, message, .. } =
@@ -115,7 +116,7 @@ impl Payload for Attributes {
             let mut event = match message_type {
                 1 => c_char::event(message.cast()),
                 2 => wchar_t::event(message.cast()),
-                3 => Event::named(message.cast::<Name>().as_ref().cloned().unwrap_or_default()),
+                3 => Event::named(Host::get().strings.text(message, &Host::get().feed)),
                 _ => Event::default(),
             };
             let payload = payload.as_ptr();

@@ -1,4 +1,4 @@
-//! The things that NVTX hands out handles to: domains and registered strings.
+//! NVTX's domains, and the names of their categories.
 //!
 //! A handle is the address of a value that is never freed, so it is as good in a forked child and
 //! after `nvtxDomainDestroy`. Asking twice for one name gives one handle, so asking costs no memory.
@@ -8,24 +8,30 @@ use std::sync::Mutex;
 
 use cupti_records::Name;
 
+use super::recent::RecentNames;
 use crate::host::locked;
+
+/// Any further domains are one, called [`OTHERS`].
+const MAX_DOMAINS: usize = 1024;
+const OTHERS: &str = "(other domains)";
+const CATEGORY_BYTES: usize = 1 << 20;
 
 /// A library's own namespace of ranges and categories.
 #[derive(Debug, Default)]
 pub(super) struct Domain {
     /// `None` for the default domain.
     pub name: Option<Name>,
-    categories: Mutex<HashMap<u32, Name>>,
+    categories: Mutex<RecentNames<CATEGORY_BYTES>>,
 }
 
 impl Domain {
     pub fn name_category(&self, category: u32, name: Name) {
-        locked(&self.categories).insert(category, name);
+        locked(&self.categories).insert(category.into(), name);
     }
 
     /// The category's name, or else its number.
     pub fn category(&self, category: u32) -> Name {
-        let name = locked(&self.categories).get(&category).cloned();
+        let name = locked(&self.categories).get(category.into());
         name.unwrap_or_else(|| category.to_string().into())
     }
 }
@@ -34,7 +40,6 @@ impl Domain {
 pub(crate) struct Domains {
     default: Domain,
     named: Mutex<HashMap<Name, &'static Domain>>,
-    strings: Mutex<HashMap<Name, &'static Name>>,
 }
 
 impl Domains {
@@ -43,14 +48,25 @@ impl Domains {
     }
 
     pub(super) fn named(&self, name: Name) -> &'static Domain {
-        locked(&self.named).entry(name).or_insert_with_key(|name| {
+        let mut named = locked(&self.named);
+        let has_room = named.len() < MAX_DOMAINS || named.contains_key(&name);
+        named.entry(if has_room { name } else { OTHERS.into() }).or_insert_with_key(|name| {
             Box::leak(Box::new(Domain { name: Some(name.clone()), ..Domain::default() }))
         })
     }
+}
 
-    pub(super) fn register(&self, text: Name) -> &'static Name {
-        locked(&self.strings)
-            .entry(text)
-            .or_insert_with_key(|text| Box::leak(Box::new(text.clone())))
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn domains_past_the_limit_are_one_and_earlier_ones_keep_their_names() {
+        let domains = Domains::default();
+        let name_of =
+            |number: usize| domains.named(number.to_string().into()).name.clone().unwrap();
+        (0..3 * MAX_DOMAINS).for_each(|number| _ = name_of(number));
+        assert_eq!([name_of(5), name_of(MAX_DOMAINS)], ["5", OTHERS]);
+        assert_eq!(locked(&domains.named).len(), MAX_DOMAINS + 1);
     }
 }

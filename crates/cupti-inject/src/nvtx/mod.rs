@@ -7,9 +7,10 @@ mod abi;
 mod domains;
 mod operators;
 mod ranges;
+mod recent;
+mod strings;
 
-use std::ffi::{c_char, c_int};
-use std::ptr;
+use std::ffi::{c_char, c_int, c_void};
 
 use cupti_records::{Name, RangeKind, Thread, ThreadId};
 use libc::wchar_t;
@@ -17,6 +18,7 @@ use libc::wchar_t;
 use self::abi::{Attributes, GetExportTable, Module, Payload};
 use self::domains::Domain;
 pub(crate) use self::domains::Domains;
+pub(crate) use self::strings::Strings;
 use crate::contained;
 use crate::host::Host;
 
@@ -128,10 +130,9 @@ unsafe extern "C" fn name_thread<P: Payload>(thread: u32, name: *const P) {
     });
 }
 
-unsafe extern "C" fn register_string<P: Payload>(_: Handle, string: *const P) -> *const Name {
+unsafe extern "C" fn register_string<P: Payload>(_: Handle, string: *const P) -> *const c_void {
     // SAFETY: passed on as given.
-    contained(|| ptr::from_ref(Host::get().domains.register(unsafe { text(string) })))
-        .unwrap_or_default()
+    contained(|| Host::get().strings.register(unsafe { text(string) })).unwrap_or_default()
 }
 
 unsafe extern "C" fn create_domain<P: Payload>(name: *const P) -> Handle {

@@ -1,16 +1,13 @@
 //! Holds up the end of the process until its last records are in the spool.
 //!
-//! The hooks may run in a signal handler or in a `vfork` child, so they take no lock and allocate
-//! nothing. They post a request for the tracer's thread, and wait for it with a time limit.
+//! These functions may run in a signal handler or in a `vfork` child, so they take no lock and
+//! allocate nothing. They post a request for the tracer's thread, and wait for it with a time limit.
 
-mod imports;
-mod signals;
-
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::SeqCst;
-use std::thread::{self, Thread};
+use std::sync::atomic::{AtomicI32, AtomicU32};
+use std::thread::Thread;
 use std::time::{Duration, Instant};
 
 use cupti_records::Ending;
@@ -38,36 +35,20 @@ const SIGNALLED: i32 = 256;
 static MAILBOX: AtomicI32 = AtomicI32::new(IDLE);
 /// The tracer's thread, and the process that has it.
 static TRACER: OnceLock<(Thread, u32)> = OnceLock::new();
+/// The process in which a fatal signal has been caught, and is about to be raised again.
+static DYING: AtomicU32 = AtomicU32::new(0);
 
 unsafe extern "C" {
     /// glibc's `atexit` that also passes the status.
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
 }
 
-/// Has `tracer` woken when the process exits and, with `hooks`, when it ends in other ways.
-pub(crate) fn watch(tracer: Thread, hooks: bool) {
+/// Has `tracer` woken when the process exits.
+pub(crate) fn watch(tracer: Thread) {
     _ = TRACER.set((tracer, std::process::id()));
     // Handlers run last in, first out, so this one runs while CUPTI is still whole.
     // SAFETY: the handler ignores its argument, and this library is never unmapped.
     unsafe { on_exit(exiting, std::ptr::null_mut()) };
-    if hooks {
-        signals::catch_fatal();
-        let replacements = [
-            (c"_exit", exit_at_once as *const ()),
-            (c"_Exit", exit_at_once as *const ()),
-            (c"kill", signals::kill as *const ()),
-            (c"raise", signals::raise as *const ()),
-            (c"sigaction", signals::sigaction as *const ()),
-            (c"signal", signals::signal as *const ()),
-            (c"execv", execv as *const ()),
-            (c"execvp", execvp as *const ()),
-            (c"execve", execve as *const ()),
-            (c"execvpe", execvpe as *const ()),
-            (c"fexecve", fexecve as *const ()),
-        ];
-        // SAFETY: each replacement has the signature of the function that it stands in for.
-        unsafe { imports::redirect(&replacements) };
-    }
 }
 
 /// What is being waited for, if anything.
@@ -99,35 +80,46 @@ fn ask(message: i32, patience: Duration) {
             _ => {}
         }
         tracer.unpark();
-        thread::sleep(Duration::from_micros(500));
+        nap();
     }
+}
+
+/// Not `thread::sleep`, in which a thread can be cancelled.
+fn nap() {
+    let time = libc::timespec { tv_sec: 0, tv_nsec: 500_000 };
+    // SAFETY: the call reads `time`, and is given nothing to write to.
+    unsafe { libc::syscall(libc::SYS_nanosleep, &time, std::ptr::null_mut::<libc::timespec>()) };
 }
 
 extern "C" fn exiting(status: c_int, _: *mut c_void) {
     ask(status & 0xff, EXIT_PATIENCE);
+    let_fatal_signal_win();
 }
 
-/// Python's forked workers leave this way, straight after their last kernel.
-extern "C" fn exit_at_once(status: c_int) -> ! {
+pub(crate) fn before_abrupt_exit(status: c_int) {
     ask(status & 0xff, 3 * ABRUPT_PATIENCE);
-    // SAFETY: it may be called at any time. This library's own imports are not redirected.
-    unsafe { libc::_exit(status) }
+    let_fatal_signal_win();
 }
 
-macro_rules! flush_before {
-    ($($function:ident($file:ty, $($list:ident),+);)+) => {$(
-        unsafe extern "C" fn $function(file: $file, $($list: *const *const c_char),+) -> c_int {
-            ask(FLUSH, ABRUPT_PATIENCE);
-            // SAFETY: these are the arguments that the program gave to this very function.
-            unsafe { libc::$function(file, $($list),+) }
-        }
-    )+};
+pub(crate) fn before_death_by(signal: c_int) {
+    ask(SIGNALLED + signal, ABRUPT_PATIENCE);
 }
 
-flush_before! {
-    execv(*const c_char, arguments);
-    execvp(*const c_char, arguments);
-    execve(*const c_char, arguments, environment);
-    execvpe(*const c_char, arguments, environment);
-    fexecve(c_int, arguments, environment);
+/// Saves all finished work, for a process that may be replaced or may go on.
+pub(crate) fn flush() {
+    ask(FLUSH, ABRUPT_PATIENCE);
+    let_fatal_signal_win();
+}
+
+/// Keeps other threads from exiting while a fatal signal waits for the last flush. Without us it
+/// would have ended them already.
+pub(crate) fn hold_other_exits() {
+    DYING.store(std::process::id(), SeqCst);
+}
+
+fn let_fatal_signal_win() {
+    let deadline = Instant::now() + 2 * ABRUPT_PATIENCE;
+    while DYING.load(SeqCst) == std::process::id() && Instant::now() < deadline {
+        nap();
+    }
 }

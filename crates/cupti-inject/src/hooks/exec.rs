@@ -1,0 +1,85 @@
+//! Starts other programs so that they are traced too.
+//!
+//! Launchers often give a worker a new environment, with only the variables that they know.
+
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::OnceLock;
+use std::{env, ptr};
+
+/// An array of C strings that ends in null. Null is an empty one.
+pub(super) type List = *const *const c_char;
+
+/// An environment with any of these has been set up on purpose, and stays as it is.
+const DELIBERATE: [&[u8]; 2] = [b"CUDA_INJECTION64_PATH", b"CUSCOPE_OUTPUT"];
+/// The copy is on the stack. A longer environment stays as it is, and the recorder names its process.
+const MAX_VARIABLES: usize = 1024;
+
+/// Each as `NAME=value`.
+static OURS: OnceLock<Vec<CString>> = OnceLock::new();
+
+pub(super) fn remember_our_variables() {
+    let entries = env::vars_os().filter_map(|(name, value)| {
+        let name = name.as_bytes();
+        let is_ours = name.starts_with(b"CUSCOPE_")
+            || [&b"CUDA_INJECTION64_PATH"[..], b"NVTX_INJECTION64_PATH"].contains(&name);
+        is_ours.then(|| CString::new([name, b"=", value.as_bytes()].concat()).ok())?
+    });
+    _ = OURS.set(entries.collect());
+}
+
+/// The environment of this process.
+pub(super) fn current() -> List {
+    unsafe extern "C" {
+        static mut environ: List;
+    }
+    // SAFETY: libc's own `execv` reads it in the same way.
+    unsafe { environ }
+}
+
+/// Saves the records, and then calls `exec` as [`with_our_variables`] does.
+///
+/// # Safety
+/// `variables` must be a valid [`List`].
+pub(super) unsafe fn replace(variables: List, exec: impl FnOnce(List) -> c_int) -> c_int {
+    crate::exit::flush();
+    // SAFETY: passed on as given.
+    unsafe { with_our_variables(variables, exec) }
+}
+
+/// Calls `start` with `variables`, or with a copy that has ours too if they were left out.
+///
+/// # Safety
+/// `variables` must be a valid [`List`].
+pub(super) unsafe fn with_our_variables(
+    variables: List,
+    start: impl FnOnce(List) -> c_int,
+) -> c_int {
+    // SAFETY: the caller says that the list is valid, and it is not read past its null.
+    let entry =
+        |index| unsafe { variables.as_ref().and_then(|_| (*variables.add(index)).as_ref()) };
+    // SAFETY: each entry is a C string.
+    let theirs = (0..).map_while(entry).map(|entry| unsafe { CStr::from_ptr(entry) });
+    let is_set = |name: &[u8]| theirs.clone().any(|entry| name_of(entry) == name);
+    let ours = OURS.get().map_or(&[][..], Vec::as_slice);
+    if DELIBERATE.into_iter().any(is_set) || theirs.clone().count() + ours.len() >= MAX_VARIABLES {
+        return start(variables);
+    }
+    let missing = ours.iter().map(CString::as_c_str).filter(|entry| !is_set(name_of(entry)));
+    start_with_copy(theirs.clone().chain(missing), start)
+}
+
+/// A function of its own, so that the usual case takes no room on the stack.
+#[inline(never)]
+fn start_with_copy<'a>(
+    entries: impl Iterator<Item = &'a CStr>,
+    start: impl FnOnce(List) -> c_int,
+) -> c_int {
+    let mut copy = [ptr::null(); MAX_VARIABLES];
+    copy.iter_mut().zip(entries).for_each(|(slot, entry)| *slot = entry.as_ptr());
+    start(copy.as_ptr())
+}
+
+fn name_of(entry: &CStr) -> &[u8] {
+    entry.to_bytes().split(|byte| *byte == b'=').next().unwrap_or_default()
+}

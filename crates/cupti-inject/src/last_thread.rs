@@ -1,0 +1,51 @@
+//! Ends a process whose own threads have all ended.
+//!
+//! After `main` has called `pthread_exit`, libc exits with the last thread. Ours would put that off
+//! for ever.
+
+use std::{fs, mem, ptr, thread};
+
+use crate::{file_thread, tracer};
+
+/// The last is that of a `cupti_safe::Session`.
+const OUR_THREADS: [&str; 3] = [tracer::THREAD_NAME, file_thread::THREAD_NAME, "cupti-session"];
+
+/// Whether the main thread has ended, and only our threads are left.
+pub(crate) fn program_has_ended() -> bool {
+    // Threads come and go while they are listed, but ours stay, and this is one exact count.
+    threads_after_main().is_some_and(|left| left == our_threads())
+}
+
+/// How many threads there are, if the main thread has ended.
+fn threads_after_main() -> Option<usize> {
+    let stat = fs::read("/proc/self/stat").ok()?;
+    let after_name = stat.rsplit(|byte| *byte == b')').next()?;
+    let mut fields = str::from_utf8(after_name).ok()?.split_whitespace();
+    fields.next().filter(|state| *state == "Z")?;
+    // The main thread is still counted.
+    fields.nth(16)?.parse::<usize>().ok()?.checked_sub(1)
+}
+
+fn our_threads() -> usize {
+    let threads = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
+    let names = threads.filter_map(|thread| fs::read_to_string(thread.path().join("comm")).ok());
+    names.filter(|name| OUR_THREADS.contains(&name.trim_end())).count()
+}
+
+/// Calls `exit(0)` as libc would have, and says whether that has begun.
+///
+/// It takes a new thread, because the tracer's has to serve the exit.
+pub(crate) fn exit() -> bool {
+    let exit = || {
+        // SAFETY: all zeros is a valid set, and no thread of the program is left to race `exit`.
+        unsafe {
+            // The signals that are pending were blocked by the program, and stay so.
+            let mut pending = mem::zeroed();
+            libc::sigpending(&mut pending);
+            libc::pthread_sigmask(libc::SIG_SETMASK, &pending, ptr::null_mut());
+            libc::exit(0)
+        }
+    };
+    // The program's exit handlers run on it, so it gets the stack of an ordinary thread.
+    thread::Builder::new().name("exit".into()).stack_size(8 << 20).spawn(exit).is_ok()
+}
