@@ -9,7 +9,7 @@ use cupti_export_parquet::Dataset;
 use cuscope::recording::{self, Keep};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use super::output::say;
+use super::output::{say, say_retrying};
 use super::record::flags;
 
 /// Turn what a job has spooled into Parquet, when it has no recorder or that has died
@@ -38,7 +38,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             signal_hook::flag::register(signal, stop.clone())?;
         }
     }
-    recording::collect(&args.trace, args.keep, &stop)?;
+    recording::collect_and_tell(&args.trace, args.keep, &stop, say_retrying)?;
     anyhow::ensure!(
         Dataset::exists(&args.trace),
         "nothing has been spooled into {:?}; `cuscope record --print-env` shows what a job needs",

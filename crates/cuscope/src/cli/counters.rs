@@ -82,7 +82,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut settings = Settings::new(&output);
     // Tracing would add instructions to the kernels, and their times mean nothing under replay.
     settings.paused = true;
-    let outcome = match Recording::new(settings).relay_signals(true).run(command) {
+    let recording = Recording::new(settings).on_problem(super::output::say_retrying);
+    let outcome = match recording.relay_signals(true).run(command) {
         Ok(outcome) => outcome,
         Err(error) => return Ok(refuse(error)),
     };

@@ -2,12 +2,13 @@
 
 use std::env;
 use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
 use std::process::Command;
 
 use cupti_inject::Settings;
 
 use super::RecordError;
-use super::unpack::{injected_library, unpack};
+use super::unpack::{Lifetime, library, python_path};
 
 const INJECTION: [&str; 2] = ["CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"];
 
@@ -18,7 +19,7 @@ pub fn environment(
     settings: &Settings,
     torch: bool,
 ) -> Result<Vec<(&'static str, Option<OsString>)>, RecordError> {
-    variables(settings, torch, |name| env::var_os(name))
+    variables(settings, torch, Lifetime::Lasting, |name| env::var_os(name))
 }
 
 /// Sets the variables on `command`, and says what they displace.
@@ -31,7 +32,7 @@ pub(super) fn apply(
         Some((_, value)) => value.map(OsStr::to_owned),
         None => env::var_os(name),
     };
-    let variables = variables(settings, torch, inherited)?;
+    let variables = variables(settings, torch, Lifetime::ThisProcess, inherited)?;
     let displaced = variables.iter().filter_map(|(name, ours)| {
         let theirs = inherited(name).filter(|it| !it.is_empty() && Some(it) != ours.as_ref())?;
         INJECTION.contains(name).then(|| {
@@ -50,17 +51,24 @@ pub(super) fn apply(
     Ok(notes)
 }
 
+/// The library that [`apply`] has told `command` to load.
+pub(super) fn library_of(command: &Command) -> PathBuf {
+    let variable = command.get_envs().find(|(name, _)| *name == INJECTION[0]);
+    variable.and_then(|(_, path)| path).unwrap_or_default().into()
+}
+
 fn variables(
     settings: &Settings,
     torch: bool,
+    lifetime: Lifetime,
     inherited: impl Fn(&str) -> Option<OsString>,
 ) -> Result<Vec<(&'static str, Option<OsString>)>, RecordError> {
-    let library = injected_library()?;
+    let library = library(lifetime)?;
     let mut variables = INJECTION.map(|name| (name, Some(library.clone().into()))).to_vec();
     variables.extend(settings.variables());
     if torch {
-        let hook = unpack("sitecustomize.py", include_bytes!("sitecustomize.py"))?;
-        let mut path = OsString::from(hook.parent().unwrap_or(&hook));
+        let hook = python_path("sitecustomize.py", include_bytes!("sitecustomize.py"), lifetime)?;
+        let mut path = OsString::from(hook);
         if let Some(theirs) = inherited("PYTHONPATH").filter(|path| !path.is_empty()) {
             path.extend([":".into(), theirs]);
         }

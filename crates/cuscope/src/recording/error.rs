@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use cupti_records::StreamError;
+use cupti_records::{ProcessId, StreamError};
 
 /// A failure of recording or collecting. None of them stops a command that is running.
 #[derive(Debug, thiserror::Error)]
@@ -30,6 +30,16 @@ pub enum RecordError {
         /// The folder.
         path: PathBuf,
         /// What the system said.
+        source: io::Error,
+    },
+    /// The records of one process cannot be collected. They stay in the spool.
+    #[error("cannot collect the stream {process} of {spool:?}")]
+    Stream {
+        /// The spool.
+        spool: PathBuf,
+        /// The process's id, with which the names of its files begin.
+        process: ProcessId,
+        /// What the system said, or that the stream is of a later version.
         source: io::Error,
     },
     /// The dataset cannot be written.

@@ -14,8 +14,9 @@ use cupti_records::{Batch, FanOut, ProcessId, Record, Sink, StreamError, Summary
 use cupti_spool::Bookmark;
 
 use super::RecordError;
+use super::problems::Problems;
 use super::run::{Run, wait_until};
-use super::stream::{Command, Progress, Stream};
+use super::stream::{Command, Positions, Progress, Stream};
 
 const POLL: Duration = Duration::from_millis(50);
 /// How long a full disk is left alone before the next try.
@@ -31,6 +32,7 @@ pub(super) struct Job {
     pub keep: Option<Keep>,
     /// `None` if somebody else started it.
     pub command: Option<Command>,
+    pub problems: Problems,
 }
 
 /// The sinks other than the dataset. They cannot roll back, so they are spared what is read again.
@@ -70,24 +72,46 @@ pub(super) fn follow(
     audience: &mut Audience,
     over: &AtomicBool,
 ) -> Result<(), RecordError> {
-    let is_untouched =
-        || matches!((run.dataset_writer(), processes(run).as_deref()), (Ok(None), Ok([])));
     loop {
         let is_last_try = over.load(SeqCst);
-        // A command that never uses CUDA leaves no dataset.
-        if is_untouched() {
-            if is_last_try {
-                return Ok(());
+        let (outcome, rest) = match has_records(run) {
+            Ok(true) => match Harvest::open(run, job, audience).and_then(|it| it.follow(over)) {
+                Err(error) => (Err(error), RETRY),
+                done => return done,
+            },
+            // A command that never uses CUDA leaves no dataset.
+            nothing => {
+                run.set_problem(nothing.as_ref().err());
+                run.serve(|| Ok::<_, RecordError>(()))?;
+                (nothing.map(drop), POLL)
             }
-            run.serve(|| Ok::<_, RecordError>(()))?;
-            thread::park_timeout(POLL);
-            continue;
+        };
+        if is_last_try {
+            return outcome;
         }
-        match Harvest::open(run, job, audience).and_then(|harvest| harvest.follow(over)) {
-            Err(_) if !is_last_try => _ = wait_until(RETRY, || over.load(SeqCst)),
-            outcome => return outcome,
+        // After the job's end, the last try comes at once, and the caller reports its failure.
+        if let Err(problem) = outcome
+            && !over.load(SeqCst)
+        {
+            job.problems.tell(&problem);
+        }
+        wait_until(rest, || over.load(SeqCst));
+    }
+}
+
+/// Whether there is anything to put in a dataset. It fails if there are streams, and none can be read.
+fn has_records(run: &Run) -> Result<bool, RecordError> {
+    let mut outcome = Ok(false);
+    if run.dataset_writer().map_err(run.failure())?.is_some() {
+        return Ok(true);
+    }
+    for process in processes(run)? {
+        match run.spool().reader(process).read() {
+            Ok(_) => return Ok(true),
+            Err(error) => outcome = Err(run.stream_failure(process, error)),
         }
     }
+    outcome
 }
 
 fn processes(run: &Run) -> Result<Vec<ProcessId>, RecordError> {
@@ -113,13 +137,13 @@ impl<'a> Harvest<'a> {
 
         let mut streams = BTreeMap::new();
         if let Some(checkpoint) = dataset.resumed().filter(|it| !it.bookmark().is_empty()) {
-            let progress: BTreeMap<i64, Progress> =
-                serde_json::from_slice(checkpoint.bookmark()).map_err(RecordError::dataset)?;
+            let stored = Positions::parse(checkpoint.bookmark()).map_err(RecordError::dataset)?;
             let (records, awaited) = (checkpoint.records(), run.awaited());
-            for (process, progress) in progress.into_iter().map(|(id, it)| (ProcessId(id), it)) {
+            for (process, progress) in stored.streams {
+                let process = ProcessId(process);
                 let own = |record: &&Record| record.process() == process;
                 let recap = records.iter().filter(own).cloned().collect();
-                let mut stream = Stream::new(run.spool().reader(process), progress, recap);
+                let mut stream = Stream::new(run.spool(), process, progress, recap);
                 stream.linker.expect(awaited.iter().filter(own).cloned());
                 streams.insert(process, stream);
             }
@@ -131,18 +155,30 @@ impl<'a> Harvest<'a> {
         while !over.load(SeqCst) {
             let is_behind = self.round()?;
             self.run.serve(|| self.catch_up().and_then(|()| self.commit()))?;
+            self.failures().for_each(|problem| self.job.problems.tell(problem));
             if !is_behind {
                 thread::park_timeout(POLL);
             }
         }
         self.catch_up()?;
         self.commit()?;
+        let mut failure = None;
+        // A stream that could not even be begun is left for a writer of its own.
+        self.streams.retain(|_, stream| {
+            let is_needed = stream.failure.is_none() || !stream.is_unread();
+            failure = failure.take().or(stream.failure.take());
+            is_needed
+        });
         // While a process lives, its open ranges stay with the checkpoint for the next collector.
         if self.streams.is_empty() {
             self.run.dismiss_dataset_writer().map_err(self.run.failure())?;
             self.dataset.finish().map_err(RecordError::Dataset)?;
         }
-        Ok(())
+        failure.map_or(Ok(()), Err)
+    }
+
+    fn failures(&self) -> impl Iterator<Item = &RecordError> {
+        self.streams.values().filter_map(|stream| stream.failure.as_ref())
     }
 
     fn catch_up(&mut self) -> Result<(), RecordError> {
@@ -155,13 +191,14 @@ impl<'a> Harvest<'a> {
     fn round(&mut self) -> Result<bool, RecordError> {
         let (spool, mut is_behind) = (self.run.spool(), false);
         for process in processes(self.run)? {
-            let new = || Stream::new(spool.reader(process), Progress::default(), Vec::new());
+            let new = || Stream::new(spool, process, Progress::default(), Vec::new());
             self.streams.entry(process).or_insert_with(new);
         }
         for process in Vec::from_iter(self.streams.keys().copied()) {
             is_behind |= self.turn(process)?;
         }
-        if self.dataset.is_due() || self.streams.values().any(|it| it.reader.should_release()) {
+        let is_full = |it: &Stream| it.failure.is_none() && it.reader.should_release();
+        if self.dataset.is_due() || self.streams.values().any(is_full) {
             self.commit()?;
         }
         Ok(is_behind)
@@ -170,10 +207,12 @@ impl<'a> Harvest<'a> {
     fn turn(&mut self, process: ProcessId) -> Result<bool, RecordError> {
         for _ in 0..FRAMES_PER_TURN {
             let Some(stream) = self.streams.get_mut(&process) else { break };
-            let read = stream.read(self.job.command.as_ref());
-            let Some(batch) = read.map_err(self.run.failure())? else {
-                return Ok(false);
-            };
+            stream.failure = None;
+            let batch = stream.read(self.job.command.as_ref()).unwrap_or_else(|error| {
+                stream.failure = Some(self.run.stream_failure(process, error));
+                None
+            });
+            let Some(batch) = batch else { return Ok(false) };
             let is_news = self.audience.is_news(process, stream.position());
             self.deliver(batch, is_news)?;
         }
@@ -182,7 +221,8 @@ impl<'a> Harvest<'a> {
 
     fn deliver(&mut self, mut batch: Batch, is_news: bool) -> Result<(), RecordError> {
         // The merged stream has got only as far as its slowest process.
-        let running = self.streams.values().filter(|stream| !stream.progress().ended);
+        let running =
+            self.streams.values().filter(|it| !it.progress().ended && it.failure.is_none());
         batch.watermark_ns = running.map(|it| it.watermark_ns).min().unwrap_or(batch.watermark_ns);
         if is_news {
             self.audience.show(&batch);
@@ -195,25 +235,24 @@ impl<'a> Harvest<'a> {
             self.deliver(held, true)?;
         }
         let progress = self.streams.iter().map(|(process, stream)| (process.0, stream.progress()));
-        let bookmark =
-            serde_json::to_vec(&BTreeMap::from_iter(progress)).map_err(RecordError::dataset)?;
+        let bookmark = serde_json::to_vec(&Positions { streams: progress.collect() })
+            .map_err(RecordError::dataset)?;
         self.dataset.commit(&bookmark).map_err(RecordError::dataset)?;
 
         let awaited = self.streams.values().flat_map(|stream| stream.linker.awaited());
         self.run.set_awaited(&Vec::from_iter(awaited));
 
         let (spool, had_streams) = (self.run.spool(), !self.streams.is_empty());
-        for (process, stream) in &mut self.streams {
-            let freed = if stream.progress().ended {
-                spool.remove(*process)
-            } else {
-                stream.reader.release()
-            };
-            freed.map_err(self.run.failure())?;
+        for (&process, stream) in self.streams.iter_mut().filter(|(_, it)| it.failure.is_none()) {
+            let is_over = stream.progress().ended;
+            let freed = if is_over { spool.remove(process) } else { stream.reader.release() };
+            stream.failure = freed.err().map(|error| self.run.stream_failure(process, error));
         }
-        for (process, _) in self.streams.extract_if(.., |_, stream| stream.progress().ended) {
+        let is_gone = |_: &_, it: &mut Stream| it.progress().ended && it.failure.is_none();
+        for (process, _) in self.streams.extract_if(.., is_gone) {
             self.audience.shown.remove(&process);
         }
+        self.run.set_problem(self.failures().next());
         if had_streams && self.streams.is_empty() && self.job.command.is_none() {
             // That job is over, and an order to it is not meant for the next.
             _ = spool.order(|control| control.tracing = None);

@@ -11,6 +11,7 @@ use cupti_spool::Spool;
 
 use super::RecordError;
 use super::harvest::{self, Audience, Job};
+use super::problems::Problems;
 use super::run::{Run, wait_until};
 
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -76,13 +77,24 @@ pub fn settle(trace: &Path) -> Result<(), RecordError> {
 
 /// Like [`settle`], but goes on collecting, from spools that appear later too, until `stop` is set.
 pub fn collect(trace: &Path, keep: Option<Keep>, stop: &AtomicBool) -> Result<(), RecordError> {
-    let job = Job { keep, command: None };
+    collect_and_tell(trace, keep, stop, |_| ())
+}
+
+/// Like [`collect`], and gives `tell` each failure that is being retried, once, as it happens.
+pub fn collect_and_tell(
+    trace: &Path,
+    keep: Option<Keep>,
+    stop: &AtomicBool,
+    tell: impl Fn(&RecordError) + Send + Sync + 'static,
+) -> Result<(), RecordError> {
+    let job = Job { keep, command: None, problems: Problems::new(tell) };
     let follow = |run: Run| harvest::follow(&run, &job, &mut Audience::default(), stop);
     thread::scope(|scope| {
         while !stop.load(SeqCst) {
-            // Whatever is wrong is still wrong in the last pass, which reports it.
-            for spool in Run::spools(trace).unwrap_or_default() {
-                if let Ok(Some(run)) = Run::take(trace, spool) {
+            // Whatever is wrong is still wrong in the last pass, which returns it.
+            let tell = |problem: &RecordError| job.problems.tell(problem);
+            for spool in Run::spools(trace).inspect_err(tell).unwrap_or_default() {
+                if let Ok(Some(run)) = Run::take(trace, spool).inspect_err(tell) {
                     scope.spawn(|| follow(run));
                 }
             }
@@ -96,21 +108,22 @@ pub fn collect(trace: &Path, keep: Option<Keep>, stop: &AtomicBool) -> Result<()
     for spool in Run::spools(trace)? {
         match Run::ask_to_commit(&spool) {
             Ok(is_done) => waiting.push((spool, is_done)),
+            Err(_) if spool.processes().is_ok_and(|all| all.is_empty()) => {}
             Err(error) => outcome = Err(RecordError::in_folder(spool.path())(error)),
         }
     }
     // A spool's holder may die or leave at any time, and then the work falls to us.
-    let mut is_settled = |spool: &Spool| match Run::take(trace, spool.clone()).transpose() {
-        Some(taken) => {
-            if let Err(error) = taken.and_then(follow) {
-                outcome = Err(error);
-            }
-            true
-        }
-        None => false,
+    let mut is_settled = |spool: &Spool, is_done: bool| {
+        let settled = match Run::take(trace, spool.clone()).transpose() {
+            Some(taken) => taken.and_then(follow),
+            None if is_done => Run::problem(spool).map_or(Ok(()), Err),
+            None => return false,
+        };
+        settled.unwrap_or_else(|error| outcome = Err(error));
+        true
     };
     let answered = wait_until(PATIENCE, || {
-        waiting.retain(|(spool, is_done)| !is_done() && !is_settled(spool));
+        waiting.retain(|(spool, is_done)| !is_settled(spool, is_done()));
         waiting.is_empty()
     });
     outcome?;

@@ -14,12 +14,16 @@
 mod environment;
 mod error;
 mod harvest;
+mod in_memory;
 mod live;
 mod os;
+mod problems;
 mod run;
 mod stream;
 mod supervise;
+mod suspend;
 mod unpack;
+mod untraced;
 
 use std::process::{Command, ExitStatus};
 use std::sync::OnceLock;
@@ -31,15 +35,18 @@ use cupti_counters::Sampler;
 pub use cupti_export_parquet::Keep;
 pub use cupti_inject::{Capture, Settings};
 use cupti_records::{FanOut, ProcessId, Sink, Summary, now_ns};
+use cupti_safe::with_signals_blocked;
 
 pub use self::environment::environment;
 pub use self::error::RecordError;
 use self::harvest::{Audience, Job};
-pub use self::live::{Order, collect, order, settle};
+pub use self::live::{Order, collect, collect_and_tell, order, settle};
+use self::problems::Problems;
 use self::run::{Folder, Run};
 use self::supervise::Supervisor;
 pub use self::supervise::end_as;
 pub use self::unpack::injected_library;
+use self::untraced::Watch;
 
 /// A recording that is about to start.
 #[derive(Debug)]
@@ -52,6 +59,7 @@ pub struct Recording {
     relay_signals: bool,
     sinks: FanOut,
     sampler: Option<Sampler>,
+    problems: Problems,
 }
 
 /// How a recorded command ended, and what became of its trace.
@@ -81,6 +89,7 @@ impl Recording {
             relay_signals: false,
             sinks: FanOut::new(),
             sampler: None,
+            problems: Problems::default(),
         }
     }
 
@@ -102,7 +111,7 @@ impl Recording {
         self
     }
 
-    /// Passes the signals that this process gets on to the command.
+    /// Passes the signals that this process gets on to the command, and stops while that is stopped.
     ///
     /// They no longer end this process, even after the recording: see [`end_as`]. Only Ctrl-C does,
     /// while the spool of a command that has ended is being collected.
@@ -123,24 +132,38 @@ impl Recording {
         self
     }
 
+    /// Gives `tell` each failure to collect, once, while the command runs. It is tried again, and if
+    /// it lasts it is also [`Outcome::unsaved`].
+    pub fn on_problem(mut self, tell: impl Fn(&RecordError) + Send + Sync + 'static) -> Self {
+        self.problems = Problems::new(tell);
+        self
+    }
+
     /// Runs `command` to its end. An error means that it never started.
     pub fn run(mut self, mut command: Command) -> Result<Outcome, RecordError> {
+        if self.relay_signals {
+            supervise::survive_file_size_limit();
+        }
         let folder = Folder::claim(&self.settings.output, self.shared)?;
         let run = Run::start(folder.path())?;
         self.settings.output = folder.path().into();
         self.settings.run = run.name().into();
         self.settings.epoch_ns = Some(now_ns() as u64);
         let mut notes = environment::apply(&mut command, &self.settings, self.torch)?;
+        let (watch, library) = (Watch::new(&run), environment::library_of(&command));
         let mut supervisor = Supervisor::spawn(&mut command, self.relay_signals)?;
 
-        let job = Job { keep: self.keep, command: Some((supervisor.pid(), OnceLock::new())) };
+        let pid = supervisor.pid();
+        let job =
+            Job { keep: self.keep, command: Some((pid, OnceLock::new())), problems: self.problems };
         let (mut audience, over) = (Audience::new(self.sinks), AtomicBool::new(false));
-        let command_ended = AtomicBool::new(false);
+        let (command_ended, job_ended) = (AtomicBool::new(false), AtomicBool::new(false));
         let (status, harvested) = thread::scope(|scope| {
-            let harvester = scope.spawn(|| harvest::follow(&run, &job, &mut audience, &over));
+            let harvester = spawn(scope, || harvest::follow(&run, &job, &mut audience, &over));
+            let watcher = spawn(scope, || watch.run(pid, library, &job_ended));
             // Samples take the same way as all else, and so outlast a crash too.
             let sampling = self.sampler.map(|sampler| {
-                scope.spawn(|| {
+                spawn(scope, || {
                     let writer =
                         run.spool().writer(ProcessId::random(), self.settings.spool_limit_bytes)?;
                     writer.presence().acknowledge(live::TAKES_NO_ORDERS)?;
@@ -154,6 +177,9 @@ impl Recording {
             }
             job.command.iter().for_each(|(_, ended)| _ = ended.set(status));
             run.await_stragglers();
+            job_ended.store(true, SeqCst);
+            watcher.thread().unpark();
+            notes.extend(watcher.join().unwrap_or_default());
             over.store(true, SeqCst);
             harvester.thread().unpark();
             (status, harvester.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
@@ -164,4 +190,12 @@ impl Recording {
         let survivors = run.live_writers();
         Ok(Outcome { status, summary, survivors, unsaved: harvested.err(), notes })
     }
+}
+
+/// Starts a thread that takes no signal, so that a write past `ulimit -f` is only an error there.
+fn spawn<'scope, T: Send + 'scope>(
+    scope: &'scope thread::Scope<'scope, '_>,
+    work: impl FnOnce() -> T + Send + 'scope,
+) -> thread::ScopedJoinHandle<'scope, T> {
+    with_signals_blocked(|| scope.spawn(work))
 }

@@ -4,7 +4,8 @@
 
 use std::ffi::{CString, c_int};
 use std::fs::File;
-use std::os::fd::AsRawFd;
+use std::io::{self, Write};
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -90,4 +91,61 @@ pub fn die_by(signal: c_int) {
         libc::signal(signal, libc::SIG_DFL);
         libc::raise(signal);
     }
+}
+
+/// The signal or the status of a child's change of state, if it has one of the kinds in `options`.
+pub fn child_event(child: u32, options: c_int) -> Option<c_int> {
+    // SAFETY: all zeros is a valid `siginfo_t`, and the call fills in the fields that are read.
+    unsafe {
+        let mut event: libc::siginfo_t = mem::zeroed();
+        libc::waitid(libc::P_PID, child, &mut event, options | libc::WNOHANG);
+        (event.si_pid() != 0).then(|| event.si_status())
+    }
+}
+
+/// Stops this process by `signal`, until it is continued or `child` is no longer stopped.
+///
+/// A stopped process can watch nothing, so a forked one does that meanwhile.
+pub fn stop_along_with(child: u32, signal: c_int) {
+    let stat = CString::new(format!("/proc/{child}/stat")).expect("a number has no zero byte");
+    let recorder = std::process::id() as libc::pid_t;
+    // SAFETY: the forked process allocates nothing, makes only system calls on its own buffer, and
+    // never returns. It is waited for only here, so its pid is its own until then.
+    unsafe {
+        let watcher = cupti_safe::with_signals_blocked(|| {
+            let watcher = libc::fork();
+            while watcher == 0 && libc::getppid() == recorder {
+                libc::usleep(100_000);
+                let mut bytes = [0u8; 64];
+                let file = libc::open(stat.as_ptr(), libc::O_RDONLY);
+                libc::read(file, bytes.as_mut_ptr().cast(), bytes.len());
+                libc::close(file);
+                // The state follows the name, which is in brackets.
+                let state =
+                    bytes.iter().rposition(|it| *it == b')').and_then(|at| bytes.get(at + 2));
+                if state.is_some_and(|state| !b"Tt".contains(state)) {
+                    libc::kill(recorder, libc::SIGCONT);
+                }
+            }
+            if watcher == 0 { libc::_exit(0) } else { watcher }
+        });
+        if watcher > 0 {
+            libc::raise(signal);
+            libc::kill(watcher, libc::SIGKILL);
+            libc::waitpid(watcher, ptr::null_mut(), 0);
+        }
+    }
+}
+
+/// A file in memory that nobody can change.
+pub fn sealed_file(name: &str, content: &[u8]) -> io::Result<File> {
+    let (name, flags) = (CString::new(name)?, libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING);
+    let checked = |status| if status < 0 { Err(io::Error::last_os_error()) } else { Ok(status) };
+    // SAFETY: the name is a C string, and nothing else owns the new descriptor.
+    let mut file = unsafe { File::from_raw_fd(checked(libc::memfd_create(name.as_ptr(), flags))?) };
+    file.write_all(content)?;
+    let seals = libc::F_SEAL_WRITE | libc::F_SEAL_GROW | libc::F_SEAL_SHRINK | libc::F_SEAL_SEAL;
+    // SAFETY: it touches no memory.
+    checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, seals) })?;
+    Ok(file)
 }

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use cupti_export_parquet::Dataset;
 use cupti_inject::Settings;
-use cupti_records::{Collector, ProcessId, Record, pump};
+use cupti_records::{Collector, ProcessId, Record, pump, with_causes};
 use cupti_spool::{FrameReader, Spool, write_frames};
 
 use super::RecordError;
@@ -22,6 +22,8 @@ const LOCK: &str = "collector";
 const WRITER: &str = "writer-";
 /// The launches whose work had not come by the last commit.
 const AWAITED: &str = "awaited";
+/// What the collector could not collect at its last commit, in words.
+const PROBLEM: &str = "problem";
 /// Made by a reader that wants all that is spooled to be in Parquet.
 const WANTED: &str = "commit-wanted";
 /// What the collector renames it to, so that a wish that comes meanwhile is not lost.
@@ -94,11 +96,23 @@ impl Run {
     /// The spools of `trace`.
     pub fn spools(trace: &Path) -> Result<Vec<Spool>, RecordError> {
         let folder = Settings::spools_of(trace);
-        let list = || fs::read_dir(&folder)?.map(|entry| Ok(Spool::at(entry?.path()))).collect();
-        let spools: io::Result<Vec<_>> = if folder.is_dir() { list() } else { Ok(Vec::new()) };
-        let mut spools = spools.map_err(RecordError::in_folder(&folder))?;
-        spools.retain(|spool| spool.path().is_dir());
-        Ok(spools)
+        let is_absent = |error: &io::Error| {
+            matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+        };
+        let list = || {
+            let mut spools = Vec::new();
+            for entry in fs::read_dir(&folder)? {
+                let path = entry?.path();
+                // One that cannot be looked at is listed, so that its failure is reported.
+                if fs::metadata(&path).map_or_else(|error| !is_absent(&error), |it| it.is_dir()) {
+                    spools.push(Spool::at(path));
+                }
+            }
+            Ok(spools)
+        };
+        list()
+            .or_else(|error| if is_absent(&error) { Ok(Vec::new()) } else { Err(error) })
+            .map_err(RecordError::in_folder(&folder))
     }
 
     /// Whether `spool` has or had a collector or a writer, and so is not still being set up.
@@ -172,6 +186,27 @@ impl Run {
         }
     }
 
+    /// Tells those who [ask for a commit](Self::ask_to_commit) what it has left out, if anything.
+    pub fn set_problem(&self, problem: Option<&RecordError>) {
+        let path = self.spool.path().join(PROBLEM);
+        _ = match problem {
+            Some(problem) => open(&path).and_then(|_| fs::write(&path, with_causes(problem))),
+            None => fs::remove_file(&path),
+        };
+    }
+
+    /// What the live collector of `spool` has [left out](Self::set_problem).
+    pub fn problem(spool: &Spool) -> Option<RecordError> {
+        let words = fs::read_to_string(spool.path().join(PROBLEM)).ok()?;
+        let source = io::Error::other(format!("its recorder {words}"));
+        Some(RecordError::in_folder(spool.path())(source))
+    }
+
+    /// Sorts an error in the use of one stream.
+    pub fn stream_failure(&self, process: ProcessId, source: io::Error) -> RecordError {
+        RecordError::Stream { spool: self.spool.path().into(), process, source }
+    }
+
     /// Sorts an error in the use of the spool.
     pub fn failure(&self) -> impl Fn(io::Error) -> RecordError {
         RecordError::in_folder(self.spool.path())
@@ -209,7 +244,7 @@ impl Run {
 impl Drop for Run {
     fn drop(&mut self) {
         // Whatever cannot be removed is tried again by the next to come by.
-        for name in [WANTED, UNDERWAY, LOCK] {
+        for name in [WANTED, UNDERWAY, PROBLEM, LOCK] {
             _ = fs::remove_file(self.spool.path().join(name));
         }
         _ = self.spool.remove_if_empty();

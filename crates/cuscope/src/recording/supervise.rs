@@ -13,6 +13,7 @@ use cupti_spool::Spool;
 use libc::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU};
 use signal_hook::iterator::Signals;
 
+use super::suspend::Suspension;
 use super::{RecordError, os};
 
 /// What users and schedulers send to a job. Slurm warns with `SIGUSR1`, for one.
@@ -29,6 +30,14 @@ pub fn end_as(status: ExitStatus) -> ExitCode {
     os::die_by(signal);
     // The first process of a container cannot kill itself.
     (128 + signal as u8).into()
+}
+
+/// Has a write past `ulimit -f` fail with an error, where it would end this process.
+pub(super) fn survive_file_size_limit() {
+    // Unlike an ignored signal, a handler is not passed on to the command.
+    if !os::is_ignored(libc::SIGXFSZ) {
+        _ = signal_hook::flag::register(libc::SIGXFSZ, Arc::default());
+    }
 }
 
 pub(super) struct Supervisor {
@@ -65,6 +74,7 @@ impl Supervisor {
                 // Something else in this process has waited for it, and taken its status.
                 Err(_) => return ExitStatus::from_raw(1 << 8),
             }
+            self.relay.iter().for_each(|relay| relay.suspension.follow(self.child.id()));
             let signals = self.relay.as_mut().map(|relay| relay.pass_on(self.child.id()));
             if signals.iter().flatten().any(|signal| [SIGINT, SIGTERM].contains(signal)) {
                 interrupted.get_or_insert_with(Instant::now);
@@ -84,6 +94,7 @@ impl Supervisor {
 struct Relay {
     signals: Signals,
     witness: Option<Witness>,
+    suspension: Suspension,
     /// Once the command has ended, Ctrl-C is meant for us.
     is_over: Arc<AtomicBool>,
 }
@@ -96,7 +107,7 @@ impl Relay {
         if !os::is_ignored(SIGINT) {
             signal_hook::flag::register_conditional_default(SIGINT, is_over.clone())?;
         }
-        Ok(Self { signals, witness: Witness::spawn(), is_over })
+        Ok(Self { signals, witness: Witness::spawn(), suspension: Suspension::new()?, is_over })
     }
 
     /// Returns the signals that have come.

@@ -23,6 +23,24 @@ pub static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
     program
 });
 
+/// The library of late.c, which the program finds in `$LATE_LIBRARY`.
+pub static LATE_LIBRARY: LazyLock<PathBuf> =
+    LazyLock::new(|| build("late", "late.c", "-shared -fPIC"));
+
+/// Compiles one of the C files here with more `flags`.
+pub fn build(name: &str, source: &str, flags: &str) -> PathBuf {
+    let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/recording");
+    let built = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    let draft = built.with_extension(std::process::id().to_string());
+    let mut compiler = Command::new("cc");
+    compiler.arg(sources.join(source)).args(flags.split(' ')).args(["-w", "-pthread", "-ldl"]);
+    compiler.arg("-I").arg(sources.join("../../../cupti-double/c")).arg(cupti_double::libcuda());
+    compiler.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(cupti_double::directory());
+    assert!(compiler.arg("-o").arg(&draft).status().unwrap().success());
+    fs::rename(draft, &built).unwrap();
+    built
+}
+
 pub struct Job(tempfile::TempDir);
 
 impl Job {
@@ -39,7 +57,7 @@ impl Job {
         let mut command = Command::new(program.as_ref());
         command.current_dir(&self.0).envs(cupti_double::environment()).process_group(0);
         command.env("XDG_CACHE_HOME", self.path("cache")).env("CUSCOPE", CUSCOPE);
-        command.env("PROGRAM", &*PROGRAM);
+        command.env("PROGRAM", &*PROGRAM).env("LATE_LIBRARY", &*LATE_LIBRARY);
         let reset = || {
             // SAFETY: it may be called between `fork` and `exec`.
             (1..32).for_each(|signal| _ = unsafe { libc::signal(signal, libc::SIG_DFL) });
@@ -96,6 +114,10 @@ impl Job {
         }
     }
 
+    pub fn resident_kib(&self, pid: i32) -> u64 {
+        self.shell(&format!("grep VmRSS /proc/{pid}/status | tr -cd 0-9")).run().number()
+    }
+
     pub fn has_spool(&self) -> bool {
         self.path("trace/.spool").exists()
     }
@@ -136,6 +158,13 @@ impl Live {
 
     pub fn resume(&mut self) {
         writeln!(self.child.stdin.as_mut().unwrap()).unwrap();
+    }
+
+    /// Waits for a line of stderr that holds `text`.
+    pub fn says(&mut self, text: &str) {
+        // One byte at a time, so that the rest stays for `finish`.
+        let stderr = BufReader::with_capacity(1, self.child.stderr.as_mut().unwrap());
+        assert!(stderr.lines().any(|line| line.unwrap().contains(text)), "no {text:?}");
     }
 
     /// Waits for this process alone, and leaves the pipes to its descendants.

@@ -1,11 +1,15 @@
 //! `record`, `ctl`, `collect` and `doctor`, run as users run them, on the test double of CUDA.
 #![cfg(feature = "record")]
 
+mod collecting;
 mod control;
 mod endings;
+mod harmless;
+mod hostile;
 mod job;
 mod nvtx;
 mod refusals;
 mod survival;
 mod trace;
 mod tracing;
+mod untraced;

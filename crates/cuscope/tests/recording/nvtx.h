@@ -1,8 +1,9 @@
 // NVTX for the test program: NVIDIA's own headers where the compiler finds them, which
-// .ci/checks/nvtx arranges, and otherwise a stand-in that loads a tool in the same way.
+// .ci/checks/recording arranges, and otherwise a stand-in that loads a tool in the same way.
 #pragma once
 #include <assert.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -100,4 +101,22 @@ static void use_all_of_nvtx(void (*launch)(long)) {
   nvtxMarkEx(EVENT(.category = 1, .messageType = 1, .message.ascii = "loss", .payloadType = 3, .payload.dValue = 0.25));
   nvtxDomainMarkEx(NULL, EVENT(.messageType = 1, .message.ascii = "count", .payloadType = 4, .payload.uiValue = 7));
   nvtxRangePushA("aten::mm, seq = 3, op_id = 17, sizes = [[2, 3], [3, 4]], input_op_ids = [(1,0)]");
+}
+
+static void *register_numbered(const char *word, long number) {
+  char text[200];
+  snprintf(text, sizeof text, "%s %0150ld", word, number);
+  return nvtxDomainRegisterStringA(NULL, text);
+}
+
+static void mark_registered(void *string) {
+  nvtxDomainMarkEx(NULL, EVENT(.messageType = 3, .message.registered = string));
+}
+
+// Registers `count` strings, and then makes marks of the first, one from the middle and the last.
+static void register_strings(long count) {
+  void *kept[3];
+  for (long number = 0; number < count; number++)
+    kept[!number ? 0 : number == count / 2 ? 1 : 2] = register_numbered("step", number);
+  for (int index = 0; index < 3; index++) mark_registered(kept[index]);
 }

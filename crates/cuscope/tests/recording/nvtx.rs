@@ -1,8 +1,8 @@
 //! Every form of NVTX that nvtx.h uses, all but one call of it before CUDA starts.
 
-use cupti_records::{RangeKind::*, Value};
+use cupti_records::{LossCause, RangeKind::*, Value};
 
-use crate::job::Job;
+use crate::job::{Job, Launch};
 use crate::trace::all;
 
 #[test]
@@ -41,4 +41,22 @@ fn every_form_of_nvtx_becomes_a_range() {
     assert_eq!(kernel.work.origin.attributes.get("payload"), Some(&Value::Int(-5)));
     let thread = all!(trace, Thread)[0];
     assert_eq!((thread.name.as_str(), thread.id), ("trainer", ranges[0].thread));
+}
+
+#[test]
+fn endless_registered_strings_take_bounded_memory_and_a_forgotten_one_is_reported() {
+    let job = Job::new();
+    let mut live = job.record("", "init pause register-strings 400000 pause").start();
+    let before = job.resident_kib(live.paused());
+    live.resume();
+    let after = job.resident_kib(live.paused());
+    live.finish().ok();
+    // Their text alone is 60 MiB.
+    assert!(after < before + (24 << 10), "{before} KiB, then {after} KiB");
+
+    let trace = job.trace();
+    let names = Vec::from_iter(all!(trace, Range).iter().map(|mark| mark.name.to_string()));
+    let step = |number: u32| format!("step {number:0150}");
+    assert_eq!(names, [step(0), "(a registered string that was forgotten)".into(), step(399_999)]);
+    assert_eq!(trace.causes(), [LossCause::Overflow]);
 }

@@ -1,6 +1,7 @@
 // A CUDA program for the test double. Its arguments are a script, of the words in `run`.
 #define _GNU_SOURCE
 #include "double.h"
+#include "hostile.h"
 #include "nvtx.h"
 #include <pthread.h>
 #include <signal.h>
@@ -86,11 +87,30 @@ static char **after_brace(char **word) {
   return word;
 }
 
+static void run(char *self, char **script);
+
+struct heir { pthread_t ending; char *self, **script; };
+
+static void *run_as_heir(void *argument) {
+  struct heir *heir = argument;
+  pthread_join(heir->ending, NULL);
+  return run(heir->self, heir->script), NULL;
+}
+
+// Ends this thread, and runs the rest of the script on another.
+static void end_thread(char *self, char **script) {
+  struct heir *heir = malloc(sizeof *heir);
+  *heir = (struct heir){pthread_self(), self, script};
+  start_thread(run_as_heir, heir);
+  pthread_exit(NULL);
+}
+
 #define IS(name) !strcmp(word, name)
 #define TEXT (*script++)
 #define NUMBER strtol(TEXT, NULL, 0)
 
 static void run(char *self, char **script) {
+  struct sigaction found;
   for (const char *word; (word = TEXT); fflush(stdout)) {
     // The GPU.
     if (IS("init")) cuInit(0);
@@ -118,6 +138,7 @@ static void run(char *self, char **script) {
     else if (IS("pop")) nvtxRangePop();
     else if (IS("steps")) for (long left = NUMBER; left--;) nvtxRangePushA("step"), launch(2), nvtxRangePop();
     else if (IS("all-of-nvtx")) use_all_of_nvtx(launch);
+    else if (IS("register-strings")) register_strings(NUMBER);
     // Talking with the test.
     else if (IS("pause")) await_line();
     else if (IS("say")) puts(TEXT);
@@ -146,6 +167,21 @@ static void run(char *self, char **script) {
     else if (IS("detach")) close(2);
     else if (IS("wait")) while (wait(NULL) > 0) {}
     else if (IS("exec")) script[-1] = self, execv(self, script - 1);
+    else if (IS("ignore")) signal(NUMBER, SIG_IGN);
+    else if (IS("kill-group")) kill(0, NUMBER);
+    else if (IS("say-action")) printf("default %d\n", (sigaction(NUMBER, NULL, &found), found.sa_handler == SIG_DFL));
+    else if (IS("say-statuses")) say_statuses();
+    else if (IS("say-at-exit")) atexit(say_at_exit);
+    else if (IS("end-thread")) end_thread(self, script);
+    else if (IS("idle-thread")) start_thread(idle_under_name, TEXT);
+    else if (IS("open")) open_file(TEXT);
+    else if (IS("write-files")) write_files();
+    else if (IS("close-all")) close_descriptors();
+    else if (IS("old-container")) forbid_private_descriptors();
+    else if (IS("handle-late")) handle_late(script[0], script[1]), script += 2;
+    else if (IS("_exit-late")) ((void (*)(int))late("leave"))(NUMBER);
+    else if (IS("race-loader")) library_to_race = TEXT;
+    else if (IS("start-clean")) word = *script, *script = self, start_clean(word, script);
     else fprintf(stderr, "no such word: %s\n", word), exit(99);
   }
 }

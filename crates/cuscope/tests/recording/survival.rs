@@ -140,7 +140,7 @@ fn with_a_disk_that_never_answers_a_program_runs_on_in_flat_memory_and_ends() {
     let [first, second] = [(); 2].map(|()| {
         live.resume();
         live.paused();
-        job.shell(&format!("grep VmRSS /proc/{program}/status | tr -cd 0-9")).run().number()
+        job.resident_kib(program)
     });
     live.finish().exits(7);
     assert!(second < first + (16 << 10), "{first} KiB, then {second} KiB");

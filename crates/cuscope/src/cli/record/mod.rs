@@ -93,6 +93,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         .shared(args.shared)
         .keep(args.keep)
         .torch(args.torch)
+        .on_problem(super::output::say_retrying)
         .relay_signals(true);
     #[cfg(feature = "otlp")]
     if let Some(sink) = args.otlp.live()? {

@@ -7,21 +7,19 @@ use cupti_export_parquet::Dataset;
 use cupti_import::{Import, Remark};
 use cupti_records::{Batch, Source, StreamError};
 
+mod uncollected;
+
 /// An ordered, linked trace.
 pub type Trace = Box<dyn Source + Send>;
 
 /// Opens a dataset, or any file or folder that `cuscope import` reads.
 ///
-/// Warnings, such as that a file is cut off, go to stderr.
+/// Warnings, such as that a file is cut off, go to stderr. If a recording's spool cannot be
+/// collected, the trace has a loss that says so, or is refused if it has no GPU work without it.
 pub fn open(path: impl AsRef<Path>) -> anyhow::Result<Trace> {
     let path = path.as_ref();
-    #[cfg(feature = "record")]
-    if path.is_dir()
-        && let Err(error) = crate::recording::settle(path)
-    {
-        // What is in Parquet already can be read all the same.
-        let error = anyhow::Error::new(error);
-        _ = writeln!(std::io::stderr(), "cuscope: the newest records are left out: {error:#}");
+    if let Some(problem) = path.is_dir().then(|| uncollected::settle(path).err()).flatten() {
+        return uncollected::open(path, problem);
     }
     Ok(if Dataset::exists(path) {
         Box::new(Dataset::open(path)?)

@@ -1,0 +1,46 @@
+//! Stops the recorder while its command is stopped.
+//!
+//! A shell gives its prompt back when its own child stops. Ctrl-Z stops the whole group, but a program
+//! that stops itself, as an editor does, stops alone.
+
+use std::ffi::c_int;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+use std::{io, thread};
+
+use super::os;
+
+/// How long a signal to a whole group may take to reach all of it.
+const SETTLING: Duration = Duration::from_millis(20);
+
+pub(super) struct Suspension {
+    was_continued: Arc<AtomicBool>,
+}
+
+impl Suspension {
+    pub fn new() -> io::Result<Self> {
+        let was_continued = Arc::new(AtomicBool::new(false));
+        signal_hook::flag::register(libc::SIGCONT, was_continued.clone())?;
+        Ok(Self { was_continued })
+    }
+
+    /// If `child` has stopped, stops in the same way until either process is continued.
+    pub fn follow(&self, child: u32) {
+        // Away from a terminal, `SIGSTOP` comes from a tool that wants only that process still.
+        let is_job_control = |signal: &c_int| *signal != libc::SIGSTOP || os::is_in_foreground();
+        if os::child_event(child, libc::WSTOPPED | libc::WNOWAIT).filter(is_job_control).is_none() {
+            return;
+        }
+        thread::sleep(SETTLING);
+        let Some(signal) = os::child_event(child, libc::WSTOPPED) else { return };
+        self.was_continued.store(false, SeqCst);
+        os::stop_along_with(child, signal);
+        thread::sleep(SETTLING);
+        let any_change = libc::WCONTINUED | libc::WSTOPPED | libc::WEXITED | libc::WNOWAIT;
+        if self.was_continued.load(SeqCst) && os::child_event(child, any_change).is_none() {
+            os::send(child, libc::SIGCONT);
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Opens a recording whose spool could not be collected, so that it does not pass for whole.
+
+use std::io::Write;
+use std::path::Path;
+
+use cupti_export_parquet::Dataset;
+use cupti_records::{
+    Batch, Kinds, Loss, LossCause, Needs, ProcessId, Record, Source, StreamError, now_ns,
+};
+
+use super::Trace;
+
+/// Puts what is spooled into the dataset.
+#[cfg(feature = "record")]
+pub(super) fn settle(trace: &Path) -> anyhow::Result<()> {
+    Ok(crate::recording::settle(trace)?)
+}
+
+/// Fails if anything is spooled.
+#[cfg(not(feature = "record"))]
+pub(super) fn settle(trace: &Path) -> anyhow::Result<()> {
+    for spool in trace.join(".spool").read_dir().into_iter().flatten() {
+        let spool = cupti_spool::Spool::at(spool?.path());
+        let is_empty = !spool.path().is_dir() || spool.processes()?.is_empty();
+        anyhow::ensure!(is_empty, "this build of cuscope lacks the feature `record`");
+    }
+    Ok(())
+}
+
+/// What is in Parquet already, with a loss that stands for the rest.
+pub(super) fn open(trace: &Path, problem: anyhow::Error) -> anyhow::Result<Trace> {
+    if !has_gpu_work(trace) {
+        let message = format!(
+            "the records of {trace:?} are still in its spool, which takes the owner's rights and a \
+             writable folder to collect"
+        );
+        return Err(problem.context(message));
+    }
+    _ = writeln!(std::io::stderr(), "cuscope: the newest records are left out: {problem:#}");
+    let detail = Some(format!("the rest is still in the spool: {problem:#}"));
+    Ok(Box::new(Incomplete { dataset: Dataset::open(trace)?, detail }))
+}
+
+fn has_gpu_work(trace: &Path) -> bool {
+    let Ok(mut dataset) = Dataset::open(trace) else { return false };
+    dataset.narrow(&Needs::only(Kinds::GPU_WORK));
+    std::iter::from_fn(|| dataset.next_batch().ok()?)
+        .any(|batch| batch.records.iter().any(|record| record.work().is_some()))
+}
+
+struct Incomplete {
+    dataset: Dataset,
+    /// Of the loss, until that has been yielded.
+    detail: Option<String>,
+}
+
+impl Source for Incomplete {
+    fn next_batch(&mut self) -> Result<Option<Batch>, StreamError> {
+        let Some(mut batch) = self.dataset.next_batch()? else {
+            let loss = |detail| Batch::new(vec![missing_end(None, detail)]);
+            return Ok(self.detail.take().map(loss));
+        };
+        // It comes as early as the order allows, since a reader may stop before the end.
+        if let Some(last) = batch.records.last().filter(|record| record.span().is_some())
+            && let Some(detail) = self.detail.take()
+        {
+            batch.records.push(missing_end(Some(last), detail));
+        }
+        Ok(Some(batch))
+    }
+
+    fn is_ordered(&self) -> bool {
+        self.dataset.is_ordered()
+    }
+
+    fn narrow(&mut self, needs: &Needs) {
+        self.dataset.narrow(needs);
+    }
+
+    fn progress(&self) -> Option<f64> {
+        self.dataset.progress()
+    }
+}
+
+/// The loss, at the time of the record that it follows.
+fn missing_end(after: Option<&Record>, detail: String) -> Record {
+    let time_ns = after.and_then(Record::span).map_or_else(now_ns, |span| span.start_ns());
+    let process = after.map_or(ProcessId(0), Record::process);
+    Loss::new(process, time_ns, LossCause::MissingEnd, 0).with_detail(detail).into()
+}

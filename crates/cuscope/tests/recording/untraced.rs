@@ -1,0 +1,99 @@
+//! A process of the job is traced, or the trace names it.
+
+use cupti_records::LossCause;
+
+use crate::job::{Ended, Job, Launch, Live};
+use crate::trace::{Trace, all};
+
+fn record_shell(job: &Job, script: &str) -> Live {
+    job.cuscope("record -o trace -- sh -c").arg(script).start()
+}
+
+/// Asserts that the summary and the trace name `pid`, and nothing else, for `reason`.
+#[track_caller]
+fn names(job: &Job, ended: Ended, pid: i32, reason: &str) -> Trace {
+    assert!(!ended.stderr.contains("Nothing was lost"), "{}", ended.stderr);
+    ended.ok().says("(program)");
+    let trace = job.trace();
+    let [loss] = all!(trace, Loss)[..] else { panic!("{:?}", all!(trace, Loss)) };
+    let detail = loss.detail.as_deref().unwrap();
+    assert!(detail.starts_with(&format!("process {pid} (program) was not traced")), "{detail}");
+    assert!(detail.contains(reason), "{detail}");
+    trace
+}
+
+/// Lets the paused process go on once it has been found.
+#[track_caller]
+fn is_found(script: &str, reason: &str) -> Trace {
+    let job = Job::new();
+    let mut live = record_shell(&job, script);
+    let pid = live.paused();
+    job.trace_when(|trace| !trace.causes().is_empty());
+    names(&job, live.finish(), pid, reason)
+}
+
+#[test]
+fn a_traced_process_passes_tracing_on_to_a_child_with_a_clean_environment() {
+    for how in ["execve", "posix_spawn", "clearenv"] {
+        let trace = Job::new().recorded("", &format!("launch 100 start-clean {how} launch 100"));
+        assert_eq!(trace.kernels(), 200, "{how}");
+        assert!(!trace.causes().contains(&LossCause::Unavailable));
+    }
+}
+
+#[test]
+fn a_process_whose_launcher_dropped_the_variables_is_named() {
+    let script = r#""$PROGRAM" launch 3; env -i "$PROGRAM" launch 100 pause"#;
+    assert_eq!(is_found(script, "environment").kernels(), 3);
+}
+
+#[test]
+fn one_that_was_left_in_the_background_is_named_too() {
+    is_found(r#"exec 3<&0; (env -i "$PROGRAM" launch 1 pause <&3 &) | cat"#, "environment");
+}
+
+#[test]
+fn a_process_that_has_the_driver_s_thread_and_not_ours_is_named() {
+    is_found(r#""$PROGRAM" idle-thread cuda-EvtHandlr pause"#, "did not load the tracer");
+}
+
+#[test]
+fn processes_that_use_no_gpu_or_belong_to_no_job_are_not_named() {
+    let job = Job::new();
+    let script = r#""$PROGRAM" sleep 300; env -i sleep 0.3
+                    "$PROGRAM" launch 3 idle-thread cuda-EvtHandlr fork{ sleep 300 } pause wait"#;
+    let live = record_shell(&job, script);
+    let stranger =
+        job.shell(r#"exec "$PROGRAM" launch 1 idle-thread cuda-EvtHandlr pause"#).start();
+    live.finish().ok().says("Nothing was lost");
+    stranger.finish().ok();
+    job.trace().is_whole(3);
+}
+
+#[test]
+fn a_process_that_cannot_write_to_the_spool_is_named_however_short_its_life() {
+    let job = Job::new();
+    let mut live = record_shell(&job, r#"CUSCOPE_OUTPUT=/dev/null "$PROGRAM" pause launch 100"#);
+    let pid = live.paused();
+    names(&job, live.finish(), pid, "cannot write");
+}
+
+#[test]
+fn a_process_that_starts_on_a_full_disk_is_traced_once_there_is_room() {
+    let job = Job::new();
+    let script = "limit-files 0 launch 50 sleep 600 limit-files -1 launch 7";
+    job.record("--disable calls", script).run().ok().says("File too large");
+    let trace = job.trace();
+    assert_eq!(trace.kernels() + trace.summary.lost(), 57);
+    assert!(trace.kernels() >= 7);
+}
+
+#[test]
+fn a_process_that_never_finds_room_is_named_even_with_no_recorder() {
+    let script = r#"eval "$("$CUSCOPE" record -o trace --print-env)"
+                    "$PROGRAM" limit-files 0 pause launch 50; "$CUSCOPE" report trace >&2"#;
+    let job = Job::new();
+    let mut live = job.shell(script).start();
+    let pid = live.paused();
+    names(&job, live.finish(), pid, "no room");
+}
