@@ -59,7 +59,7 @@ impl Audience {
         is_news
     }
 
-    fn show(&mut self, batch: &Batch) {
+    pub fn show(&mut self, batch: &Batch) {
         // Neither can fail: a fan-out keeps its sinks' failures for the end.
         _ = (self.summary.write(batch), self.sinks.write(batch));
     }

@@ -158,6 +158,7 @@ impl Recording {
             Job { keep: self.keep, command: Some((pid, OnceLock::new())), problems: self.problems };
         let (mut audience, over) = (Audience::new(self.sinks), AtomicBool::new(false));
         let (command_ended, job_ended) = (AtomicBool::new(false), AtomicBool::new(false));
+        let mut unspooled = Vec::new();
         let (status, harvested) = thread::scope(|scope| {
             let harvester = spawn(scope, || harvest::follow(&run, &job, &mut audience, &over));
             let watcher = spawn(scope, || watch.run(pid, library, &job_ended));
@@ -179,12 +180,13 @@ impl Recording {
             run.await_stragglers();
             job_ended.store(true, SeqCst);
             watcher.thread().unpark();
-            notes.extend(watcher.join().unwrap_or_default());
+            unspooled = watcher.join().unwrap_or_default();
             over.store(true, SeqCst);
             harvester.thread().unpark();
             (status, harvester.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         });
 
+        unspooled.iter().for_each(|stream| audience.show(stream));
         let (summary, finished) = audience.finish();
         notes.extend(finished.err().map(|error| error.to_string()));
         let survivors = run.live_writers();

@@ -11,11 +11,11 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{io, thread};
 
 use cupti_inject::{Untraced, UntracedListener};
-use cupti_records::{Batch, Ending, Loss, LossCause, Process, ProcessEnd, ProcessId, Sink, now_ns};
+use cupti_records::{Batch, Ending, Loss, LossCause, Process, ProcessEnd, ProcessId, Sink, StreamError, now_ns};
 use cupti_spool::Spool;
 
 use self::descendants::Descendants;
@@ -35,21 +35,21 @@ pub(super) struct Watch {
     spool: Spool,
     listener: Option<UntracedListener>,
     named: HashSet<i64>,
-    /// What could not be put in the spool.
-    notes: Vec<String>,
+    /// The streams that have not been put in the spool yet, as on a full disk.
+    unspooled: Vec<Batch>,
 }
 
 impl Watch {
     /// Starts to listen, which must be before the command starts.
     pub fn new(run: &Run) -> Self {
         let listener = UntracedListener::bind(run.name()).ok();
-        Self { spool: run.spool().clone(), listener, named: HashSet::new(), notes: Vec::new() }
+        Self { spool: run.spool().clone(), listener, named: HashSet::new(), unspooled: Vec::new() }
     }
 
     /// Watches `command` and its descendants until `stop` is set. They should all load `library`.
     ///
-    /// Returns sentences on the processes that could not be put in the trace.
-    pub fn run(mut self, command: u32, library: PathBuf, stop: &AtomicBool) -> Vec<String> {
+    /// Returns the streams of the processes that could not be put in the spool.
+    pub fn run(mut self, command: u32, library: PathBuf, stop: &AtomicBool) -> Vec<Batch> {
         let (mut job, mut next_search) = (Descendants::<Evidence>::of(command), Instant::now());
         loop {
             let is_last = stop.load(SeqCst);
@@ -60,8 +60,9 @@ impl Watch {
                 next_search = began + (began.elapsed() * REST_PER_SEARCH).min(LONGEST_REST);
             }
             found.into_iter().for_each(|process| self.name(process));
+            self.unspooled.retain(|stream| write(&self.spool, stream).is_err());
             if is_last {
-                return self.notes;
+                return self.unspooled;
             }
             thread::park_timeout(POLL);
         }
@@ -76,18 +77,15 @@ impl Watch {
         if self.named.len() == MAX_NAMED {
             sentence += "; any further ones are not named";
         }
-        if self.spool_loss(&untraced, &sentence).is_err() {
-            self.notes.push(sentence);
-        }
-    }
-
-    fn spool_loss(&self, untraced: &Untraced, detail: &str) -> io::Result<()> {
         let (id, time_ns) = (ProcessId::random(), now_ns());
-        let mut process = Process::new(id, cupti_safe::this_process().host, untraced.pid, time_ns);
-        process.name = Some(untraced.program.as_str().into());
-        let loss = Loss::new(id, time_ns, LossCause::Unavailable, 0).with_detail(detail);
+        let mut process = Process::new(id, cupti_safe::this_process().host, *pid, time_ns);
+        process.name = Some(program.as_str().into());
+        let loss = Loss::new(id, time_ns, LossCause::Unavailable, 0).with_detail(sentence);
         let end = ProcessEnd::new(id, time_ns, Ending::Unknown);
-        let batch = Batch::new(vec![process.into(), loss.into(), end.into()]);
-        self.spool.writer(id, u64::MAX)?.write(&batch).map_err(io::Error::other)
+        self.unspooled.push(Batch::new(vec![process.into(), loss.into(), end.into()]));
     }
+}
+
+fn write(spool: &Spool, stream: &Batch) -> Result<(), StreamError> {
+    spool.writer(stream.records[0].process(), u64::MAX)?.write(stream)
 }
