@@ -177,7 +177,10 @@ int cuptiGetCallbackName(int domain, uint32_t id, const char **name) {
 
 int cuptiGetTimestamp(uint64_t *now) { *now = double_now(); return 0; }
 int cuptiSetThreadIdType(int type) { return 0; }
-int cuptiGetContextId(void *context, uint32_t *id) { *id = DOUBLE_CONTEXT_ID; return 0; }
+int cuptiGetContextId(void *context, uint32_t *id) {
+  *id = context == DOUBLE_CONTEXT ? DOUBLE_CONTEXT_ID : (uintptr_t)context;
+  return 0;
+}
 int cuptiGetDeviceId(void *context, uint32_t *id) { *id = 0; return 0; }
 int cuptiGetStreamIdEx(void *context, void *stream, uint8_t per_thread, uint32_t *id) { *id = (uintptr_t)stream; return 0; }
 

@@ -4,6 +4,7 @@
 //   CUDA_INJECTION64_PATH   loaded and started by cuInit, as the real driver does
 //   DOUBLE_DRIVER_VERSION   what cuDriverGetVersion gives (13000)
 //   DOUBLE_CUPTI_VERSION    what cuptiGetVersion gives (130001)
+//   DOUBLE_MONOTONIC_CLOCK  if set, CUPTI's clock is CLOCK_MONOTONIC_RAW, as on WSL
 //   DOUBLE_FAIL             "function=status,…": those functions fail with those statuses
 #pragma once
 #include <stddef.h>
@@ -11,6 +12,7 @@
 
 #define DOUBLE_HANG (-1)
 #define DOUBLE_DEVICES 2
+#define DOUBLE_DEVICE_LAUNCH 4
 
 int cuInit(unsigned flags);
 int cuProfilerStart(void);
@@ -20,6 +22,12 @@ int cuCtxSynchronize(void);
 // Each of these calls cuInit first. A name is copied. Streams are their own ids.
 void double_launch(const char *name, uint32_t stream, int64_t duration_ns);
 void double_launch_graph(const char *name, uint32_t stream, uint32_t kernels);
+// Makes an executable graph with cuGraphInstantiateWithFlags, or with ...WithParams. The only flag
+// with a meaning is DOUBLE_DEVICE_LAUNCH.
+uint64_t double_instantiate(const char *name, uint32_t kernels, uint64_t flags, int with_params);
+// Launches it. Like CUPTI 13.0, this raises SIGSEGV if graphs are traced whole now, and were not
+// when it was made.
+void double_replay(uint64_t graph, uint32_t stream);
 void double_copy_to_device(uint64_t bytes, uint32_t stream);
 void double_set(uint64_t bytes, uint32_t stream);
 void double_allocate(uint64_t address, uint64_t bytes);
@@ -27,9 +35,15 @@ void double_free(uint64_t address, uint64_t bytes);
 void double_sync_stream(uint32_t stream);
 void double_sync_event(uint64_t event);
 void double_wait_event(uint32_t stream, uint64_t event);
+// The driver call with this callback id and its first two arguments. It does nothing else.
+void double_call(uint32_t id, uint64_t first, uint64_t second);
 // A runtime call and a driver call that only read something.
 void double_getter(void);
 
+// Puts the driver back to before cuInit, as in a new process. Its graphs must not be used again.
+void double_unload(void);
+// Makes CUPTI's clock CLOCK_MONOTONIC_RAW, or with 0 the wall clock again.
+void double_use_monotonic_clock(int monotonic);
 // Sets the device of this thread's work.
 void double_use_device(uint32_t ordinal);
 // Lets every hung kernel finish.

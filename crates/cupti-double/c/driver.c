@@ -12,13 +12,21 @@ enum { INVALID_VALUE = 1, NOT_INITIALIZED = 3, INVALID_DEVICE = 101 };
 
 const struct double_tool *double_tool;
 const char *double_rival;
-static _Atomic int initialized;
+static _Atomic int initialized, monotonic_clock;
+static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct { char function[80]; int status; } failures[32];
 
+__attribute__((constructor)) static void choose_clock(void) {
+  monotonic_clock = getenv("DOUBLE_MONOTONIC_CLOCK") != NULL;
+}
+
+void double_use_monotonic_clock(int monotonic) { monotonic_clock = monotonic; }
+void double_unload(void) { initialized = 0, once = (pthread_once_t)PTHREAD_ONCE_INIT; }
+
 uint64_t double_now(void) {
   struct timespec now;
-  clock_gettime(CLOCK_REALTIME, &now);
+  clock_gettime(monotonic_clock ? CLOCK_MONOTONIC_RAW : CLOCK_REALTIME, &now);
   return now.tv_sec * 1000000000ull + now.tv_nsec;
 }
 
@@ -107,7 +115,6 @@ static void start(void) {
 }
 
 int cuInit(unsigned flags) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
   if (!initialized) MAY_FAIL();
   return pthread_once(&once, start);
 }

@@ -1,6 +1,8 @@
 // The double's libcuda: calls, with the callbacks and activity records that each gives rise to.
 #include "internal.h"
 #include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,7 +10,8 @@ enum {
   CTX_GET_CURRENT = 304, CTX_SYNCHRONIZE = 17, EVENT_SYNCHRONIZE = 121, STREAM_SYNCHRONIZE = 126,
   STREAM_WAIT_EVENT = 295, MEM_ALLOC = 243, MEM_FREE = 245, MEMCPY_HTOD_ASYNC = 277,
   MEMSET_D8_ASYNC = 216, LAUNCH_KERNEL = 307, PROFILER_START = 308, PROFILER_STOP = 309,
-  GRAPH_LAUNCH = 514, RUNTIME_GET_DEVICE = 17,
+  GRAPH_LAUNCH = 514, INSTANTIATE_WITH_FLAGS = 643, INSTANTIATE_WITH_PARAMS = 656,
+  RUNTIME_GET_DEVICE = 17,
 };
 
 void (*double_on_launch)(const char *name, int64_t duration_ns);
@@ -110,12 +113,29 @@ void double_launch(const char *name, uint32_t stream, int64_t duration_ns) {
   leave(&call);
 }
 
-void double_launch_graph(const char *name, uint32_t stream, uint32_t kernels) {
+struct graph { struct graph *next; const char *name; uint32_t kernels; int can_be_whole; };
+
+static int traces_whole_graphs(void) { return double_tool && double_tool->is_enabled(KIND_GRAPH); }
+
+uint64_t double_instantiate(const char *name, uint32_t kernels, uint64_t flags, int with_params) {
+  // The list keeps graphs from looking leaked.
+  static _Atomic(struct graph *) graphs;
   struct call call;
-  uint64_t arguments[2] = {1, stream};
-  name = keep(name);
+  struct graph *graph = malloc(sizeof *graph);
+  uint64_t params[4] = {flags};
+  uint64_t arguments[3] = {(uintptr_t)&graph, 1, with_params ? (uintptr_t)params : flags};
+  enter(&call, DOMAIN_DRIVER, with_params ? INSTANTIATE_WITH_PARAMS : INSTANTIATE_WITH_FLAGS, arguments, NULL);
+  *graph = (struct graph){atomic_exchange(&graphs, graph), keep(name), kernels, traces_whole_graphs()};
+  leave(&call);
+  return (uintptr_t)graph;
+}
+
+static void launch_graph(const struct graph *graph, uint32_t stream) {
+  struct call call;
+  uint64_t arguments[2] = {(uintptr_t)graph, stream};
   enter(&call, DOMAIN_DRIVER, GRAPH_LAUNCH, arguments, NULL);
-  if (double_tool && double_tool->is_enabled(KIND_GRAPH)) {
+  if (traces_whole_graphs()) {
+    if (!graph->can_be_whole) signal(SIGSEGV, SIG_DFL), raise(SIGSEGV);
     uint8_t record[56] = {KIND_GRAPH};
     PUT(record, 4, uint32_t, call.data.correlation);
     put_times(record, 8, 1000);
@@ -123,9 +143,15 @@ void double_launch_graph(const char *name, uint32_t stream, uint32_t kernels) {
     memcpy(record + 24, place, sizeof place);
     double_emit(record, sizeof record, 0);
   } else {
-    for (uint32_t node = 1; node <= kernels; node++) emit_kernel(&call, name, stream, 1000, node);
+    for (uint32_t node = 1; node <= graph->kernels; node++) emit_kernel(&call, graph->name, stream, 1000, node);
   }
   leave(&call);
+}
+
+void double_replay(uint64_t graph, uint32_t stream) { launch_graph((void *)(uintptr_t)graph, stream); }
+
+void double_launch_graph(const char *name, uint32_t stream, uint32_t kernels) {
+  launch_graph(&(struct graph){NULL, keep(name), kernels, 1}, stream);
 }
 
 // A copy's struct and a fill's differ only in bytes 4 to 7 and after the correlation id.
@@ -167,6 +193,7 @@ void double_free(uint64_t address, uint64_t bytes) { memory(MEM_FREE, address, b
 void double_sync_stream(uint32_t stream) { plain_call(DOMAIN_DRIVER, STREAM_SYNCHRONIZE, stream, 0); }
 void double_sync_event(uint64_t event) { plain_call(DOMAIN_DRIVER, EVENT_SYNCHRONIZE, event, 0); }
 void double_wait_event(uint32_t stream, uint64_t event) { plain_call(DOMAIN_DRIVER, STREAM_WAIT_EVENT, stream, event); }
+void double_call(uint32_t id, uint64_t first, uint64_t second) { plain_call(DOMAIN_DRIVER, id, first, second); }
 int cuCtxSynchronize(void) { return plain_call(DOMAIN_DRIVER, CTX_SYNCHRONIZE, 0, 0); }
 int cuProfilerStart(void) { return plain_call(DOMAIN_DRIVER, PROFILER_START, 0, 0); }
 int cuProfilerStop(void) { return plain_call(DOMAIN_DRIVER, PROFILER_STOP, 0, 0); }

@@ -14,6 +14,13 @@ use std::{env, mem, ptr};
 /// The duration of a kernel that runs until [`Gpu::release`].
 pub const HANG: i64 = -1;
 
+/// The flag of a graph that a kernel may launch.
+pub const DEVICE_LAUNCH: u64 = 4;
+
+/// An executable graph.
+#[derive(Clone, Copy, Debug)]
+pub struct Graph(u64);
+
 /// The folder that holds both libraries.
 pub fn directory() -> &'static Path {
     Path::new(env!("OUT_DIR"))
@@ -94,6 +101,16 @@ impl Gpu {
         call!(c"cuInit"(0 => u32) -> i32);
     }
 
+    /// Puts the driver back to before its start, as in a new process.
+    pub fn unload(&self) {
+        call!(c"double_unload"());
+    }
+
+    /// Gives CUPTI a clock that is not the wall clock, as on WSL, until the test ends.
+    pub fn use_monotonic_clock(&self) {
+        call!(c"double_use_monotonic_clock"(1 => i32));
+    }
+
     /// Launches a kernel with a grid of 4×2, a block of 256 and 32 registers.
     pub fn launch(&self, name: impl AsRef<[u8]>, stream: u32, duration_ns: i64) {
         let name = c_string(name);
@@ -104,6 +121,24 @@ impl Gpu {
     pub fn launch_graph(&self, name: &str, stream: u32, kernels: u32) {
         let name = c_string(name);
         call!(c"double_launch_graph"(name.as_ptr() => *const c_char, stream => u32, kernels => u32));
+    }
+
+    /// Makes a graph of `kernels` nodes, with `cuGraphInstantiateWithFlags`.
+    pub fn instantiate(&self, name: &str, kernels: u32, flags: u64) -> Graph {
+        let name = c_string(name);
+        Graph(
+            call!(c"double_instantiate"(name.as_ptr() => *const c_char, kernels => u32, flags => u64, 0 => i32) -> u64),
+        )
+    }
+
+    /// Launches a graph. That crashes if graphs are traced whole now, and were not when it was made.
+    pub fn replay(&self, graph: Graph, stream: u32) {
+        call!(c"double_replay"(graph.0 => u64, stream => u32));
+    }
+
+    /// Makes the driver call with this callback id and these first arguments. It has no effect.
+    pub fn call(&self, id: u32, first: u64, second: u64) {
+        call!(c"double_call"(id => u32, first => u64, second => u64));
     }
 
     /// Copies from pageable memory to the device.
@@ -207,6 +242,7 @@ impl Gpu {
 impl Drop for Gpu {
     fn drop(&mut self) {
         self.set_rival(None);
+        call!(c"double_use_monotonic_clock"(0 => i32));
         for function in self.failing.get_mut().unwrap_or_else(PoisonError::into_inner) {
             call!(c"double_fail"(function.as_ptr() => *const c_char, 0 => u32));
         }
