@@ -20,14 +20,22 @@ pub enum CallKind {
     EventSynchronize,
     /// Makes a stream wait for an event.
     StreamWait,
-    /// Allocates device, pinned or managed memory.
+    /// Allocates, maps or pins memory.
     Allocate,
-    /// Frees such memory.
+    /// Frees, unmaps or unpins memory.
     Free,
     /// `cuProfilerStart`.
     ProfilerStart,
     /// `cuProfilerStop`.
     ProfilerStop,
+    /// Makes all of a context, or of a green context, wait for an event.
+    ContextWait,
+    /// Makes a stream wait for a value in memory or for a semaphore, or queues a batch that may.
+    ValueWait,
+    /// Queues something that has no activity record here, such as a host function.
+    Enqueue,
+    /// Makes an executable graph.
+    GraphInstantiate,
 }
 
 /// A driver call worth tracing. A CUPTI that is older than the call refuses its id.

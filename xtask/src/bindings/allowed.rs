@@ -46,7 +46,7 @@ pub const DRIVER_FUNCTIONS: &[&str] = &[
 
 /// Types that no function names: records in buffers, and what callbacks point at.
 pub const TYPES: &[&str] = &[
-    "CUpti_Activity(API|Context|Device4|Device5|GraphTrace|GraphTrace2|Stream)",
+    "CUpti_Activity(API|Context|Context3|Device4|Device5|GraphTrace|GraphTrace2|Stream)",
     "CUpti_Activity(Kernel9|Kernel10|Memcpy5|Memcpy6|MemcpyPtoP4|Memset4|Memory3|Memory4)",
     "CUpti_Activity(Flag|MemcpyKind|MemoryKind|StreamFlag)",
     "CUpti_Activity(Overhead|Overhead3|Synchronization|Synchronization2)",
@@ -55,6 +55,9 @@ pub const TYPES: &[&str] = &[
     "CUpti_CallbackId(Resource|State|Sync)",
     "CUpti_driver_api_trace_cbid",
     "cu(StreamSynchronize|EventSynchronize|StreamWaitEvent|CtxSynchronize_v2)(_ptsz)?_params",
+    "cu(Green)?CtxWaitEvent_params",
+    "cuGraphInstantiateWith(Flags|Params)_params",
+    "CUgraphInstantiate_flags",
     "cuLaunch(Kernel|KernelEx|CooperativeKernel)_params",
     "CUpti_PCSamplingData",
 ];
@@ -73,14 +76,24 @@ pub const CONSTANTS: &[&str] = &[
 pub const DRIVER_CALLS: &[(&str, &str)] = &[
     ("Launch", "cuLaunch(Grid|GridAsync|Kernel|KernelEx|CooperativeKernel(MultiDevice)?)?"),
     ("GraphLaunch", "cuGraphLaunch"),
-    ("Copy", "cuMemcpy[0-9A-Za-z]*|cuMemPrefetch(Batch)?Async"),
+    ("Copy", "cuMemcpy[0-9A-Za-z]*|cuMem(DiscardAnd)?Prefetch(Batch)?Async"),
     ("Set", "cuMemset[0-9A-Za-z]*"),
     ("ContextSynchronize", "cuCtxSynchronize"),
     ("StreamSynchronize", "cuStreamSynchronize"),
     ("EventSynchronize", "cuEventSynchronize"),
     ("StreamWait", "cuStreamWaitEvent"),
     ("Allocate", "cuMemAlloc[A-Za-z]*|cuMemHostAlloc|cuMemCreate|cu(Mipmapped)?Array(3D)?Create"),
+    ("Allocate", "cuMem(AddressReserve|Map|MapArrayAsync|SetAccess|HostRegister)"),
+    ("Allocate", "cuMemPool(Create|SetAccess)|cuMulticast(Create|BindMem|BindAddr)"),
+    ("Allocate", "cuMemImportFromShareableHandle|cuIpcOpenMemHandle"),
     ("Free", "cuMemFree(Host|Async)?|cuMemRelease|cu(Mipmapped)?ArrayDestroy"),
+    ("Free", "cuMem(AddressFree|Unmap|HostUnregister)|cuMemPool(Destroy|TrimTo)"),
+    ("Free", "cuDeviceGraphMemTrim|cuMulticastUnbind|cuIpcCloseMemHandle"),
     ("ProfilerStart", "cuProfilerStart"),
     ("ProfilerStop", "cuProfilerStop"),
+    ("ContextWait", "cu(Green)?CtxWaitEvent"),
+    ("ValueWait", "cuStream(WaitValue(32|64)|BatchMemOp)|cuWaitExternalSemaphoresAsync"),
+    ("Enqueue", "cuLaunchHostFunc|cuStream(AddCallback|WriteValue(32|64))|cuGraphUpload"),
+    ("Enqueue", "cuMem(BatchDecompress|DiscardBatch)Async|cuSignalExternalSemaphoresAsync"),
+    ("GraphInstantiate", "cuGraphInstantiate(WithFlags|WithParams)?"),
 ];

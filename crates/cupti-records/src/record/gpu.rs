@@ -284,6 +284,9 @@ pub struct GraphRun {
 }
 
 impl GraphRun {
+    /// What CUPTI gives as the device of a graph whose first node runs on the host. It is no GPU.
+    pub const ON_HOST: u32 = i32::MAX as u32;
+
     /// A run of `graph`.
     pub fn new(work: Work, graph: u32) -> Self {
         Self { work, graph }

@@ -28,12 +28,57 @@ labelled! {
         Set = "set",
         /// Blocks the host until the GPU has caught up.
         Sync = "sync",
-        /// Makes one stream wait for another, without blocking the host.
+        /// Makes a stream or a context wait for an event or a value, without blocking the host.
         StreamWait = "stream_wait",
-        /// Allocates or frees memory.
+        /// Allocates, maps, pins or frees memory.
         Memory = "memory",
     }
 }
+
+/// How the names of [`CallKind::StreamWait`] begin, after `cu` or `cuda`.
+const STREAM_WAITS: &[&str] = &[
+    "StreamWait",
+    "StreamBatchMemOp",
+    "CtxWaitEvent",
+    "GreenCtxWaitEvent",
+    "ExecutionCtxWaitEvent",
+    "WaitExternalSemaphores",
+];
+
+/// The names of [`CallKind::Memory`] that do not begin with a word for allocating or freeing.
+const MEMORY_CALLS: &[&str] = &[
+    "Array3DCreate",
+    "ArrayCreate",
+    "ArrayDestroy",
+    "DeviceGraphMemTrim",
+    "HostAlloc",
+    "HostRegister",
+    "HostUnregister",
+    "IpcCloseMemHandle",
+    "IpcOpenMemHandle",
+    "MemAddressFree",
+    "MemAddressReserve",
+    "MemCreate",
+    "MemHostAlloc",
+    "MemHostRegister",
+    "MemHostUnregister",
+    "MemImportFromShareableHandle",
+    "MemMap",
+    "MemMapArrayAsync",
+    "MemPoolCreate",
+    "MemPoolDestroy",
+    "MemPoolSetAccess",
+    "MemPoolTrimTo",
+    "MemRelease",
+    "MemSetAccess",
+    "MemUnmap",
+    "MipmappedArrayCreate",
+    "MipmappedArrayDestroy",
+    "MulticastBindAddr",
+    "MulticastBindMem",
+    "MulticastCreate",
+    "MulticastUnbind",
+];
 
 impl CallKind {
     /// Sorts a driver or runtime function by its name, with or without suffixes such as `_ptsz`.
@@ -52,8 +97,8 @@ impl CallKind {
         let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| verb.starts_with(prefix));
         match verb {
             "GraphLaunch" => Self::GraphLaunch,
-            "StreamWaitEvent" => Self::StreamWait,
-            "MemCreate" | "MemRelease" | "MemHostAlloc" | "HostAlloc" => Self::Memory,
+            _ if starts(STREAM_WAITS) => Self::StreamWait,
+            _ if MEMORY_CALLS.contains(&verb) => Self::Memory,
             _ if starts(&["LaunchHostFunc"]) => Self::Other,
             _ if starts(&["Launch"]) => Self::Launch,
             _ if starts(&["Memcpy"]) => Self::Copy,
@@ -115,7 +160,7 @@ labelled! {
         Stream = "stream",
         /// The host waits for an event.
         Event = "event",
-        /// A stream waits for an event, and the host goes on.
+        /// A stream waits for an event, and the host goes on. With no stream, a whole context does.
         StreamWait = "stream_wait",
     }
 }

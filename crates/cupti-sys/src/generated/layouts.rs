@@ -4,6 +4,7 @@ structs! {
     CUpti_Activity: kind;
     CUpti_ActivityAPI: kind, cbid, start, end, processId, threadId, correlationId, returnValue;
     CUpti_ActivityContext: kind, contextId, deviceId, computeApiKind, nullStreamId;
+    CUpti_ActivityContext3: kind, contextId, deviceId, computeApiKind, nullStreamId, parentContextId, isGreenContext, padding, numMultiprocessors, cigMode, padding2;
     CUpti_ActivityDevice4: kind, flags, globalMemoryBandwidth, globalMemorySize, constantMemorySize, l2CacheSize, numThreadsPerWarp, coreClockRate, numMemcpyEngines, numMultiprocessors, maxIPC, maxWarpsPerMultiprocessor, maxBlocksPerMultiprocessor, maxSharedMemoryPerMultiprocessor, maxRegistersPerMultiprocessor, maxRegistersPerBlock, maxSharedMemoryPerBlock, maxThreadsPerBlock, maxBlockDimX, maxBlockDimY, maxBlockDimZ, maxGridDimX, maxGridDimY, maxGridDimZ, computeCapabilityMajor, computeCapabilityMinor, id, eccEnabled, uuid, name, isCudaVisible, isMigEnabled, reserved, gpuInstanceId, computeInstanceId, migUuid;
     CUpti_ActivityDevice5: kind, flags, globalMemoryBandwidth, globalMemorySize, constantMemorySize, l2CacheSize, numThreadsPerWarp, coreClockRate, numMemcpyEngines, numMultiprocessors, maxIPC, maxWarpsPerMultiprocessor, maxBlocksPerMultiprocessor, maxSharedMemoryPerMultiprocessor, maxRegistersPerMultiprocessor, maxRegistersPerBlock, maxSharedMemoryPerBlock, maxThreadsPerBlock, maxBlockDimX, maxBlockDimY, maxBlockDimZ, maxGridDimX, maxGridDimY, maxGridDimZ, computeCapabilityMajor, computeCapabilityMinor, id, eccEnabled, uuid, name, isCudaVisible, isMigEnabled, reserved, gpuInstanceId, computeInstanceId, migUuid, isNumaNode, numaId;
     CUpti_ActivityGraphTrace: kind, correlationId, start, end, deviceId, graphId, contextId, streamId, reserved;
@@ -338,6 +339,9 @@ constants! {
     CUpti_ChannelType::CUPTI_CHANNEL_TYPE_COMPUTE;
     CUpti_ChannelType::CUPTI_CHANNEL_TYPE_ASYNC_MEMCPY;
     CUpti_ChannelType::CUPTI_CHANNEL_TYPE_DECOMP;
+    CUpti_ContextCigMode::CUPTI_CONTEXT_CIG_MODE_NONE;
+    CUpti_ContextCigMode::CUPTI_CONTEXT_CIG_MODE_CIG;
+    CUpti_ContextCigMode::CUPTI_CONTEXT_CIG_MODE_CIG_FALLBACK;
     CUpti_FuncShmemLimitConfig::CUPTI_FUNC_SHMEM_LIMIT_DEFAULT;
     CUpti_FuncShmemLimitConfig::CUPTI_FUNC_SHMEM_LIMIT_OPTIN;
     CUpti_ExternalCorrelationKind::CUPTI_EXTERNAL_CORRELATION_KIND_INVALID;

@@ -125,6 +125,7 @@ pub const CUPTI_CORRELATION_ID_UNKNOWN: u32 = 0;
 pub const CUPTI_GRID_ID_UNKNOWN: u32 = 0;
 pub const CUPTI_TIMESTAMP_UNKNOWN: u32 = 0;
 pub const CUPTI_STALL_REASON_STRING_SIZE: u32 = 128;
+pub type cuuint64_t = u64;
 pub type CUdevice_v1 = ::core::ffi::c_int;
 pub type CUdevice = CUdevice_v1;
 #[repr(C)]
@@ -175,6 +176,12 @@ pub struct CUgraphDeviceUpdatableNode_st {
     _unused: [u8; 0],
 }
 pub type CUgraphDeviceNode = *mut CUgraphDeviceUpdatableNode_st;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct CUgreenCtx_st {
+    _unused: [u8; 0],
+}
+pub type CUgreenCtx = *mut CUgreenCtx_st;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct CUuuid_st {
@@ -536,6 +543,42 @@ impl CUgraphNodeType_enum {
 #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
 pub struct CUgraphNodeType_enum(pub ::core::ffi::c_uint);
 pub use self::CUgraphNodeType_enum as CUgraphNodeType;
+impl CUgraphInstantiateResult_enum {
+    pub const CUDA_GRAPH_INSTANTIATE_SUCCESS: CUgraphInstantiateResult_enum =
+        CUgraphInstantiateResult_enum(0);
+    pub const CUDA_GRAPH_INSTANTIATE_ERROR: CUgraphInstantiateResult_enum =
+        CUgraphInstantiateResult_enum(1);
+    pub const CUDA_GRAPH_INSTANTIATE_INVALID_STRUCTURE: CUgraphInstantiateResult_enum =
+        CUgraphInstantiateResult_enum(2);
+    pub const CUDA_GRAPH_INSTANTIATE_NODE_OPERATION_NOT_SUPPORTED: CUgraphInstantiateResult_enum =
+        CUgraphInstantiateResult_enum(3);
+    pub const CUDA_GRAPH_INSTANTIATE_MULTIPLE_CTXS_NOT_SUPPORTED: CUgraphInstantiateResult_enum =
+        CUgraphInstantiateResult_enum(4);
+    pub const CUDA_GRAPH_INSTANTIATE_CONDITIONAL_HANDLE_UNUSED: CUgraphInstantiateResult_enum =
+        CUgraphInstantiateResult_enum(5);
+}
+#[repr(transparent)]
+#[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+pub struct CUgraphInstantiateResult_enum(pub ::core::ffi::c_uint);
+pub use self::CUgraphInstantiateResult_enum as CUgraphInstantiateResult;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct CUDA_GRAPH_INSTANTIATE_PARAMS_st {
+    pub flags: cuuint64_t,
+    pub hUploadStream: CUstream,
+    pub hErrNode_out: CUgraphNode,
+    pub result_out: CUgraphInstantiateResult,
+}
+impl Default for CUDA_GRAPH_INSTANTIATE_PARAMS_st {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type CUDA_GRAPH_INSTANTIATE_PARAMS = CUDA_GRAPH_INSTANTIATE_PARAMS_st;
 impl CUsynchronizationPolicy_enum {
     pub const CU_SYNC_POLICY_AUTO: CUsynchronizationPolicy_enum = CUsynchronizationPolicy_enum(1);
     pub const CU_SYNC_POLICY_SPIN: CUsynchronizationPolicy_enum = CUsynchronizationPolicy_enum(2);
@@ -862,6 +905,20 @@ impl cudaError_enum {
 #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
 pub struct cudaError_enum(pub ::core::ffi::c_uint);
 pub use self::cudaError_enum as CUresult;
+impl CUgraphInstantiate_flags_enum {
+    pub const CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH: CUgraphInstantiate_flags_enum =
+        CUgraphInstantiate_flags_enum(1);
+    pub const CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD: CUgraphInstantiate_flags_enum =
+        CUgraphInstantiate_flags_enum(2);
+    pub const CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH: CUgraphInstantiate_flags_enum =
+        CUgraphInstantiate_flags_enum(4);
+    pub const CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY: CUgraphInstantiate_flags_enum =
+        CUgraphInstantiate_flags_enum(8);
+}
+#[repr(transparent)]
+#[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+pub struct CUgraphInstantiate_flags_enum(pub ::core::ffi::c_uint);
+pub use self::CUgraphInstantiate_flags_enum as CUgraphInstantiate_flags;
 impl CUptiResult {
     pub const CUPTI_SUCCESS: CUptiResult = CUptiResult(0);
     pub const CUPTI_ERROR_INVALID_PARAMETER: CUptiResult = CUptiResult(1);
@@ -1575,6 +1632,16 @@ impl CUpti_ChannelType {
 #[repr(transparent)]
 #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
 pub struct CUpti_ChannelType(pub ::core::ffi::c_uint);
+impl CUpti_ContextCigMode {
+    pub const CUPTI_CONTEXT_CIG_MODE_NONE: CUpti_ContextCigMode = CUpti_ContextCigMode(0);
+    pub const CUPTI_CONTEXT_CIG_MODE_CIG: CUpti_ContextCigMode = CUpti_ContextCigMode(1);
+    pub const CUPTI_CONTEXT_CIG_MODE_CIG_FALLBACK: CUpti_ContextCigMode = CUpti_ContextCigMode(2);
+    pub const CUPTI_CONTEXT_CIG_MODE_FORCE_INT: CUpti_ContextCigMode =
+        CUpti_ContextCigMode(2147483647);
+}
+#[repr(transparent)]
+#[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+pub struct CUpti_ContextCigMode(pub ::core::ffi::c_uint);
 #[repr(C)]
 #[repr(align(8))]
 #[derive(Debug, Copy, Clone)]
@@ -2011,6 +2078,31 @@ pub struct CUpti_ActivityDevice5 {
     pub numaId: u32,
 }
 impl Default for CUpti_ActivityDevice5 {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[repr(align(8))]
+#[derive(Debug, Copy, Clone)]
+pub struct CUpti_ActivityContext3 {
+    pub kind: CUpti_ActivityKind,
+    pub contextId: u32,
+    pub deviceId: u32,
+    pub computeApiKind: u16,
+    pub nullStreamId: u16,
+    pub parentContextId: u32,
+    pub isGreenContext: u8,
+    pub padding: u8,
+    pub numMultiprocessors: u16,
+    pub cigMode: CUpti_ContextCigMode,
+    pub padding2: u32,
+}
+impl Default for CUpti_ActivityContext3 {
     fn default() -> Self {
         let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
         unsafe {
@@ -4263,6 +4355,22 @@ impl Default for cuCtxSynchronize_v2_params_st {
 pub type cuCtxSynchronize_v2_params = cuCtxSynchronize_v2_params_st;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
+pub struct cuCtxWaitEvent_params_st {
+    pub hCtx: CUcontext,
+    pub hEvent: CUevent,
+}
+impl Default for cuCtxWaitEvent_params_st {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type cuCtxWaitEvent_params = cuCtxWaitEvent_params_st;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
 pub struct cuStreamWaitEvent_ptsz_params_st {
     pub hStream: CUstream,
     pub hEvent: CUevent,
@@ -4308,6 +4416,39 @@ impl Default for cuEventSynchronize_params_st {
     }
 }
 pub type cuEventSynchronize_params = cuEventSynchronize_params_st;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cuGraphInstantiateWithFlags_params_st {
+    pub phGraphExec: *mut CUgraphExec,
+    pub hGraph: CUgraph,
+    pub flags: ::core::ffi::c_ulonglong,
+}
+impl Default for cuGraphInstantiateWithFlags_params_st {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type cuGraphInstantiateWithFlags_params = cuGraphInstantiateWithFlags_params_st;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cuGreenCtxWaitEvent_params_st {
+    pub hCtx: CUgreenCtx,
+    pub hEvent: CUevent,
+}
+impl Default for cuGreenCtxWaitEvent_params_st {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type cuGreenCtxWaitEvent_params = cuGreenCtxWaitEvent_params_st;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct cuStreamWaitEvent_params_st {
@@ -4407,6 +4548,23 @@ impl Default for cuLaunchCooperativeKernel_params_st {
     }
 }
 pub type cuLaunchCooperativeKernel_params = cuLaunchCooperativeKernel_params_st;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cuGraphInstantiateWithParams_params_st {
+    pub phGraphExec: *mut CUgraphExec,
+    pub hGraph: CUgraph,
+    pub instantiateParams: *mut CUDA_GRAPH_INSTANTIATE_PARAMS,
+}
+impl Default for cuGraphInstantiateWithParams_params_st {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type cuGraphInstantiateWithParams_params = cuGraphInstantiateWithParams_params_st;
 impl CUpti_PCSamplingCollectionMode {
     pub const CUPTI_PC_SAMPLING_COLLECTION_MODE_INVALID: CUpti_PCSamplingCollectionMode =
         CUpti_PCSamplingCollectionMode(0);
