@@ -92,6 +92,34 @@ fn what_is_no_capture_is_refused_with_its_line() {
     }
 }
 
+/// The records of these structs, from the CUPTI with this API version.
+fn replay_as(version: u32, structs: &[Vec<u8>]) -> Vec<Record> {
+    replay(capture_of(structs).replace(":18,", &format!(":{version},"))).unwrap()
+}
+
+#[test]
+fn a_green_context_has_its_own_multiprocessors_from_12_5() {
+    for (version, is_green, expected) in [(22, 1, None), (23, 1, Some(16)), (130_001, 0, None)] {
+        let records = replay_as(version, &[constructed(9, 32, &[(20, 16 << 16 | is_green)])]);
+        assert_eq!(all!(records, Context)[0].multiprocessors, expected, "{version}");
+    }
+}
+
+#[test]
+fn a_graph_that_begins_on_the_host_is_put_on_a_gpu_or_counted_as_lost() {
+    const HOST: u32 = GraphRun::ON_HOST;
+    let run = |stream, end| {
+        let place = [(24, HOST), (32, HOST), (36, stream), (48, end), (52, end)];
+        constructed(51, 56, &[&[(8, 10), (16, 20)], &place[..]].concat())
+    };
+    let context = constructed(9, 32, &[(4, 5), (8, 1)]);
+    let stream = constructed(37, 24, &[(4, 5), (8, 7)]);
+    let records = replay_as(26, &[context, stream, run(7, 2), run(7, HOST), run(8, HOST)]);
+    let places = records.iter().filter_map(Record::work).map(|work| (work.device, work.context));
+    assert_eq!(Vec::from_iter(places), [(2, 2), (1, 5)]);
+    assert_eq!(all!(records, Loss)[0].count, 1);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(128) })]
 

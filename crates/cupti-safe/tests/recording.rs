@@ -113,6 +113,7 @@ fn a_graph_is_traced_by_its_nodes_or_as_a_whole() {
     let nodes: Vec<_> =
         all!(records, Kernel).iter().map(|it| it.work.graph.unwrap().node).collect();
     assert_eq!((nodes, summary.unlinked()), (vec![1, 2, 3], 0));
+    gpu.unload();
     let (_, whole) =
         record(builder().enable(Activity::WholeGraphs), |_| gpu.launch_graph("node", 7, 3));
     assert_eq!(
@@ -207,4 +208,51 @@ fn a_capture_replays_as_what_the_session_recorded() {
     let refusal = builder().capture(&path).start().unwrap_err().to_string();
     assert!(refusal.contains("run.capture") && refusal.contains("exists"), "{refusal}");
     assert_eq!(gpu.in_use(), 0);
+}
+
+#[test]
+fn mapping_memory_and_the_waits_of_contexts_are_traced() {
+    let gpu = Gpu::take();
+    let expected = [
+        ("cuMemMap", CallKind::Memory),
+        ("cuMemSetAccess", CallKind::Memory),
+        ("cuMemUnmap", CallKind::Memory),
+        ("cuCtxWaitEvent", CallKind::StreamWait),
+        ("cuGreenCtxWaitEvent", CallKind::StreamWait),
+        ("cuStreamBatchMemOp", CallKind::StreamWait),
+        ("cuMemBatchDecompressAsync", CallKind::Other),
+    ];
+    let (records, _) = record(builder(), |_| {
+        [551, 553, 552, 756, 750, 667, 761].into_iter().for_each(|id| gpu.call(id, 9, 0xe0));
+    });
+    let calls = all!(records, ApiCall);
+    assert_eq!(Vec::from_iter(calls.iter().map(|it| (it.name.as_str(), it.kind))), expected);
+    let syncs = all!(records, Synchronization);
+    let waits = Vec::from_iter(syncs.iter().map(|it| (it.context, it.stream, it.event)));
+    assert_eq!(waits, [(9, None, Some(0xe0)), (0, None, Some(0xe0))]);
+}
+
+#[test]
+fn work_is_on_the_wall_clock_whichever_clock_cupti_has() {
+    let (gpu, folder) = (Gpu::take(), tempfile::tempdir().unwrap());
+    assert_eq!(cupti_safe::hub::Hub::get().unwrap().clock_offset_ns(), 0);
+    gpu.use_monotonic_clock();
+    let path = folder.path().join("run.capture");
+    let (live, _) = record(builder().capture(&path), |_| {
+        gpu.launch("k", 7, 1500);
+        gpu.allocate(0x7000, 64);
+        gpu.launch("hung", 7, cupti_double::HANG);
+    });
+    let (calls, work) = (all!(live, ApiCall), &all!(live, Kernel)[0].work);
+    for (call, time_ns) in
+        calls.iter().zip([work.span.start_ns(), all!(live, Allocation)[0].time_ns])
+    {
+        let around = call.span.start_ns() - 1_000_000..call.span.end_ns() + 1_000_000;
+        assert!(around.contains(&time_ns), "{time_ns} is not during {call:?}");
+    }
+    assert_eq!((work.span.duration_ns(), all!(live, Unfinished).len()), (1500, 1));
+
+    let replayed = Collector::new();
+    pump(cupti_safe::Capture::open(&path).unwrap(), replayed.clone()).unwrap();
+    assert_eq!(all!(replayed.take(), Kernel)[0].work.span, work.span);
 }

@@ -50,7 +50,9 @@ impl Waited {
             cupti_sys::CallKind::ContextSynchronize => Some(SyncKind::Device),
             cupti_sys::CallKind::StreamSynchronize => Some(SyncKind::Stream),
             cupti_sys::CallKind::EventSynchronize => Some(SyncKind::Event),
-            cupti_sys::CallKind::StreamWait => Some(SyncKind::StreamWait),
+            cupti_sys::CallKind::StreamWait | cupti_sys::CallKind::ContextWait => {
+                Some(SyncKind::StreamWait)
+            }
             _ => None,
         }
     }
@@ -167,14 +169,19 @@ mod tests {
     }
 
     #[test]
-    fn every_call_that_queues_work_is_sorted_so_by_its_name_too() {
+    fn every_listed_call_is_sorted_alike_by_its_name() {
         for call in DriverCall::ALL.iter().filter(|call| !call.name.contains("Prefetch")) {
             let expected = match call.kind {
                 cupti_sys::CallKind::Launch => CallKind::Launch,
                 cupti_sys::CallKind::GraphLaunch => CallKind::GraphLaunch,
                 cupti_sys::CallKind::Copy => CallKind::Copy,
                 cupti_sys::CallKind::Set => CallKind::Set,
-                _ => continue,
+                cupti_sys::CallKind::Allocate | cupti_sys::CallKind::Free => CallKind::Memory,
+                cupti_sys::CallKind::StreamWait
+                | cupti_sys::CallKind::ContextWait
+                | cupti_sys::CallKind::ValueWait => CallKind::StreamWait,
+                kind if Waited::kind_of(kind).is_some() => CallKind::Sync,
+                _ => CallKind::Other,
             };
             assert_eq!(CallKind::of(call.name), expected, "{}", call.name);
         }

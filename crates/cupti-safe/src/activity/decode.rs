@@ -2,16 +2,18 @@
 
 use cupti_records::*;
 use cupti_sys::{
-    CUpti_ActivityContext, CUpti_ActivityDevice4, CUpti_ActivityGraphTrace, CUpti_ActivityKernel9,
-    CUpti_ActivityKind as RawKind, CUpti_ActivityMemcpy5, CUpti_ActivityMemcpyPtoP4,
-    CUpti_ActivityMemory3, CUpti_ActivityMemoryOperationType, CUpti_ActivityMemset4,
-    CUpti_ActivityObjectKind, CUpti_ActivityOverhead, CUpti_ActivityStream,
-    CUpti_ActivityStreamFlag, CUpti_ActivitySynchronization, CUpti_ActivityUnifiedMemoryCounter2,
+    CUpti_ActivityDevice4, CUpti_ActivityGraphTrace, CUpti_ActivityGraphTrace2,
+    CUpti_ActivityKernel9, CUpti_ActivityKind as RawKind, CUpti_ActivityMemcpy5,
+    CUpti_ActivityMemcpyPtoP4, CUpti_ActivityMemory3, CUpti_ActivityMemoryOperationType,
+    CUpti_ActivityMemset4, CUpti_ActivityObjectKind, CUpti_ActivityOverhead,
+    CUpti_ActivitySynchronization, CUpti_ActivityUnifiedMemoryCounter2, Version,
 };
 use foldhash::HashMap;
 
-use super::enums;
+use super::clock::Clock;
 use super::layout::Plain;
+use super::streams::StreamOwners;
+use super::{descriptions, enums};
 
 /// CUPTI's value for an id that does not apply.
 const NO_ID: u32 = u32::MAX;
@@ -21,7 +23,10 @@ const MAX_RECORD_BYTES: usize = 1024;
 #[derive(Debug)]
 pub(crate) struct Decoder {
     process: ProcessId,
+    pub(super) cupti_version: Version,
     driver_version: u32,
+    pub clock: Clock,
+    owners: StreamOwners,
     interner: Interner,
 }
 
@@ -32,6 +37,7 @@ struct Pass<'a, F> {
     string_at: F,
     /// Good for this buffer only: an address may name another kernel once its module is unloaded.
     names: HashMap<usize, Name>,
+    runs_without_device: u64,
 }
 
 /// The fields that every struct of GPU work has, under the same names.
@@ -64,8 +70,9 @@ macro_rules! placement {
 }
 
 impl Decoder {
-    pub(crate) fn new(process: ProcessId, driver_version: u32) -> Self {
-        Self { process, driver_version, interner: Interner::new() }
+    pub(crate) fn new(process: ProcessId, cupti_version: Version, driver_version: u32) -> Self {
+        let (clock, owners) = Default::default();
+        Self { process, cupti_version, driver_version, clock, owners, interner: Interner::new() }
     }
 
     /// Decodes the structs of a buffer that was delivered at `time_ns`. `string_at` is given each
@@ -77,12 +84,18 @@ impl Decoder {
         string_at: impl FnMut(usize) -> &'s [u8],
     ) -> Vec<Record> {
         let mut records = Vec::with_capacity(structs.len());
-        let mut pass = Pass { decoder: self, time_ns, string_at, names: HashMap::default() };
+        let names = HashMap::default();
+        let mut pass = Pass { decoder: self, time_ns, string_at, names, runs_without_device: 0 };
         let short =
             structs.iter().filter(|bytes| pass.decode(bytes, &mut records).is_none()).count();
-        if short > 0 {
-            let loss = self.loss(time_ns, LossCause::Undecodable, short as u64);
-            records.push(loss.with_detail("records shorter than their kind").into());
+        for (count, what) in [
+            (short as u64, "records shorter than their kind"),
+            (pass.runs_without_device, "runs of graphs that name no GPU"),
+        ] {
+            if count > 0 {
+                let loss = self.loss(time_ns, LossCause::Undecodable, count);
+                records.push(loss.with_detail(what).into());
+            }
         }
         records
     }
@@ -102,7 +115,15 @@ impl<'s, F: FnMut(usize) -> &'s [u8]> Pass<'_, F> {
             RawKind::CUPTI_ACTIVITY_KIND_MEMCPY => self.copy(&Plain::read(bytes)?),
             RawKind::CUPTI_ACTIVITY_KIND_MEMCPY2 => self.peer_copy(&Plain::read(bytes)?),
             RawKind::CUPTI_ACTIVITY_KIND_MEMSET => self.set(&Plain::read(bytes)?),
-            RawKind::CUPTI_ACTIVITY_KIND_GRAPH_TRACE => self.graph_run(&Plain::read(bytes)?),
+            RawKind::CUPTI_ACTIVITY_KIND_GRAPH_TRACE => {
+                match self.graph_run(&Plain::read(bytes)?, bytes) {
+                    Some(run) => run,
+                    None => {
+                        self.runs_without_device += 1;
+                        return Some(());
+                    }
+                }
+            }
             RawKind::CUPTI_ACTIVITY_KIND_MEMORY2 => self.allocation(&Plain::read(bytes)?),
             RawKind::CUPTI_ACTIVITY_KIND_SYNCHRONIZATION => {
                 self.synchronization(&Plain::read(bytes)?)
@@ -111,12 +132,25 @@ impl<'s, F: FnMut(usize) -> &'s [u8]> Pass<'_, F> {
                 self.unified_memory(&Plain::read(bytes)?)
             }
             RawKind::CUPTI_ACTIVITY_KIND_OVERHEAD => self.overhead(&Plain::read(bytes)?),
-            RawKind::CUPTI_ACTIVITY_KIND_CONTEXT => self.context(&Plain::read(bytes)?),
-            RawKind::CUPTI_ACTIVITY_KIND_STREAM => self.stream(&Plain::read(bytes)?),
+            RawKind::CUPTI_ACTIVITY_KIND_CONTEXT => {
+                let Decoder { process, cupti_version, owners, .. } = &mut *self.decoder;
+                let context = descriptions::context(*process, *cupti_version, bytes)?;
+                owners.add_context(context.id, context.device);
+                context.into()
+            }
+            RawKind::CUPTI_ACTIVITY_KIND_STREAM => {
+                let stream = descriptions::stream(self.decoder.process, &Plain::read(bytes)?);
+                self.decoder.owners.add_stream(stream.id, stream.context);
+                stream.into()
+            }
             RawKind::CUPTI_ACTIVITY_KIND_DEVICE => match CUpti_ActivityDevice4::read(bytes)? {
                 // CUPTI also lists the devices that `CUDA_VISIBLE_DEVICES` hides.
                 hidden if hidden.isCudaVisible == 0 => return Some(()),
-                visible => self.device(&visible),
+                visible => {
+                    let name = self.name(visible.name as usize);
+                    let Decoder { process, driver_version, .. } = *self.decoder;
+                    descriptions::device(process, driver_version, name, &visible).into()
+                }
             },
             RawKind(kind) => {
                 let bytes = &bytes[..bytes.len().min(MAX_RECORD_BYTES)];
@@ -145,7 +179,7 @@ impl<'s, F: FnMut(usize) -> &'s [u8]> Pass<'_, F> {
         name: N,
         finished: impl FnOnce(Work, N) -> Record,
     ) -> Record {
-        let Some(span) = span(at.start, at.end) else {
+        let Some(span) = self.decoder.clock.span(at.start, at.end) else {
             let mut work = self.unfinished(kind, at.correlation);
             (work.name, work.device, work.stream) = (name.into(), Some(at.device), Some(at.stream));
             return work.into();
@@ -207,14 +241,22 @@ impl<'s, F: FnMut(usize) -> &'s [u8]> Pass<'_, F> {
         })
     }
 
-    fn graph_run(&self, raw: &CUpti_ActivityGraphTrace) -> Record {
-        self.work(placement!(raw, None), Kind::GraphRun, None, |work, _| {
-            GraphRun::new(work, raw.graphId).into()
-        })
+    /// A graph that begins with a host node is put on the device of its last node, or else on that
+    /// of its stream. `None` if neither is known.
+    fn graph_run(&self, raw: &CUpti_ActivityGraphTrace, bytes: &[u8]) -> Option<Record> {
+        let mut at = placement!(raw, None);
+        if at.device == GraphRun::ON_HOST {
+            let names_end = self.decoder.cupti_version >= Version::new(12, 3);
+            (at.device, at.context) = CUpti_ActivityGraphTrace2::read(bytes)
+                .filter(|raw| names_end && raw.endDeviceId < GraphRun::ON_HOST)
+                .map(|raw| (raw.endDeviceId, raw.endContextId))
+                .or_else(|| self.decoder.owners.device_and_context(at.stream))?;
+        }
+        Some(self.work(at, Kind::GraphRun, None, |work, _| GraphRun::new(work, raw.graphId).into()))
     }
 
     fn allocation(&self, raw: &CUpti_ActivityMemory3) -> Record {
-        let Some(at) = span(raw.timestamp, raw.timestamp) else {
+        let Some(at) = self.decoder.clock.span(raw.timestamp, raw.timestamp) else {
             return self.unfinished(Kind::Allocation, raw.correlationId).into();
         };
         let release =
@@ -230,7 +272,7 @@ impl<'s, F: FnMut(usize) -> &'s [u8]> Pass<'_, F> {
     }
 
     fn synchronization(&self, raw: &CUpti_ActivitySynchronization) -> Record {
-        let Some(span) = span(raw.start, raw.end) else {
+        let Some(span) = self.decoder.clock.span(raw.start, raw.end) else {
             return self.unfinished(Kind::Synchronization, raw.correlationId).into();
         };
         let mut sync =
@@ -245,7 +287,7 @@ impl<'s, F: FnMut(usize) -> &'s [u8]> Pass<'_, F> {
         use UnifiedMemoryEvent::*;
         let event = enums::unified_memory_event(raw.counterKind);
         let end = if matches!(event, CpuFault | Other) { raw.start } else { raw.end };
-        let Some(span) = span(raw.start, end) else {
+        let Some(span) = self.decoder.clock.span(raw.start, end) else {
             return self.unfinished(Kind::UnifiedMemory, 0).into();
         };
         let mut record = UnifiedMemory::new(self.decoder.process, span, event);
@@ -264,7 +306,7 @@ impl<'s, F: FnMut(usize) -> &'s [u8]> Pass<'_, F> {
     }
 
     fn overhead(&mut self, raw: &CUpti_ActivityOverhead) -> Record {
-        let Some(span) = span(raw.start, raw.end) else {
+        let Some(span) = self.decoder.clock.span(raw.start, raw.end) else {
             return self.unfinished(Kind::Overhead, 0).into();
         };
         let name = self.decoder.interner.intern(enums::overhead_name(raw.overheadKind));
@@ -275,44 +317,6 @@ impl<'s, F: FnMut(usize) -> &'s [u8]> Pass<'_, F> {
         }
         overhead.into()
     }
-
-    fn context(&self, raw: &CUpti_ActivityContext) -> Record {
-        let mut context = Context::new(self.decoder.process, raw.contextId, raw.deviceId);
-        context.null_stream = Some(raw.nullStreamId.into());
-        context.into()
-    }
-
-    fn stream(&self, raw: &CUpti_ActivityStream) -> Record {
-        let mut stream = Stream::new(self.decoder.process, raw.streamId, raw.contextId);
-        stream.priority = raw.priority.cast_signed();
-        stream.non_blocking = { raw.flag }
-            == CUpti_ActivityStreamFlag::CUPTI_ACTIVITY_STREAM_CREATE_FLAG_NON_BLOCKING;
-        stream.into()
-    }
-
-    fn device(&mut self, raw: &CUpti_ActivityDevice4) -> Record {
-        let mut device = Device::new(self.decoder.process, raw.id, self.name(raw.name as usize));
-        // A MIG instance is a device of its own to CUDA, and to whoever samples it.
-        let uuid = if raw.isMigEnabled != 0 { raw.migUuid } else { raw.uuid };
-        device.uuid = Some(DeviceUuid(uuid.bytes.map(|byte| byte.to_ne_bytes()[0])));
-        device.compute_capability = (raw.computeCapabilityMajor, raw.computeCapabilityMinor);
-        device.driver_version = self.decoder.driver_version;
-        let limits = &mut device.limits;
-        limits.multiprocessors = raw.numMultiprocessors;
-        limits.memory_bytes = raw.globalMemorySize;
-        limits.memory_bytes_per_second = raw.globalMemoryBandwidth.saturating_mul(1000);
-        limits.l2_bytes = raw.l2CacheSize;
-        limits.clock_khz = raw.coreClockRate;
-        limits.threads_per_warp = raw.numThreadsPerWarp;
-        limits.threads_per_block = raw.maxThreadsPerBlock;
-        limits.warps_per_sm = raw.maxWarpsPerMultiprocessor;
-        limits.blocks_per_sm = raw.maxBlocksPerMultiprocessor;
-        limits.registers_per_block = raw.maxRegistersPerBlock;
-        limits.registers_per_sm = raw.maxRegistersPerMultiprocessor;
-        limits.shared_bytes_per_block = raw.maxSharedMemoryPerBlock;
-        limits.shared_bytes_per_sm = raw.maxSharedMemoryPerMultiprocessor;
-        device.into()
-    }
 }
 
 fn copy_between(work: Work, direction: u8, bytes: u64, source: u8, destination: u8) -> Memcpy {
@@ -320,11 +324,6 @@ fn copy_between(work: Work, direction: u8, bytes: u64, source: u8, destination: 
     copy.source = enums::memory_kind(source.into());
     copy.destination = enums::memory_kind(destination.into());
     copy
-}
-
-#[inline]
-fn span(start: u64, end: u64) -> Option<Span> {
-    Span::new(start.cast_signed(), end.cast_signed())
 }
 
 fn id(raw: u32) -> Option<u32> {

@@ -3,7 +3,6 @@
 use std::ffi::{CStr, c_char, c_void};
 
 use cupti_records::{LossCause, Record};
-use cupti_sys::Version;
 
 use super::{Decoder, layout};
 
@@ -32,13 +31,8 @@ impl<'a> Delivery<'a> {
         self.records.iter().map(move |record| (*record, string(record)))
     }
 
-    /// Decodes the records, and frees what CUPTI `version` leaves to its client.
-    pub(crate) fn decode(
-        self,
-        decoder: &mut Decoder,
-        version: Version,
-        time_ns: i64,
-    ) -> Vec<Record> {
+    /// Decodes the records, and frees what CUPTI leaves to its client.
+    pub(crate) fn decode(self, decoder: &mut Decoder, time_ns: i64) -> Vec<Record> {
         // SAFETY: the decoder asks only for the strings of the records that it is given.
         let mut records =
             decoder.decode(self.records, time_ns, |address| unsafe { c_string(address) });
@@ -49,12 +43,11 @@ impl<'a> Delivery<'a> {
             let loss = decoder.loss(time_ns, LossCause::Undecodable, 1);
             records.push(loss.with_detail("a record, and any after it in its buffer").into());
         }
-        if version.major >= 13 {
-            for address in self.records.iter().filter_map(|record| layout::owned_address(record)) {
-                // SAFETY: it is null or from CUPTI's `malloc`, and `self` is consumed, so this is
-                // the only time.
-                unsafe { libc::free(address as *mut c_void) };
-            }
+        let owned = |record: &&[u8]| layout::owned_address(record, decoder.cupti_version);
+        for address in self.records.iter().filter_map(owned) {
+            // SAFETY: it is null or from CUPTI's `malloc`, and `self` is consumed, so this is
+            // the only time.
+            unsafe { libc::free(address as *mut c_void) };
         }
         records
     }

@@ -1,17 +1,22 @@
 //! From what CUPTI delivers to records: activity structs, and the calls that the callback timed.
 
 mod calls;
+mod clock;
 mod correlation;
 mod decode;
 mod delivery;
+mod descriptions;
 mod enums;
 mod layout;
 mod selection;
+mod streams;
 
 pub(crate) use calls::{CallNames, RawCall, Waited};
+pub(crate) use clock::ClockReading;
 pub(crate) use correlation::Correlations;
 pub(crate) use decode::Decoder;
 pub(crate) use delivery::Delivery;
+pub(crate) use layout::graph_run_correlation;
 #[cfg(feature = "capture")]
 pub(crate) use layout::string_address;
 pub use selection::Activity;

@@ -19,10 +19,11 @@ pub enum Activity {
     Copies,
     /// Fills.
     Sets,
-    /// The driver calls that launch, copy, fill, allocate and free. Without them, GPU work has no
-    /// launch time and no range.
+    /// The driver calls that launch, copy, fill, allocate, map and free. Without them, GPU work has
+    /// no launch time and no range.
     Calls,
-    /// The driver calls that wait, and a synchronization record for each.
+    /// The driver calls that wait, and a synchronization record for each that waits for work or an
+    /// event.
     Synchronizations,
     /// Allocations and frees, with their sizes.
     Allocations,
@@ -31,6 +32,9 @@ pub enum Activity {
     /// CUPTI's own work, and lazy loading.
     Overhead,
     /// Each run of a graph as one record, in place of its nodes. This is cheaper.
+    ///
+    /// The session must start before CUDA does, because CUPTI crashes on a graph that was made
+    /// without this. A later session traces nodes, and says so in a [`Loss`](cupti_records::Loss).
     WholeGraphs,
     /// Every driver call. Most are getters, and there are many for each kernel.
     AllDriverCalls,
@@ -127,7 +131,7 @@ impl Selection {
                 Activity::Copies => plan.kinds.extend(COPIES),
                 Activity::Sets => plan.kinds.push(Kind::CUPTI_ACTIVITY_KIND_MEMSET),
                 Activity::Calls => {
-                    plan.calls.extend([Launch, GraphLaunch, Copy, Set, Allocate, Free])
+                    plan.calls.extend([Launch, GraphLaunch, Copy, Set, Allocate, Free, Enqueue])
                 }
                 Activity::Synchronizations | Activity::CuptiSynchronizations => {
                     plan.calls.extend([
@@ -135,6 +139,8 @@ impl Selection {
                         StreamSynchronize,
                         EventSynchronize,
                         StreamWait,
+                        ContextWait,
+                        ValueWait,
                     ]);
                 }
                 Activity::Allocations => plan.kinds.push(Kind::CUPTI_ACTIVITY_KIND_MEMORY2),

@@ -12,7 +12,7 @@ pub use reader::Capture;
 use serde::{Deserialize, Serialize};
 pub(crate) use writer::Writer;
 
-use crate::activity::{RawCall, string_address};
+use crate::activity::{ClockReading, RawCall, string_address};
 
 const FORMAT: u32 = 1;
 
@@ -40,6 +40,8 @@ pub(crate) enum Line {
     Buffer {
         time_ns: i64,
     },
+    /// Present only where CUPTI's clock is not the wall clock.
+    Clock(ClockReading),
     Call(RawCall),
     Open {
         id: i64,

@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
 use cupti_records::*;
+use cupti_sys::Version;
 use foldhash::HashMap;
 
 use super::{FORMAT, Line};
@@ -50,7 +51,11 @@ impl Capture {
         Ok(Self(Linked::new(Replay {
             lines,
             process: description.id,
-            decoder: Decoder::new(description.id, driver_version),
+            decoder: Decoder::new(
+                description.id,
+                Version::from_cupti_api(cupti_version),
+                driver_version,
+            ),
             names: CallNames::new(None),
             correlations: Correlations::default(),
             records: vec![description.into()],
@@ -157,6 +162,7 @@ impl Source for Replay {
                     self.structs.clear();
                     self.strings.clear();
                 }
+                Line::Clock(reading) => _ = self.decoder.clock.add(reading),
                 Line::Call(call) => self.names.convert(process, &call, true, &mut self.records),
                 Line::Open { id, time_ns, thread, name, kind, attributes } => {
                     let span = Span::between(time_ns, time_ns);

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use cupti_sys::{CUcontext, CUpti_Activity, CUpti_ActivityAttribute, CUptiResult, Cupti};
 
+use super::graphs;
 use crate::activity::Delivery;
 use crate::os;
 
@@ -22,6 +23,9 @@ pub(crate) trait Consumer: Send + Sync {
 
     /// Hears that tracing has stopped for a reason of CUPTI's.
     fn fail(&self, reason: &str);
+
+    /// Hears that something is not being traced as it was asked for.
+    fn unavailable(&self, reason: &str);
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -168,7 +172,8 @@ unsafe extern "C" fn on_complete(
         // SAFETY: the arguments are CUPTI's own, and `dropped` is a live integer.
         let _ = unsafe { cupti.cuptiActivityGetNumDroppedRecords(context, stream, &mut dropped) };
         // SAFETY: as this function requires.
-        let (records, damaged) = unsafe { split(cupti, start, valid) };
+        let (mut records, damaged) = unsafe { split(cupti, start, valid) };
+        records.retain(|record| !graphs::was_launched_in_pause(record));
         // SAFETY: these are CUPTI's records, and this is its completion callback.
         consumer.consume(unsafe { Delivery::new(&records, dropped as u64, damaged) });
 

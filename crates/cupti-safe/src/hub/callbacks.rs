@@ -8,13 +8,13 @@ use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use cupti_records::{ThreadId, ThreadQueue, now_ns};
 use cupti_sys::{
-    CUpti_ApiCallbackSite, CUpti_CallbackData, CUpti_CallbackDomain as Domain,
+    CUcontext, CUpti_ApiCallbackSite, CUpti_CallbackData, CUpti_CallbackDomain as Domain,
     CUpti_CallbackIdResource, CUpti_ResourceData, CUpti_StateData, CUstream, CallKind, Cupti,
-    DriverCall, cuCtxSynchronize_v2_params, cuEventSynchronize_params, cuStreamSynchronize_params,
-    cuStreamWaitEvent_params,
+    DriverCall, cuCtxSynchronize_v2_params, cuCtxWaitEvent_params, cuEventSynchronize_params,
+    cuGreenCtxWaitEvent_params, cuStreamSynchronize_params, cuStreamWaitEvent_params,
 };
 
-use super::{buffers, listener};
+use super::{buffers, graphs, listener};
 use crate::activity::{RawCall, Waited};
 use crate::os;
 
@@ -27,12 +27,27 @@ const ROUTE_COUNT: usize = DriverCall::ALL[DriverCall::ALL.len() - 1].id as usiz
 const TRACED: u8 = 1;
 const HEARD: u8 = 2;
 const WAITS: u8 = 4;
+const GRAPH: u8 = 8;
+const PAUSED: u8 = 16;
 static TRACE_UNLISTED: AtomicBool = AtomicBool::new(false);
 
-pub(super) fn route(call: &DriverCall, traced: bool, heard: bool) {
+/// Who wants a driver call.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Route {
+    /// The session, as a record.
+    pub traced: bool,
+    /// A listener.
+    pub heard: bool,
+    /// [`graphs::on_call`].
+    pub graph: bool,
+    /// Whether recording is off.
+    pub paused: bool,
+}
+
+pub(super) fn route(call: &DriverCall, Route { traced, heard, graph, paused }: Route) {
     let waits = traced && Waited::kind_of(call.kind).is_some();
-    let route = (TRACED * u8::from(traced)) | (HEARD * u8::from(heard)) | (WAITS * u8::from(waits));
-    ROUTES[call.id as usize].store(route, Relaxed);
+    let bits = [(TRACED, traced), (HEARD, heard), (WAITS, waits), (GRAPH, graph), (PAUSED, paused)];
+    ROUTES[call.id as usize].store(bits.iter().map(|&(bit, on)| bit * u8::from(on)).sum(), Relaxed);
 }
 
 pub(super) fn trace_unlisted_calls(traced: bool) {
@@ -86,6 +101,10 @@ pub(super) unsafe extern "C" fn on_callback(
 /// `data` is what CUPTI passed for call `id` of the runtime or the driver.
 #[inline]
 unsafe fn on_call(cupti: &Cupti, runtime: bool, id: u32, route: u8, data: &CUpti_CallbackData) {
+    if route & GRAPH != 0 {
+        // SAFETY: as this function requires.
+        unsafe { graphs::on_call(id, data, route & PAUSED != 0) };
+    }
     // SAFETY: CUPTI keeps one word for us from a call's entry to its exit.
     let slot = unsafe { data.correlationData.as_mut() };
     if data.callbackSite == CUpti_ApiCallbackSite::CUPTI_API_ENTER {
@@ -134,6 +153,14 @@ unsafe fn waited(cupti: &Cupti, id: u32, data: &CUpti_CallbackData) -> Waited {
     let Some(call) = DriverCall::from_id(id).filter(|_| !data.functionParams.is_null()) else {
         return waited;
     };
+    let context_id = |context: CUcontext| {
+        let mut id = data.contextUid;
+        if !context.is_null() {
+            // SAFETY: the call has just used this context, and `id` is a live integer.
+            let _ = unsafe { cupti.cuptiGetContextId(context, &mut id) };
+        }
+        id
+    };
     let stream_id = |stream: CUstream| {
         let (mut id, per_thread) = (0, call.name.ends_with("_ptsz").into());
         // SAFETY: the call has just used this stream, and `id` is a live integer.
@@ -157,9 +184,16 @@ unsafe fn waited(cupti: &Cupti, id: u32, data: &CUpti_CallbackData) -> Waited {
             }
             CallKind::ContextSynchronize if call.name.ends_with("_v2") => {
                 let context = (*data.functionParams.cast::<cuCtxSynchronize_v2_params>()).ctx;
-                if !context.is_null() {
-                    let _ = cupti.cuptiGetContextId(context, &mut waited.context);
-                }
+                waited.context = context_id(context);
+            }
+            CallKind::ContextWait if call.name.starts_with("cuGreen") => {
+                let params = &*data.functionParams.cast::<cuGreenCtxWaitEvent_params>();
+                // CUPTI gives no id for a green context's handle.
+                (waited.context, waited.event) = (0, params.hEvent as u64);
+            }
+            CallKind::ContextWait => {
+                let params = &*data.functionParams.cast::<cuCtxWaitEvent_params>();
+                (waited.context, waited.event) = (context_id(params.hCtx), params.hEvent as u64);
             }
             _ => {}
         }

@@ -5,6 +5,7 @@
 
 mod buffers;
 mod callbacks;
+mod graphs;
 mod listener;
 mod subscriber;
 mod tracing;
@@ -16,11 +17,13 @@ pub(crate) use callbacks::drain_calls;
 use cupti_sys::{
     CUpti_Profiler_DeInitialize_Params, CUpti_Profiler_Initialize_Params, Cupti, Driver,
 };
+pub(crate) use graphs::has_device_graphs;
 pub use listener::{Call, CallKind, ContextHandle, Interests, Listener, Module, Phase, Resource};
 pub(crate) use tracing::Plan;
 
 use self::subscriber::Subscriber;
 use self::tracing::Tracing;
+use crate::activity::ClockReading;
 use crate::{Error, os};
 
 /// Shares CUPTI among its clients in this process.
@@ -69,6 +72,12 @@ impl Hub {
     /// The driver's functions.
     pub fn driver(&self) -> &'static Driver {
         self.driver
+    }
+
+    /// What to add to a recent timestamp of CUPTI's to put it on the wall clock, measured now. It
+    /// is exactly 0 where CUPTI uses the wall clock, which it does not on WSL.
+    pub fn clock_offset_ns(&self) -> i64 {
+        ClockReading::take(self.cupti).map_or(0, |reading| reading.offset_ns)
     }
 
     /// The CUDA version that the driver supports, as records have it: 13000 is 13.0.
@@ -156,7 +165,8 @@ impl Hub {
             tracing.disable(self.cupti);
         }
         let plan = tracing.as_ref().filter(|_| running).map(|tracing| &tracing.plan);
-        subscriber.select(plan, interests.iter().map(|(_, interests)| interests))?;
+        let graph_calls = tracing.as_ref().map_or(&[][..], Tracing::graph_calls);
+        subscriber.select(plan, graph_calls, interests.iter().map(|(_, interests)| interests))?;
         if running && let Some(tracing) = tracing {
             tracing.enable(self.cupti)?;
         }

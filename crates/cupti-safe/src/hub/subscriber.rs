@@ -7,9 +7,10 @@ use std::{env, ptr};
 
 use cupti_sys::{
     CUpti_CallbackDomain as Domain, CUpti_CallbackIdState, CUpti_SubscriberHandle,
-    CUpti_SubscriberParams, CUptiResult, Cupti, Driver, DriverCall,
+    CUpti_SubscriberParams, CUptiResult, CallKind, Cupti, Driver, DriverCall,
 };
 
+use super::callbacks::Route;
 use super::listener::RESOURCE_EVENTS;
 use super::{Interests, Plan, callbacks};
 use crate::{Error, os};
@@ -60,10 +61,12 @@ impl Subscriber {
         }
     }
 
-    /// Enables exactly the callbacks that the plan and the listeners need.
+    /// Enables exactly the callbacks that the plan and the listeners need, and those of
+    /// `graph_calls`. There is no plan during a pause.
     pub(super) fn select<'a>(
         &mut self,
         plan: Option<&Plan>,
+        graph_calls: &[CallKind],
         listeners: impl Iterator<Item = &'a Interests> + Clone,
     ) -> Result<(), Error> {
         let (driver, runtime) =
@@ -78,8 +81,9 @@ impl Subscriber {
             let traced =
                 all_driver_calls || plan.is_some_and(|plan| plan.calls.contains(&call.kind));
             let heard = listeners.clone().any(|interests| interests.calls.contains(&call.kind));
-            callbacks::route(call, traced, heard);
-            wanted.extend((traced || heard).then_some((driver, Some(call.id))));
+            let graph = graph_calls.contains(&call.kind);
+            callbacks::route(call, Route { traced, heard, graph, paused: plan.is_none() });
+            wanted.extend((traced || heard || graph).then_some((driver, Some(call.id))));
         }
         if listeners.clone().any(|interests| interests.resources) {
             wanted

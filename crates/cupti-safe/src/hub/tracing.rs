@@ -8,6 +8,7 @@ use cupti_sys::{
     CUpti_ActivityUnifiedMemoryCounterScope as Scope, CallKind, Cupti,
 };
 
+use super::graphs::{GRAPH_TRACE, WholeGraphs};
 use super::{BufferSettings, Consumer, Hub, buffers, drain_calls};
 use crate::Error;
 
@@ -32,13 +33,24 @@ pub(super) struct Tracing {
     holder: String,
     pub plan: Plan,
     pub paused: bool,
+    /// The kinds that a pause turns off.
     enabled: Vec<Kind>,
+    whole_graphs: Option<WholeGraphs>,
 }
 
 impl Tracing {
+    /// The calls that are followed during a pause too.
+    pub(super) fn graph_calls(&self) -> &'static [CallKind] {
+        match self.whole_graphs {
+            Some(_) => &[CallKind::GraphInstantiate, CallKind::GraphLaunch],
+            None => &[CallKind::GraphInstantiate],
+        }
+    }
+
     pub(super) fn enable(&mut self, cupti: &Cupti) -> Result<(), cupti_sys::Error> {
         for &kind in &self.plan.kinds {
-            if self.enabled.contains(&kind) {
+            // Only `WholeGraphs` knows when that kind can be turned on.
+            if kind == GRAPH_TRACE || self.enabled.contains(&kind) {
                 continue;
             }
             if kind == Kind::CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER {
@@ -99,8 +111,14 @@ impl Hub {
         if let Some(tracing) = &state.tracing {
             return Err(Error::Busy { holder: format!("`{}`", tracing.holder) });
         }
-        state.tracing =
-            Some(Tracing { holder: holder.into(), plan, paused: true, enabled: Vec::new() });
+        let wants_whole_graphs = plan.kinds.contains(&GRAPH_TRACE);
+        state.tracing = Some(Tracing {
+            holder: holder.into(),
+            plan,
+            paused: true,
+            enabled: Vec::new(),
+            whole_graphs: None,
+        });
         drop(state);
         // Calls that were under way when the last session ended.
         drain_calls(drop);
@@ -109,13 +127,34 @@ impl Hub {
             let system = CUpti_ActivityThreadIdType::CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM;
             // SAFETY: it takes a plain value. It is refused once tracing has run, to no harm.
             let _ = unsafe { self.cupti.cuptiSetThreadIdType(system) };
-            buffers::attach(self.cupti, settings, consumer)?;
+            buffers::attach(self.cupti, settings, consumer.clone())?;
             // SAFETY: CUPTI checks the kind, and the buffer callbacks are registered.
             DESCRIPTIONS
                 .into_iter()
-                .try_for_each(|kind| unsafe { self.cupti.cuptiActivityEnableAndDump(kind) })
+                .try_for_each(|kind| unsafe { self.cupti.cuptiActivityEnableAndDump(kind) })?;
+            if wants_whole_graphs && !self.trace_whole_graphs()? {
+                consumer.unavailable("whole graphs: CUDA started first, so their nodes are traced");
+            }
+            Ok(())
         };
-        begin().map_err(Error::from).inspect_err(|_| self.end_tracing())
+        begin().inspect_err(|_| self.end_tracing())
+    }
+
+    /// Says whether that was safe, and so has been done.
+    fn trace_whole_graphs(&self) -> Result<bool, Error> {
+        // This turns on the callbacks of instantiations.
+        self.set_paused(true)?;
+        let whole_graphs = WholeGraphs::enable(self.cupti, self.driver)?;
+        let is_on = whole_graphs.is_some();
+        self.set_whole_graphs(whole_graphs).map(|()| is_on)
+    }
+
+    fn set_whole_graphs(&self, whole_graphs: Option<WholeGraphs>) -> Result<(), Error> {
+        self.change(|state| {
+            if let Some(tracing) = &mut state.tracing {
+                tracing.whole_graphs = whole_graphs;
+            }
+        })
     }
 
     pub(crate) fn set_paused(&self, paused: bool) -> Result<(), Error> {
@@ -147,6 +186,7 @@ impl Hub {
     /// threads, and breaks graphs when tracing starts again.
     pub(crate) fn end_tracing(&self) {
         let _ = self.set_paused(true);
+        let _ = self.set_whole_graphs(None);
         disable(self.cupti, DESCRIPTIONS);
         if let Err(error) = self.flush(true) {
             buffers::report_failure(&error.to_string());

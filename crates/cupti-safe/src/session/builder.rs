@@ -13,7 +13,7 @@ use super::inbox::Inbox;
 use super::pauses::Pauses;
 use super::worker::Worker;
 use crate::activity::Selection;
-use crate::hub::{BufferSettings, Hub, Interests, Listener, Resource, Subscription};
+use crate::hub::{BufferSettings, Consumer, Hub, Interests, Listener, Resource, Subscription};
 use crate::{Activity, Error, os, this_process};
 
 /// Sets up a [`Session`].
@@ -195,6 +195,7 @@ impl SessionBuilder {
         if self.capture.is_some() {
             inbox.keep_raw();
         }
+        inbox.read_clock();
         hub.begin_tracing(&self.holder, selection.plan(), self.buffers, inbox.clone())?;
 
         let run = || {

@@ -5,10 +5,10 @@ use std::sync::Mutex;
 use std::sync::mpsc::Sender;
 
 use cupti_records::{Kind, Loss, LossCause, ProcessId, Record, now_ns};
-use cupti_sys::Version;
+use cupti_sys::Cupti;
 
 use super::worker::Order;
-use crate::activity::{Decoder, Delivery, Selection};
+use crate::activity::{ClockReading, Decoder, Delivery, Selection};
 use crate::hub::{Consumer, Hub};
 use crate::os;
 
@@ -17,7 +17,7 @@ use crate::os;
 pub(super) struct Inbox {
     process: ProcessId,
     pub selection: Selection,
-    cupti_version: Version,
+    cupti: &'static Cupti,
     max_waiting: usize,
     decoder: Mutex<Decoder>,
     waiting: Mutex<Waiting>,
@@ -45,10 +45,10 @@ impl Inbox {
         max_waiting: usize,
         worker: Sender<Order>,
     ) -> Self {
-        let cupti_version = hub.cupti().version();
-        let decoder = Decoder::new(process, hub.driver_version()).into();
+        let cupti = hub.cupti();
+        let decoder = Decoder::new(process, cupti.version(), hub.driver_version()).into();
         let waiting = Mutex::default();
-        Self { process, selection, cupti_version, max_waiting, decoder, waiting, worker }
+        Self { process, selection, cupti, max_waiting, decoder, waiting, worker }
     }
 
     pub(super) fn take(&self) -> Waiting {
@@ -61,9 +61,16 @@ impl Inbox {
         taken
     }
 
-    /// Notes that something the user asked for is not being traced.
-    pub(super) fn unavailable(&self, reason: &str) {
-        self.note(LossCause::Unavailable, reason);
+    /// Measures CUPTI's clock against the wall clock, for the work that runs about now.
+    pub(super) fn read_clock(&self) {
+        let Some(reading) = ClockReading::take(self.cupti) else { return };
+        let mut decoder = os::lock(&self.decoder);
+        if decoder.clock.add(reading) {
+            #[cfg(feature = "capture")]
+            if let Some(raw) = &mut os::lock(&self.waiting).raw {
+                raw.push(crate::capture::Line::Clock(reading));
+            }
+        }
     }
 
     fn note(&self, cause: LossCause, reason: &str) {
@@ -79,13 +86,14 @@ impl Inbox {
 
 impl Consumer for Inbox {
     fn consume(&self, delivery: Delivery<'_>) {
-        let time_ns = now_ns();
+        self.read_clock();
+        let (time_ns, mut decoder) = (now_ns(), os::lock(&self.decoder));
         #[cfg(feature = "capture")]
         if let Some(raw) = &mut os::lock(&self.waiting).raw {
             raw.extend(crate::capture::Line::of_buffer(delivery.raw(), time_ns));
         }
-        let mut records =
-            delivery.decode(&mut os::lock(&self.decoder), self.cupti_version, time_ns);
+        let mut records = delivery.decode(&mut decoder, time_ns);
+        drop(decoder);
         let is_vital = |record: &Record| record.span().is_none() || record.kind() == Kind::Loss;
         let set_aside =
             records.extract_if(.., |record| is_vital(record) || !self.selection.keeps(record));
@@ -109,5 +117,9 @@ impl Consumer for Inbox {
 
     fn fail(&self, reason: &str) {
         self.note(LossCause::MissingEnd, reason);
+    }
+
+    fn unavailable(&self, reason: &str) {
+        self.note(LossCause::Unavailable, reason);
     }
 }

@@ -14,7 +14,7 @@ use super::inbox::Inbox;
 use super::timeline::{Event, Timeline};
 use crate::Error;
 use crate::activity::{CallNames, Correlations};
-use crate::hub::{self, Hub};
+use crate::hub::{self, Consumer, Hub};
 
 /// Calls and ranges reach the sinks about this many at a time, so that no batch is large.
 const EVENTS_PER_BATCH: usize = 8192;
@@ -42,6 +42,7 @@ pub(super) struct Worker {
     linker: Option<Linker>,
     summary: Summary,
     sinks: FanOut,
+    reported_device_graphs: bool,
     #[cfg(feature = "capture")]
     capture: Option<crate::capture::Writer>,
 }
@@ -64,6 +65,7 @@ impl Worker {
             linker: link.then(Linker::new),
             summary: Summary::new(),
             sinks,
+            reported_device_graphs: false,
             #[cfg(feature = "capture")]
             capture: None,
         }
@@ -134,6 +136,12 @@ impl Worker {
     /// Passes on all that is waiting. GPU work is taken before the calls and sent after them, so
     /// that each piece finds its call already there.
     fn deliver(&mut self, is_last: bool) {
+        self.inbox.read_clock();
+        if hub::has_device_graphs() && !std::mem::replace(&mut self.reported_device_graphs, true) {
+            // CUPTI reports their runs only with whole graphs, and counts none as dropped.
+            self.inbox
+                .unavailable("graphs launched from the GPU, of which the program has made one");
+        }
         let waiting = self.inbox.take();
         let ranges = self.feed.drain();
         let mut timeline = std::mem::take(&mut self.timeline);
