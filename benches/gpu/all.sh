@@ -32,6 +32,7 @@ step ring 120 cupti-probe ring
 step sanitizer 120 compute-sanitizer --error-exitcode 1 --report-api-errors no \
     cupti-probe ring --messages 1000000 --only exactly,drop,batch,irregular,slow
 step programs 120 python3 "$gpu/programs.py"
+step corners 60 python3 "$gpu/corners.py"
 step ncu 60 python3 "$gpu/counters.py" "$bundle"
 step accuracy 60 python3 "$gpu/accuracy.py" "$bundle"
 step sampling 90 python3 "$gpu/sampling.py" -- bash -c "$job"

@@ -58,6 +58,17 @@ def triton() -> None:
     torch.cuda.synchronize()
 
 
+def expandable_segments() -> None:
+    """Maps and unmaps 2 GiB around each kernel."""
+    os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
+    import torch
+
+    for _ in range(40):
+        torch.ones(2 << 30, dtype=torch.uint8, device="cuda")
+        torch.cuda.empty_cache()
+    torch.cuda.synchronize()
+
+
 def worker() -> None:
     """Launches exactly LAUNCHES kernels."""
     import torch

@@ -6,7 +6,8 @@ mod relay;
 
 use cupti_records::select::StepCounter;
 use cupti_records::{
-    ApiCall, Catalog, Kernel, Memcpy, Overhead, ProcessId, Range, Record, Source, StreamError, Work,
+    ApiCall, Catalog, GraphRun, Kernel, Loss, LossCause, Memcpy, Overhead, ProcessId, Range,
+    Record, Source, StreamError, Work,
 };
 use foldhash::HashMap;
 
@@ -74,6 +75,7 @@ struct Pass {
     process_indices: HashMap<ProcessId, usize>,
     last_process: usize,
     described_processes: usize,
+    has_green_contexts: bool,
     gpus: Gpus,
     lanes: Vec<Lane>,
     step_counter: StepCounter,
@@ -110,6 +112,9 @@ impl Pass {
                 self.copies.observe_set(set);
                 self.observe_work(&set.work, Class::Transfer, None, None);
             }
+            Record::GraphRun(run) if run.work.device == GraphRun::ON_HOST => {
+                return self.observe_run_from_host(run);
+            }
             Record::GraphRun(run) => self.observe_work(&run.work, Class::Compute, None, None),
             Record::UnifiedMemory(event) => self.copies.observe_unified(event),
             Record::Allocation(it) if self.views.has(View::Memory) => {
@@ -123,11 +128,17 @@ impl Pass {
             Record::StallSample(sample) => self.counters.observe_stall(sample),
             Record::Loss(loss) => self.losses.observe_loss(loss),
             Record::Unfinished(work) => {
-                self.losses.observe_unfinished(work, self.ranges.path(work.origin.range));
+                let mut work = work.clone();
+                work.device.take_if(|device| *device == GraphRun::ON_HOST);
+                self.losses.observe_unfinished(&work, self.ranges.path(work.origin.range));
             }
             Record::Process(process) => {
                 self.described_processes += usize::from(self.catalog.process(process.id).is_none());
                 process.rank.into_iter().for_each(|rank| self.collectives.observe_rank(rank));
+                self.catalog.observe(record);
+            }
+            Record::Context(context) => {
+                self.has_green_contexts |= context.multiprocessors.is_some();
                 self.catalog.observe(record);
             }
             _ => self.catalog.observe(record),
@@ -217,6 +228,34 @@ impl Pass {
         self.observe_work(&copy.work, class, None, None);
     }
 
+    /// Puts a run whose source gave it no GPU on that of its stream, or else on the one that its
+    /// process used last. With neither, it is counted as lost.
+    #[cold]
+    fn observe_run_from_host(&mut self, run: &GraphRun) {
+        let Work { process, stream, span, .. } = run.work;
+        let stream = self.catalog.stream(process, stream);
+        let context = stream.and_then(|stream| self.catalog.context(process, stream.context));
+        let device = context.map(|context| context.device).or_else(|| {
+            let process = self.process(process);
+            self.processes[process].last_gpu.map(|(ordinal, _)| ordinal)
+        });
+        if let Some(device) = device.filter(|device| *device != GraphRun::ON_HOST) {
+            let mut run = run.clone();
+            run.work.device = device;
+            self.observe(&run.into());
+        } else {
+            let loss = Loss::new(process, span.start_ns(), LossCause::Undecodable, 1);
+            self.losses.observe_loss(&loss.with_detail("runs of graphs that name no GPU"));
+        }
+    }
+
+    /// How many multiprocessors `work` could use: those of its green context, or all of its GPU's.
+    #[inline]
+    fn multiprocessors(&self, work: &Work, gpu: usize) -> u32 {
+        let own = || self.catalog.context(work.process, work.context)?.multiprocessors;
+        self.has_green_contexts.then(own).flatten().unwrap_or(self.gpus.get(gpu).multiprocessors)
+    }
+
     #[inline]
     fn observe_kernel(&mut self, kernel: &Kernel) {
         let (name, class) = self.kernels.observe(kernel);
@@ -226,8 +265,8 @@ impl Pass {
         let (_, gpu) = self.locate(&kernel.work);
         let mut underfill = None;
         if self.views.has(View::Occupancy) {
-            underfill =
-                self.kernels.observe_shape(name, kernel, self.gpus.get(gpu).multiprocessors);
+            let multiprocessors = self.multiprocessors(&kernel.work, gpu);
+            underfill = self.kernels.observe_shape(name, kernel, multiprocessors);
         }
         self.observe_work(&kernel.work, class, Some(name), underfill);
         if self.kernels.count(name) == 1 {

@@ -72,7 +72,7 @@ row! {
         limiter: Option<&'static str> => Text "limiter",
         /// Blocks in the grid.
         blocks: u64 => Count "blocks",
-        /// Multiprocessors (SMs) on the GPU.
+        /// Multiprocessors (SMs) on the GPU, or in its green context.
         multiprocessors: Option<u32> => Count "SMs",
         /// Threads in a block.
         threads_per_block: u64 => Count "threads",

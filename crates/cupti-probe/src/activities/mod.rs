@@ -31,6 +31,7 @@ const CHECKS: &[(&str, Body)] = &[
     ("graphs", streams::graphs),
     ("sessions", sessions::in_a_row),
     ("pause", sessions::pause),
+    ("late-whole-graphs", sessions::late_whole_graphs),
     ("small-buffers", sessions::small_buffers),
     ("device-filter", sessions::device_filter),
     ("unified-memory", memory::unified),

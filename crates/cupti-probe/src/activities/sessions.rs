@@ -1,12 +1,13 @@
 //! Starting, pausing and configuring sessions.
 
 use anyhow::Result;
-use cupti_safe::Session;
+use cupti_records::{Kind, LossCause};
+use cupti_safe::{Activity, Session};
 
 use super::trace::Trace;
 use crate::check::Check;
 use crate::gpu::Gpu;
-use crate::known::Known;
+use crate::known::{Known, graph_of};
 
 /// Each of 20 sessions sees its own kernels and none from between them. Two at once are refused.
 pub fn in_a_row(gpu: &Gpu, check: &mut Check) -> Result<()> {
@@ -52,6 +53,20 @@ pub fn pause(gpu: &Gpu, check: &mut Check) -> Result<()> {
         run(100)
     })?;
     check.equal("kernels", 101, trace.kernels("tick").len());
+    Ok(())
+}
+
+/// Asked for whole graphs after one was made, a session traces nodes instead of crashing CUPTI.
+pub fn late_whole_graphs(gpu: &Gpu, check: &mut Check) -> Result<()> {
+    let known = Known::load(gpu)?;
+    let graph = graph_of(&known.stream, || known.tick(&known.stream, 5))?;
+    let session = Session::builder().enable(Activity::WholeGraphs).start()?;
+    (0..20).try_for_each(|_| graph.launch())?;
+    known.stream.synchronize()?;
+    let summary = session.finish()?;
+    check.equal("kernels", 100, summary.count(Kind::Kernel));
+    check.equal("whole runs", 0, summary.count(Kind::GraphRun));
+    check.equal("losses", vec![(LossCause::Unavailable, 0)], summary.losses().collect());
     Ok(())
 }
 
