@@ -104,7 +104,7 @@ impl Clock {
         if before.steps_before(after) {
             return if part < 0.5 { before.offset_ns } else { after.offset_ns };
         }
-        before.offset_ns + (part * (after.offset_ns - before.offset_ns) as f64) as i64
+        before.offset_ns.saturating_add((part * (after.offset_ns - before.offset_ns) as f64) as i64)
     }
 }
 

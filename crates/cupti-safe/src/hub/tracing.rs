@@ -128,10 +128,10 @@ impl Hub {
             // SAFETY: it takes a plain value. It is refused once tracing has run, to no harm.
             let _ = unsafe { self.cupti.cuptiSetThreadIdType(system) };
             buffers::attach(self.cupti, settings, consumer.clone())?;
-            // SAFETY: CUPTI checks the kind, and the buffer callbacks are registered.
-            DESCRIPTIONS
-                .into_iter()
-                .try_for_each(|kind| unsafe { self.cupti.cuptiActivityEnableAndDump(kind) })?;
+            for kind in DESCRIPTIONS {
+                // SAFETY: CUPTI checks the kind, and the buffer callbacks are registered.
+                unsafe { self.cupti.cuptiActivityEnableAndDump(kind)? };
+            }
             if wants_whole_graphs && !self.trace_whole_graphs()? {
                 consumer.unavailable("whole graphs: CUDA started first, so their nodes are traced");
             }

@@ -195,8 +195,8 @@ impl SessionBuilder {
         if self.capture.is_some() {
             inbox.keep_raw();
         }
-        inbox.read_clock();
         hub.begin_tracing(&self.holder, selection.plan(), self.buffers, inbox.clone())?;
+        inbox.read_clock();
 
         let run = || {
             let worker = Worker::new(hub, inbox.clone(), feed.clone(), self.sinks, self.link);

@@ -138,9 +138,9 @@ impl Worker {
     fn deliver(&mut self, is_last: bool) {
         self.inbox.read_clock();
         if hub::has_device_graphs() && !std::mem::replace(&mut self.reported_device_graphs, true) {
-            // CUPTI reports their runs only with whole graphs, and counts none as dropped.
+            // CUPTI leaves their runs out by default, and does not count them as dropped.
             self.inbox
-                .unavailable("graphs launched from the GPU, of which the program has made one");
+                .unavailable("graphs launched from the GPU, as this program can, are not traced");
         }
         let waiting = self.inbox.take();
         let ranges = self.feed.drain();
