@@ -13,7 +13,7 @@ use super::inbox::Inbox;
 use super::pauses::Pauses;
 use super::worker::Worker;
 use crate::activity::Selection;
-use crate::hub::{BufferSettings, Hub, Interests, Listener, Resource, Subscription};
+use crate::hub::{BufferSettings, Consumer, Hub, Interests, Listener, Resource, Subscription};
 use crate::{Activity, Error, os, this_process};
 
 /// Sets up a [`Session`].
@@ -196,6 +196,7 @@ impl SessionBuilder {
             inbox.keep_raw();
         }
         hub.begin_tracing(&self.holder, selection.plan(), self.buffers, inbox.clone())?;
+        inbox.read_clock();
 
         let run = || {
             let worker = Worker::new(hub, inbox.clone(), feed.clone(), self.sinks, self.link);
