@@ -27,7 +27,7 @@ pub const CUPTI_FUNCTIONS: &[&str] = &[
     "cuptiGetSassToSourceCorrelation",
     "cuptiPCSampling.*",
     "cuptiPmSampling.*",
-    "cuptiProfiler(Initialize|DeInitialize)",
+    "cuptiProfiler(Initialize|DeInitialize|GetCounterAvailability)",
     "cuptiProfilerHost.*",
     "cuptiRangeProfiler.*",
     "cuptiSetThreadIdType",
@@ -36,7 +36,7 @@ pub const CUPTI_FUNCTIONS: &[&str] = &[
 ];
 
 pub const DRIVER_FUNCTIONS: &[&str] = &[
-    "cuCtx(GetCurrent|GetDevice|SetCurrent|Synchronize)",
+    "cuCtx(GetCurrent|GetDevice|GetId|SetCurrent|Synchronize)",
     "cuDeviceGet(Attribute|Count|Name|Uuid_v2)?",
     "cuDriverGetVersion",
     "cuGetErrorName",

@@ -191,6 +191,9 @@ unsafe extern "C" {
     pub fn cuptiProfilerDeInitialize(
         pParams: *mut CUpti_Profiler_DeInitialize_Params,
     ) -> CUptiResult;
+    pub fn cuptiProfilerGetCounterAvailability(
+        pParams: *mut CUpti_Profiler_GetCounterAvailability_Params,
+    ) -> CUptiResult;
     pub fn cuptiRangeProfilerSetConfig(
         pParams: *mut CUpti_RangeProfiler_SetConfig_Params,
     ) -> CUptiResult;

@@ -21,6 +21,7 @@ unsafe extern "C" {
     pub fn cuCtxSetCurrent(ctx: CUcontext) -> CUresult;
     pub fn cuCtxGetCurrent(pctx: *mut CUcontext) -> CUresult;
     pub fn cuCtxGetDevice(device: *mut CUdevice) -> CUresult;
+    pub fn cuCtxGetId(ctx: CUcontext, ctxId: *mut ::core::ffi::c_ulonglong) -> CUresult;
     pub fn cuCtxSynchronize() -> CUresult;
     pub fn cuStreamIsCapturing(
         hStream: CUstream,

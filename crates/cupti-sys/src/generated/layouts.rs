@@ -55,6 +55,7 @@ structs! {
     CUpti_PmSampling_Start_Params: structSize, pPriv, pPmSamplingObject;
     CUpti_PmSampling_Stop_Params: structSize, pPriv, pPmSamplingObject;
     CUpti_Profiler_DeInitialize_Params: structSize, pPriv;
+    CUpti_Profiler_GetCounterAvailability_Params: structSize, pPriv, ctx, counterAvailabilityImageSize, pCounterAvailabilityImage;
     CUpti_Profiler_Host_ConfigAddMetrics_Params: structSize, pPriv, pHostObject, ppMetricNames, numMetrics;
     CUpti_Profiler_Host_Deinitialize_Params: structSize, pPriv, pHostObject;
     CUpti_Profiler_Host_EvaluateToGpuValues_Params: structSize, pPriv, pHostObject, pCounterDataImage, counterDataImageSize, rangeIndex, ppMetricNames, numMetrics, pMetricValues;

@@ -38,6 +38,7 @@ sized_structs! {
     CUpti_Profiler_Host_GetMaxNumHardwareMetricsPerPass_Params: structSize ..= maxMetricsPerPass;
     CUpti_Profiler_Initialize_Params: structSize ..= pPriv;
     CUpti_Profiler_DeInitialize_Params: structSize ..= pPriv;
+    CUpti_Profiler_GetCounterAvailability_Params: structSize ..= pCounterAvailabilityImage;
     CUpti_RangeProfiler_SetConfig_Params: structSize ..= targetNestingLevel;
     CUpti_RangeProfiler_Enable_Params: structSize ..= pRangeProfilerObject;
     CUpti_RangeProfiler_Disable_Params: structSize ..= pRangeProfilerObject;
