@@ -114,7 +114,14 @@ fn descriptions(d: &mut Dice, process: ProcessId, id: u32) -> [Record; 5] {
     [
         device.into(),
         Thread { process, id: ThreadId(id.into()), name: d.name() }.into(),
-        Context { process, id, device: d.u32(), null_stream: d.maybe(Dice::u32) }.into(),
+        Context {
+            process,
+            id,
+            device: d.u32(),
+            null_stream: d.maybe(Dice::u32),
+            multiprocessors: None,
+        }
+        .into(),
         Stream { process, id, context, priority, non_blocking, name: d.maybe(Dice::name) }.into(),
         Metric { process, name, hardware_name: d.name(), label: d.name(), unit: d.name() }.into(),
     ]
