@@ -104,7 +104,7 @@ impl CollectorBuilder {
     pub fn build(self) -> Result<Collector, Error> {
         RangeProfiler::check_name(&self.name)?;
         let (context, gpu) = (Context::current()?, Gpu::current()?);
-        let set = MetricSet::new(&Chip::named(gpu.chip_name(), Purpose::Replay)?, &self.metrics)?;
+        let set = MetricSet::new(&Chip::of(&gpu, Purpose::Replay)?, &self.metrics)?;
         Ok(Collector { run: None, options: self, set, context, gpu })
     }
 }

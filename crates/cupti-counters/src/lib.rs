@@ -2,11 +2,13 @@
 #![forbid(unsafe_code)]
 
 mod collector;
+mod dram;
 mod measurement;
 mod metrics;
 mod presets;
 mod replay;
 mod sampler;
+mod series;
 mod stalls;
 
 pub use collector::{Collector, CollectorBuilder};

@@ -1,10 +1,10 @@
 //! From the names that a user gives to metrics that a chip can collect.
 
 use cupti_records::{Name, ProcessId};
-use cupti_safe::profiler::Schedule;
+use cupti_safe::profiler::{ChipSpec, Schedule};
 
 use crate::presets::Known;
-use crate::{Chip, Error, Preset, Purpose};
+use crate::{Chip, Error, Preset, dram};
 
 /// A metric that a chip can collect.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,6 +18,8 @@ pub struct Metric {
     pub label: Name,
     /// `%`, `bytes`, `ns`, or NVIDIA's word for the unit.
     pub unit: Name,
+    /// NVIDIA's name for the metric that it is computed from, if this CUPTI cannot sample it directly.
+    pub computed_from: Option<Name>,
 }
 
 impl Metric {
@@ -25,7 +27,12 @@ impl Metric {
         let known = Known::find(name);
         let hardware_name =
             known.filter(|known| known.short_name.is_some()).map_or(name, |known| known.names[0]);
-        let unit = match chip.describe(hardware_name).map_err(suggest_our_names)?.unit.as_str() {
+        let computed_from = dram::source(chip, hardware_name);
+        let unit = match computed_from {
+            Some(_) => "byte".into(),
+            None => chip.describe(hardware_name).map_err(suggest_our_names)?.unit,
+        };
+        let unit = match unit.as_str() {
             "percent" => "%".into(),
             "byte" => "bytes".into(),
             "byte/second" => "bytes/s".into(),
@@ -37,7 +44,13 @@ impl Metric {
             hardware_name: hardware_name.into(),
             label: known.map_or(name, |known| known.label).into(),
             unit,
+            computed_from: computed_from.map(Name::from),
         })
+    }
+
+    /// What CUPTI is asked for.
+    pub(crate) fn collected_name(&self) -> &str {
+        self.computed_from.as_ref().unwrap_or(&self.hardware_name)
     }
 
     /// Its description, which goes into a stream before its first reading.
@@ -55,8 +68,8 @@ impl Metric {
 pub struct MetricSet {
     metrics: Vec<Metric>,
     left_out: Vec<&'static str>,
-    chip: String,
-    purpose: Purpose,
+    without_room: Vec<Name>,
+    chip: ChipSpec,
     passes: u32,
 }
 
@@ -64,7 +77,7 @@ impl MetricSet {
     /// Resolves `names`, each a [`Preset`], a short name or NVIDIA's name with its suffix.
     ///
     /// A member of a preset that the chip lacks is left out, and so are repeats. Any other name that
-    /// it lacks is an error.
+    /// it lacks is an error. DRAM bytes that CUPTI cannot sample are [computed](Metric::computed_from).
     pub fn new(chip: &Chip, names: impl IntoIterator<Item: AsRef<str>>) -> Result<Self, Error> {
         let (mut metrics, mut left_out) = (Vec::new(), Vec::new());
         for name in names {
@@ -78,8 +91,8 @@ impl MetricSet {
         let mut set = Self {
             metrics,
             left_out,
-            chip: chip.name().into(),
-            purpose: chip.purpose(),
+            without_room: Vec::new(),
+            chip: chip.spec().clone(),
             passes: 0,
         };
         set.passes = set.schedule()?.passes();
@@ -101,21 +114,53 @@ impl MetricSet {
         self.passes
     }
 
-    /// The most of the sampled preset that fits one pass.
+    /// The members of the sampled preset that fit one pass, the most wanted first.
     pub(crate) fn for_sampling(chip: &Chip) -> Result<Self, Error> {
-        let mut names = expand(chip, Preset::SAMPLED.name, &mut Vec::new());
-        loop {
-            let set = Self::new(chip, &names)?;
-            if set.passes <= 1 || names.len() == 1 {
-                return Ok(set);
+        let mut left_out = Vec::new();
+        let (mut fitting, mut without_room) = (Vec::new(), Vec::new());
+        for name in expand(chip, Preset::SAMPLED.name, &mut left_out) {
+            match Self::new(chip, fitting.iter().chain([&name])) {
+                Ok(set) if set.passes <= 1 => fitting.push(name),
+                Ok(_) | Err(Error::Conflict { .. }) => without_room.push(name.into()),
+                // The catalogue lists it, and this GPU's availability image does not.
+                Err(Error::Metric { .. }) => left_out.push(name),
+                Err(error) => return Err(error),
             }
-            names.pop();
         }
+        if fitting.is_empty() {
+            let chip = chip.name();
+            return Err(Error::Profiler(format!("{chip} can sample none of the usual metrics")));
+        }
+        Ok(Self { left_out, without_room, ..Self::new(chip, fitting)? })
+    }
+
+    /// Names the wanted metrics that are not in the set, and why, if there are any.
+    pub(crate) fn omissions(&self) -> Option<String> {
+        let groups = [
+            (self.left_out.join(", "), "which this CUPTI does not offer for the chip"),
+            (self.without_room.join(", "), "for which the one pass has no room"),
+        ];
+        let groups = groups.iter().filter(|(names, _)| !names.is_empty());
+        let groups = Vec::from_iter(groups.map(|(names, why)| format!("{names}, {why}")));
+        (!groups.is_empty()).then(|| groups.join("; and "))
+    }
+
+    /// What CUPTI is asked for, in the order of its values. With no computed metric, these are the
+    /// metrics themselves.
+    pub(crate) fn collected_names(&self) -> Vec<&str> {
+        let is_computed = self.metrics.iter().any(|metric| metric.computed_from.is_some());
+        let wanted = self.metrics.iter().map(Metric::collected_name);
+        let mut names = Vec::new();
+        for name in wanted.chain(is_computed.then_some(dram::CYCLES)) {
+            if !names.contains(&name) {
+                names.push(name);
+            }
+        }
+        names
     }
 
     pub(crate) fn schedule(&self) -> Result<Schedule, Error> {
-        let names: Vec<_> = self.metrics.iter().map(|metric| &metric.hardware_name).collect();
-        Schedule::new(&Chip::named(&self.chip, self.purpose)?, &names)
+        Schedule::new(&self.chip.open()?, &self.collected_names())
     }
 }
 
@@ -128,7 +173,9 @@ fn expand<'a>(chip: &Chip, name: &'a str, left_out: &mut Vec<&'static str>) -> V
     let mut found = Vec::new();
     for known in preset.members {
         let shown = known.short_name.unwrap_or(known.names[0]);
-        match known.names.iter().find(|name| chip.has(name)) {
+        let names = || known.names.iter();
+        let computed = || names().find(|name| dram::source(chip, name).is_some());
+        match names().find(|name| chip.has(name)).or_else(computed) {
             Some(name) => found.push(*name),
             None if left_out.contains(&shown) => {}
             None => left_out.push(shown),

@@ -97,7 +97,7 @@ const ROOFLINE: &[Known] = &[
     known("Tensor instructions", &["sm__inst_executed_pipe_tensor.sum"]),
 ];
 
-/// Most wanted first, since those that do not fit the one pass are left out from the end.
+/// Most wanted first, since one that does not fit the one pass with those before it is left out.
 const SAMPLED: &[Known] = &[
     DRAM_READ,
     DRAM_WRITTEN,

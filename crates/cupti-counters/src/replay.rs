@@ -1,6 +1,6 @@
 //! Exact counters for the kernels of code that knows nothing of them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::{CStr, CString};
 use std::fmt;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
@@ -95,6 +95,8 @@ struct State {
     target: Option<Target>,
     /// Each symbol's name, if it passes the filter.
     chosen: HashMap<CString, Option<Name>>,
+    /// The GPUs that have had a target.
+    devices: HashSet<u32>,
     matched: u64,
     measured: u64,
     saw_graph: bool,
@@ -121,20 +123,28 @@ impl Replayer {
     fn begin(&self, state: &mut State, context: Context) -> Result<(), Error> {
         let mut target = match state.target.take().filter(|target| target.context == context) {
             Some(target) => target,
-            None => self.aim_at(context)?,
+            None => self.aim_at(context, |device| state.devices.insert(device))?,
         };
         target.profiler.start()?;
         state.target = Some(target);
         Ok(())
     }
 
-    fn aim_at(&self, context: Context) -> Result<Target, Error> {
+    fn aim_at(
+        &self,
+        context: Context,
+        device_is_new: impl FnOnce(u32) -> bool,
+    ) -> Result<Target, Error> {
         let gpu = Gpu::current()?;
-        let chip = Chip::named(gpu.chip_name(), Purpose::Replay)?;
+        let chip = Chip::of(&gpu, Purpose::Replay)?;
         let set = MetricSet::new(&chip, &self.options.metrics)?;
         let profiler = RangeProfiler::enable(set.schedule()?, Ranges::Kernels, 1)?;
         for metric in set.metrics() {
             self.feed.submit(metric.record(self.feed.process()));
+        }
+        if let Some(omissions) = set.omissions().filter(|_| device_is_new(gpu.ordinal())) {
+            let why = format!("kernels are measured without {omissions}");
+            self.feed.submit(unavailable(self.feed.process(), why));
         }
         Ok(Target { profiler, context, device: gpu.ordinal(), set })
     }

@@ -5,12 +5,10 @@ use std::sync::mpsc::{self, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cupti_records::{
-    Batch, CounterSample, Ending, Loss, LossCause, ProcessEnd, ProcessId, Record, Sink, Span,
-    StreamError, now_ns,
-};
-use cupti_safe::profiler::{PmSample, PmSampler};
+use cupti_records::{Batch, Ending, ProcessEnd, ProcessId, Record, Sink, StreamError, now_ns};
+use cupti_safe::profiler::PmSampler;
 
+use crate::series::Series;
 use crate::{Chip, Error, Gpu, MetricSet, Purpose, unavailable};
 
 /// Samples whole GPUs, whichever processes are using them, on the clock of activity records.
@@ -70,7 +68,8 @@ impl SamplerBuilder {
         self
     }
 
-    /// Starts sampling. If only some of the GPUs refuse, the stream says so and the rest go on.
+    /// Starts sampling. If only some of the GPUs refuse, the stream says so and the rest go on. It
+    /// also names each member of a preset that is left out.
     pub fn start(mut self) -> Result<Sampler, Error> {
         if !Sampler::INTERVALS.contains(&self.interval) {
             let (interval, allowed) = (self.interval, Sampler::INTERVALS);
@@ -104,17 +103,17 @@ impl SamplerBuilder {
 
     fn add(&self, sampler: &mut Sampler, device: u32) -> Result<(), Error> {
         let gpu = Gpu::open(device)?;
-        let chip = Chip::named(gpu.chip_name(), Purpose::Sampling)?;
+        let chip = Chip::of(&gpu, Purpose::Sampling)?;
         let set = match self.metrics.as_slice() {
             [] => MetricSet::for_sampling(&chip)?,
             names => MetricSet::new(&chip, names)?,
         };
         let (process, description) = (sampler.process, gpu.describe(sampler.process)?);
-        let hardware = PmSampler::start(&gpu, set.schedule()?, self.interval)?;
+        let series = Series::new(process, &gpu, set, self.interval)?;
+        let hardware = PmSampler::start(&gpu, series.set.schedule()?, self.interval)?;
+        let metrics = series.set.metrics().iter().map(|metric| metric.record(process).into());
         sampler.descriptions.push(description.into());
-        sampler.descriptions.extend(set.metrics().iter().map(|m| Record::from(m.record(process))));
-        let interval = self.interval;
-        let series = Series { process, device, set, interval, is_first: true, last_end_ns: 0 };
+        sampler.descriptions.extend(metrics.chain(series.omissions()));
         sampler.devices.push(Sampled { hardware, gpu, series });
         Ok(())
     }
@@ -203,6 +202,7 @@ impl Sampled {
             (true, false) => self.series.count_gap(time_ns, records),
             (true, true) => {}
         }
+        records.extend(self.series.empty_metrics());
         Ok(None)
     }
 
@@ -217,45 +217,5 @@ impl Sampled {
         series.is_first = true;
         let hardware = PmSampler::start(&gpu, series.set.schedule()?, series.interval)?;
         Ok(Self { hardware, gpu, series })
-    }
-}
-
-/// Turns one GPU's samples into records, and counts the gaps between them.
-#[derive(Debug)]
-struct Series {
-    process: ProcessId,
-    device: u32,
-    set: MetricSet,
-    interval: Duration,
-    is_first: bool,
-    /// 0 until a sample has come.
-    last_end_ns: i64,
-}
-
-impl Series {
-    fn add(&mut self, sample: PmSample<'_>, records: &mut Vec<Record>) {
-        let (start_ns, end_ns) = (sample.start_ns as i64, sample.end_ns as i64);
-        // The first sample holds whatever the counters held before sampling began.
-        if std::mem::take(&mut self.is_first) {
-            self.count_gap(end_ns, records);
-            self.last_end_ns = end_ns.max(self.last_end_ns);
-            return;
-        }
-        let Some(span) = Span::new(start_ns, end_ns) else { return };
-        self.count_gap(start_ns, records);
-        self.last_end_ns = end_ns;
-        let readings = self.set.metrics().iter().zip(sample.values);
-        records.extend(readings.filter(|(_, value)| value.is_finite()).map(|(metric, &value)| {
-            CounterSample::new(self.process, span, self.device, metric.name.clone(), value).into()
-        }));
-    }
-
-    fn count_gap(&self, until_ns: i64, records: &mut Vec<Record>) {
-        let missed = (until_ns - self.last_end_ns) / self.interval.as_nanos() as i64;
-        if self.last_end_ns > 0 && missed > 0 {
-            let count = missed as u64 * self.set.metrics().len() as u64;
-            let loss = Loss::new(self.process, until_ns, LossCause::Dropped, count);
-            records.push(loss.with_detail("counter samples; a longer interval would help").into());
-        }
     }
 }

@@ -235,3 +235,21 @@ fn passes_that_open_different_ranges_are_refused() {
     assert!(error.to_string().contains("not the same in every pass"), "{error}");
     assert_eq!(reads(&collector.measure(&mut work).unwrap()), [("step", 1.0), ("step/c", 1.0)]);
 }
+
+#[test]
+fn a_new_chip_is_measured_with_its_availability_image_and_a_known_one_without() {
+    let gpu = gpu();
+    let (of_context, of_device) =
+        ("cuptiProfilerGetCounterAvailability", "cuptiPmSamplingGetCounterAvailability");
+    for failing in [
+        ["double_new_chip", of_device],
+        ["double_new_chip", of_context],
+        [of_context, of_device],
+        ["double_bad_image", of_device],
+    ] {
+        failing.iter().for_each(|function| gpu.fail(function, 999));
+        let found = Collector::new("step", [READ]).unwrap().measure(|_| launch(&gpu, 10));
+        assert_eq!(reads(&found.unwrap()), [("step", 10.0)], "{failing:?}");
+        failing.iter().for_each(|function| gpu.fail(function, 0));
+    }
+}

@@ -36,6 +36,10 @@ fn losses(records: &[Record]) -> Vec<&Loss> {
         .collect()
 }
 
+fn details(records: &[Record]) -> Vec<&str> {
+    losses(records).iter().filter_map(|loss| loss.detail.as_deref()).collect()
+}
+
 #[test]
 fn every_gpu_is_sampled_without_a_gap_or_the_bogus_first_sample() {
     let _gpu = Gpu::take();
@@ -58,7 +62,8 @@ fn every_gpu_is_sampled_without_a_gap_or_the_bogus_first_sample() {
 
 #[test]
 fn what_does_not_fit_the_pass_is_left_out_of_the_preset_and_refused_if_named() {
-    let _gpu = Gpu::take();
+    let gpu = Gpu::take();
+    gpu.fail("double_pm_room", 6);
     let records = sample(Sampler::builder().devices([1]));
     let names = records
         .iter()
@@ -66,9 +71,85 @@ fn what_does_not_fit_the_pass_is_left_out_of_the_preset_and_refused_if_named() {
     let names: Vec<_> = names.collect();
     assert_eq!((names.len(), names[5]), (6, "pcie__read_bytes.sum"));
     assert!(reads(&records, 0).is_empty());
+    assert_eq!(
+        details(&records),
+        [
+            "gpu_counter_metric_error: GPU 1 is sampled without pcie__write_bytes.sum, for which the one pass has no room"
+        ]
+    );
 
     let refused = Sampler::builder().metrics(["sampled"]).start().unwrap_err();
     assert!(refused.to_string().contains("must fit one pass, and these take 2"), "{refused}");
+}
+
+#[test]
+fn dram_bytes_are_computed_from_shares_of_the_peak_under_cupti_12_8() {
+    let gpu = Gpu::take();
+    let metrics = |records: &[Record]| {
+        let all = records
+            .iter()
+            .filter_map(|it| if let Record::Metric(it) = it { Some(it) } else { None });
+        Vec::from_iter(
+            all.map(|it| [&it.name, &it.hardware_name, &it.label, &it.unit].map(Clone::clone)),
+        )
+    };
+    let usual = metrics(&sample(Sampler::builder().devices([0])));
+    gpu.fail("double_cupti_12_8", 1);
+    let records = sample(Sampler::builder().devices([0]));
+    assert_eq!((metrics(&records), details(&records)), (usual, vec![]));
+
+    // A millisecond is 2,000,000 cycles of a bus that moves 2 × 5,120 bits in each.
+    let first = |records: &[Record], metric: &str| {
+        records.iter().find_map(|record| match record {
+            Record::CounterSample(it) if it.metric == metric => Some(it.value),
+            _ => None,
+        })
+    };
+    assert_eq!(first(&records, READ), Some(0.25 * 2e6 * 1280.0));
+    assert_eq!(first(&records, "dram__bytes_write.sum"), Some(0.1 * 2e6 * 1280.0));
+    assert_eq!(first(&records, "pcie__write_bytes.sum"), Some(12e6));
+
+    let share = "dram__read_throughput.avg.pct_of_peak_sustained_elapsed";
+    let names = ["dram__cycles_elapsed.avg", READ, share];
+    let records = sample(Sampler::builder().devices([0]).metrics(names));
+    assert_eq!(names.map(|name| first(&records, name)), [2e6, 6.4e8, 25.0].map(Some));
+}
+
+#[test]
+fn a_metric_that_takes_too_much_room_does_not_displace_those_after_it() {
+    let gpu = Gpu::take();
+    gpu.fail("double_cupti_12_8", 1);
+    gpu.fail("double_pm_room", 1);
+    let records = sample(Sampler::builder().devices([0]));
+    assert!(matches!(&records[2], Record::Metric(it) if it.label == "SMs active"));
+    assert!(details(&records)[0].contains("without dram__bytes_read.sum, dram__bytes_write.sum, "));
+}
+
+#[test]
+fn a_metric_that_never_has_a_value_is_named() {
+    let _gpu = Gpu::take();
+    let records =
+        sample(Sampler::builder().devices([0]).metrics([READ, "lts__t_sector_hit_rate.pct"]));
+    assert_eq!(
+        details(&records),
+        [
+            "gpu_counter_metric_error: GPU 0 is sampled without lts__t_sector_hit_rate.pct, for which no sample had a value"
+        ]
+    );
+}
+
+#[test]
+fn a_new_chip_is_sampled_with_its_availability_image_and_a_known_one_without() {
+    let gpu = Gpu::take();
+    for failing in ["double_new_chip", "cuptiPmSamplingGetCounterAvailability", "double_bad_image"]
+    {
+        gpu.fail(failing, 999);
+        assert_eq!(reads(&sample(Sampler::builder()), 1)[0].value, 1e6, "{failing}");
+        gpu.fail(failing, 0);
+    }
+    gpu.fail("double_new_chip", 1);
+    gpu.fail("cuptiPmSamplingGetCounterAvailability", 999);
+    assert!(Sampler::builder().start().unwrap_err().to_string().contains("no chip \"GX100\""));
 }
 
 #[test]

@@ -3,8 +3,15 @@
 // It knows one chip, GH100, with the metrics listed in profiler_host.c. A metric's value is the
 // nanoseconds of the kernels in a range, or of a sample's interval, times its place in that list,
 // counted from 1. Kernel tracing doubles it, as real tracing adds instructions. A pass holds two
-// metrics for the range profiler and six for sampling. Hit rates have no value. The range profiler
+// metrics for the range profiler and eight for sampling. Hit rates have no value. The range profiler
 // cannot combine PCIe metrics with others.
+//
+// "Failing" these with a number changes that:
+//   double_pm_room      a sampling pass holds that many metrics
+//   double_cupti_12_8   names need their suffixes, and sampling has DRAM traffic only as a share of
+//                       the peak: 25% read and 10% written, at 2 memory cycles a nanosecond
+//   double_new_chip     the GPUs are GX100s, which the host API takes only with an availability image
+//   double_bad_image    the host API refuses every availability image
 #pragma once
 #include "internal.h"
 #include <stdio.h>

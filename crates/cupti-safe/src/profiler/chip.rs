@@ -1,13 +1,13 @@
 //! What a chip can measure, from CUPTI's host API, which needs no GPU.
 
 use std::ffi::{CString, c_char};
-use std::slice;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
+use std::{fmt, ptr, slice};
 
 use cupti_sys::{CUpti_MetricType, CUpti_Profiler_Host_Object, CUpti_ProfilerType, Cupti};
 
 use super::error::c_name;
-use super::{Error, call, near, text};
+use super::{Error, Gpu, availability, call, near, suffixes, text};
 use crate::os::lock;
 
 /// CUPTI's host API sets itself up on first use, and fails or crashes if two threads do that at once.
@@ -36,6 +36,48 @@ pub struct MetricInfo {
     /// The part of the chip that counts it, such as `dram`.
     pub hardware_unit: String,
     kind: CUpti_MetricType,
+    /// The name under which CUPTI described it.
+    known_as: CString,
+}
+
+/// What a [`Chip`] is made from. Unlike a chip, it can be cloned and shared between threads.
+#[derive(Clone)]
+pub struct ChipSpec {
+    name: String,
+    purpose: Purpose,
+    availability: Option<Arc<[u8]>>,
+}
+
+impl ChipSpec {
+    /// Another catalogue of the same chip.
+    pub fn open(&self) -> Result<Chip, Error> {
+        let cupti = Cupti::load_for_host_api().map_err(Error::in_setup)?;
+        let c_name = c_name(&self.name)?;
+        let availability = self.availability.as_deref().map_or(ptr::null(), <[u8]>::as_ptr);
+        let _alone = lock(&SETTING_UP);
+        // SAFETY: the name outlives the call. The image is null or CUPTI's own, and the chip keeps it.
+        let made = unsafe {
+            call!(
+                cupti,
+                cuptiProfilerHostInitialize(CUpti_Profiler_Host_Initialize_Params {
+                    pChipName: c_name.as_ptr(),
+                    pCounterAvailabilityImage: availability,
+                    profilerType: match self.purpose {
+                        Purpose::Replay => CUpti_ProfilerType::CUPTI_PROFILER_TYPE_RANGE_PROFILER,
+                        Purpose::Sampling => CUpti_ProfilerType::CUPTI_PROFILER_TYPE_PM_SAMPLING,
+                    },
+                })
+            )
+        };
+        Ok(Chip { cupti, host: made.map_err(Error::in_setup)?.pHostObject, spec: self.clone() })
+    }
+}
+
+impl fmt::Debug for ChipSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("ChipSpec").field("name", &self.name).field("purpose", &self.purpose))
+            .finish_non_exhaustive()
+    }
 }
 
 /// The catalogue of one chip's metrics.
@@ -43,8 +85,7 @@ pub struct MetricInfo {
 pub struct Chip {
     pub(super) cupti: &'static Cupti,
     pub(super) host: *mut CUpti_Profiler_Host_Object,
-    name: String,
-    purpose: Purpose,
+    spec: ChipSpec,
 }
 
 // SAFETY: the host object is plain memory that is tied to no thread, and `Chip` is not `Sync`.
@@ -83,33 +124,40 @@ impl Chip {
             let known = known.join(", ");
             return Err(Error::Profiler(format!("CUPTI knows no chip {name:?}, only {known}")));
         }
-        let cupti = Cupti::load_for_host_api().map_err(Error::in_setup)?;
-        let c_name = c_name(&name)?;
-        let _alone = lock(&SETTING_UP);
-        // SAFETY: the name outlives the call.
-        let made = unsafe {
-            call!(
-                cupti,
-                cuptiProfilerHostInitialize(CUpti_Profiler_Host_Initialize_Params {
-                    pChipName: c_name.as_ptr(),
-                    profilerType: match purpose {
-                        Purpose::Replay => CUpti_ProfilerType::CUPTI_PROFILER_TYPE_RANGE_PROFILER,
-                        Purpose::Sampling => CUpti_ProfilerType::CUPTI_PROFILER_TYPE_PM_SAMPLING,
-                    },
-                })
-            )
+        ChipSpec { name, purpose, availability: None }.open()
+    }
+
+    /// The catalogue of a GPU's chip, which may be newer than the loaded CUPTI.
+    ///
+    /// The driver is asked which counters the GPU has. If it does not say, this is [`Self::named`].
+    pub fn of(gpu: &Gpu, purpose: Purpose) -> Result<Self, Error> {
+        let with_image_for = |query| {
+            let availability = Some(availability::image(gpu, query)?);
+            ChipSpec { name: gpu.chip_name().into(), purpose, availability }.open().ok()
         };
-        Ok(Self { cupti, host: made.map_err(Error::in_setup)?.pHostObject, name, purpose })
+        if let Some(chip) = with_image_for(purpose) {
+            return Ok(chip);
+        }
+        // Replay's query needs a context on that GPU, and sampling's does not.
+        Self::named(gpu.chip_name(), purpose).or_else(|error| match purpose {
+            Purpose::Replay => with_image_for(Purpose::Sampling).ok_or(error),
+            Purpose::Sampling => Err(error),
+        })
     }
 
     /// The chip's name.
     pub fn name(&self) -> &str {
-        &self.name
+        &self.spec.name
     }
 
     /// What the catalogue is for.
     pub fn purpose(&self) -> Purpose {
-        self.purpose
+        self.spec.purpose
+    }
+
+    /// What makes another catalogue like this one.
+    pub fn spec(&self) -> &ChipSpec {
+        &self.spec
     }
 
     /// The names of all its metrics, without suffixes, in order.
@@ -135,17 +183,17 @@ impl Chip {
 
     /// Whether it has a metric of this name, with or without a suffix.
     pub fn has(&self, name: &str) -> bool {
-        c_name(name).is_ok_and(|name| self.look_up(&name).is_some())
+        self.look_up(name).is_some()
     }
 
     /// Describes a metric. The error for one that it lacks suggests the nearest names.
     pub fn describe(&self, name: &str) -> Result<MetricInfo, Error> {
-        self.look_up(&c_name(name)?).ok_or_else(|| self.lacks(name))
+        c_name(name)?;
+        self.look_up(name).ok_or_else(|| self.lacks(name))
     }
 
     /// The suffixes, such as `.sum`, of which a metric needs one to be collected.
     pub fn suffixes(&self, metric: &MetricInfo) -> Result<Vec<String>, Error> {
-        let name = c_name(&metric.name)?;
         // SAFETY: the host object and the name are live, and the call yields that many C strings.
         unsafe {
             let found = call!(
@@ -153,7 +201,7 @@ impl Chip {
                 cuptiProfilerHostGetSubMetrics(CUpti_Profiler_Host_GetSubMetrics_Params {
                     pHostObject: self.host,
                     metricType: metric.kind,
-                    pMetricName: name.as_ptr(),
+                    pMetricName: metric.known_as.as_ptr(),
                 })
             )
             .map_err(Error::in_setup)?;
@@ -162,10 +210,17 @@ impl Chip {
     }
 
     pub(super) fn lacks(&self, name: &str) -> Error {
-        Error::Metric { name: name.into(), chip: self.name.clone(), near: near::names(self, name) }
+        Error::Metric { name: name.into(), chip: self.name().into(), near: near::names(self, name) }
     }
 
-    pub(super) fn look_up(&self, name: &CString) -> Option<MetricInfo> {
+    pub(super) fn look_up(&self, name: &str) -> Option<MetricInfo> {
+        // Before 13.0, CUPTI lists names without suffixes but answers only for names with one.
+        let with_suffix = || suffixes::OF_EACH_KIND.iter().find_map(|it| self.ask(name, it));
+        self.ask(name, "").or_else(|| suffixes::split(name).1.is_empty().then(with_suffix)?)
+    }
+
+    fn ask(&self, name: &str, suffix: &str) -> Option<MetricInfo> {
+        let known_as = c_name(&format!("{name}{suffix}")).ok()?;
         // SAFETY: the host object and the name are live, and the outputs are C strings or null.
         unsafe {
             let found = call!(
@@ -173,17 +228,18 @@ impl Chip {
                 cuptiProfilerHostGetMetricProperties(
                     CUpti_Profiler_Host_GetMetricProperties_Params {
                         pHostObject: self.host,
-                        pMetricName: name.as_ptr(),
+                        pMetricName: known_as.as_ptr(),
                     }
                 )
             )
             .ok()?;
             Some(MetricInfo {
-                name: name.to_string_lossy().into_owned(),
+                name: name.into(),
                 description: text(found.pDescription),
                 unit: text(found.pDimUnit),
                 hardware_unit: text(found.pHwUnit),
                 kind: found.metricType,
+                known_as,
             })
         }
     }

@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use cupti_records::{Device, DeviceUuid, Name, ProcessId};
-use cupti_sys::{CUcontext, CUuuid, Cupti, Driver};
+use cupti_sys::{CUcontext, CUdevice_attribute_enum as Attribute, CUuuid, Cupti, Driver};
 
 use super::{Error, call, text};
 use crate::hub::{Hub, ProfilerLease};
@@ -82,6 +82,17 @@ impl Gpu {
         let mut record = Device::new(process, self.ordinal, Name::from_bytes(name.to_bytes()));
         record.uuid = Some(DeviceUuid(uuid.bytes.map(|byte| byte as u8)));
         Ok(record)
+    }
+
+    /// The width of its memory bus, in bits.
+    pub fn memory_bus_bits(&self) -> Result<u32, Error> {
+        let (attribute, mut bits) = (Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, 0);
+        // SAFETY: the pointer is to a live integer.
+        unsafe {
+            self.hub.driver().cuDeviceGetAttribute(&mut bits, attribute, self.ordinal as i32)
+        }
+        .map_err(Error::in_setup)?;
+        Ok(bits.unsigned_abs())
     }
 
     pub(super) fn cupti(&self) -> &'static Cupti {

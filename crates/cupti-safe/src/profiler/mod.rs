@@ -3,6 +3,7 @@
 //! These types follow CUPTI's own, and yield plain numbers. `cupti-counters` builds collectors and
 //! samplers on them that yield records. They need CUPTI 12.6 or later.
 
+mod availability;
 mod chip;
 mod error;
 mod gpu;
@@ -14,8 +15,9 @@ mod pm;
 mod range;
 mod schedule;
 mod source;
+mod suffixes;
 
-pub use chip::{Chip, MetricInfo, Purpose};
+pub use chip::{Chip, ChipSpec, MetricInfo, Purpose};
 pub use error::Error;
 pub use gpu::{Context, Gpu};
 pub use launches::{Launch, LaunchObserver, observe};

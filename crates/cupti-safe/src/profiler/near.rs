@@ -1,7 +1,6 @@
 //! Suggestions for a metric name that a chip does not have.
 
-use super::Chip;
-use super::error::c_name;
+use super::{Chip, suffixes};
 
 const SUGGESTIONS: usize = 3;
 /// The suffixes that people most often mean, best first.
@@ -9,9 +8,7 @@ const USUAL: [&str; 4] = [".sum", ".pct", ".avg.pct_of_peak_sustained_elapsed", 
 
 /// The nearest names that can be collected, suffix and all.
 pub(super) fn names(chip: &Chip, name: &str) -> Vec<String> {
-    // A name may have dots before its unit too, as in `TPC.TriageCompute.sm__cycles_active.avg`.
-    let unit = name.find("__").unwrap_or(0);
-    let (stem, suffix) = name.split_at(name[unit..].find('.').map_or(name.len(), |dot| unit + dot));
+    let (stem, suffix) = suffixes::split(name);
     if chip.has(stem) {
         return completions(chip, stem, suffix);
     }
@@ -20,7 +17,7 @@ pub(super) fn names(chip: &Chip, name: &str) -> Vec<String> {
 }
 
 fn completions(chip: &Chip, stem: &str, suffix: &str) -> Vec<String> {
-    let metric = c_name(stem).ok().and_then(|stem| chip.look_up(&stem));
+    let metric = chip.look_up(stem);
     let mut suffixes = metric.and_then(|metric| chip.suffixes(&metric).ok()).unwrap_or_default();
     suffixes
         .sort_by_key(|known| USUAL.iter().position(|usual| usual == known).unwrap_or(usize::MAX));

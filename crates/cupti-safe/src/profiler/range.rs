@@ -36,6 +36,10 @@ pub struct RangeValues {
 /// The devices that have a [`RangeProfiler`]. A device's counters serve one at a time.
 static CLAIMED: Mutex<Vec<u32>> = Mutex::new(Vec::new());
 
+pub(super) fn is_measuring_on(device: u32) -> bool {
+    os::lock(&CLAIMED).contains(&device)
+}
+
 #[derive(Debug)]
 struct Claim(u32);
 

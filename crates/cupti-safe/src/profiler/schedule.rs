@@ -36,7 +36,7 @@ impl Schedule {
     fn attempt(chip: &Chip, metrics: &[&str]) -> Result<Option<Self>, Error> {
         let names: Vec<_> = metrics.iter().map(|name| c_name(name)).collect::<Result<_, _>>()?;
         let mut schedule = Self {
-            chip: Chip::named(chip.name(), chip.purpose())?,
+            chip: chip.spec().open()?,
             pointers: names.iter().map(|name| name.as_ptr()).collect(),
             _names: names,
             config: Vec::new(),

@@ -110,7 +110,7 @@ fn passes(program: &OsStr, metrics: &[String]) -> Result<u32, Error> {
     if let Ok(driver) = Driver::load() {
         _ = Search::for_program(program).load(Some(driver));
     }
-    let chip = Chip::named(Gpu::open(0)?.chip_name(), Purpose::Replay)?;
+    let chip = Chip::of(&Gpu::open(0)?, Purpose::Replay)?;
     Ok(resolve(&chip, metrics)?.passes())
 }
 

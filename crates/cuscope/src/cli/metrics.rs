@@ -19,7 +19,8 @@ use super::output::say;
   cuscope metrics --chip GH100 --suffixes '^dram__bytes_read$'
   cuscope metrics --chip GH100 --passes default,dram__bytes_read.sum")]
 pub struct Args {
-    /// A regular expression to find in names, descriptions and units, in either case
+    /// A regular expression to find in names, descriptions and units, in either case. A space also
+    /// matches the underscores in a name
     #[arg(value_parser = pattern, conflicts_with_all = ["passes", "presets", "chips"])]
     pattern: Option<Regex>,
 
@@ -143,11 +144,11 @@ fn entries(args: &Args) -> Result<Vec<Entry>> {
             .map(|name| Entry { name, ..Entry::default() })
             .collect());
     }
-    let name = match &args.chip {
-        Some(name) => name.clone(),
-        None => Gpu::open(0).context("name a chip, as in `--chip GH100`")?.chip_name().into(),
+    let purpose = if args.sampled { Purpose::Sampling } else { Purpose::Replay };
+    let chip = match &args.chip {
+        Some(name) => Chip::named(name, purpose)?,
+        None => Chip::of(&Gpu::open(0).context("name a chip, as in `--chip GH100`")?, purpose)?,
     };
-    let chip = Chip::named(&name, if args.sampled { Purpose::Sampling } else { Purpose::Replay })?;
     if args.passes.is_empty() { search(&chip, args) } else { members(&chip, &args.passes) }
 }
 
@@ -159,8 +160,9 @@ fn search(chip: &Chip, args: &Args) -> Result<Vec<Entry>> {
         ..Entry::default()
     };
     let is_wanted = |text: &str| args.pattern.as_ref().is_none_or(|pattern| pattern.is_match(text));
+    let is_wanted_name = |name: &str| is_wanted(name) || is_wanted(&words_of(name));
     let mut entries = Vec::new();
-    for name in Preset::short_names().filter(|name| is_wanted(name)) {
+    for name in Preset::short_names().filter(|name| is_wanted_name(name)) {
         match MetricSet::new(chip, [name]) {
             Ok(set) => entries.push(member(chip, &set.metrics()[0], None)?),
             Err(Error::Metric { .. }) => {}
@@ -169,8 +171,7 @@ fn search(chip: &Chip, args: &Args) -> Result<Vec<Entry>> {
     }
     for name in chip.metrics()? {
         let metric = chip.describe(&name)?;
-        let texts = [&metric.name, &metric.description, &metric.unit];
-        if !texts.iter().any(|it| is_wanted(it)) {
+        if !(is_wanted_name(&name) || is_wanted(&metric.description) || is_wanted(&metric.unit)) {
             continue;
         }
         if !args.suffixes {
@@ -191,6 +192,11 @@ fn search(chip: &Chip, args: &Args) -> Result<Vec<Entry>> {
             .map(entry),
     );
     Ok(entries)
+}
+
+/// A name with spaces for its underscores, so that `hit rate` finds `lts__t_sector_hit_rate`.
+fn words_of(name: &str) -> String {
+    name.replace("__", " ").replace('_', " ")
 }
 
 fn members(chip: &Chip, names: &[String]) -> Result<Vec<Entry>> {
@@ -216,10 +222,14 @@ pub(super) fn resolve(chip: &Chip, names: &[String]) -> Result<MetricSet, Error>
 }
 
 fn member(chip: &Chip, metric: &Metric, passes: Option<u32>) -> Result<Entry> {
+    let description = match &metric.computed_from {
+        Some(source) => format!("computed from {source}"),
+        None => chip.describe(&metric.hardware_name)?.description,
+    };
     Ok(Entry {
         name: metric.name.to_string(),
         unit: Some(metric.unit.to_string()),
-        description: Some(chip.describe(&metric.hardware_name)?.description),
+        description: Some(description),
         hardware_name: Some(metric.hardware_name.to_string()),
         passes,
     })

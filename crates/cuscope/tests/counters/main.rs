@@ -1,6 +1,8 @@
 //! `cuscope counters`, `cuscope metrics` and `record`'s samplers, end to end on the test double.
 #![cfg(feature = "record")]
 
+mod examples;
+
 use std::path::Path;
 use std::process::Command;
 
@@ -197,10 +199,38 @@ fn metrics_are_found_by_name_description_or_unit() {
     assert_eq!(names(READ), [READ]);
     assert!(names("--suffixes dram__bytes_read").contains(&READ.into()));
     assert_eq!(names("gpu_sm_peak"), ["gpu_sm_peak_pct"]);
+    assert_eq!(names(r"hit\srate"), ["lts__t_sector_hit_rate"]);
     assert!(names("nothing").is_empty());
     assert_eq!(names("--chips"), ["GH100"]);
     assert_eq!(names("--presets"), ["default", "memory", "occupancy", "roofline", "sampled"]);
     assert!(bench.run("metrics --chip H100").err.contains("knows no chip \"H100\", only GH100"));
+}
+
+#[test]
+fn metrics_are_found_where_cupti_describes_only_names_with_suffixes() {
+    let mut bench = Bench::new();
+    bench.failing = "double_cupti_12_8=1";
+    let found =
+        |words| bench.run(&format!("metrics --format json {words}")).rows(&["name", "unit"]);
+    assert_eq!(found("pcie__read"), ["pcie__read_bytes byte"]);
+    assert!(found("--suffixes pcie__read").contains(&"pcie__read_bytes.sum byte".into()));
+    assert_eq!(found("--sampled --passes sampled")[0], format!("{READ} bytes"));
+}
+
+#[test]
+fn a_metric_that_is_left_out_is_named_by_the_recorder_and_in_the_trace() {
+    for (failing, words, missing) in [
+        ("double_pm_room=6", "record --sample", "sampled without pcie__write_bytes.sum"),
+        ("double_pm_room=6", "record --quiet --sample", "sampled without pcie__write_bytes.sum"),
+        ("", "counters --metrics memory", "measured without gpu__time_duration.sum"),
+    ] {
+        let mut bench = Bench::new();
+        bench.failing = failing;
+        let run = bench.run(&format!("{words} -o trace -- ./program"));
+        assert!(run.said().contains(missing), "{run:?}");
+        let report = bench.run("report trace --view losses --format json");
+        assert!(report.out.contains(missing), "{report:?}");
+    }
 }
 
 #[test]
@@ -211,7 +241,8 @@ fn passes_are_counted() {
 
 #[test]
 fn a_set_that_lacks_a_member_or_is_too_big_to_sample_says_so() {
-    let bench = Bench::new();
+    let mut bench = Bench::new();
+    bench.failing = "double_pm_room=6";
     let said = |words| bench.run(&format!("metrics --passes {words}")).err;
     assert!(said("memory").starts_with("cuscope: leaving out gpu__time_duration.sum, "));
     assert!(said("sampled --sampled").contains("sampling allows one pass"));
