@@ -68,7 +68,7 @@ impl Metric {
 pub struct MetricSet {
     metrics: Vec<Metric>,
     left_out: Vec<&'static str>,
-    without_room: Vec<Name>,
+    without_room: Vec<&'static str>,
     chip: ChipSpec,
     passes: u32,
 }
@@ -121,7 +121,7 @@ impl MetricSet {
         for name in expand(chip, Preset::SAMPLED.name, &mut left_out) {
             match Self::new(chip, fitting.iter().chain([&name])) {
                 Ok(set) if set.passes <= 1 => fitting.push(name),
-                Ok(_) | Err(Error::Conflict { .. }) => without_room.push(name.into()),
+                Ok(_) | Err(Error::Conflict { .. }) => without_room.push(name),
                 // The catalogue lists it, and this GPU's availability image does not.
                 Err(Error::Metric { .. }) => left_out.push(name),
                 Err(error) => return Err(error),
