@@ -155,7 +155,8 @@ impl Collector {
 
     fn start(&self) -> Result<Run, Error> {
         let CollectorBuilder { ranges, max_ranges, .. } = self.options;
-        if Context::current()? != self.context {
+        // A later context may have the same address, and be on another GPU.
+        if Context::current()? != self.context || Context::current_device()? != self.gpu.ordinal() {
             return Err(Error::Profiler("the collector's CUDA context is not current".into()));
         }
         let kernels = Arc::new(KernelNames { context: self.context, symbols: Mutex::default() });

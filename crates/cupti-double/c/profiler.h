@@ -47,3 +47,12 @@ static inline int clear_image(struct image *image, size_t size) {
 extern _Atomic int profiler_initialized;
 void range_on_launch(int64_t duration_ns);
 void pc_on_launch(const char *name, int64_t duration_ns);
+
+uint64_t double_live_context(void);
+
+// Aborts if the context that a profiler was enabled on is gone, where the real one reads freed memory.
+static inline void need_context(uint64_t id) {
+  if (id && id == double_live_context()) return;
+  fprintf(stderr, "the CUPTI double was misused: a profiler outlived its context\n");
+  abort();
+}

@@ -34,6 +34,7 @@ struct data {
 };
 
 static _Atomic int enabled;
+static _Atomic uint64_t context;
 // The launch that has not been asked about.
 static _Thread_local struct { const char *name; uint32_t samples; } waiting;
 
@@ -43,6 +44,8 @@ void pc_on_launch(const char *name, int64_t duration_ns) {
 
 API(cuptiPCSamplingEnable, void *context;) {
   MAY_FAIL();
+  need_context(double_live_context());
+  if (context != double_live_context()) context = double_live_context(), enabled = 0;
   static const char cubin[] = "\177ELF .debug_line";
   struct { uint32_t id; size_t size; const char *bytes; } module = {1, sizeof cubin, cubin};
   void *resource[3] = {DOUBLE_CONTEXT, NULL, &module};
@@ -50,7 +53,7 @@ API(cuptiPCSamplingEnable, void *context;) {
   return enabled++ ? BAD_OPERATION : 0;
 }
 
-API(cuptiPCSamplingDisable, void *context;) { enabled = 0; return 0; }
+API(cuptiPCSamplingDisable, void *context;) { need_context(context); enabled = 0; return 0; }
 API(cuptiPCSamplingSetConfigurationAttribute, void *context;) { MAY_FAIL(); return 0; }
 API(cuptiPCSamplingGetNumStallReasons, void *context; size_t *count;) { *p->count = REASON_COUNT; return 0; }
 
@@ -60,6 +63,7 @@ API(cuptiPCSamplingGetStallReasons, void *context; size_t count; uint32_t *index
 }
 
 API(cuptiPCSamplingGetData, void *context; struct data *data;) {
+  need_context(context);
   MAY_FAIL();
   if (!enabled) return BAD_OPERATION;
   p->data->count = p->data->dropped = waiting.name != NULL;

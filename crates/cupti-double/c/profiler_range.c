@@ -4,6 +4,7 @@
 enum { AUTO_RANGE = 1, MAX_RANGES = 256, MAX_DEPTH = 8 };
 
 static struct {
+  uint64_t context;
   int enabled, running, per_kernel;
   size_t passes, passes_done, count, depth, open[MAX_DEPTH];
   struct image *image;
@@ -12,6 +13,7 @@ static struct {
 
 // Fails a call that comes after the profiler was deinitialised, or disabled.
 #define NEEDS_PROFILER() do { \
+    need_context(the.context); \
     MAY_FAIL(); \
     if (!profiler_initialized) return UNINITIALIZED; \
     if (!the.enabled) return BAD_OPERATION; \
@@ -30,13 +32,18 @@ void range_on_launch(int64_t duration_ns) {
 
 API(cuptiRangeProfilerEnable, void *context, *object;) {
   MAY_FAIL();
-  if (the.enabled) return BUSY;
+  need_context(double_live_context());
+  if (the.enabled && the.context == double_live_context()) return BUSY;
   memset(&the, 0, sizeof the);
-  the.enabled = 1, p->object = &the;
+  the.enabled = 1, the.context = double_live_context(), p->object = &the;
   return 0;
 }
 
-API(cuptiRangeProfilerDisable, void *object;) { the.enabled = the.running = 0; return 0; }
+API(cuptiRangeProfilerDisable, void *object;) {
+  need_context(the.context);
+  the.enabled = the.running = 0;
+  return 0;
+}
 
 API(cuptiRangeProfilerGetCounterDataSize,
     void *object, *names; size_t metrics, ranges; uint32_t nodes; size_t bytes;) {

@@ -5,12 +5,12 @@
 use std::ptr;
 use std::sync::Arc;
 
-use super::{Context, Gpu, Purpose, call, range};
+use super::{Context, Gpu, Purpose, call, range_object};
 
 /// The image for `purpose`, or `None` if it cannot be had now.
 pub(super) fn image(gpu: &Gpu, purpose: Purpose) -> Option<Arc<[u8]>> {
     // NVIDIA does not support the query during a measurement.
-    if range::is_measuring_on(gpu.ordinal()) {
+    if range_object::is_measuring_on(gpu.ordinal()) {
         return None;
     }
     match purpose {

@@ -125,6 +125,16 @@ impl Context {
         Ok(device.unsigned_abs())
     }
 
+    /// The id of the calling thread's context. Unlike an address, it is never used again.
+    pub(super) fn current_id() -> Result<u64, Error> {
+        let (driver, mut id) = (Driver::load().map_err(Error::in_setup)?, 0);
+        // SAFETY: no context means the thread's own, and the pointer is to a live integer.
+        unsafe { driver.cuCtxGetId(ptr::null_mut(), &mut id) }.map_err(|error| {
+            Error::Profiler(format!("this thread's CUDA context was destroyed ({error})"))
+        })?;
+        Ok(id)
+    }
+
     pub(super) fn from_raw(context: CUcontext) -> Self {
         Self(context.expose_provenance())
     }

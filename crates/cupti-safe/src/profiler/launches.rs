@@ -9,7 +9,7 @@ use cupti_sys::{
     cuLaunchKernel_params, cuLaunchKernelEx_params,
 };
 
-use super::{Context, Cubin, Error};
+use super::{Context, Cubin, Error, context_bound};
 use crate::hub::{Call, CallKind, Hub, Interests, Listener, Phase, Resource, Subscription};
 use crate::os;
 
@@ -29,7 +29,7 @@ pub trait LaunchObserver: Send + Sync {
     /// A module with line information has been loaded.
     fn module_loaded(&self, _module: Cubin) {}
 
-    /// A context is about to be destroyed, and its profilers must go first.
+    /// A context is about to be destroyed, and this is the last time that its profilers work.
     fn context_ending(&self, _context: Context) {}
 
     /// The process is exiting, and this is the last time that the profilers work.
@@ -90,57 +90,58 @@ impl Launch<'_> {
 
 /// Tells `observer` of this process's launches until the subscription is dropped.
 pub fn observe(observer: Arc<dyn LaunchObserver>) -> Result<Subscription, Error> {
-    let mut observers = os::lock(&OBSERVERS);
-    observers.retain(|observer| observer.strong_count() > 0);
-    observers.push(Arc::downgrade(&observer));
-    drop(observers);
+    let _endings = context_bound::watch_endings().map_err(Error::in_hub)?;
+    let relay = Arc::new(Relay { observer, _endings });
+    let mut relays = os::lock(&RELAYS);
+    relays.retain(|relay| relay.strong_count() > 0);
+    relays.push(Arc::downgrade(&relay));
+    drop(relays);
     let interests = Interests::calls([CallKind::Launch, CallKind::GraphLaunch]).with_resources();
-    Hub::get()
-        .and_then(|hub| hub.listen("cupti-counters", interests, Arc::new(Relay(observer))))
-        .map_err(Error::in_hub)
+    Hub::get().and_then(|hub| hub.listen("cupti-counters", interests, relay)).map_err(Error::in_hub)
 }
 
-struct Relay(Arc<dyn LaunchObserver>);
+struct Relay {
+    observer: Arc<dyn LaunchObserver>,
+    /// Its listener calls [`LaunchObserver::context_ending`].
+    _endings: Arc<Subscription>,
+}
 
 impl Listener for Relay {
     fn call(&self, call: &Call<'_>) {
         let Some(context) = call.context else { return };
         let launch = Launch { call, context: Context::from_raw(context.as_raw()) };
         match call.phase {
-            Phase::Enter => self.0.before(&launch),
+            Phase::Enter => self.observer.before(&launch),
             Phase::Exit => {
-                self.0.after(&launch);
+                self.observer.after(&launch);
                 watch_for_exit();
             }
         }
     }
 
     fn resource(&self, event: &Resource<'_>) {
-        match event {
-            Resource::ContextEnding(context) => {
-                self.0.context_ending(Context::from_raw(context.as_raw()));
-            }
-            Resource::ModuleLoaded(module) if self.0.wants_modules() => {
-                if let Some(module) = Cubin::with_lines(module.cubin) {
-                    self.0.module_loaded(module);
-                }
-            }
-            _ => {}
+        if let Resource::ModuleLoaded(module) = event
+            && self.observer.wants_modules()
+            && let Some(module) = Cubin::with_lines(module.cubin)
+        {
+            self.observer.module_loaded(module);
         }
     }
 }
 
-static OBSERVERS: Mutex<Vec<Weak<dyn LaunchObserver>>> = Mutex::new(Vec::new());
+static RELAYS: Mutex<Vec<Weak<Relay>>> = Mutex::new(Vec::new());
+
+pub(super) fn tell_observers(tell: impl Fn(&dyn LaunchObserver)) {
+    let relays = os::lock(&RELAYS).clone();
+    relays.iter().filter_map(Weak::upgrade).for_each(|relay| tell(&*relay.observer));
+}
 
 /// Exit handlers run newest first, and the profilers register their own teardown when they are first
 /// used. So this one is registered after a launch, to run while they still work.
 fn watch_for_exit() {
     extern "C" fn at_exit() {
         // In a forked child, which has none of CUPTI's threads, this does nothing.
-        os::from_c(|| {
-            let observers = os::lock(&OBSERVERS).clone();
-            observers.iter().filter_map(Weak::upgrade).for_each(|observer| observer.exiting());
-        });
+        os::from_c(|| tell_observers(|observer| observer.exiting()));
     }
 
     static REGISTERED: Once = Once::new();

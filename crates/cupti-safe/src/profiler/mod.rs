@@ -5,6 +5,7 @@
 
 mod availability;
 mod chip;
+mod context_bound;
 mod error;
 mod gpu;
 mod launches;
@@ -13,6 +14,7 @@ mod passes;
 mod pc;
 mod pm;
 mod range;
+mod range_object;
 mod schedule;
 mod source;
 mod suffixes;

@@ -10,6 +10,7 @@ use cupti_sys::{
     CUpti_PCSamplingStallReason, CUptiResult, Cupti, Version,
 };
 
+use super::context_bound::{ContextBound, ContextState};
 use super::{Context, Error, call, text};
 
 /// How many instructions a buffer has room for.
@@ -32,46 +33,84 @@ pub struct PcSample<'a> {
 }
 
 /// Samples the kernels of one context, which then run one at a time.
+///
+/// If the context is destroyed first, sampling ends then, and every later call is an
+/// [`Error::Profiler`].
 #[derive(Debug)]
 pub struct PcSampler {
-    cupti: &'static Cupti,
-    context: Context,
+    sampling: ContextBound<Sampling>,
     /// Each reason's index and name.
     reasons: Vec<(u32, String)>,
-    /// Where CUPTI puts what it must flush unasked, until sampling is disabled.
-    held: Buffer,
-    /// Where it puts what it is asked for.
+    /// Where CUPTI puts what it is asked for.
     read: Buffer,
-    enabled: bool,
 }
-
-// SAFETY: sampling belongs to a context rather than a thread, and the buffers are owned.
-unsafe impl Send for PcSampler {}
 
 impl PcSampler {
     /// Starts sampling the calling thread's context.
     pub fn start() -> Result<Self, Error> {
-        let (context, cupti) = (Context::current()?, Cupti::load().map_err(Error::in_setup)?);
+        let sampling = ContextBound::new(Sampling::enable)?;
+        let reasons = sampling.with(|it| it.configure().map_err(Error::in_setup))?;
+        Ok(Self { sampling, read: Buffer::new(BUFFER_PCS, reasons.len()), reasons })
+    }
+
+    /// Hands `each` what has been sampled since the last call, and says how many samples the
+    /// hardware dropped. Call it after every launch.
+    pub fn drain(&mut self, mut each: impl FnMut(PcSample<'_>)) -> Result<u64, Error> {
+        let mut dropped = 0;
+        loop {
+            self.sampling.with(|sampling| sampling.read(&mut self.read))?;
+            let head = self.read.visit(&self.reasons, &mut each);
+            dropped += head.droppedSamples;
+            // CUPTI hands out one kernel's samples a call, and may have several kernels' waiting.
+            if head.totalNumPcs == 0 {
+                return Ok(dropped);
+            }
+        }
+    }
+
+    /// Stops sampling, and hands `each` the rest. Call it before the context is destroyed.
+    pub fn finish(mut self, mut each: impl FnMut(PcSample<'_>)) -> Result<u64, Error> {
+        let dropped = self.drain(&mut each)?;
+        let held = self.sampling.with(|sampling| {
+            sampling.disable().map_err(Error::in_collection)?;
+            Ok(sampling.take_held())
+        })?;
+        held.visit(&self.reasons, &mut each);
+        Ok(dropped)
+    }
+}
+
+/// Its context is live whenever a method runs: `ContextBound` sees to that.
+#[derive(Debug)]
+struct Sampling {
+    cupti: &'static Cupti,
+    context: Context,
+    /// Where CUPTI puts what it must flush unasked, until sampling is disabled.
+    held: Buffer,
+    enabled: bool,
+}
+
+impl Sampling {
+    fn enable(context: Context) -> Result<Self, Error> {
+        let cupti = Cupti::load().map_err(Error::in_setup)?;
         // Its records were shorter before that.
         if cupti.version() < Version::new(12, 4) {
             let found = cupti.version();
             return Err(Error::Profiler(format!("PC sampling needs CUPTI 12.4, not {found}")));
         }
         cupti.load_counter_libraries().map_err(Error::in_setup)?;
-        // SAFETY: the context is current, so it is live.
+        // SAFETY: the context is live.
         unsafe {
             call!(cupti, cuptiPCSamplingEnable(CUpti_PCSamplingEnableParams { ctx: context.raw() }))
         }
         .map_err(Error::in_setup)?;
-        let (held, read) = (Buffer::new(0, 0), Buffer::new(0, 0));
-        let mut sampler = Self { cupti, context, reasons: Vec::new(), held, read, enabled: true };
-        sampler.configure().map_err(Error::in_setup)?;
-        Ok(sampler)
+        Ok(Self { cupti, context, held: Buffer::new(0, 0), enabled: true })
     }
 
-    fn configure(&mut self) -> Result<(), cupti_sys::Error> {
-        self.reasons = self.stall_reasons()?;
-        [self.held, self.read] = [(); 2].map(|()| Buffer::new(BUFFER_PCS, self.reasons.len()));
+    /// Returns each reason's index and name.
+    fn configure(&mut self) -> Result<Vec<(u32, String)>, cupti_sys::Error> {
+        let reasons = self.stall_reasons()?;
+        self.held = Buffer::new(BUFFER_PCS, reasons.len());
 
         let [mut buffer, mut mode] = [CUpti_PCSamplingConfigurationInfo::default(); 2];
         buffer.attributeType =
@@ -92,7 +131,7 @@ impl PcSampler {
                 })
             )
         }
-        .map(drop)
+        .map(|_| reasons)
     }
 
     fn stall_reasons(&self) -> Result<Vec<(u32, String)>, cupti_sys::Error> {
@@ -122,43 +161,28 @@ impl PcSampler {
         }
     }
 
-    /// Hands `each` what has been sampled since the last call, and says how many samples the
-    /// hardware dropped. Call it after every launch.
-    pub fn drain(&mut self, mut each: impl FnMut(PcSample<'_>)) -> Result<u64, Error> {
-        let mut dropped = 0;
-        loop {
-            self.read.reset();
-            // SAFETY: sampling is enabled, and the buffer has the room that its head says.
-            let got = unsafe {
-                call!(
-                    self.cupti,
-                    cuptiPCSamplingGetData(CUpti_PCSamplingGetDataParams {
-                        ctx: self.context.raw(),
-                        pcSamplingData: self.read.head.cast(),
-                    })
-                )
-            };
-            got.map_err(|error| match error.status() {
-                Some(CUptiResult::CUPTI_ERROR_OUT_OF_MEMORY) => {
-                    Error::Collection("the hardware's buffer of PC samples is full".into())
-                }
-                _ => Error::in_collection(error),
-            })?;
-            let head = self.read.visit(&self.reasons, &mut each);
-            dropped += head.droppedSamples;
-            // CUPTI hands out one kernel's samples a call, and may have several kernels' waiting.
-            if head.totalNumPcs == 0 {
-                return Ok(dropped);
+    fn read(&mut self, into: &mut Buffer) -> Result<(), Error> {
+        into.reset();
+        // SAFETY: sampling is enabled, and the buffer has the room that its head says.
+        let got = unsafe {
+            call!(
+                self.cupti,
+                cuptiPCSamplingGetData(CUpti_PCSamplingGetDataParams {
+                    ctx: self.context.raw(),
+                    pcSamplingData: into.head.cast(),
+                })
+            )
+        };
+        got.map(drop).map_err(|error| match error.status() {
+            Some(CUptiResult::CUPTI_ERROR_OUT_OF_MEMORY) => {
+                Error::Collection("the hardware's buffer of PC samples is full".into())
             }
-        }
+            _ => Error::in_collection(error),
+        })
     }
 
-    /// Stops sampling, and hands `each` the rest. Call it before the context is destroyed.
-    pub fn finish(mut self, mut each: impl FnMut(PcSample<'_>)) -> Result<u64, Error> {
-        let dropped = self.drain(&mut each)?;
-        self.disable().map_err(Error::in_collection)?;
-        self.held.visit(&self.reasons, &mut each);
-        Ok(dropped)
+    fn take_held(&mut self) -> Buffer {
+        std::mem::replace(&mut self.held, Buffer::new(0, 0))
     }
 
     fn disable(&mut self) -> Result<(), cupti_sys::Error> {
@@ -176,7 +200,14 @@ impl PcSampler {
     }
 }
 
-impl Drop for PcSampler {
+impl ContextState for Sampling {
+    fn abandon(&mut self) {
+        self.enabled = false;
+        std::mem::forget(self.take_held());
+    }
+}
+
+impl Drop for Sampling {
     fn drop(&mut self) {
         let _ = self.disable();
     }
@@ -190,6 +221,9 @@ struct Buffer {
     pcs: Vec<CUpti_PCSamplingPCData>,
     _reasons: Vec<CUpti_PCSamplingStallReason>,
 }
+
+// SAFETY: its pointers are to memory that it owns, and that is tied to no thread.
+unsafe impl Send for Buffer {}
 
 impl Buffer {
     fn new(pc_count: usize, reason_count: usize) -> Self {
