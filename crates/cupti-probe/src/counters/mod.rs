@@ -1,5 +1,7 @@
 //! The checks of `cupti-probe counters`.
 
+mod contexts;
+mod dram;
 mod replay;
 mod sampling;
 mod stalls;
@@ -50,7 +52,9 @@ pub fn run(args: &Args, gpu: &Gpu, checks: &mut Checks) -> Result<()> {
     checks.run("replay beside tracing", |check| replay::beside_tracing(work, check));
     checks.run("launch replay", |check| replay::launches(work, check));
     checks.run("sampling", |check| sampling::interleaved(work, check));
+    checks.run("DRAM shares", |check| dram::shares(gpu, work, check));
     checks.run("stalls", |check| stalls::chase(gpu, work, check));
+    checks.run("destroyed context", |check| contexts::destroyed(gpu, check));
     Ok(())
 }
 
