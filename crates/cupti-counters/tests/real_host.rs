@@ -97,6 +97,11 @@ fn mistakes_get_the_name_that_was_meant() {
 #[ignore = "needs NVIDIA's libraries: run .ci/checks/metrics"]
 fn metrics_that_cannot_be_combined_are_named() {
     let (pcie, dram) = ("pcie__read_bytes.sum", "dram__bytes_read.sum");
+    if release() == "12.6" {
+        // This release does combine them.
+        assert_eq!(set("GH100", Purpose::Replay, &[pcie, dram]).unwrap().metrics().len(), 2);
+        return;
+    }
     for (names, culprit, other) in [(&[pcie, dram][..], dram, pcie), (&["sampled"], pcie, dram)] {
         let error = set("GH100", Purpose::Replay, names).unwrap_err();
         assert_eq!(error.machine_name(), "gpu_counter_metric_error");
