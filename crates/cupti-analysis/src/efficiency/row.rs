@@ -220,6 +220,10 @@ impl Tally {
         if Quantity::ALL.into_iter().any(is_withheld) {
             return Some("samples cannot tell it from its neighbours".into());
         }
+        let is_missing = |it: Quantity| it.is_traffic() && measured.amounts[it as usize].is_none();
+        if Quantity::ALL.into_iter().any(is_missing) {
+            return Some("the samples have no DRAM bytes".into());
+        }
         let shares =
             self.verdicts.iter().map(|(verdict, ns)| (verdict, ns / self.usage.total_ns as f64));
         let shares: Vec<_> = shares

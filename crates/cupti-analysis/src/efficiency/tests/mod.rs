@@ -194,6 +194,18 @@ fn what_was_not_sampled_is_not_zero() {
 }
 
 #[test]
+fn samples_without_dram_bytes_are_noted() {
+    let mut records = Simulation::new().run(200, &four()).records();
+    records.retain(
+        |record| !matches!(record, Record::CounterSample(it) if it.metric.starts_with("dram__")),
+    );
+    let fit = Fit::of(records);
+    let row = fit.row("long");
+    assert!(row.dram_read_bytes_per_launch.is_none() && row.sm_active_share.is_some(), "{row:#?}");
+    assert_eq!(row.note.as_deref(), Some("the samples have no DRAM bytes"));
+}
+
+#[test]
 fn the_samples_of_another_card_are_not_used() {
     let mut records = Simulation::new().run(50, &four()).records();
     let Record::Device(traced) = &mut records[0] else { unreachable!() };
