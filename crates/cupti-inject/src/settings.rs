@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use cupti_safe::{Activity, Session, SessionBuilder};
+use cupti_safe::{Activity, Session, SessionBuilder, UuidPrefix};
 use cupti_spool::Spool;
 
 /// A part of the program outside which nothing is traced.
@@ -75,8 +75,11 @@ settings! {
     "CUSCOPE_ENABLE" => enable: Vec<Activity> = Vec::new(),
     /// Default activities not to trace.
     "CUSCOPE_DISABLE" => disable: Vec<Activity> = Vec::new(),
-    /// The ordinals of the devices to trace. None means all.
+    /// The devices to trace, by their ordinals in each traced process. With none here and none in
+    /// `device_uuids`, all are traced.
     "CUSCOPE_DEVICES" => devices: Vec<u32> = Vec::new(),
+    /// More devices to trace, by UUID, which does not depend on `CUDA_VISIBLE_DEVICES`.
+    "CUSCOPE_DEVICE_UUIDS" => device_uuids: Vec<UuidPrefix> = Vec::new(),
     /// Traces nothing until told to through the spool's control.
     "CUSCOPE_PAUSED" => paused: bool = false,
     /// Traces nothing for this long.
@@ -127,6 +130,9 @@ impl Settings {
         if !self.devices.is_empty() {
             builder = builder.devices(self.devices.iter().copied());
         }
+        if !self.device_uuids.is_empty() {
+            builder = builder.device_uuids(self.device_uuids.iter().cloned());
+        }
         builder
     }
 }
@@ -173,6 +179,9 @@ variable!(Duration: "a time such as 30s",
 variable!(Vec<u32>: "a list such as 0,1",
     |ordinals| join(ordinals),
     |text| text.split(',').map(|item| item.trim().parse().ok()).collect());
+variable!(Vec<UuidPrefix>: "a list such as GPU-8932f937,GPU-16a1c0de",
+    |uuids| join(uuids),
+    |text| text.split(',').map(|item| UuidPrefix::parse(item.trim())).collect());
 variable!(Vec<Activity>: "a list of the activities that `cuscope record --help` names",
     |activities| join(activities),
     |text| text.split(',').map(|item| item.trim().parse().ok()).collect());
@@ -231,6 +240,9 @@ mod tests {
             enable: Activity::DEFAULT.into(),
             disable: vec![Activity::Calls, Activity::Other(42)],
             devices: vec![0, 3],
+            device_uuids: ["GPU-8932f937-d", "GPU-1"]
+                .map(|it| UuidPrefix::parse(it).unwrap())
+                .into(),
             paused: true,
             delay: Some(Duration::from_millis(1500)),
             duration: Some(Duration::from_secs(90)),

@@ -4,6 +4,7 @@
 mod activity;
 #[cfg(feature = "capture")]
 mod capture;
+mod devices;
 mod error;
 pub mod hub;
 mod os;
@@ -15,6 +16,7 @@ pub use activity::Activity;
 #[cfg(feature = "capture")]
 pub use capture::Capture;
 pub use cupti_records as records;
+pub use devices::UuidPrefix;
 pub use error::Error;
 pub use os::with_signals_blocked;
 pub use process::this_process;

@@ -30,6 +30,20 @@ impl Gpu {
         Ok(count.unsigned_abs())
     }
 
+    /// The UUID of each GPU that this process can see, by ordinal. It needs only the driver.
+    pub fn uuids() -> Result<Vec<DeviceUuid>, cupti_sys::Error> {
+        let (driver, mut count) = (Driver::load()?, 0);
+        // SAFETY: the pointer is to a live integer.
+        unsafe { driver.cuInit(0).and_then(|()| driver.cuDeviceGetCount(&mut count)) }?;
+        let uuid_of = |device| {
+            let mut uuid = CUuuid::default();
+            // SAFETY: the pointer is to a live UUID.
+            unsafe { driver.cuDeviceGetUuid_v2(&mut uuid, device) }?;
+            Ok(DeviceUuid(uuid.bytes.map(|byte| byte as u8)))
+        };
+        (0..count).map(uuid_of).collect()
+    }
+
     /// The GPU with this ordinal. No context is created.
     pub fn open(ordinal: u32) -> Result<Self, Error> {
         let count = Self::count()?;

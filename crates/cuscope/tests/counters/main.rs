@@ -1,6 +1,7 @@
 //! `cuscope counters`, `cuscope metrics` and `record`'s samplers, end to end on the test double.
 #![cfg(feature = "record")]
 
+mod devices;
 mod examples;
 
 use std::path::Path;

@@ -11,6 +11,8 @@ use cupti_safe::{Activity, SessionBuilder};
 use cuscope::recording::{Capture, Keep, Settings};
 use humantime::{format_duration, parse_duration};
 
+use super::devices::DeviceName;
+
 #[derive(Debug, clap::Args)]
 pub struct Flags {
     /// Trace these too: unified-memory, overhead, whole-graphs (each graph as one record, in place
@@ -22,9 +24,10 @@ pub struct Flags {
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = by_default, help_heading = WHAT)]
     disable: Vec<Activity>,
 
-    /// Trace only the devices with these ordinals
-    #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = WHAT)]
-    pub devices: Vec<u32>,
+    /// Trace and sample only these GPUs: ordinals as CUDA numbers them where this command runs, or
+    /// UUIDs as `nvidia-smi -L` prints them, whole or their start
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = DeviceName::parse, help_heading = WHAT)]
+    pub devices: Vec<DeviceName>,
 
     /// Leave command lines out of the trace
     #[arg(long, help_heading = WHAT)]
@@ -84,7 +87,7 @@ impl Flags {
         let mut settings = Settings::new(output);
         settings.enable = self.enable.clone();
         settings.disable = self.disable.clone();
-        settings.devices = self.devices.clone();
+        self.devices.iter().for_each(|device| device.add_to(&mut settings));
         settings.command_line = !self.no_command_line;
         (settings.delay, settings.duration) = (self.delay, self.duration);
         let range = self.capture_range.clone().map(Capture::Range);

@@ -1,5 +1,6 @@
 //! `cuscope record`.
 
+mod devices;
 pub(super) mod flags;
 
 use std::ffi::{OsStr, OsString};
@@ -77,10 +78,12 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let output = args.output.clone().unwrap_or_else(first_free_folder);
-    let settings = args.tracing.settings(output.clone());
+    let mut settings = args.tracing.settings(output.clone());
     let Some((program, arguments)) = args.command.split_first() else {
+        // The variables may be used on other machines, so ordinals are not turned into UUIDs.
         return print_variables(settings, args.torch);
     };
+    let devices = devices::resolve(&mut settings)?;
     let mut command = Command::new(program);
     command.args(arguments);
     if args.pc_sampling {
@@ -99,7 +102,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         recording = recording.sink(sink);
     }
     if args.sample {
-        match start_sampler(&args, program) {
+        match start_sampler(&args, program, devices) {
             Ok(sampler) => recording = recording.sampler(sampler),
             Err(error) => say(format_args!("recording without samples: {error:#}")),
         }
@@ -122,15 +125,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(recording::end_as(status))
 }
 
-fn start_sampler(args: &Args, program: &OsStr) -> anyhow::Result<Sampler> {
+fn start_sampler(args: &Args, program: &OsStr, devices: Vec<u32>) -> anyhow::Result<Sampler> {
     // Loaded first, the program's own CUPTI is the one that the sampler finds. It reports a failure.
     _ = Search::for_program(program).load(Some(Driver::load()?));
     let interval = args.sample_interval.unwrap_or(Sampler::DEFAULT_INTERVAL);
-    let mut builder = Sampler::builder().interval(interval);
-    if !args.tracing.devices.is_empty() {
-        builder = builder.devices(args.tracing.devices.iter().copied());
-    }
-    Ok(builder.start()?)
+    anyhow::ensure!(
+        args.tracing.devices.is_empty() || !devices.is_empty(),
+        "none of the GPUs that --devices names is visible here"
+    );
+    Ok(Sampler::builder().interval(interval).devices(devices).start()?)
 }
 
 /// Says why a command never ran, and gives the status that a shell would.
