@@ -74,6 +74,9 @@ void double_fatal(const char *message) {
   if (double_tool) double_tool->callback(DOMAIN_STATE, 1, &data);
 }
 
+// "Failing" double_swap_devices with 1 numbers the two GPUs as CUDA_VISIBLE_DEVICES=1,0 would.
+static int uuid_byte(int ordinal) { return 0xd0 + (ordinal ^ double_status("double_swap_devices")); }
+
 static void describe_device(uint32_t ordinal) {
   uint8_t record[184] = {KIND_DEVICE};
   PUT(record, 8, uint64_t, 3352320000);
@@ -83,7 +86,7 @@ static void describe_device(uint32_t ordinal) {
   memcpy(record + 28, limits, sizeof limits);
   PUT(record, 104, uint32_t, 9);
   PUT(record, 112, uint32_t, ordinal);
-  memset(record + 120, 0xd0 + ordinal, 16);
+  memset(record + 120, uuid_byte(ordinal), 16);
   PUT(record, 136, char *, strdup("Double GPU"));
   record[144] = 1;
   double_emit(record, sizeof record, 0);
@@ -137,7 +140,7 @@ static int check_device(int device) {
 int cuDeviceGetCount(int *count) { *count = DOUBLE_DEVICES; return check_device(0); }
 int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return check_device(ordinal); }
 int cuDeviceGetName(char *name, int size, int device) { snprintf(name, size, "Double GPU"); return check_device(device); }
-int cuDeviceGetUuid_v2(char *uuid, int device) { memset(uuid, 0xd0 + device, 16); return check_device(device); }
+int cuDeviceGetUuid_v2(char *uuid, int device) { memset(uuid, uuid_byte(device), 16); return check_device(device); }
 int cuCtxGetCurrent(void **context) { MAY_FAIL(); *context = DOUBLE_CONTEXT; return check_device(0); }
 int cuCtxSetCurrent(void *context) { return check_device(0); }
 int cuCtxGetDevice(int *device) { *device = 0; return check_device(0); }

@@ -101,7 +101,7 @@ impl FromStr for Activity {
 pub(crate) struct Selection {
     pub activities: Vec<Activity>,
     /// `None` is all of them.
-    pub devices: Option<Vec<u32>>,
+    pub devices: Option<crate::devices::DeviceFilter>,
 }
 
 impl Selection {
@@ -168,7 +168,8 @@ impl Selection {
             _ => true,
         };
         let Some(devices) = &self.devices else { return wanted };
-        let on = |device: u32| devices.contains(&device);
+        devices.learn(record);
+        let on = |device: u32| devices.contains(device);
         wanted
             && match record {
                 Record::Memcpy(copy) if copy.peers.is_some() => {

@@ -86,7 +86,13 @@ impl SessionBuilder {
 
     /// Keeps only what happens on the devices with these ordinals. Calls have no device, and stay.
     pub fn devices(mut self, ordinals: impl IntoIterator<Item = u32>) -> Self {
-        self.selection.devices = Some(ordinals.into_iter().collect());
+        self.selection.devices.get_or_insert_default().ordinals = ordinals.into_iter().collect();
+        self
+    }
+
+    /// As [`Self::devices`], by UUID. With both, a device that either names is kept.
+    pub fn device_uuids(mut self, uuids: impl IntoIterator<Item = crate::UuidPrefix>) -> Self {
+        self.selection.devices.get_or_insert_default().uuids = uuids.into_iter().collect();
         self
     }
 
