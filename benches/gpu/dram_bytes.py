@@ -40,7 +40,9 @@ def each_kernel(bundle: Path, trace: Path) -> list[bool]:
     record(bundle, trace, "interleaved")
     report = [f"{bundle}/cuscope", "report", str(trace), "--view", "efficiency", "--format", "json"]
     return [
-        compare(f"{size[0]} {row['note'] or ''}", row["dram_read_bytes_per_launch"], int(size[1]) << 20)
+        compare(
+            f"{size[0]} {row['note'] or ''}", row["dram_read_bytes_per_launch"], int(size[1]) << 20
+        )
         for row in table(report)
         if (size := re.search(r"read<(\d+)>", row["name"]))
         and row["total_ns"] / row["count"] >= SHORTEST_NS
@@ -69,7 +71,9 @@ def main() -> None:
     # This prints CUPTI's version and path, and the raw counters that the bytes are computed from.
     probe = subprocess.run([f"{bundle}/cupti-probe", "counters", "--only", "DRAM shares"])
     with tempfile.TemporaryDirectory() as folder:
-        results = each_kernel(bundle, Path(folder, "reads")) + totals(bundle, Path(folder, "copies"))
+        results = each_kernel(bundle, Path(folder, "reads")) + totals(
+            bundle, Path(folder, "copies")
+        )
     sys.exit(probe.returncode != 0 or not all(results))
 
 
