@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use cupti_records::{Device, DeviceUuid, Name, ProcessId};
-use cupti_sys::{CUcontext, CUuuid, Cupti, Driver};
+use cupti_sys::{CUcontext, CUdevice_attribute_enum as Attribute, CUuuid, Cupti, Driver};
 
 use super::{Error, call, text};
 use crate::hub::{Hub, ProfilerLease};
@@ -28,6 +28,20 @@ impl Gpu {
         unsafe { driver.cuInit(0).and_then(|()| driver.cuDeviceGetCount(&mut count)) }
             .map_err(Error::in_setup)?;
         Ok(count.unsigned_abs())
+    }
+
+    /// The UUID of each GPU that this process can see, by ordinal. It needs only the driver.
+    pub fn uuids() -> Result<Vec<DeviceUuid>, cupti_sys::Error> {
+        let (driver, mut count) = (Driver::load()?, 0);
+        // SAFETY: the pointer is to a live integer.
+        unsafe { driver.cuInit(0).and_then(|()| driver.cuDeviceGetCount(&mut count)) }?;
+        let uuid_of = |device| {
+            let mut uuid = CUuuid::default();
+            // SAFETY: the pointer is to a live UUID.
+            unsafe { driver.cuDeviceGetUuid_v2(&mut uuid, device) }?;
+            Ok(DeviceUuid(uuid.bytes.map(|byte| byte as u8)))
+        };
+        (0..count).map(uuid_of).collect()
     }
 
     /// The GPU with this ordinal. No context is created.
@@ -84,6 +98,17 @@ impl Gpu {
         Ok(record)
     }
 
+    /// The width of its memory bus, in bits.
+    pub fn memory_bus_bits(&self) -> Result<u32, Error> {
+        let (attribute, mut bits) = (Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, 0);
+        // SAFETY: the pointer is to a live integer.
+        unsafe {
+            self.hub.driver().cuDeviceGetAttribute(&mut bits, attribute, self.ordinal as i32)
+        }
+        .map_err(Error::in_setup)?;
+        Ok(bits.unsigned_abs())
+    }
+
     pub(super) fn cupti(&self) -> &'static Cupti {
         self.hub.cupti()
     }
@@ -112,6 +137,16 @@ impl Context {
         // SAFETY: the pointer is to a live integer.
         unsafe { driver.cuCtxGetDevice(&mut device) }.map_err(Error::in_setup)?;
         Ok(device.unsigned_abs())
+    }
+
+    /// The id of the calling thread's context. Unlike an address, it is never used again.
+    pub(super) fn current_id() -> Result<u64, Error> {
+        let (driver, mut id) = (Driver::load().map_err(Error::in_setup)?, 0);
+        // SAFETY: no context means the thread's own, and the pointer is to a live integer.
+        unsafe { driver.cuCtxGetId(ptr::null_mut(), &mut id) }.map_err(|error| {
+            Error::Profiler(format!("this thread's CUDA context was destroyed ({error})"))
+        })?;
+        Ok(id)
     }
 
     pub(super) fn from_raw(context: CUcontext) -> Self {

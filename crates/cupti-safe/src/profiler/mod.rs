@@ -3,7 +3,9 @@
 //! These types follow CUPTI's own, and yield plain numbers. `cupti-counters` builds collectors and
 //! samplers on them that yield records. They need CUPTI 12.6 or later.
 
+mod availability;
 mod chip;
+mod context_bound;
 mod error;
 mod gpu;
 mod launches;
@@ -12,10 +14,12 @@ mod passes;
 mod pc;
 mod pm;
 mod range;
+mod range_object;
 mod schedule;
 mod source;
+mod suffixes;
 
-pub use chip::{Chip, MetricInfo, Purpose};
+pub use chip::{Chip, ChipSpec, MetricInfo, Purpose};
 pub use error::Error;
 pub use gpu::{Context, Gpu};
 pub use launches::{Launch, LaunchObserver, observe};
