@@ -71,7 +71,8 @@ impl State {
                 let range = self.ranges.get(work.origin.range).map(Node::path);
                 self.losses.observe_unfinished(work, range);
             }
-            _ => self.catalog.observe(record),
+            Record::Process(_) | Record::Device(_) => self.catalog.observe(record),
+            _ => {}
         }
         let Some(work) = record.work() else { return };
         let index = self.gpus.index_of(&self.catalog, work.process, work.device);
@@ -115,5 +116,26 @@ impl Sink for LiveSummary {
         let mut state = self.lock();
         batch.records.iter().for_each(|record| state.observe(record));
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cupti_records::{Process, ProcessId, Thread, ThreadId};
+
+    use super::*;
+
+    #[test]
+    fn threads_are_not_held_and_processes_past_the_bound_are_counted() {
+        let mut summary = LiveSummary::new();
+        let thread = |id| Thread::new(ProcessId(1), ThreadId(id), "worker").into();
+        summary.write(&Batch::new((0..70_000).map(thread).collect())).unwrap();
+        assert_eq!(summary.lock().catalog.thread_name(ProcessId(1), ThreadId(0)), None);
+        assert_eq!(summary.report().losses, []);
+
+        let process = |id| Process::new(ProcessId(id), "host", id, 1).into();
+        summary.write(&Batch::new((0..70_000).map(process).collect())).unwrap();
+        let warning = "32,768 descriptions left out to bound memory (process).";
+        assert_eq!(summary.report().warnings(), [warning]);
     }
 }

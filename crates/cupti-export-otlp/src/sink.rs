@@ -3,7 +3,9 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use cupti_records::{Batch, Catalog, Kind, Kinds, ProcessId, Record, Sink, StreamError, Work};
+use cupti_records::{
+    Batch, Catalog, Kind, Kinds, LossCause, ProcessId, Record, Sink, StreamError, Work,
+};
 use opentelemetry_proto::tonic::metrics::v1::Metric;
 
 use crate::delivery::Delivery;
@@ -96,7 +98,13 @@ impl OtlpSink {
     fn take_context(&mut self, record: &Record) {
         match record {
             Record::Process(_) | Record::Device(_) | Record::Metric(_) => {
-                self.output.resources.observe(record)
+                let (resources, kind) = (&mut self.output.resources, record.kind());
+                let before = resources.catalog().forgotten(kind);
+                resources.observe(record);
+                if let count @ 1.. = resources.catalog().forgotten(kind) - before {
+                    let cause = LossCause::Forgotten.label();
+                    self.metrics.count_lost(record.process(), self.clock_ns, cause, count);
+                }
             }
             Record::Range(range) | Record::RangeOpened(range) => {
                 let is_open = record.kind() == Kind::RangeOpened;

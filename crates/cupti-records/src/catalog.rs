@@ -1,18 +1,62 @@
 //! The descriptions seen so far, for a sink that needs to know what a record's ids stand for.
 
+use std::hash::Hash;
+
 use foldhash::HashMap;
 
-use crate::{Context, Device, Metric, Name, Process, ProcessId, Record, Stream, ThreadId};
+use crate::{Context, Device, Kind, Metric, Name, Process, ProcessId, Record, Stream, ThreadId};
+
+/// The most descriptions of one kind.
+const MOST: usize = 1 << 16;
 
 /// Remembers processes, devices, contexts, streams, thread names and metrics.
+///
+/// It holds up to 65,536 of each kind. Then it keeps the first quarter, which tend to last, and the
+/// newest quarter, which are in use, and [counts](Self::forgotten) the rest.
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
-    processes: HashMap<ProcessId, Process>,
-    devices: HashMap<(ProcessId, u32), Device>,
-    contexts: HashMap<(ProcessId, u32), Context>,
-    streams: HashMap<(ProcessId, u32), Stream>,
-    threads: HashMap<(ProcessId, ThreadId), Name>,
-    metrics: HashMap<Name, Metric>,
+    processes: Bounded<ProcessId, Process>,
+    devices: Bounded<(ProcessId, u32), Device>,
+    contexts: Bounded<(ProcessId, u32), Context>,
+    streams: Bounded<(ProcessId, u32), Stream>,
+    threads: Bounded<(ProcessId, ThreadId), Name>,
+    metrics: Bounded<Name, Metric>,
+}
+
+#[derive(Clone, Debug)]
+struct Bounded<K, V> {
+    /// Each with the value of `inserted` at its insertion.
+    entries: HashMap<K, (u64, V)>,
+    inserted: u64,
+    forgotten: u64,
+}
+
+impl<K, V> Default for Bounded<K, V> {
+    fn default() -> Self {
+        Self { entries: HashMap::default(), inserted: 0, forgotten: 0 }
+    }
+}
+
+impl<K: Eq + Hash, V> Bounded<K, V> {
+    fn insert(&mut self, key: K, value: V) {
+        self.inserted += 1;
+        self.entries.insert(key, (self.inserted, value));
+        if self.entries.len() > MOST {
+            let mut serials = Vec::from_iter(self.entries.values().map(|(serial, _)| *serial));
+            serials.sort_unstable();
+            let middle = serials[MOST / 4]..serials[3 * MOST / 4];
+            self.entries.retain(|_, (serial, _)| !middle.contains(serial));
+            self.forgotten += (serials.len() - self.entries.len()) as u64;
+        }
+    }
+
+    fn get(&self, key: &K) -> Option<&V> {
+        self.entries.get(key).map(|(_, value)| value)
+    }
+
+    fn values(&self) -> impl Iterator<Item = &V> {
+        self.entries.values().map(|(_, value)| value)
+    }
 }
 
 impl Catalog {
@@ -25,13 +69,26 @@ impl Catalog {
     #[inline]
     pub fn observe(&mut self, record: &Record) {
         match record {
-            Record::Process(it) => _ = self.processes.insert(it.id, it.clone()),
-            Record::Device(it) => _ = self.devices.insert((it.process, it.ordinal), it.clone()),
-            Record::Context(it) => _ = self.contexts.insert((it.process, it.id), it.clone()),
-            Record::Stream(it) => _ = self.streams.insert((it.process, it.id), it.clone()),
-            Record::Thread(it) => _ = self.threads.insert((it.process, it.id), it.name.clone()),
-            Record::Metric(it) => _ = self.metrics.insert(it.name.clone(), it.clone()),
+            Record::Process(it) => self.processes.insert(it.id, it.clone()),
+            Record::Device(it) => self.devices.insert((it.process, it.ordinal), it.clone()),
+            Record::Context(it) => self.contexts.insert((it.process, it.id), it.clone()),
+            Record::Stream(it) => self.streams.insert((it.process, it.id), it.clone()),
+            Record::Thread(it) => self.threads.insert((it.process, it.id), it.name.clone()),
+            Record::Metric(it) => self.metrics.insert(it.name.clone(), it.clone()),
             _ => {}
+        }
+    }
+
+    /// How many descriptions of `kind` it has let go.
+    pub fn forgotten(&self, kind: Kind) -> u64 {
+        match kind {
+            Kind::Process => self.processes.forgotten,
+            Kind::Device => self.devices.forgotten,
+            Kind::Context => self.contexts.forgotten,
+            Kind::Stream => self.streams.forgotten,
+            Kind::Thread => self.threads.forgotten,
+            Kind::Metric => self.metrics.forgotten,
+            _ => 0,
         }
     }
 
@@ -73,5 +130,25 @@ impl Catalog {
     /// The metric that readings call `name`.
     pub fn metric(&self, name: &Name) -> Option<&Metric> {
         self.metrics.get(name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Thread;
+
+    #[test]
+    fn endless_threads_leave_the_first_and_the_newest_and_a_count() {
+        const THREADS: i64 = 200_000;
+        let (mut catalog, process, name) = (Catalog::new(), ProcessId(1), Name::from("worker"));
+        for id in 0..THREADS {
+            catalog.observe(&Thread::new(process, ThreadId(id), name.clone()).into());
+        }
+        let is_known = |id: &i64| catalog.thread_name(process, ThreadId(*id)).is_some();
+        let known = (0..THREADS).filter(is_known).count();
+        assert!(known <= MOST && is_known(&0) && is_known(&(THREADS - 1)), "{known}");
+        assert_eq!(known as u64 + catalog.forgotten(Kind::Thread), THREADS as u64);
+        assert_eq!(catalog.forgotten(Kind::Process), 0);
     }
 }

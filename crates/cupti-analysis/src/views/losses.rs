@@ -94,7 +94,17 @@ impl Losses {
             count: Some(*count).filter(|count| *count > 0),
             detail: detail.clone(),
         });
-        ranked(rows, |row| row.count.unwrap_or(u64::MAX))
+        // Reports name a process's rank and GPU, and no thread or stream.
+        let forgotten = [Kind::Process, Kind::Device].into_iter().filter_map(|kind| {
+            Some(LossRow {
+                rank: None,
+                pid: None,
+                cause: LossCause::Forgotten.label(),
+                count: Some(Some(catalog.forgotten(kind)).filter(|count| *count > 0)?),
+                detail: Some(kind.label().into()),
+            })
+        });
+        ranked(rows.chain(forgotten), |row| row.count.unwrap_or(u64::MAX))
     }
 
     /// In order of launch, so that the first row of a stream is what blocked it.
@@ -139,6 +149,11 @@ fn sentence(cause: Option<LossCause>, rows: &[LossRow]) -> Option<String> {
         Some(LossCause::Unmodelled) => format!("{records} not imported: cuscope has no such kind"),
         Some(LossCause::MissingEnd) => "The end of the trace is missing".into(),
         Some(LossCause::Unavailable) => "Some recording could not start".into(),
+        Some(LossCause::MissingFile) => format!("{records} lost: files of the dataset are missing"),
+        Some(LossCause::Unverified) => "Whether the trace is complete is unknown".into(),
+        Some(LossCause::Forgotten) => {
+            format!("{} left out to bound memory", counted(count, "description", "descriptions"))
+        }
         Some(other) => format!("{records} lost: {other}"),
     };
     let mut details: Vec<&str> = Vec::new();

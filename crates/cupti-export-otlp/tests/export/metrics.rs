@@ -83,3 +83,14 @@ fn two_exporters_count_their_dropped_spans_apart() {
     let [first, second] = of(&points, "cuscope.spans.dropped")[..] else { panic!("{points:?}") };
     assert_ne!(first.resource["service.instance.id"], second.resource["service.instance.id"]);
 }
+
+#[test]
+fn descriptions_past_the_bound_are_counted() {
+    let process = |id| cupti_records::Process::new(ProcessId(id), "host", id, 1).into();
+    let collector = collector();
+    let records = (1..=70_000).map(process).chain([kernel("k", 0, 0, 1)]).collect();
+    export(collector.sink().offline(true), records);
+    let points = collector.points();
+    let [lost] = of(&points, "cuscope.records.lost")[..] else { panic!("{points:?}") };
+    assert_eq!((lost.attributes["cause"].as_str(), lost.value), ("forgotten", 32_768.0));
+}

@@ -10,6 +10,8 @@ use crate::{Attributes, Range, RangeEnd, RangeId, RangeKind, RangeRef, Record, S
 const MAX_DEPTH: usize = 1 << 14;
 /// The most ends kept whose opening has not been seen.
 const MAX_EARLY_ENDS: usize = 1024;
+/// So many threads' stacks are not worth pruning.
+const MIN_STACKS: usize = 1024;
 
 /// A range, with the attributes that what is inside it inherits.
 #[derive(Clone, Debug)]
@@ -44,6 +46,8 @@ impl Open {
 pub(super) struct OpenRanges {
     /// Innermost last. A thread with nothing open has no entry.
     stacks: HashMap<ThreadId, VecDeque<Open>>,
+    /// How many stacks there may be before those whose ranges have all ended are dropped.
+    prune_at: usize,
     /// The live ranges, which are sent again when they close.
     live: HashMap<RangeId, Range>,
     /// Ends that the sweep met before their openings, as after the clock is set back.
@@ -118,6 +122,11 @@ impl OpenRanges {
         let attributes =
             range.attributes.over(&parent.map(|scope| scope.attributes).unwrap_or_default());
         let start_ns = range.span.start_ns();
+        // A whole range leaves its stack only at a later event of its thread, which may never come.
+        if self.stacks.len() > self.prune_at {
+            self.prune(Span::between(start_ns, start_ns));
+            self.prune_at = 2 * self.stacks.len() + MIN_STACKS;
+        }
         let stack = self.stacks.entry(range.thread).or_default();
         stack.push_back(Open { id: range.id, kind: range.kind, start_ns, end_ns, attributes });
         if stack.len() > MAX_DEPTH {
@@ -139,12 +148,17 @@ impl OpenRanges {
         Some(open.scope(false))
     }
 
-    /// The one range that the program has open on another thread, if there is just one.
-    fn elsewhere(&mut self, span: Span) -> Option<Scope> {
+    /// Drops the ranges that ended before `span`, and the stacks that had no others.
+    fn prune(&mut self, span: Span) {
         self.stacks.retain(|_, stack| {
             expire(stack, span);
             !stack.is_empty()
         });
+    }
+
+    /// The one range that the program has open on another thread, if there is just one.
+    fn elsewhere(&mut self, span: Span) -> Option<Scope> {
+        self.prune(span);
         let mut found = None;
         for stack in self.stacks.values() {
             let enclosing = || stack.iter().filter(|open| open.encloses(span));
@@ -173,4 +187,23 @@ fn expire(stack: &mut VecDeque<Open>, span: Span) {
 fn cut_off(mut range: Range, time_ns: i64) -> Record {
     range.span = Span::between(range.span.start_ns(), time_ns);
     range.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ProcessId;
+
+    #[test]
+    fn threads_whose_ranges_have_ended_are_let_go() {
+        let mut ranges = OpenRanges::default();
+        for id in 0..20_000 {
+            let span = Span::between(10 * id + 1, if id == 0 { i64::MAX } else { 10 * id + 5 });
+            let mut range = Range::new(ProcessId(1), RangeId(id), span, ThreadId(id), "request");
+            ranges.enter_whole(&mut range, &mut Vec::new());
+        }
+        assert!(ranges.stacks.len() < 2 * MIN_STACKS, "{}", ranges.stacks.len());
+        let scope = ranges.around(ThreadId(0), Span::between(300_000, 300_001)).unwrap();
+        assert_eq!(scope.range, RangeRef { id: RangeId(0), inferred: false });
+    }
 }

@@ -22,6 +22,13 @@ labelled! {
         Expired = "expired",
         /// Tracing or sampling could not start, so nothing was produced. The count is 0.
         Unavailable = "unavailable",
+        /// Files of a dataset are gone, as after an interrupted copy. A count of 0 is unknown.
+        MissingFile = "missing_file",
+        /// Whether any are missing cannot be told, as when another program has rewritten a table.
+        /// The count is 0.
+        Unverified = "unverified",
+        /// A report or an export left out descriptions to bound its memory.
+        Forgotten = "forgotten",
     }
 }
 
