@@ -11,6 +11,7 @@ mod output;
 mod perfetto;
 mod ranks;
 mod reorder;
+mod shared_file;
 mod sink;
 
 pub use ranks::RankFiles;

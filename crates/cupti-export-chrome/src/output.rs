@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -24,8 +25,8 @@ impl Output {
     pub(crate) fn file(path: &Path) -> io::Result<Self> {
         let open = || match fs::metadata(path) {
             // Nothing may take the place of a pipe or a device. A folder is refused here too.
-            Ok(existing) if !existing.is_file() => Ok((File::create(path)?, None)),
-            _ => Draft::new(path).and_then(|draft| Ok((draft.file.try_clone()?, Some(draft)))),
+            Ok(existing) if !existing.is_file() => Ok((Arc::new(File::create(path)?), None)),
+            _ => Draft::new(path).map(|draft| (draft.file.clone(), Some(draft))),
         };
         let (file, draft) = open().map_err(|error| naming(path, &error))?;
         let mut output = Self { path: Some(path.to_owned()), draft, ..Self::stream(file) };
@@ -78,7 +79,7 @@ pub(crate) fn naming(path: &Path, error: &io::Error) -> io::Error {
 
 /// A file with no name yet, so that not even a killed process leaves half of it behind.
 struct Draft {
-    file: File,
+    file: Arc<File>,
     folder: PathBuf,
     path: PathBuf,
 }
@@ -88,7 +89,7 @@ impl Draft {
         // A symbolic link stays, and the file that it points to is replaced.
         let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
         let folder = fs::canonicalize(path.parent().unwrap_or(&path))?;
-        Ok(Self { file: tempfile::tempfile_in(&folder)?, folder, path })
+        Ok(Self { file: tempfile::tempfile_in(&folder)?.into(), folder, path })
     }
 
     fn publish(mut self) -> io::Result<()> {

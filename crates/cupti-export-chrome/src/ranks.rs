@@ -9,11 +9,15 @@ use cupti_records::{Batch, ProcessId, Record, Sink, StreamError};
 use foldhash::HashMap;
 
 use crate::output::naming;
+use crate::shared_file::{Share, SharedFile};
 use crate::{Format, TimelineSink};
+
+/// So many ranks write straight to a file of their own. The others share one until the end.
+const MOST_OPEN: usize = 16;
 
 /// Writes `rank-0.json`, `rank-1.json`, … into a folder, all on one time base.
 ///
-/// A process with no rank counts as rank 0.
+/// A process with no rank counts as rank 0. Any number of ranks takes fewer than 20 descriptors.
 #[derive(Debug)]
 pub struct RankFiles {
     folder: PathBuf,
@@ -22,6 +26,8 @@ pub struct RankFiles {
     gzip: bool,
     ranks: HashMap<ProcessId, u32>,
     sinks: BTreeMap<u32, TimelineSink>,
+    shared: Option<SharedFile>,
+    shares: Vec<Share>,
     first_ns: Option<i64>,
     made: NewFolders,
 }
@@ -48,8 +54,19 @@ impl RankFiles {
             NewFolders(folder.ancestors().take_while(|it| !it.exists()).map(Into::into).collect());
         let claimed = fs::create_dir_all(&folder).and_then(|()| refuse_rank_files(&folder, format));
         claimed.map_err(|error| naming(&folder, &error))?;
-        let (ranks, sinks) = Default::default();
-        Ok(Self { folder, format, ordered: false, gzip: false, ranks, sinks, first_ns: None, made })
+        let (ranks, sinks, shared, shares) = Default::default();
+        Ok(Self {
+            folder,
+            format,
+            ordered: false,
+            gzip: false,
+            ranks,
+            sinks,
+            shared,
+            shares,
+            first_ns: None,
+            made,
+        })
     }
 
     /// See [`TimelineSink::ordered`].
@@ -70,16 +87,32 @@ impl RankFiles {
     }
 
     fn push(&mut self, record: &Record) -> io::Result<()> {
+        // Helper processes come and go without end. They have no rank, and so need no entry.
         if let Record::Process(process) = record {
-            self.ranks.insert(process.id, process.rank.unwrap_or(0));
+            match process.rank {
+                Some(rank @ 1..) => self.ranks.insert(process.id, rank),
+                _ => self.ranks.remove(&process.id),
+            };
         }
         let rank = self.ranks.get(&record.process()).copied().unwrap_or(0);
+        let open = self.sinks.len();
         let sink = match self.sinks.entry(rank) {
             Entry::Occupied(sink) => sink.into_mut(),
             Entry::Vacant(place) => {
                 let suffix = if self.gzip { ".gz" } else { "" };
                 let name = format!("rank-{rank}.{}{suffix}", self.format.extension());
-                let sink = TimelineSink::create(self.folder.join(name), self.format)?;
+                let path = self.folder.join(name);
+                let sink = if open < MOST_OPEN {
+                    TimelineSink::create(path, self.format)?
+                } else {
+                    let shared = self
+                        .shared
+                        .take()
+                        .map_or_else(|| SharedFile::create_in(&self.folder), Ok)?;
+                    let share = self.shared.insert(shared).share(path);
+                    self.shares.push(share.clone());
+                    TimelineSink::new(share, self.format).with_small_buffer()
+                };
                 place.insert(sink.ordered(self.ordered))
             }
         };
@@ -118,6 +151,7 @@ impl Sink for RankFiles {
 
     fn finish(&mut self) -> Result<(), StreamError> {
         self.sinks.values_mut().try_for_each(Sink::finish)?;
+        self.shares.drain(..).try_for_each(|share| share.publish())?;
         self.made.0.clear();
         Ok(())
     }

@@ -44,6 +44,7 @@ pub struct TimelineSink {
     reorder: Option<Reorder>,
     output: Output,
     bytes: u64,
+    chunk_bytes: usize,
 }
 
 impl TimelineSink {
@@ -83,7 +84,18 @@ impl TimelineSink {
             Format::Chrome => Box::new(Layout::new(Json::default())),
             Format::Perfetto => Box::new(Layout::new(Perfetto::new())),
         };
-        Self { drawing, reorder: Some(Reorder::default()), output, bytes: 0 }
+        Self {
+            drawing,
+            reorder: Some(Reorder::default()),
+            output,
+            bytes: 0,
+            chunk_bytes: CHUNK_BYTES,
+        }
+    }
+
+    /// Hands its bytes on in small pieces, so that thousands of sinks fit in memory.
+    pub(crate) fn with_small_buffer(self) -> Self {
+        Self { chunk_bytes: CHUNK_BYTES / 16, ..self }
     }
 
     /// Fixes the time that the file counts from, if nothing has yet.
@@ -97,14 +109,14 @@ impl TimelineSink {
             Some(reorder) => reorder.push(record, |record| self.drawing.draw(record)),
             None => self.drawing.draw(record),
         }
-        self.hand_on(CHUNK_BYTES)
+        self.hand_on(self.chunk_bytes)
     }
 
     pub(crate) fn advance(&mut self, watermark_ns: Option<i64>) -> io::Result<()> {
         if let (Some(reorder), Some(watermark_ns)) = (&mut self.reorder, watermark_ns) {
             reorder.advance(watermark_ns, |record| self.drawing.draw(record));
         }
-        self.hand_on(CHUNK_BYTES)
+        self.hand_on(self.chunk_bytes)
     }
 
     fn hand_on(&mut self, least_bytes: usize) -> io::Result<()> {

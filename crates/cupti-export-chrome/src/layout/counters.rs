@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cupti_records::{
     Allocation, Catalog, CounterSample, MemoryKind, MemoryOperation, Name, ProcessId, Span,
 };
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::rows::{Place, RowId, Rows};
 use crate::canvas::{Canvas, Category};
@@ -55,6 +55,10 @@ impl Counters {
             set(rows, row, Category::Counter, last.end_ns(), 0.0);
         }
         set(rows, row, Category::Counter, span.start_ns(), value);
+    }
+
+    pub(super) fn forget(&mut self, ended: &HashSet<ProcessId>) {
+        self.bytes_in_use.retain(|(process, _), _| !ended.contains(process));
     }
 
     pub(super) fn finish(&mut self, rows: &mut Rows<impl Canvas>) {

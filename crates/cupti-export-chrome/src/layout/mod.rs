@@ -8,12 +8,14 @@ mod recent;
 mod rows;
 mod titles;
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, VecDeque};
 
 use cupti_records::{
-    Api, ApiCall, DeviceSpan, Ending, Name, ProcessId, Range, RangeKind, Record, Span, ThreadId,
-    Work,
+    Api, ApiCall, DeviceSpan, Ending, Kind, Loss, LossCause, Name, ProcessId, Range, RangeKind,
+    Record, Span, ThreadId, Work,
 };
+use foldhash::HashSet;
 
 use self::counters::Counters;
 use self::flows::Flows;
@@ -21,6 +23,9 @@ use self::projection::{Annotations, Projections};
 use self::rows::{Place, Rows};
 use self::titles::Titles;
 use crate::canvas::{Canvas, Category, Flow, Slice, Track};
+
+/// The rows of an ended process are kept for late records, until this many others have ended.
+const ENDED_KEPT: usize = 1024;
 
 /// A [`Layout`] in any format.
 pub(crate) trait Drawing: Send {
@@ -41,6 +46,10 @@ pub(crate) struct Layout<C> {
     /// By process, device and stream.
     streams: BTreeMap<(ProcessId, u32, u32), Option<Projections>>,
     counters: Counters,
+    /// The oldest first.
+    ended: VecDeque<ProcessId>,
+    /// The process and the start of the last record that was drawn.
+    last: Option<(ProcessId, i64)>,
 }
 
 impl<C: Canvas + Send> Drawing for Layout<C> {
@@ -60,6 +69,7 @@ impl<C: Canvas + Send> Drawing for Layout<C> {
     fn draw(&mut self, record: &Record) {
         let Some(span) = record.span() else { return self.describe(record) };
         self.start(span.start_ns());
+        self.last = Some((record.process(), span.start_ns()));
         match record {
             Record::Kernel(it) => self.work(record, &it.work, Category::Kernel, &it.name),
             Record::Memcpy(it) => self.unnamed_work(record, &it.work, Category::Memcpy),
@@ -87,8 +97,11 @@ impl<C: Canvas + Send> Drawing for Layout<C> {
             Record::CounterSample(sample) => self.counters.sample(sample, &mut self.rows),
             Record::Loss(_) => self.notice(record, span, Category::Loss),
             Record::Unfinished(_) => self.notice(record, span, Category::Unfinished),
-            Record::ProcessEnd(end) if end.ending == Ending::Signalled => {
-                self.notice(record, span, Category::ProcessEnd);
+            Record::ProcessEnd(end) => {
+                if end.ending == Ending::Signalled {
+                    self.notice(record, span, Category::ProcessEnd);
+                }
+                self.end(end.process);
             }
             _ => {}
         }
@@ -96,6 +109,14 @@ impl<C: Canvas + Send> Drawing for Layout<C> {
 
     fn finish(&mut self) {
         self.start(0);
+        for &kind in Kind::ALL {
+            if let (count @ 1.., Some((process, time_ns))) =
+                (self.rows.catalog.forgotten(kind), self.last)
+            {
+                let loss = Loss::new(process, time_ns, LossCause::Forgotten, count);
+                self.draw(&loss.with_detail(kind.label()).into());
+            }
+        }
         for projections in self.streams.values_mut().flatten() {
             projections.close_from(0, &mut self.rows.canvas);
         }
@@ -133,6 +154,8 @@ impl<C: Canvas> Layout<C> {
             annotations: Annotations::default(),
             streams: BTreeMap::new(),
             counters: Counters::default(),
+            ended: VecDeque::new(),
+            last: None,
         }
     }
 
@@ -155,6 +178,20 @@ impl<C: Canvas> Layout<C> {
         }
     }
 
+    fn end(&mut self, process: ProcessId) {
+        self.ended.push_back(process);
+        if self.ended.len() < 2 * ENDED_KEPT {
+            return;
+        }
+        let ended = HashSet::from_iter(self.ended.drain(..ENDED_KEPT));
+        let streams = self.streams.extract_if(.., |(process, ..), _| ended.contains(process));
+        for mut projections in streams.filter_map(|(_, projections)| projections) {
+            projections.close_from(0, &mut self.rows.canvas);
+        }
+        self.counters.forget(&ended);
+        self.rows.forget(&ended);
+    }
+
     /// A track of `place` on which nothing else happens during `span`.
     fn alone(&mut self, process: ProcessId, place: Place, span: Span) -> Track {
         let row = self.rows.find_or_add(process, place);
@@ -170,8 +207,13 @@ impl<C: Canvas> Layout<C> {
     fn work(&mut self, record: &Record, work: &Work, category: Category, name: &Name) {
         let Work { process, device, stream, span, .. } = *work;
         let annotation = self.annotations.around(work.origin.range);
-        let projections = self.streams.entry((process, device, stream)).or_default();
-        if projections.is_none() && annotation.is_some() {
+        let projections = match self.streams.entry((process, device, stream)) {
+            Entry::Occupied(known) => known.into_mut(),
+            // Streams that share a row get no copy of the ranges around their work.
+            Entry::Vacant(_) if self.rows.is_full(process) => &mut None,
+            Entry::Vacant(place) => place.insert(None),
+        };
+        if projections.is_none() && annotation.is_some() && !self.rows.is_full(process) {
             let row = self.rows.find_or_add(process, Place::Projections(device, stream));
             *projections = Some(Projections::new(self.rows.track(row, 0)));
         }

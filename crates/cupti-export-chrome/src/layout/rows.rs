@@ -9,6 +9,10 @@ use crate::canvas::{Canvas, Group, GroupId, Track, TrackKind, TrackLabel};
 
 /// Made-up pids and tids start here, above any that Linux hands out.
 const MADE_UP_IDS: u32 = 1 << 22;
+/// Past this many rows in a process, its further threads share a row, and so do its streams.
+const MOST_ROWS: usize = 1 << 14;
+const OTHER_THREADS: ThreadId = ThreadId(i64::MAX);
+const OTHER_STREAMS: u32 = u32::MAX;
 
 /// What a row shows. The first number, where there are two, is a device's ordinal.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -38,6 +42,16 @@ impl Place {
             Self::Synchronization(device) | Self::UnifiedMemory(device) | Self::Memory(device) => {
                 device
             }
+        }
+    }
+
+    /// The place that it shares with others of its kind once there are too many rows.
+    fn shared(self) -> Self {
+        match self {
+            Self::Thread(_) => Self::Thread(OTHER_THREADS),
+            Self::Detached(_) => Self::Detached(OTHER_THREADS),
+            Self::Stream(device, _) => Self::Stream(device, OTHER_STREAMS),
+            other => other,
         }
     }
 
@@ -79,6 +93,9 @@ impl Place {
         };
         match self {
             Self::Losses => "missing from this trace".into(),
+            Self::Thread(OTHER_THREADS) => "all other threads".into(),
+            Self::Detached(OTHER_THREADS) => "all other threads' detached ranges".into(),
+            Self::Stream(_, OTHER_STREAMS) => "all other streams".into(),
             Self::Thread(id) => thread(*id),
             Self::Detached(id) => thread(*id) + " detached ranges",
             Self::Overhead => "tracing overhead".into(),
@@ -109,9 +126,15 @@ pub(super) struct Row {
     tracks: Vec<Track>,
 }
 
-/// Names a row for as long as the timeline lasts.
+/// Names a row until its process is [forgotten](Rows::forget).
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct RowId(usize);
+
+struct Shown {
+    /// Processes are numbered as they appear.
+    number: u64,
+    rows: usize,
+}
 
 /// The canvas, with all that has been declared on it.
 pub(super) struct Rows<C> {
@@ -120,8 +143,10 @@ pub(super) struct Rows<C> {
     rows: Vec<Row>,
     row_ids: HashMap<(ProcessId, Place), RowId>,
     groups: HashMap<(ProcessId, Option<u32>), GroupId>,
-    /// Numbers the processes as they appear.
-    processes: HashMap<ProcessId, u64>,
+    /// Indices in `rows` that can be used again.
+    free: Vec<RowId>,
+    processes: HashMap<ProcessId, Shown>,
+    processes_seen: u64,
     /// The pids that are taken, under `None`, and the tids under their pid.
     taken: HashSet<(Option<u32>, u32)>,
     serial: u32,
@@ -135,7 +160,9 @@ impl<C: Canvas> Rows<C> {
             rows: Vec::new(),
             row_ids: HashMap::default(),
             groups: HashMap::default(),
+            free: Vec::new(),
             processes: HashMap::default(),
+            processes_seen: 0,
             taken: HashSet::default(),
             serial: 0,
         }
@@ -147,12 +174,42 @@ impl<C: Canvas> Rows<C> {
 
     #[inline]
     pub(super) fn find_or_add(&mut self, process: ProcessId, place: Place) -> RowId {
-        self.find(process, place.clone()).unwrap_or_else(|| {
-            let (id, name) = (RowId(self.rows.len()), place.name(process, &self.catalog).into());
-            self.row_ids.insert((process, place.clone()), id);
-            self.rows.push(Row { lanes: Lanes::default(), name, process, place, tracks: vec![] });
-            id
-        })
+        self.find(process, place.clone()).unwrap_or_else(|| self.add(process, place))
+    }
+
+    #[cold]
+    fn add(&mut self, process: ProcessId, place: Place) -> RowId {
+        let place = if self.is_full(process) { place.shared() } else { place };
+        if let Some(id) = self.find(process, place.clone()) {
+            return id;
+        }
+        self.shown(process).rows += 1;
+        let id = self.free.pop().unwrap_or(RowId(self.rows.len()));
+        self.row_ids.insert((process, place.clone()), id);
+        let name = place.name(process, &self.catalog).into();
+        let row = Row { lanes: Lanes::default(), name, process, place, tracks: vec![] };
+        match self.rows.get_mut(id.0) {
+            Some(free) => *free = row,
+            None => self.rows.push(row),
+        }
+        id
+    }
+
+    /// Whether new threads and streams of `process` get no rows of their own.
+    pub(super) fn is_full(&self, process: ProcessId) -> bool {
+        self.processes.get(&process).is_some_and(|shown| shown.rows >= MOST_ROWS)
+    }
+
+    /// Lets go of the rows and groups of processes that have ended. What is drawn stays.
+    pub(super) fn forget(&mut self, ended: &HashSet<ProcessId>) {
+        // A sampler's rows outlast the process that they are shown in.
+        let is_over =
+            |(id, place): &(_, Place)| ended.contains(id) && !matches!(place, Place::Metric(..));
+        self.free.extend(self.row_ids.extract_if(|key, _| is_over(key)).map(|(_, id)| id));
+        let groups = self.groups.extract_if(|(process, _), _| ended.contains(process));
+        let pids = HashSet::from_iter(groups.map(|(_, group)| group.pid));
+        self.taken.retain(|(within, _)| within.is_none_or(|pid| !pids.contains(&pid)));
+        self.processes.retain(|process, _| !ended.contains(process));
     }
 
     pub(super) fn row(&mut self, id: RowId) -> &mut Row {
@@ -168,9 +225,11 @@ impl<C: Canvas> Rows<C> {
         self.rows[id.0].tracks[lane]
     }
 
-    pub(super) fn process_number(&mut self, process: ProcessId) -> u64 {
-        let next = self.processes.len() as u64;
-        *self.processes.entry(process).or_insert(next)
+    fn shown(&mut self, process: ProcessId) -> &mut Shown {
+        self.processes.entry(process).or_insert_with(|| {
+            self.processes_seen += 1;
+            Shown { number: self.processes_seen - 1, rows: 0 }
+        })
     }
 
     /// Gives a row, if it exists, the name that a description has just brought.
@@ -183,7 +242,7 @@ impl<C: Canvas> Rows<C> {
 
     /// Declares a group, again if need be, from the latest descriptions.
     pub(super) fn declare_group(&mut self, process_id: ProcessId, ordinal: Option<u32>) -> GroupId {
-        let number = self.process_number(process_id);
+        let number = self.shown(process_id).number;
         let id = self.groups.get(&(process_id, ordinal)).copied().unwrap_or_else(|| {
             let pid = self.catalog.process(process_id).map(|process| process.pid);
             let natural = ordinal.map(i64::from).or(pid.filter(|pid| *pid > 0));

@@ -46,6 +46,12 @@ fn write_title(record: &Record, out: &mut String) -> fmt::Result {
         Record::Loss(Loss { cause: LossCause::Unavailable, .. }) => {
             out.write_str("Tracing was unavailable")
         }
+        Record::Loss(Loss { cause: LossCause::Unverified, .. }) => {
+            out.write_str("Completeness is unknown")
+        }
+        Record::Loss(Loss { cause: LossCause::MissingFile, count: 0, .. }) => {
+            out.write_str("Files are missing")
+        }
         Record::Loss(loss) => write!(out, "Missing records: {} ({})", loss.count, loss.cause),
         Record::Unfinished(unfinished) => match &unfinished.name {
             Some(name) => write!(out, "Unfinished {}: {name}", unfinished.kind),

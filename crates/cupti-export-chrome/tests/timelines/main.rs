@@ -1,5 +1,6 @@
 //! What the timelines hold, read back from both formats.
 
+mod bounds;
 mod files;
 mod read;
 mod tangle;
