@@ -71,8 +71,9 @@ impl State {
                 let range = self.ranges.get(work.origin.range).map(Node::path);
                 self.losses.observe_unfinished(work, range);
             }
-            Record::Process(_) | Record::Device(_) => self.catalog.observe(record),
-            _ => {}
+            // No view names these, so they would only take memory.
+            Record::Thread(_) | Record::Stream(_) | Record::Context(_) => {}
+            _ => self.catalog.observe(record),
         }
         let Some(work) = record.work() else { return };
         let index = self.gpus.index_of(&self.catalog, work.process, work.device);

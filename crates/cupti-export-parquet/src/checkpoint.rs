@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Error;
 use crate::file::{Encoder, FileReader, FileWriter, Footer};
-use crate::layout::{self, Entry, Layout};
+use crate::layout::{self, Entry, FileId, Layout};
+use crate::manifest::Manifest;
 use crate::schema::Table;
 use crate::sink::Retention;
 
@@ -35,6 +36,22 @@ pub(crate) struct State {
     /// The last sign of life in the stream, to which an open range is taken to last.
     pub latest_ns: i64,
     pub retention: Retention,
+    /// A writer of version 1 has none.
+    #[serde(default)]
+    pub manifest: Option<Manifest>,
+    /// The processes that have ended and are still among the current descriptions.
+    #[serde(default)]
+    pub ended: Vec<i64>,
+    /// What to tell a reader as long as the writer has not finished.
+    #[serde(default)]
+    pub notice: Option<String>,
+}
+
+impl State {
+    /// Whether the writer's `part` is committed, and its files in `table` have not expired.
+    pub fn keeps(&self, table: Table, part: u64) -> bool {
+        part < self.next_part && !(part < self.retention.first_part && table.expires())
+    }
 }
 
 impl Checkpoint {
@@ -48,7 +65,7 @@ impl Checkpoint {
         &self.state.bookmark
     }
 
-    /// What a linker must be told to go on from here: the writer's descriptions, and then a
+    /// What a linker must be told to go on from here: the writer's current descriptions, and then a
     /// [`Record::RangeOpened`] for each range that was open.
     pub fn records(&self) -> Vec<Record> {
         let opened = self.open_ranges.iter().cloned().filter_map(|record| {
@@ -62,9 +79,11 @@ impl Checkpoint {
 
     /// Whether `entry`, a file of this writer, is committed and has not expired.
     pub(crate) fn includes(&self, entry: &Entry) -> bool {
-        let Some(part) = entry.part() else { return !entry.staged };
-        let expired = part < self.state.retention.first_part && !entry.table.is_essential();
-        part < self.state.next_part && !expired
+        match entry.id().and_then(|id| id.place) {
+            Some((part, FileId::CURRENT)) => part + 1 == self.state.next_part,
+            Some((part, _)) => self.state.keeps(entry.table, part),
+            None => !entry.staged,
+        }
     }
 
     /// The losses that count what has expired so far.
@@ -75,27 +94,33 @@ impl Checkpoint {
         })
     }
 
-    /// The loss that says that the trace is not whole, unless the rest is still to be replayed.
-    pub(crate) fn missing_end(&self) -> Option<Record> {
+    /// The loss that says that the trace is not whole.
+    pub(crate) fn missing_end(&self) -> Record {
         let process = self.descriptions.first().map_or(ProcessId(0), Record::process);
         let time_ns = if self.state.latest_ns > 0 { self.state.latest_ns } else { now_ns() };
-        let loss = Loss::new(process, time_ns, LossCause::MissingEnd, 0);
-        (!self.state.resumable).then(|| loss.with_detail("its writer has not finished").into())
+        let detail = self.state.notice.as_deref().unwrap_or("its writer has not finished");
+        Loss::new(process, time_ns, LossCause::MissingEnd, 0).with_detail(detail).into()
     }
 
-    /// The checkpoint of `writer`, unless it has none.
+    /// The checkpoint of `writer` without its descriptions, unless it has none.
     pub(crate) fn load(layout: &Layout, writer: &str) -> Result<Option<Self>, Error> {
         let Some(footer) = open_if_there(&layout.checkpoint(writer))? else { return Ok(None) };
         let state = footer.annotation(STATE_KEY).and_then(|json| serde_json::from_str(json).ok());
         let state = state.ok_or_else(|| Error::damaged(&footer.path, "it is no checkpoint"))?;
         let open_ranges = FileReader::read_all(Table::RANGES, footer)?;
-        let mut descriptions = Vec::new();
-        for &table in Table::ALL.iter().filter(|table| table.describes()) {
-            if let Some(footer) = open_if_there(&layout.whole(table, writer))? {
-                descriptions.extend(FileReader::read_all(table, footer)?);
-            }
-        }
-        Ok(Some(Self { writer: writer.into(), state, open_ranges, descriptions }))
+        Ok(Some(Self { writer: writer.into(), state, open_ranges, descriptions: Vec::new() }))
+    }
+
+    /// Adds the writer's current descriptions in `table`, and says how many they are.
+    pub(crate) fn describe(&mut self, layout: &Layout, table: Table) -> Result<u64, Error> {
+        let footer = open_if_there(&layout.whole(table, &self.writer))?;
+        let Some(footer) = footer.filter(|footer| footer.version.is_some()) else {
+            return Ok(0);
+        };
+        let records = FileReader::read_all(table, footer)?;
+        let count = records.len() as u64;
+        self.descriptions.extend(records);
+        Ok(count)
     }
 
     /// Replaces the writer's checkpoint with this one.

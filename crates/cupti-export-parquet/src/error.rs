@@ -37,7 +37,7 @@ pub enum Error {
         /// What the operating system said.
         cause: io::Error,
     },
-    /// A file is cut short, altered, or was not written by this crate.
+    /// A file is cut short or altered.
     #[error("{} is damaged: {reason}; move it away to read the rest of the trace", path.display())]
     #[non_exhaustive]
     Damaged {
@@ -59,6 +59,18 @@ pub enum Error {
         /// Its format version.
         version: u32,
     },
+    /// A file that another program wrote does not fit the table that it is in.
+    #[error("{} does not fit its table: {reason}", path.display())]
+    #[non_exhaustive]
+    Unfit {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// A [restartable](crate::Builder::restartable) writer of the same name is still running.
+    #[error("another process is writing the same trace to {}", .0.display())]
+    Busy(PathBuf),
     /// The sink failed earlier or has been finished.
     #[error("the writer of {} has stopped", .0.display())]
     Stopped(PathBuf),
@@ -77,6 +89,14 @@ impl Error {
         // The reason may quote the file, and ends up on a terminal.
         let reason = reason.to_string().replace(char::is_control, " ");
         Self::Damaged { path: path.into(), reason }
+    }
+
+    /// Sorts a failure of `parquet`'s reader: only the operating system's errors are not damage.
+    pub(crate) fn decoding(path: &Path) -> impl Fn(ParquetError) -> Self {
+        move |error| match error.into_io() {
+            cause if cause.raw_os_error().is_some() => Self::Read { path: path.into(), cause },
+            cause => Self::damaged(path, cause),
+        }
     }
 
     pub(crate) fn is_not_found(&self) -> bool {

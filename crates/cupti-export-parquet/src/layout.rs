@@ -3,13 +3,17 @@
 //! ```text
 //! kernels/WRITER.000007.2.parquet    the second file of a writer's seventh part
 //! kernels/.WRITER.000007.3.staged    a file that is not whole, or whose part is not committed
-//! devices/WRITER.parquet             a writer's descriptions, or a table's empty stand-in
+//! devices/WRITER.parquet             a writer's current descriptions, or a table's empty stand-in
+//! devices/.WRITER.000007.0.staged    what replaces that file once part 7 is committed
+//! losses/WRITER.parquet              no rows, and in its footer the manifest of a finished writer
 //! .writers/WRITER.checkpoint         how far an unfinished writer has committed
+//! .writers/WRITER.lock               locked while a restartable writer runs
 //! ```
 
+use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fmt, io};
 
 use crate::Error;
 use crate::schema::Table;
@@ -38,10 +42,65 @@ impl Entry {
         self.stem.split('.').next().unwrap_or_default()
     }
 
-    /// The part that it is committed with, unless it stands alone.
-    pub fn part(&self) -> Option<u64> {
-        self.stem.split('.').nth(1)?.parse().ok()
+    /// What its name says that it is.
+    pub fn id(&self) -> Option<FileId> {
+        FileId::parse(&self.stem)
     }
+}
+
+/// Which of its writer's files in a table a file is. It displays as the stem of the staged name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct FileId {
+    pub writer: String,
+    /// The part that it is committed with and its number in that part, unless it stands alone.
+    pub place: Option<(u64, usize)>,
+}
+
+impl FileId {
+    /// The number of a file of current descriptions. A part's other files count from 1.
+    pub const CURRENT: usize = 0;
+
+    pub fn alone(writer: &str) -> Self {
+        Self { writer: writer.into(), place: None }
+    }
+
+    pub fn in_part(writer: &str, part: u64, number: usize) -> Self {
+        Self { writer: writer.into(), place: Some((part, number)) }
+    }
+
+    /// `None` for a name that no writer gives, such as that of a copy.
+    pub fn parse(stem: &str) -> Option<Self> {
+        let id = match stem.split('.').collect::<Vec<_>>()[..] {
+            [writer] => Self::alone(writer),
+            [writer, part, number] => {
+                Self::in_part(writer, part.parse().ok()?, number.parse().ok()?)
+            }
+            _ => return None,
+        };
+        is_writer_name(&id.writer).then_some(id)
+    }
+
+    /// The part and the number of a file that is never replaced.
+    pub fn lasting_place(&self) -> Option<(u64, usize)> {
+        self.place.filter(|(_, number)| *number != Self::CURRENT)
+    }
+
+    /// Its stem once it is committed.
+    pub fn final_stem(&self) -> String {
+        if self.lasting_place().is_some() { self.to_string() } else { self.writer.clone() }
+    }
+}
+
+impl fmt::Display for FileId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.writer)?;
+        self.place.map_or(Ok(()), |(part, number)| write!(f, ".{part:06}.{number}"))
+    }
+}
+
+pub(crate) fn is_writer_name(name: &str) -> bool {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+    !name.is_empty() && name.bytes().all(allowed)
 }
 
 impl Layout {
@@ -62,10 +121,6 @@ impl Layout {
         (if entry.staged { Self::staged } else { Self::whole })(self, entry.table, &entry.stem)
     }
 
-    pub fn part_stem(writer: &str, part: u64, file: usize) -> String {
-        format!("{writer}.{part:06}.{file}")
-    }
-
     pub fn writers(&self) -> PathBuf {
         self.root.join(".writers")
     }
@@ -74,10 +129,15 @@ impl Layout {
         self.writers().join(format!("{writer}.{CHECKPOINT}"))
     }
 
+    pub fn lock(&self, writer: &str) -> PathBuf {
+        self.writers().join(format!("{writer}.lock"))
+    }
+
     /// The writers that have a checkpoint, by name.
     pub fn unfinished_writers(&self) -> Result<Vec<String>, Error> {
         let writer = |name: String| Some(strip_extension(&name, CHECKPOINT)?.to_owned());
-        Ok(names(&self.writers())?.into_iter().filter_map(writer).collect())
+        let writers = names(&self.writers())?.into_iter().filter_map(writer);
+        Ok(writers.filter(|name| is_writer_name(name)).collect())
     }
 
     /// The files of every table, by table and name.
@@ -95,21 +155,37 @@ impl Layout {
         }
         Ok(entries)
     }
+
+    /// What else is in a table's folder and may hold rows: subfolders, and files that are not
+    /// named `.parquet`. Names such as `_SUCCESS` and `x.parquet.bak` are left out.
+    pub fn others(&self, table: Table) -> Result<Vec<PathBuf>, Error> {
+        let (folder, extension) = (self.table(table), format!(".{WHOLE}"));
+        let is_other = |name: &OsString| match name.to_str() {
+            Some(name) => !name.starts_with(['.', '_']) && !name.contains(&extension),
+            None => !name.as_encoded_bytes().starts_with(b"."),
+        };
+        Ok(raw_names(&folder)?.into_iter().filter(is_other).map(|it| folder.join(it)).collect())
+    }
 }
 
 /// The name that the staged file at `path` gets, if that is a staged file.
 pub(crate) fn final_name(path: &Path) -> Option<PathBuf> {
     let stem = strip_extension(path.file_name()?.to_str()?.strip_prefix('.')?, STAGED)?;
-    Some(path.with_file_name(format!("{stem}.{WHOLE}")))
+    Some(path.with_file_name(format!("{}.{WHOLE}", FileId::parse(stem)?.final_stem())))
 }
 
 fn strip_extension<'a>(name: &'a str, extension: &str) -> Option<&'a str> {
     name.strip_suffix(extension)?.strip_suffix('.').filter(|stem| !stem.starts_with('.'))
 }
 
-/// The names in `folder`, sorted. Copying tools drop empty folders, so a missing one has none.
+/// The names in `folder` that are text.
 fn names(folder: &Path) -> Result<Vec<String>, Error> {
-    let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into());
+    Ok(raw_names(folder)?.into_iter().filter_map(|name| name.into_string().ok()).collect())
+}
+
+/// The names in `folder`, sorted. Copying tools drop empty folders, so a missing one has none.
+fn raw_names(folder: &Path) -> Result<Vec<OsString>, Error> {
+    let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name());
     let mut names: Vec<_> = match fs::read_dir(folder).and_then(|it| it.map(name).collect()) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
         names => names.map_err(Error::reading(folder))?,

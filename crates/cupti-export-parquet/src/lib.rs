@@ -7,6 +7,7 @@ mod encoding;
 mod error;
 mod file;
 mod layout;
+mod manifest;
 mod schema;
 mod sink;
 
@@ -16,4 +17,4 @@ pub use error::Error;
 pub use sink::{Builder, Keep, ParquetSink};
 
 /// The version of the dataset's format that this crate writes. It reads this and every older one.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;

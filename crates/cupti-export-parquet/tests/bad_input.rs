@@ -7,7 +7,7 @@ use std::fs;
 use common::*;
 use cupti_export_parquet::{Dataset, Error, ParquetSink};
 use cupti_records::specimens::{decode_loop, stored};
-use cupti_records::{Kinds, Needs};
+use cupti_records::{Kinds, LossCause, Needs, Record};
 use tempfile::tempdir;
 
 #[test]
@@ -47,7 +47,7 @@ fn a_newer_file_is_refused_by_name() {
     write(folder.path(), &stored(3, 30));
     let path = &files(folder.path(), "kernels")[0];
     let mut bytes = fs::read(path).unwrap();
-    let key = b"format_version\x18\x011";
+    let key = b"format_version\x18\x012";
     let at = bytes.windows(key.len()).position(|window| window == key).unwrap();
     bytes[at + key.len() - 1] = b'7';
     fs::write(path, bytes).unwrap();
@@ -90,8 +90,13 @@ fn damage_anywhere_is_named_or_harmless() {
         fs::write(path, bytes).unwrap();
         match try_read(folder.path(), &needs) {
             Ok(mut found) => {
-                // The tables that were removed are losses.
-                found.retain(|record| record.kind().label() != "loss");
+                // The tables that were removed are losses. A file whose writer's name is damaged
+                // passes for another program's, whose rows describe their process.
+                let is_foreign = found.iter().any(|record| matches!(record, Record::Loss(it) if it.cause == LossCause::Unverified));
+                found.retain(|record| match record.kind().label() {
+                    "process" => !is_foreign,
+                    label => label != "loss",
+                });
                 assert!(found == records, "case {case} went unnoticed");
             }
             Err(error) => assert!(error.to_string().starts_with(path.to_str().unwrap()), "{error}"),

@@ -17,7 +17,7 @@ KERNELS_PER_RANK = 90_000
 NAMES = ['say "hi"\n\\', "ядро 🚀", *(f"kernel<{n}>" for n in range(300))]
 
 
-def check_agreement(dataset):
+def check_agreement(dataset, version):
     """Every reader finds the same in every cell of every table, also of an empty one."""
     tables = [path for path in dataset.iterdir() if not path.name.startswith(".")]
     for table in tables:
@@ -27,7 +27,7 @@ def check_agreement(dataset):
         assert duckdb.sql(f"FROM '{table}/*.parquet'").pl().equals(expected), table
         for file in files:
             footer = pyarrow.parquet.read_metadata(file)
-            assert footer.metadata[b"cuscope.format_version"] == b"1", file
+            assert footer.metadata[b"cuscope.format_version"] == version, file
             rows = polars.read_parquet(file)
             assert "duration_ns" not in rows.columns or rows["start_ns"].is_sorted(), file
     print(f"{dataset.name}: the readers agree on {len(tables)} tables")
@@ -53,12 +53,12 @@ def write_rank(path, rank):
     return rows
 
 
-check_agreement(Path(__file__).parent / "fixtures/version-1")
+check_agreement(Path(__file__).parent / "fixtures/version-1", b"1")
 with tempfile.TemporaryDirectory() as folder:
     dataset = Path(folder, "imported")
     expected = [row for rank in range(2) for row in write_rank(Path(folder, f"{rank}.json"), rank)]
     subprocess.run([sys.argv[1], "import", folder, "-o", dataset], check=True)
-    check_agreement(dataset)
+    check_agreement(dataset, b"2")
     columns = "rank, name, start_ns, duration_ns, correlation_id, launch_ns, total_threads"
     kernels = f"SELECT {columns} FROM '{dataset}/kernels/*.parquet'"
     assert duckdb.sql(f"{kernels} ORDER BY rank, start_ns").fetchall() == expected

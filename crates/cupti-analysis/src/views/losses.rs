@@ -150,7 +150,7 @@ fn sentence(cause: Option<LossCause>, rows: &[LossRow]) -> Option<String> {
         Some(LossCause::MissingEnd) => "The end of the trace is missing".into(),
         Some(LossCause::Unavailable) => "Some recording could not start".into(),
         Some(LossCause::MissingFile) => format!("{records} lost: files of the dataset are missing"),
-        Some(LossCause::Unverified) => "Whether the trace is complete is unknown".into(),
+        Some(LossCause::Unverified) => "The trace's completeness is unknown".into(),
         Some(LossCause::Forgotten) => {
             format!("{} left out to bound memory", counted(count, "description", "descriptions"))
         }

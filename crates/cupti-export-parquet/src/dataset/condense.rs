@@ -1,4 +1,4 @@
-//! Merges files into temporary ones until few enough overlap for all of those to be open at once.
+//! Merges files into temporary ones until few enough overlap for all of those to be read at once.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -10,7 +10,7 @@ use crate::Error;
 use crate::file::{Encoder, FileWriter, Footer, GROUP_ROWS};
 use crate::schema::Table;
 
-/// The most files open at once. Each takes up to 3 MiB.
+/// The most files that are read at once. Each takes up to 3 MiB.
 const MOST_OPEN: usize = 128;
 
 /// The table that adds most to the worst overlap of `runs`, if that is more than can be merged.
@@ -53,7 +53,7 @@ pub(super) fn condense(
             }
             file.write(&mut records, &mut encoder)?;
         }
-        runs.extend(Run::new(table, Footer::open(&file.finish()?.path)?, needs));
+        runs.extend(Run::new(table, &Footer::open(&file.finish()?.path)?, needs));
     }
     Ok(())
 }

@@ -6,9 +6,13 @@ use std::path::PathBuf;
 
 use cupti_records::{Needs, Record, Span};
 
+use crate::Error;
 use crate::file::{FileReader, Footer};
 use crate::schema::{Table, order};
-use crate::{Error, layout};
+
+/// How many of the files that are being merged keep their descriptor, which lets them be read to
+/// the end even if they expire. The others are opened for each row group.
+const MOST_DESCRIPTORS: usize = 16;
 
 /// A file, and what its footer says of the row groups that are needed.
 #[derive(Clone, Debug)]
@@ -22,7 +26,7 @@ pub(super) struct Run {
 
 impl Run {
     /// `None` if the file has nothing that is needed.
-    pub fn new(table: Table, footer: Footer, needs: &Needs) -> Option<Self> {
+    pub fn new(table: Table, footer: &Footer, needs: &Needs) -> Option<Self> {
         let window = needs.window.filter(|_| !table.is_essential());
         let extents = || footer.extents.iter().filter(|extent| extent.overlaps(window));
         Some(Self {
@@ -30,7 +34,7 @@ impl Run {
             rows: extents().map(|extent| extent.rows as u64).sum(),
             first_start_ns: extents().map(|extent| extent.first_start_ns).min()?,
             last_start_ns: extents().map(|extent| extent.last_start_ns).max()?,
-            path: footer.path,
+            path: footer.path.clone(),
         })
     }
 }
@@ -99,13 +103,11 @@ impl Merge {
 
     #[cold]
     fn open(&mut self, place: usize, run: &Run) -> Result<(), Error> {
-        let footer = match (Footer::open(&run.path), layout::final_name(&run.path)) {
-            // It was committed but still staged when it was listed.
-            (Err(error), Some(path)) if error.is_not_found() => Footer::open(&path),
-            (footer, _) => footer,
-        };
-        let mut reader = FileReader::new(run.table, footer?, &self.needs)?;
+        let mut reader = FileReader::new(run.table, Footer::open(&run.path)?, &self.needs)?;
         if let Some(start_ns) = reader.advance(&mut self.rows_read)? {
+            if self.cursors.len() >= MOST_DESCRIPTORS {
+                reader.close();
+            }
             self.cursors.push(Cursor { start_ns, next: Box::new(Next::Row { reader, place }) });
         }
         Ok(())

@@ -1,22 +1,25 @@
 //! A dataset as an ordered source.
 
 mod condense;
+mod convert;
+mod gaps;
+mod inventory;
 mod merge;
 mod snapshot;
+mod survey;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use cupti_records::{
-    Batch, Loss, LossCause, Needs, ProcessId, Record, Source, StreamError, now_ns,
-};
+use cupti_records::{Batch, Needs, Source, StreamError};
 use tempfile::TempDir;
 
-use self::merge::{Merge, Run};
-use self::snapshot::Snapshot;
+use self::merge::Merge;
+use self::survey::Survey;
+use crate::Error;
 use crate::file::Footer;
-use crate::layout::Layout;
+use crate::layout::{Entry, Layout};
 use crate::schema::Table;
-use crate::{Checkpoint, Error};
 
 const BATCH_RECORDS: usize = 1024;
 
@@ -26,7 +29,9 @@ const BATCH_RECORDS: usize = 1024;
 /// and its memory is bounded however many files there are. Of a dataset that is still being
 /// written, it yields what was committed when the first batch was asked for, and a loss says
 /// that its end is missing unless the writer is [resumable](crate::Builder::resumable).
-/// A loss also stands for each table whose files are gone.
+///
+/// A copy of a file is read once, and a loss stands for the files that are gone. Files that another
+/// program has written are read too, with a loss that says that completeness is unknown.
 #[derive(Debug)]
 pub struct Dataset {
     layout: Layout,
@@ -39,7 +44,26 @@ pub struct Dataset {
 impl Dataset {
     /// Whether `folder` holds a dataset, even one with no records yet.
     pub fn exists(folder: impl AsRef<Path>) -> bool {
-        Layout { root: folder.as_ref().into() }.table(Table::KERNELS).is_dir()
+        let layout = Layout { root: folder.as_ref().into() };
+        // Other tables have names such as `metrics`, which any folder may use.
+        let fits = |entry: &Entry| {
+            Footer::open(&layout.path(entry)).is_ok_and(|it| it.has_column("process_id"))
+        };
+        layout.table(Table::KERNELS).is_dir()
+            || layout.entries().is_ok_and(|entries| {
+                entries
+                    .chunk_by(|a, b| a.table == b.table)
+                    .any(|table| table.last().is_some_and(fits))
+            })
+    }
+
+    /// The writers that the names in `folder` show, each with whether it has finished.
+    pub fn writers(folder: impl AsRef<Path>) -> Result<BTreeMap<String, bool>, Error> {
+        let layout = Layout { root: folder.as_ref().into() };
+        let entries = layout.entries()?.into_iter().filter(|entry| !entry.staged);
+        let mut writers = BTreeMap::from_iter(entries.map(|entry| (entry.writer().into(), true)));
+        writers.extend(layout.unfinished_writers()?.into_iter().map(|name| (name, false)));
+        Ok(writers)
     }
 
     /// Opens the dataset in `folder`. Its files are checked when the first batch is asked for.
@@ -53,42 +77,24 @@ impl Dataset {
     }
 
     fn plan(&mut self) -> Result<Merge, Error> {
-        // A flight recorder may let a file expire between the listing and the reading of it.
-        let (mut runs, provisional) = match self.survey() {
-            Err(error) if error.is_not_found() => self.survey()?,
-            survey => survey?,
-        };
+        let (needs, scratch) = (&self.needs, &mut self.scratch);
+        let mut survey = Survey::take(&self.layout, needs, Table::since)?;
+        if !survey.foreign.is_empty() {
+            convert::convert(&mut survey, needs, made(scratch)?)?;
+        }
+        let Survey { mut runs, records, .. } = survey;
         while let Some(table) = condense::crowded(&runs) {
-            let scratch = self.scratch.take().map_or_else(|| TempDir::with_prefix("cuscope-"), Ok);
-            let scratch = scratch.map_err(Error::writing(&std::env::temp_dir()))?;
-            condense::condense(&mut runs, table, &self.needs, self.scratch.insert(scratch).path())?;
+            condense::condense(&mut runs, table, needs, made(scratch)?)?;
         }
         self.rows = runs.iter().map(|run| run.rows).sum::<u64>();
-        Ok(Merge::new(runs, provisional, self.needs.clone()))
+        Ok(Merge::new(runs, records, needs.clone()))
     }
+}
 
-    /// The files that are needed, and the records that are in none of them.
-    fn survey(&self) -> Result<(Vec<Run>, Vec<Record>), Error> {
-        let snapshot = Snapshot::take(&self.layout)?;
-        let (missing, Snapshot { checkpoints, entries }) = (snapshot.missing_tables(), snapshot);
-        let mut runs = Vec::new();
-        for entry in entries {
-            if entry.table.is_essential() || self.needs.kinds.contains(entry.table.kind) {
-                let footer = Footer::open(&self.layout.path(&entry))?;
-                runs.extend(Run::new(entry.table, footer, &self.needs));
-            }
-        }
-        let mut provisional = Vec::from_iter(checkpoints.iter().flat_map(Checkpoint::expired));
-        provisional.extend(checkpoints.iter().filter_map(Checkpoint::missing_end));
-        provisional.extend(checkpoints.into_iter().flat_map(|checkpoint| checkpoint.open_ranges));
-        let end_ns = runs.iter().map(|run| run.last_start_ns).filter(|end_ns| *end_ns > 0).max();
-        provisional.extend(missing.into_iter().map(|table| {
-            let loss =
-                Loss::new(ProcessId(0), end_ns.unwrap_or_else(now_ns), LossCause::Undecodable, 0);
-            loss.with_detail(format!("the dataset has no file in {}/", table.name())).into()
-        }));
-        Ok((runs, provisional))
-    }
+/// The folder for temporary files, which is made when it is first needed.
+fn made(scratch: &mut Option<TempDir>) -> Result<&Path, Error> {
+    let folder = scratch.take().map_or_else(|| TempDir::with_prefix("cuscope-"), Ok);
+    Ok(scratch.insert(folder.map_err(Error::writing(&std::env::temp_dir()))?).path())
 }
 
 impl Source for Dataset {

@@ -1,13 +1,16 @@
 //! Lists the committed files of a dataset that may be changing.
 
+use std::collections::BTreeMap;
+
 use crate::layout::{Entry, Layout};
-use crate::schema::Table;
 use crate::{Checkpoint, Error};
 
 /// The state of a dataset at one moment.
 #[derive(Debug, PartialEq)]
 pub(super) struct Snapshot {
-    pub checkpoints: Vec<Checkpoint>,
+    /// By writer.
+    pub checkpoints: BTreeMap<String, Checkpoint>,
+    /// Of the staged files, only those that are committed.
     pub entries: Vec<Entry>,
 }
 
@@ -25,22 +28,21 @@ impl Snapshot {
         Ok(snapshot)
     }
 
-    /// The tables whose files are gone. A writer that finishes leaves a file in each.
-    pub fn missing_tables(&self) -> Vec<Table> {
-        let is_finished = self.checkpoints.is_empty() && !self.entries.is_empty();
-        let is_missing = |table: &Table| self.entries.iter().all(|entry| entry.table != *table);
-        Table::ALL.iter().copied().filter(|table| is_finished && is_missing(table)).collect()
+    /// Whether the checkpoint and the files of `writer` are the same in both.
+    pub fn agrees(&self, other: &Self, writer: &str) -> bool {
+        let is_its = |entry: &&Entry| entry.writer() == writer;
+        self.checkpoints.get(writer) == other.checkpoints.get(writer)
+            && self.entries.iter().filter(is_its).eq(other.entries.iter().filter(is_its))
     }
 
-    fn list(layout: &Layout) -> Result<Self, Error> {
-        let mut checkpoints = Vec::new();
+    pub fn list(layout: &Layout) -> Result<Self, Error> {
+        let mut checkpoints = BTreeMap::new();
         for writer in layout.unfinished_writers()? {
-            checkpoints.extend(Checkpoint::load(layout, &writer)?);
+            checkpoints.extend(Checkpoint::load(layout, &writer)?.map(|it| (writer, it)));
         }
         let mut entries = layout.entries()?;
         entries.retain(|entry| {
-            let checkpoint = checkpoints.iter().find(|it| it.writer() == entry.writer());
-            checkpoint.map_or(!entry.staged, |checkpoint| checkpoint.includes(entry))
+            !entry.staged || checkpoints.get(entry.writer()).is_some_and(|it| it.includes(entry))
         });
         entries.sort();
         entries.dedup_by(|a, b| (a.table, &a.stem) == (b.table, &b.stem));

@@ -7,7 +7,6 @@ use cupti_records::Name;
 use parquet::basic::{Compression, Encoding};
 use parquet::column::page::{Page, PageReader};
 use parquet::file::metadata::ColumnChunkMetaData;
-use parquet::file::reader::ChunkReader;
 use parquet::file::serialized_reader::SerializedPageReader;
 
 use crate::encoding::{bits, delta, hybrid};
@@ -41,14 +40,14 @@ enum Decoder {
 }
 
 impl ColumnReader {
-    /// Reads and checks the pages of `chunk`, which has `rows` rows.
+    /// Reads and checks the pages of `chunk`, which are `bytes` and have `rows` rows.
     pub fn open(
-        file: &impl ChunkReader,
+        bytes: Bytes,
         chunk: &ColumnChunkMetaData,
         column: Column,
         rows: usize,
     ) -> Option<Self> {
-        let mut pages = pages(file, chunk, rows)?;
+        let mut pages = pages(bytes, chunk, rows)?;
         let mut page = pages.get_next_page().ok()??;
         let (mut texts, mut numbers) = (Vec::new(), Vec::new());
         if let Page::DictionaryPage { buf, .. } = &page {
@@ -156,20 +155,15 @@ impl ColumnReader {
     }
 }
 
-/// The pages of `chunk`, taken from the file in one read.
 fn pages(
-    file: &impl ChunkReader,
+    bytes: Bytes,
     chunk: &ColumnChunkMetaData,
     rows: usize,
 ) -> Option<SerializedPageReader<Bytes>> {
-    let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
-    let (start, length) =
-        (u64::try_from(start).ok()?, u64::try_from(chunk.compressed_size()).ok()?);
     // Only compressed pages have a checksum.
-    if start + length > file.len() || !matches!(chunk.compression(), Compression::ZSTD(_)) {
+    if !matches!(chunk.compression(), Compression::ZSTD(_)) {
         return None;
     }
-    let bytes = file.get_bytes(start, length as usize).ok()?;
     let chunk = chunk.clone().into_builder().set_dictionary_page_offset(None);
     let chunk = chunk.set_data_page_offset(0).build().ok()?;
     SerializedPageReader::new(Arc::new(bytes), &chunk, rows, None).ok()

@@ -1,23 +1,36 @@
-//! Opens a file, checks that it is one of ours, and says what its row groups cover.
+//! Opens a file, and says who wrote it and what its row groups cover.
 
 use std::fs::File;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::hash::BuildHasher;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::panic::catch_unwind;
 use std::path::{Path, PathBuf};
 
+use bytes::Bytes;
 use cupti_records::Span;
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
+use parquet::file::FOOTER_SIZE;
+use parquet::file::metadata::{
+    ColumnChunkMetaData, FooterTail, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
+};
 use parquet::file::statistics::Statistics;
 
-use super::{GROUP_ROWS, VERSION_KEY};
+use super::{CREATOR, GROUP_ROWS, ID_KEY, VERSION_KEY};
+use crate::layout::{self, FileId};
+use crate::schema::Table;
 use crate::{Error, FORMAT_VERSION};
 
-/// An open file and its metadata.
+/// A file and its metadata.
 #[derive(Debug)]
 pub struct Footer {
     pub path: PathBuf,
-    pub(super) file: File,
+    file: Option<File>,
+    length: u64,
     pub(super) metadata: ParquetMetaData,
-    /// One for each row group.
+    /// The format's version, or `None` if another program wrote the file.
+    pub version: Option<u32>,
+    /// A hash of the file's length and footer.
+    pub fingerprint: u64,
+    /// One for each row group of a file of ours.
     pub extents: Vec<Extent>,
 }
 
@@ -38,29 +51,96 @@ impl Extent {
 
 impl Footer {
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let file = File::open(path).map_err(Error::reading(path))?;
+        let (file, path) = open_renamed(path)?;
+        let path = path.as_path();
+        let length = file.metadata().map_err(Error::reading(path))?.len();
         let damaged = |reason: &str| Error::damaged(path, reason);
+        let no_footer = || damaged("it does not end in a Parquet footer");
+        let read_before = |end: u64, count: usize| {
+            let start = end.checked_sub(count as u64).ok_or_else(no_footer)?;
+            read_at(&file, start, count).map_err(Error::reading(path))
+        };
+        let tail = FooterTail::try_from(&read_before(length, FOOTER_SIZE)?[..]);
+        let size = tail.map_err(|_| no_footer())?.metadata_length();
+        let bytes = read_before(length - FOOTER_SIZE as u64, size)?;
         // The parser is not promised to survive every damaged footer.
-        let parse = AssertUnwindSafe(|| ParquetMetaDataReader::new().parse_and_finish(&file));
-        let metadata = catch_unwind(parse).ok().and_then(Result::ok);
-        let metadata = metadata.ok_or_else(|| damaged("it does not end in a Parquet footer"))?;
-        let mut footer = Self { path: path.into(), file, metadata, extents: Vec::new() };
+        let metadata = catch_unwind(|| ParquetMetaDataReader::decode_metadata(&bytes));
+        let mut footer = Self {
+            metadata: metadata.ok().and_then(Result::ok).ok_or_else(no_footer)?,
+            fingerprint: foldhash::quality::FixedState::default().hash_one((length, &bytes)),
+            path: path.into(),
+            file: Some(file),
+            length,
+            version: None,
+            extents: Vec::new(),
+        };
+        let groups = footer.metadata.row_groups().iter();
+        let rows: i128 = groups.map(|group| i128::from(group.num_rows())).sum();
+        if rows != footer.metadata.file_metadata().num_rows().into() {
+            return Err(damaged("its row groups do not add up"));
+        }
+        if !footer.is_ours() {
+            return Ok(footer);
+        }
 
         match footer.annotation(VERSION_KEY).and_then(|version| version.parse().ok()) {
-            Some(..=FORMAT_VERSION) => {}
+            Some(version @ ..=FORMAT_VERSION) => footer.version = Some(version),
             Some(version) => return Err(Error::Newer { path: path.into(), version }),
-            None => {
-                return Err(damaged("it has no format version, as if another program wrote it"));
-            }
+            None => return Err(damaged("it has no format version")),
         }
         let extents = footer.metadata.row_groups().iter().map(extent).collect::<Option<_>>();
         footer.extents =
             extents.ok_or_else(|| damaged("a row group has an impossible size or time"))?;
-        let rows: usize = footer.extents.iter().map(|extent| extent.rows).sum();
-        if rows as i64 != footer.metadata.file_metadata().num_rows() {
-            return Err(damaged("its row groups do not add up"));
-        }
         Ok(footer)
+    }
+
+    fn is_ours(&self) -> bool {
+        let file = self.metadata.file_metadata();
+        // Damage can cut a footer short before the creator. Our schemas are named after their table.
+        let has_our_schema = || Table::ALL.iter().any(|it| it.name() == file.schema_descr().name());
+        file.created_by().map_or_else(has_our_schema, |creator| creator.starts_with(CREATOR))
+    }
+
+    /// The version of a file that has to be one of ours.
+    pub(super) fn own_version(&self) -> Result<u32, Error> {
+        self.version.ok_or_else(|| Error::damaged(&self.path, "another program wrote it"))
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.metadata.file_metadata().num_rows().try_into().unwrap_or(0)
+    }
+
+    /// What its writer called it. Files of version 1 do not say.
+    pub fn id(&self) -> Option<FileId> {
+        self.version.and(self.annotation(ID_KEY)).and_then(FileId::parse)
+    }
+
+    pub fn has_column(&self, name: &str) -> bool {
+        self.metadata.file_metadata().schema_descr().columns().iter().any(|it| it.name() == name)
+    }
+
+    /// Whether a row has a `pid`, which its writer can only have from the process's description.
+    pub fn names_a_process(&self) -> bool {
+        self.metadata.row_groups().iter().any(|group| bounds(group, "pid").is_some())
+    }
+
+    pub(super) fn close(&mut self) {
+        self.file = None;
+    }
+
+    /// The pages of `chunk`, taken from the file in one read.
+    pub(super) fn read_chunk(&self, chunk: &ColumnChunkMetaData) -> Result<Bytes, Error> {
+        let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
+        let place = u64::try_from(start).ok().zip(u64::try_from(chunk.compressed_size()).ok());
+        let Some((start, count)) = place.filter(|(start, count)| start + count <= self.length)
+        else {
+            return Err(Error::damaged(&self.path, "a column lies outside the file"));
+        };
+        let bytes = match &self.file {
+            Some(file) => read_at(file, start, count as usize),
+            None => read_at(&open_renamed(&self.path)?.0, start, count as usize),
+        };
+        Ok(bytes.map_err(Error::reading(&self.path))?.into())
     }
 
     /// The value of one of the footer's keys.
@@ -70,15 +150,33 @@ impl Footer {
     }
 }
 
+/// Opens `path`, or the file that it has become if it was committed but still staged.
+fn open_renamed(path: &Path) -> Result<(File, PathBuf), Error> {
+    let open = |path: &Path| Ok((File::open(path).map_err(Error::reading(path))?, path.into()));
+    open(path).or_else(|error: Error| match layout::final_name(path) {
+        Some(path) if error.is_not_found() => open(&path),
+        _ => Err(error),
+    })
+}
+
+/// `parquet`'s own way to read a file takes a second descriptor for each read.
+fn read_at(mut file: &File, start: u64, count: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; count];
+    file.seek(SeekFrom::Start(start))?;
+    file.read_exact(&mut bytes).map(|()| bytes)
+}
+
+/// The least and the greatest value of an integer column.
+fn bounds(group: &RowGroupMetaData, name: &str) -> Option<(i64, i64)> {
+    let column = group.columns().iter().find(|it| it.column_descr().name() == name)?;
+    let Statistics::Int64(statistics) = column.statistics()? else { return None };
+    Some((*statistics.min_opt()?, *statistics.max_opt()?))
+}
+
 fn extent(group: &RowGroupMetaData) -> Option<Extent> {
-    let bounds = |name: &str| {
-        let column = group.columns().iter().find(|it| it.column_descr().name() == name)?;
-        let Statistics::Int64(statistics) = column.statistics()? else { return None };
-        Some((*statistics.min_opt()?, *statistics.max_opt()?))
-    };
     let rows = usize::try_from(group.num_rows()).ok().filter(|rows| *rows <= GROUP_ROWS)?;
     // Descriptions have no durations, and come before all else.
-    let times = bounds("start_ns").zip(bounds("duration_ns"));
+    let times = bounds(group, "start_ns").zip(bounds(group, "duration_ns"));
     let ((first_start_ns, last_start_ns), (_, longest)) =
         times.unwrap_or(((i64::MIN, i64::MIN), (0, 0)));
     let end_ns = if times.is_some() { last_start_ns.saturating_add(longest) } else { i64::MAX };

@@ -3,10 +3,12 @@
 mod column_reader;
 mod column_writer;
 mod footer;
+mod foreign;
 mod reader;
 mod writer;
 
 pub(crate) use footer::Footer;
+pub(crate) use foreign::ForeignReader;
 pub(crate) use reader::FileReader;
 pub(crate) use writer::{Encoder, FileWriter, Written};
 
@@ -19,6 +21,13 @@ pub(crate) const GROUP_ROWS: usize = 1 << 16;
 
 /// The footer's key for [`FORMAT_VERSION`](crate::FORMAT_VERSION).
 const VERSION_KEY: &str = "cuscope.format_version";
+
+/// The footer's key for the [`FileId`](crate::layout::FileId), which a copy keeps.
+const ID_KEY: &str = "cuscope.file";
+
+/// How the footer's `created_by` starts. A program that rewrites a file may keep our keys, but it
+/// always puts its own name there.
+const CREATOR: &str = "cuscope version ";
 
 fn physical(type_: Type) -> Physical {
     match type_ {

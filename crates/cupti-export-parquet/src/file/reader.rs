@@ -14,6 +14,7 @@ pub struct FileReader {
     table: Table,
     footer: Footer,
     needs: Needs,
+    version: u32,
     /// The columns to read, each with its index in the file.
     wanted: Vec<(Column, usize)>,
     columns: Vec<ColumnReader>,
@@ -34,6 +35,7 @@ impl FileReader {
     /// A reader that stands before the first row.
     pub fn new(table: Table, footer: Footer, needs: &Needs) -> Result<Self, Error> {
         let needs = if table.is_essential() { Needs::ALL } else { needs.clone() };
+        let version = footer.own_version()?;
         let stored = footer.metadata.file_metadata().schema_descr().columns();
         let locate = |column: Column| {
             let index = stored.iter().position(|it| {
@@ -43,7 +45,7 @@ impl FileReader {
             let lacks = || format!("it lacks the column `{}` of `{}`", column.name, table.name());
             Ok((column, index.ok_or_else(|| Error::damaged(&footer.path, lacks()))?))
         };
-        let wanted = table.columns(&needs).into_iter().filter(|column| !column.derived);
+        let wanted = table.columns(&needs, version).into_iter().filter(|column| !column.derived);
         let wanted: Vec<_> = wanted.map(locate).collect::<Result<_, _>>()?;
         let position = |name| wanted.iter().position(|(column, _)| column.name == name);
         let skips_calls = table.kind == Kind::ApiCall && needs.min_call_ns > 0;
@@ -53,6 +55,7 @@ impl FileReader {
             table,
             footer,
             needs,
+            version,
             wanted,
             columns: Vec::new(),
             next_group: 0,
@@ -70,6 +73,11 @@ impl FileReader {
             reader.read(&mut records)?;
         }
         Ok(records)
+    }
+
+    /// Gives up its descriptor. From now on it opens the file for each row group.
+    pub fn close(&mut self) {
+        self.footer.close();
     }
 
     /// Moves to the next row that is needed and gives its start, or `None` at the end of the file.
@@ -108,7 +116,13 @@ impl FileReader {
     /// Appends the record of the current row to `records`.
     #[inline]
     pub fn read(&mut self, records: &mut Vec<Record>) -> Result<(), Error> {
-        let mut row = RowReader::new(&self.columns, self.row, &self.needs, &mut self.attributes);
+        let mut row = RowReader::new(
+            &self.columns,
+            self.row,
+            &self.needs,
+            self.version,
+            &mut self.attributes,
+        );
         self.table.push_blank(records, || row.first_text());
         records.last_mut().into_iter().for_each(|record| walk(record, &mut row));
         row.invalid.map_or(Ok(()), |position| Err(self.damaged_column(position)))
@@ -119,7 +133,13 @@ impl FileReader {
         let (mut record, mut attributes) = (self.table.blank(Name::default), Default::default());
         walk(
             &mut record,
-            &mut RowReader::new(&self.columns, self.row, &self.needs, &mut attributes),
+            &mut RowReader::new(
+                &self.columns,
+                self.row,
+                &self.needs,
+                self.version,
+                &mut attributes,
+            ),
         );
         record
     }
@@ -143,8 +163,8 @@ impl FileReader {
         self.columns.clear();
         let chunks = self.footer.metadata.row_group(self.next_group).columns();
         for (position, &(column, index)) in self.wanted.iter().enumerate() {
-            let open = |chunk| ColumnReader::open(&self.footer.file, chunk, column, rows);
-            let reader = chunks.get(index).and_then(open);
+            let chunk = chunks.get(index).ok_or_else(|| self.damaged_column(position))?;
+            let reader = ColumnReader::open(self.footer.read_chunk(chunk)?, chunk, column, rows);
             self.columns.push(reader.ok_or_else(|| self.damaged_column(position))?);
         }
         self.rows_left = rows;
@@ -162,6 +182,7 @@ impl FileReader {
 struct RowReader<'a> {
     columns: &'a [ColumnReader],
     needs: &'a Needs,
+    version: u32,
     attributes: &'a mut AttributesJson,
     row: usize,
     next: usize,
@@ -175,9 +196,10 @@ impl<'a> RowReader<'a> {
         columns: &'a [ColumnReader],
         row: usize,
         needs: &'a Needs,
+        version: u32,
         attributes: &'a mut AttributesJson,
     ) -> Self {
-        Self { columns, needs, attributes, row, next: 0, invalid: None }
+        Self { columns, needs, version, attributes, row, next: 0, invalid: None }
     }
 
     /// The text in the first column, where tables have their `name`. A blank record that starts
@@ -194,6 +216,11 @@ impl Visitor for RowReader<'_> {
     #[inline(always)]
     fn needs(&self) -> &Needs {
         self.needs
+    }
+
+    #[inline(always)]
+    fn has_version(&self, version: u32) -> bool {
+        version <= self.version
     }
 
     #[inline(always)]

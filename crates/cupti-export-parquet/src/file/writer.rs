@@ -4,7 +4,8 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use cupti_records::{Attributes, Catalog, Needs, Process, ProcessId, Record};
+use cupti_records::{Attributes, Needs, Process, ProcessId, Record};
+use foldhash::HashMap;
 use parquet::basic::{LogicalType, Repetition};
 use parquet::errors::Result;
 use parquet::file::metadata::{KeyValue, SortingColumn};
@@ -14,7 +15,8 @@ use parquet::schema::types::Type as Field;
 use zstd::bulk::Compressor;
 
 use super::column_writer::ColumnWriter;
-use super::{GROUP_ROWS, VERSION_KEY, physical};
+use super::{CREATOR, GROUP_ROWS, ID_KEY, VERSION_KEY, physical};
+use crate::layout::{FileId, Layout};
 use crate::schema::{AttributesJson, Cell, Column, Put, Table, Type, Visitor, walk};
 use crate::{Error, FORMAT_VERSION};
 
@@ -23,7 +25,7 @@ const ZSTD_LEVEL: i32 = 3;
 /// What the files of one writer share: its processes, and working memory.
 #[derive(Default)]
 pub struct Encoder {
-    pub catalog: Catalog,
+    pub processes: HashMap<ProcessId, Process>,
     columns: Vec<ColumnWriter>,
     compressor: Option<Compressor<'static>>,
 }
@@ -34,6 +36,7 @@ pub struct Written {
     pub table: Table,
     pub path: PathBuf,
     pub bytes: u64,
+    pub rows: u64,
 }
 
 /// A file that has no footer yet.
@@ -42,27 +45,36 @@ pub struct FileWriter {
     path: PathBuf,
     columns: Vec<Column>,
     file: SerializedFileWriter<File>,
+    rows: u64,
 }
 
 impl FileWriter {
     pub fn create(table: Table, path: PathBuf) -> Result<Self, Error> {
-        let columns = table.columns(&Needs::ALL);
+        let columns = table.columns(&Needs::ALL, FORMAT_VERSION);
         let file = File::create(&path).map_err(Error::writing(&path))?;
         let file = start(table, &columns, file).map_err(Error::writing(&path))?;
-        Ok(Self { table, path, columns, file })
+        Ok(Self { table, path, columns, file, rows: 0 })
+    }
+
+    /// A file of a dataset, under its staged name.
+    pub fn stage(layout: &Layout, table: Table, id: &FileId) -> Result<Self, Error> {
+        let mut file = Self::create(table, layout.staged(table, &id.to_string()))?;
+        file.annotate(ID_KEY, id.to_string());
+        Ok(file)
     }
 
     /// Appends `records`, which come after those written before, as one or more row groups.
     pub fn write(&mut self, records: &mut [Record], encoder: &mut Encoder) -> Result<(), Error> {
+        self.rows += records.len() as u64;
         let written = records.chunks_mut(GROUP_ROWS).try_for_each(|it| self.row_group(it, encoder));
         written.map_err(Error::writing(&self.path))
     }
 
     fn row_group(&mut self, records: &mut [Record], encoder: &mut Encoder) -> Result<()> {
-        let Encoder { catalog, columns, compressor } = encoder;
+        let Encoder { processes, columns, compressor } = encoder;
         columns.resize_with(columns.len().max(self.columns.len()), Default::default);
         let attributes = AttributesJson::default();
-        let mut row = RowWriter { columns, next: 0, catalog, process: None, attributes };
+        let mut row = RowWriter { columns, next: 0, processes, process: None, attributes };
         for record in records.iter_mut() {
             row.next = 0;
             walk(record, &mut row);
@@ -96,7 +108,7 @@ impl FileWriter {
     pub fn finish(mut self) -> Result<Written, Error> {
         self.file.finish().map_err(Error::writing(&self.path))?;
         self.file.inner().sync_data().map_err(Error::writing(&self.path))?;
-        Ok(Written { table: self.table, bytes: self.bytes(), path: self.path })
+        Ok(Written { table: self.table, bytes: self.bytes(), rows: self.rows, path: self.path })
     }
 }
 
@@ -118,9 +130,7 @@ fn start(table: Table, columns: &[Column], file: File) -> Result<SerializedFileW
     });
     let version = KeyValue::new(VERSION_KEY.into(), FORMAT_VERSION.to_string());
     let properties = WriterProperties::builder()
-        .set_created_by(
-            concat!("cuscope version ", env!("CARGO_PKG_VERSION"), " (build release)").into(),
-        )
+        .set_created_by(format!("{CREATOR}{} (build release)", env!("CARGO_PKG_VERSION")))
         .set_key_value_metadata(Some(vec![version]))
         .set_sorting_columns(sorting)
         .build();
@@ -131,7 +141,7 @@ fn start(table: Table, columns: &[Column], file: File) -> Result<SerializedFileW
 struct RowWriter<'a> {
     columns: &'a mut [ColumnWriter],
     next: usize,
-    catalog: &'a Catalog,
+    processes: &'a HashMap<ProcessId, Process>,
     /// The process of the row before.
     process: Option<&'a Process>,
     attributes: AttributesJson,
@@ -158,7 +168,7 @@ impl Visitor for RowWriter<'_> {
 
     #[inline(always)]
     fn identity(&mut self, id: ProcessId) {
-        let process = self.process.filter(|it| it.id == id).or_else(|| self.catalog.process(id));
+        let process = self.process.filter(|it| it.id == id).or_else(|| self.processes.get(&id));
         self.process = process;
         match process {
             Some(process) => self.column().text(&process.host),

@@ -58,8 +58,11 @@ pub fn correlation(v: &mut impl Visitor, correlation: &mut u64) {
 
 #[inline(always)]
 pub fn link(v: &mut impl Visitor, names: [&'static str; 2], link: &mut Option<RangeRef>) {
-    *link = pair(v, names, link.map(|link| (link.id, link.inferred)))
-        .map(|(id, inferred)| RangeRef { id, inferred });
+    let (mut id, mut inferred) = link.map(|link| (link.id, link.inferred)).unzip();
+    v.field(names[0], &mut id);
+    v.field(names[1], &mut inferred);
+    // A query that rewrites a table may well keep the id alone.
+    *link = id.map(|id| RangeRef { id, inferred: inferred.unwrap_or(false) });
 }
 
 #[inline(always)]

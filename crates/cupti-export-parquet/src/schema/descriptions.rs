@@ -34,6 +34,9 @@ pub fn context(it: &mut Context, v: &mut impl Visitor) {
     common::process(v, &mut it.process);
     v.field("context", &mut it.id);
     fields!(v, it => device, null_stream);
+    if v.has_version(2) {
+        fields!(v, it => multiprocessors);
+    }
 }
 
 pub fn stream(it: &mut Stream, v: &mut impl Visitor) {

@@ -2,6 +2,12 @@
 //!
 //! A table's columns are stated once, as a walk over the fields of a record. One [`Visitor`] takes
 //! that walk to list the columns, one to write a row and one to read it, so they cannot disagree.
+//!
+//! To add to the format, raise [`FORMAT_VERSION`] unless it is unreleased, and then:
+//!
+//! - for a table, add a line to `tables!` that starts with that version;
+//! - for a column, visit it inside `if v.has_version(…)`. An older file leaves the field as it is in
+//!   the table's blank record, which is thus the default.
 
 mod attributes;
 mod cell;
@@ -16,6 +22,8 @@ pub(crate) use cell::{Cell, Put, Type};
 
 use cupti_records::*;
 
+use crate::FORMAT_VERSION;
+
 /// Goes through the fields of one record, in the order of its table's columns.
 pub(crate) trait Visitor {
     /// Whether it fills the record in. Walks skip costly reassembly if it does not.
@@ -24,6 +32,11 @@ pub(crate) trait Visitor {
     /// Which groups of columns it wants to see.
     fn needs(&self) -> &Needs {
         &Needs::ALL
+    }
+
+    /// Whether the file has the columns that came with this version of the format.
+    fn has_version(&self, version: u32) -> bool {
+        version <= FORMAT_VERSION
     }
 
     /// A column that stores `value`.
@@ -54,7 +67,7 @@ pub(crate) struct Table {
 }
 
 macro_rules! tables {
-    ($text:ident; $($name:literal: $kind:ident = $blank:expr => $walk:path,)+) => {
+    ($text:ident; $($since:literal, $name:literal: $kind:ident = $blank:expr => $walk:path,)+) => {
         impl Table {
             pub const ALL: &[Self] = &[$(Self { kind: Kind::$kind }),+];
 
@@ -67,6 +80,14 @@ macro_rules! tables {
             pub fn name(self) -> &'static str {
                 match self.kind {
                     $(Kind::$kind => $name,)+
+                    kind => unreachable!("{kind} has no table"),
+                }
+            }
+
+            /// The version of the format that it came with. Older writers leave no file in it.
+            pub fn since(self) -> u32 {
+                match self.kind {
+                    $(Kind::$kind => $since,)+
                     kind => unreachable!("{kind} has no table"),
                 }
             }
@@ -111,56 +132,63 @@ fn work() -> Work {
 
 tables! {
     name;
-    "processes": Process = Process::new(NOBODY, name(), 0, 0) => descriptions::process,
-    "threads": Thread = Thread::new(NOBODY, THREAD, name()) => descriptions::thread,
-    "devices": Device = Device::new(NOBODY, 0, name()) => descriptions::device,
-    "contexts": Context = Context::new(NOBODY, 0, 0) => descriptions::context,
-    "streams": Stream = Stream::new(NOBODY, 0, 0) => descriptions::stream,
-    "metrics": Metric = Metric::new(NOBODY, name()) => descriptions::metric,
-    "kernels": Kernel = Kernel::new(work(), name()) => gpu::kernel,
-    "memcpys": Memcpy = Memcpy::new(work(), Direction::Unknown, 0) => gpu::memcpy,
-    "memsets": Memset = Memset::new(work(), 0) => gpu::memset,
-    "graph_runs": GraphRun = GraphRun::new(work(), 0) => gpu::graph_run,
-    "device_spans": DeviceSpan = DeviceSpan::new(NOBODY, NEVER, name()) => gpu::device_span,
-    "allocations": Allocation =
+    1, "processes": Process = Process::new(NOBODY, name(), 0, 0) => descriptions::process,
+    1, "threads": Thread = Thread::new(NOBODY, THREAD, name()) => descriptions::thread,
+    1, "devices": Device = Device::new(NOBODY, 0, name()) => descriptions::device,
+    1, "contexts": Context = Context::new(NOBODY, 0, 0) => descriptions::context,
+    1, "streams": Stream = Stream::new(NOBODY, 0, 0) => descriptions::stream,
+    1, "metrics": Metric = Metric::new(NOBODY, name()) => descriptions::metric,
+    1, "kernels": Kernel = Kernel::new(work(), name()) => gpu::kernel,
+    1, "memcpys": Memcpy = Memcpy::new(work(), Direction::Unknown, 0) => gpu::memcpy,
+    1, "memsets": Memset = Memset::new(work(), 0) => gpu::memset,
+    1, "graph_runs": GraphRun = GraphRun::new(work(), 0) => gpu::graph_run,
+    1, "device_spans": DeviceSpan = DeviceSpan::new(NOBODY, NEVER, name()) => gpu::device_span,
+    1, "allocations": Allocation =
         Allocation::new(NOBODY, 0, MemoryOperation::Free, 0) => gpu::allocation,
-    "unified_memory": UnifiedMemory =
+    1, "unified_memory": UnifiedMemory =
         UnifiedMemory::new(NOBODY, NEVER, UnifiedMemoryEvent::Other) => gpu::unified_memory,
-    "api_calls": ApiCall =
+    1, "api_calls": ApiCall =
         ApiCall::new(NOBODY, NEVER, THREAD, name(), CallKind::Other) => host::api_call,
-    "synchronizations": Synchronization =
+    1, "synchronizations": Synchronization =
         Synchronization::new(NOBODY, NEVER, SyncKind::Unknown) => host::synchronization,
-    "ranges": Range = Range::new(NOBODY, RangeId(0), NEVER, THREAD, name()) => host::range,
-    "overheads": Overhead = Overhead::new(NOBODY, NEVER, name()) => host::overhead,
-    "other_activities": Other = OtherActivity::new(NOBODY, 0, 0, &[]) => host::other,
-    "counter_samples": CounterSample =
+    1, "ranges": Range = Range::new(NOBODY, RangeId(0), NEVER, THREAD, name()) => host::range,
+    1, "overheads": Overhead = Overhead::new(NOBODY, NEVER, name()) => host::overhead,
+    1, "other_activities": Other = OtherActivity::new(NOBODY, 0, 0, &[]) => host::other,
+    1, "counter_samples": CounterSample =
         CounterSample::new(NOBODY, NEVER, 0, name(), 0.0) => readings::counter_sample,
-    "counter_values": CounterValue =
+    1, "counter_values": CounterValue =
         CounterValue::new(NOBODY, 0, name(), name(), 0.0) => readings::counter_value,
-    "stall_samples": StallSample =
+    1, "stall_samples": StallSample =
         StallSample::new(NOBODY, 0, name(), 0, name(), 0) => readings::stall_sample,
-    "process_ends": ProcessEnd = ProcessEnd::new(NOBODY, 0, Ending::Unknown) => host::process_end,
-    "unfinished": Unfinished = Unfinished::new(NOBODY, 0, Kind::Kernel) => host::unfinished,
-    "losses": Loss = Loss::new(NOBODY, 0, LossCause::Dropped, 0) => host::loss,
+    1, "process_ends": ProcessEnd = ProcessEnd::new(NOBODY, 0, Ending::Unknown) => host::process_end,
+    1, "unfinished": Unfinished = Unfinished::new(NOBODY, 0, Kind::Kernel) => host::unfinished,
+    1, "losses": Loss = Loss::new(NOBODY, 0, LossCause::Dropped, 0) => host::loss,
 }
 
 impl Table {
     pub const KERNELS: Self = Self { kind: Kind::Kernel };
     pub const RANGES: Self = Self { kind: Kind::Range };
+    pub const PROCESSES: Self = Self { kind: Kind::Process };
+    pub const LOSSES: Self = Self { kind: Kind::Loss };
 
     /// Whether its rows describe things, and have no place in time.
     pub fn describes(self) -> bool {
         self.blank(Name::default).span().is_none()
     }
 
-    /// Whether a trace would mislead without it. These rows never expire, and are always read.
+    /// Whether a trace would mislead without it. These rows are always read.
     pub fn is_essential(self) -> bool {
         self.describes() || matches!(self.kind, Kind::ProcessEnd | Kind::Unfinished | Kind::Loss)
     }
 
-    /// The columns that a visitor with these `needs` goes through.
-    pub fn columns(self, needs: &Needs) -> Vec<Column> {
-        let mut lister = Lister { needs, columns: Vec::new() };
+    /// Whether a flight recorder removes its files along with their commit.
+    pub fn expires(self) -> bool {
+        self.describes() || !self.is_essential()
+    }
+
+    /// The columns that a visitor with these `needs` goes through in a file of this `version`.
+    pub fn columns(self, needs: &Needs, version: u32) -> Vec<Column> {
+        let mut lister = Lister { needs, version, columns: Vec::new() };
         walk(&mut self.blank(Name::default), &mut lister);
         lister.columns
     }
@@ -184,6 +212,7 @@ pub(crate) struct Column {
 
 struct Lister<'a> {
     needs: &'a Needs,
+    version: u32,
     columns: Vec<Column>,
 }
 
@@ -196,6 +225,10 @@ impl Lister<'_> {
 impl Visitor for Lister<'_> {
     fn needs(&self) -> &Needs {
         self.needs
+    }
+
+    fn has_version(&self, version: u32) -> bool {
+        version <= self.version
     }
 
     fn field<T: Cell>(&mut self, name: &'static str, _: &mut T) {

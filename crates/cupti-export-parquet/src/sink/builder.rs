@@ -1,6 +1,6 @@
 //! The choices made before a sink starts, and the claim on its folder.
 
-use std::fs;
+use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -8,9 +8,9 @@ use std::time::Duration;
 use cupti_records::ProcessId;
 
 use super::{Keep, ParquetSink};
-use crate::layout::Layout;
+use crate::layout::{self, Layout};
 use crate::schema::Table;
-use crate::{Checkpoint, Error};
+use crate::{Checkpoint, Dataset, Error};
 
 /// Sets up a [`ParquetSink`].
 #[derive(Clone, Debug)]
@@ -19,6 +19,8 @@ pub struct Builder {
     pub(super) layout: Layout,
     shared: bool,
     pub(super) resumable: Option<String>,
+    /// A restartable writer's name and notice.
+    pub(super) restartable: Option<(String, String)>,
     pub(super) keep: Option<Keep>,
     pub(super) roll_bytes: u64,
     pub(super) roll_interval: Duration,
@@ -30,6 +32,7 @@ impl Builder {
             layout: Layout { root },
             shared: false,
             resumable: None,
+            restartable: None,
             keep: None,
             roll_bytes: 32 << 20,
             roll_interval: Duration::from_secs(300),
@@ -42,8 +45,8 @@ impl Builder {
         self
     }
 
-    /// Keeps only the newest data. Descriptions, process ends, losses and unfinished work never
-    /// expire, and a loss counts the records that have.
+    /// Keeps only the newest data. Process ends, losses, unfinished work and the current
+    /// descriptions never expire, and a loss counts the records that have.
     pub fn keep(mut self, keep: Keep) -> Self {
         self.keep = Some(keep);
         self
@@ -68,21 +71,31 @@ impl Builder {
     /// last commit. The caller must know that writer to be gone, and must not use the name of one
     /// that did finish.
     pub fn resumable(mut self, writer: impl Into<String>) -> Self {
-        self.resumable = Some(writer.into());
+        (self.resumable, self.restartable) = (Some(writer.into()), None);
+        self
+    }
+
+    /// For a writer that is run again from the start if it is interrupted, such as an import.
+    ///
+    /// The sink removes what an unfinished writer of this name has left. Only
+    /// [`finish`](cupti_records::Sink::finish) ends its trace, and dropping it does not. Until then,
+    /// readers get a loss with `notice` as its detail.
+    pub fn restartable(mut self, writer: impl Into<String>, notice: impl Into<String>) -> Self {
+        (self.resumable, self.restartable) = (None, Some((writer.into(), notice.into())));
         self
     }
 
     /// Creates the folder if need be, and the sink.
     pub fn create(mut self) -> Result<ParquetSink, Error> {
         let random = || format!("{:016x}", ProcessId::random().0);
-        let writer = self.resumable.clone().unwrap_or_else(random);
-        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
-        if writer.is_empty() || !writer.bytes().all(allowed) {
+        let restartable = self.restartable.as_ref().map(|(writer, _)| writer);
+        let writer = self.resumable.as_ref().or(restartable).cloned().unwrap_or_else(random);
+        if !layout::is_writer_name(&writer) {
             return Err(Error::WriterName(writer));
         }
         let root = &self.layout.root;
         fs::create_dir_all(root).map_err(Error::writing(root))?;
-        let resumed = Checkpoint::load(&self.layout, &writer)?;
+        let resumed = Checkpoint::load(&self.layout, &writer)?.filter(|_| restartable.is_none());
         self.keep = self.keep.or(resumed.as_ref().and_then(|it| it.state.retention.keep));
         // A flight recorder commits in quarters of what it keeps, so it is never far off that.
         match self.keep {
@@ -92,18 +105,47 @@ impl Builder {
         }
 
         // Of two writers that race for a folder, only one can make its first table.
-        match fs::create_dir(self.layout.table(Table::KERNELS)) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                if !self.shared && resumed.is_none() {
-                    return Err(Error::Occupied(root.clone()));
-                }
-            }
-            made => made.map_err(Error::writing(root))?,
+        let existed = Dataset::exists(root);
+        let is_first = match fs::create_dir(self.layout.table(Table::KERNELS)) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => false,
+            made => made.map(|()| !existed).map_err(Error::writing(root))?,
+        };
+        let is_allowed = match restartable {
+            Some(_) => self.may_restart(&writer)?,
+            None => is_first || self.shared || resumed.is_some(),
+        };
+        if !is_allowed {
+            return Err(Error::Occupied(root.clone()));
         }
         let tables = Table::ALL.iter().map(|table| self.layout.table(*table));
         for folder in tables.chain([self.layout.writers()]) {
             fs::create_dir_all(&folder).map_err(Error::writing(&folder))?;
         }
-        ParquetSink::start(self, writer, resumed)
+        let lock = restartable.map(|_| self.restart(&writer)).transpose()?;
+        ParquetSink::start(self, writer, resumed, lock)
+    }
+
+    /// Whether `writer` has not finished before, and is alone in the folder unless that is shared.
+    fn may_restart(&self, writer: &str) -> Result<bool, Error> {
+        let writers = Dataset::writers(&self.layout.root)?;
+        let is_no_obstacle = |(name, finished): (String, bool)| match name == writer {
+            true => !finished,
+            false => self.shared,
+        };
+        Ok(writers.into_iter().all(is_no_obstacle))
+    }
+
+    /// Takes the lock of `writer`, and removes the files of its earlier attempt.
+    fn restart(&self, writer: &str) -> Result<File, Error> {
+        let path = self.layout.lock(writer);
+        let lock = File::create(&path).map_err(Error::writing(&path))?;
+        // A file system without locks cannot tell, and must still be usable.
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            return Err(Error::Busy(self.layout.root.clone()));
+        }
+        for entry in self.layout.entries()?.iter().filter(|entry| entry.writer() == writer) {
+            layout::remove(&self.layout.path(entry))?;
+        }
+        Ok(lock)
     }
 }

@@ -1,27 +1,48 @@
-//! A writer's descriptions. Each table of them is one file, replaced whenever a row changes, so
-//! that a join finds exactly one row for a process or a device.
+//! A writer's current descriptions, in bounded memory.
+//!
+//! Each table of them is one file, replaced whenever a row changes, so that a join finds exactly
+//! one row for a process or a device. When there are too many, some move to a file of the part that
+//! is being written. That file is never replaced, and expires with the part.
 
-use std::collections::BTreeMap;
-use std::thread;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cupti_records::{Name, ProcessId, Record};
 
+use super::part::Part;
 use crate::Error;
-use crate::file::{Encoder, FileWriter};
-use crate::layout::{self, Layout};
+use crate::file::{Encoder, FileWriter, Written};
+use crate::layout::{FileId, Layout};
 use crate::schema::Table;
 
+/// The most current rows of one table.
+const MOST_ROWS: usize = 8192;
+/// The rows of processes that have ended move once there are this many such processes.
+const MOST_ENDED: usize = 1024;
+
 #[derive(Default)]
-pub(super) struct Descriptions(BTreeMap<Table, Rows>);
+pub(super) struct Descriptions {
+    tables: BTreeMap<Table, Rows>,
+    pub ended: BTreeSet<ProcessId>,
+    /// Ended processes whose rows have moved. The part may still have records of theirs to encode.
+    moved: BTreeSet<ProcessId>,
+    serial: u64,
+}
 
 #[derive(Default)]
 struct Rows {
-    records: BTreeMap<(ProcessId, i64, Option<Name>), Record>,
+    /// Each with a number that says when it was last described.
+    records: BTreeMap<(ProcessId, i64, Option<Name>), (u64, Record)>,
     changed: bool,
 }
 
 impl Descriptions {
-    pub fn insert(&mut self, table: Table, record: &Record) {
+    pub fn insert(
+        &mut self,
+        table: Table,
+        record: &Record,
+        part: &mut Part,
+        encoder: &mut Encoder,
+    ) -> Result<(), Error> {
         let (id, name) = match record {
             Record::Thread(it) => (it.id.0, None),
             Record::Device(it) => (it.ordinal.into(), None),
@@ -30,59 +51,87 @@ impl Descriptions {
             Record::Metric(it) => (0, Some(it.name.clone())),
             _ => (0, None),
         };
-        let rows = self.0.entry(table).or_default();
-        let replaced = rows.records.insert((record.process(), id, name), record.clone());
-        rows.changed |= replaced.as_ref() != Some(record);
+        if let Record::Process(process) = record {
+            encoder.processes.insert(process.id, process.clone());
+            self.ended.remove(&process.id);
+            self.moved.remove(&process.id);
+        }
+        self.serial += 1;
+        let rows = self.tables.entry(table).or_default();
+        let key = (record.process(), id, name);
+        let replaced = rows.records.insert(key, (self.serial, record.clone()));
+        rows.changed |= replaced.is_none_or(|(_, replaced)| replaced != *record);
+        if rows.records.len() <= MOST_ROWS {
+            return Ok(());
+        }
+        // A program's first threads and streams tend to last, and its newest are in use.
+        let mut serials = Vec::from_iter(rows.records.values().map(|(serial, _)| *serial));
+        serials.sort_unstable();
+        let middle = serials[MOST_ROWS / 4]..serials[3 * MOST_ROWS / 4];
+        rows.move_out(table, |_, serial| middle.contains(&serial), part, encoder)
     }
 
-    pub fn changed(&self) -> bool {
-        self.0.values().any(|rows| rows.changed)
-    }
-
-    /// Replaces the files that are out of date.
-    pub fn store(
+    /// Takes note that `process` has ended.
+    #[cold]
+    pub fn end(
         &mut self,
-        layout: &Layout,
-        writer: &str,
+        process: ProcessId,
+        part: &mut Part,
         encoder: &mut Encoder,
     ) -> Result<(), Error> {
-        for (&table, rows) in self.0.iter_mut().filter(|(_, rows)| rows.changed) {
-            let mut records: Vec<_> = rows.records.values().cloned().collect();
-            replace(layout, table, writer, &mut records, encoder)?;
-            layout::sync_folder(&layout.table(table));
-            rows.changed = false;
+        self.ended.insert(process);
+        if self.ended.len() >= MOST_ENDED {
+            for (&table, rows) in &mut self.tables {
+                rows.move_out(table, |process, _| self.ended.contains(&process), part, encoder)?;
+            }
+            self.moved.append(&mut self.ended);
         }
         Ok(())
     }
+
+    /// Has `encoder` forget the processes that have moved. Call it once their part is written.
+    pub fn release_processes(&mut self, encoder: &mut Encoder) {
+        std::mem::take(&mut self.moved).iter().for_each(|id| _ = encoder.processes.remove(id));
+    }
+
+    pub fn changed(&self) -> bool {
+        self.tables.values().any(|rows| rows.changed)
+    }
+
+    /// Stages a file called `id` in each table that is out of date.
+    pub fn stage(
+        &mut self,
+        layout: &Layout,
+        id: &FileId,
+        encoder: &mut Encoder,
+    ) -> Result<Vec<Written>, Error> {
+        let mut written = Vec::new();
+        for (&table, rows) in self.tables.iter_mut().filter(|(_, rows)| rows.changed) {
+            let mut records = Vec::from_iter(rows.records.values().map(|(_, it)| it.clone()));
+            let mut file = FileWriter::stage(layout, table, id)?;
+            file.write(&mut records, encoder)?;
+            written.push(file.finish()?);
+            rows.changed = false;
+        }
+        Ok(written)
+    }
 }
 
-/// Gives each of `tables` a file with no rows. They wait for the disk side by side, as most tables
-/// of most traces are empty.
-pub(super) fn stand_in(
-    layout: &Layout,
-    tables: impl Iterator<Item = Table>,
-    writer: &str,
-) -> Result<(), Error> {
-    let write = |table| replace(layout, table, writer, &mut [], &mut Encoder::default());
-    thread::scope(|scope| {
-        let spawn =
-            |table| (table, thread::Builder::new().spawn_scoped(scope, move || write(table)));
-        Vec::from_iter(tables.map(spawn)).into_iter().try_for_each(|(table, thread)| match thread {
-            Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-            Err(_) => write(table),
-        })
-    })
-}
-
-/// Writes the one file of `writer` in `table` that belongs to no part.
-fn replace(
-    layout: &Layout,
-    table: Table,
-    writer: &str,
-    records: &mut [Record],
-    encoder: &mut Encoder,
-) -> Result<(), Error> {
-    let mut file = FileWriter::create(table, layout.staged(table, writer))?;
-    file.write(records, encoder)?;
-    layout::rename(&file.finish()?.path, &layout.whole(table, writer))
+impl Rows {
+    /// Moves to `part` the rows that `leaves` picks by their process and number.
+    fn move_out(
+        &mut self,
+        table: Table,
+        leaves: impl Fn(ProcessId, u64) -> bool,
+        part: &mut Part,
+        encoder: &mut Encoder,
+    ) -> Result<(), Error> {
+        let leaving = self.records.extract_if(.., |key, (serial, _)| leaves(key.0, *serial));
+        let mut records = Vec::from_iter(leaving.map(|(_, (_, record))| record));
+        if records.is_empty() {
+            return Ok(());
+        }
+        self.changed = true;
+        part.describe(table, &mut records, encoder)
+    }
 }

@@ -4,6 +4,7 @@ mod builder;
 mod descriptions;
 mod part;
 mod retention;
+mod stand_ins;
 
 pub use builder::Builder;
 pub use retention::Keep;
@@ -11,16 +12,20 @@ pub(crate) use retention::Retention;
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::fs::File;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use cupti_records::{Batch, Range, RangeId, Record, Sink, Span, StreamError};
+use cupti_records::{
+    Batch, Loss, LossCause, ProcessId, Range, RangeId, Record, Sink, Span, StreamError, now_ns,
+};
 use foldhash::HashMap;
 
 use self::descriptions::Descriptions;
 use self::part::Part;
 use crate::file::Encoder;
-use crate::layout;
+use crate::layout::{self, FileId};
+use crate::manifest::{self, Manifest};
 use crate::schema::{self, Table};
 use crate::{Checkpoint, Error};
 
@@ -42,6 +47,8 @@ pub struct ParquetSink {
     ranges_opened: bool,
     committed_at: Instant,
     stopped: bool,
+    /// Tells another attempt of a restartable writer that this one is running.
+    lock: Option<File>,
 }
 
 impl ParquetSink {
@@ -58,11 +65,14 @@ impl ParquetSink {
     fn start(
         settings: Builder,
         writer: String,
-        resumed: Option<Checkpoint>,
+        mut resumed: Option<Checkpoint>,
+        lock: Option<File>,
     ) -> Result<Self, Error> {
         let mut state = resumed.as_ref().map(|it| it.state.clone()).unwrap_or_default();
         state.resumable = settings.resumable.is_some();
         state.retention.keep = settings.keep;
+        state.notice = settings.restartable.as_ref().map(|(_, notice)| notice.clone());
+        state.manifest.get_or_insert_with(|| Manifest::starting_at(state.next_part));
         let mut sink = Self {
             part: Part::new(settings.layout.clone(), writer.clone(), state.next_part),
             checkpoint: Checkpoint { writer, state, ..Checkpoint::default() },
@@ -74,16 +84,32 @@ impl ParquetSink {
             ranges_opened: false,
             committed_at: Instant::now(),
             stopped: false,
+            lock,
         };
-        sink.attempt(|sink| match &resumed {
-            Some(resumed) => {
-                resumed.records().iter().try_for_each(|record| sink.take(record))?;
-                sink.publish()
-            }
+        sink.attempt(|sink| match &mut resumed {
+            Some(resumed) => sink.resume(resumed),
             None => sink.checkpoint.store(&sink.settings.layout, &mut sink.encoder),
         })?;
         sink.resumed = resumed;
         Ok(sink)
+    }
+
+    /// Loads the descriptions of `resumed`, and takes in all that it holds.
+    fn resume(&mut self, resumed: &mut Checkpoint) -> Result<(), Error> {
+        self.publish()?;
+        for &table in Table::ALL.iter().filter(|table| table.describes()) {
+            let found = resumed.describe(&self.settings.layout, table)?;
+            let manifest = self.checkpoint.state.manifest.as_mut();
+            // The next commit replaces the file, and would hide that it was gone.
+            if let Some(listed) = manifest.and_then(|it| it.take_current_if_more(table, found)) {
+                let loss =
+                    Loss::new(ProcessId(0), now_ns(), LossCause::MissingFile, listed - found);
+                self.take(&loss.with_detail(format!("a file of {}/", table.name())).into())?;
+            }
+        }
+        resumed.records().iter().try_for_each(|record| self.take(record))?;
+        self.descriptions.ended.extend(resumed.state.ended.iter().copied().map(ProcessId));
+        Ok(())
     }
 
     /// Where the writer of the same [name](Builder::resumable) had got to, if there was one.
@@ -133,13 +159,15 @@ impl ParquetSink {
                 self.ranges_opened = true;
             }
             Record::Range(range) => _ = self.open_ranges.remove(&range.id),
+            Record::ProcessEnd(end) => {
+                self.descriptions.end(end.process, &mut self.part, &mut self.encoder)?;
+            }
             _ => {}
         }
         match (Table::of(record.kind()), span) {
             (Some(table), Some(span)) => self.part.push(table, span, record, &mut self.encoder)?,
             (Some(table), None) => {
-                self.encoder.catalog.observe(record);
-                self.descriptions.insert(table, record);
+                self.descriptions.insert(table, record, &mut self.part, &mut self.encoder)?;
             }
             (None, _) => {}
         }
@@ -167,14 +195,22 @@ impl ParquetSink {
         self.checkpoint.open_ranges = self.unclosed_ranges();
         let (layout, Checkpoint { writer, state, .. }) =
             (&self.settings.layout, &mut self.checkpoint);
-        self.descriptions.store(layout, writer, &mut self.encoder)?;
+        let (part, encoder) = (state.next_part, &mut self.encoder);
+        let id = FileId::in_part(writer, part, FileId::CURRENT);
+        let current = self.descriptions.stage(layout, &id, encoder)?;
         state.next_part += 1;
         let next = Part::new(layout.clone(), writer.clone(), state.next_part);
         let (files, contents) =
-            std::mem::replace(&mut self.part, next).finish(&mut self.encoder)?;
-        let tables: BTreeSet<_> = files.iter().map(|file| file.table).collect();
+            std::mem::replace(&mut self.part, next).finish(state.latest_ns, encoder)?;
+        self.descriptions.release_processes(encoder);
+        let tables: BTreeSet<_> = files.iter().chain(&current).map(|file| file.table).collect();
         tables.iter().for_each(|table| layout::sync_folder(&layout.table(*table)));
-        state.retention.add(contents);
+
+        let manifest = state.manifest.get_or_insert_default();
+        files.iter().for_each(|file| manifest.tables.add(file.table, file.rows));
+        current.iter().for_each(|file| manifest.set_current(file.table, part, file.rows));
+        state.retention.add(contents).iter().for_each(|gone| manifest.tables.subtract(gone));
+        state.ended = self.descriptions.ended.iter().map(|process| process.0).collect();
         self.checkpoint.store(layout, &mut self.encoder)?;
         (self.committed_at, self.ranges_opened) = (Instant::now(), false);
         self.publish()
@@ -189,8 +225,8 @@ impl ParquetSink {
             let (path, ours) = (layout.path(&entry), entry.writer() == writer);
             if ours && !self.checkpoint.includes(&entry) {
                 layout::remove(&path)?;
-            } else if ours && entry.staged {
-                layout::rename(&path, &layout.whole(entry.table, &entry.stem))?;
+            } else if let Some(name) = layout::final_name(&path).filter(|_| ours) {
+                layout::rename(&path, &name)?;
                 renamed.insert(entry.table);
             } else if !entry.staged {
                 filled.insert(entry.table);
@@ -198,7 +234,7 @@ impl ParquetSink {
         }
         renamed.iter().for_each(|table| layout::sync_folder(&layout.table(*table)));
         let empty = Table::ALL.iter().filter(|it| !filled.contains(it) && !renamed.contains(it));
-        descriptions::stand_in(layout, empty.copied(), writer)
+        stand_ins::write_all(layout, empty.copied(), writer)
     }
 
     /// Commits what was only provisional so far, and then needs no checkpoint any more.
@@ -214,7 +250,10 @@ impl ParquetSink {
             expired.iter().try_for_each(|loss| self.take(loss))?;
             self.commit_part()?;
         }
-        layout::remove(&self.settings.layout.checkpoint(self.checkpoint.writer()))
+        let (layout, writer) = (&self.settings.layout, self.checkpoint.writer());
+        manifest::store(layout, writer, &self.checkpoint.state)?;
+        layout::remove(&layout.checkpoint(writer))?;
+        self.lock.take().map_or(Ok(()), |_held| layout::remove(&layout.lock(writer)))
     }
 }
 
@@ -241,8 +280,8 @@ impl Sink for ParquetSink {
 
 impl Drop for ParquetSink {
     fn drop(&mut self) {
-        if self.commits_itself() {
-            // Whoever wants to hear of a failure calls `finish`.
+        // Whoever wants to hear of a failure calls `finish`.
+        if self.commits_itself() && self.settings.restartable.is_none() {
             _ = self.finish();
         }
     }

@@ -4,13 +4,16 @@
 //! ids count up. A lane holds its newest records back, so that most stragglers still find their
 //! place in its file. Those that do not go to a further file.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
 use cupti_records::{ProcessId, Record, Span};
 use foldhash::HashMap;
 
 use super::retention::Contents;
 use crate::Error;
 use crate::file::{Encoder, FileWriter, GROUP_ROWS, Written};
-use crate::layout::Layout;
+use crate::layout::{FileId, Layout};
 use crate::schema::Table;
 
 /// How many records a lane holds back when it writes a row group.
@@ -29,6 +32,9 @@ pub(super) struct Part {
     lanes: Vec<Lane>,
     routes: HashMap<(Table, ProcessId), Route>,
     buffered: usize,
+    /// The files of descriptions that the writer holds no longer, and their rows by process id.
+    described: BTreeMap<Table, FileWriter>,
+    described_rows: BTreeMap<i64, u64>,
 }
 
 /// Where one process's records of one table go, and what they have come to.
@@ -60,16 +66,18 @@ struct Files {
 impl Part {
     pub fn new(layout: Layout, writer: String, part: u64) -> Self {
         let files = Files { layout, writer, part, begun: 0, written: Vec::new() };
-        Self { files, lanes: Vec::new(), routes: HashMap::default(), buffered: 0 }
+        let (lanes, routes, described, described_rows) = Default::default();
+        Self { files, lanes, routes, buffered: 0, described, described_rows }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.lanes.is_empty()
+        self.lanes.is_empty() && self.described.is_empty()
     }
 
     /// About how large its files would be if it ended now.
     pub fn bytes(&self) -> u64 {
-        let open = self.lanes.iter().filter_map(|lane| lane.file.as_ref()).map(FileWriter::bytes);
+        let open = self.lanes.iter().filter_map(|lane| lane.file.as_ref());
+        let open = open.chain(self.described.values()).map(FileWriter::bytes);
         let written = self.files.written.iter().map(|file| file.bytes);
         open.chain(written).sum::<u64>() + self.buffered as u64 * BYTES_PER_RECORD
     }
@@ -112,13 +120,47 @@ impl Part {
         Ok(())
     }
 
-    /// Completes every file, still under its staged name.
-    pub fn finish(mut self, encoder: &mut Encoder) -> Result<(Vec<Written>, Contents), Error> {
+    /// Writes descriptions for good.
+    pub fn describe(
+        &mut self,
+        table: Table,
+        records: &mut [Record],
+        encoder: &mut Encoder,
+    ) -> Result<(), Error> {
+        for record in &*records {
+            *self.described_rows.entry(record.process().0).or_default() += 1;
+        }
+        let file = match self.described.entry(table) {
+            Entry::Occupied(file) => file.into_mut(),
+            Entry::Vacant(place) => place.insert(self.files.begin(table)?),
+        };
+        file.write(records, encoder)
+    }
+
+    /// Completes every file, still under its staged name. The stream has got to `latest_ns`.
+    pub fn finish(
+        mut self,
+        latest_ns: i64,
+        encoder: &mut Encoder,
+    ) -> Result<(Vec<Written>, Contents), Error> {
         let mut contents = Contents { number: self.files.part, ..Contents::default() };
         for ((_, process), route) in self.routes.iter().filter(|(key, _)| !key.0.is_essential()) {
             *contents.records.entry(process.0).or_default() += route.count;
             contents.start_ns = contents.start_ns.max(route.start_ns);
             contents.end_ns = contents.end_ns.max(route.end_ns);
+        }
+        if !self.described.is_empty() {
+            // Descriptions have no times, and must outlast the records that came before them.
+            contents.end_ns = contents.end_ns.max(latest_ns);
+            if contents.records.is_empty() {
+                contents.start_ns = latest_ns;
+            }
+        }
+        for (process, count) in self.described_rows {
+            *contents.records.entry(process).or_default() += count;
+        }
+        for file in self.described.into_values() {
+            self.files.written.push(file.finish()?);
         }
         self.lanes.sort_by_key(|lane| lane.table);
         for lanes in self.lanes.chunk_by_mut(|a, b| a.table == b.table) {
@@ -138,8 +180,10 @@ impl Part {
                 self.files.write_whole(table, rest, encoder)?;
             }
         }
-        let expiring = self.files.written.iter().filter(|file| !file.table.is_essential());
-        contents.bytes = expiring.map(|file| file.bytes).sum();
+        for file in self.files.written.iter().filter(|file| file.table.expires()) {
+            contents.bytes += file.bytes;
+            contents.tables.add(file.table, file.rows);
+        }
         Ok((self.files.written, contents))
     }
 }
@@ -181,8 +225,11 @@ impl Lane {
 impl Files {
     fn begin(&mut self, table: Table) -> Result<FileWriter, Error> {
         self.begun += 1;
-        let stem = Layout::part_stem(&self.writer, self.part, self.begun);
-        FileWriter::create(table, self.layout.staged(table, &stem))
+        FileWriter::stage(
+            &self.layout,
+            table,
+            &FileId::in_part(&self.writer, self.part, self.begun),
+        )
     }
 
     fn complete(

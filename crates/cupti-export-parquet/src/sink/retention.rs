@@ -5,6 +5,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::manifest::Counts;
+
+/// Past this many processes, the expired records of further ones are counted under process 0.
+const MOST_PROCESSES: usize = 4096;
+
 /// How much of the newest data a writer keeps. Whole commits expire, the oldest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -25,6 +30,9 @@ pub(crate) struct Contents {
     pub end_ns: i64,
     /// Records, by process id.
     pub records: BTreeMap<i64, u64>,
+    /// Its files and rows, as the manifest has them.
+    #[serde(default)]
+    pub tables: Counts,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,9 +49,10 @@ pub(crate) struct Retention {
 }
 
 impl Retention {
-    /// Takes note of a new part, and lets old ones expire.
-    pub fn add(&mut self, part: Contents) {
-        let Some(keep) = self.keep.filter(|_| !part.records.is_empty()) else { return };
+    /// Takes note of a new part, lets old ones expire, and returns what those had in each table.
+    pub fn add(&mut self, part: Contents) -> Vec<Counts> {
+        let mut gone = Vec::new();
+        let Some(keep) = self.keep.filter(|_| !part.records.is_empty()) else { return gone };
         let now_ns = part.start_ns;
         self.kept.push_back(part);
         while self.kept.len() > 1 {
@@ -57,8 +66,12 @@ impl Retention {
             self.first_part = oldest.number + 1;
             self.expired_ns = self.expired_ns.max(oldest.end_ns);
             for (process, count) in oldest.records {
-                *self.expired.entry(process).or_default() += count;
+                let fits =
+                    self.expired.len() < MOST_PROCESSES || self.expired.contains_key(&process);
+                *self.expired.entry(if fits { process } else { 0 }).or_default() += count;
             }
+            gone.push(oldest.tables);
         }
+        gone
     }
 }
