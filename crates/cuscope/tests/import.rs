@@ -76,3 +76,89 @@ fn a_file_is_not_added_to_a_shared_dataset_twice() {
     assert_eq!(["a.json", "b.json", "./a.json"].map(|file| import(file).0), [0, 0, 1]);
     assert_eq!(total_ns(folder.path(), "out"), 25_000);
 }
+
+/// Like [`cuscope`], after a shell has set a `limit`.
+fn limited(folder: &Path, limit: &str, args: &[&str]) -> (Option<i32>, String) {
+    let script = format!("{limit}; exec \"$0\" \"$@\"");
+    let mut command = Command::new("sh");
+    command.current_dir(folder).args(["-c", &script, env!("CARGO_BIN_EXE_cuscope")]);
+    let output = command.args(args).output().unwrap();
+    (output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+/// A trace with one kernel of 5 µs for each of `names`.
+fn trace_of(rank: usize, names: impl Iterator<Item = String>) -> String {
+    let event = |(index, name)| {
+        let ts = 1_700_000_000_000_000 + 10 * index;
+        format!(r#"{{"ph": "X", "cat": "kernel", "name": "{name}", "ts": {ts}, "dur": 5}}"#)
+    };
+    let events = Vec::from_iter(names.enumerate().map(event)).join(",");
+    format!(r#"{{"distributedInfo": {{"rank": {rank}}}, "traceEvents": [{events}]}}"#)
+}
+
+#[test]
+fn an_interrupted_import_is_no_empty_trace_and_can_be_run_again() {
+    // A limit on the size of files kills the import, or fails its writes if the signal is ignored.
+    for (limit, status) in [("ulimit -f 16", None), ("trap '' XFSZ; ulimit -f 16", Some(1))] {
+        let folder = tempfile::tempdir().unwrap();
+        let folder = folder.path();
+        let name = |index: u64| format!("{:x}", index.pow(3).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        fs::write(folder.join("a.json"), trace_of(0, (0..5000).map(name))).unwrap();
+        fs::write(folder.join("b.json"), TRACE).unwrap();
+        let import = ["import", "a.json", "-o", "out"];
+        assert_eq!(limited(folder, &format!("ulimit -c 0; {limit}"), &import).0, status);
+
+        let export = ["export", "out", "--to", "chrome", "-o", "out.json"];
+        for args in [&["report", "out"][..], &export, &["diff", "out", "b.json"]] {
+            let (status, stdout, stderr) = cuscope(folder, args);
+            assert_eq!((status, stdout.as_str()), (1, ""), "{args:?}");
+            assert!(stderr.contains("the import did not finish; unless it is"), "{stderr}");
+        }
+        let (status, _, stderr) = cuscope(folder, &["import", "b.json", "-o", "out"]);
+        assert!(status == 1 && stderr.contains("did not finish; remove that folder"), "{stderr}");
+
+        let (status, _, stderr) = cuscope(folder, &import);
+        assert!(status == 0 && stderr.contains("starting it again"), "{stderr}");
+        assert!(cuscope(folder, &["report", "out"]).1.starts_with("5,000 kernels"));
+        assert_eq!(
+            cuscope(folder, &["report", "out", "--view", "losses"]).1,
+            "Nothing was lost.\n"
+        );
+    }
+}
+
+#[test]
+fn hundreds_of_ranks_take_few_descriptors() {
+    const RANKS: usize = 600;
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    fs::create_dir(folder.join("in")).unwrap();
+    for rank in 0..RANKS {
+        let trace = trace_of(rank, [format!("of rank {rank}"), "last".into()].into_iter());
+        fs::write(folder.join(format!("in/{rank}.json")), trace).unwrap();
+    }
+    let run = |args: &[&str]| {
+        let (status, output) = limited(folder, "ulimit -n 48", args);
+        assert_eq!(status, Some(0), "{args:?}: {output}");
+        output
+    };
+    // Each import is a writer of its own, whose files overlap those of the others.
+    for rank in 0..60 {
+        run(&["import", &format!("in/{rank}.json"), "-o", "shared", "--shared"]);
+    }
+    assert!(run(&["report", "shared"]).starts_with("120 kernels on 60 GPUs"));
+    run(&["export", "shared", "--to", "perfetto", "-o", "perfetto/"]);
+    run(&["import", "in", "-o", "out"]);
+    run(&["diff", "shared", "out"]);
+    run(&["export", "out", "--to", "chrome", "--gzip", "-o", "ranks/"]);
+    assert_eq!(folder.join("ranks").read_dir().unwrap().count(), RANKS);
+    assert!(run(&["report", "ranks"]).starts_with("1,200 kernels on 600 GPUs"));
+    assert!(run(&["report", "ranks/rank-599.json.gz"]).contains("of rank 599"));
+
+    for limit in 4..8 {
+        let (status, output) =
+            limited(folder, &format!("ulimit -n {limit}"), &["report", "shared"]);
+        let is_named = status == Some(1) && output.contains("Too many open files");
+        assert!((status == Some(0) || is_named) && !output.contains("damaged"), "{output}");
+    }
+}

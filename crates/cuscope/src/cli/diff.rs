@@ -95,7 +95,7 @@ impl Args {
         let selection = by_time.as_ref().map_or(&self.select, |(flags, _)| flags).selection();
         let selection = rank.into_iter().fold(selection, |selection, rank| selection.ranks([rank]));
         let open = || {
-            let source = selection.clone().apply(cuscope::trace::open(trace)?);
+            let source = selection.clone().apply(super::report::broken_off::open(trace)?);
             anyhow::Ok(super::progress::show(source, "Reading"))
         };
         let profile = Profile::read(open).with_context(|| format!("in {}", trace.display()))?;

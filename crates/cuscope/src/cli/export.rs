@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use cupti_export_chrome::{Format, RankFiles, TimelineSink};
-use cupti_records::{Kind, Sink, Source, Summary};
+use cupti_records::{Kind, LossCause, Sink, Source, Summary};
 
 use super::output::{misuse, protect, say};
+use super::report::broken_off;
 use super::{progress, select};
 
 /// Write a trace as a timeline, or send it to an OpenTelemetry collector
@@ -69,7 +70,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn open(args: &Args) -> anyhow::Result<impl Source> {
     let by_time = args.select.by_inferred_steps(&args.trace).transpose()?;
-    let source = progress::show(cuscope::trace::open(&args.trace)?, "Exporting");
+    let source = progress::show(broken_off::open(&args.trace)?, "Exporting");
     Ok(by_time.as_ref().map_or(&args.select, |(flags, _)| flags).selection().apply(source))
 }
 
@@ -103,7 +104,10 @@ fn write_timeline(args: &Args, format: Format) -> anyhow::Result<()> {
         }
     };
     if !summary.is_complete() {
-        say("the trace is incomplete; see its track \"missing from this trace\"");
+        let is_known =
+            summary.lost() > 0 || summary.losses().any(|it| it.0 != LossCause::Unverified);
+        let verb = if is_known { "is" } else { "may be" };
+        say(format!("the trace {verb} incomplete; see its track \"missing from this trace\""));
     }
     if let Some(path) = output {
         let kernels = cupti_analysis::units::count(summary.count(Kind::Kernel));

@@ -5,11 +5,14 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use cupti_export_parquet::{Dataset, ParquetSink};
 use cupti_import::Import;
-use cupti_records::{Batch, Collector, Kind, Kinds, Needs, Record, Sink, Source, Summary, pump};
+use cupti_records::{
+    Collector, Kind, Kinds, Needs, ProcessId, Record, Sink, Source, Summary, pump,
+};
 
+use super::output::say;
 use super::progress;
 
 const EXAMPLES: &str = "\
@@ -17,6 +20,11 @@ Examples:
   cuscope import trace.json.gz -o trace      a trace of torch.profiler
   cuscope import profiles/ -o trace          a folder with a file for each rank
   cuscope import report.sqlite -o trace      after `nsys export --type sqlite report.nsys-rep`";
+
+/// How the names of an import's files start.
+const WRITER: &str = "import-";
+/// What a reader of the dataset is told until the import is over.
+const UNFINISHED: &str = "the import did not finish; unless it is still running, run it again";
 
 /// Turn traces of torch.profiler or Nsight Systems into a Parquet dataset
 #[derive(Debug, clap::Args)]
@@ -43,7 +51,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         bail!("{} is a dataset already: report and export read it as it is", dataset.display());
     }
     if Dataset::exists(&args.output) && !args.shared {
-        bail!("{output} already holds a trace; choose another folder, or add to it with --shared");
+        refuse_others(&args.output, |writer| writer.starts_with(WRITER))?;
     }
     let mut import = Import::open(&args.inputs)?;
     let summary = copy(progress::show(&mut import, "Importing"), &args)?;
@@ -63,29 +71,66 @@ fn copy(mut source: impl Source, args: &Args) -> anyhow::Result<Summary> {
     while next.as_ref().is_some_and(|batch| batch.records.is_empty()) {
         next = source.next_batch()?;
     }
-    if let Some(descriptions) = next.as_ref().filter(|_| Dataset::exists(&args.output)) {
-        refuse_repeats(descriptions, &args.output)?;
+    let descriptions = next.as_ref().map_or(&[][..], |batch| &batch.records);
+    let writer = writer_name(descriptions);
+    if Dataset::exists(&args.output) {
+        if !args.shared {
+            refuse_others(&args.output, |other| other == writer)?;
+        }
+        if Dataset::writers(&args.output)?.get(&writer) == Some(&false) {
+            let output = args.output.display();
+            say(format!("{output} has an unfinished import of these files; starting it again"));
+        } else {
+            refuse_repeats(descriptions, &args.output)?;
+        }
     }
-    let mut sink = ParquetSink::builder(&args.output).shared(args.shared).create()?;
+    let builder = ParquetSink::builder(&args.output).shared(args.shared);
+    let mut sink = builder.restartable(writer, UNFINISHED).create()?;
     let mut summary = Summary::new();
-    while let Some(batch) = next {
-        sink.write(&batch)?;
-        summary.write(&batch)?;
-        next = source.next_batch()?;
-    }
-    sink.finish()?;
+    let mut write_all = || {
+        while let Some(batch) = next.take() {
+            sink.write(&batch)?;
+            summary.write(&batch)?;
+            next = source.next_batch()?;
+        }
+        sink.finish()
+    };
+    write_all().context("the import did not finish; mend the cause and run it again")?;
     Ok(summary)
 }
 
+/// Fails unless each writer in `output` is unfinished and `may_restart`.
+fn refuse_others(output: &Path, may_restart: impl Fn(&str) -> bool) -> anyhow::Result<()> {
+    let (writers, output) = (Dataset::writers(output)?, output.display());
+    if writers.values().any(|finished| *finished) {
+        bail!("{output} already holds a trace; choose another folder, or add to it with --shared");
+    }
+    ensure!(
+        writers.keys().all(|writer| may_restart(writer)),
+        "{output} already holds a trace, which did not finish; remove that folder or choose another"
+    );
+    Ok(())
+}
+
+/// The same files give the same name, by which a second attempt finds the first.
+fn writer_name(descriptions: &[Record]) -> String {
+    let hash = descriptions.iter().fold(0i64, |hash, record| match record {
+        Record::Process(process) => hash.wrapping_add(process.id.0 ^ process.start_ns),
+        _ => hash,
+    });
+    format!("{WRITER}{hash:016x}")
+}
+
+fn process_ids(records: &[Record]) -> HashSet<ProcessId> {
+    records.iter().filter(|it| it.kind() == Kind::Process).map(Record::process).collect()
+}
+
 /// A process's id comes from its file's contents, so one that the dataset has is a file imported before.
-fn refuse_repeats(descriptions: &Batch, output: &Path) -> anyhow::Result<()> {
+fn refuse_repeats(descriptions: &[Record], output: &Path) -> anyhow::Result<()> {
     let (mut dataset, known) = (Dataset::open(output)?, Collector::new());
     dataset.narrow(&Needs::only(Kinds::of(&[Kind::Process])));
     pump(dataset, known.clone())?;
-    let processes = |records: &[Record]| -> HashSet<_> {
-        records.iter().filter(|it| it.kind() == Kind::Process).map(Record::process).collect()
-    };
-    let is_new = processes(&known.take()).is_disjoint(&processes(&descriptions.records));
+    let is_new = process_ids(&known.take()).is_disjoint(&process_ids(descriptions));
     ensure!(is_new, "{} has this trace already, and would count it twice", output.display());
     Ok(())
 }

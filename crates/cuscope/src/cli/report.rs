@@ -1,5 +1,7 @@
 //! `cuscope report`.
 
+pub(super) mod broken_off;
+
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -131,7 +133,12 @@ fn read(trace: &Path, select: &select::Args, views: &[View]) -> anyhow::Result<R
 }
 
 fn analyze(trace: &Path, selection: Selection, views: &[View]) -> anyhow::Result<Report> {
-    let source = selection.apply(cuscope::trace::open(trace)?);
+    // These views still have something to show of a trace with no events.
+    let source: cuscope::trace::Trace = match views {
+        [View::Losses | View::Unfinished] => cuscope::trace::open(trace)?,
+        _ => Box::new(broken_off::open(trace)?),
+    };
+    let source = selection.apply(source);
     Ok(cupti_analysis::analyze(progress::show(source, "Reading"), views)?)
 }
 
