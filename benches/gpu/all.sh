@@ -33,6 +33,8 @@ step sanitizer 120 compute-sanitizer --error-exitcode 1 --report-api-errors no \
     cupti-probe ring --messages 1000000 --only exactly,drop,batch,irregular,slow
 step programs 120 python3 "$gpu/programs.py"
 step corners 60 python3 "$gpu/corners.py"
+step hosts 100 python3 "$gpu/hosts.py"
+step dram 60 python3 "$gpu/dram_bytes.py" "$bundle"
 step ncu 60 python3 "$gpu/counters.py" "$bundle"
 step accuracy 60 python3 "$gpu/accuracy.py" "$bundle"
 step sampling 90 python3 "$gpu/sampling.py" -- bash -c "$job"

@@ -41,6 +41,18 @@ fn details(records: &[Record]) -> Vec<&str> {
 }
 
 #[test]
+fn samples_are_on_the_wall_clock_where_cupti_has_another() {
+    let gpu = Gpu::take();
+    gpu.use_monotonic_clock();
+    let (began_ns, records) = (cupti_records::now_ns(), sample(Sampler::builder()));
+    let (reads, during) =
+        (reads(&records, 0), began_ns - 1_000_000..cupti_records::now_ns() + 1_000_000);
+    assert!(reads.len() >= 150 && reads.iter().all(|it| during.contains(&it.span.start_ns())));
+    assert!(reads.windows(2).all(|pair| pair[0].span.end_ns() == pair[1].span.start_ns()));
+    assert!(losses(&records).is_empty());
+}
+
+#[test]
 fn every_gpu_is_sampled_without_a_gap_or_the_bogus_first_sample() {
     let _gpu = Gpu::take();
     let records = sample(Sampler::builder());

@@ -244,7 +244,8 @@ impl<S> Selected<S> {
         let has_rank = selection.has_rank(rank) || (rank.is_none() && is_sample);
         let always = Kinds::of(&[Kind::ProcessEnd, Kind::Loss, Kind::Unfinished]);
         let Some(span) = record.span().filter(|_| !always.contains(record.kind())) else {
-            return has_rank;
+            // What the dataset itself lacks, or a process that was never traced, may be any rank's.
+            return has_rank || (rank.is_none() && record.kind() == Kind::Loss);
         };
         let extent = seen.extent.get_or_insert(span);
         *extent = Span::between(extent.start_ns(), extent.end_ns().max(span.end_ns()));

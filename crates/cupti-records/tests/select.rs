@@ -117,3 +117,13 @@ fn steps_are_known_by_their_names() {
     });
     assert_eq!(steps, [Some(3), Some(4), Some(0), Some(1), None, None]);
 }
+
+#[test]
+fn a_loss_of_no_known_rank_is_kept_for_every_rank() {
+    let unranked = Loss::new(ProcessId(77), START_NS, LossCause::MissingFile, 5);
+    let (selection, mut summary) = (Selection::new().ranks([1]), Summary::new());
+    let records = trace().into_iter().chain([unranked.into()]);
+    pump(selection.apply(MemorySource::new(records)), &mut summary).unwrap();
+    let expected = [(LossCause::Dropped, 1), (LossCause::MissingFile, 5)];
+    assert_eq!(Vec::from_iter(summary.losses()), expected);
+}

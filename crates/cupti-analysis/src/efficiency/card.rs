@@ -79,9 +79,10 @@ impl Card {
         }
     }
 
-    pub fn work(&mut self, span: Span, record: &Record) {
+    /// `multiprocessors` are those of its context, if that has only some of the card's.
+    pub fn work(&mut self, span: Span, record: &Record, multiprocessors: Option<u32>) {
         self.advance(span.start_ns());
-        let column = self.columns.add(record, span.duration_ns());
+        let column = self.columns.add(record, span.duration_ns(), multiprocessors);
         self.pieces.push(Piece { span, column });
     }
 
@@ -180,6 +181,13 @@ impl Card {
 
         let (memory, activity) =
             (self.memory.solve(columns.len()), self.activity.solve(columns.len()));
+        let all = f64::from(self.limits.multiprocessors);
+        let own_multiprocessors = |column: usize| match columns.get_index(column) {
+            Some((Key::Kernel(_, Some(shape)), _)) => shape.multiprocessors.map(f64::from),
+            _ => None,
+        };
+        let share_of_card =
+            |column| own_multiprocessors(column).map_or(1.0, |own| (own / all).min(1.0));
         let measure = |parts: &[(usize, Usage)]| {
             let parts = parts.iter().filter(|(_, usage)| usage.sampled > 0);
             let times: Vec<_> =
@@ -191,6 +199,7 @@ impl Card {
             (sampled > 0).then(|| Measured {
                 launches: parts.map(|(_, usage)| usage.launches).sum(),
                 total_ns,
+                usable_ns: times.iter().map(|(column, ns)| ns * share_of_card(*column)).sum(),
                 peak_bytes: self.limits.memory_bytes_per_second as f64 / 1e9 * total_ns,
                 amounts: [read, written, sm, tensor, issuing],
             })
@@ -201,7 +210,7 @@ impl Card {
             let Key::Kernel(name, shape) = key else { continue };
             let blocks = shape.map(|shape| shape.grid.into_iter().map(f64::from).product::<f64>());
             let blocks_per_sm =
-                blocks.map(|blocks| blocks / f64::from(self.limits.multiprocessors));
+                blocks.map(|blocks| blocks / own_multiprocessors(column).unwrap_or(all));
             let tally = tallies.entry(name.clone()).or_default();
             tally.add_shape(*shape, usage, blocks_per_sm, measure(&[(column, usage)]));
             kernels.entry(name).or_default().push((column, usage));

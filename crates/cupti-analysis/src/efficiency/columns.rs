@@ -1,6 +1,6 @@
 //! Which pieces of work count as the same, and so share one unknown.
 
-use cupti_records::{Direction, Name, Record};
+use cupti_records::{Direction, Kernel, Name, Record};
 use indexmap::IndexMap;
 
 /// Past this many columns, a kernel's new shapes share one.
@@ -24,6 +24,8 @@ pub(super) struct Shape {
     pub grid: [u32; 3],
     block: [u32; 3],
     dynamic_shared_bytes: u32,
+    /// Of its context, if that is a green one.
+    pub multiprocessors: Option<u32>,
 }
 
 /// How much of one column's work there was.
@@ -44,12 +46,16 @@ pub(super) struct Columns(pub IndexMap<Key, Usage, foldhash::fast::RandomState>)
 
 impl Columns {
     /// Counts one piece of work, and gives its column.
-    pub fn add(&mut self, record: &Record, duration_ns: i64) -> usize {
+    pub fn add(
+        &mut self,
+        record: &Record,
+        duration_ns: i64,
+        multiprocessors: Option<u32>,
+    ) -> usize {
         let mut key = match record {
             Record::Kernel(kernel) => {
-                let (grid, block) = (kernel.grid, kernel.block);
-                let shape =
-                    Shape { grid, block, dynamic_shared_bytes: kernel.dynamic_shared_bytes };
+                let Kernel { grid, block, dynamic_shared_bytes, .. } = *kernel;
+                let shape = Shape { grid, block, dynamic_shared_bytes, multiprocessors };
                 Key::Kernel(kernel.name.clone(), Some(shape))
             }
             Record::Memcpy(copy) => Key::Copy(copy.direction),

@@ -73,9 +73,10 @@ impl Estimator {
             _ => {
                 if let Some(work) = record.work() {
                     let off_until_ns = self.off_until_ns.get(&work.process).copied();
+                    let context = catalog.context(work.process, work.context);
                     let card = self.card(work.process, work.device, catalog);
                     card.is_blind &= off_until_ns > Some(work.span.start_ns());
-                    card.work(work.span, record);
+                    card.work(work.span, record, context.and_then(|it| it.multiprocessors));
                 }
             }
         }

@@ -76,6 +76,8 @@ crate::table::row! {
 pub(super) struct Measured {
     pub launches: u64,
     pub total_ns: f64,
+    /// That time, times the share of the card's multiprocessors that their context has.
+    pub usable_ns: f64,
     /// What DRAM could have moved in that time, or 0 if that is not known.
     pub peak_bytes: f64,
     /// By [`Quantity`]; `None` for one that was not sampled.
@@ -88,6 +90,7 @@ impl Measured {
         Self {
             launches: self.launches + other.launches,
             total_ns: self.total_ns + other.total_ns,
+            usable_ns: self.usable_ns + other.usable_ns,
             peak_bytes: if has_peaks { self.peak_bytes + other.peak_bytes } else { 0.0 },
             amounts: std::array::from_fn(|it| Some(self.amounts[it]? + other.amounts[it]?)),
         }
@@ -113,7 +116,7 @@ impl Measured {
 
     fn verdict(&self) -> Option<&'static str> {
         let share = |quantity: Quantity| {
-            let whole = if quantity.is_traffic() { self.peak_bytes } else { self.total_ns };
+            let whole = if quantity.is_traffic() { self.peak_bytes } else { self.usable_ns };
             self.sure(quantity).map(|amount| amount.value / whole).filter(|it| it.is_finite())
         };
         let [read, written, sm, tensor, issuing] = Quantity::ALL.map(share);

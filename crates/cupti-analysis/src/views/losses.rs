@@ -149,6 +149,7 @@ fn sentence(cause: Option<LossCause>, rows: &[LossRow]) -> Option<String> {
         Some(LossCause::Unmodelled) => format!("{records} not imported: cuscope has no such kind"),
         Some(LossCause::MissingEnd) => "The end of the trace is missing".into(),
         Some(LossCause::Unavailable) => "Some recording could not start".into(),
+        Some(LossCause::Untraced) => "Some GPU work may be missing".into(),
         Some(LossCause::MissingFile) => format!("{records} lost: files of the dataset are missing"),
         Some(LossCause::Unverified) => "The trace's completeness is unknown".into(),
         Some(LossCause::Forgotten) => {

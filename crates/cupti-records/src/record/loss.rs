@@ -29,6 +29,8 @@ labelled! {
         Unverified = "unverified",
         /// A report or an export left out descriptions to bound its memory.
         Forgotten = "forgotten",
+        /// GPU work may have run that the tracer could not see, as a whole process's. The count is 0.
+        Untraced = "untraced",
     }
 }
 

@@ -37,6 +37,7 @@ pub struct PmSampler {
     /// The least time between samples.
     interval: Duration,
     decoded_at: Instant,
+    clock: SampleClock,
     running: bool,
     gpu: Gpu,
 }
@@ -75,6 +76,7 @@ impl PmSampler {
             image: Vec::new(),
             image_samples: 0,
             interval,
+            clock: SampleClock::default(),
             decoded_at: Instant::now(),
             running: false,
             gpu: gpu.clone(),
@@ -189,8 +191,9 @@ impl PmSampler {
             && params.overflow == 0)
     }
 
-    fn read_image(&self, mut each: impl FnMut(PmSample<'_>)) -> Result<(), cupti_sys::Error> {
+    fn read_image(&mut self, mut each: impl FnMut(PmSample<'_>)) -> Result<(), cupti_sys::Error> {
         let (cupti, image, mut values) = (self.gpu.cupti(), &self.image, Vec::new());
+        let offset_ns = self.gpu.hub.clock_offset_ns();
         // SAFETY: CUPTI laid the image out for this schedule, and each index is below its count.
         unsafe {
             let info = call!(
@@ -213,7 +216,8 @@ impl PmSampler {
                     )
                 )?;
                 self.schedule.evaluate(image, index, &mut values)?;
-                let (start_ns, end_ns) = (times.startTimestamp, times.endTimestamp);
+                let (start, end) = (times.startTimestamp, times.endTimestamp);
+                let (start_ns, end_ns) = self.clock.span(start, end, offset_ns);
                 each(PmSample { start_ns, end_ns, values: &values });
             }
         }
@@ -251,5 +255,24 @@ impl Drop for PmSampler {
                 })
             )
         };
+    }
+}
+
+/// Puts samples on the wall clock, which CUPTI does not use on WSL.
+#[derive(Debug, Default)]
+struct SampleClock {
+    /// The end of the last sample, on CUPTI's clock and on the wall clock.
+    last_end: (u64, u64),
+}
+
+impl SampleClock {
+    fn span(&mut self, start: u64, end: u64, offset_ns: i64) -> (u64, u64) {
+        // Zero stands for no time.
+        let shift = |ns: u64| if ns == 0 { 0 } else { ns.saturating_add_signed(offset_ns) };
+        let (last_end, last_end_ns) = std::mem::replace(&mut self.last_end, (end, shift(end)));
+        // Each measurement of the offset differs a little, and must not open a gap between samples.
+        let follows =
+            start == last_end && shift(start).abs_diff(last_end_ns) < end.abs_diff(start) / 2;
+        (if follows { last_end_ns } else { shift(start) }, shift(end))
     }
 }

@@ -14,7 +14,7 @@ use super::inbox::Inbox;
 use super::timeline::{Event, Timeline};
 use crate::Error;
 use crate::activity::{CallNames, Correlations};
-use crate::hub::{self, Consumer, Hub};
+use crate::hub::{self, Hub};
 
 /// Calls and ranges reach the sinks about this many at a time, so that no batch is large.
 const EVENTS_PER_BATCH: usize = 8192;
@@ -139,8 +139,9 @@ impl Worker {
         self.inbox.read_clock();
         if hub::has_device_graphs() && !std::mem::replace(&mut self.reported_device_graphs, true) {
             // CUPTI leaves their runs out by default, and does not count them as dropped.
-            self.inbox
-                .unavailable("graphs launched from the GPU, as this program can, are not traced");
+            let loss = Loss::new(self.feed.process(), now_ns(), LossCause::Untraced, 0);
+            let detail = "graphs launched from the GPU, as this program can, are not traced";
+            self.pass_on(Batch::new(vec![loss.with_detail(detail).into()]));
         }
         let waiting = self.inbox.take();
         let ranges = self.feed.drain();

@@ -51,10 +51,24 @@ wire!(RangeId:
     |it, out| out.next_of(Series::Range, it.0),
     |input| input.next_of(Series::Range).map(Self));
 
-wire!(Api, CallKind, Direction, Ending, Kind, Limiter, LossCause, MemoryKind, MemoryOperation,
-    RangeKind, SyncKind, UnifiedMemoryEvent:
-    |it, out| out.unsigned(*it as u64),
-    |input| Self::ALL.get(usize::get(input)?).copied());
+/// Stores each enum as the index of its variant. The numbers are how many variants it has.
+macro_rules! enums {
+    ($($type:ident $variants:literal),+) => {$(
+        // An older collector would skip a frame with a variant that it does not know as damaged.
+        const _: () = assert!(
+            $type::ALL.len() == $variants,
+            concat!("a new ", stringify!($type), " needs a spool version that is not released"),
+        );
+        wire!($type:
+            |it, out| out.unsigned(*it as u64),
+            |input| Self::ALL.get(usize::get(input)?).copied());
+    )+};
+}
+
+enums! {
+    Api 2, CallKind 8, Direction 6, Ending 4, Kind 26, Limiter 4, LossCause 12,
+    MemoryKind 8, MemoryOperation 2, RangeKind 4, SyncKind 5, UnifiedMemoryEvent 6
+}
 
 wire!(Span:
     |it, out| (it.start_ns(), it.duration_ns() as u64).put(out),

@@ -82,9 +82,8 @@ impl Source for Incomplete {
     }
 }
 
-/// The loss, at the time of the record that it follows.
+/// The loss, of no one process, at the time of the record that it follows.
 fn missing_end(after: Option<&Record>, detail: String) -> Record {
     let time_ns = after.and_then(Record::span).map_or_else(now_ns, |span| span.start_ns());
-    let process = after.map_or(ProcessId(0), Record::process);
-    Loss::new(process, time_ns, LossCause::MissingEnd, 0).with_detail(detail).into()
+    Loss::new(ProcessId(0), time_ns, LossCause::MissingEnd, 0).with_detail(detail).into()
 }

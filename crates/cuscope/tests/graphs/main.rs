@@ -59,5 +59,5 @@ fn only_the_runs_that_the_program_marks_are_kept() {
 fn a_graph_that_a_kernel_may_launch_is_reported() {
     let (job, live) = start("", "device-graph replay 1");
     live.finish().ok().says("graphs launched from the GPU");
-    assert_eq!((job.trace().kernels(), job.trace().causes()), (5, vec![LossCause::Unavailable]));
+    assert_eq!((job.trace().kernels(), job.trace().causes()), (5, vec![LossCause::Untraced]));
 }

@@ -37,7 +37,7 @@ fn a_traced_process_passes_tracing_on_to_a_child_with_a_clean_environment() {
     for how in ["execve", "posix_spawn", "clearenv"] {
         let trace = Job::new().recorded("", &format!("launch 100 start-clean {how} launch 100"));
         assert_eq!(trace.kernels(), 200, "{how}");
-        assert!(!trace.causes().contains(&LossCause::Unavailable));
+        assert!(!trace.causes().contains(&LossCause::Untraced));
     }
 }
 

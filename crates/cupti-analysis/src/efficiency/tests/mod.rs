@@ -2,11 +2,11 @@
 
 mod simulation;
 
-use cupti_records::{Catalog, CounterSample, DeviceUuid, Record, Span};
+use cupti_records::{Catalog, Context, CounterSample, DeviceUuid, Record, Span};
 use proptest::prelude::*;
 
 use self::simulation::{
-    EPOCH_NS, METRICS, MIB, SAMPLER, Simulation, Truth, descriptions, kernel, reader,
+    EPOCH_NS, METRICS, MIB, SAMPLER, Simulation, TRACED, Truth, descriptions, kernel, reader,
 };
 use super::columns::Columns;
 use super::{EfficiencyRow, Estimator};
@@ -99,6 +99,18 @@ fn each_kernel_gets_its_figures_and_its_verdict() {
     near(gemm.sm_active_share, 0.98);
     near(gemm.tensor_active_share, 0.8);
     near(gemm.issue_share, 0.2);
+}
+
+#[test]
+fn a_green_context_is_judged_by_its_own_multiprocessors() {
+    let kernel = Truth { blocks: 16, activity: [12.0, 0.0, 11.0], ..reader("fma", 120, 0.0) };
+    let verdict = |multiprocessors| {
+        let mut context = Context::new(TRACED, 0, 0);
+        context.multiprocessors = multiprocessors;
+        let records = Simulation::new().run(200, &[kernel]).records();
+        Fit::of([records, vec![context.into()]].concat()).row("fma").verdict
+    };
+    assert_eq!([None, Some(16)].map(verdict), [Some("too small"), Some("compute-bound")]);
 }
 
 #[test]
@@ -223,10 +235,11 @@ fn a_trace_without_samples_has_no_rows() {
 #[test]
 fn endless_kinds_of_work_take_bounded_room() {
     let (mut columns, span) = (Columns::default(), Span::between(1, 2));
-    let last = (0..5000).map(|blocks| columns.add(&kernel("any", blocks, span), 1)).max();
+    let last = (0..5000).map(|blocks| columns.add(&kernel("any", blocks, span), 1, None)).max();
     assert_eq!(last, Some(768));
     assert!(columns.caveat().unwrap().contains("768 shapes"));
-    let last = (0..5000).map(|name| columns.add(&kernel(&name.to_string(), 1, span), 1)).max();
+    let last =
+        (0..5000).map(|name| columns.add(&kernel(&name.to_string(), 1, span), 1, None)).max();
     assert_eq!(last, Some(1024));
     assert!(columns.caveat().unwrap().contains("4745 launches"));
 }

@@ -15,7 +15,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use cupti_inject::{Untraced, UntracedListener};
-use cupti_records::{Batch, Ending, Loss, LossCause, Process, ProcessEnd, ProcessId, Sink, StreamError, now_ns};
+use cupti_records::{
+    Batch, Ending, Loss, LossCause, Process, ProcessEnd, ProcessId, Sink, StreamError, now_ns,
+};
 use cupti_spool::Spool;
 
 use self::descendants::Descendants;
@@ -80,7 +82,7 @@ impl Watch {
         let (id, time_ns) = (ProcessId::random(), now_ns());
         let mut process = Process::new(id, cupti_safe::this_process().host, *pid, time_ns);
         process.name = Some(program.as_str().into());
-        let loss = Loss::new(id, time_ns, LossCause::Unavailable, 0).with_detail(sentence);
+        let loss = Loss::new(id, time_ns, LossCause::Untraced, 0).with_detail(sentence);
         let end = ProcessEnd::new(id, time_ns, Ending::Unknown);
         self.unspooled.push(Batch::new(vec![process.into(), loss.into(), end.into()]));
     }
