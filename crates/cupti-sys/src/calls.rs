@@ -32,7 +32,7 @@ pub enum CallKind {
     ContextWait,
     /// Makes a stream wait for a value in memory or for a semaphore, or queues a batch that may.
     ValueWait,
-    /// Queues something that has no activity record here, such as a host function.
+    /// Queues something that has no activity record here, such as the write of a value.
     Enqueue,
     /// Makes an executable graph.
     GraphInstantiate,

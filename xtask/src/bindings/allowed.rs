@@ -93,7 +93,7 @@ pub const DRIVER_CALLS: &[(&str, &str)] = &[
     ("ProfilerStop", "cuProfilerStop"),
     ("ContextWait", "cu(Green)?CtxWaitEvent"),
     ("ValueWait", "cuStream(WaitValue(32|64)|BatchMemOp)|cuWaitExternalSemaphoresAsync"),
-    ("Enqueue", "cuLaunchHostFunc|cuStream(AddCallback|WriteValue(32|64))|cuGraphUpload"),
+    ("Enqueue", "cuStreamWriteValue(32|64)|cuGraphUpload"),
     ("Enqueue", "cuMem(BatchDecompress|DiscardBatch)Async|cuSignalExternalSemaphoresAsync"),
     ("GraphInstantiate", "cuGraphInstantiate(WithFlags|WithParams)?"),
 ];

@@ -86,6 +86,14 @@ static void say_statuses(void) {
   for (int status; wait(&status) > 0;) printf("status %#x\n", status & ~0x80);
 }
 
+// Moves the environment, and blanks the memory that it was in, as setproctitle does.
+static void set_title(void) {
+  for (char **entry = environ; *entry; entry++) {
+    char *old = *entry;
+    *entry = strdup(old), memset(old, 0, strlen(old));
+  }
+}
+
 static void say_at_exit(void) { printf("at exit\n"); }
 
 // Runs the rest of the script in a new program with an empty environment.

@@ -174,6 +174,7 @@ static void run(char *self, char **script) {
     else if (IS("say-at-exit")) atexit(say_at_exit);
     else if (IS("end-thread")) end_thread(self, script);
     else if (IS("idle-thread")) start_thread(idle_under_name, TEXT);
+    else if (IS("set-title")) set_title();
     else if (IS("open")) open_file(TEXT);
     else if (IS("write-files")) write_files();
     else if (IS("close-all")) close_descriptors();

@@ -58,6 +58,28 @@ fn a_process_that_has_the_driver_s_thread_and_not_ours_is_named() {
 }
 
 #[test]
+fn a_process_that_starts_cuda_with_no_variables_is_named_before_it_has_a_context() {
+    // With no driver of the double's name, only its thread can show it.
+    let script = r#"cp "$(command -v sh)" cuda00001400006
+                    env -i ./cuda00001400006 -c 'echo $$; read line; true'"#;
+    let job = Job::new();
+    let mut live = record_shell(&job, script);
+    live.paused();
+    assert_eq!(job.trace_when(|trace| !trace.causes().is_empty()).causes(), [LossCause::Untraced]);
+    live.finish().ok();
+}
+
+#[test]
+fn a_process_that_is_ending_or_has_set_its_title_is_not_named() {
+    let job = Job::new();
+    // Without its main thread a process shows no memory, as one does while the driver cleans up.
+    let script = r#""$PROGRAM" end-thread idle-thread cuda-EvtHandlr sleep 400 exit 0 &
+                    "$PROGRAM" set-title idle-thread cuda00001400006 sleep 400 launch 3; wait"#;
+    record_shell(&job, script).finish().ok();
+    job.trace().is_whole(3);
+}
+
+#[test]
 fn processes_that_use_no_gpu_or_belong_to_no_job_are_not_named() {
     let job = Job::new();
     let script = r#""$PROGRAM" sleep 300; env -i sleep 0.3

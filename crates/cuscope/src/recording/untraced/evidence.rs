@@ -1,8 +1,8 @@
 //! Tells from outside a process whether it uses CUDA without the tracer.
 //!
-//! NVIDIA's Linux driver starts a thread of a known name with the first context. Every user can see
-//! that, and a forked child does not inherit it. To have loaded the driver proves less, since
-//! `import torch` does so, and counts only for other drivers, such as that of WSL.
+//! NVIDIA's Linux driver starts one thread of a known name in `cuInit`, and another with the first
+//! context. Every user can see those, and a forked child does not inherit them. To have loaded the
+//! driver proves less, since `import torch` does so, and counts only for other drivers, as on WSL.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -13,13 +13,33 @@ use cupti_inject::Untraced;
 use super::descendants::Status;
 use crate::recording::os;
 
-const CONTEXT_THREAD: &str = "cuda-EvtHandlr";
-const TRACER_THREAD: &str = "cuscope-control";
+/// The tracer's threads. The library of the first release has only the first.
+const TRACER_THREADS: [&str; 2] = ["cuscope-control", "cuscope-files"];
+
+/// How far CUDA has got in a process, by its threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    NoThread,
+    /// The driver may still be about to load the tracer.
+    Started,
+    HasContext,
+}
+
+impl Stage {
+    fn shown_by(thread_name: &str) -> Self {
+        let is_number = |rest: &str| rest.len() == 11 && u64::from_str_radix(rest, 16).is_ok();
+        match thread_name.strip_prefix("cuda") {
+            Some("-EvtHandlr") => Self::HasContext,
+            Some(rest) if is_number(rest) => Self::Started,
+            _ => Self::NoThread,
+        }
+    }
+}
 
 /// What is known of one process from earlier looks.
 #[derive(Debug, Default)]
 pub(super) struct Evidence {
-    /// Its tracer's thread, which lasts until an `exec`.
+    /// A thread of its tracer, if it has ever had one. That ends with an `exec`.
     tracer: Option<PathBuf>,
     /// Its threads and mapped bytes at the last two looks. CUDA cannot start without changing them.
     sizes: [(u32, u64); 2],
@@ -36,41 +56,47 @@ impl Evidence {
         if self.is_named || is_unchanged || self.tracer.as_deref().is_some_and(Path::exists) {
             return None;
         }
-        let process = PathBuf::from(format!("/proc/{}", status.pid));
-        let mut has_context = false;
+        let (process, mut stage) =
+            (PathBuf::from(format!("/proc/{}", status.pid)), Stage::NoThread);
         for thread in fs::read_dir(process.join("task")).ok()?.flatten() {
-            match text(&thread.path().join("comm")).unwrap_or_default().trim_end() {
-                CONTEXT_THREAD => has_context = true,
-                TRACER_THREAD => {
-                    self.tracer = Some(thread.path());
-                    return None;
-                }
-                _ => {}
+            let name = text(&thread.path().join("comm")).unwrap_or_default();
+            if TRACER_THREADS.contains(&name.trim_end()) {
+                self.tracer = Some(thread.path());
+                return None;
             }
+            stage = stage.max(Stage::shown_by(name.trim_end()));
         }
-        let reason = why_untraced(&process, has_context, library)?;
+        // It starts CUDA only to ask for the version.
+        if status.name == "nvidia-smi" {
+            return None;
+        }
+        let reason = self.why_untraced(&process, stage, library)?;
+        // A process that is ending loses its memory and our threads before the driver's.
+        Status::of(status.pid).filter(|now| now.mapped_bytes > 0)?;
         self.is_named = true;
         Some(Untraced::new(status.pid.into(), &status.name, reason))
     }
-}
 
-fn why_untraced(process: &Path, has_context: bool, library: &Path) -> Option<&'static str> {
-    let obstacle = obstacle(process, library);
-    if obstacle.is_none() && !has_context {
-        return None;
-    }
-    let maps = text(&process.join("maps")).unwrap_or_default();
-    let mut mapped = maps.lines().filter_map(|line| Some(line.rsplit_once('/')?.1));
-    let is_tracer = |name: &str| name.contains("cupti_inject") || library.ends_with(name);
-    let has_tracer = mapped.clone().any(is_tracer);
-    match obstacle {
-        // The tracer has said itself why it did not start.
-        None if has_tracer => None,
-        None => Some("the driver did not load the tracer"),
-        Some(_) if has_context => obstacle,
-        // An `exec` may have come between the two looks at its environment.
-        Some(_) => {
-            self::obstacle(process, library).filter(|_| !has_tracer && mapped.any(is_other_driver))
+    fn why_untraced(&self, process: &Path, stage: Stage, library: &Path) -> Option<&'static str> {
+        let obstacle = obstacle(process, library);
+        if obstacle.is_none() && stage < Stage::HasContext {
+            return None;
+        }
+        let maps = text(&process.join("maps"));
+        let lines = maps.as_deref().unwrap_or_default().lines();
+        let mut mapped = lines.filter_map(|line| Some(line.rsplit_once('/')?.1));
+        let is_tracer = |name: &str| name.contains("cupti_inject") || library.ends_with(name);
+        // The tracer speaks for itself. Another user's maps cannot be read.
+        if mapped.clone().any(is_tracer) || (maps.is_none() && self.tracer.is_some()) {
+            return None;
+        }
+        match stage {
+            Stage::HasContext => obstacle.or(Some("the driver did not load the tracer")),
+            Stage::Started => obstacle,
+            // An `exec` may have come between the two looks at its environment.
+            Stage::NoThread => {
+                self::obstacle(process, library).filter(|_| mapped.any(is_other_driver))
+            }
         }
     }
 }
@@ -78,7 +104,9 @@ fn why_untraced(process: &Path, has_context: bool, library: &Path) -> Option<&'s
 /// What would keep the process from loading the tracer, as far as that can be seen.
 fn obstacle(process: &Path, library: &Path) -> Option<&'static str> {
     let wanted = format!("CUDA_INJECTION64_PATH={}", library.display());
-    let lacks_variable = |all: String| all.split('\0').all(|entry| entry != wanted);
+    // A program that sets its title, as vLLM's workers do, overwrites the copy that we can see.
+    let is_another = |entry: &str| entry.contains('=') && entry != wanted;
+    let lacks_variable = |all: String| all.split_terminator('\0').all(is_another);
     if text(&process.join("environ")).is_some_and(lacks_variable) {
         return Some("its environment lacks cuscope's variables");
     }

@@ -27,8 +27,8 @@ use super::run::Run;
 const POLL: Duration = Duration::from_millis(25);
 /// On a host with many processes, the rest between two searches is this many times as long as one.
 const REST_PER_SEARCH: u32 = 100;
-/// Starting CUDA takes about this long, so a longer rest could miss a whole process.
-const LONGEST_REST: Duration = Duration::from_millis(250);
+/// Starting CUDA takes a few times as long, so a longer rest could miss a whole process.
+const LONGEST_REST: Duration = Duration::from_millis(100);
 /// A job that starts such processes without end must not fill the trace with them.
 const MAX_NAMED: usize = 256;
 
