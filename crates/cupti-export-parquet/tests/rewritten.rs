@@ -147,7 +147,7 @@ fn a_table_alone_still_tells_its_ranks_apart() {
     let mut ranks = Vec::from_iter(records.iter().filter_map(rank));
     ranks.sort_unstable();
     assert_eq!((records.len(), ranks), (8, vec![(10, 0), (11, 1)]));
-    assert!(losses.contains(&"missing_file 0 the dataset has no file in kernels/".into()));
+    assert!(losses.iter().all(|loss| loss.starts_with("unverified")) && !losses.is_empty());
 }
 
 #[test]

@@ -5,11 +5,14 @@
 //! - `done`, process 1: steps 0 to 2, a commit each, and finished;
 //! - `kept`, process 2: the end of process 9 and steps 0 to 3, of which two expired, and finished;
 //! - `open`, process 3: steps 0 to 2, of which one expired, an empty commit, and an open range.
+//!
+//! `fixtures/version-1-recorded` is a recording whose commits 1, 3 and 4 have 100 kernels each. Its
+//! commits 0 and 2 were empty.
 
 mod common;
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use common::*;
 use cupti_export_parquet::ParquetSink;
@@ -129,4 +132,23 @@ fn gaps_among_old_files_are_found_by_their_names() {
     );
     let losses = losses_without(&["processes/kept.parquet"]);
     assert_eq!(losses, ["missing_file 0 processes/kept.parquet"]);
+}
+
+#[test]
+fn a_missing_commit_of_an_old_recording_is_told_from_an_empty_one() {
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/version-1-recorded");
+    let (records, losses) = read_with_losses(&fixture);
+    assert_eq!((kernels(&records), losses), (300, vec![]));
+    // Of a missing commit and an empty one before it, the first is named.
+    for (commit, name) in [(1, "commit 0"), (3, "commit 2"), (4, "the last commit")] {
+        let folder = tempdir().unwrap();
+        copy_into(&fixture, folder.path());
+        let all = ["kernels", "api_calls", "process_ends"].map(|it| files(folder.path(), it));
+        let is_gone =
+            |path: &&PathBuf| path.to_str().unwrap().contains(&format!(".00000{commit}."));
+        all.iter().flatten().filter(is_gone).for_each(|path| fs::remove_file(path).unwrap());
+        let (records, losses) = read_with_losses(folder.path());
+        let loss = format!("missing_file 0 {name} of the writer 359e6418ccd9e066");
+        assert_eq!((kernels(&records), losses), (200, vec![loss]));
+    }
 }

@@ -143,11 +143,13 @@ impl Tracer {
                 Some(Request::Flush) => self.flush(false),
                 Some(Request::End(ending, code)) => self.finish(ending, code),
             });
-            if let Some(request) = request {
+            if request.is_some() {
                 exit::answer();
-                if request != Request::Flush {
-                    // To end the file threads would only delay the exit.
-                    return std::mem::forget(self);
+            }
+            // The thread stays until the process ends, or a leak checker would report what it holds.
+            if let Some(Request::End(..)) = request {
+                loop {
+                    thread::park();
                 }
             }
         }

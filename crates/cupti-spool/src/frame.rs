@@ -75,9 +75,16 @@ impl Header {
     }
 }
 
-/// The version that the frame at the start of `bytes` claims to have.
-pub(crate) fn version_of(bytes: &[u8]) -> Option<u32> {
+fn version_of(bytes: &[u8]) -> Option<u32> {
     Some(bytes.strip_prefix(MAGIC)?.first()?.wrapping_sub(b'0').into())
+}
+
+/// The version of the frame that `bytes` start with, if it is a later one.
+///
+/// A later header need not have its checksum where ours has, so any later digit is believed. Other
+/// bytes there are damage: from version 10 on, the names of the files must tell.
+pub(crate) fn later_version(bytes: &[u8]) -> Option<u32> {
+    version_of(bytes).filter(|it| (version::CURRENT + 1..10).contains(it))
 }
 
 /// Splits off the first `N` bytes.

@@ -186,8 +186,7 @@ impl SpoolReader {
     /// Tells a format that is newer than this crate from damage, which would be skipped.
     fn check_version(&mut self, file: &mut File, offset: u64) -> io::Result<()> {
         self.fill(file, offset, HEADER_BYTES)?;
-        let unknown = frame::version_of(&self.buffer).filter(|it| !version::is_known(*it));
-        unknown.map_or(Ok(()), |it| Err(version::unknown(it)))
+        frame::later_version(&self.buffer).map_or(Ok(()), |it| Err(version::unknown(it)))
     }
 
     /// What a dead writer could not append, or else the size of its torn last frame.
@@ -260,7 +259,7 @@ fn unwritten_process(id: ProcessId, pid: i64, program: &str) -> Batch {
     let mut process = Process::new(id, "", pid, now_ns());
     process.name = Some(program.into());
     let loss = Loss::new(id, process.start_ns, LossCause::Unwritten, 0)
-        .with_detail(format!("process {pid} ({program}) was not traced: the disk had no room"));
+        .with_detail(format!("process {pid} ({program}) was not traced: it had no room to write, on the disk or under `ulimit -f`"));
     let end = ProcessEnd::new(id, process.start_ns, Ending::Unknown);
     Batch::new(vec![process.into(), loss.into(), end.into()])
 }

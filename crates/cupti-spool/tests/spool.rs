@@ -147,6 +147,17 @@ fn a_damaged_byte_loses_only_its_frame() {
 }
 
 #[test]
+fn a_damaged_version_byte_is_not_taken_for_a_later_version() {
+    let (bench, mut bytes, _) = Bench::three_frames();
+    bytes[3] = b'B';
+    fs::write(bench.segment(1), bytes).unwrap();
+    assert_eq!(
+        split(bench.read_all()),
+        (kernels(5..15).records, vec![(LossCause::Undecodable, 5)])
+    );
+}
+
+#[test]
 fn a_bookmark_resumes_with_nothing_twice() {
     let (bench, mut writer) = Bench::with_limit(8000);
     (0..4).for_each(|frame| writer.write(&kernels(frame * 50..frame * 50 + 50)).unwrap());

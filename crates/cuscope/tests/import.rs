@@ -97,6 +97,23 @@ fn trace_of(rank: usize, names: impl Iterator<Item = String>) -> String {
 }
 
 #[test]
+fn an_import_is_not_started_again_once_another_has_brought_its_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    let name = |index: u64| format!("{:x}", index.pow(3).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    fs::write(folder.join("a.json"), trace_of(0, (0..5000).map(name))).unwrap();
+    fs::write(folder.join("b.json"), trace_of(1, (0..7).map(name))).unwrap();
+    let import = ["import", "a.json", "-o", "out", "--shared"];
+    assert_eq!(limited(folder, "ulimit -c 0; ulimit -f 16", &import).0, None);
+    assert_eq!(cuscope(folder, &["import", "a.json", "b.json", "-o", "out", "--shared"]).0, 0);
+
+    let (status, _, stderr) = cuscope(folder, &import);
+    assert!(status == 1 && stderr.contains("would count it twice"), "{stderr}");
+    assert!(cuscope(folder, &["report", "out"]).1.starts_with("5,007 kernels"));
+    assert_eq!(cuscope(folder, &["report", "out", "--view", "losses"]).1, "Nothing was lost.\n");
+}
+
+#[test]
 fn an_interrupted_import_is_no_empty_trace_and_can_be_run_again() {
     // A limit on the size of files kills the import, or fails its writes if the signal is ignored.
     for (limit, status) in [("ulimit -f 16", None), ("trap '' XFSZ; ulimit -f 16", Some(1))] {

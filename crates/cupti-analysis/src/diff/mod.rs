@@ -108,7 +108,9 @@ pub fn compare(base: &Profile, new: &Profile) -> Diff {
     let gpu_time = row(&(Subject::Total, GPU_TIME.into()), [base.gpu_time(), new.gpu_time()]);
     // A trace that lacks one of its ends still has whole steps.
     let ends = [LossCause::MissingEnd.label(), LossCause::Expired.label(), "unfinished"];
-    let no_work = [LossCause::Unmodelled.label(), LossCause::Unavailable.label()];
+    // Whoever rewrote a trace's tables has chosen its rows, and the notes say so.
+    let no_work = [LossCause::Unmodelled, LossCause::Unavailable, LossCause::Unverified]
+        .map(LossCause::label);
     let is_harmless =
         |cause| no_work.contains(&cause) || (gpu_time.per_step && ends.contains(&cause));
     let may_undercount = !new.losses.iter().all(|loss| is_harmless(loss.cause));

@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cupti_records::{LossCause, Record};
+use cupti_records::LossCause;
 
 use super::inventory::{Inventory, Item};
+use super::version_1;
 use crate::Error;
-use crate::checkpoint::State;
-use crate::file::{FileReader, Footer};
 use crate::manifest::{Counts, Manifest};
 use crate::schema::Table;
 
@@ -24,11 +23,11 @@ pub(super) struct Gap {
 }
 
 impl Gap {
-    fn new(cause: LossCause, detail: String) -> Self {
+    pub fn new(cause: LossCause, detail: String) -> Self {
         Self { writer: None, table: None, cause, rows: 0, detail }
     }
 
-    fn missing(detail: String) -> Self {
+    pub fn missing(detail: String) -> Self {
         Self::new(LossCause::MissingFile, detail)
     }
 }
@@ -56,7 +55,7 @@ pub(super) fn find(inventory: &Inventory, since: fn(Table) -> u32) -> Result<Vec
             found.push(Gap { table: Some(Table::LOSSES), ..Gap::missing(detail) });
         }
         if names_are_intact {
-            found.extend(by_names(writer, state, &items)?);
+            found.extend(version_1::gaps(writer, state, &items)?);
         }
         found.retain(|gap| gap.table.is_none_or(|table| !rewritten.contains(&table)));
         gaps.extend(found.into_iter().map(|gap| Gap { writer: Some(writer.into()), ..gap }));
@@ -92,8 +91,8 @@ fn is_renamed(item: &Item) -> bool {
 
 /// The tables that have no file, though a writer that finishes leaves one in each that it knows.
 fn empty_tables(inventory: &Inventory, since: fn(Table) -> u32) -> Vec<Table> {
-    // Another program's files do not say which version they come from.
-    let version = inventory.items.iter().map(|item| item.version.unwrap_or(1)).max();
+    // A folder with only other programs' files has the tables that its owner chose.
+    let version = inventory.items.iter().filter_map(|item| item.version).max();
     let version = version.filter(|_| inventory.unfinished.is_empty());
     let filled = BTreeSet::from_iter(inventory.items.iter().map(|item| item.table));
     let is_missing = |table: &Table| Some(since(*table)) <= version && !filled.contains(table);
@@ -128,51 +127,4 @@ fn by_manifest(writer: &str, manifest: &Manifest, items: &[&Item]) -> Vec<Gap> {
         }
     }
     gaps
-}
-
-/// The gaps among a writer's files of version 1, which has no manifest. Each part numbers its files
-/// from 1 across all tables, so only its last files and the last parts can be missing unnoticed.
-fn by_names(writer: &str, state: Option<&State>, items: &[&Item]) -> Result<Vec<Gap>, Error> {
-    let old = || items.iter().filter(|item| item.version == Some(1));
-    let mut parts = BTreeMap::<u64, BTreeSet<usize>>::new();
-    let mut first_with_data = u64::MAX;
-    for (item, id) in old().filter_map(|item| Some((item, item.id.as_ref()?))) {
-        let Some((part, number)) = id.lasting_place() else { continue };
-        parts.entry(part).or_default().insert(number);
-        first_with_data = first_with_data.min(if item.table.expires() { part } else { u64::MAX });
-    }
-    let first_kept = match state {
-        Some(state) => state.retention.first_part,
-        None if first_with_data > 0 && has_expired(items)? => first_with_data,
-        None => 0,
-    };
-
-    let (mut gaps, mut next) = (Vec::new(), first_kept);
-    for (&part, numbers) in parts.range(first_kept..) {
-        // A writer that is resumed makes a commit each time, with or without records.
-        if part > next && state.is_none() {
-            let detail = format!("commit {next} of the writer {writer} was empty or is missing");
-            gaps.push(Gap::new(LossCause::Unverified, detail));
-        }
-        next = part.saturating_add(1);
-        if let missing @ 1.. = numbers.last().map_or(0, |last| last - numbers.len()) {
-            gaps.push(Gap::missing(format!("{missing} of commit {part} of the writer {writer}")));
-        }
-    }
-    let has_processes = items.iter().any(|item| item.table == Table::PROCESSES);
-    if !has_processes && old().any(|item| item.names_a_process && !item.table.describes()) {
-        gaps.push(Gap::missing(format!("processes/{writer}.parquet")));
-    }
-    Ok(gaps)
-}
-
-/// Whether a loss among a writer's files says that some of its records have expired.
-fn has_expired(items: &[&Item]) -> Result<bool, Error> {
-    let is_expiry = |it: &Record| matches!(it, Record::Loss(it) if it.cause == LossCause::Expired);
-    for item in items.iter().rev().filter(|item| item.table == Table::LOSSES && item.rows > 0) {
-        if FileReader::read_all(item.table, Footer::open(&item.path)?)?.iter().any(is_expiry) {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }

@@ -7,6 +7,7 @@ mod inventory;
 mod merge;
 mod snapshot;
 mod survey;
+mod version_1;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

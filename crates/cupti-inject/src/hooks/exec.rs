@@ -10,8 +10,6 @@ use std::{env, ptr};
 /// An array of C strings that ends in null. Null is an empty one.
 pub(super) type List = *const *const c_char;
 
-/// An environment with any of these has been set up on purpose, and stays as it is.
-const DELIBERATE: [&[u8]; 2] = [b"CUDA_INJECTION64_PATH", b"CUSCOPE_OUTPUT"];
 /// The copy is on the stack. A longer environment stays as it is, and the recorder names its process.
 const MAX_VARIABLES: usize = 1024;
 
@@ -62,7 +60,11 @@ pub(super) unsafe fn with_our_variables(
     let theirs = (0..).map_while(entry).map(|entry| unsafe { CStr::from_ptr(entry) });
     let is_set = |name: &[u8]| theirs.clone().any(|entry| name_of(entry) == name);
     let ours = OURS.get().map_or(&[][..], Vec::as_slice);
-    if DELIBERATE.into_iter().any(is_set) || theirs.clone().count() + ours.len() >= MAX_VARIABLES {
+    let is_other_tool = |entry: &CStr| {
+        name_of(entry) == b"CUDA_INJECTION64_PATH" && !ours.iter().any(|own| **own == *entry)
+    };
+    let is_deliberate = is_set(b"CUSCOPE_OUTPUT") || theirs.clone().any(is_other_tool);
+    if is_deliberate || theirs.clone().count() + ours.len() >= MAX_VARIABLES {
         return start(variables);
     }
     let missing = ours.iter().map(CString::as_c_str).filter(|entry| !is_set(name_of(entry)));

@@ -6,8 +6,8 @@
 //! compilation, puts back ours.
 
 use std::ffi::c_int;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::{mem, ptr};
 
 use libc::{SIG_DFL, sighandler_t};
@@ -18,6 +18,8 @@ use crate::exit;
 const FATAL: [c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGABRT, libc::SIGTERM];
 
 static CATCHING: AtomicBool = AtomicBool::new(false);
+/// The process that is about to die by a signal. A `vfork` child shares this with its parent.
+static ENDING: AtomicU32 = AtomicU32::new(0);
 
 /// Takes over the signals that the program has neither a handler for nor ignores.
 pub(super) fn catch_fatal() {
@@ -37,7 +39,9 @@ fn catch_if_default(signal: c_int) {
 
 fn is_caught(signal: c_int) -> bool {
     // The first process of a container is immune to signals that it has no handler for.
-    FATAL.contains(&signal) && CATCHING.load(SeqCst) && std::process::id() != 1
+    FATAL.contains(&signal)
+        && CATCHING.load(SeqCst)
+        && ![1, ENDING.load(SeqCst)].contains(&std::process::id())
 }
 
 /// Ends the trace if `signal`, sent to `target` as by `kill`, is about to end this process.
@@ -121,6 +125,8 @@ extern "C" fn on_fatal_signal(signal: c_int) {
 
 fn end_trace_and_restore_default(signal: c_int) {
     exit::before_death_by(signal);
+    // Another tool's hook may pass this call on to one of ours, which must then leave it as it is.
+    ENDING.store(std::process::id(), SeqCst);
     swap(signal, Some(&action(SIG_DFL)));
 }
 

@@ -19,6 +19,12 @@ pub(super) trait ContextState: Send + 'static {
     fn abandon(&mut self);
 }
 
+/// Never frees `memory`, and keeps it where a leak checker finds it.
+pub(super) fn keep_for_good(memory: impl Send + 'static) {
+    static KEPT: Mutex<Vec<Box<dyn Send>>> = Mutex::new(Vec::new());
+    lock(&KEPT).push(Box::new(memory));
+}
+
 /// Lends out `T` only while its context is alive.
 #[derive(Debug)]
 pub(super) struct ContextBound<T: ContextState> {
@@ -71,10 +77,9 @@ impl<T: ContextState> ContextBound<T> {
                 .into(),
         ))
     }
-}
 
-impl<T: ContextState> Drop for ContextBound<T> {
-    fn drop(&mut self) {
+    /// Releases the state now. Later calls are errors.
+    pub fn release(&mut self) {
         if os::is_forked() {
             // The lock may be held by a thread that the child does not have.
             return std::mem::forget(self.state.clone());
@@ -84,6 +89,12 @@ impl<T: ContextState> Drop for ContextBound<T> {
             state.abandon();
         }
         *state = None;
+    }
+}
+
+impl<T: ContextState> Drop for ContextBound<T> {
+    fn drop(&mut self) {
+        self.release();
     }
 }
 

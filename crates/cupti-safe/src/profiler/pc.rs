@@ -10,7 +10,7 @@ use cupti_sys::{
     CUpti_PCSamplingStallReason, CUptiResult, Cupti, Version,
 };
 
-use super::context_bound::{ContextBound, ContextState};
+use super::context_bound::{ContextBound, ContextState, keep_for_good};
 use super::{Context, Error, call, text};
 
 /// How many instructions a buffer has room for.
@@ -43,6 +43,12 @@ pub struct PcSampler {
     reasons: Vec<(u32, String)>,
     /// Where CUPTI puts what it is asked for.
     read: Buffer,
+}
+
+impl Drop for PcSampler {
+    fn drop(&mut self) {
+        self.sampling.release();
+    }
 }
 
 impl PcSampler {
@@ -203,7 +209,7 @@ impl Sampling {
 impl ContextState for Sampling {
     fn abandon(&mut self) {
         self.enabled = false;
-        std::mem::forget(self.take_held());
+        keep_for_good(self.take_held());
     }
 }
 

@@ -1,5 +1,8 @@
 //! The range profiler: exact counters for ranges of work, which is run once for each pass.
 
+use std::cell::Cell;
+use std::marker::PhantomData;
+
 use super::context_bound::ContextBound;
 use super::range_object::{RangeObject, range_name};
 use super::{Error, Gpu, Schedule};
@@ -36,6 +39,13 @@ pub struct RangeProfiler {
     object: ContextBound<RangeObject>,
     /// Keeps CUPTI's profiler from being deinitialised inside the callback of the context's end.
     _gpu: Gpu,
+    _not_sync: PhantomData<Cell<()>>,
+}
+
+impl Drop for RangeProfiler {
+    fn drop(&mut self) {
+        self.object.release();
+    }
 }
 
 impl RangeProfiler {
@@ -44,7 +54,7 @@ impl RangeProfiler {
         let gpu = Gpu::current()?;
         let enable =
             |context| RangeObject::enable(context, gpu.clone(), schedule, ranges, max_ranges);
-        Ok(Self { object: ContextBound::new(enable)?, _gpu: gpu })
+        Ok(Self { object: ContextBound::new(enable)?, _gpu: gpu, _not_sync: PhantomData })
     }
 
     /// Begins a pass.

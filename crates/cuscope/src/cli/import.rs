@@ -51,7 +51,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         bail!("{} is a dataset already: report and export read it as it is", dataset.display());
     }
     if Dataset::exists(&args.output) && !args.shared {
-        refuse_others(&args.output, |writer| writer.starts_with(WRITER))?;
+        refuse_others(&args.output, |_| true)?;
     }
     let mut import = Import::open(&args.inputs)?;
     let summary = copy(progress::show(&mut import, "Importing"), &args)?;
@@ -73,19 +73,24 @@ fn copy(mut source: impl Source, args: &Args) -> anyhow::Result<Summary> {
     }
     let descriptions = next.as_ref().map_or(&[][..], |batch| &batch.records);
     let writer = writer_name(descriptions);
+    let mut is_restart = false;
     if Dataset::exists(&args.output) {
         if !args.shared {
             refuse_others(&args.output, |other| other == writer)?;
         }
-        if Dataset::writers(&args.output)?.get(&writer) == Some(&false) {
-            let output = args.output.display();
-            say(format!("{output} has an unfinished import of these files; starting it again"));
-        } else {
+        is_restart = Dataset::writers(&args.output)?.get(&writer) == Some(&false);
+        if !is_restart {
             refuse_repeats(descriptions, &args.output)?;
         }
     }
     let builder = ParquetSink::builder(&args.output).shared(args.shared);
     let mut sink = builder.restartable(writer, UNFINISHED).create()?;
+    if is_restart {
+        // The first attempt is gone now, but another import may have brought the same files since.
+        refuse_repeats(descriptions, &args.output).inspect_err(|_| _ = sink.finish())?;
+        let output = args.output.display();
+        say(format!("{output} has an unfinished import of these files; starting it again"));
+    }
     let mut summary = Summary::new();
     let mut write_all = || {
         while let Some(batch) = next.take() {
@@ -99,10 +104,11 @@ fn copy(mut source: impl Source, args: &Args) -> anyhow::Result<Summary> {
     Ok(summary)
 }
 
-/// Fails unless each writer in `output` is unfinished and `may_restart`.
+/// Fails unless each writer in `output` is an unfinished import and `may_restart`.
 fn refuse_others(output: &Path, may_restart: impl Fn(&str) -> bool) -> anyhow::Result<()> {
     let (writers, output) = (Dataset::writers(output)?, output.display());
-    if writers.values().any(|finished| *finished) {
+    // An unfinished recording may be live, or have a spool that is still to be collected.
+    if writers.iter().any(|(name, finished)| *finished || !name.starts_with(WRITER)) {
         bail!("{output} already holds a trace; choose another folder, or add to it with --shared");
     }
     ensure!(

@@ -42,6 +42,9 @@ pub enum RecordError {
         /// What the system said, or that the stream is of a later version.
         source: io::Error,
     },
+    /// Another process is collecting the spool, and has this trouble.
+    #[error("the recorder {0}")]
+    Collector(String),
     /// The dataset cannot be written.
     #[error("cannot write the dataset")]
     Dataset(#[source] StreamError),

@@ -34,7 +34,7 @@ use std::thread;
 use cupti_counters::Sampler;
 pub use cupti_export_parquet::Keep;
 pub use cupti_inject::{Capture, Settings};
-use cupti_records::{FanOut, ProcessId, Sink, Summary, now_ns};
+use cupti_records::{FanOut, ProcessId, Record, Sink, Summary, now_ns};
 use cupti_safe::with_signals_blocked;
 
 pub use self::environment::environment;
@@ -171,7 +171,7 @@ impl Recording {
                     sampler.run(writer, &command_ended)
                 })
             });
-            let status = supervisor.wait(run.spool());
+            let status = supervisor.wait(&run);
             command_ended.store(true, SeqCst);
             if let Some(Ok(Err(error))) = sampling.map(|thread| thread.join()) {
                 notes.push(format!("sampling ended early: {error}"));
@@ -186,7 +186,15 @@ impl Recording {
             (status, harvester.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         });
 
-        unspooled.iter().for_each(|stream| audience.show(stream));
+        for stream in &unspooled {
+            audience.show(stream);
+            notes.extend(stream.records.iter().filter_map(|record| match record {
+                Record::Loss(loss) => {
+                    Some(format!("{}; the trace had no room to say so", loss.detail.as_ref()?))
+                }
+                _ => None,
+            }));
+        }
         let (summary, finished) = audience.finish();
         notes.extend(finished.err().map(|error| error.to_string()));
         let survivors = run.live_writers();

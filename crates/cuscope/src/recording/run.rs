@@ -24,6 +24,8 @@ const WRITER: &str = "writer-";
 const AWAITED: &str = "awaited";
 /// What the collector could not collect at its last commit, in words.
 const PROBLEM: &str = "problem";
+/// There while the collector is stopped, having committed all that it could.
+const SUSPENDED: &str = "suspended";
 /// Made by a reader that wants all that is spooled to be in Parquet.
 const WANTED: &str = "commit-wanted";
 /// What the collector renames it to, so that a wish that comes meanwhile is not lost.
@@ -197,9 +199,7 @@ impl Run {
 
     /// What the live collector of `spool` has [left out](Self::set_problem).
     pub fn problem(spool: &Spool) -> Option<RecordError> {
-        let words = fs::read_to_string(spool.path().join(PROBLEM)).ok()?;
-        let source = io::Error::other(format!("its recorder {words}"));
-        Some(RecordError::in_folder(spool.path())(source))
+        fs::read_to_string(spool.path().join(PROBLEM)).ok().map(RecordError::Collector)
     }
 
     /// Sorts an error in the use of one stream.
@@ -231,12 +231,26 @@ impl Run {
         Ok(())
     }
 
+    /// Commits, and has readers go on without asking while `stop` keeps this process stopped.
+    pub fn while_suspended<T>(&self, stop: impl FnOnce() -> T) -> T {
+        let mark = self.spool.path().join(SUSPENDED);
+        if Self::ask_to_commit(&self.spool)
+            .is_ok_and(|done| wait_until(Duration::from_secs(2), done))
+        {
+            _ = open(&mark);
+        }
+        let outcome = stop();
+        _ = fs::remove_file(mark);
+        outcome
+    }
+
     /// Asks whoever has `spool` to commit, and returns the test of whether that is done.
     pub fn ask_to_commit(spool: &Spool) -> io::Result<impl Fn() -> bool + use<>> {
         let marks = [WANTED, UNDERWAY].map(|name| spool.path().join(name));
+        let suspended = spool.path().join(SUSPENDED);
         match open(&marks[0]) {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
-            _ => Ok(move || marks.iter().all(|mark| !mark.exists())),
+            _ => Ok(move || suspended.exists() || marks.iter().all(|mark| !mark.exists())),
         }
     }
 }
@@ -244,7 +258,7 @@ impl Run {
 impl Drop for Run {
     fn drop(&mut self) {
         // Whatever cannot be removed is tried again by the next to come by.
-        for name in [WANTED, UNDERWAY, PROBLEM, LOCK] {
+        for name in [WANTED, UNDERWAY, PROBLEM, SUSPENDED, LOCK] {
             _ = fs::remove_file(self.spool.path().join(name));
         }
         _ = self.spool.remove_if_empty();

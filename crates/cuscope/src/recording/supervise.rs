@@ -9,10 +9,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use cupti_spool::Spool;
 use libc::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU};
 use signal_hook::iterator::Signals;
 
+use super::run::Run;
 use super::suspend::Suspension;
 use super::{RecordError, os};
 
@@ -62,7 +62,7 @@ impl Supervisor {
         self.child.id()
     }
 
-    pub fn wait(&mut self, spool: &Spool) -> ExitStatus {
+    pub fn wait(&mut self, run: &Run) -> ExitStatus {
         let mut interrupted = None;
         loop {
             match self.child.try_wait() {
@@ -74,14 +74,14 @@ impl Supervisor {
                 // Something else in this process has waited for it, and taken its status.
                 Err(_) => return ExitStatus::from_raw(1 << 8),
             }
-            self.relay.iter().for_each(|relay| relay.suspension.follow(self.child.id()));
+            self.relay.iter().for_each(|relay| relay.suspension.follow(self.child.id(), run));
             let signals = self.relay.as_mut().map(|relay| relay.pass_on(self.child.id()));
             if signals.iter().flatten().any(|signal| [SIGINT, SIGTERM].contains(signal)) {
                 interrupted.get_or_insert_with(Instant::now);
             }
             if interrupted.take_if(|since| since.elapsed() > STUCK_AFTER).is_some() {
                 // The next thing it gets is likely `SIGKILL`, so have the hung kernels named now.
-                _ = spool.order(|control| control.snapshots += 1);
+                _ = run.spool().order(|control| control.snapshots += 1);
             }
         }
     }

@@ -4,6 +4,7 @@
 //! that stops itself, as an editor does, stops alone.
 
 use std::ffi::c_int;
+use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use std::{io, thread};
 
 use super::os;
+use super::run::Run;
 
 /// How long a signal to a whole group may take to reach all of it.
 const SETTLING: Duration = Duration::from_millis(20);
@@ -27,16 +29,23 @@ impl Suspension {
     }
 
     /// If `child` has stopped, stops in the same way until either process is continued.
-    pub fn follow(&self, child: u32) {
-        // Away from a terminal, `SIGSTOP` comes from a tool that wants only that process still.
-        let is_job_control = |signal: &c_int| *signal != libc::SIGSTOP || os::is_in_foreground();
+    pub fn follow(&self, child: u32, run: &Run) {
+        // With no terminal, `SIGSTOP` comes from a tool that wants only that process still.
+        let is_job_control =
+            |signal: &c_int| *signal != libc::SIGSTOP || File::open("/dev/tty").is_ok();
         if os::child_event(child, libc::WSTOPPED | libc::WNOWAIT).filter(is_job_control).is_none() {
             return;
         }
         thread::sleep(SETTLING);
-        let Some(signal) = os::child_event(child, libc::WSTOPPED) else { return };
-        self.was_continued.store(false, SeqCst);
-        os::stop_along_with(child, signal);
+        let has_stopped = run.while_suspended(|| {
+            let signal = os::child_event(child, libc::WSTOPPED)?;
+            self.was_continued.store(false, SeqCst);
+            os::stop_along_with(child, signal);
+            Some(())
+        });
+        if has_stopped.is_none() {
+            return;
+        }
         thread::sleep(SETTLING);
         let any_change = libc::WCONTINUED | libc::WSTOPPED | libc::WEXITED | libc::WNOWAIT;
         if self.was_continued.load(SeqCst) && os::child_event(child, any_change).is_none() {

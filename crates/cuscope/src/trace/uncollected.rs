@@ -1,6 +1,6 @@
 //! Opens a recording whose spool could not be collected, so that it does not pass for whole.
 
-use std::io::Write;
+use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 
 use cupti_export_parquet::Dataset;
@@ -30,13 +30,17 @@ pub(super) fn settle(trace: &Path) -> anyhow::Result<()> {
 /// What is in Parquet already, with a loss that stands for the rest.
 pub(super) fn open(trace: &Path, problem: anyhow::Error) -> anyhow::Result<Trace> {
     if !has_gpu_work(trace) {
-        let message = format!(
-            "the records of {trace:?} are still in its spool, which takes the owner's rights and a \
-             writable folder to collect"
+        let mut kinds =
+            problem.chain().filter_map(|cause| Some(cause.downcast_ref::<io::Error>()?.kind()));
+        let is_denied = kinds
+            .any(|it| matches!(it, ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem));
+        let needs = ", which takes its owner's rights and a writable folder to collect";
+        let needs = if is_denied { needs } else { "" };
+        return Err(
+            problem.context(format!("the records of {trace:?} are still in its spool{needs}"))
         );
-        return Err(problem.context(message));
     }
-    _ = writeln!(std::io::stderr(), "cuscope: the newest records are left out: {problem:#}");
+    _ = writeln!(io::stderr(), "cuscope: the newest records are left out: {problem:#}");
     let detail = Some(format!("the rest is still in the spool: {problem:#}"));
     Ok(Box::new(Incomplete { dataset: Dataset::open(trace)?, detail }))
 }

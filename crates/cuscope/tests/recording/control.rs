@@ -134,7 +134,7 @@ fn a_flight_recorder_keeps_the_newest_and_counts_the_rest() {
         let mut live = job.record(&format!("--disable calls --keep {limit}"), script).start();
         live.paused();
         job.ctl("snapshot");
-        live.finish().ok();
+        live.finish().ok().says("only its newest part");
         let trace = job.trace();
         assert_eq!((trace.kernels_named("old"), trace.kernels_named("new")), (0, 7), "{limit}");
         assert_eq!(Vec::from_iter(trace.summary.losses()), [(LossCause::Expired, 100)]);

@@ -8,7 +8,7 @@ use std::process::ExitStatus;
 use cupti_records::Ending;
 use libc::{SIGCONT, SIGKILL, SIGTERM, SIGTSTP};
 
-use crate::job::{Job, Launch, build, send};
+use crate::job::{Job, Launch, PROGRAM, build, send};
 
 #[test]
 fn a_late_library_that_raises_a_signal_again_ends_the_program() {
@@ -58,6 +58,37 @@ fn cuda_may_start_while_another_thread_loads_a_library() {
     job.record("", "race-loader")
         .arg(library)
         .args("launch 3 sleep 100 _exit 0".split(' '))
+        .run()
+        .ok();
+    job.trace().is_whole(3);
+}
+
+#[test]
+fn cuda_may_start_in_a_library_s_constructor() {
+    let (job, library) = (Job::new(), build("starter", "late.c", "-shared -fPIC -DSTARTS_CUDA"));
+    job.record("", "handle-late note 10 launch 3").env("LATE_LIBRARY", library).run().ok();
+    job.trace().is_whole(3);
+}
+
+#[test]
+fn a_fatal_signal_ends_a_program_in_which_another_tool_hooks_sigaction() {
+    let library = build("interposer", "late.c", "-shared -fPIC -DINTERPOSES");
+    let job = Job::new();
+    let mut command = job.cuscope("record -o trace -- env");
+    command.arg(format!("LD_PRELOAD={}", library.display())).arg(&*PROGRAM);
+    let mut live = command.args(["launch", "3", "pause"]).start();
+    send(live.paused(), SIGTERM);
+    assert_eq!(live.wait().signal(), Some(SIGTERM));
+    job.trace().is_whole(3);
+}
+
+#[test]
+#[ignore = "needs the compiler's AddressSanitizer; .ci/checks/recording runs it"]
+fn a_leak_checker_finds_nothing_of_ours() {
+    let (job, program) = (Job::new(), build("checked", "program.c", "-fsanitize=address"));
+    job.cuscope("record -o trace --")
+        .arg(program)
+        .args("push a launch 3 pop".split(' '))
         .run()
         .ok();
     job.trace().is_whole(3);
@@ -156,6 +187,8 @@ fn the_recorder_stops_with_a_program_that_stops_itself_and_goes_on_with_it() {
             let program = live.paused();
             live.resume();
             assert_eq!(next_change(live.pid()).stopped_signal(), Some(SIGTSTP));
+            // What was spooled can be read meanwhile.
+            assert_eq!(job.trace().causes(), []);
             let target = match continued {
                 "group" => -live.pid(),
                 "recorder" => live.pid(),

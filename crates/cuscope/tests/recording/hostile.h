@@ -96,12 +96,13 @@ static void set_title(void) {
 
 static void say_at_exit(void) { printf("at exit\n"); }
 
-// Runs the rest of the script in a new program with an empty environment.
+// Runs the rest of the script in a new program with a cleaned environment.
 static void start_clean(const char *how, char **words) {
   char *nothing[] = {NULL};
   pid_t child;
   if (!strcmp(how, "posix_spawn")) posix_spawn(&child, *words, NULL, NULL, words, nothing);
   else if (!strcmp(how, "clearenv")) clearenv(), execvp(*words, words);
+  else if (!strcmp(how, "cuda-only")) unsetenv("CUSCOPE_OUTPUT"), execv(*words, words);
   else if (!vfork()) execve(*words, words, nothing), _exit(99);
   while (wait(NULL) > 0) {}
   exit(0);

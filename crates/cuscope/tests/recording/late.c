@@ -41,6 +41,17 @@ __attribute__((constructor)) static void on_load(void) {
   if (getenv("LATE_STYLE")) handle(getenv("LATE_STYLE"), atoi(getenv("LATE_SIGNAL")));
 }
 
+#ifdef STARTS_CUDA
+int cuInit(unsigned flags);
+__attribute__((constructor)) static void start_cuda(void) { cuInit(0); }
+#endif
+
+#ifdef INTERPOSES
+// As a preloaded tool does that reaches libc by the function's other name.
+int __sigaction(int, const struct sigaction *, struct sigaction *);
+int sigaction(int number, const struct sigaction *new, struct sigaction *old) { return __sigaction(number, new, old); }
+#endif
+
 #ifdef SLOW_TO_RELOCATE
 // The loader runs this while it relocates the library, and then writes the result to the offset table.
 static void *resolve(void) {

@@ -126,3 +126,13 @@ fn there_is_nothing_to_control_or_collect_without_a_job() {
     job.recorded("", "launch 1");
     job.cuscope("ctl stop trace").run().exits(1).says("no job is being recorded");
 }
+
+#[test]
+fn an_import_into_a_live_recording_is_refused_with_no_advice_to_remove_it() {
+    let job = Job::new();
+    let live = job.record("", "launch 5 pause").start();
+    job.trace_when(|trace| trace.kernels() == 5);
+    fs::write(job.path("other.json"), "[]").unwrap();
+    job.cuscope("import other.json -o trace").run().exits(1).says("add to it with --shared");
+    live.finish().ok();
+}

@@ -34,7 +34,7 @@ fn is_found(script: &str, reason: &str) -> Trace {
 
 #[test]
 fn a_traced_process_passes_tracing_on_to_a_child_with_a_clean_environment() {
-    for how in ["execve", "posix_spawn", "clearenv"] {
+    for how in ["execve", "posix_spawn", "clearenv", "cuda-only"] {
         let trace = Job::new().recorded("", &format!("launch 100 start-clean {how} launch 100"));
         assert_eq!(trace.kernels(), 200, "{how}");
         assert!(!trace.causes().contains(&LossCause::Untraced));
@@ -54,7 +54,17 @@ fn one_that_was_left_in_the_background_is_named_too() {
 
 #[test]
 fn a_process_that_has_the_driver_s_thread_and_not_ours_is_named() {
-    is_found(r#""$PROGRAM" idle-thread cuda-EvtHandlr pause"#, "did not load the tracer");
+    is_found(r#""$PROGRAM" idle-thread cuda-EvtHandlr pause"#, "tracer did not start");
+}
+
+#[test]
+fn a_process_in_which_only_nvtx_has_loaded_the_library_is_named() {
+    is_found(r#""$PROGRAM" push a idle-thread cuda-EvtHandlr pause"#, "tracer did not start");
+}
+
+#[test]
+fn a_process_that_got_only_cuda_s_variables_is_named() {
+    is_found(r#"env -u CUSCOPE_OUTPUT -u CUSCOPE_RUN "$PROGRAM" launch 1 pause"#, "environment");
 }
 
 #[test]

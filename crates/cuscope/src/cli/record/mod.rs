@@ -120,6 +120,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             report.warnings().iter().for_each(|warning| say(render::printable(warning)));
         } else {
             _ = render::summary(&report, &mut io::stderr());
+            if args.keep.is_some() {
+                say("that is of the whole run; with --keep the trace holds only its newest part");
+            }
             say(format_args!("the trace is in {output:?}; next: cuscope report {output:?}"));
         }
     }

@@ -4,9 +4,9 @@
 //! context. Every user can see those, and a forked child does not inherit them. To have loaded the
 //! driver proves less, since `import torch` does so, and counts only for other drivers, as on WSL.
 
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::{fs, mem};
 
 use cupti_inject::Untraced;
 
@@ -43,6 +43,8 @@ pub(super) struct Evidence {
     tracer: Option<PathBuf>,
     /// Its threads and mapped bytes at the last two looks. CUDA cannot start without changing them.
     sizes: [(u32, u64); 2],
+    /// Whether an earlier look found it untraced, but could not be sure.
+    is_suspect: bool,
     is_named: bool,
 }
 
@@ -53,7 +55,10 @@ impl Evidence {
         // A thread gets its name after it has started, so a change is looked at twice.
         let is_unchanged = self.sizes == [size; 2];
         self.sizes = [self.sizes[1], size];
-        if self.is_named || is_unchanged || self.tracer.as_deref().is_some_and(Path::exists) {
+        if self.is_named
+            || (is_unchanged && !self.is_suspect)
+            || self.tracer.as_deref().is_some_and(Path::exists)
+        {
             return None;
         }
         let (process, mut stage) =
@@ -61,7 +66,7 @@ impl Evidence {
         for thread in fs::read_dir(process.join("task")).ok()?.flatten() {
             let name = text(&thread.path().join("comm")).unwrap_or_default();
             if TRACER_THREADS.contains(&name.trim_end()) {
-                self.tracer = Some(thread.path());
+                (self.tracer, self.is_suspect) = (Some(thread.path()), false);
                 return None;
             }
             stage = stage.max(Stage::shown_by(name.trim_end()));
@@ -77,7 +82,12 @@ impl Evidence {
         Some(Untraced::new(status.pid.into(), &status.name, reason))
     }
 
-    fn why_untraced(&self, process: &Path, stage: Stage, library: &Path) -> Option<&'static str> {
+    fn why_untraced(
+        &mut self,
+        process: &Path,
+        stage: Stage,
+        library: &Path,
+    ) -> Option<&'static str> {
         let obstacle = obstacle(process, library);
         if obstacle.is_none() && stage < Stage::HasContext {
             return None;
@@ -86,29 +96,35 @@ impl Evidence {
         let lines = maps.as_deref().unwrap_or_default().lines();
         let mut mapped = lines.filter_map(|line| Some(line.rsplit_once('/')?.1));
         let is_tracer = |name: &str| name.contains("cupti_inject") || library.ends_with(name);
-        // The tracer speaks for itself. Another user's maps cannot be read.
-        if mapped.clone().any(is_tracer) || (maps.is_none() && self.tracer.is_some()) {
-            return None;
-        }
-        match stage {
-            Stage::HasContext => obstacle.or(Some("the driver did not load the tracer")),
+        // As a traced process ends, our threads may go just before the driver's and the memory.
+        let may_be_ending =
+            mapped.clone().any(is_tracer) || (maps.is_none() && self.tracer.is_some());
+        let reason = match stage {
+            Stage::HasContext => obstacle.or(Some("the tracer did not start in it")),
             Stage::Started => obstacle,
             // An `exec` may have come between the two looks at its environment.
             Stage::NoThread => {
                 self::obstacle(process, library).filter(|_| mapped.any(is_other_driver))
             }
-        }
+        };
+        let was_suspect = mem::replace(&mut self.is_suspect, reason.is_some());
+        reason.filter(|_| was_suspect || !may_be_ending)
     }
 }
 
 /// What would keep the process from loading the tracer, as far as that can be seen.
 fn obstacle(process: &Path, library: &Path) -> Option<&'static str> {
     let wanted = format!("CUDA_INJECTION64_PATH={}", library.display());
-    // A program that sets its title, as vLLM's workers do, overwrites the copy that we can see.
-    let is_another = |entry: &str| entry.contains('=') && entry != wanted;
-    let lacks_variable = |all: String| all.split_terminator('\0').all(is_another);
-    if text(&process.join("environ")).is_some_and(lacks_variable) {
-        return Some("its environment lacks cuscope's variables");
+    let lacks_variables = |all: String| {
+        let has = |test: &dyn Fn(&str) -> bool| all.split_terminator('\0').any(test);
+        // A program that sets its title, as vLLM's workers do, overwrites the copy that we can see.
+        let is_overwritten = has(&|entry| !entry.contains('='));
+        let has_ours =
+            has(&|entry| entry == wanted) && has(&|it| it.starts_with("CUSCOPE_OUTPUT="));
+        !is_overwritten && !has_ours
+    };
+    if text(&process.join("environ")).is_some_and(lacks_variables) {
+        return Some("its environment lacks or overrides cuscope's variables");
     }
     let status = text(&process.join("status"))?;
     let ids = status.lines().find_map(|line| line.strip_prefix("Uid:"))?;
