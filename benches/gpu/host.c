@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -17,10 +17,19 @@ static void reraise(int number) {
 // For when this file is built as a library, and loaded after CUDA has started.
 void handle_sigterm(void) { sigaction(SIGTERM, &(struct sigaction){.sa_handler = reraise}, &earlier); }
 
-int main(int count, char **words) {
+static int make_context(void) {
   void *driver = dlopen("libcuda.so.1", RTLD_NOW), *context;
-  if (((int (*)(int))dlsym(driver, "cuInit"))(0)) return 1;
-  if (((int (*)(void **, int))dlsym(driver, "cuDevicePrimaryCtxRetain"))(&context, 0)) return 2;
+  return ((int (*)(int))dlsym(driver, "cuInit"))(0) ||
+         ((int (*)(void **, int))dlsym(driver, "cuDevicePrimaryCtxRetain"))(&context, 0);
+}
+
+// The loader's lock is held meanwhile.
+__attribute__((constructor)) static void on_load(void) {
+  if (getenv("START_ON_LOAD") && make_context()) exit(1);
+}
+
+int main(int count, char **words) {
+  if (make_context()) return 1;
   if (!strcmp(words[1], "pthread_exit")) pthread_exit(NULL);
   return 0;
 }

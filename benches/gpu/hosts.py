@@ -66,6 +66,10 @@ class Rig:
     def late_library(self) -> Verdict:
         return self.sigterm(f"ctypes.CDLL('{self.folder}/host.so').handle_sigterm()")
 
+    def constructor(self) -> Verdict:
+        load = f"import ctypes; ctypes.CDLL('{self.folder}/host.so')"
+        return self.check(["env", "START_ON_LOAD=1", *python(load + LAUNCH)], (0, 100, ""))
+
     def clean_worker(self) -> Verdict:
         start = f"subprocess.run({python(LAUNCH)!r}, env={CLEAN!r}, check=True)"
         return self.check(python(LAUNCH + start), (0, 200, ""))
@@ -116,7 +120,7 @@ def main() -> None:
             subprocess.run(["cc", f"{HERE}/host.c", "-pthread", *flags], cwd=folder, check=True)
         checks: list[Callable[[], Verdict]] = [
             *(rig.sigterm, rig.late_library, rig.descriptors, rig.pthread_exit, rig.pod),
-            *(rig.clean_worker, rig.clean_launcher, rig.no_false_alarm),
+            *(rig.constructor, rig.clean_worker, rig.clean_launcher, rig.no_false_alarm),
             *(rig.other_user, rig.other_user_with_library),
         ]
         failed = False

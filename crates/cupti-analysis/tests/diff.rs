@@ -2,7 +2,7 @@
 
 use cupti_analysis::diff::{ChangeRow, Diff, Profile, Subject, Verdict, compare};
 use cupti_records::{Kernel, Launch, MemorySource, Process, ProcessId, Range, RangeId, RangeRef};
-use cupti_records::{Record, Span, StreamError, ThreadId, Work};
+use cupti_records::{Loss, LossCause, Record, Span, StreamError, ThreadId, Work};
 
 /// A program that runs these kernels, of so many microseconds, in every step.
 #[derive(Clone)]
@@ -195,4 +195,18 @@ fn an_empty_run_has_no_change_to_give() {
     let empty = Run { steps: 0, ..Run::default() };
     assert!(!empty.profile().has_gpu_work() && empty.against(&empty).rows.is_empty());
     assert_eq!(empty.against(&Run::default()).headline(), "GPU time went from 0 ns to 20.0 ms.");
+}
+
+#[test]
+fn untraced_work_may_hide_a_regression_and_rewritten_tables_are_taken_as_they_are() {
+    let profile = |records: Vec<Record>| {
+        Profile::read(|| Ok::<_, StreamError>(MemorySource::new(records.clone()))).unwrap()
+    };
+    let may_undercount = |cause| {
+        let records = Run::default().records(0);
+        let loss = Loss::new(ProcessId(0), 1_790_000_000_000_000_000, cause, 0);
+        let new = [records.clone(), vec![loss.into()]].concat();
+        compare(&profile(records), &profile(new)).may_undercount
+    };
+    assert_eq!([LossCause::Untraced, LossCause::Unverified].map(may_undercount), [true, false]);
 }

@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
 
+use cupti_records::LossCause;
 use libc::{SIGABRT, SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -69,12 +70,13 @@ proptest! {
         prop_assert_eq!((how(ended.status), &ended.stdout), (how(expected.status), &expected.stdout));
         prop_assert_eq!(files(&recorded), files(&alone));
 
-        // We do not catch that signal, so the trace then says that its end is missing.
         let launched = 10 * ended.stdout.matches("launched").count() as u64;
-        if launched > 0 && ended.status.signal() == Some(SIGUSR1) {
-            prop_assert!(!recorded.trace().summary.is_complete());
-        } else if launched > 0 {
-            prop_assert_eq!(recorded.trace().kernels(), launched);
+        if launched > 0 {
+            // We do not catch `SIGUSR1`, nor the second try of an `abort` whose handler has returned.
+            let may_be_cut = matches!(ended.status.signal(), Some(SIGUSR1 | SIGABRT));
+            let trace = recorded.trace();
+            let says_so = trace.causes().contains(&LossCause::MissingEnd);
+            prop_assert!(trace.kernels() == launched || (may_be_cut && says_so), "{:?}", trace.summary);
         }
     }
 }

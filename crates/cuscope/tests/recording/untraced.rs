@@ -103,6 +103,18 @@ fn processes_that_use_no_gpu_or_belong_to_no_job_are_not_named() {
 }
 
 #[test]
+fn what_starts_beside_the_recorder_in_its_process_group_is_not_named() {
+    // The group's leader starts in the same clock tick as the recorder, and its parent is outside.
+    let script = r#""$PROGRAM" idle-thread cuda-EvtHandlr sleep 500 &
+                    "$CUSCOPE" record -o trace -- "$PROGRAM" launch 3 sleep 300; wait"#;
+    for _ in 0..3 {
+        let job = Job::new();
+        job.command("timeout").args(["120", "sh", "-c", script]).run().ok();
+        job.trace().is_whole(3);
+    }
+}
+
+#[test]
 fn a_process_that_cannot_write_to_the_spool_is_named_however_short_its_life() {
     let job = Job::new();
     let mut live = record_shell(&job, r#"CUSCOPE_OUTPUT=/dev/null "$PROGRAM" pause launch 100"#);

@@ -4,6 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::Path;
 
+const PF_FORKNOEXEC: u64 = 0x40;
+
 /// What `/proc/PID/stat` says, which any user may read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Status {
@@ -11,6 +13,8 @@ pub(super) struct Status {
     pub name: String,
     parent: u32,
     group: u32,
+    /// Whether it still runs the program of the process that forked it.
+    is_fork: bool,
     pub threads: u32,
     /// In clock ticks since the machine started.
     started: u64,
@@ -33,6 +37,7 @@ impl Status {
             name: name.into(),
             parent: field(4)? as u32,
             group: field(5)? as u32,
+            is_fork: field(9)? & PF_FORKNOEXEC != 0,
             threads: field(20)? as u32,
             started: field(22)?,
             mapped_bytes: field(23)?,
@@ -77,7 +82,9 @@ impl<T: Default> Descendants<T> {
         self.strangers.retain(|pid| pids.contains(pid));
         self.members.retain(|pid, _| pids.contains(pid));
         for (pid, state) in &mut self.members {
-            Status::of(*pid).inspect(|status| visit(status, state));
+            // Until its `exec` is through, the command looks like the recorder.
+            let is_itself = |it: &Status| !it.is_fork || it.parent != recorder.pid;
+            Status::of(*pid).filter(is_itself).inspect(|status| visit(status, state));
         }
     }
 }
@@ -85,9 +92,12 @@ impl<T: Default> Descendants<T> {
 /// Whether a process was put in the background by one that ended before it was seen. It is then
 /// still in the job's process group, and has been adopted from outside.
 fn is_orphan_of_job(process: &Status, recorder: &Status) -> bool {
+    // The shell that made the group is outside it too, and is the parent of a whole pipeline.
+    let has_same_parent = |member: &Status| member.parent == process.parent;
     process.group == recorder.group
         && process.started >= recorder.started
-        && process.parent != recorder.parent
+        && !has_same_parent(recorder)
+        && !Status::of(recorder.group).is_some_and(|leader| has_same_parent(&leader))
         && Status::of(process.parent).is_some_and(|parent| parent.group != recorder.group)
 }
 
@@ -99,8 +109,16 @@ mod tests {
     fn a_name_may_hold_spaces_and_brackets() {
         let stat = "41 (a) (b) c) S 7 8 9 0 -1 4194304 1 0 0 0 0 0 0 0 20 0 3 0 1234 5678 1 2\n";
         let (name, started, mapped_bytes) = ("a) (b) c".into(), 1234, 5678);
-        let expected =
-            Status { pid: 41, name, parent: 7, group: 8, threads: 3, started, mapped_bytes };
+        let expected = Status {
+            pid: 41,
+            name,
+            parent: 7,
+            group: 8,
+            is_fork: false,
+            threads: 3,
+            started,
+            mapped_bytes,
+        };
         assert_eq!(Status::parse(stat), Some(expected));
     }
 }

@@ -94,8 +94,11 @@ impl Evidence {
         }
         let maps = text(&process.join("maps"));
         let lines = maps.as_deref().unwrap_or_default().lines();
-        let mut mapped = lines.filter_map(|line| Some(line.rsplit_once('/')?.1));
-        let is_tracer = |name: &str| name.contains("cupti_inject") || library.ends_with(name);
+        let mut mapped = lines.filter_map(|line| Some(Path::new(&line[line.find('/')?..])));
+        let is_tracer = |file: &Path| {
+            file.to_string_lossy().contains("cupti_inject")
+                || file.file_name() == library.file_name()
+        };
         // As a traced process ends, our threads may go just before the driver's and the memory.
         let may_be_ending =
             mapped.clone().any(is_tracer) || (maps.is_none() && self.tracer.is_some());
@@ -140,9 +143,10 @@ fn others_can_read(file: &Path) -> bool {
     file.ancestors().all(allows)
 }
 
-/// NVIDIA's Linux driver is named for its release, as in `libcuda.so.580.65.06`.
-fn is_other_driver(file_name: &str) -> bool {
-    file_name.strip_prefix("libcuda.so").is_some_and(|rest| ["", ".1", ".1.1"].contains(&rest))
+/// NVIDIA's Linux driver takes tens of megabytes. WSL's `libcuda` only loads another library.
+fn is_other_driver(file: &Path) -> bool {
+    file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"libcuda.so"))
+        && file.metadata().is_ok_and(|about| about.len() < 4 << 20)
 }
 
 fn text(path: &Path) -> Option<String> {
