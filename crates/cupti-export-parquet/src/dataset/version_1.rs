@@ -24,15 +24,15 @@ pub(super) fn gaps(
     items: &[&Item],
 ) -> Result<Vec<Gap>, Error> {
     let old = || items.iter().copied().filter(|item| item.version == Some(1));
+    if old().next().is_none() {
+        return Ok(Vec::new());
+    }
     let mut commits = BTreeMap::<u64, BTreeMap<usize, &Item>>::new();
     let mut first_with_data = u64::MAX;
     for (item, id) in old().filter_map(|item| Some((item, item.id.as_ref()?))) {
         let Some((part, number)) = id.lasting_place() else { continue };
         commits.entry(part).or_default().insert(number, item);
         first_with_data = first_with_data.min(if item.table.expires() { part } else { u64::MAX });
-    }
-    if old().next().is_none() {
-        return Ok(Vec::new());
     }
     let is_expiry = |it: &Record| matches!(it, Record::Loss(it) if it.cause == LossCause::Expired);
     let first_kept = match state {
@@ -41,10 +41,15 @@ pub(super) fn gaps(
         None => 0,
     };
 
+    let mut paused = None;
+    let mut was_paused = || match paused {
+        Some(known) => Ok(known),
+        None => has_a_pause(items).inspect(|found| paused = Some(*found)),
+    };
     let (mut gaps, mut next, mut earlier) = (Vec::new(), first_kept, Vec::new());
     for (&part, files) in commits.range(first_kept..) {
         let files_here = Vec::from_iter(files.values().copied());
-        if part > next && !was_paused(items)? {
+        if part > next && !was_paused()? {
             let name = format!("commit {next} of the writer {writer}");
             match ids_jump(&earlier, &files_here, first_kept == 0)? {
                 Some(true) => gaps.push(Gap::missing(name)),
@@ -71,7 +76,7 @@ pub(super) fn gaps(
 }
 
 /// Whether ids may have been given out that no record has.
-fn was_paused(items: &[&Item]) -> Result<bool, Error> {
+fn has_a_pause(items: &[&Item]) -> Result<bool, Error> {
     let is_pause =
         |it: &Record| matches!(it, Record::Overhead(it) if it.name == Overhead::TRACING_OFF);
     any(items, Kind::Overhead, is_pause)
