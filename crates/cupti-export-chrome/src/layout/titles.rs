@@ -46,6 +46,9 @@ fn write_title(record: &Record, out: &mut String) -> fmt::Result {
         Record::Loss(Loss { cause: LossCause::Unavailable, .. }) => {
             out.write_str("Tracing was unavailable")
         }
+        Record::Loss(Loss { cause: LossCause::Untraced, .. }) => {
+            out.write_str("Some GPU work may be missing")
+        }
         Record::Loss(Loss { cause: LossCause::Unverified, .. }) => {
             out.write_str("Completeness is unknown")
         }

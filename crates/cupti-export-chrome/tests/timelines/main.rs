@@ -182,6 +182,20 @@ fn losses_and_unfinished_work_have_a_track() {
 }
 
 #[test]
+fn a_loss_with_no_count_is_not_called_zero_records() {
+    for (cause, title) in [
+        (LossCause::MissingEnd, "The trace breaks off here"),
+        (LossCause::Unavailable, "Tracing was unavailable"),
+        (LossCause::Untraced, "Some GPU work may be missing"),
+        (LossCause::Unverified, "Completeness is unknown"),
+        (LossCause::MissingFile, "Files are missing"),
+    ] {
+        let records = vec![Loss::new(PROCESS, T, cause, 0).into()];
+        assert_eq!(drawn(records, "loss"), [row(title, 0, 0, "missing from this trace")]);
+    }
+}
+
+#[test]
 fn counters_go_with_their_gpu_and_fall_to_zero_between_samples() {
     let sampler = ProcessId(1);
     let device = |process, ordinal| {
