@@ -4,12 +4,14 @@ use std::hash::Hash;
 
 use foldhash::HashMap;
 
-use crate::{Context, Device, Kind, Metric, Name, Process, ProcessId, Record, Stream, ThreadId};
+use crate::{
+    CallStacks, Context, Device, Kind, Metric, Name, Process, ProcessId, Record, Stream, ThreadId,
+};
 
 /// The most descriptions of one kind.
 const MOST: usize = 1 << 16;
 
-/// Remembers processes, devices, contexts, streams, thread names and metrics.
+/// Remembers processes, devices, contexts, streams, thread names, metrics and call stacks.
 ///
 /// It holds up to 65,536 of each kind. Then it keeps the first quarter, which tend to last, and the
 /// newest quarter, which are in use, and [counts](Self::forgotten) the rest.
@@ -21,6 +23,7 @@ pub struct Catalog {
     streams: Bounded<(ProcessId, u32), Stream>,
     threads: Bounded<(ProcessId, ThreadId), Name>,
     metrics: Bounded<Name, Metric>,
+    stacks: CallStacks,
 }
 
 #[derive(Clone, Debug)]
@@ -75,7 +78,7 @@ impl Catalog {
             Record::Stream(it) => self.streams.insert((it.process, it.id), it.clone()),
             Record::Thread(it) => self.threads.insert((it.process, it.id), it.name.clone()),
             Record::Metric(it) => self.metrics.insert(it.name.clone(), it.clone()),
-            _ => {}
+            _ => self.stacks.observe(record),
         }
     }
 
@@ -88,8 +91,14 @@ impl Catalog {
             Kind::Stream => self.streams.forgotten,
             Kind::Thread => self.threads.forgotten,
             Kind::Metric => self.metrics.forgotten,
+            Kind::Stack => self.stacks.forgotten(),
             _ => 0,
         }
+    }
+
+    /// The frames and stacks, which have a limit of their own.
+    pub fn stacks(&self) -> &CallStacks {
+        &self.stacks
     }
 
     /// The process with this id.

@@ -42,7 +42,8 @@ macro_rules! fields {
 
 fields! {
     Process {
-        id, host, pid, start_ns, rank, world_size, name, command, tracer, cupti_version, trace
+        id, host, pid, start_ns, rank, world_size, name, command, tracer, cupti_version, trace,
+        source_text
     }
     ProcessEnd { process, time_ns, ending, code }
     Thread { process, id, name }
@@ -56,7 +57,7 @@ fields! {
     Stream { process, id, context, priority, non_blocking, name }
     TraceContext { trace_id, span_id, flags }
 
-    Origin { correlation, launch, range, attributes }
+    Origin { correlation, launch, range, attributes, stack, replay_stack }
     Work { process, span, device, context, stream, graph, origin }
     Kernel {
         work, name, mangled_name, grid, block, cluster, static_shared_bytes, dynamic_shared_bytes,
@@ -76,7 +77,7 @@ fields! {
     }
     UnifiedMemory { process, span, event, bytes, faults, address, source_device, device }
 
-    ApiCall { process, span, thread, name, kind, api, result, range, correlation }
+    ApiCall { process, span, thread, name, kind, api, result, range, correlation, stack }
     Synchronization { process, span, kind, context, stream, event, origin }
     Range {
         process, id, span, thread, name, kind, closed, parent, domain, category, shapes,
@@ -85,6 +86,12 @@ fields! {
     RangeEnd { process, id, time_ns }
     Overhead { process, span, name, thread }
     OtherActivity { process, time_ns, activity_kind, data }
+
+    Frame {
+        process, id, language, function, file, line, function_line, source, owner, binary, address
+    }
+    Stack { process, id, frame, parent, user_frame, backward }
+    HostSample { process, span, thread, stack, count }
 
     Metric { process, name, hardware_name, label, unit }
     CounterSample { process, span, device, metric, value }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
+use std::num::NonZeroI64;
 
 /// Tells traced processes apart where pids cannot: they repeat across containers and hosts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -42,6 +43,43 @@ impl fmt::Display for RangeId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }
+}
+
+/// Declares an id that is made as a [`RangeId`] is. It is never 0, so an `Option` of it takes no
+/// more room.
+macro_rules! serial_id {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub NonZeroI64);
+
+        impl $name {
+            /// The id of a process's `serial`th one, counted from 1.
+            #[inline]
+            pub const fn new(process: ProcessId, serial: u64) -> Self {
+                match NonZeroI64::new(process.0.wrapping_add(serial as i64)) {
+                    Some(id) => Self(id),
+                    None => Self(NonZeroI64::MIN),
+                }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
+}
+
+serial_id! {
+    /// Identifies a [`Frame`](crate::Frame) in a whole trace.
+    FrameId
+}
+
+serial_id! {
+    /// Identifies a [`Stack`](crate::Stack) in a whole trace.
+    StackId
 }
 
 /// A host thread, as the operating system numbers it.

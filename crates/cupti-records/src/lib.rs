@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod attributes;
+mod call_stacks;
 mod catalog;
 mod feed;
 mod fields;
@@ -22,10 +23,11 @@ mod time;
 mod trace_context;
 
 pub use attributes::{Attributes, Value};
+pub use call_stacks::CallStacks;
 pub use catalog::Catalog;
 pub use feed::{Feed, RangeBuilder, RangeGuard};
 pub use fields::{Fields, lists_all_fields};
-pub use id::{DeviceUuid, ProcessId, RangeId, ThreadId};
+pub use id::{DeviceUuid, FrameId, ProcessId, RangeId, StackId, ThreadId};
 pub use link::{Linked, Linker, demangle};
 pub use name::{Interner, Name};
 pub use occupancy::{Limiter, Occupancy};

@@ -54,6 +54,8 @@ fn specimens(seed: u64, count: usize, wanted: impl Fn(Kind) -> bool) -> Vec<Reco
     for process in processes {
         records.push(self::process(d, process).into());
         (0..2).for_each(|index| records.extend(descriptions(d, process, index)));
+        (1..=STACKS).for_each(|serial| records.push(frame(d, process, serial).into()));
+        (1..=STACKS).for_each(|serial| records.push(stack(d, process, serial).into()));
     }
     let kinds = Kind::ALL.iter().filter(|kind| wanted(**kind)).cycle();
     let timed = kinds.zip(1..).filter_map(|(kind, serial)| {
@@ -81,7 +83,43 @@ fn process(d: &mut Dice, id: ProcessId) -> Process {
         tracer: d.maybe(Dice::name),
         cupti_version: d.maybe(Dice::u32),
         trace: d.maybe(trace_context),
+        source_text: d.flag(),
     }
+}
+
+/// How many frames each process has, and how many stacks.
+const STACKS: u64 = 6;
+
+fn frame(d: &mut Dice, process: ProcessId, serial: u64) -> Frame {
+    Frame {
+        process,
+        id: FrameId::new(process, serial),
+        language: d.pick(Language::ALL),
+        function: d.name(),
+        file: d.maybe(Dice::name),
+        line: d.maybe(Dice::u32),
+        function_line: d.maybe(Dice::u32),
+        source: d.maybe(Dice::name),
+        owner: d.pick(Owner::ALL),
+        binary: d.maybe(Dice::name),
+        address: d.maybe(Dice::u64),
+    }
+}
+
+fn stack(d: &mut Dice, process: ProcessId, serial: u64) -> Stack {
+    let frame = |d: &mut Dice| FrameId::new(process, 1 + d.below(STACKS));
+    Stack {
+        process,
+        id: StackId::new(process, serial),
+        frame: frame(d),
+        parent: Some(d.below(serial)).filter(|it| *it > 0).map(|it| StackId::new(process, it)),
+        user_frame: d.maybe(frame),
+        backward: d.flag(),
+    }
+}
+
+fn stack_id(d: &mut Dice, process: ProcessId) -> StackId {
+    StackId::new(process, 1 + d.below(STACKS))
 }
 
 fn descriptions(d: &mut Dice, process: ProcessId, id: u32) -> [Record; 5] {
@@ -138,7 +176,11 @@ fn timed(d: &mut Dice, kind: Kind, process: ProcessId, id: RangeId) -> Option<Re
     let (name, bytes, stream) = (d.name(), d.u64(), d.maybe(Dice::u32));
     Some(match kind {
         Kind::Process | Kind::ProcessEnd | Kind::Thread | Kind::Device => return None,
-        Kind::Context | Kind::Stream | Kind::Metric => return None,
+        Kind::Context | Kind::Stream | Kind::Metric | Kind::Frame | Kind::Stack => return None,
+        Kind::HostSample => {
+            let (thread, stack, count) = (d.thread(), stack_id(d, process), d.u32());
+            HostSample { process, span, thread, stack, count }.into()
+        }
         Kind::Kernel => kernel(d, work).into(),
         Kind::Memcpy => Record::from(Memcpy {
             work,
@@ -188,6 +230,7 @@ fn timed(d: &mut Dice, kind: Kind, process: ProcessId, id: RangeId) -> Option<Re
             correlation: origin.correlation,
             result: d.u32(),
             range: origin.range,
+            stack: origin.stack,
         }),
         Kind::Synchronization => {
             let (kind, event) = (d.pick(SyncKind::ALL), d.maybe(Dice::u64));
@@ -286,6 +329,8 @@ fn origin(d: &mut Dice, process: ProcessId) -> Origin {
         launch: d.maybe(|d| Launch { time_ns: d.span().start_ns(), thread: d.thread() }),
         range: d.maybe(|d| range_ref(d, process)),
         attributes: attributes(d),
+        stack: d.maybe(|d| stack_id(d, process)),
+        replay_stack: d.maybe(|d| stack_id(d, process)),
     }
 }
 

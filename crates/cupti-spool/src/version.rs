@@ -3,7 +3,7 @@
 //! | version | what it added |
 //! | --- | --- |
 //! | 1 | |
-//! | 2 | a context's multiprocessors; more causes of loss and kinds of call; file names that carry the version |
+//! | 2 | call stacks; a context's multiprocessors; more causes of loss and kinds of call; file names that carry the version |
 //!
 //! A new field, kind of record or variant of an enum needs a new version, unless the current one has
 //! not been released. An older collector then leaves those streams alone.

@@ -71,6 +71,8 @@ bit_cells! {
     u8: Int, |value| value.into(), |bits| bits.try_into().ok();
     ProcessId: Int, |value| value.0, |bits| Some(Self(bits));
     RangeId: Int, |value| value.0, |bits| Some(Self(bits));
+    FrameId: Int, |value| value.0.get(), |bits| bits.try_into().ok().map(Self);
+    StackId: Int, |value| value.0.get(), |bits| bits.try_into().ok().map(Self);
     ThreadId: Int, |value| value.0, |bits| Some(Self(bits));
     bool: Bool, |value| value.into(), |bits| Some(bits != 0);
     f64: Float, |value| value.to_bits() as i64, |bits| Some(Self::from_bits(bits as u64));
@@ -134,7 +136,7 @@ macro_rules! label_cells {
 }
 
 label_cells!(Api, CallKind, Direction, Ending, Kind, Limiter, LossCause, MemoryKind);
-label_cells!(MemoryOperation, RangeKind, SyncKind, UnifiedMemoryEvent);
+label_cells!(Language, MemoryOperation, Owner, RangeKind, SyncKind, UnifiedMemoryEvent);
 
 macro_rules! text_cells {
     ($($cell:ty: $show:expr, $parse:expr;)+) => {$(

@@ -78,6 +78,10 @@ pub fn origin(v: &mut impl Visitor, origin: &mut Origin) {
         origin.launch = pair(v, ["launch_ns", "thread"], launch)
             .map(|(time_ns, thread)| Launch { time_ns, thread });
         enclosing_range(v, &mut origin.range);
+        if v.has_version(2) {
+            v.field("stack_id", &mut origin.stack);
+            v.field("replay_stack_id", &mut origin.replay_stack);
+        }
     }
     if v.needs().details {
         v.attributes(&mut origin.attributes);

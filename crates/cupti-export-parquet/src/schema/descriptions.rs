@@ -9,6 +9,9 @@ pub fn process(it: &mut Process, v: &mut impl Visitor) {
     v.field("process_id", &mut it.id);
     fields!(v, it => host, rank, pid, start_ns, world_size, name, command, tracer, cupti_version);
     v.field("traceparent", &mut it.trace);
+    if v.has_version(2) {
+        fields!(v, it => source_text);
+    }
 }
 
 pub fn thread(it: &mut Thread, v: &mut impl Visitor) {

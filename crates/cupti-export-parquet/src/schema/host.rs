@@ -14,6 +14,9 @@ pub fn api_call(call: &mut ApiCall, v: &mut impl Visitor) {
     if v.needs().origins {
         correlation(v, &mut call.correlation);
         enclosing_range(v, &mut call.range);
+        if v.has_version(2) {
+            v.field("stack_id", &mut call.stack);
+        }
     }
 }
 

@@ -16,6 +16,7 @@ mod descriptions;
 mod gpu;
 mod host;
 mod readings;
+mod stacks;
 
 pub(crate) use attributes::AttributesJson;
 pub(crate) use cell::{Cell, Put, Type};
@@ -124,6 +125,8 @@ macro_rules! tables {
 
 const NOBODY: ProcessId = ProcessId(0);
 const THREAD: ThreadId = ThreadId(0);
+const FRAME: FrameId = FrameId::new(NOBODY, 1);
+const STACK: StackId = StackId::new(NOBODY, 1);
 const NEVER: Span = Span::new(1, 1).unwrap();
 
 fn work() -> Work {
@@ -163,6 +166,10 @@ tables! {
     1, "process_ends": ProcessEnd = ProcessEnd::new(NOBODY, 0, Ending::Unknown) => host::process_end,
     1, "unfinished": Unfinished = Unfinished::new(NOBODY, 0, Kind::Kernel) => host::unfinished,
     1, "losses": Loss = Loss::new(NOBODY, 0, LossCause::Dropped, 0) => host::loss,
+    2, "frames": Frame = Frame::new(NOBODY, FRAME, Language::Python, name()) => stacks::frame,
+    2, "stacks": Stack = Stack::new(NOBODY, STACK, FRAME, None) => stacks::stack,
+    2, "host_samples": HostSample =
+        HostSample::new(NOBODY, NEVER, THREAD, STACK) => stacks::host_sample,
 }
 
 impl Table {

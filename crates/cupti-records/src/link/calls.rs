@@ -5,7 +5,7 @@ use std::mem;
 use foldhash::HashMap;
 
 use super::ranges::Scope;
-use crate::{ApiCall, CallKind, Kind, Launch, Origin, ProcessId, Record, Unfinished};
+use crate::{ApiCall, CallKind, Kind, Launch, Origin, ProcessId, Record, StackId, Unfinished};
 
 /// Calls that queue GPU work are kept until this many newer ones are waiting too. Time does not
 /// evict them, because the kernel that hangs for an hour is the one whose range matters most.
@@ -28,12 +28,14 @@ pub(super) struct Calls {
 struct Caller {
     launch: Launch,
     scope: Option<Scope>,
+    stack: Option<StackId>,
     kind: CallKind,
 }
 
 impl Caller {
     fn stamp(&self, origin: &mut Origin) {
         origin.launch = Some(self.launch);
+        origin.stack = origin.stack.or(self.stack);
         if let Some(scope) = &self.scope {
             origin.range = Some(scope.range);
             origin.attributes = scope.attributes.clone();
@@ -84,7 +86,8 @@ impl Calls {
         };
         // A runtime call and the driver call inside it share an id. The outer one comes first.
         let launch = Launch { time_ns, thread: call.thread };
-        calls.young.entry(call.correlation).or_insert(Caller { launch, scope, kind: call.kind });
+        let caller = Caller { launch, scope, stack: call.stack, kind: call.kind };
+        calls.young.entry(call.correlation).or_insert(caller);
     }
 
     /// The newest calls whose work may be still to come.
@@ -103,17 +106,20 @@ impl Calls {
 
     /// Takes back what [`awaited`](Self::awaited) gave.
     pub(super) fn expect(&mut self, work: Unfinished) {
-        let Origin { correlation, launch: Some(launch), range, attributes } = work.origin else {
+        let Origin { correlation, launch: Some(launch), range, attributes, stack, .. } =
+            work.origin
+        else {
             return;
         };
         let kind = if work.kind == Kind::Kernel { CallKind::Launch } else { CallKind::GraphLaunch };
         let scope = range.map(|range| Scope { range, attributes });
-        self.queued.young.insert(correlation, Caller { launch, scope, kind });
+        self.queued.young.insert(correlation, Caller { launch, scope, stack, kind });
     }
 
     /// Fills in the record's origin. Returns false if it has one whose call is not known yet.
     pub(super) fn stamp(&mut self, record: &mut Record) -> bool {
         let is_kernel = record.kind() == Kind::Kernel;
+        let is_node = record.work().is_some_and(|work| work.graph.is_some());
         let Some(origin) = record.origin_mut() else { return true };
         let correlation = origin.correlation;
         if correlation == 0 || origin.launch.is_some() {
@@ -124,6 +130,7 @@ impl Calls {
             return false;
         };
         caller.stamp(origin);
+        origin.replay_stack = caller.stack.filter(|_| is_node);
         // Most calls launch one kernel. Forgetting those at once keeps the map in the cache.
         if is_kernel && caller.kind == CallKind::Launch {
             self.queued.remove(correlation);

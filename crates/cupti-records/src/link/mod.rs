@@ -5,6 +5,7 @@
 
 mod calls;
 mod names;
+mod owners;
 mod ranges;
 
 use std::collections::VecDeque;
@@ -14,6 +15,7 @@ use foldhash::HashMap;
 use self::calls::Calls;
 use self::names::Demangler;
 pub use self::names::demangle;
+use self::owners::Owners;
 use self::ranges::OpenRanges;
 use crate::{Batch, Device, Kind, Kinds, Needs, Occupancy, ProcessId, Record, Source, StreamError};
 
@@ -24,11 +26,13 @@ const MAX_HELD: usize = 1 << 18;
 
 /// Turns a source's raw records into what sinks expect.
 ///
-/// - Each [`Origin`](crate::Origin) gets its launch, its range and that range's attributes; calls
-///   get their range, and ranges their parent. What has no range on its own thread belongs to the
+/// - Each [`Origin`](crate::Origin) gets its launch, its stack, its range and that range's
+///   attributes; calls get their range, and ranges their parent.
+///   What has no range on its own thread belongs to the
 ///   one open elsewhere in the process, if there is just one, and is marked as inferred.
 /// - [`RangeEnd`](crate::RangeEnd)s become whole ranges, as do those left open at the end.
 /// - Kernels get their demangled name and their occupancy.
+/// - Frames get their [`Owner`](crate::Owner), and stacks the frame that is the user's.
 /// - A `traceparent` in a range's text becomes its [`trace`](crate::Range::trace).
 ///
 /// One watermark covers all that a linker is given, so processes that are read independently need
@@ -65,6 +69,7 @@ struct Event {
 struct ProcessState {
     ranges: OpenRanges,
     calls: Calls,
+    owners: Owners,
     devices: Vec<Device>,
     latest_ns: i64,
 }
@@ -144,6 +149,8 @@ impl Linker {
                     state.devices.retain(|known| known.ordinal != device.ordinal);
                     state.devices.push(device.clone());
                 }
+                Record::Frame(frame) => state.owners.observe_frame(frame),
+                Record::Stack(stack) => state.owners.observe_stack(stack),
                 Record::Kernel(kernel) if kernel.occupancy.is_none() => {
                     let device = state.devices.iter().find(|it| it.ordinal == kernel.work.device);
                     kernel.occupancy = device.and_then(|device| Occupancy::of(kernel, device));

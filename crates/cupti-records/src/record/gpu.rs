@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::label::labelled;
-use crate::{Attributes, Name, Occupancy, ProcessId, RangeRef, Span, ThreadId};
+use crate::{Attributes, Name, Occupancy, ProcessId, RangeRef, Span, StackId, ThreadId};
 
 /// When and where a piece of GPU work ran, and who asked for it.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,6 +46,18 @@ pub struct Origin {
     pub range: Option<RangeRef>,
     /// The attributes of that range and of those around it.
     pub attributes: Attributes,
+    /// The stack of that call. For a graph's node it is the stack that was captured, if known.
+    pub stack: Option<StackId>,
+    /// For a graph's node, the stack that launched the graph.
+    pub replay_stack: Option<StackId>,
+}
+
+impl Origin {
+    /// The stack that the host was in at the [`launch`](Self::launch).
+    #[inline]
+    pub fn launch_stack(&self) -> Option<StackId> {
+        self.replay_stack.or(self.stack)
+    }
 }
 
 /// The start of the host call that caused some work.

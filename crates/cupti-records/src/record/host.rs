@@ -1,7 +1,7 @@
 //! What host threads did: calls into CUDA, waits, and CUPTI's own work.
 
 use crate::label::labelled;
-use crate::{Name, Origin, ProcessId, RangeRef, Span, ThreadId};
+use crate::{Name, Origin, ProcessId, RangeRef, Span, StackId, ThreadId};
 
 labelled! {
     /// The CUDA library that a call went to.
@@ -132,6 +132,8 @@ pub struct ApiCall {
     pub result: u32,
     /// The innermost range around it, once linked.
     pub range: Option<RangeRef>,
+    /// Where in the program it was made.
+    pub stack: Option<StackId>,
 }
 
 impl ApiCall {
@@ -144,8 +146,8 @@ impl ApiCall {
         name: impl Into<Name>,
         kind: CallKind,
     ) -> Self {
-        let (name, api) = (name.into(), Api::Driver);
-        Self { process, span, thread, api, name, kind, correlation: 0, result: 0, range: None }
+        let (name, api, range, stack) = (name.into(), Api::Driver, None, None);
+        Self { process, span, thread, api, name, kind, correlation: 0, result: 0, range, stack }
     }
 }
 

@@ -6,6 +6,7 @@ mod host;
 mod loss;
 mod memory;
 mod range;
+mod stack;
 mod system;
 
 pub use counters::*;
@@ -14,6 +15,7 @@ pub use host::*;
 pub use loss::*;
 pub use memory::*;
 pub use range::*;
+pub use stack::*;
 pub use system::*;
 
 use crate::label::labelled;
@@ -95,6 +97,12 @@ records! {
     Loss(Loss) = "loss",
     /// Any other CUPTI activity.
     Other(OtherActivity) = "other",
+    /// A place in the program's source.
+    Frame(Frame) = "frame",
+    /// A call stack.
+    Stack(Stack) = "stack",
+    /// Where a host thread was.
+    HostSample(HostSample) = "host_sample",
 }
 
 macro_rules! record_from {
@@ -111,6 +119,7 @@ macro_rules! record_from {
 record_from!(Process, ProcessEnd, Thread, Device, Context, Stream, Kernel, Memcpy, Memset);
 record_from!(GraphRun, DeviceSpan, Allocation, UnifiedMemory, ApiCall, Synchronization, RangeEnd);
 record_from!(Range, Overhead, Metric, CounterSample, CounterValue, StallSample, Unfinished, Loss);
+record_from!(Frame, Stack, HostSample);
 
 impl From<OtherActivity> for Record {
     fn from(record: OtherActivity) -> Self {
@@ -148,6 +157,9 @@ impl Record {
             | Self::StallSample(StallSample { process, .. })
             | Self::Unfinished(Unfinished { process, .. })
             | Self::Loss(Loss { process, .. })
+            | Self::Frame(Frame { process, .. })
+            | Self::Stack(Stack { process, .. })
+            | Self::HostSample(HostSample { process, .. })
             | Self::Other(OtherActivity { process, .. }) => *process,
         }
     }
@@ -167,6 +179,7 @@ impl Record {
             | Self::RangeOpened(Range { span, .. })
             | Self::Range(Range { span, .. })
             | Self::Overhead(Overhead { span, .. })
+            | Self::HostSample(HostSample { span, .. })
             | Self::CounterSample(CounterSample { span, .. }) => Some(*span),
             Self::ProcessEnd(ProcessEnd { time_ns, .. })
             | Self::Allocation(Allocation { time_ns, .. })
@@ -181,7 +194,9 @@ impl Record {
             | Self::Device(_)
             | Self::Context(_)
             | Self::Stream(_)
-            | Self::Metric(_) => None,
+            | Self::Metric(_)
+            | Self::Frame(_)
+            | Self::Stack(_) => None,
         }
     }
 
@@ -227,7 +242,15 @@ impl Record {
     /// start together, a range precedes what it encloses and a call precedes what it causes.
     #[inline]
     pub fn order(&self) -> impl Ord + Copy + use<> {
-        let Some(span) = self.span() else { return (i64::MIN, self.kind() as u8, 0) };
+        let Some(span) = self.span() else {
+            // A stack follows its caller's, whose id is lower.
+            let tie = match self {
+                Self::Frame(frame) => frame.id.0.get(),
+                Self::Stack(stack) => stack.id.0.get(),
+                _ => 0,
+            };
+            return (i64::MIN, self.kind() as u8, tie);
+        };
         let (rank, tie) = match self {
             Self::Range(_) | Self::RangeOpened(_) => (0, -span.end_ns()),
             Self::ApiCall(_) => (1, -span.end_ns()),

@@ -31,6 +31,8 @@ pub struct Process {
     pub cupti_version: Option<u32>,
     /// The span of a distributed trace that the whole process runs under.
     pub trace: Option<TraceContext>,
+    /// Whether its frames are to get the text of their lines.
+    pub source_text: bool,
 }
 
 impl Process {
@@ -48,6 +50,7 @@ impl Process {
             tracer: None,
             cupti_version: None,
             trace: None,
+            source_text: false,
         }
     }
 }

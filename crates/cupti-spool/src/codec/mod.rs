@@ -20,6 +20,8 @@ pub(crate) enum Series {
     Thread,
     Range,
     Correlation,
+    Frame,
+    Stack,
     Node,
 }
 
@@ -161,7 +163,7 @@ mod tests {
         /// Small bytes pass the checks of tags and lengths, and so get deep into each record.
         #[test]
         fn whatever_decodes_is_a_stable_record(
-            bytes in prop::collection::vec(prop_oneof![6 => 0..3u8, 2 => 0..27u8, 1 => any::<u8>()], 0..120),
+            bytes in prop::collection::vec(prop_oneof![6 => 0..3u8, 2 => 0..30u8, 1 => any::<u8>()], 0..120),
         ) {
             let mut names = Interner::new();
             let mut encode_again = |bytes: &[u8]| {

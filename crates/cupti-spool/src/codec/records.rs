@@ -57,7 +57,7 @@ fn like<R, T: Wire>(_field: fn(&R) -> &T, input: &mut Decoder<'_>) -> Option<T> 
 
 fields! {
     Process::new(id, host, pid, start_ns) {
-        rank, world_size, name, command, tracer, cupti_version, trace
+        rank, world_size, name, command, tracer, cupti_version, trace, source_text since 2
     }
     ProcessEnd::new(process, time_ns, ending) { code }
     Thread::new(process, id, name) {}
@@ -70,7 +70,9 @@ fields! {
     Context::new(process, id, device) { null_stream, multiprocessors since 2 }
     Stream::new(process, id, context) { priority, non_blocking, name }
 
-    Origin::default() { launch, range, attributes; correlation in Correlation }
+    Origin::default() {
+        launch, range, attributes, stack since 2, replay_stack since 2; correlation in Correlation
+    }
     Work::new(process, span) { device, context, stream, graph, origin }
     Kernel::new(work, name) {
         mangled_name, grid, block, cluster, static_shared_bytes, dynamic_shared_bytes, local_bytes,
@@ -90,13 +92,21 @@ fields! {
     }
     UnifiedMemory::new(process, span, event) { bytes, faults, address, source_device, device }
 
-    ApiCall::new(process, span, thread, name, kind) { api, result, range; correlation in Correlation }
+    ApiCall::new(process, span, thread, name, kind) {
+        api, result, range, stack since 2; correlation in Correlation
+    }
     Synchronization::new(process, span, kind) { context, stream, event, origin }
     Range::new(process, id, span, thread, name) {
         kind, closed, parent, domain, category, shapes, attributes, trace
     }
     RangeEnd::new(process, id, time_ns) {}
     Overhead::new(process, span, name) { thread }
+
+    Frame::new(process, id, language, function) {
+        file, line, function_line, source, owner, binary, address
+    }
+    Stack::new(process, id, frame, parent) { user_frame, backward }
+    HostSample::new(process, span, thread, stack) { count }
 
     Metric::new(process, name) { hardware_name, label, unit }
     CounterSample::new(process, span, device, metric, value) {}
@@ -165,5 +175,5 @@ macro_rules! variants {
 variants! {
     Process ProcessEnd Thread Device Context Stream Kernel Memcpy Memset GraphRun DeviceSpan
     Allocation UnifiedMemory ApiCall Synchronization RangeOpened RangeEnd Range Overhead Metric
-    CounterSample CounterValue StallSample Unfinished Loss Other
+    CounterSample CounterValue StallSample Unfinished Loss Other Frame Stack HostSample
 }

@@ -50,6 +50,12 @@ wire!(ThreadId:
 wire!(RangeId:
     |it, out| out.next_of(Series::Range, it.0),
     |input| input.next_of(Series::Range).map(Self));
+wire!(FrameId:
+    |it, out| out.next_of(Series::Frame, it.0.get()),
+    |input| input.next_of(Series::Frame)?.try_into().ok().map(Self));
+wire!(StackId:
+    |it, out| out.next_of(Series::Stack, it.0.get()),
+    |input| input.next_of(Series::Stack)?.try_into().ok().map(Self));
 
 /// Stores each enum as the index of its variant. The numbers are how many variants it has.
 macro_rules! enums {
@@ -66,8 +72,8 @@ macro_rules! enums {
 }
 
 enums! {
-    Api 2, CallKind 8, Direction 6, Ending 4, Kind 26, Limiter 4, LossCause 12,
-    MemoryKind 8, MemoryOperation 2, RangeKind 4, SyncKind 5, UnifiedMemoryEvent 6
+    Api 2, CallKind 8, Direction 6, Ending 4, Kind 29, Language 2, Limiter 4, LossCause 12,
+    MemoryKind 8, MemoryOperation 2, Owner 4, RangeKind 4, SyncKind 5, UnifiedMemoryEvent 6
 }
 
 wire!(Span:

@@ -1,0 +1,189 @@
+//! Decides whose code each frame is, and so which line of each stack is the user's.
+//!
+//! A file's path decides, with two additions for programs that have no file of their own. Both
+//! look at a process's first frame that is neither the standard library's nor a launcher's:
+//!
+//! - If it is in an installed package, as for `vllm serve`, that package is the user's.
+//! - If it is the code of `python -c`, that is the user's.
+
+use foldhash::{HashMap, HashSet};
+
+use crate::{Frame, FrameId, Language, Owner, Stack, StackId};
+
+/// The most stacks of one process that are remembered. Later ones have only their own frame to go by.
+const MOST: usize = 1 << 20;
+
+/// Installed packages that start other people's code.
+const LAUNCHERS: &[&str] = &[
+    "IPython",
+    "_pytest",
+    "absl",
+    "accelerate",
+    "billiard",
+    "celery",
+    "click",
+    "coverage",
+    "debugpy",
+    "deepspeed",
+    "distributed",
+    "fire",
+    "hydra",
+    "ipykernel",
+    "ipykernel_launcher",
+    "joblib",
+    "loky",
+    "mpi4py",
+    "multiprocess",
+    "pluggy",
+    "pytest",
+    "ray",
+    "submitit",
+    "torch",
+    "tornado",
+    "traitlets",
+    "typer",
+    "uvloop",
+    "zmq",
+];
+
+/// What Python calls the file of `python -c`, and also of whatever `exec` is given.
+const STRING: &str = "<string>";
+
+/// One process's frames and stacks.
+#[derive(Debug, Default)]
+pub(super) struct Owners {
+    program: Option<Program>,
+    user_frames: HashSet<FrameId>,
+    /// The user's frame of each stack that has one, and whether the stack is backward.
+    stacks: HashMap<StackId, (Option<FrameId>, bool)>,
+}
+
+/// Where a process's own code is.
+#[derive(Debug, PartialEq)]
+enum Program {
+    Files,
+    Package(String),
+    Command,
+}
+
+/// What a path alone says.
+#[derive(Debug, PartialEq)]
+enum Place<'a> {
+    Own,
+    Standard,
+    Package(&'a str),
+    Generated,
+}
+
+impl Owners {
+    pub(super) fn observe_frame(&mut self, frame: &mut Frame) {
+        if frame.owner == Owner::Unknown {
+            frame.owner = self.decide(frame);
+        } else if frame.owner == Owner::User && self.program.is_none() {
+            // The stream is being taken over from another linker.
+            self.decide(frame);
+        }
+        if frame.owner == Owner::User && self.user_frames.len() < MOST {
+            self.user_frames.insert(frame.id);
+        }
+    }
+
+    pub(super) fn observe_stack(&mut self, stack: &mut Stack) {
+        let parent = stack.parent.and_then(|parent| self.stacks.get(&parent));
+        let (user_frame, backward) = parent.copied().unwrap_or_default();
+        let own = Some(stack.frame).filter(|frame| self.user_frames.contains(frame));
+        stack.user_frame = stack.user_frame.or(own).or(user_frame);
+        stack.backward |= backward;
+        if self.stacks.len() < MOST {
+            self.stacks.insert(stack.id, (stack.user_frame, stack.backward));
+        }
+    }
+
+    fn decide(&mut self, frame: &Frame) -> Owner {
+        let file = frame.file.as_deref().filter(|_| frame.language == Language::Python);
+        let Some(file) = file.filter(|file| !is_console_script(file, frame)) else {
+            return Owner::Library;
+        };
+        let place = Place::of(file);
+        if self.program.is_none() {
+            self.program = match place {
+                Place::Own => Some(Program::Files),
+                Place::Package(name) if !LAUNCHERS.contains(&name) => {
+                    Some(Program::Package(name.into()))
+                }
+                Place::Generated if file == STRING && frame.function == "<module>" => {
+                    Some(Program::Command)
+                }
+                _ => None,
+            };
+        }
+        match (place, &self.program) {
+            (Place::Own, _) => Owner::User,
+            (Place::Package(name), Some(Program::Package(own))) if name == own => Owner::User,
+            (Place::Generated, Some(Program::Command)) if file == STRING => Owner::User,
+            (Place::Generated, _) => Owner::Generated,
+            _ => Owner::Library,
+        }
+    }
+}
+
+impl<'a> Place<'a> {
+    fn of(file: &'a str) -> Self {
+        if let Some(label) = file.strip_prefix('<') {
+            let is_typed = |start: &&str| label.starts_with(start);
+            return match () {
+                _ if label.starts_with("frozen ") => Self::Standard,
+                _ if ["stdin", "ipython-input-", "python-input-"].iter().any(is_typed) => Self::Own,
+                _ => Self::Generated,
+            };
+        }
+        let mut parts = file.rsplit('/');
+        let name = parts.next().unwrap_or(file);
+        if is_generated(name) {
+            return Self::Generated;
+        }
+        let mut inner = name.trim_end_matches(".py");
+        while let Some(folder) = parts.next() {
+            match folder {
+                "site-packages" | "dist-packages" => return Self::Package(inner),
+                // Code that `transformers` downloads with a model.
+                "transformers_modules" => return Self::Package(folder),
+                _ if is_python_folder(folder)
+                    && matches!(parts.clone().next(), Some("lib" | "lib64")) =>
+                {
+                    return Self::Standard;
+                }
+                _ => inner = folder,
+            }
+        }
+        Self::Own
+    }
+}
+
+/// `python3.12`, `python3.14t` or `python312.zip`.
+fn is_python_folder(folder: &str) -> bool {
+    let version = folder.strip_prefix("python3").map(|it| it.trim_end_matches(".zip"));
+    version
+        .is_some_and(|it| it.chars().all(|letter| letter.is_ascii_digit() || ".t".contains(letter)))
+}
+
+/// Inductor names a file by `c` and a hash in base 32, wherever its cache is.
+fn is_generated(name: &str) -> bool {
+    let hash = name.strip_prefix('c').and_then(|it| it.split('.').next());
+    let is_base_32 = |letter: u8| letter.is_ascii_lowercase() || (b'2'..=b'7').contains(&letter);
+    hash.is_some_and(|hash| hash.len() == 51 && hash.bytes().all(is_base_32))
+        || name.starts_with("__autograph_generated_file")
+}
+
+/// Whether it is the last line of the script that pip writes for a package's command.
+fn is_console_script(file: &str, frame: &Frame) -> bool {
+    let (folder, name) = file.rsplit_once('/').unwrap_or_default();
+    folder.ends_with("/bin")
+        && !name.ends_with(".py")
+        && frame.function == "<module>"
+        && frame.line.is_some_and(|line| line <= 40)
+        && frame
+            .source
+            .as_ref()
+            .is_none_or(|text| text.starts_with("sys.exit(") || text.starts_with("from "))
+}
