@@ -10,6 +10,9 @@ venv() { install_once fill_venv "$@"; }
 # wheels NAME SPEC…: these wheels alone, unpacked.
 wheels() { install_once fill_wheels "$@"; }
 
+# conda NAME SPEC…: an environment with these packages of conda-forge.
+conda() { install_once fill_conda "$@"; }
+
 # nvrtc: prints the path of the libnvrtc that the checks compile with, for CUSCOPE_NVRTC.
 nvrtc() {
     local folder
@@ -30,6 +33,14 @@ fill_venv() {
 
 fill_wheels() {
     python3 -m pip install --quiet --disable-pip-version-check --no-deps --no-compile --target "$@"
+}
+
+fill_conda() {
+    if ! command -v micromamba >/dev/null; then
+        echo "this check installs from conda-forge, and needs micromamba on the PATH"
+        return 1
+    fi
+    micromamba create --quiet --yes --override-channels --channel conda-forge --prefix "$@"
 }
 
 install_once() {
