@@ -22,6 +22,12 @@ FLOWS = """
 DETAILS = """
     SELECT extract_arg(arg_set_id, '{0}.stream'), extract_arg(arg_set_id, '{0}.occupancy limiter')
     FROM slice WHERE category = 'kernel'"""
+# The protobuf has a line twice: as an annotation, and as Perfetto's own source location.
+LINE_KEYS = {
+    ".json": ["args.code.line.number"],
+    ".pftrace": ["debug.code_line_number", "source.line_number"],
+}
+LINES = "SELECT ts, int_value FROM slice JOIN args USING (arg_set_id) WHERE key = '{0}'"
 
 Rows = Counter[tuple[Any, ...]]
 
@@ -40,8 +46,8 @@ def same(what: str, found: Rows, expected: Rows) -> bool:
     return found == expected
 
 
-def imported(ui: Path, trace: Path, base_ns: int) -> tuple[Rows, Rows, Rows, Rows, int]:
-    """The importer's errors, slices, flows and kernels' details, and its count of counter values."""
+def imported(ui: Path, trace: Path, base_ns: int) -> tuple[Rows, Rows, Rows, Rows, Rows, int]:
+    """The importer's errors, slices, flows, kernels' details and lines, and its count of values."""
     with open_trace(ui, trace) as page:
         slices = Counter(
             (category, name, base_ns + start, length)
@@ -51,7 +57,12 @@ def imported(ui: Path, trace: Path, base_ns: int) -> tuple[Rows, Rows, Rows, Row
         [(values,)] = query(page, "SELECT count(*) FROM counter")
         prefix = "args" if trace.suffix == ".json" else "debug"
         details = Counter(query(page, DETAILS.format(prefix)))
-        return Counter(query(page, ERRORS)), slices, flows, details, values
+        lines = Counter(
+            (key, base_ns + start, line)
+            for key in LINE_KEYS[trace.suffix]
+            for start, line in query(page, LINES.format(key))
+        )
+        return Counter(query(page, ERRORS)), slices, flows, details, lines, values
 
 
 def check(ui: Path, chrome: Path, truth: list[list[Any]] | None) -> bool:
@@ -74,14 +85,21 @@ def check(ui: Path, chrome: Path, truth: list[list[Any]] | None) -> bool:
         verdicts.append(same("records", found & records, records))
 
     for path, base in [(chrome, base_ns), (chrome.with_suffix(".pftrace"), 0)]:
-        errors, slices, flows, details, values = imported(ui, path, base)
+        errors, slices, flows, details, lines, values = imported(ui, path, base)
         print(f"{path.name}: {slices.total()} slices, {flows.total()} flows, {values} values")
         slices = Counter((it[0], names.get(it[1], it[1]), *it[2:]) for it in slices.elements())
+        given_lines = Counter(
+            (key, base_ns + round(it["ts"] * 1000), it["args"]["code.line.number"])
+            for key in LINE_KEYS[path.suffix]
+            for it in events
+            if "code.line.number" in it.get("args", {})
+        )
         counts = Counter({("flows",): flows.total(), ("values",): values})
         verdicts += [
             same("errors", errors, Counter()),
             same("slices", slices, written),
             same("details", details, given),
+            same("lines", lines, given_lines),
             same("counts", counts, Counter({("flows",): phases["f"], ("values",): phases["C"]})),
         ]
         arrows = Counter(

@@ -64,7 +64,7 @@ pub(crate) trait Args {
     }
 }
 
-/// Gives all the details of `slice`.
+/// Gives the details of `slice`, but for its [`Code`](crate::code::Code).
 ///
 /// HolisticTraceAnalysis takes whatever has a `stream` for GPU work, so nothing else uses that key.
 pub(crate) fn describe(slice: &Slice<'_>, args: &mut impl Args) {
@@ -115,6 +115,7 @@ pub(crate) fn describe(slice: &Slice<'_>, args: &mut impl Args) {
             args.put("count", loss.count);
             args.put_some("detail", loss.detail.as_ref());
         }
+        Record::HostSample(sample) => args.put("samples", sample.count),
         Record::Unfinished(unfinished) => describe_unfinished(unfinished, args),
         Record::ProcessEnd(end) => {
             args.put("ending", end.ending.label());

@@ -1,6 +1,8 @@
 //! What the layout asks of a file format: groups of tracks, and slices and counters on them.
 
-use cupti_records::{Catalog, Device, Name, Process, ProcessId, Record, Span, ThreadId};
+use cupti_records::{
+    CallStacks, Catalog, Device, Name, Process, ProcessId, Record, Span, ThreadId,
+};
 
 /// A timeline format. It appends to a buffer, so none of its methods can fail.
 pub(crate) trait Canvas {
@@ -14,7 +16,7 @@ pub(crate) trait Canvas {
     fn track(&mut self, track: Track, label: &TrackLabel<'_>);
 
     /// Draws a record. On one track, slices nest, and a slice follows those that it lies in.
-    fn slice(&mut self, slice: &Slice<'_>);
+    fn slice(&mut self, slice: &Slice<'_>, stacks: &CallStacks);
 
     /// Says that a range's projection starts, though its end is not yet known.
     fn open_projection(&mut self, track: Track, name: &Name, start_ns: i64);
@@ -142,4 +144,6 @@ categories! {
     Loss = "loss",
     Unfinished = "unfinished",
     ProcessEnd = "process_end",
+    SampledLine = "sampled_line",
+    SampledFunction = "sampled_function",
 }

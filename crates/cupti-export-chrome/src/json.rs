@@ -2,12 +2,13 @@
 
 use std::io::Write;
 
-use cupti_records::{Catalog, Device, Name, Span, Value};
+use cupti_records::{CallStacks, Catalog, Device, Name, Span, Value};
 use foldhash::HashMap;
 use serde_json::json;
 
 use crate::args::{Arg, Args, describe};
 use crate::canvas::{Canvas, Category, Flow, Group, Slice, Track, TrackKind, TrackLabel};
+use crate::code::Code;
 
 const SECOND_NS: i64 = 1_000_000_000;
 /// Perfetto drops events before the base, and a live stream may still bring some earlier ones.
@@ -246,7 +247,7 @@ impl Canvas for Json {
         self.metadata("thread_sort_index", pid, tid, |args| args.put("sort_index", label.order));
     }
 
-    fn slice(&mut self, slice: &Slice<'_>) {
+    fn slice(&mut self, slice: &Slice<'_>, stacks: &CallStacks) {
         let start_ns = slice.span.start_ns();
         if slice.is_instant {
             self.event("i", slice.category, slice.track, start_ns);
@@ -255,7 +256,10 @@ impl Canvas for Json {
         } else {
             self.complete(slice.category, slice.track, slice.name, slice.span);
         }
-        self.close_with(|args| describe(slice, args));
+        self.close_with(|args| {
+            describe(slice, args);
+            Code::of(slice, stacks).inspect(|code| code.describe(args));
+        });
         // Both ends are written here, so that no flow lacks one.
         if let Flow::End { id, track, call, .. } = slice.flow {
             self.event("s", Category::Flow, track, call.start_ns());

@@ -5,6 +5,7 @@
 // track and draws it on a `canvas`: `json` or `perfetto`. The bytes leave through `output`.
 mod args;
 mod canvas;
+mod code;
 mod json;
 mod layout;
 mod output;

@@ -24,6 +24,7 @@ pub struct RankFiles {
     format: Format,
     ordered: bool,
     gzip: bool,
+    keeps_early_samples: bool,
     ranks: HashMap<ProcessId, u32>,
     sinks: BTreeMap<u32, TimelineSink>,
     shared: Option<SharedFile>,
@@ -60,6 +61,7 @@ impl RankFiles {
             format,
             ordered: false,
             gzip: false,
+            keeps_early_samples: false,
             ranks,
             sinks,
             shared,
@@ -73,6 +75,12 @@ impl RankFiles {
     #[must_use]
     pub fn ordered(self, ordered: bool) -> Self {
         Self { ordered, ..self }
+    }
+
+    /// See [`TimelineSink::keep_early_samples`].
+    #[must_use]
+    pub fn keep_early_samples(self, keeps_early_samples: bool) -> Self {
+        Self { keeps_early_samples, ..self }
     }
 
     /// Compresses the files, and adds `.gz` to their names.
@@ -117,7 +125,10 @@ impl RankFiles {
             }
         };
         if let Some(span) = record.span() {
-            sink.start(*self.first_ns.get_or_insert(span.start_ns()));
+            if self.keeps_early_samples || !matches!(record, Record::HostSample(_)) {
+                self.first_ns.get_or_insert(span.start_ns());
+            }
+            self.first_ns.into_iter().for_each(|first_ns| sink.start(first_ns));
         }
         sink.push(record)
     }

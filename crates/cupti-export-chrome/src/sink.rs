@@ -45,6 +45,7 @@ pub struct TimelineSink {
     output: Output,
     bytes: u64,
     chunk_bytes: usize,
+    keeps_early_samples: bool,
 }
 
 impl TimelineSink {
@@ -65,6 +66,14 @@ impl TimelineSink {
     #[must_use]
     pub fn ordered(self, ordered: bool) -> Self {
         Self { reorder: (!ordered).then(Reorder::default), ..self }
+    }
+
+    /// Lets the timeline start with a host sample, as suits a part of a trace that may begin in a gap.
+    ///
+    /// Otherwise it starts where it would without samples, and those before that are left out.
+    #[must_use]
+    pub fn keep_early_samples(self, keeps_early_samples: bool) -> Self {
+        Self { keeps_early_samples, ..self }
     }
 
     /// Compresses with gzip, whatever the output is called.
@@ -90,6 +99,7 @@ impl TimelineSink {
             output,
             bytes: 0,
             chunk_bytes: CHUNK_BYTES,
+            keeps_early_samples: false,
         }
     }
 
@@ -105,6 +115,9 @@ impl TimelineSink {
 
     #[inline]
     pub(crate) fn push(&mut self, record: &Record) -> io::Result<()> {
+        if let (true, Record::HostSample(sample)) = (self.keeps_early_samples, record) {
+            self.drawing.start(sample.span.start_ns());
+        }
         match &mut self.reorder {
             Some(reorder) => reorder.push(record, |record| self.drawing.draw(record)),
             None => self.drawing.draw(record),

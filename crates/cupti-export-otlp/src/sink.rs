@@ -97,8 +97,14 @@ impl OtlpSink {
 
     fn take_context(&mut self, record: &Record) {
         match record {
-            Record::Process(_) | Record::Device(_) | Record::Metric(_) => {
-                let (resources, kind) = (&mut self.output.resources, record.kind());
+            Record::Process(_)
+            | Record::Device(_)
+            | Record::Metric(_)
+            | Record::Frame(_)
+            | Record::Stack(_) => {
+                // The catalog counts frames with stacks.
+                let kind = if record.kind() == Kind::Frame { Kind::Stack } else { record.kind() };
+                let resources = &mut self.output.resources;
                 let before = resources.catalog().forgotten(kind);
                 resources.observe(record);
                 if let count @ 1.. = resources.catalog().forgotten(kind) - before {
@@ -149,7 +155,8 @@ impl OtlpSink {
         };
         if place.is_sampled && sampler.admits_work(work) {
             held.into_iter().for_each(|held| held.has_child_span = true);
-            let (span, attributes) = writer.work(record, work, place, sampler.is_slow(work));
+            let (is_slow, stacks) = (sampler.is_slow(work), resources.catalog().stacks());
+            let (span, attributes) = writer.work(record, work, place, is_slow, stacks);
             packer.push(Owner::new(work.process, Some(work.device)), span, attributes, 1);
             self.output.send_if_full();
         }
@@ -220,7 +227,8 @@ impl Sink for OtlpSink {
     fn write(&mut self, batch: &Batch) -> Result<(), StreamError> {
         let now = Instant::now();
         self.output.sampler.refill(now);
-        let starts = || batch.records.iter().filter_map(Record::span).map(|it| it.start_ns());
+        let events = batch.records.iter().filter(|record| record.kind() != Kind::HostSample);
+        let starts = || events.filter_map(Record::span).map(|it| it.start_ns());
         let reached_ns = batch.watermark_ns.or_else(|| starts().max());
         self.clock_ns = self.clock_ns.max(reached_ns.unwrap_or(0));
 
@@ -230,6 +238,7 @@ impl Sink for OtlpSink {
         for record in &batch.records {
             if let Record::ProcessEnd(end) = record {
                 self.end(Some(end.process), end.time_ns);
+                self.output.resources.observe(record);
             }
         }
         self.ranges.sweep(self.clock_ns, |held: &Held| self.output.range(held));

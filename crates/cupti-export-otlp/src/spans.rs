@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, Hash};
 
-use cupti_records::{Attributes, Kernel, Record, TraceContext, Work};
+use cupti_records::{Attributes, CallStacks, Frame, Kernel, Origin, Record, TraceContext, Work};
 use foldhash::quality::FixedState;
 use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
 use opentelemetry_proto::tonic::trace::v1::{Span, SpanFlags};
@@ -62,6 +62,7 @@ impl SpanWriter {
         work: &Work,
         place: Place,
         is_slow: bool,
+        stacks: &CallStacks,
     ) -> Written<'_> {
         self.begin(place, work.span);
         let (name, list) = (&mut self.span.name, &mut self.list);
@@ -99,6 +100,7 @@ impl SpanWriter {
         if work.origin.range.is_some_and(|range| range.inferred) {
             list.flag("gpu.parent_inferred", true);
         }
+        add_code(list, &work.origin, stacks);
         self.end(record.kind().label(), &work.origin.attributes)
     }
 
@@ -157,6 +159,28 @@ impl SpanWriter {
         }
         self.span.dropped_attributes_count = self.list.extend(user);
         (&self.span, self.list.encoded())
+    }
+}
+
+/// The user's line, but never its text: a collector is often a third party's.
+fn add_code(list: &mut List, origin: &Origin, stacks: &CallStacks) {
+    if let Some(frame) = origin.stack.and_then(|id| stacks.user_frame(id)) {
+        add_frame(list, frame, ["code.file.path", "code.line.number", "code.function.name"]);
+    }
+    if origin.stack.and_then(|id| stacks.stack(id)).is_some_and(|stack| stack.backward) {
+        list.flag("gpu.backward", true);
+    }
+    if let Some(frame) = origin.replay_stack.and_then(|id| stacks.user_frame(id)) {
+        let keys = ["gpu.replay.file.path", "gpu.replay.line.number", "gpu.replay.function.name"];
+        add_frame(list, frame, keys);
+    }
+}
+
+fn add_frame(list: &mut List, frame: &Frame, [file, line, function]: [&str; 3]) {
+    frame.file.iter().for_each(|path| list.text(file, path));
+    frame.line.into_iter().for_each(|number| list.int(line, number));
+    if !frame.function.is_empty() {
+        list.text(function, &frame.function);
     }
 }
 

@@ -25,11 +25,12 @@ fn is_possible(record: &Record) -> bool {
 fn as_drawn(mut record: Record) -> Option<Record> {
     if let Some(origin) = record.origin_mut() {
         (origin.launch, origin.range, origin.attributes) = Default::default();
+        (origin.stack, origin.replay_stack) = (None, None);
     }
     match &mut record {
         Record::Process(it) => (it.cupti_version, it.trace) = (None, None),
         Record::Kernel(it) => (it.mangled_name, it.shared_carveout_percent) = (None, None),
-        Record::ApiCall(it) => (it.range, it.kind) = (None, CallKind::of(&it.name)),
+        Record::ApiCall(it) => (it.range, it.stack, it.kind) = (None, None, CallKind::of(&it.name)),
         Record::Range(it) => {
             (it.id, it.parent) = (RangeId(0), None);
             if it.kind == RangeKind::Mark {
@@ -49,6 +50,7 @@ fn as_drawn(mut record: Record) -> Option<Record> {
         }
         Record::Metric(_) | Record::CounterSample(_) | Record::CounterValue(_) => return None,
         Record::StallSample(_) | Record::Allocation(_) | Record::Other(_) => return None,
+        Record::Frame(_) | Record::Stack(_) | Record::HostSample(_) => return None,
         _ => {}
     }
     Some(record)

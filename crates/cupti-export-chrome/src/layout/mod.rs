@@ -6,6 +6,7 @@ mod lanes;
 mod projection;
 mod recent;
 mod rows;
+mod samples;
 mod titles;
 
 use std::collections::btree_map::Entry;
@@ -21,6 +22,7 @@ use self::counters::Counters;
 use self::flows::Flows;
 use self::projection::{Annotations, Projections};
 use self::rows::{Place, Rows};
+use self::samples::Samples;
 use self::titles::Titles;
 use crate::canvas::{Canvas, Category, Flow, Slice, Track};
 
@@ -39,13 +41,15 @@ pub(crate) trait Drawing: Send {
 
 pub(crate) struct Layout<C> {
     rows: Rows<C>,
-    started: bool,
+    /// When the first event began, once the head of the file is written.
+    first_ns: Option<i64>,
     titles: Titles,
     flows: Flows,
     annotations: Annotations,
     /// By process, device and stream.
     streams: BTreeMap<(ProcessId, u32, u32), Option<Projections>>,
     counters: Counters,
+    samples: Samples,
     /// The oldest first.
     ended: VecDeque<ProcessId>,
     /// The process and the start of the last record that was drawn.
@@ -54,9 +58,10 @@ pub(crate) struct Layout<C> {
 
 impl<C: Canvas + Send> Drawing for Layout<C> {
     fn start(&mut self, first_ns: i64) {
-        if std::mem::replace(&mut self.started, true) {
+        if self.first_ns.is_some() {
             return;
         }
+        self.first_ns = Some(first_ns);
         self.rows.canvas.start(&self.rows.catalog, first_ns);
         let mut processes =
             Vec::from_iter(self.rows.catalog.processes().map(|it| (it.rank, it.id)));
@@ -64,10 +69,17 @@ impl<C: Canvas + Send> Drawing for Layout<C> {
         for (_, process) in processes {
             self.rows.declare_group(process, None);
         }
+        self.samples.release(first_ns, &mut self.rows);
     }
 
     fn draw(&mut self, record: &Record) {
         let Some(span) = record.span() else { return self.describe(record) };
+        if let Record::HostSample(sample) = *record {
+            return match self.first_ns {
+                Some(first_ns) => self.samples.add(sample, first_ns, &mut self.rows),
+                None => self.samples.hold(sample),
+            };
+        }
         self.start(span.start_ns());
         self.last = Some((record.process(), span.start_ns()));
         match record {
@@ -91,7 +103,7 @@ impl<C: Canvas + Send> Drawing for Layout<C> {
             Record::Overhead(it) => {
                 let track = self.alone(it.process, Place::Overhead, span);
                 let slice = plain(record, span, track, Category::Overhead, &it.name);
-                self.rows.canvas.slice(&Slice { thread: it.thread, ..slice });
+                self.rows.draw(&Slice { thread: it.thread, ..slice });
             }
             Record::Allocation(allocation) => self.counters.allocation(allocation, &mut self.rows),
             Record::CounterSample(sample) => self.counters.sample(sample, &mut self.rows),
@@ -101,6 +113,8 @@ impl<C: Canvas + Send> Drawing for Layout<C> {
                 if end.ending == Ending::Signalled {
                     self.notice(record, span, Category::ProcessEnd);
                 }
+                self.samples.end(|process| process == end.process, &mut self.rows);
+                self.rows.catalog.observe(record);
                 self.end(end.process);
             }
             _ => {}
@@ -108,7 +122,8 @@ impl<C: Canvas + Send> Drawing for Layout<C> {
     }
 
     fn finish(&mut self) {
-        self.start(0);
+        self.start(self.samples.earliest_held_ns().unwrap_or(0));
+        self.samples.end(|_| true, &mut self.rows);
         for &kind in Kind::ALL {
             if let (count @ 1.., Some((process, time_ns))) =
                 (self.rows.catalog.forgotten(kind), self.last)
@@ -148,12 +163,13 @@ impl<C: Canvas> Layout<C> {
     pub(crate) fn new(canvas: C) -> Self {
         Self {
             rows: Rows::new(canvas),
-            started: false,
+            first_ns: None,
             titles: Titles::default(),
             flows: Flows::default(),
             annotations: Annotations::default(),
             streams: BTreeMap::new(),
             counters: Counters::default(),
+            samples: Samples::default(),
             ended: VecDeque::new(),
             last: None,
         }
@@ -162,13 +178,16 @@ impl<C: Canvas> Layout<C> {
     fn describe(&mut self, record: &Record) {
         self.rows.catalog.observe(record);
         match record {
-            Record::Process(process) if self.started => {
+            Record::Process(process) if self.first_ns.is_some() => {
                 self.rows.declare_group(process.id, None);
             }
             Record::Device(it) if self.rows.has_group(it.process, Some(it.ordinal)) => {
                 self.rows.declare_group(it.process, Some(it.ordinal));
             }
-            Record::Thread(thread) => self.rows.rename(thread.process, Place::Thread(thread.id)),
+            Record::Thread(thread) => {
+                self.rows.rename(thread.process, Place::Thread(thread.id));
+                self.rows.rename(thread.process, Place::Samples(thread.id));
+            }
             Record::Stream(it) => {
                 if let Some(context) = self.rows.catalog.context(it.process, it.context) {
                     self.rows.rename(it.process, Place::Stream(context.device, it.id));
@@ -188,6 +207,7 @@ impl<C: Canvas> Layout<C> {
         for mut projections in streams.filter_map(|(_, projections)| projections) {
             projections.close_from(0, &mut self.rows.canvas);
         }
+        self.samples.end(|process| ended.contains(&process), &mut self.rows);
         self.counters.forget(&ended);
         self.rows.forget(&ended);
     }
@@ -222,7 +242,7 @@ impl<C: Canvas> Layout<C> {
         }
         let track = self.alone(process, Place::Stream(device, stream), span);
         let flow = self.flows.end(work);
-        self.rows.canvas.slice(&Slice { flow, ..plain(record, span, track, category, name) });
+        self.rows.draw(&Slice { flow, ..plain(record, span, track, category, name) });
     }
 
     fn unnamed_work(&mut self, record: &Record, work: &Work, category: Category) {
@@ -232,14 +252,14 @@ impl<C: Canvas> Layout<C> {
 
     fn unnamed(&mut self, record: &Record, span: Span, place: Place, category: Category) {
         let (track, name) = (self.alone(record.process(), place, span), self.titles.of(record));
-        self.rows.canvas.slice(&plain(record, span, track, category, &name));
+        self.rows.draw(&plain(record, span, track, category, &name));
     }
 
     fn notice(&mut self, record: &Record, span: Span, category: Category) {
         let (track, name) =
             (self.own_track(record.process(), Place::Losses), self.titles.of(record));
         let slice = plain(record, span, track, category, &name);
-        self.rows.canvas.slice(&Slice { is_instant: true, ..slice });
+        self.rows.draw(&Slice { is_instant: true, ..slice });
     }
 
     fn call(&mut self, record: &Record, call: &ApiCall) {
@@ -247,7 +267,7 @@ impl<C: Canvas> Layout<C> {
         let lane = self.rows.row(row).lanes.place_nested(call.span);
         let track = self.rows.track(row, lane);
         let category = if call.api == Api::Runtime { Category::Runtime } else { Category::Driver };
-        self.rows.canvas.slice(&Slice {
+        self.rows.draw(&Slice {
             flow: self.flows.start(call, track),
             thread: unless_implied(call.thread, track),
             ..plain(record, call.span, track, category, &call.name)
@@ -276,7 +296,7 @@ impl<C: Canvas> Layout<C> {
         };
         let category =
             if kind == RangeKind::Operator { Category::Operator } else { Category::Annotation };
-        self.rows.canvas.slice(&Slice {
+        self.rows.draw(&Slice {
             is_instant: kind == RangeKind::Mark,
             thread: unless_implied(thread, track),
             ..plain(record, span, track, category, &range.name)
@@ -296,6 +316,6 @@ impl<C: Canvas> Layout<C> {
             Some(row) => self.rows.track(row, 0),
             None => self.alone(process, Place::Multiprocessor(device, it.sm), span),
         };
-        self.rows.canvas.slice(&plain(record, span, track, Category::DeviceSpan, &it.label));
+        self.rows.draw(&plain(record, span, track, Category::DeviceSpan, &it.label));
     }
 }

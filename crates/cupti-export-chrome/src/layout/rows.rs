@@ -5,7 +5,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::counters;
 use super::lanes::Lanes;
-use crate::canvas::{Canvas, Group, GroupId, Track, TrackKind, TrackLabel};
+use crate::canvas::{Canvas, Group, GroupId, Slice, Track, TrackKind, TrackLabel};
 
 /// Made-up pids and tids start here, above any that Linux hands out.
 const MADE_UP_IDS: u32 = 1 << 22;
@@ -20,6 +20,7 @@ pub(super) enum Place {
     Losses,
     Thread(ThreadId),
     Detached(ThreadId),
+    Samples(ThreadId),
     Overhead,
     Projections(u32, u32),
     Stream(u32, u32),
@@ -34,7 +35,11 @@ impl Place {
     /// The device in whose group it is. The others are in the host's.
     fn device(&self) -> Option<u32> {
         match *self {
-            Self::Losses | Self::Thread(_) | Self::Detached(_) | Self::Overhead => None,
+            Self::Losses
+            | Self::Thread(_)
+            | Self::Detached(_)
+            | Self::Samples(_)
+            | Self::Overhead => None,
             Self::Projections(device, _)
             | Self::Stream(device, _)
             | Self::Multiprocessor(device, _)
@@ -50,6 +55,7 @@ impl Place {
         match self {
             Self::Thread(_) => Self::Thread(OTHER_THREADS),
             Self::Detached(_) => Self::Detached(OTHER_THREADS),
+            Self::Samples(_) => Self::Samples(OTHER_THREADS),
             Self::Stream(device, _) => Self::Stream(device, OTHER_STREAMS),
             other => other,
         }
@@ -68,7 +74,7 @@ impl Place {
         let section = |index: i32, id: i64| (index << 24) + 2 * id.clamp(0, (1 << 23) - 1) as i32;
         match *self {
             Self::Losses => 0,
-            Self::Detached(thread) => section(1, thread.0),
+            Self::Detached(thread) | Self::Samples(thread) => section(1, thread.0),
             Self::Thread(thread) => section(1, thread.0) + 1,
             Self::Projections(_, stream) => section(1, stream.into()),
             Self::Stream(_, stream) => section(1, stream.into()) + 1,
@@ -95,9 +101,11 @@ impl Place {
             Self::Losses => "missing from this trace".into(),
             Self::Thread(OTHER_THREADS) => "all other threads".into(),
             Self::Detached(OTHER_THREADS) => "all other threads' detached ranges".into(),
+            Self::Samples(OTHER_THREADS) => "all other threads' samples".into(),
             Self::Stream(_, OTHER_STREAMS) => "all other streams".into(),
             Self::Thread(id) => thread(*id),
             Self::Detached(id) => thread(*id) + " detached ranges",
+            Self::Samples(id) => thread(*id) + " samples",
             Self::Overhead => "tracing overhead".into(),
             Self::Projections(_, id) => stream(*id) + " ranges",
             Self::Stream(_, id) => stream(*id),
@@ -166,6 +174,11 @@ impl<C: Canvas> Rows<C> {
             taken: HashSet::default(),
             serial: 0,
         }
+    }
+
+    #[inline]
+    pub(super) fn draw(&mut self, slice: &Slice<'_>) {
+        self.canvas.slice(slice, self.catalog.stacks());
     }
 
     pub(super) fn find(&self, process: ProcessId, place: Place) -> Option<RowId> {

@@ -37,6 +37,7 @@ impl Field {
     pub(super) const TYPE: Self = Self::varint(9);
     pub(super) const NAME_IID: Self = Self::varint(10);
     const TRACK_UUID: Self = Self::varint(11);
+    pub(super) const SOURCE_LOCATION_IID: Self = Self::varint(34);
     pub(super) const COUNTER_VALUE: Self = Self::fixed64(44);
     pub(super) const FLOW_ID: Self = Self::fixed64(47);
     pub(super) const TERMINATING_FLOW_ID: Self = Self::fixed64(48);

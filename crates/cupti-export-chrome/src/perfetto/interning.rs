@@ -5,8 +5,9 @@ use std::hash::Hash;
 use cupti_records::Name;
 use foldhash::HashMap;
 
-use super::proto::{InternedData, InternedText};
+use super::proto::{InternedData, InternedText, SourceLocation};
 use crate::canvas::Category;
+use crate::code::Location;
 
 /// Past this, the numbering starts afresh, so endless distinct names take bounded memory.
 const CAPACITY_BYTES: usize = 8 << 20;
@@ -21,6 +22,9 @@ pub(super) struct Interning {
     names: HashMap<Name, u64>,
     texts: HashMap<Box<str>, u64>,
     triples: HashMap<(u32, u32, u32), u64>,
+    locations: HashMap<(Option<Name>, Option<u32>, Name), u64>,
+    /// How many of the categories the reader has been told.
+    categories: usize,
     news: News,
 }
 
@@ -37,11 +41,27 @@ const EVENT_NAMES: List = |data| &mut data.event_names;
 const KEYS: List = |data| &mut data.debug_annotation_names;
 const VALUES: List = |data| &mut data.debug_annotation_string_values;
 
+/// Perfetto would end the text at a NUL.
+fn without_nul(text: &str) -> String {
+    text.replace('\0', r"\x00")
+}
+
 impl News {
     #[cold]
+    fn add_location(&mut self, location: Location<'_>) -> u64 {
+        let file_name = without_nul(location.file.map_or("", Name::as_str));
+        let function_name = without_nul(location.function);
+        self.last_iid += 1;
+        self.bytes += file_name.len() + function_name.len() + BYTES_PER_ENTRY;
+        let (iid, line_number) = (self.last_iid, location.line);
+        let locations = &mut self.data.get_or_insert_default().source_locations;
+        locations.push(SourceLocation { iid, file_name, function_name, line_number });
+        iid
+    }
+
+    #[cold]
     fn add(&mut self, list: List, text: String) -> u64 {
-        // Perfetto would end the text at a NUL.
-        let text = text.replace('\0', r"\x00");
+        let text = without_nul(&text);
         self.last_iid += 1;
         self.bytes += text.len() + BYTES_PER_ENTRY;
         list(self.data.get_or_insert_default()).push(InternedText { iid: self.last_iid, text });
@@ -65,18 +85,28 @@ impl News {
 
 impl Interning {
     pub(super) fn new() -> Self {
-        let category = |(iid, label): (u64, &&str)| InternedText { iid, text: (*label).into() };
-        let event_categories = (1..).zip(Category::LABELS).map(category).collect();
-        let data = Box::new(InternedData { event_categories, ..InternedData::default() });
-        Self {
+        let mut interning = Self {
             event_names: HashMap::default(),
             keys: HashMap::default(),
             attribute_keys: HashMap::default(),
             names: HashMap::default(),
             texts: HashMap::default(),
             triples: HashMap::default(),
-            news: News { data: Some(data), last_iid: 0, bytes: 0 },
-        }
+            locations: HashMap::default(),
+            categories: 0,
+            news: News { data: None, last_iid: 0, bytes: 0 },
+        };
+        // Those of samples come last, and only in a trace that has samples.
+        interning.add_categories(Category::SampledLine as usize);
+        interning
+    }
+
+    #[cold]
+    fn add_categories(&mut self, count: usize) {
+        let category = |(iid, label): (u64, &&str)| InternedText { iid, text: (*label).into() };
+        let new = (1..).zip(Category::LABELS).take(count).skip(self.categories);
+        self.news.data.get_or_insert_default().event_categories.extend(new.map(category));
+        self.categories = count;
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -87,7 +117,11 @@ impl Interning {
         self.news.data.take()
     }
 
-    pub(super) fn category(category: Category) -> u64 {
+    #[inline]
+    pub(super) fn category(&mut self, category: Category) -> u64 {
+        if category as usize >= self.categories {
+            self.add_categories(Category::LABELS.len());
+        }
         category as u64 + 1
     }
 
@@ -113,6 +147,11 @@ impl Interning {
             Some(iid) => *iid,
             None => *self.texts.entry(text.into()).or_insert(self.news.add(VALUES, text.into())),
         }
+    }
+
+    pub(super) fn location(&mut self, location: Location<'_>) -> u64 {
+        let key = (location.file.cloned(), location.line, location.function.clone());
+        *self.locations.entry(key).or_insert_with(|| self.news.add_location(location))
     }
 
     pub(super) fn triple(&mut self, sides: [u32; 3]) -> u64 {

@@ -4,7 +4,7 @@ mod event;
 mod interning;
 mod proto;
 
-use cupti_records::{Catalog, Name, Span, Value};
+use cupti_records::{CallStacks, Catalog, Name, Span, Value};
 
 use self::event::{Field, OpenEvent, Wire};
 use self::interning::Interning;
@@ -13,6 +13,7 @@ use self::proto::{
 };
 use crate::args::{Arg, Args, describe};
 use crate::canvas::{Canvas, Category, Flow, Group, Slice, Track, TrackKind, TrackLabel};
+use crate::code::Code;
 
 pub(crate) struct Perfetto {
     wire: Wire,
@@ -47,7 +48,7 @@ impl Perfetto {
             self.restart_interning();
         }
         let event = self.wire.open_event(track.serial, ns);
-        self.wire.put(Field::CATEGORY_IID, Interning::category(category));
+        self.wire.put(Field::CATEGORY_IID, self.interning.category(category));
         self.wire.put(Field::NAME_IID, self.interning.event_name(name));
         event
     }
@@ -149,7 +150,7 @@ impl Canvas for Perfetto {
         });
     }
 
-    fn slice(&mut self, slice: &Slice<'_>) {
+    fn slice(&mut self, slice: &Slice<'_>, stacks: &CallStacks) {
         let start_ns = slice.span.start_ns();
         if let Flow::End { id, track, call, nth: nth @ 1.. } = slice.flow {
             // Instants at one time would be stacked, and make the track as tall as the graph is long.
@@ -165,6 +166,12 @@ impl Canvas for Perfetto {
             Flow::None => {}
         }
         describe(slice, self);
+        if let Some(code) = Code::of(slice, stacks) {
+            code.describe(self);
+            if let Some(location) = code.location {
+                self.wire.put(Field::SOURCE_LOCATION_IID, self.interning.location(location));
+            }
+        }
         self.close(event);
         if !slice.is_instant {
             self.end_slice(slice.track, slice.span.end_ns());

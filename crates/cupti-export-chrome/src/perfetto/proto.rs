@@ -29,6 +29,8 @@ pub(super) struct InternedData {
     pub event_names: Vec<InternedText>,
     #[prost(message, repeated, tag = "3")]
     pub debug_annotation_names: Vec<InternedText>,
+    #[prost(message, repeated, tag = "4")]
+    pub source_locations: Vec<SourceLocation>,
     #[prost(message, repeated, tag = "29")]
     pub debug_annotation_string_values: Vec<InternedText>,
 }
@@ -40,6 +42,18 @@ pub(super) struct InternedText {
     pub iid: u64,
     #[prost(string, tag = "2")]
     pub text: String,
+}
+
+#[derive(Message)]
+pub(super) struct SourceLocation {
+    #[prost(uint64, tag = "1")]
+    pub iid: u64,
+    #[prost(string, tag = "2")]
+    pub file_name: String,
+    #[prost(string, tag = "3")]
+    pub function_name: String,
+    #[prost(uint32, optional, tag = "4")]
+    pub line_number: Option<u32>,
 }
 
 #[derive(Message)]

@@ -1,6 +1,7 @@
 //! What the timelines hold, read back from both formats.
 
 mod bounds;
+mod code;
 mod files;
 mod read;
 mod tangle;

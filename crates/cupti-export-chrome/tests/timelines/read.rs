@@ -84,10 +84,18 @@ messages! {
         kind: i32 = (int32, tag = "9"),
         name: u64 = (uint64, tag = "10"),
         track: u64 = (uint64, tag = "11"),
+        location: Option<u64> = (uint64, optional, tag = "34"),
     }
     Interned {
         categories: Vec<Text> = (message, repeated, tag = "1"),
         names: Vec<Text> = (message, repeated, tag = "2"),
+        locations: Vec<Location> = (message, repeated, tag = "4"),
+    }
+    Location {
+        iid: u64 = (uint64, tag = "1"),
+        file: String = (string, tag = "2"),
+        function: String = (string, tag = "3"),
+        line: u32 = (uint32, tag = "4"),
     }
     Text { iid: u64 = (uint64, tag = "1"), text: String = (string, tag = "2"), }
     Track {
@@ -95,6 +103,21 @@ messages! {
         name: String = (string, tag = "2"),
         parent: u64 = (uint64, tag = "5"),
     }
+}
+
+/// The name, file, line and function of each slice that has a source location.
+pub fn perfetto_locations(bytes: &[u8]) -> Vec<(String, String, u32, String)> {
+    let (mut names, mut locations, mut found) = (HashMap::new(), HashMap::new(), Vec::new());
+    for packet in Trace::decode(bytes).unwrap().packets {
+        let interned = packet.interned.unwrap_or_default();
+        names.extend(interned.names.into_iter().map(|it| (it.iid, it.text)));
+        locations.extend(interned.locations.into_iter().map(|it| (it.iid, it)));
+        if let Some(Event { name, location: Some(iid), .. }) = packet.event {
+            let Location { file, line, function, .. } = &locations[&iid];
+            found.push((names[&name].clone(), file.clone(), *line, function.clone()));
+        }
+    }
+    found
 }
 
 pub fn perfetto_slices(bytes: &[u8]) -> Vec<Slice> {

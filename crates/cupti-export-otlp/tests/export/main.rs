@@ -1,5 +1,6 @@
 //! Exports hand-made streams to collectors on 127.0.0.1.
 
+mod code;
 mod delivery;
 mod gauges;
 mod layer;

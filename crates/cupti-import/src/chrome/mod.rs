@@ -185,6 +185,9 @@ fn convert(
         (b"i", b"process_end") => notices::process_end,
         (b"s" | b"t" | b"f", _) => return count(&mut harvest.redundant, b"flow arrows"),
         (b"X", b"gpu_user_annotation") => return count(&mut harvest.redundant, event.category),
+        (b"X", b"sampled_line" | b"sampled_function") => {
+            return count(&mut harvest.redundant, b"drawings of host samples");
+        }
         (b"C", b"memory") => return count(&mut harvest.redundant, b"memory levels"),
         _ if event.marks_the_window() => return count(&mut harvest.redundant, b"window marks"),
         _ => return count(&mut harvest.unmodelled, &event.kind()),

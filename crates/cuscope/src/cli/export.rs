@@ -84,13 +84,14 @@ fn write_timeline(args: &Args, format: Format) -> anyhow::Result<()> {
         misuse(&format!("name the file to write, as in -o timeline.{}", format.extension()));
     }
     let source = open(args)?;
-    let ordered = source.is_ordered();
+    let (ordered, starts_late) = (source.is_ordered(), args.select.starts_late());
     if let Some(output) = output {
         protect(&args.trace, output)?;
     }
     let summary = match output {
         Some(path) if path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
-            let files = RankFiles::create(path, format)?.ordered(ordered);
+            let files =
+                RankFiles::create(path, format)?.ordered(ordered).keep_early_samples(starts_late);
             let files = if args.gzip { files.gzip() } else { files };
             copy(source, files, RankFiles::largest_bytes, format)?
         }
@@ -100,7 +101,12 @@ fn write_timeline(args: &Args, format: Format) -> anyhow::Result<()> {
                 None => TimelineSink::new(io::stdout(), format),
             };
             let sink = if args.gzip { sink.gzip() } else { sink };
-            copy(source, sink.ordered(ordered), TimelineSink::bytes, format)?
+            copy(
+                source,
+                sink.ordered(ordered).keep_early_samples(starts_late),
+                TimelineSink::bytes,
+                format,
+            )?
         }
     };
     if !summary.is_complete() {

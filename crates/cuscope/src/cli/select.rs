@@ -104,6 +104,11 @@ impl Args {
         Some(Ok((flags, chosen.cloned().collect())))
     }
 
+    /// Whether the part may begin in the middle of a gap.
+    pub fn starts_late(&self) -> bool {
+        self.from.is_some() || self.step.is_some()
+    }
+
     /// Whether it takes work out from between other work, which makes the GPU look idle.
     pub fn leaves_holes(&self) -> bool {
         self.range.is_some() || self.kernel.is_some() || self.name.is_some()
