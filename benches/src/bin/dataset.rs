@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use cupti_export_parquet::{Dataset, ParquetSink};
-use cupti_records::specimens::decode_loop;
-use cupti_records::{Batch, Kind, Kinds, Needs, Record, Source, StreamError};
+use cupti_records::specimens::{decode_loop, decode_loop_with_stacks, without_stacks};
+use cupti_records::{Batch, Kind, Kinds, Needs, Record, Source, StreamError, pump};
 use cuscope_benches::{Figure, Synthetic, measure_sink, measure_source, peak_memory_bytes};
 
 const RECORDS: usize = 10_000_000;
@@ -17,6 +17,10 @@ fn main() -> anyhow::Result<()> {
     Figure::rate("write, decode loop", run.records, "records", run.cpu).at_least(3e6).print();
     let per_kernel = bytes(&decode)? as f64 / (RECORDS / 2) as f64;
     Figure::new("size, decode loop", per_kernel, "bytes/kernel").at_most(10.0).print();
+
+    Figure::new("size, stacks and host samples", stack_bytes(folder.path())?, "bytes/kernel")
+        .at_most(2.0)
+        .print();
 
     let narrow = Needs::only(Kinds::of(&[Kind::Kernel]));
     read("read, kernels' names and times", &decode, &narrow)?.at_least(5e6).print();
@@ -32,6 +36,22 @@ fn main() -> anyhow::Result<()> {
     }
     Figure::mebibytes("peak memory", peak_memory_bytes()).print();
     Ok(())
+}
+
+/// What call stacks add for each of 400,000 kernels.
+fn stack_bytes(folder: &Path) -> anyhow::Result<f64> {
+    const KERNELS: usize = 400_000;
+    let records = || {
+        let mut kernels = 0;
+        decode_loop_with_stacks(1).take_while(move |record| {
+            kernels += usize::from(record.kind() == Kind::Kernel);
+            kernels <= KERNELS
+        })
+    };
+    let (with, without) = (folder.join("with stacks"), folder.join("without stacks"));
+    pump(Batches(records()), ParquetSink::create(&with)?)?;
+    pump(Batches(records().filter_map(without_stacks)), ParquetSink::create(&without)?)?;
+    Ok((bytes(&with)? - bytes(&without)?) as f64 / KERNELS as f64)
 }
 
 fn read(label: &str, folder: &Path, needs: &Needs) -> anyhow::Result<Figure> {

@@ -4,7 +4,9 @@
 //! then replaces its checkpoint, which is the commit, and only then gives the files their names.
 //! The checkpoint is itself a file of the `ranges` table, holding the ranges that are still open.
 
-use cupti_records::{Loss, LossCause, ProcessId, Record, Span, now_ns};
+use std::path::Path;
+
+use cupti_records::{Frame, Loss, LossCause, Needs, ProcessId, Record, Span, Stack, now_ns};
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -12,7 +14,7 @@ use crate::file::{Encoder, FileReader, FileWriter, Footer};
 use crate::layout::{self, Entry, FileId, Layout};
 use crate::manifest::Manifest;
 use crate::schema::Table;
-use crate::sink::Retention;
+use crate::sink::{Retention, StackFiles};
 
 const STATE_KEY: &str = "cuscope.checkpoint";
 
@@ -24,6 +26,9 @@ pub struct Checkpoint {
     /// Each is a [`Record::Range`] that is not closed.
     pub(crate) open_ranges: Vec<Record>,
     pub(crate) descriptions: Vec<Record>,
+    /// Those of the processes that have not ended, by id.
+    pub(crate) frames: Vec<Frame>,
+    pub(crate) stacks: Vec<Stack>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -45,12 +50,16 @@ pub(crate) struct State {
     /// What to tell a reader as long as the writer has not finished.
     #[serde(default)]
     pub notice: Option<String>,
+    #[serde(default)]
+    pub stack_files: StackFiles,
 }
 
 impl State {
-    /// Whether the writer's `part` is committed, and its files in `table` have not expired.
-    pub fn keeps(&self, table: Table, part: u64) -> bool {
-        part < self.next_part && !(part < self.retention.first_part && table.expires())
+    /// Whether the writer's file in `table` with this part and number is committed, and has not
+    /// expired.
+    pub fn keeps(&self, table: Table, place @ (part, _): (u64, usize)) -> bool {
+        let has_expired = table.expires() && self.retention.has_expired(part);
+        part < self.next_part && (!has_expired || self.stack_files.contains(place))
     }
 }
 
@@ -65,23 +74,33 @@ impl Checkpoint {
         &self.state.bookmark
     }
 
-    /// What a linker must be told to go on from here: the writer's current descriptions, and then a
-    /// [`Record::RangeOpened`] for each range that was open.
+    /// What a linker must be told to go on from here:
+    ///
+    /// 1. the writer's current descriptions;
+    /// 2. the frames, and then the stacks, of the processes that have not ended, by id;
+    /// 3. a [`Record::RangeOpened`] for each range that was open.
     pub fn records(&self) -> Vec<Record> {
-        let opened = self.open_ranges.iter().cloned().filter_map(|record| {
+        let mut records = self.descriptions.clone();
+        records.extend(self.frames.iter().cloned().map(Record::from));
+        records.extend(self.stacks.iter().copied().map(Record::from));
+        records.extend(self.opened_ranges());
+        records
+    }
+
+    pub(crate) fn opened_ranges(&self) -> impl Iterator<Item = Record> {
+        self.open_ranges.iter().cloned().filter_map(|record| {
             let Record::Range(mut range) = record else { return None };
             let start_ns = range.span.start_ns();
             (range.span, range.closed) = (Span::between(start_ns, start_ns), true);
             Some(Record::RangeOpened(range))
-        });
-        self.descriptions.iter().cloned().chain(opened).collect()
+        })
     }
 
     /// Whether `entry`, a file of this writer, is committed and has not expired.
     pub(crate) fn includes(&self, entry: &Entry) -> bool {
         match entry.id().and_then(|id| id.place) {
             Some((part, FileId::CURRENT)) => part + 1 == self.state.next_part,
-            Some((part, _)) => self.state.keeps(entry.table, part),
+            Some(place) => self.state.keeps(entry.table, place),
             None => !entry.staged,
         }
     }
@@ -108,19 +127,38 @@ impl Checkpoint {
         let state = footer.annotation(STATE_KEY).and_then(|json| serde_json::from_str(json).ok());
         let state = state.ok_or_else(|| Error::damaged(&footer.path, "it is no checkpoint"))?;
         let open_ranges = FileReader::read_all(Table::RANGES, footer)?;
-        Ok(Some(Self { writer: writer.into(), state, open_ranges, descriptions: Vec::new() }))
+        Ok(Some(Self { writer: writer.into(), state, open_ranges, ..Self::default() }))
     }
 
-    /// Adds the writer's current descriptions in `table`, and says how many they are.
-    pub(crate) fn describe(&mut self, layout: &Layout, table: Table) -> Result<u64, Error> {
-        let footer = open_if_there(&layout.whole(table, &self.writer))?;
-        let Some(footer) = footer.filter(|footer| footer.version.is_some()) else {
-            return Ok(0);
-        };
-        let records = FileReader::read_all(table, footer)?;
-        let count = records.len() as u64;
-        self.descriptions.extend(records);
-        Ok(count)
+    /// The writer's current descriptions in `table`.
+    pub(crate) fn current(&self, layout: &Layout, table: Table) -> Result<Vec<Record>, Error> {
+        let footer = open_own(&layout.whole(table, &self.writer))?;
+        footer.map_or(Ok(Vec::new()), |footer| FileReader::read_all(table, footer))
+    }
+
+    /// Loads the frames and stacks of the processes that have not ended. A file that is gone is
+    /// passed over here, and the manifest still shows it to a reader.
+    pub(crate) fn load_call_stacks(&mut self, layout: &Layout) -> Result<(), Error> {
+        let (files, mut row) = (&self.state.stack_files, Vec::new());
+        for table in Table::CALL_STACKS {
+            let id = |(part, number)| FileId::in_part(&self.writer, part, number);
+            for id in files.of_running(table).map(id).chain([FileId::alone(&self.writer)]) {
+                let path = layout.whole(table, &id.to_string());
+                let Some(footer) = open_own(&path)? else { continue };
+                let mut reader = FileReader::new(table, footer, &Needs::ALL)?;
+                while reader.advance(&mut 0)?.is_some() {
+                    reader.read(&mut row)?;
+                    match row.pop().filter(|it| files.running.contains(&it.process().0)) {
+                        Some(Record::Frame(frame)) => self.frames.push(frame),
+                        Some(Record::Stack(stack)) => self.stacks.push(stack),
+                        _ => {}
+                    }
+                }
+            }
+        }
+        self.frames.sort_by_key(|frame| frame.id);
+        self.stacks.sort_by_key(|stack| stack.id);
+        Ok(())
     }
 
     /// Replaces the writer's checkpoint with this one.
@@ -135,7 +173,12 @@ impl Checkpoint {
     }
 }
 
-fn open_if_there(path: &std::path::Path) -> Result<Option<Footer>, Error> {
+/// The file at `path`, unless there is none or another program wrote it.
+fn open_own(path: &Path) -> Result<Option<Footer>, Error> {
+    Ok(open_if_there(path)?.filter(|footer| footer.version.is_some()))
+}
+
+fn open_if_there(path: &Path) -> Result<Option<Footer>, Error> {
     match Footer::open(path) {
         Err(error) if error.is_not_found() => Ok(None),
         footer => footer.map(Some),

@@ -89,6 +89,10 @@ pub(crate) fn store(layout: &Layout, writer: &str, state: &State) -> Result<(), 
     let mut last = State { next_part: state.next_part, ..State::default() };
     (last.manifest, last.retention.first_part) =
         (state.manifest.clone(), state.retention.first_part);
+    if state.retention.keep.is_some() {
+        (last.retention.holes, last.stack_files) =
+            (state.retention.holes.clone(), state.stack_files.clone());
+    }
     let mut file = FileWriter::stage(layout, Table::LOSSES, &FileId::alone(writer))?;
     file.annotate(KEY, serde_json::to_string(&last).expect("it is plain data"));
     layout::rename(&file.finish()?.path, &layout.whole(Table::LOSSES, writer))?;

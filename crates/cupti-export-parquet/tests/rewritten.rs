@@ -66,6 +66,46 @@ fn without_kernels() -> TempDir {
 }
 
 #[test]
+fn rewritten_stacks_come_in_order_and_need_their_ids() {
+    let (folder, process) = (without_kernels(), ProcessId::from_bits(u64::MAX - 9999));
+    let id = |row: i64| Some(process.0 + 1 + row * 7 % 100);
+    let columns: [Column<'_>; 4] = [
+        ("INT64 process_id", &|_| Some(process.0)),
+        ("INT64 parent_id", &|row| id(row).map(|id| id - 1)),
+        ("INT64 frame_id", &|row| id(row).filter(|_| row > 0)),
+        ("INT64 stack_id", &id),
+    ];
+    let path = folder.path().join("stacks/all.parquet");
+    write_foreign(&path, 100, Compression::SNAPPY, &columns);
+    let (mut records, losses) = read_with_losses(folder.path());
+    records.retain(|record| record.kind() == Kind::Stack);
+    let stack = |serial| {
+        let (id, parent) = (StackId::new(process, serial), StackId::new(process, serial - 1));
+        Record::from(Stack::new(process, id, FrameId::new(process, serial), Some(parent)))
+    };
+    assert_eq!(records, Vec::from_iter((2..=100).map(stack)));
+    assert!(losses.contains(&"undecodable 1 rows of stacks/ with an impossible `frame_id`".into()));
+
+    write_foreign(&path, 100, Compression::SNAPPY, &columns[..3]);
+    let error = try_read(folder.path(), &Needs::ALL).unwrap_err().to_string();
+    assert!(error.contains("lacks the column `stack_id`"), "{error}");
+}
+
+#[test]
+fn a_stack_id_that_was_rounded_names_no_stack() {
+    let folder = without_kernels();
+    let columns: [Column<'_>; 3] = [
+        ("INT64 start_ns", &|_| Some(1)),
+        ("INT64 duration_ns", &|_| Some(1)),
+        ("DOUBLE stack_id", &|_| Some((1 << 61) + 1)),
+    ];
+    write_foreign(&folder.path().join("kernels/all.parquet"), 1, Compression::SNAPPY, &columns);
+    let (records, losses) = read_with_losses(folder.path());
+    assert!(records.iter().filter_map(Record::origin).map(|it| it.stack).eq([None]));
+    assert!(losses.contains(&"unverified 0 kernels/ has rounded floats for stack_id".into()));
+}
+
+#[test]
 fn any_codec_types_order_and_name_give_the_same_kernels() {
     let codecs = [
         (70_001, Compression::SNAPPY, "data_0.parquet"),

@@ -1,12 +1,12 @@
 //! Seeded records of every kind, for the round-trip tests of formats and for benchmarks.
 //!
 //! The fields are varied one by one, up to the ends of their types, so the records make no sense
-//! together: a launch may follow its kernel. Only [`decode_loop`] is a plausible trace.
+//! together: a launch may follow its kernel. Only the decode loops are plausible traces.
 
 mod decode;
 mod dice;
 
-pub use decode::decode_loop;
+pub use decode::{decode_loop, decode_loop_with_stacks};
 
 use std::sync::Arc;
 
@@ -45,6 +45,19 @@ pub fn sorted(records: impl IntoIterator<Item = Record>) -> Vec<Record> {
         a.order().cmp(&b.order()).then_with(|| format!("{a:?}").cmp(&format!("{b:?}")))
     });
     records
+}
+
+/// What `record` would be in a trace with no call stacks, if it would be there.
+pub fn without_stacks(mut record: Record) -> Option<Record> {
+    if let Some(origin) = record.origin_mut() {
+        (origin.stack, origin.replay_stack) = (None, None);
+    }
+    match &mut record {
+        Record::Frame(_) | Record::Stack(_) | Record::HostSample(_) => return None,
+        Record::ApiCall(call) => call.stack = None,
+        _ => {}
+    }
+    Some(record)
 }
 
 fn specimens(seed: u64, count: usize, wanted: impl Fn(Kind) -> bool) -> Vec<Record> {

@@ -184,7 +184,8 @@ forward!(&mut S);
 
 /// The part of a trace that a reader needs, so that a source can skip files and columns.
 ///
-/// Descriptions, process ends, losses and unfinished work are always yielded.
+/// Descriptions, process ends, losses and unfinished work are always yielded. The exception is
+/// frames and stacks: they come with `origins`, or if `kinds` has frames, stacks or host samples.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Needs {

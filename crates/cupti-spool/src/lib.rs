@@ -11,6 +11,7 @@ mod segments;
 mod spool;
 mod stream;
 mod version;
+mod waiting_stacks;
 mod writer;
 
 pub use control::Control;

@@ -14,6 +14,7 @@ use crate::files::{self, RESERVE_BYTES, RESERVE_OFFSET, StreamFiles};
 use crate::frame;
 use crate::held_file::HeldFile;
 use crate::segments::{LimitReached, Segments};
+use crate::waiting_stacks::WaitingStacks;
 
 /// How many records that later ones depend on are held while nothing can be written.
 const BACKLOG_RECORDS: usize = 512;
@@ -57,6 +58,7 @@ pub struct SpoolWriter {
     open_ranges: HashSet<RangeId>,
     /// Losses and kept records, which go out before anything newer.
     backlog: Vec<Record>,
+    call_stacks: WaitingStacks,
 }
 
 impl SpoolWriter {
@@ -75,6 +77,7 @@ impl SpoolWriter {
             written: 0,
             open_ranges: HashSet::default(),
             backlog: Vec::new(),
+            call_stacks: WaitingStacks::default(),
         };
         writer.no_room = writer.reserve_room().err();
         Ok(writer)
@@ -132,14 +135,33 @@ impl SpoolWriter {
         }
     }
 
-    fn append_backlog(&mut self) -> io::Result<()> {
-        if self.backlog.is_empty() {
+    /// Writes all that has waited for room.
+    fn catch_up(&mut self) -> io::Result<()> {
+        if !self.call_stacks.is_empty() {
+            // They follow their process, and precede its end and what may refer to them.
+            let must_follow =
+                |it: &Record| matches!(it, Record::Unfinished(_) | Record::ProcessEnd(_));
+            self.append_backlog(self.backlog.iter().take_while(|it| !must_follow(it)).count())?;
+        }
+        while !self.call_stacks.is_empty() {
+            let next = self.call_stacks.next();
+            let mut rest = &next[..];
+            let outcome = self.append(&mut rest, None);
+            self.call_stacks.remove(next.len() - rest.len());
+            outcome?;
+        }
+        self.append_backlog(self.backlog.len())
+    }
+
+    /// Writes the first `count` records of the backlog.
+    fn append_backlog(&mut self, count: usize) -> io::Result<()> {
+        if count == 0 {
             return Ok(());
         }
         let backlog = mem::take(&mut self.backlog);
-        let mut rest = &backlog[..];
+        let mut rest = &backlog[..count];
         let outcome = self.append(&mut rest, None);
-        self.backlog.extend_from_slice(rest);
+        self.backlog.extend_from_slice(&backlog[count - rest.len()..]);
         outcome
     }
 
@@ -154,6 +176,9 @@ impl SpoolWriter {
                 // The range's opening was counted already.
                 Record::RangeEnd(end) if !self.open_ranges.contains(&end.id) => {}
                 Record::RangeEnd(_) => self.backlog.push(record.clone()),
+                Record::Frame(_) | Record::Stack(_) => {
+                    lost += u64::from(!self.call_stacks.keep(record))
+                }
                 Record::Unfinished(_) if has_room => self.backlog.push(record.clone()),
                 _ if has_room && record.span().is_none() => self.backlog.push(record.clone()),
                 _ => lost += 1,
@@ -190,13 +215,17 @@ impl SpoolWriter {
             _ => 2,
         };
         self.backlog.sort_by_key(essentials);
-        frame::encode(&mut self.encoder, self.written, &self.backlog, None);
-        if self.encoder.bytes.len() > RESERVE_BYTES {
-            let (others, mut brief): (Vec<_>, Vec<_>) =
-                self.backlog.iter().cloned().partition(|record| essentials(record) == 2);
-            let loss = Loss::new(self.process, now_ns(), LossCause::Unwritten, others.len() as u64);
-            brief.insert(brief.partition_point(|record| essentials(record) == 0), loss.into());
-            frame::encode(&mut self.encoder, self.written, &brief, None);
+        let mut encode = |mut saved: Vec<Record>| {
+            let left_out = (self.backlog.len() - saved.len() + self.call_stacks.len()) as u64;
+            if left_out > 0 {
+                let loss = Loss::new(self.process, now_ns(), LossCause::Unwritten, left_out);
+                saved.insert(saved.partition_point(|record| essentials(record) == 0), loss.into());
+            }
+            frame::encode(&mut self.encoder, self.written, &saved, None);
+            self.encoder.bytes.len()
+        };
+        if encode(self.backlog.clone()) > RESERVE_BYTES {
+            encode(self.backlog.iter().filter(|record| essentials(record) != 2).cloned().collect());
         }
         // If even this fails, the reader reports that the end is missing, or names the process.
         if self.presence.0.write_all_at(&self.encoder.bytes, RESERVE_OFFSET).is_err()
@@ -210,12 +239,11 @@ impl SpoolWriter {
 impl Sink for SpoolWriter {
     fn write(&mut self, batch: &Batch) -> Result<(), StreamError> {
         let mut rest = &batch.records[..];
-        let outcome =
-            self.append_backlog().and_then(|()| self.append(&mut rest, batch.watermark_ns));
+        let outcome = self.catch_up().and_then(|()| self.append(&mut rest, batch.watermark_ns));
         if let Err(why) = outcome {
             self.set_aside(rest, &why);
         }
-        if !self.backlog.is_empty() {
+        if !self.backlog.is_empty() || !self.call_stacks.is_empty() {
             self.save_backlog();
         } else if self.no_room.is_some() {
             self.no_room = self.reserve_room().err();

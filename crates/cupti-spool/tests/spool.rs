@@ -205,6 +205,53 @@ fn a_writer_that_dies_on_a_full_disk_still_leaves_its_count_and_its_end() {
     assert_eq!(split(bench.read_all()), (vec![process, end], vec![(LossCause::Unwritten, 150)]));
 }
 
+/// `count` frames, each followed by a stack.
+fn call_stacks(count: u64) -> Vec<Record> {
+    let pair = |serial| {
+        let frame = Frame::new(PROCESS, FrameId::new(PROCESS, serial), Language::Python, "step");
+        [
+            frame.clone().into(),
+            Stack::new(PROCESS, StackId::new(PROCESS, serial), frame.id, None).into(),
+        ]
+    };
+    (1..=count).flat_map(pair).collect()
+}
+
+#[test]
+fn frames_and_stacks_wait_for_room_and_push_out_no_other_description() {
+    let (bench, mut writer) = Bench::with_limit(8000);
+    (0..100).for_each(|frame| writer.write(&kernels(frame * 50..frame * 50 + 50)).unwrap());
+    let thread = Record::from(Thread::new(PROCESS, ThreadId(1), "main"));
+    let end = Record::from(ProcessEnd::new(PROCESS, 9, Ending::Exited));
+    writer.write(&Batch::new(call_stacks(5000))).unwrap();
+    writer.write(&Batch::new(vec![thread.clone(), end.clone()])).unwrap();
+
+    // Room comes a little at a time.
+    let (mut reader, mut records) = (bench.spool.reader(PROCESS), Vec::new());
+    for _ in 0..50 {
+        records.extend(drain(&mut reader));
+        reader.release().unwrap();
+        writer.write(&Batch::default()).unwrap();
+    }
+    drop(writer);
+    records.extend(drain(&mut reader));
+    let (mut kept, losses) = split(records);
+    let fitted = kept.extract_if(.., |record| record.kind() == Kind::Kernel).count() as u64;
+    assert!(kept == [vec![thread], specimens::sorted(call_stacks(5000)), vec![end]].concat());
+    assert_eq!(losses, [(LossCause::Overflow, 5000 - fitted)]);
+}
+
+#[test]
+fn frames_and_stacks_that_never_find_room_are_counted() {
+    let (bench, mut writer) = Bench::new();
+    std::os::unix::fs::symlink("/dev/full", bench.segment(1)).unwrap();
+    // This is more frames than can wait.
+    writer.write(&Batch::new(call_stacks(140_000))).unwrap();
+    drop(writer);
+    fs::remove_file(bench.segment(1)).unwrap();
+    assert_eq!(split(bench.read_all()), (vec![], vec![(LossCause::Unwritten, 280_000)]));
+}
+
 #[test]
 fn a_record_too_large_for_a_frame_is_a_loss() {
     let (bench, mut writer) = Bench::new();

@@ -50,7 +50,8 @@ pub(super) fn find(inventory: &Inventory, since: fn(Table) -> u32) -> Result<Vec
         let mut found = Vec::new();
         if let Some(manifest) = state.and_then(|state| state.manifest.as_ref()) {
             found.extend(by_manifest(writer, manifest, &items));
-        } else if items.iter().any(|item| item.version >= Some(2)) {
+        } else if state.is_none() && items.iter().any(|item| item.version >= Some(2)) {
+            // With a checkpoint of version 1, those are the stand-ins of a writer that resumed it.
             let detail = format!("losses/{writer}.parquet, which counts its writer's files");
             found.push(Gap { table: Some(Table::LOSSES), ..Gap::missing(detail) });
         }

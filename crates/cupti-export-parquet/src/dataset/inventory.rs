@@ -45,10 +45,6 @@ pub(super) struct Inventory {
     pub subfolders: Vec<PathBuf>,
 }
 
-pub(super) fn is_needed(table: Table, needs: &Needs) -> bool {
-    table.is_essential() || needs.kinds.contains(table.kind)
-}
-
 impl Inventory {
     pub fn take(layout: &Layout, snapshot: &Snapshot, needs: &Needs) -> Result<Self, Error> {
         let mut inventory = Self::default();
@@ -57,7 +53,7 @@ impl Inventory {
                 Ok(footer) => inventory.add(entry.table, &footer, entry.id(), needs)?,
                 // It has expired since it was listed. A link to nothing is an error.
                 Err(error) if error.is_not_found() && layout.path(entry).read_link().is_err() => {}
-                Err(error @ Error::Damaged { .. }) if !is_needed(entry.table, needs) => {
+                Err(error @ Error::Damaged { .. }) if !entry.table.is_needed(needs) => {
                     inventory.unreadable.push(error);
                 }
                 Err(error) => return Err(error),
@@ -81,6 +77,16 @@ impl Inventory {
         Ok(inventory)
     }
 
+    /// Whether a file of current frames or stacks is of a commit that began after the listing. It
+    /// may lack rows that have moved to a file that is not listed.
+    pub fn is_overtaken(&self) -> bool {
+        let items = self.items.iter().filter(|item| item.table.is_call_stacks());
+        items.filter_map(|item| item.id.as_ref()).any(|id| {
+            let known = id.place.zip(self.states.get(&id.writer));
+            known.is_some_and(|((part, _), state)| part >= state.next_part)
+        })
+    }
+
     fn add(
         &mut self,
         table: Table,
@@ -101,7 +107,7 @@ impl Inventory {
             id,
             rows: footer.rows(),
             names_a_process: footer.names_a_process(),
-            run: Run::new(table, footer, needs).filter(|_| is_needed(table, needs)),
+            run: Run::new(table, footer, needs).filter(|_| table.is_needed(needs)),
             fingerprint: footer.fingerprint,
         });
         Ok(())
@@ -135,8 +141,8 @@ impl Inventory {
         self.items.retain(|item| {
             let Some(id) = &item.id else { return true };
             match id.lasting_place() {
-                Some((part, _)) => {
-                    self.states.get(&id.writer).is_none_or(|state| state.keeps(item.table, part))
+                Some(place) => {
+                    self.states.get(&id.writer).is_none_or(|state| state.keeps(item.table, place))
                 }
                 None => replaceable(item).is_some_and(|(key, place)| newest[&key] == place),
             }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use cupti_records::{Loss, LossCause, Needs, ProcessId, Record, now_ns};
 
 use super::gaps::{self, Gap};
-use super::inventory::{Inventory, is_needed};
+use super::inventory::Inventory;
 use super::merge::Run;
 use super::snapshot::Snapshot;
 use crate::Error;
@@ -41,7 +41,7 @@ impl Survey {
                     });
                 }
             }
-            if gaps.len() == found || tries == TRIES {
+            if (gaps.len() == found && !inventory.is_overtaken()) || tries == TRIES {
                 return Self::of(layout, snapshot, inventory, gaps, needs);
             }
             tries += 1;
@@ -59,7 +59,7 @@ impl Survey {
         let has_files = !inventory.items.is_empty();
         for item in inventory.items {
             survey.runs.extend(item.run);
-            if item.version.is_none() && item.rows > 0 && is_needed(item.table, needs) {
+            if item.version.is_none() && item.rows > 0 && item.table.is_needed(needs) {
                 survey.foreign.push((item.table, item.path));
             }
         }
@@ -69,7 +69,7 @@ impl Survey {
             // The rest of a resumable writer's records are still to come. But a dataset must not
             // pass for an empty trace before its first commit.
             if !checkpoint.state.resumable || !has_files {
-                checkpoint.describe(layout, Table::PROCESSES)?;
+                checkpoint.descriptions = checkpoint.current(layout, Table::PROCESSES)?;
                 survey.records.push(checkpoint.missing_end());
             }
             survey.records.append(&mut checkpoint.open_ranges);
@@ -127,9 +127,10 @@ mod tests {
             fs::create_dir_all(copy.table(entry.table)).unwrap();
             fs::copy(old.path(entry), copy.path(entry)).unwrap();
         }
-        let metrics_are_new = |table: Table| if table.kind == Kind::Metric { 2 } else { 1 };
+        let metrics_are_new =
+            |table: Table| if table.kind == Kind::Metric { 2 } else { table.since() };
         let missing = ["the dataset has no file in metrics/"];
-        assert_eq!(losses(folder.path(), |_| 1), missing);
+        assert_eq!(losses(folder.path(), Table::since), missing);
         assert_eq!(losses(folder.path(), metrics_are_new), [""; 0]);
 
         ParquetSink::builder(folder.path()).shared(true).create().unwrap().finish().unwrap();

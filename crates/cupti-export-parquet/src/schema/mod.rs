@@ -177,18 +177,34 @@ impl Table {
     pub const RANGES: Self = Self { kind: Kind::Range };
     pub const PROCESSES: Self = Self { kind: Kind::Process };
     pub const LOSSES: Self = Self { kind: Kind::Loss };
+    pub const CALL_STACKS: [Self; 2] = [Self { kind: Kind::Frame }, Self { kind: Kind::Stack }];
+
+    /// Whether its rows are frames or stacks, which are many, and are described only once.
+    #[inline]
+    pub fn is_call_stacks(self) -> bool {
+        Self::CALL_STACKS.contains(&self)
+    }
 
     /// Whether its rows describe things, and have no place in time.
     pub fn describes(self) -> bool {
         self.blank(Name::default).span().is_none()
     }
 
-    /// Whether a trace would mislead without it. These rows are always read.
+    /// Whether a trace would mislead without it. It is read whole, whatever the window.
     pub fn is_essential(self) -> bool {
         self.describes() || matches!(self.kind, Kind::ProcessEnd | Kind::Unfinished | Kind::Loss)
     }
 
-    /// Whether a flight recorder removes its files along with their commit.
+    /// Whether a reader with these `needs` has to read it.
+    pub fn is_needed(self, needs: &Needs) -> bool {
+        if self.is_call_stacks() {
+            let kinds = [Kind::Frame, Kind::Stack, Kind::HostSample];
+            return needs.origins || kinds.into_iter().any(|kind| needs.kinds.contains(kind));
+        }
+        self.is_essential() || needs.kinds.contains(self.kind)
+    }
+
+    /// Whether a flight recorder removes its files.
     pub fn expires(self) -> bool {
         self.describes() || !self.is_essential()
     }

@@ -46,7 +46,8 @@ impl Builder {
     }
 
     /// Keeps only the newest data. Process ends, losses, unfinished work and the current
-    /// descriptions never expire, and a loss counts the records that have.
+    /// descriptions never expire, and a loss counts the records that have. Frames and stacks stay
+    /// until their process has ended and its records have expired.
     pub fn keep(mut self, keep: Keep) -> Self {
         self.keep = Some(keep);
         self

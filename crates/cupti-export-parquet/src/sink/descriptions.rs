@@ -48,8 +48,6 @@ impl Descriptions {
             Record::Device(it) => (it.ordinal.into(), None),
             Record::Context(it) => (it.id.into(), None),
             Record::Stream(it) => (it.id.into(), None),
-            Record::Frame(it) => (it.id.0.get(), None),
-            Record::Stack(it) => (it.id.0.get(), None),
             Record::Metric(it) => (0, Some(it.name.clone())),
             _ => (0, None),
         };

@@ -1,14 +1,17 @@
 //! The sink, and the commit that makes its files part of the dataset together.
 
 mod builder;
+mod call_stacks;
 mod descriptions;
 mod part;
 mod retention;
+mod stack_files;
 mod stand_ins;
 
 pub use builder::Builder;
 pub use retention::Keep;
 pub(crate) use retention::Retention;
+pub(crate) use stack_files::StackFiles;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -21,6 +24,7 @@ use cupti_records::{
 };
 use foldhash::HashMap;
 
+use self::call_stacks::{CallStacks, Output};
 use self::descriptions::Descriptions;
 use self::part::Part;
 use crate::file::Encoder;
@@ -43,6 +47,7 @@ pub struct ParquetSink {
     encoder: Encoder,
     part: Part,
     descriptions: Descriptions,
+    call_stacks: CallStacks,
     open_ranges: HashMap<RangeId, Range>,
     ranges_opened: bool,
     committed_at: Instant,
@@ -76,6 +81,7 @@ impl ParquetSink {
         let mut sink = Self {
             part: Part::new(settings.layout.clone(), writer.clone(), state.next_part),
             checkpoint: Checkpoint { writer, state, ..Checkpoint::default() },
+            call_stacks: CallStacks::new(settings.keep.is_some()),
             settings,
             resumed: None,
             encoder: Encoder::default(),
@@ -98,7 +104,13 @@ impl ParquetSink {
     fn resume(&mut self, resumed: &mut Checkpoint) -> Result<(), Error> {
         self.publish()?;
         for &table in Table::ALL.iter().filter(|table| table.describes()) {
-            let found = resumed.describe(&self.settings.layout, table)?;
+            let mut current = resumed.current(&self.settings.layout, table)?;
+            let found = current.len() as u64;
+            if table.is_call_stacks() {
+                self.call_stacks.restore(table, &current);
+            } else {
+                resumed.descriptions.append(&mut current);
+            }
             let manifest = self.checkpoint.state.manifest.as_mut();
             // The next commit replaces the file, and would hide that it was gone.
             if let Some(listed) = manifest.and_then(|it| it.take_current_if_more(table, found)) {
@@ -107,9 +119,10 @@ impl ParquetSink {
                 self.take(&loss.with_detail(format!("a file of {}/", table.name())).into())?;
             }
         }
-        resumed.records().iter().try_for_each(|record| self.take(record))?;
+        resumed.descriptions.iter().try_for_each(|record| self.take(record))?;
+        resumed.opened_ranges().try_for_each(|record| self.take(&record))?;
         self.descriptions.ended.extend(resumed.state.ended.iter().copied().map(ProcessId));
-        Ok(())
+        resumed.load_call_stacks(&self.settings.layout)
     }
 
     /// Where the writer of the same [name](Builder::resumable) had got to, if there was one.
@@ -132,7 +145,8 @@ impl ParquetSink {
     }
 
     fn has_news(&self) -> bool {
-        !self.part.is_empty() || self.descriptions.changed() || self.ranges_opened
+        let described = self.descriptions.changed() || self.call_stacks.changed();
+        !self.part.is_empty() || described || self.ranges_opened
     }
 
     fn commits_itself(&self) -> bool {
@@ -153,6 +167,7 @@ impl ParquetSink {
     fn take(&mut self, record: &Record) -> Result<(), Error> {
         let span = record.span();
         self.saw(span.map(Span::end_ns));
+        let files = &mut self.checkpoint.state.stack_files;
         match record {
             Record::RangeOpened(range) => {
                 self.open_ranges.insert(range.id, range.clone());
@@ -160,12 +175,22 @@ impl ParquetSink {
             }
             Record::Range(range) => _ = self.open_ranges.remove(&range.id),
             Record::ProcessEnd(end) => {
+                files.running.remove(&end.process.0);
                 self.descriptions.end(end.process, &mut self.part, &mut self.encoder)?;
+            }
+            Record::Unfinished(work)
+                if work.origin.stack.or(work.origin.replay_stack).is_some() =>
+            {
+                files.unfinished.insert(work.process.0);
             }
             _ => {}
         }
         match (Table::of(record.kind()), span) {
             (Some(table), Some(span)) => self.part.push(table, span, record, &mut self.encoder)?,
+            (Some(table), None) if table.is_call_stacks() => {
+                let out = Output { part: &mut self.part, files, encoder: &mut self.encoder };
+                self.call_stacks.insert(table, record, out)?;
+            }
             (Some(table), None) => {
                 self.descriptions.insert(table, record, &mut self.part, &mut self.encoder)?;
             }
@@ -197,7 +222,9 @@ impl ParquetSink {
             (&self.settings.layout, &mut self.checkpoint);
         let (part, encoder) = (state.next_part, &mut self.encoder);
         let id = FileId::in_part(writer, part, FileId::CURRENT);
-        let current = self.descriptions.stage(layout, &id, encoder)?;
+        let mut current = self.descriptions.stage(layout, &id, encoder)?;
+        let out = Output { part: &mut self.part, files: &mut state.stack_files, encoder };
+        current.extend(self.call_stacks.stage(layout, &id, out)?);
         state.next_part += 1;
         let next = Part::new(layout.clone(), writer.clone(), state.next_part);
         let (files, contents) =
@@ -210,6 +237,7 @@ impl ParquetSink {
         files.iter().for_each(|file| manifest.tables.add(file.table, file.rows));
         current.iter().for_each(|file| manifest.set_current(file.table, part, file.rows));
         state.retention.add(contents).iter().for_each(|gone| manifest.tables.subtract(gone));
+        manifest.tables.subtract(&state.stack_files.release(&mut state.retention));
         state.ended = self.descriptions.ended.iter().map(|process| process.0).collect();
         self.checkpoint.store(layout, &mut self.encoder)?;
         (self.committed_at, self.ranges_opened) = (Instant::now(), false);

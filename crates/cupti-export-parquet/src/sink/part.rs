@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
-use cupti_records::{ProcessId, Record, Span};
+use cupti_records::{Kind, ProcessId, Record, Span};
 use foldhash::HashMap;
 
 use super::retention::Contents;
@@ -71,7 +71,7 @@ impl Part {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.lanes.is_empty() && self.described.is_empty()
+        self.lanes.is_empty() && self.described.is_empty() && self.files.written.is_empty()
     }
 
     /// About how large its files would be if it ended now.
@@ -137,6 +137,17 @@ impl Part {
         file.write(records, encoder)
     }
 
+    /// Writes a whole file, and gives the part's number and the file's.
+    pub fn write_file(
+        &mut self,
+        table: Table,
+        records: Vec<Record>,
+        encoder: &mut Encoder,
+    ) -> Result<(u64, usize), Error> {
+        self.files.write_whole(table, records, encoder)?;
+        Ok((self.files.part, self.files.begun))
+    }
+
     /// Completes every file, still under its staged name. The stream has got to `latest_ns`.
     pub fn finish(
         mut self,
@@ -144,15 +155,20 @@ impl Part {
         encoder: &mut Encoder,
     ) -> Result<(Vec<Written>, Contents), Error> {
         let mut contents = Contents { number: self.files.part, ..Contents::default() };
-        for ((_, process), route) in self.routes.iter().filter(|(key, _)| !key.0.is_essential()) {
+        let routes = || self.routes.iter().filter(|((table, _), _)| !table.is_essential());
+        contents.only_samples = routes().all(|((table, _), _)| table.kind == Kind::HostSample)
+            && self.described.is_empty();
+        for ((table, process), route) in routes() {
             *contents.records.entry(process.0).or_default() += route.count;
-            contents.start_ns = contents.start_ns.max(route.start_ns);
+            if contents.only_samples || table.kind != Kind::HostSample {
+                contents.start_ns = contents.start_ns.max(route.start_ns);
+            }
             contents.end_ns = contents.end_ns.max(route.end_ns);
         }
         if !self.described.is_empty() {
             // Descriptions have no times, and must outlast the records that came before them.
             contents.end_ns = contents.end_ns.max(latest_ns);
-            if contents.records.is_empty() {
+            if contents.start_ns == 0 {
                 contents.start_ns = latest_ns;
             }
         }
@@ -180,7 +196,9 @@ impl Part {
                 self.files.write_whole(table, rest, encoder)?;
             }
         }
-        for file in self.files.written.iter().filter(|file| file.table.expires()) {
+        let expires_with_it =
+            |file: &&Written| file.table.expires() && !file.table.is_call_stacks();
+        for file in self.files.written.iter().filter(expires_with_it) {
             contents.bytes += file.bytes;
             contents.tables.add(file.table, file.rows);
         }

@@ -1,6 +1,7 @@
 //! Decides which parts of a flight recorder's trace are too old, and counts what they held.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -15,6 +16,9 @@ const MOST_PROCESSES: usize = 4096;
 #[non_exhaustive]
 pub enum Keep {
     /// At least this much of the trace's time, back from the latest start of a record.
+    ///
+    /// Host samples go on while a program hangs, and do not count as such a record. Commits that
+    /// hold nothing else expire by their own times, and leave the work before them in place.
     Newest(Duration),
     /// At most this many bytes, but always the last commit.
     Bytes(u64),
@@ -28,6 +32,9 @@ pub(crate) struct Contents {
     /// The latest start. An end would not do for the time now: a hung call or range has a late one.
     pub start_ns: i64,
     pub end_ns: i64,
+    /// Whether all its records are host samples.
+    #[serde(default)]
+    pub only_samples: bool,
     /// Records, by process id.
     pub records: BTreeMap<i64, u64>,
     /// Its files and rows, as the manifest has them.
@@ -41,7 +48,10 @@ pub(crate) struct Retention {
     pub keep: Option<Keep>,
     /// Parts with lower numbers have expired.
     pub first_part: u64,
-    /// The records in those, by process id.
+    /// Later parts that have expired too, having only host samples.
+    #[serde(default)]
+    pub holes: Vec<Range<u64>>,
+    /// The records in all those, by process id.
     pub expired: BTreeMap<i64, u64>,
     /// When the last of them ended.
     pub expired_ns: i64,
@@ -49,29 +59,59 @@ pub(crate) struct Retention {
 }
 
 impl Retention {
+    pub fn has_expired(&self, part: u64) -> bool {
+        part < self.first_part || self.holes.iter().any(|hole| hole.contains(&part))
+    }
+
+    /// Whether a part that is kept has records of `process`.
+    pub fn has_records(&self, process: i64) -> bool {
+        self.kept.iter().any(|part| part.records.contains_key(&process))
+    }
+
     /// Takes note of a new part, lets old ones expire, and returns what those had in each table.
     pub fn add(&mut self, part: Contents) -> Vec<Counts> {
         let mut gone = Vec::new();
         let Some(keep) = self.keep.filter(|_| !part.records.is_empty()) else { return gone };
-        let now_ns = part.start_ns;
+        let (now_ns, only_samples) = (part.start_ns, part.only_samples);
+        // The oldest part that the new one may push out.
+        let oldest = match keep {
+            Keep::Newest(_) if only_samples => {
+                self.kept.iter().rposition(|part| !part.only_samples).map_or(0, |last| last + 1)
+            }
+            _ => 0,
+        };
         self.kept.push_back(part);
-        while self.kept.len() > 1 {
+        while self.kept.len() > oldest + 1 {
             let too_much = match keep {
                 Keep::Newest(time) => {
-                    i128::from(now_ns - self.kept[0].end_ns) > time.as_nanos() as i128
+                    i128::from(now_ns - self.kept[oldest].end_ns) > time.as_nanos() as i128
                 }
                 Keep::Bytes(bytes) => self.kept.iter().map(|part| part.bytes).sum::<u64>() > bytes,
             };
-            let Some(oldest) = self.kept.pop_front_if(|_| too_much) else { break };
-            self.first_part = oldest.number + 1;
-            self.expired_ns = self.expired_ns.max(oldest.end_ns);
-            for (process, count) in oldest.records {
-                let fits =
-                    self.expired.len() < MOST_PROCESSES || self.expired.contains_key(&process);
-                *self.expired.entry(if fits { process } else { 0 }).or_default() += count;
-            }
-            gone.push(oldest.tables);
+            let Some(part) = too_much.then(|| self.kept.remove(oldest)).flatten() else { break };
+            let start = oldest.checked_sub(1).map(|before| self.kept[before].number + 1);
+            self.mark_expired(start, part.number + 1);
+            self.expired_ns = self.expired_ns.max(part.end_ns);
+            self.count_expired(part.records);
+            gone.push(part.tables);
         }
         gone
+    }
+
+    /// Marks the parts from `start`, or else from the very first, up to but not including `end`.
+    fn mark_expired(&mut self, start: Option<u64>, end: u64) {
+        self.holes.retain(|hole| hole.start < start.unwrap_or(0) || end < hole.end);
+        match start {
+            Some(start) => self.holes.push(start..end),
+            None => self.first_part = end,
+        }
+    }
+
+    /// Adds to the expired records of each process.
+    pub fn count_expired(&mut self, records: BTreeMap<i64, u64>) {
+        for (process, count) in records {
+            let fits = self.expired.len() < MOST_PROCESSES || self.expired.contains_key(&process);
+            *self.expired.entry(if fits { process } else { 0 }).or_default() += count;
+        }
     }
 }

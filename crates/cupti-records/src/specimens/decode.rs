@@ -3,12 +3,77 @@
 use super::dice::Dice;
 use crate::*;
 
-const KERNELS_PER_TOKEN: usize = 157;
 const DISTINCT_KERNELS: u64 = 24;
+const FRAMES: u64 = 2000;
+const STACKS: u64 = 6000;
+const SAMPLE_NS: i64 = 5_000_000;
 
 /// An endless, ordered and linked trace of one process on one GPU: for each token a `step` range
 /// with 157 small kernels in it, each with its launch call, at times that jitter.
 pub fn decode_loop(seed: u64) -> impl Iterator<Item = Record> + Send {
+    tokens(seed, 157)
+}
+
+/// Like [`decode_loop`], with 400 kernels a token and with call stacks.
+///
+/// The process has 2,000 frames and 6,000 stacks. About 150 of those launch kernels, and any may be
+/// in one of the 200 host samples a second.
+pub fn decode_loop_with_stacks(seed: u64) -> impl Iterator<Item = Record> + Send {
+    const KERNELS: usize = 400;
+    let (mut d, mut records) = (Dice::new(!seed), tokens(seed, KERNELS));
+    let mut descriptions = Vec::from_iter(records.by_ref().take(2));
+    let process = descriptions[0].process();
+    descriptions.extend((1..=FRAMES).map(|serial| Record::from(frame(&mut d, process, serial))));
+    descriptions.extend((1..=STACKS).map(|serial| Record::from(stack(&mut d, process, serial))));
+    let any_stack = move |d: &mut Dice| StackId::new(process, 1 + d.below(STACKS));
+    let launching = Vec::from_iter((0..165).map(|_| any_stack(&mut d)));
+    let of_launch = Vec::from_iter((0..KERNELS).map(|_| d.pick(&launching)));
+
+    let (mut launches, mut sampled_ns) = (0, 0);
+    let add_stacks = move |mut record: Record| {
+        let (stack, mut sample) = (Some(of_launch[launches % KERNELS]), None);
+        match &mut record {
+            Record::ApiCall(call) => call.stack = stack,
+            Record::Kernel(kernel) => {
+                (kernel.work.origin.stack, launches) = (stack, launches + 1);
+                let now_ns = kernel.work.span.start_ns();
+                if now_ns >= sampled_ns {
+                    sampled_ns = now_ns + SAMPLE_NS;
+                    let span = Span::between(now_ns, sampled_ns);
+                    sample =
+                        Some(HostSample::new(process, span, ThreadId(4242), any_stack(&mut d)));
+                }
+            }
+            _ => {}
+        }
+        std::iter::once(record).chain(sample.map(Record::from))
+    };
+    descriptions.into_iter().chain(records.flat_map(add_stacks))
+}
+
+fn frame(d: &mut Dice, process: ProcessId, serial: u64) -> Frame {
+    let (function, line) = (d.below(FRAMES / 4), d.below(40) as u32);
+    let function_line = 1 + 40 * function as u32 % 2000;
+    let [a, b, c] = [(); 3].map(|()| d.below(4096));
+    let name = format!("Layer{function}.forward");
+    Frame {
+        file: Some(format!("/opt/site-packages/models/model_{}.py", function / 8).into()),
+        line: Some(function_line + line),
+        function_line: Some(function_line),
+        source: Some(format!("state_{a:x} = self.project_{b:x}(hidden, mask_{c:x})").into()),
+        owner: d.pick(&[Owner::User, Owner::Library]),
+        ..Frame::new(process, FrameId::new(process, serial), Language::Python, name)
+    }
+}
+
+fn stack(d: &mut Dice, process: ProcessId, serial: u64) -> Stack {
+    let [frame, user_frame] = [(); 2].map(|()| FrameId::new(process, 1 + d.below(FRAMES)));
+    let parent = (serial > 1).then(|| StackId::new(process, 1 + d.below(serial - 1)));
+    let stack = Stack::new(process, StackId::new(process, serial), frame, parent);
+    Stack { user_frame: Some(user_frame), ..stack }
+}
+
+fn tokens(seed: u64, kernels: usize) -> impl Iterator<Item = Record> + Send {
     let mut d = Dice::new(seed);
     let process = ProcessId::from_bits(d.bits());
     let (mut now_ns, mut correlation) = (Dice::FIRST_NS, 0);
@@ -18,7 +83,7 @@ pub fn decode_loop(seed: u64) -> impl Iterator<Item = Record> + Send {
     ];
     let distinct: Vec<_> = (0..DISTINCT_KERNELS).map(|n| kernel(&mut d, process, n)).collect();
     // Each launch has its kernel, the host time before it, and the untraced calls in that time.
-    let launches: Vec<_> = (0..KERNELS_PER_TOKEN)
+    let launches: Vec<_> = (0..kernels)
         .map(|_| (d.below(DISTINCT_KERNELS) as usize, 4000 + d.below(16_000), 4 + d.below(30)))
         .collect();
     let (thread, step, function) = (ThreadId(4242), Name::new("step"), Name::new("cuLaunchKernel"));
@@ -27,7 +92,7 @@ pub fn decode_loop(seed: u64) -> impl Iterator<Item = Record> + Send {
         let id = RangeId::new(process, serial);
         let range = Some(RangeRef { id, inferred: false });
         let opened_ns = now_ns;
-        let mut records = Vec::with_capacity(2 * KERNELS_PER_TOKEN + 1);
+        let mut records = Vec::with_capacity(2 * kernels + 1);
         for &(index, host_ns, calls) in &launches {
             now_ns += (host_ns + d.below(2000)) as i64;
             correlation += calls;

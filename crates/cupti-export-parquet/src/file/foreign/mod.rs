@@ -1,7 +1,7 @@
 //! Reads a file that another program wrote, through `parquet`'s own reader, a page at a time.
 //!
 //! Columns are found by name. One that is absent or null leaves its field at the default, except
-//! that a row must have its times.
+//! that a row must have its times, and a frame or a stack its ids.
 
 mod column;
 
@@ -39,8 +39,16 @@ pub struct ForeignReader {
     pub rejected: BTreeMap<&'static str, u64>,
 }
 
-fn is_time(table: Table, column: Column) -> bool {
-    !table.describes() && !column.derived && matches!(column.name, "start_ns" | "duration_ns")
+/// Whether no default can stand in for the column.
+fn is_indispensable(table: Table, column: Column) -> bool {
+    let is_time = !table.describes() && matches!(column.name, "start_ns" | "duration_ns");
+    (is_time && !column.derived) || (is_call_stack_id(table, column) && !column.nullable)
+}
+
+/// Whether the column holds the ids of frames or of stacks.
+fn is_call_stack_id(table: Table, column: Column) -> bool {
+    matches!(column.name, "stack_id" | "replay_stack_id" | "frame_id" | "user_frame_id")
+        || (table.is_call_stacks() && column.name == "parent_id")
 }
 
 impl ForeignReader {
@@ -58,7 +66,7 @@ impl ForeignReader {
         };
         let columns = Vec::from_iter(table.columns(&needs, FORMAT_VERSION).into_iter().map(locate));
         let is_required = |column: Column| {
-            is_time(table, column) || (table.describes() && column.name == "process_id")
+            is_indispensable(table, column) || (table.describes() && column.name == "process_id")
         };
         if let Some((column, _)) =
             columns.iter().find(|(it, found)| found.is_none() && is_required(*it))
@@ -181,9 +189,11 @@ impl Row<'_> {
     /// The value of the next column: `Ok(None)` if it is absent or null.
     fn take<T: Cell>(&mut self) -> Result<Option<T>, ()> {
         self.next += 1;
-        let Some(found) = &self.columns[self.next - 1].1 else { return Ok(None) };
+        let (column, Some(found)) = &self.columns[self.next - 1] else { return Ok(None) };
         match found.values[self.row] {
             Value::Null => Ok(None),
+            // A rounded id may be that of another stack, and would name a wrong line.
+            Value::Bits(_) if found.is_rounded && is_call_stack_id(self.table, *column) => Ok(None),
             Value::Bits(bits) => T::get(bits, &found.texts).map(Some).ok_or(()),
             Value::Impossible | Value::WrongType => Err(()),
         }
@@ -200,7 +210,7 @@ impl Visitor for Row<'_> {
     fn field<T: Cell>(&mut self, _: &'static str, value: &mut T) {
         match self.take() {
             Ok(Some(stored)) => *value = stored,
-            Ok(None) if !is_time(self.table, self.columns[self.next - 1].0) => {}
+            Ok(None) if !is_indispensable(self.table, self.columns[self.next - 1].0) => {}
             _ => self.reject(),
         }
     }
