@@ -10,6 +10,7 @@ use cupti_records::{
     Batch, Ending, Linker, Loss, LossCause, Process, ProcessEnd, ProcessId, Record, now_ns,
 };
 use cupti_spool::{Bookmark, Next, Spool, SpoolReader};
+use cupti_stacks::Namer;
 use serde::{Deserialize, Serialize};
 
 use super::RecordError;
@@ -45,6 +46,7 @@ impl Positions {
 pub(super) struct Stream {
     id: ProcessId,
     pub reader: SpoolReader,
+    namer: Namer,
     pub linker: Linker,
     process: Option<Process>,
     progress: Progress,
@@ -60,6 +62,7 @@ impl Stream {
         let mut stream = Self {
             id,
             reader: spool.reader(id).resume(progress.place.into()),
+            namer: Namer::new(),
             linker: Linker::new(),
             process: None,
             progress,
@@ -112,7 +115,7 @@ impl Stream {
                 _ => {}
             }
         }
-        let mut linked = self.linker.link(batch);
+        let mut linked = self.linker.link(self.namer.name(batch));
         if progress.ended {
             linked.records.extend(self.linker.finish().records);
         }
