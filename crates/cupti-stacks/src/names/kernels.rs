@@ -47,11 +47,13 @@ impl Kernels {
         // DWARF gives a static function only its name, and a template's with its arguments.
         let name = if symbol.starts_with("_Z") { identifiers(symbol).last() } else { Some(symbol) };
         let Some(name) = name.and_then(|it| it.split('<').next()) else { return false };
-        let calls_its_stub = inlined.is_some_and(|callee| match kernel_of_stub(callee) {
-            Some(kernel) => identifiers(kernel).last() == Some(name),
-            None => callee.contains(&format!("__wrapper{STUB}{name}")),
-        });
-        calls_its_stub || (!symbol.starts_with("_Z") && self.names.contains(name))
+        match inlined.map(|callee| (callee, kernel_of_stub(callee))) {
+            Some((_, Some(kernel))) => identifiers(kernel).last() == Some(name),
+            Some((callee, None)) => callee.contains(&format!("__wrapper{STUB}{name}")),
+            // The type of a `__device__` lambda has another name on the host, and so has its kernel.
+            None if symbol.starts_with("_Z") && !symbol.contains("dl_wrapper_t") => false,
+            None => self.names.contains(name),
+        }
     }
 }
 

@@ -11,6 +11,8 @@ mod owners;
 mod source;
 mod spelling;
 mod symbols;
+#[cfg(all(test, target_os = "linux"))]
+mod tests;
 
 use std::{fmt, mem, thread};
 

@@ -73,7 +73,6 @@ const LIBRARIES: &[&str] = &[
 /// How the names begin of what is linked statically into the user's binary.
 const LIBRARY_PREFIXES: &[&str] = &[
     "__",
-    "_start",
     "alloc::",
     "at::",
     "c10::",
@@ -141,6 +140,7 @@ pub(super) fn of_function(name: &str) -> Owner {
         name.strip_prefix(prefix).is_some_and(|it| it.starts_with(char::is_uppercase))
     };
     let is_library = LIBRARY_PREFIXES.iter().chain(PROFILER_CRATES).any(|it| name.starts_with(it))
-        || API_PREFIXES.iter().any(is_api);
+        || API_PREFIXES.iter().any(is_api)
+        || name == "_start";
     if is_library { Owner::Library } else { Owner::User }
 }
