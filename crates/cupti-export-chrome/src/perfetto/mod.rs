@@ -168,7 +168,8 @@ impl Canvas for Perfetto {
         describe(slice, self);
         if let Some(code) = Code::of(slice, stacks) {
             code.describe(self);
-            if let Some(location) = code.location {
+            // Perfetto would show a missing line as line 0.
+            if let Some(location) = code.location.filter(|it| it.line.is_some()) {
                 self.wire.put(Field::SOURCE_LOCATION_IID, self.interning.location(location));
             }
         }
