@@ -1,6 +1,8 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
+mod blame;
+mod call_tree;
 mod cycle;
 pub mod diff;
 mod distribution;
@@ -15,17 +17,22 @@ mod range_tree;
 mod reorder;
 mod report;
 mod short_name;
+mod short_paths;
+mod stack_totals;
 mod sweep;
 mod table;
 pub mod units;
 mod view;
 mod views;
+mod work_name;
 
 pub use findings::{Finding, FindingKind};
 pub use live::LiveSummary;
-pub use pass::analyze;
+pub use pass::{analyze, analyze_with_stacks};
 pub use report::Report;
 pub use short_name::short_name;
+pub use short_paths::ShortPaths;
+pub use stack_totals::{StackTotal, StackTotals};
 pub use table::{Cell, Column, Row, Table, Unit};
 pub use view::View;
 pub use views::blocked::BlockedRow;
@@ -34,8 +41,10 @@ pub use views::charts::{Bin, Histogram, Overview, OverviewLane};
 pub use views::collectives::{CollectiveRow, StragglerRow};
 pub use views::copies::CopyRow;
 pub use views::counters::{CounterRow, StallRow};
+pub use views::gaps::GapRow;
 pub use views::idle::IdleRow;
 pub use views::kernels::{DelayRow, KernelRow, OccupancyRow};
+pub use views::lines::{FunctionRow, LineRow};
 pub use views::losses::{LossRow, UnfinishedRow};
 pub use views::memory::MemoryRow;
 pub use views::ranges::RangeRow;

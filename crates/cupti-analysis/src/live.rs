@@ -5,9 +5,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use cupti_records::{Batch, Catalog, Record, Sink, Span, StreamError};
 
 use crate::Report;
+use crate::blame::Pools;
+use crate::call_tree::Stacks;
 use crate::range_tree::{Node, RangeTree};
+use crate::stack_totals::ByStack;
 use crate::sweep::{Class, Sweep};
 use crate::views::kernels::Kernels;
+use crate::views::last_seen::LastSeen;
+use crate::views::lines::line_rows;
 use crate::views::losses::Losses;
 use crate::views::utilization::Gpus;
 
@@ -15,8 +20,10 @@ use crate::views::utilization::Gpus;
 /// later than half this many that started after it.
 const MAX_WAITING: usize = 1 << 17;
 
-/// A [`Sink`] that keeps the `kernels`, `utilization`, `losses` and `unfinished` views of a live
-/// stream, in bounded memory. Clones share their state: give one away and read the other.
+/// A [`Sink`] that keeps the `kernels`, `utilization`, `losses`, `unfinished` and `lines` views of a
+/// live stream, in bounded memory. Clones share their state: give one away and read the other.
+///
+/// Its lines have no idle time, which takes an ordered stream.
 #[derive(Clone, Debug, Default)]
 pub struct LiveSummary(Arc<Mutex<State>>);
 
@@ -25,6 +32,9 @@ struct State {
     catalog: Catalog,
     kernels: Kernels,
     losses: Losses,
+    stacks: Stacks,
+    by_stack: ByStack,
+    last_seen: LastSeen,
     ranges: RangeTree<()>,
     gpus: Gpus,
     lanes: Vec<Lane>,
@@ -69,13 +79,22 @@ impl State {
             Record::Loss(loss) => self.losses.observe_loss(loss),
             Record::Unfinished(work) => {
                 let range = self.ranges.get(work.origin.range).map(Node::path);
-                self.losses.observe_unfinished(work, range);
+                let line = self.stacks.line(work.origin.blamed_stack());
+                self.losses.observe_unfinished(work, range, line);
+            }
+            Record::Frame(_) | Record::Stack(_) => self.stacks.observe(record),
+            Record::HostSample(sample) => self.last_seen.observe_sample(sample),
+            Record::ProcessEnd(end) => {
+                self.stacks.observe(record);
+                self.last_seen.observe_end(end);
             }
             // No view names these, so they would only take memory.
             Record::Thread(_) | Record::Stream(_) | Record::Context(_) => {}
             _ => self.catalog.observe(record),
         }
         let Some(work) = record.work() else { return };
+        let node = self.stacks.node(work.origin.blamed_stack());
+        self.by_stack.add_work(node, None, work.span.duration_ns());
         let index = self.gpus.index_of(&self.catalog, work.process, work.device);
         if index == self.lanes.len() {
             self.lanes.push(Lane::default());
@@ -96,13 +115,17 @@ impl LiveSummary {
 
     /// What it has seen so far. The other views of the report are empty.
     pub fn report(&self) -> Report {
-        let state = self.lock();
+        let state = &mut *self.lock();
+        let threads = state.last_seen.rows(&state.catalog, &mut state.stacks);
+        let tree = &state.stacks.tree;
         let sweeps = state.gpus.in_order(state.lanes.iter().cloned().map(Lane::finished));
         Report {
             kernels: state.kernels.rows(),
             utilization: sweeps.iter().filter_map(|(gpu, sweep)| gpu.row(sweep)).collect(),
             losses: state.losses.loss_rows(&state.catalog),
-            unfinished: state.losses.unfinished_rows(&state.catalog),
+            unfinished: [state.losses.unfinished_rows(&state.catalog, tree), threads].concat(),
+            lines: line_rows(&state.by_stack.by_node(tree, &Pools::default()), tree),
+            paths: tree.paths(),
             ..Report::default()
         }
     }

@@ -57,6 +57,16 @@ pub struct Report {
     pub losses: Vec<LossRow>,
     /// Work that never finished, in order of launch.
     pub unfinished: Vec<UnfinishedRow>,
+    /// The user's source lines.
+    pub lines: Vec<LineRow>,
+    /// Functions, libraries' too.
+    pub functions: Vec<FunctionRow>,
+    /// The longest idle gaps.
+    pub gaps: Vec<GapRow>,
+    /// The time of every call stack. Only [`analyze_with_stacks`] fills it in.
+    pub stacks: StackTotals,
+    /// The short forms of the source files' paths.
+    pub paths: ShortPaths,
     /// Every GPU's activity over time. It comes with [`View::ALL`].
     pub overview: Overview,
     /// The durations of the heaviest kernels. They come with [`View::ALL`].
@@ -66,6 +76,11 @@ pub struct Report {
 }
 
 impl Report {
+    /// The note that the views of lines have if the trace has no stacks.
+    pub const NO_STACKS: &str = "The trace has no call stacks, so nothing has a line. cuscope record \
+        takes them from Python programs, and from others with --stacks native. torch.profiler needs \
+        with_stack=True.";
+
     /// The trace in a sentence.
     pub fn headline(&self) -> String {
         let gpus = &self.utilization;
@@ -88,6 +103,11 @@ impl Report {
             text += &format!(" {steps}{how}, median {}.", duration(median_ns as f64));
         }
         text
+    }
+
+    /// Whether any GPU time or idle time in [`lines`](Self::lines) has a line.
+    pub fn has_lines(&self) -> bool {
+        self.lines.iter().any(|row| row.file.is_some() || row.function.is_some())
     }
 
     /// What the trace lacks, in sentences. Whoever shows a view should show these with it.

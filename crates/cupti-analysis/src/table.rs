@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use cupti_records::Name;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use crate::units;
+use crate::{ShortPaths, units};
 
 /// What the cells of a column hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,12 +33,18 @@ pub enum Unit {
     Fraction,
     /// A relative change, where 0.05 is 5% more.
     Change,
+    /// A file's path, which [`Table::paths`] can shorten. A column `line` after it is a line of it.
+    Path,
+    /// The text of a source line.
+    Source,
+    /// Words that a table with little room can do without.
+    Detail,
 }
 
 impl Unit {
     /// Whether the cells are numbers.
     pub const fn is_numeric(self) -> bool {
-        !matches!(self, Self::Text | Self::Symbol)
+        !matches!(self, Self::Text | Self::Symbol | Self::Path | Self::Source | Self::Detail)
     }
 }
 
@@ -109,9 +115,7 @@ impl Cell {
             Unit::Fraction => units::percent(value),
             Unit::Change if value > 0.0 => format!("+{}", units::percent(value)),
             Unit::Change => units::percent(value),
-            Unit::Count | Unit::Number | Unit::Id | Unit::Text | Unit::Symbol => {
-                units::number(value)
-            }
+            _ => units::number(value),
         }
     }
 
@@ -217,12 +221,37 @@ pub struct Table {
     pub columns: Vec<Column>,
     /// Its rows, each with a cell for every column.
     pub rows: Vec<Vec<Cell>>,
+    /// The short forms of the paths in it.
+    pub paths: ShortPaths,
 }
 
 impl Table {
     /// The table of `rows`.
     pub fn of<R: Row>(name: &'static str, title: &'static str, rows: &[R]) -> Self {
-        Self { name, title, columns: R::COLUMNS.into(), rows: rows.iter().map(R::cells).collect() }
+        let rows = Vec::from_iter(rows.iter().map(R::cells));
+        let cells = rows.iter().flat_map(|row| R::COLUMNS.iter().zip(row));
+        let paths = ShortPaths::new(cells.filter_map(|(column, cell)| match cell {
+            Cell::Text(path) if column.unit == Unit::Path => Some(path.clone()),
+            _ => None,
+        }));
+        Self { name, title, columns: R::COLUMNS.into(), rows, paths }
+    }
+
+    /// One of a row's cells for people, as [`Cell::display`] gives it. A path comes with its line,
+    /// as in `train.py:51`, and is short unless it is wanted `whole`.
+    ///
+    /// # Panics
+    ///
+    /// If the table or the row has no such column.
+    pub fn display(&self, row: &[Cell], column: usize, whole: bool) -> String {
+        let (Cell::Text(path), Unit::Path) = (&row[column], self.columns[column].unit) else {
+            return row[column].display(self.columns[column].unit);
+        };
+        let path = if whole { path } else { self.paths.of(path) };
+        match (self.columns.get(column + 1), row.get(column + 1)) {
+            (Some(Column { key: "line", .. }), Some(Cell::Int(line))) => format!("{path}:{line}"),
+            _ => path.into(),
+        }
     }
 
     /// The index of the column with this key or, failing that, this title.

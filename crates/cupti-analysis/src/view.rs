@@ -38,7 +38,12 @@ macro_rules! views {
         impl Report {
             /// The rows of `view` in generic form.
             pub fn table(&self, view: View) -> Table {
-                match view { $(View::$variant => Table::of(view.name(), $title, &self.$field),)+ }
+                let mut table = match view {
+                    $(View::$variant => Table::of(view.name(), $title, &self.$field),)+
+                };
+                // A path has to stand apart from all of the trace's, not just the table's.
+                table.paths.extend(&self.paths);
+                table
             }
         }
     };
@@ -48,8 +53,8 @@ views! {
     Findings findings "Findings" "What wastes GPU time, with evidence and a next step",
     Kernels kernels "Kernels" "Time and duration statistics of each kernel",
     Utilization utilization "Utilization" "Busy, idle, compute and communication time of each rank and device",
-    Idle idle "Idle time" "Gaps on the GPU, by cause and by the range open at the time",
-    Blocked blocked "Host blocked" "Host time blocked in CUDA, by call, copy and range",
+    Idle idle "Idle time" "Gaps on the GPU, by cause, line and the range open at the time",
+    Blocked blocked "Host blocked" "Host time blocked in CUDA, by call, copy, range and line",
     Copies copies "Copies and sets" "Copies, sets and migrations, by direction and kind of memory",
     Calls calls "API calls" "Calls into CUDA, by function",
     Delays delays "Launch delays" "The time from each kernel's launch to its start",
@@ -65,7 +70,10 @@ views! {
     Counters counters "Counters" "Hardware counters measured by replay",
     Stalls stalls "Stalls" "Stall reasons by kernel, instruction and source line",
     Losses losses "Losses" "Records that are missing, by cause",
-    Unfinished unfinished "Unfinished work" "Work that never finished, with the range that launched it",
+    Unfinished unfinished "Unfinished work" "Work that never finished, and where a killed or running process's threads were",
+    Lines lines "Lines" "GPU time and idle time of each line of the program's own code",
+    Functions functions "Functions" "Own and total GPU time of each function, libraries' too",
+    Gaps gaps "Gaps" "The longest idle gaps, each with the line that the host was at",
 }
 
 impl View {
@@ -77,6 +85,7 @@ impl View {
         Self::Kernels,
         Self::Losses,
         Self::Unfinished,
+        Self::Lines,
     ];
 
     /// The view with this [`name`](Self::name).
@@ -95,7 +104,7 @@ impl View {
                 Self::Steps,
                 Self::Stragglers,
             ],
-            Self::Blocked => &[Self::Idle],
+            Self::Blocked | Self::Lines | Self::Functions | Self::Gaps => &[Self::Idle],
             Self::Copies => &[Self::Blocked, Self::Idle],
             Self::Collectives => &[Self::Stragglers],
             _ => &[],
@@ -105,13 +114,12 @@ impl View {
     /// What it reads, besides the times and names of GPU work.
     const fn kinds(self) -> &'static [Kind] {
         match self {
-            Self::Idle => &[Kind::ApiCall, Kind::Range, Kind::Overhead],
+            Self::Idle => &[Kind::ApiCall, Kind::Range, Kind::Overhead, Kind::HostSample],
             Self::Copies => &[Kind::UnifiedMemory],
             Self::Calls => &[Kind::ApiCall],
             Self::Memory => &[Kind::Allocation],
-            Self::Ranges | Self::Operators | Self::Shapes | Self::Steps | Self::Unfinished => {
-                &[Kind::Range]
-            }
+            Self::Ranges | Self::Operators | Self::Shapes | Self::Steps => &[Kind::Range],
+            Self::Unfinished => &[Kind::Range, Kind::HostSample],
             Self::Efficiency => &[Kind::CounterSample, Kind::Metric, Kind::Overhead],
             Self::Counters => &[Kind::CounterValue, Kind::Metric],
             Self::Stalls => &[Kind::StallSample],
@@ -156,7 +164,7 @@ impl Views {
             needs.kinds = needs.kinds.union(Kinds::of(view.kinds()));
         }
         // These give times since the first event, which may be of any kind.
-        if self.has_any(&[View::Memory, View::Steps, View::Collectives]) {
+        if self.has_any(&[View::Memory, View::Steps, View::Collectives, View::Gaps]) {
             needs.kinds = Kinds::ALL;
         }
         needs.origins = needs.kinds.contains(Kind::Range) || self.has(View::Delays);

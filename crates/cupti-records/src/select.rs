@@ -423,6 +423,7 @@ impl<S: Source> Source for Selected<S> {
 
     fn excerpt(&self) -> Option<Excerpt> {
         let starts_late = self.selection.from.is_some_and(|from| !from.is_zero());
-        Some(Excerpt { origin_ns: self.seen.extent?.start_ns(), starts_late })
+        let ends_early = self.selection.until.is_some() || self.selection.by_range();
+        Some(Excerpt { origin_ns: self.seen.extent?.start_ns(), starts_late, ends_early })
     }
 }

@@ -136,6 +136,8 @@ pub struct Excerpt {
     pub origin_ns: i64,
     /// Whether the part begins at some later time, in the middle of whatever was going on.
     pub starts_late: bool,
+    /// Whether the part may end before the trace does.
+    pub ends_early: bool,
 }
 
 /// Forwards both traits through a pointer type.

@@ -78,6 +78,12 @@ impl Ledger {
         self.totals.stakes[kind] += duration_ns;
     }
 
+    /// How many of the pauses so far start-up may end at.
+    #[inline]
+    pub fn period(&self) -> u32 {
+        self.marks.len() as u32
+    }
+
     /// Takes note of a long gap that ended at `time_ns`, and of the host's part in it.
     pub fn end_pause(&mut self, time_ns: i64, times: Times, pause: Option<(Option<Label>, i64)>) {
         if let Some((range, duration_ns)) = pause {
@@ -106,12 +112,14 @@ impl Ledger {
 
     /// Moves a wait for another rank out of the exposed communication, whose running total went
     /// from `from_ns` to `to_ns` meanwhile. Compute may have hidden some of it, or another wait.
-    pub fn claim_wait(&mut self, from_ns: i64, to_ns: i64, waited_ns: i64) {
+    /// Gives the time that it moved.
+    pub fn claim_wait(&mut self, from_ns: i64, to_ns: i64, waited_ns: i64) -> i64 {
         let from_ns = from_ns.max(self.claimed_ns);
         let claimed_ns = (to_ns - from_ns).min(waited_ns).max(0);
         self.claimed_ns = from_ns + claimed_ns;
         self.enter(FindingKind::ExposedCommunication, -claimed_ns);
         self.enter(FindingKind::Straggler, claimed_ns);
+        claimed_ns
     }
 
     /// How many marks belong to the start-up: loading, compiling and the first, slow step. It

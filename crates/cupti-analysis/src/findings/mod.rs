@@ -1,9 +1,15 @@
 //! What is worth mending in a trace, ranked by the GPU time at stake.
 
 mod ledger;
+mod locate;
+mod places;
 mod wording;
 
+use cupti_records::Name;
+
 pub(crate) use self::ledger::{Account, Ledger, PAUSE_NS};
+pub(crate) use self::places::{PlaceBook, Places, Topic, When};
+use crate::call_tree::{CallTree, Location};
 use crate::groups::ranked;
 use crate::table::row;
 use crate::units::ratio;
@@ -94,6 +100,14 @@ row! {
         evidence: String => Text "evidence",
         /// What to try.
         next_step: String => Text "next step",
+        /// The file of the user's line that holds more than half of its time.
+        file: Option<Name> => Path "line",
+        /// That line's number.
+        line: Option<u32> => Id,
+        /// The function that it is in.
+        function: Option<Name> => Detail "function",
+        /// Its text.
+        source: Option<Name> => Source "source",
     }
 }
 
@@ -107,6 +121,10 @@ pub(crate) struct Case<'a> {
     pub ranges: &'a Ranges,
     /// The `blocked` view, without any start-up.
     pub blocked: &'a [BlockedRow],
+    pub places: &'a Places,
+    pub tree: &'a CallTree,
+    /// The rank of each GPU.
+    pub ranks: &'a [Option<u32>],
 }
 
 /// The findings that `case` supports.
@@ -116,8 +134,23 @@ pub(crate) fn conclude(case: &Case) -> Vec<Finding> {
         let at_stake_ns = account.stakes[kind];
         let share = ratio(at_stake_ns, account.span_ns);
         (share >= kind.threshold() && at_stake_ns >= MIN_STAKE_NS).then(|| {
-            let (headline, evidence, next_step) = wording::of(kind, case);
-            Finding { kind, at_stake_ns, share, headline, evidence, next_step: next_step.into() }
+            let mut whereabouts = locate::locate(kind, case);
+            let (headline, evidence, next_step) = wording::of(kind, &mut whereabouts, case);
+            let id = whereabouts.main.map(|spot| spot.line).unwrap_or_default();
+            let (Location { file, line, function }, source) =
+                (case.tree.location(id), case.tree.source(id));
+            Finding {
+                kind,
+                at_stake_ns,
+                share,
+                headline,
+                evidence,
+                next_step: next_step.into(),
+                file,
+                line,
+                function,
+                source,
+            }
         })
     });
     ranked(findings, |finding| finding.at_stake_ns)

@@ -1,7 +1,10 @@
 //! Each finding's headline, evidence and next step.
 
+use std::collections::BTreeMap;
+
 use cupti_records::Name;
 
+use super::locate::{self, Spot, Whereabouts};
 use super::{Account, Case, FindingKind};
 use crate::short_name::ellipsize;
 use crate::units::{self, Tally, counted, percent, ratio, total};
@@ -10,8 +13,14 @@ use crate::{BlockedRow, Report, short_name};
 
 const NAME_WIDTH: usize = 48;
 
-pub(super) fn of(kind: FindingKind, case: &Case) -> (String, String, &'static str) {
-    let Case { account, report, ranges, blocked } = case;
+/// For a straggler it also moves `place` to what holds that rank up, if that can be told.
+pub(super) fn of(
+    kind: FindingKind,
+    place: &mut Whereabouts,
+    case: &Case,
+) -> (String, String, &'static str) {
+    let Case { account, report, ranges, blocked, .. } = case;
+    let has_lines = place.main.is_some() || !place.heaviest.is_empty();
     let (headline, evidence, next_step) = match kind {
         FindingKind::LaunchBound => (
             "Launch-bound: the GPU idles between short kernels",
@@ -21,9 +30,14 @@ pub(super) fn of(kind: FindingKind, case: &Case) -> (String, String, &'static st
         ),
         FindingKind::HostPauses => (
             "Host pauses: the GPU is given nothing to do",
-            pauses(account, ranges),
-            "Profile the host there, and overlap that work (loading data, say) with the GPU's. \
-             --view idle shows where.",
+            pauses(account, ranges, has_lines),
+            if has_lines {
+                "Do that work less often, or overlap it with the GPU's: in workers for a data loader, \
+                 else in another thread. --view gaps lists the gaps."
+            } else {
+                "Profile the host there, and overlap that work (loading data, say) with the GPU's. \
+                 --view idle shows where."
+            },
         ),
         FindingKind::BlockingSyncs => (
             "Blocking syncs: the GPU runs dry after the host has waited for it",
@@ -56,7 +70,15 @@ pub(super) fn of(kind: FindingKind, case: &Case) -> (String, String, &'static st
              --view collectives lists them.",
         ),
         FindingKind::Straggler => {
-            let (headline, evidence) = straggler(account, report);
+            let (headline, mut evidence, cause) = straggler(case);
+            if let Some(cause) = cause {
+                evidence +=
+                    &format!(" Its GPU idles longer than the others' at {}.", named(&cause, case));
+                place.main = Some(cause);
+            } else if let Some(spot) = &place.main {
+                evidence +=
+                    &format!(" The others wait in the collectives of {}.", named(spot, case));
+            }
             let next_step = "See what holds it up: --view idle --rank N, or cuscope diff between \
                              two ranks. --view collectives lists the late ones.";
             return (headline, evidence, next_step);
@@ -68,7 +90,32 @@ pub(super) fn of(kind: FindingKind, case: &Case) -> (String, String, &'static st
              GPU, or a host callback. --view idle shows where.",
         ),
     };
-    (headline.into(), evidence, next_step)
+    (headline.into(), evidence + &lines(place, case), next_step)
+}
+
+/// Such as ``train.py:40, inside `save` ``.
+fn named(spot: &Spot, case: &Case) -> String {
+    let place = case.tree.location(spot.line).brief(&case.report.paths).unwrap_or_default();
+    let inside = spot.inside.as_ref().map(|function| format!(", inside {}", quoted(function)));
+    place + &inside.unwrap_or_default()
+}
+
+/// The sentences on where the time is, each after a space.
+fn lines(place: &Whereabouts, case: &Case) -> String {
+    let mut text = String::new();
+    if let Some(spot) = &place.main {
+        text += &format!(" {} of it is at {}.", percent(spot.share), named(spot, case));
+    } else if !place.heaviest.is_empty() {
+        let listed = place.heaviest.iter().map(|spot| {
+            let line = named(&Spot { inside: None, ..*spot }, case);
+            format!("{line} ({})", percent(spot.share))
+        });
+        text += &format!(" It is spread over lines, led by {}.", Vec::from_iter(listed).join(", "));
+    }
+    if let Some(spot) = &place.afterwards {
+        text += &format!(" While the GPU idles, the host is mostly at {}.", named(spot, case));
+    }
+    text
 }
 
 fn time(nanoseconds: i64) -> String {
@@ -95,7 +142,7 @@ fn launch_bound(account: &Account) -> String {
     text
 }
 
-fn pauses(account: &Account, ranges: &Ranges) -> String {
+fn pauses(account: &Account, ranges: &Ranges, has_lines: bool) -> String {
     let count = total(account.pauses.values().map(|(count, _)| *count));
     let mut text = format!("{} of 1 ms or more", counted(count, "gap", "gaps"));
     match account.pauses.iter().max_by_key(|(_, (_, pause_ns))| *pause_ns) {
@@ -103,6 +150,7 @@ fn pauses(account: &Account, ranges: &Ranges) -> String {
             let name = quoted(&ranges.name(*range).unwrap_or_default());
             text += &format!(", above all in {name} ({}).", time(*pause_ns));
         }
+        _ if has_lines => text += ".",
         _ => text += ", mostly outside any range. An NVTX range around host work gives it a name.",
     }
     text
@@ -110,7 +158,16 @@ fn pauses(account: &Account, ranges: &Ranges) -> String {
 
 fn blocking(kind: FindingKind, account: &Account, blocked: &[BlockedRow]) -> String {
     let rows: Vec<_> = blocked.iter().filter(|row| row.finding == kind.label()).collect();
-    let Some(worst) = rows.iter().max_by_key(|row| (row.idle_ns, row.blocked_ns)) else {
+    let key =
+        |it: &BlockedRow| (it.call.clone(), it.copy.clone(), it.range.clone(), it.operator.clone());
+    // The calls of one function and range count together, whatever their lines.
+    let mut alike: BTreeMap<_, (i64, i64)> = BTreeMap::new();
+    for row in &rows {
+        let (idle_ns, blocked_ns) = alike.entry(key(row)).or_default();
+        idle_ns.tally(row.idle_ns);
+        blocked_ns.tally(row.blocked_ns);
+    }
+    let Some(worst) = rows.iter().max_by_key(|row| alike[&key(row)]) else {
         return format!("The GPU spent {} on them alone.", time(account.stakes[kind]));
     };
     let sum = |field: fn(&BlockedRow) -> i64| total(rows.iter().map(|row| field(row)));
@@ -164,7 +221,8 @@ fn communication(account: &Account) -> String {
     text + "."
 }
 
-fn straggler(account: &Account, report: &Report) -> (String, String) {
+fn straggler(case: &Case) -> (String, String, Option<Spot>) {
+    let Case { account, report, .. } = case;
     // Ranks are often seconds apart at their first collective, which says nothing of the rest.
     let start_up_ns = account.start_up_end_ns.map_or(i64::MIN, |end_ns| end_ns - report.origin_ns);
     let (early, later): (Vec<_>, Vec<_>) =
@@ -191,5 +249,5 @@ fn straggler(account: &Account, report: &Report) -> (String, String) {
         time(its_own.filter_map(|row| row.late_ns).max().unwrap_or(0)),
         time(worst.late_ns),
     );
-    (headline, evidence)
+    (headline, evidence, locate::delay(worst.rank, worst.late_ns, case))
 }

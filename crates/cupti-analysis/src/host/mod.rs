@@ -1,11 +1,13 @@
 //! What the threads of one process were doing, to explain what its GPUs were not.
 
 mod open_ranges;
+mod samples;
 mod waits;
 
 use cupti_records::{ApiCall, Work};
 
 pub(crate) use self::open_ranges::OpenRanges;
+pub(crate) use self::samples::{History, Samples};
 pub(crate) use self::waits::Waits;
 
 /// How long a launch call usually takes.

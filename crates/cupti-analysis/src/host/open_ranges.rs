@@ -67,6 +67,7 @@ pub(crate) struct OpenRanges {
     /// The length of the longest annotation so far, and its thread.
     main: Option<(i64, ThreadId)>,
     parts: Vec<(Option<Label>, i64)>,
+    pieces: Vec<(Option<Label>, Span)>,
 }
 
 impl OpenRanges {
@@ -97,12 +98,21 @@ impl OpenRanges {
     #[inline]
     pub fn split(&mut self, gap: Span, thread: Option<ThreadId>) -> &[(Option<Label>, i64)] {
         self.parts.clear();
+        self.pieces.clear();
         let own = thread.and_then(|thread| self.threads.get(&thread));
         match own.map_or(self.main.is_none().then_some(None), |it| it.around(gap).map(Some)) {
-            Some(label) => self.parts.push((label, gap.duration_ns())),
+            Some(label) => {
+                self.parts.push((label, gap.duration_ns()));
+                self.pieces.push((label, gap));
+            }
             None => self.split_at_changes(gap, thread),
         }
         &self.parts
+    }
+
+    /// The stretches that the last [`split`](Self::split) added up, the latest first.
+    pub fn pieces(&self) -> &[(Option<Label>, Span)] {
+        &self.pieces
     }
 
     #[inline(never)]
@@ -112,11 +122,13 @@ impl OpenRanges {
             self.threads.get_mut(thread).into_iter().for_each(|it| it.close_until(gap.end_ns()));
         }
         let [own, main] = [thread, main].map(|thread| self.threads.get(&thread?));
-        let parts = &mut self.parts;
-        let mut add = |label, part: Span| match parts.iter_mut().find(|(known, _)| *known == label)
-        {
-            Some((_, time_ns)) => *time_ns += part.duration_ns(),
-            None => parts.push((label, part.duration_ns())),
+        let (parts, pieces) = (&mut self.parts, &mut self.pieces);
+        let mut add = |label, part: Span| {
+            pieces.push((label, part));
+            match parts.iter_mut().find(|(known, _)| *known == label) {
+                Some((_, time_ns)) => *time_ns += part.duration_ns(),
+                None => parts.push((label, part.duration_ns())),
+            }
         };
         let mut add_or_ask_main = |label, part| match (label, main) {
             (None, Some(main)) => main.split(part, &mut add),

@@ -10,6 +10,8 @@ use cupti_records::{ApiCall, CallKind, Memcpy, Name, Span, ThreadId, Work};
 use foldhash::HashMap;
 
 use crate::FindingKind;
+use crate::blame::Wait;
+use crate::call_tree::{Line, Node, Stacks};
 use crate::views::blocked::{Blocked, Blocker};
 use crate::views::copies::Route;
 use crate::views::ranges::{Place, Ranges};
@@ -26,16 +28,18 @@ struct Call {
     span: Span,
     thread: ThreadId,
     place: Place,
+    stack: (Node, Line),
 }
 
 /// A wait that can still be blamed.
 #[derive(Debug)]
 struct Debt {
     row: usize,
+    call: Span,
+    node: Node,
     thread: ThreadId,
-    /// The part of the wait that has not been blamed yet.
+    /// From here on the wait has not been blamed yet.
     from_ns: i64,
-    until_ns: i64,
     /// The count of work after which it lapses.
     lapses: u64,
 }
@@ -61,13 +65,25 @@ pub(crate) struct Waits {
 
 impl Waits {
     #[inline]
-    pub fn observe_call(&mut self, call: &ApiCall, ranges: &Ranges, blocked: &mut Blocked) {
+    pub fn observe_call(
+        &mut self,
+        call: &ApiCall,
+        ranges: &Ranges,
+        stacks: &mut Stacks,
+        blocked: &mut Blocked,
+    ) {
         if matches!(call.kind, CallKind::Sync | CallKind::Memory | CallKind::Copy) {
-            self.may_block(call, ranges, blocked);
+            self.may_block(call, ranges, stacks, blocked);
         }
     }
 
-    fn may_block(&mut self, api: &ApiCall, ranges: &Ranges, blocked: &mut Blocked) {
+    fn may_block(
+        &mut self,
+        api: &ApiCall,
+        ranges: &Ranges,
+        stacks: &mut Stacks,
+        blocked: &mut Blocked,
+    ) {
         let thread = self.thread(api.thread);
         // A runtime call encloses the driver call that does its work.
         if api.span.start_ns() < thread.blocked_until_ns {
@@ -75,7 +91,8 @@ impl Waits {
         }
         thread.blocked_until_ns = api.span.end_ns();
         let (name, place) = (api.name.clone(), ranges.place(api.range));
-        let call = Call { name, span: api.span, thread: api.thread, place };
+        let stack = (stacks.node(api.stack), stacks.line(api.stack));
+        let call = Call { name, span: api.span, thread: api.thread, place, stack };
         match api.kind {
             CallKind::Sync => self.block(call, FindingKind::BlockingSyncs, None, blocked),
             CallKind::Memory => self.block(call, FindingKind::Allocations, None, blocked),
@@ -120,16 +137,16 @@ impl Waits {
         copy: Option<&Memcpy>,
         blocked: &mut Blocked,
     ) {
-        let Call { name, span, thread, place } = call;
-        let blocker = Blocker { call: name, kind, route: copy.map(Route::of), place };
+        let Call { name, span, thread, place, stack: (node, line) } = call;
+        let blocker = Blocker { call: name, kind, route: copy.map(Route::of), place, line };
         let row = blocked.observe(&blocker, span, copy);
-        let (from_ns, until_ns) = (span.start_ns(), span.end_ns());
         self.debts.truncate(QUEUE_DEPTH as usize);
         self.debts.push_front(Debt {
             row,
             thread,
-            from_ns,
-            until_ns,
+            call: span,
+            node,
+            from_ns: span.start_ns(),
             lapses: self.work + QUEUE_DEPTH,
         });
     }
@@ -165,7 +182,7 @@ impl Waits {
         &mut self,
         gap: Span,
         launcher: Option<ThreadId>,
-        mut each: impl FnMut(usize, i64),
+        mut each: impl FnMut(usize, Wait),
     ) -> i64 {
         let mut left_ns = gap.duration_ns();
         let mut index = 0;
@@ -173,13 +190,13 @@ impl Waits {
             let feeds_gpu = Some(debt.thread) == launcher
                 || self.threads.get(&debt.thread).is_some_and(|thread| thread.launches);
             let counts = feeds_gpu && debt.lapses >= self.work;
-            let blamed_ns = (debt.until_ns.min(gap.end_ns()) - debt.from_ns).min(left_ns);
+            let blamed_ns = (debt.call.end_ns().min(gap.end_ns()) - debt.from_ns).min(left_ns);
             if counts && blamed_ns > 0 {
-                each(debt.row, blamed_ns);
+                each(debt.row, Wait { call: debt.call, node: debt.node, blamed_ns });
                 debt.from_ns += blamed_ns;
                 left_ns -= blamed_ns;
             }
-            if counts && debt.from_ns < debt.until_ns {
+            if counts && debt.from_ns < debt.call.end_ns() {
                 index += 1;
             } else {
                 self.debts.remove(index);

@@ -3,34 +3,54 @@
 use cupti_records::Process;
 
 use super::Pass;
+use super::attribution::Attribution;
+use super::lane::Lane;
 use crate::findings::{self, Account, Case};
 use crate::groups::MAX_GROUPS;
 use crate::units::{count, counted, duration, percent, ratio};
+use crate::views::gaps::MAX_GAPS;
+use crate::views::lines::{function_rows, line_rows};
 use crate::{Cell, Overview, Report, StepRow, Unit, View};
 
 impl Pass {
     pub(super) fn finish(mut self) -> Report {
         let (views, origin_ns) = (self.views, self.origin_ns());
-        self.lanes.iter_mut().for_each(|lane| lane.advance(i64::MAX, &mut self.kernels));
+        for lane in &mut self.lanes {
+            lane.advance(i64::MAX, &mut self.kernels, &mut self.attribution.places);
+        }
         self.processes.iter_mut().for_each(|process| process.waits.finish(&mut self.blocked));
         self.collectives.finish(origin_ns);
         self.claim_waits(i64::MAX);
 
         let steps = self.steps();
-        let account = self.account(&steps);
+        let start_ups = self.start_ups(&steps);
+        let account = self.account(&start_ups);
         let mut report = self.tables();
+        self.name_lines(&mut report);
         report.collectives = self.collectives.take_rows();
         report.steps = steps.into_iter().flatten().collect();
         report.steps.sort_by_key(|row| row.rank);
         report.notes = self.notes(&report, &account);
+        report.notes.extend(self.notes_on_stacks(&report));
         let (efficiency, notes) = self.efficiency.finish(&self.catalog);
         report.efficiency = efficiency;
         report.notes.extend(notes);
         if views.has(View::Findings) {
             self.blocked.forget_until(account.start_up_end_ns.unwrap_or(i64::MIN));
-            let (blocked, ranges) = (&self.blocked.rows(&self.ranges), &self.ranges);
-            report.findings =
-                findings::conclude(&Case { account: &account, report: &report, ranges, blocked });
+            let tree = &self.attribution.stacks.tree;
+            report.findings = findings::conclude(&Case {
+                account: &account,
+                report: &report,
+                ranges: &self.ranges,
+                blocked: &self.blocked.rows(&self.ranges, tree),
+                places: &self.attribution.places.close(&start_ups, &self.attribution.divider.pools),
+                tree,
+                ranks: &Vec::from_iter((0..self.lanes.len()).map(|gpu| self.gpus.get(gpu).rank)),
+            });
+        }
+        if self.keeps_stacks {
+            let Attribution { by_stack, stacks, divider, .. } = self.attribution;
+            report.stacks = by_stack.into_totals(stacks.tree, &divider.pools, &self.kernels);
         }
         let lanes = self.gpus.in_order(self.lanes).into_iter();
         report.overview =
@@ -49,12 +69,19 @@ impl Pass {
         steps.collect()
     }
 
-    fn account(&self, steps: &[Vec<StepRow>]) -> Account {
+    /// How many of each GPU's pauses belong to its start-up.
+    fn start_ups(&self, steps: &[Vec<StepRow>]) -> Vec<usize> {
+        let start_up = |lane: &Lane| {
+            let span = lane.sweep.span().filter(|_| !self.starts_late);
+            span.map_or(0, |span| lane.ledger.start_up(span, &steps[lane.last.0]))
+        };
+        self.lanes.iter().map(start_up).collect()
+    }
+
+    fn account(&self, start_ups: &[usize]) -> Account {
         let mut account = Account::default();
-        for lane in &self.lanes {
+        for (lane, &start_up) in self.lanes.iter().zip(start_ups) {
             if let Some(span) = lane.sweep.span() {
-                let steps = &steps[lane.last.0];
-                let start_up = if self.starts_late { 0 } else { lane.ledger.start_up(span, steps) };
                 account.add(&lane.ledger, span, lane.sweep.times(), start_up);
             }
         }
@@ -66,17 +93,19 @@ impl Pass {
 
     fn tables(&self) -> Report {
         let lanes = self.gpus.in_order(&self.lanes);
+        let Attribution { idle, stacks, divider, .. } = &self.attribution;
+        let tree = &stacks.tree;
         Report {
             origin_ns: self.origin_ns(),
             kernels: self.kernels.rows(),
             utilization: lanes.iter().filter_map(|(gpu, lane)| gpu.row(&lane.sweep)).collect(),
-            idle: self.idle.rows(&self.ranges),
-            blocked: self.blocked.rows(&self.ranges),
+            idle: idle.rows(&self.ranges, tree, &divider.pools),
+            blocked: self.blocked.rows(&self.ranges, tree),
             copies: self.copies.rows(|route| self.blocked.by_route(route)),
             calls: self.calls.rows(),
             delays: self.kernels.delay_rows(),
             occupancy: self.kernels.occupancy_rows(),
-            memory: self.memory.rows(&self.catalog),
+            memory: self.memory.rows(&self.catalog, tree),
             ranges: self.if_asked(View::Ranges, || self.ranges.rows(false)),
             operators: self.if_asked(View::Operators, || self.ranges.rows(true)),
             shapes: self.ranges.shape_rows(),
@@ -84,10 +113,57 @@ impl Pass {
             counters: self.counters.value_rows(&self.catalog),
             stalls: self.counters.stall_rows(),
             losses: self.losses.loss_rows(&self.catalog),
-            unfinished: self.losses.unfinished_rows(&self.catalog),
+            unfinished: self.losses.unfinished_rows(&self.catalog, tree),
             histograms: if self.views.are_all() { self.kernels.histograms() } else { Vec::new() },
             ..Report::default()
         }
+    }
+
+    /// Adds the views that are made of stacks.
+    fn name_lines(&mut self, report: &mut Report) {
+        if self.views.has(View::Unfinished) && !self.ends_early {
+            report
+                .unfinished
+                .extend(self.last_seen.rows(&self.catalog, &mut self.attribution.stacks));
+        }
+        let Attribution { by_stack, divider, gaps, stacks, .. } = &mut self.attribution;
+        let (tree, pools) = (&stacks.tree, &divider.pools);
+        let by_node = by_stack.by_node(tree, pools);
+        if self.views.has(View::Lines) {
+            report.lines = line_rows(&by_node, tree);
+        }
+        if self.views.has(View::Functions) {
+            report.functions = function_rows(&by_node, tree);
+        }
+        report.gaps = gaps.rows(report.origin_ns, (&self.gpus, &self.kernels), (tree, pools));
+        report.paths = tree.paths();
+    }
+
+    fn notes_on_stacks(&self, report: &Report) -> Vec<String> {
+        let Attribution { gaps, stacks, .. } = &self.attribution;
+        let mut notes = Vec::new();
+        // The default report does not bring up what a trace was not meant to have.
+        let is_asked_alone = self.views.has_any(&[View::Lines, View::Functions, View::Gaps])
+            && !self.views.has(View::Findings);
+        if is_asked_alone && stacks.is_empty() {
+            notes.push(Report::NO_STACKS.into());
+        } else if !stacks.is_empty() && !report.lines.is_empty() && !report.has_lines() {
+            notes.push("No stack has a line of the program's own code. --view functions shows the libraries', \
+                 and --user-code says which files are yours.".into());
+        }
+        if stacks.is_cut_short() {
+            notes.push(
+                "There are too many call stacks to keep: the later ones have no line.".into(),
+            );
+        }
+        if gaps.count > MAX_GAPS as u64 {
+            notes.push(format!(
+                "Of {} gaps, the {} longest are listed.",
+                count(gaps.count),
+                count(MAX_GAPS as u64)
+            ));
+        }
+        notes
     }
 
     fn if_asked<R>(&self, view: View, rows: impl FnOnce() -> Vec<R>) -> Vec<R> {

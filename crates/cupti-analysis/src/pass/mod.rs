@@ -1,19 +1,24 @@
 //! The one pass over a trace, which hands each record to the views that were asked for.
 
+mod attribution;
 mod finish;
 mod lane;
 mod relay;
 
 use cupti_records::select::StepCounter;
 use cupti_records::{
-    ApiCall, Catalog, GraphRun, Kernel, Loss, LossCause, Memcpy, Overhead, ProcessId, Range,
-    Record, Source, StreamError, Work,
+    ApiCall, Catalog, GraphRun, HostSample, Kernel, Loss, LossCause, Memcpy, Overhead, ProcessId,
+    Range, Record, Source, StreamError, Work,
 };
 use foldhash::HashMap;
 
-use self::lane::Lane;
+use self::attribution::Attribution;
+use self::lane::{Lane, Traits};
+use crate::blame::Blame;
+use crate::call_tree::Node;
 use crate::efficiency::Estimator;
-use crate::host::{OpenRanges, SlowCalls, Waits};
+use crate::findings::Topic;
+use crate::host::{OpenRanges, Samples, SlowCalls, Waits};
 use crate::reorder::Reordered;
 use crate::sweep::{Class, Underfill};
 use crate::view::Views;
@@ -23,25 +28,35 @@ use crate::views::charts::Buckets;
 use crate::views::collectives::{Arrival, Collectives};
 use crate::views::copies::{Copies, Route};
 use crate::views::counters::Counters;
-use crate::views::idle::Idle;
 use crate::views::kernels::Kernels;
+use crate::views::last_seen::LastSeen;
 use crate::views::losses::Losses;
 use crate::views::memory::Memory;
 use crate::views::ranges::Ranges;
 use crate::views::steps::Steps;
 use crate::views::utilization::Gpus;
-use crate::{Report, View};
+use crate::work_name::WorkName;
+use crate::{FindingKind, Report, View};
 
 /// Reads a linked `source` once, and works out `views`. Memory does not grow with its length.
 ///
 /// A source that is not [ordered](Source::is_ordered) is sorted on the way, which is exact unless a
 /// record is more than 131,072 places late. The report's notes say if one was.
-pub fn analyze(mut source: impl Source, views: &[View]) -> Result<Report, StreamError> {
-    let mut pass = Pass { views: Views::with_sources(views), ..Pass::default() };
+pub fn analyze(source: impl Source, views: &[View]) -> Result<Report, StreamError> {
+    run(source, Pass::new(views))
+}
+
+/// Like [`analyze`], and also fills in [`Report::stacks`] and the `lines` view.
+pub fn analyze_with_stacks(source: impl Source, views: &[View]) -> Result<Report, StreamError> {
+    run(source, Pass { keeps_stacks: true, ..Pass::new(&[views, &[View::Lines]].concat()) })
+}
+
+fn run(mut source: impl Source, mut pass: Pass) -> Result<Report, StreamError> {
     source.narrow(&pass.views.needs());
     relay::relay(Reordered::new(source), |records, excerpt| {
         if let Some(excerpt) = excerpt {
             (pass.origin_ns, pass.starts_late) = (Some(excerpt.origin_ns), excerpt.starts_late);
+            pass.ends_early = excerpt.ends_early;
         }
         records.iter().for_each(|record| pass.observe(record));
     })?;
@@ -55,6 +70,7 @@ struct Traced {
     calls: SlowCalls,
     waits: Waits,
     open_ranges: OpenRanges,
+    samples: Samples,
     steps: Steps,
     /// The end of the latest stretch in which tracing was off.
     untraced_until_ns: i64,
@@ -65,11 +81,15 @@ struct Traced {
 #[derive(Debug, Default)]
 struct Pass {
     views: Views,
+    /// Whether the totals of each stack and name are asked for.
+    keeps_stacks: bool,
     catalog: Catalog,
     /// The start of the first event.
     origin_ns: Option<i64>,
     /// Whether the trace's beginning is cut off.
     starts_late: bool,
+    /// Whether its end may be.
+    ends_early: bool,
     first_work_ns: Option<i64>,
     processes: Vec<Traced>,
     process_indices: HashMap<ProcessId, usize>,
@@ -82,25 +102,30 @@ struct Pass {
     /// Work that came after work that started later.
     out_of_order: u64,
 
+    attribution: Attribution,
     blocked: Blocked,
     calls: Calls,
     collectives: Collectives,
     copies: Copies,
     counters: Counters,
     efficiency: Estimator,
-    idle: Idle,
     kernels: Kernels,
+    last_seen: LastSeen,
     losses: Losses,
     memory: Memory,
     ranges: Ranges,
 }
 
 impl Pass {
+    fn new(views: &[View]) -> Self {
+        let mut pass = Self { views: Views::with_sources(views), ..Self::default() };
+        pass.attribution.views = pass.views;
+        pass
+    }
+
     #[inline]
     fn observe(&mut self, record: &Record) {
-        if self.origin_ns.is_none()
-            && !matches!(record, Record::Loss(_) | Record::Unfinished(_) | Record::ProcessEnd(_))
-        {
+        if self.origin_ns.is_none() && record.is_event() {
             self.origin_ns = record.span().map(|span| span.start_ns());
         }
         match record {
@@ -110,15 +135,18 @@ impl Pass {
             Record::Memcpy(copy) => self.observe_copy(copy),
             Record::Memset(set) => {
                 self.copies.observe_set(set);
-                self.observe_work(&set.work, Class::Transfer, None, None);
+                self.observe_work(&set.work, Class::Transfer, WorkName::Set, None);
             }
             Record::GraphRun(run) if run.work.device == GraphRun::ON_HOST => {
                 return self.observe_run_from_host(run);
             }
-            Record::GraphRun(run) => self.observe_work(&run.work, Class::Compute, None, None),
+            Record::GraphRun(run) => {
+                self.observe_work(&run.work, Class::Compute, WorkName::Graph, None);
+            }
             Record::UnifiedMemory(event) => self.copies.observe_unified(event),
             Record::Allocation(it) if self.views.has(View::Memory) => {
-                self.memory.observe(it, it.time_ns.max(1) - self.origin_ns())
+                let line = self.attribution.stacks.line(it.origin.stack);
+                self.memory.observe(it, it.time_ns.max(1) - self.origin_ns(), line)
             }
             Record::Overhead(off) if off.name == Overhead::TRACING_OFF => {
                 let process = self.process(off.process);
@@ -130,7 +158,14 @@ impl Pass {
             Record::Unfinished(work) => {
                 let mut work = work.clone();
                 work.device.take_if(|device| *device == GraphRun::ON_HOST);
-                self.losses.observe_unfinished(&work, self.ranges.path(work.origin.range));
+                let line = self.attribution.stacks.line(work.origin.blamed_stack());
+                self.losses.observe_unfinished(&work, self.ranges.path(work.origin.range), line);
+            }
+            Record::Frame(_) | Record::Stack(_) => self.attribution.stacks.observe(record),
+            Record::HostSample(sample) => self.observe_sample(sample),
+            Record::ProcessEnd(end) => {
+                self.attribution.stacks.observe(record);
+                self.last_seen.observe_end(end);
             }
             Record::Process(process) => {
                 self.described_processes += usize::from(self.catalog.process(process.id).is_none());
@@ -161,6 +196,7 @@ impl Pass {
                     calls: SlowCalls::new(),
                     waits: Waits::default(),
                     open_ranges: OpenRanges::default(),
+                    samples: Samples::default(),
                     steps: Steps::new(self.described_processes),
                     untraced_until_ns: i64::MIN,
                     last_gpu: None,
@@ -188,7 +224,8 @@ impl Pass {
         let gpu = self.gpus.index_of(&self.catalog, work.process, work.device);
         if gpu == self.lanes.len() {
             let start_ns = *self.first_work_ns.get_or_insert(work.span.start_ns());
-            self.lanes.push(Lane::new(self.views.are_all().then(|| Buckets::new(start_ns, gpu))));
+            self.lanes
+                .push(Lane::new(gpu, self.views.are_all().then(|| Buckets::new(start_ns, gpu))));
         }
         self.processes[process].last_gpu = Some((work.device, gpu));
         (process, gpu)
@@ -203,7 +240,21 @@ impl Pass {
             let process = self.process(call.process);
             let process = &mut self.processes[process];
             process.calls.observe(call);
-            process.waits.observe_call(call, &self.ranges, &mut self.blocked);
+            process.waits.observe_call(
+                call,
+                &self.ranges,
+                &mut self.attribution.stacks,
+                &mut self.blocked,
+            );
+        }
+    }
+
+    fn observe_sample(&mut self, sample: &HostSample) {
+        self.last_seen.observe_sample(sample);
+        if self.views.has(View::Idle) {
+            let node = self.attribution.stacks.node(Some(sample.stack));
+            let process = self.process(sample.process);
+            self.processes[process].samples.observe(sample, node);
         }
     }
 
@@ -225,7 +276,7 @@ impl Pass {
         self.processes[process].waits.observe_copy(copy, &mut self.blocked);
         let class =
             if Route::of(copy).is_pageable() { Class::PageableCopy } else { Class::Transfer };
-        self.observe_work(&copy.work, class, None, None);
+        self.observe_work(&copy.work, class, WorkName::Copy(copy.direction), None);
     }
 
     /// Puts a run whose source gave it no GPU on that of its stream, or else on the one that its
@@ -268,49 +319,79 @@ impl Pass {
             let multiprocessors = self.multiprocessors(&kernel.work, gpu);
             underfill = self.kernels.observe_shape(name, kernel, multiprocessors);
         }
-        self.observe_work(&kernel.work, class, Some(name), underfill);
+        let node = self.observe_work(&kernel.work, class, WorkName::Kernel(name as u32), underfill);
         if self.kernels.count(name) == 1 {
             self.lanes[gpu].ledger.first_use(kernel.work.span.start_ns());
         }
         if class == Class::Communication && self.views.has(View::Stragglers) {
             let (rank, exposed_ns) = (self.gpus.get(gpu).rank, self.lanes[gpu].exposed_ns());
-            let arrival = Arrival { gpu, rank, span: kernel.work.span, exposed_ns };
+            let arrival = Arrival { gpu, rank, span: kernel.work.span, exposed_ns, node };
             self.collectives.observe(kernel, name, arrival, self.origin_ns(), self.starts_late);
             self.claim_waits(kernel.work.span.start_ns());
         }
     }
 
+    /// Gives the work's stack, if a view needs it.
     #[inline]
     fn observe_work(
         &mut self,
         work: &Work,
         class: Class,
-        name: Option<usize>,
+        name: WorkName,
         underfill: Option<Underfill>,
-    ) {
+    ) -> Node {
         let (index, gpu) = self.locate(work);
         let (process, lane) = (&mut self.processes[index], &mut self.lanes[gpu]);
+        let attribution = &mut self.attribution;
+        let mut traits = Traits { process: index, class, underfill, name, node: Node::default() };
         self.out_of_order += u64::from(lane.has_passed(work.span.start_ns()));
-        lane.advance(work.span.start_ns(), &mut self.kernels);
+        lane.advance(work.span.start_ns(), &mut self.kernels, &mut attribution.places);
         if self.views.has(View::Idle) {
-            lane.explain_gap(work, process, &mut self.idle, &mut self.blocked);
-            process.waits.observe_work(work, name.is_some());
+            traits.node = attribution.stacks.node(work.origin.blamed_stack());
+            lane.explain_gap(work, &traits, process, attribution, &mut self.blocked);
+            process.waits.observe_work(work, name.kernel().is_some());
+            let is_forward = || !attribution.stacks.tree.is_backward(traits.node);
+            if let Some(launch) =
+                work.origin.launch.filter(|_| !process.samples.is_empty() && is_forward())
+            {
+                process.samples.observe_launcher(launch.thread);
+            }
         }
-        let busy_ns = lane.add(work, index, class, underfill);
+        if self.views.has_any(&[View::Lines, View::Functions]) {
+            let name = self.keeps_stacks.then_some(name);
+            attribution.by_stack.add_work(traits.node, name, work.span.duration_ns());
+        }
+        if attribution.locates_findings() {
+            lane.suspect(work, &traits);
+        }
+        let busy_ns = lane.add(work, &traits);
         if self.views.has(View::Steps) {
-            process.steps.observe_work(work, name, busy_ns);
+            process.steps.observe_work(work, name.kernel(), busy_ns);
         }
         if self.views.has_any(&[View::Ranges, View::Operators, View::Shapes]) {
             self.ranges.observe_work(work);
         }
+        traits.node
     }
 
     /// Books the waits for a rank that has arrived at `now_ns`.
     fn claim_waits(&mut self, now_ns: i64) {
+        let locates = self.attribution.locates_findings();
+        let places = &mut self.attribution.places;
         for (arrival, waited_ns) in self.collectives.waits.drain(..) {
             let lane = &mut self.lanes[arrival.gpu];
-            lane.advance(now_ns, &mut self.kernels);
-            lane.ledger.claim_wait(arrival.exposed_ns, lane.exposed_ns(), waited_ns);
+            lane.advance(now_ns, &mut self.kernels, places);
+            let moved_ns = lane.ledger.claim_wait(arrival.exposed_ns, lane.exposed_ns(), waited_ns);
+            if locates {
+                let (when, blame) = (lane.when(), Blame::Stack(arrival.node));
+                places.enter(
+                    when,
+                    Topic::Stake(FindingKind::ExposedCommunication),
+                    blame,
+                    -moved_ns,
+                );
+                places.enter(when, Topic::Stake(FindingKind::Straggler), blame, moved_ns);
+            }
         }
     }
 }

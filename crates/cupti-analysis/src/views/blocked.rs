@@ -1,8 +1,9 @@
-//! The time that host threads spend waiting in CUDA, by call, copy and range.
+//! The time that host threads spend waiting in CUDA, by call, copy, range and line.
 
 use cupti_records::{Memcpy, Name, Span};
 
 use crate::FindingKind;
+use crate::call_tree::{CallTree, Line, Location};
 use crate::groups::{Groups, ranked};
 use crate::table::row;
 use crate::units::{Tally, total};
@@ -34,6 +35,14 @@ row! {
         range: Option<Name> => Text "range",
         /// The outermost operator around them.
         operator: Option<Name> => Text "operator",
+        /// The file of the user's line that made them.
+        file: Option<Name> => Path "line",
+        /// That line's number.
+        line: Option<u32> => Id,
+        /// The function that it is in.
+        function: Option<Name> => Detail "function",
+        /// Its text.
+        source: Option<Name> => Source "source",
     }
 }
 
@@ -44,6 +53,7 @@ pub(crate) struct Blocker {
     pub kind: FindingKind,
     pub route: Option<Route>,
     pub place: Place,
+    pub line: Line,
 }
 
 /// How many entries the journal keeps. A start-up with more is not wholly taken out again.
@@ -69,9 +79,9 @@ pub(crate) struct Blocked {
 impl Blocked {
     /// Counts a call with any copy that it made, and gives the index of its row.
     pub fn observe(&mut self, blocker: &Blocker, span: Span, copy: Option<&Memcpy>) -> usize {
-        let row = self
-            .groups
-            .index_of(blocker, || Blocker { place: Place::default(), ..blocker.clone() });
+        let nowhere =
+            || Blocker { place: Place::default(), line: Line::default(), ..blocker.clone() };
+        let row = self.groups.index_of(blocker, nowhere);
         let (gpu_ns, bytes) = copy.map_or((0, 0), |it| (it.work.span.duration_ns(), it.bytes));
         let blocked_ns = span.duration_ns();
         let call = Totals { count: 1, blocked_ns, max_ns: blocked_ns, gpu_ns, bytes, idle_ns: 0 };
@@ -115,19 +125,26 @@ impl Blocked {
         Some(total(rows.map(|(_, totals)| totals.blocked_ns))).filter(|sum| *sum > 0)
     }
 
-    pub fn rows(&self, ranges: &Ranges) -> Vec<BlockedRow> {
-        let rows = self.groups.iter().map(|(blocker, totals)| BlockedRow {
-            call: blocker.call.clone(),
-            copy: blocker.route.map(Route::label),
-            count: totals.count,
-            blocked_ns: totals.blocked_ns,
-            max_ns: totals.max_ns,
-            gpu_ns: blocker.route.map(|_| totals.gpu_ns),
-            total_bytes: blocker.route.map(|_| totals.bytes),
-            idle_ns: totals.idle_ns,
-            finding: blocker.kind.label(),
-            range: ranges.name(blocker.place.range),
-            operator: ranges.name(blocker.place.operator),
+    pub fn rows(&self, ranges: &Ranges, tree: &CallTree) -> Vec<BlockedRow> {
+        let rows = self.groups.iter().map(|(blocker, totals)| {
+            let Location { file, line, function } = tree.location(blocker.line);
+            BlockedRow {
+                call: blocker.call.clone(),
+                copy: blocker.route.map(Route::label),
+                count: totals.count,
+                blocked_ns: totals.blocked_ns,
+                max_ns: totals.max_ns,
+                gpu_ns: blocker.route.map(|_| totals.gpu_ns),
+                total_bytes: blocker.route.map(|_| totals.bytes),
+                idle_ns: totals.idle_ns,
+                finding: blocker.kind.label(),
+                range: ranges.name(blocker.place.range),
+                operator: ranges.name(blocker.place.operator),
+                file,
+                line,
+                function,
+                source: tree.source(blocker.line),
+            }
         });
         ranked(rows, |row| row.blocked_ns)
     }

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use cupti_records::{Collective, Kernel, Name, Span};
 use foldhash::HashMap;
 
+use crate::call_tree::Node;
 use crate::groups::{Groups, others, ranked};
 use crate::nccl;
 use crate::table::row;
@@ -73,6 +74,8 @@ pub(crate) struct Arrival {
     pub span: Span,
     /// How much communication its GPU had run with no compute beside it, when it began.
     pub exposed_ns: i64,
+    /// The stack that launched it.
+    pub node: Node,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

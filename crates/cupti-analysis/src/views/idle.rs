@@ -1,19 +1,23 @@
 //! The gaps in which a GPU runs nothing, by cause and by what the host was in the middle of.
 
+use std::collections::BTreeMap;
+
 use cupti_records::Name;
 
-use crate::groups::ranked;
+use crate::blame::{Blame, Part, Pools, Weights};
+use crate::call_tree::{CallTree, Line, Location};
+use crate::groups::{Groups, ranked};
 use crate::table::row;
 use crate::units::{Tally, ratio, total};
 use crate::views::ranges::{Label, Ranges};
 
 row! {
-    /// The idle time of one cause, while one range was open.
+    /// The idle time of one cause, while one range was open and the host was at one line.
     pub struct IdleRow {
         /// What the GPU waited for: `host`, `other_stream`, `between_launches`, `not_traced` or
         /// `unknown`.
         cause: &'static str => Text "cause",
-        /// How many gaps there were. One that spans several ranges counts in each.
+        /// How many gaps there were. One that spans several ranges or lines counts in each.
         count: u64 => Count "gaps",
         /// Their time.
         idle_ns: i64 => Nanoseconds "idle",
@@ -25,11 +29,19 @@ row! {
         max_ns: i64 => Nanoseconds "max",
         /// The innermost range that was open on the host or, with none, the outermost operator.
         range: Option<Name> => Text "range open",
+        /// The file of the user's line that it belongs to.
+        file: Option<Name> => Path "line",
+        /// That line's number.
+        line: Option<u32> => Id,
+        /// The function that it is in.
+        function: Option<Name> => Detail "function",
+        /// Its text.
+        source: Option<Name> => Source "source",
     }
 }
 
 /// Why the work that ends a gap did not start earlier.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Cause {
     /// Its launch call had not returned when the GPU ran dry.
     Host,
@@ -65,36 +77,111 @@ struct Totals {
     max_ns: i64,
 }
 
-/// By cause, for no range and then for each label.
+impl Totals {
+    #[inline]
+    fn add(&mut self, count: u64, idle_ns: i64, max_ns: i64) {
+        self.count += count;
+        self.idle_ns.tally(idle_ns);
+        self.max_ns = self.max_ns.max(max_ns);
+    }
+}
+
+/// A line, or a pool whose lines are not known yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Holder {
+    Line(Line),
+    Pool(u32),
+}
+
 #[derive(Debug, Default)]
-pub(crate) struct Idle(Vec<[Totals; Cause::ALL.len()]>);
+pub(crate) struct Idle {
+    /// What has no stack: by cause, for no range and then for each label.
+    plain: Vec<[Totals; Cause::ALL.len()]>,
+    held: Groups<(Option<Label>, Cause, Holder), Totals>,
+    /// The parts of one gap.
+    parts: Weights<(Option<Label>, Holder)>,
+}
 
 impl Idle {
+    /// Takes a part of a gap that has no line.
     #[inline]
     pub fn observe(&mut self, cause: Cause, range: Option<Label>, idle_ns: i64) {
         let index = range.map_or(0, |label| label as usize + 1);
-        if self.0.len() <= index {
-            self.0.resize(index + 1, Default::default());
+        if self.plain.len() <= index {
+            self.plain.resize(index + 1, Default::default());
         }
-        let totals = &mut self.0[index][cause as usize];
-        totals.count += 1;
-        totals.idle_ns.tally(idle_ns);
-        totals.max_ns = totals.max_ns.max(idle_ns);
+        self.plain[index][cause as usize].add(1, idle_ns, idle_ns);
     }
 
-    pub fn rows(&self, ranges: &Ranges) -> Vec<IdleRow> {
-        let all_ns = total(self.0.iter().flatten().map(|totals| totals.idle_ns));
-        let rows = self.0.iter().enumerate().flat_map(|(index, causes)| {
-            let seen = Cause::ALL.iter().zip(causes).filter(|(_, totals)| totals.count > 0);
-            seen.map(move |(cause, totals)| IdleRow {
+    /// Takes all the parts of a gap.
+    pub fn observe_parts(&mut self, cause: Cause, parts: &[(Part, i64)], tree: &CallTree) {
+        self.parts.clear();
+        for &(Part { range, blame, .. }, idle_ns) in parts {
+            let holder = match blame {
+                Blame::Stack(node) => Holder::Line(tree.line(node)),
+                Blame::Pool(index) => Holder::Pool(index),
+            };
+            self.parts.add((range, holder), idle_ns);
+        }
+        for &((range, holder), idle_ns) in self.parts.merge() {
+            let no_line = || (range, cause, Holder::Line(Line::default()));
+            self.held.group(&(range, cause, holder), no_line).add(1, idle_ns, idle_ns);
+        }
+    }
+
+    fn by_line(
+        &self,
+        tree: &CallTree,
+        pools: &Pools,
+    ) -> BTreeMap<(Option<Label>, Cause, Line), Totals> {
+        let mut rows: BTreeMap<_, Totals> = BTreeMap::new();
+        for (index, causes) in self.plain.iter().enumerate() {
+            let range = (index as Label).checked_sub(1);
+            let seen = Cause::ALL.into_iter().zip(causes).filter(|(_, totals)| totals.count > 0);
+            rows.extend(seen.map(|(cause, totals)| ((range, cause, Line::default()), *totals)));
+        }
+        for (&(range, cause, holder), totals) in self.held.iter() {
+            let mut lines = Weights::default();
+            match holder {
+                Holder::Line(line) => lines.add(line, totals.idle_ns),
+                Holder::Pool(index) => {
+                    pools.divide(Blame::Pool(index), totals.idle_ns, |node, ns| {
+                        lines.add(tree.line(node), ns);
+                    })
+                }
+            }
+            // Every gap of a pool is taken to be divided alike.
+            for &(line, idle_ns) in lines.merge() {
+                let max_ns =
+                    i128::from(totals.max_ns) * i128::from(idle_ns) / i128::from(totals.idle_ns);
+                rows.entry((range, cause, line)).or_default().add(
+                    totals.count,
+                    idle_ns,
+                    max_ns as i64,
+                );
+            }
+        }
+        rows
+    }
+
+    pub fn rows(&self, ranges: &Ranges, tree: &CallTree, pools: &Pools) -> Vec<IdleRow> {
+        let rows = self.by_line(tree, pools);
+        let all_ns = total(rows.values().map(|totals| totals.idle_ns));
+        let rows = rows.into_iter().map(|((range, cause, id), totals)| {
+            let Location { file, line, function } = tree.location(id);
+            IdleRow {
                 cause: cause.label(),
                 count: totals.count,
                 idle_ns: totals.idle_ns,
                 share: ratio(totals.idle_ns, all_ns),
                 mean_ns: totals.idle_ns as f64 / totals.count as f64,
                 max_ns: totals.max_ns,
-                range: ranges.name((index as Label).checked_sub(1)),
-            })
+                range: ranges.name(range),
+                file,
+                line,
+                function,
+                source: tree.source(id),
+            }
         });
         ranked(rows, |row| row.idle_ns)
     }

@@ -161,6 +161,10 @@ impl Kernels {
         (index, if communicates { Class::Communication } else { Class::Compute })
     }
 
+    pub fn name(&self, index: usize) -> &Name {
+        self.groups.key(index)
+    }
+
     /// How often the kernel at `index` has run.
     #[inline]
     pub fn count(&self, index: usize) -> u64 {

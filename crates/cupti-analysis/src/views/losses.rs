@@ -2,6 +2,7 @@
 
 use cupti_records::{Catalog, Kind, Loss, LossCause, Name, ProcessId, Unfinished};
 
+use crate::call_tree::{CallTree, Line, Location};
 use crate::groups::{Groups, others, ranked};
 use crate::table::row;
 use crate::units::{Tally, counted, total};
@@ -23,7 +24,8 @@ row! {
 }
 
 row! {
-    /// Work of one name, stream and range that began and has no usable times.
+    /// Work of one name, stream, range and line that began and has no usable times. Or the threads
+    /// of a killed or running process that were last seen in one stack.
     pub struct UnfinishedRow {
         /// The rank, in a distributed job.
         rank: Option<u32> => Id "rank",
@@ -35,15 +37,36 @@ row! {
         stream: Option<u32> => Id "stream",
         /// How many.
         count: u64 => Count "count",
-        /// The kind of record that it would have been.
+        /// The kind of record that it would have been, or `thread`.
         kind: &'static str => Text "kind",
         /// The range that launched it, after the ranges around that one.
         range: Option<Name> => Text "range",
-        /// Its name.
+        /// Its name, or a thread's innermost function.
         name: Option<Name> => Symbol "name",
         /// When the first was launched, since the Unix epoch.
         launch_ns: Option<i64> => Id,
+        /// The file of the user's line that launched it, or that the thread was at.
+        file: Option<Name> => Path "line",
+        /// That line's number.
+        line: Option<u32> => Id,
+        /// The function that it is in.
+        function: Option<Name> => Detail "function",
+        /// Its text.
+        source: Option<Name> => Source "source",
+        /// The id of the first of the threads.
+        thread: Option<i64> => Id,
+        /// When that thread was last sampled, since the Unix epoch.
+        last_seen_ns: Option<i64> => Id,
+        /// The file of its innermost function.
+        innermost_file: Option<Name> => Path,
+        /// The line in that file.
+        innermost_line: Option<u32> => Id,
     }
+}
+
+impl UnfinishedRow {
+    /// The [`kind`](Self::kind) of the rows that say where threads were.
+    pub const THREAD: &str = "thread";
 }
 
 const UNFINISHED: &str = "unfinished";
@@ -56,6 +79,7 @@ struct Stuck {
     stream: Option<u32>,
     name: Option<Name>,
     range: Option<Name>,
+    line: Line,
 }
 
 #[derive(Debug, Default)]
@@ -70,11 +94,17 @@ impl Losses {
         self.count(loss.process, loss.cause.label(), loss.detail.clone(), loss.count);
     }
 
-    pub fn observe_unfinished(&mut self, work: &Unfinished, range: Option<Name>) {
+    pub fn observe_unfinished(&mut self, work: &Unfinished, range: Option<Name>, line: Line) {
         self.count(work.process, UNFINISHED, Some(work.kind.label().into()), 1);
         let &Unfinished { process, kind, device, stream, .. } = work;
-        let key = Stuck { process, kind, device, stream, name: work.name.clone(), range };
-        let overflow = || Stuck { stream: None, name: Some(others()), range: None, ..key.clone() };
+        let key = Stuck { process, kind, device, stream, name: work.name.clone(), range, line };
+        let overflow = || Stuck {
+            stream: None,
+            name: Some(others()),
+            range: None,
+            line: Line::default(),
+            ..key.clone()
+        };
         let (count, first_ns) = self.unfinished.group(&key, overflow);
         *count += 1;
         *first_ns = first_ns.iter().copied().chain(work.origin.launch.map(|it| it.time_ns)).min();
@@ -108,17 +138,28 @@ impl Losses {
     }
 
     /// In order of launch, so that the first row of a stream is what blocked it.
-    pub fn unfinished_rows(&self, catalog: &Catalog) -> Vec<UnfinishedRow> {
-        let rows = self.unfinished.iter().map(|(key, &(count, launch_ns))| UnfinishedRow {
-            rank: catalog.process(key.process).and_then(|it| it.rank),
-            pid: catalog.process(key.process).map(|it| it.pid),
-            device: key.device,
-            stream: key.stream,
-            count,
-            kind: key.kind.label(),
-            range: key.range.clone(),
-            name: key.name.clone(),
-            launch_ns,
+    pub fn unfinished_rows(&self, catalog: &Catalog, tree: &CallTree) -> Vec<UnfinishedRow> {
+        let rows = self.unfinished.iter().map(|(key, &(count, launch_ns))| {
+            let Location { file, line, function } = tree.location(key.line);
+            UnfinishedRow {
+                rank: catalog.process(key.process).and_then(|it| it.rank),
+                pid: catalog.process(key.process).map(|it| it.pid),
+                device: key.device,
+                stream: key.stream,
+                count,
+                kind: key.kind.label(),
+                range: key.range.clone(),
+                name: key.name.clone(),
+                launch_ns,
+                file,
+                line,
+                function,
+                source: tree.source(key.line),
+                thread: None,
+                last_seen_ns: None,
+                innermost_file: None,
+                innermost_line: None,
+            }
         });
         let mut rows = Vec::from_iter(rows);
         rows.sort_by_key(|row| row.launch_ns.unwrap_or(i64::MAX));

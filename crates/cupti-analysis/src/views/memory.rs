@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use cupti_records::{Allocation, Catalog, MemoryKind, MemoryOperation, ProcessId};
+use cupti_records::{Allocation, Catalog, MemoryKind, MemoryOperation, Name, ProcessId};
 use foldhash::HashMap;
 
+use crate::blame::Weights;
+use crate::call_tree::{CallTree, Line, Location};
 use crate::table::row;
 use crate::units::Tally;
 
@@ -29,20 +31,32 @@ row! {
         allocations: u64 => Count "allocations",
         /// Frees during the stretch.
         frees: u64 => Count "frees",
+        /// The file of the user's line that allocated most in the stretch or, if none did, freed most.
+        file: Option<Name> => Path "line",
+        /// That line's number.
+        line: Option<u32> => Id,
+        /// The function that it is in.
+        function: Option<Name> => Detail "function",
+        /// Its text.
+        source: Option<Name> => Source "source",
     }
 }
 
 const MAX_POINTS: usize = 48;
+/// How many lines a stretch tells apart.
+const MAX_LINES: usize = 64;
 /// Past this many live blocks, frees are trusted without looking for their allocation.
 const MAX_BLOCKS: usize = 1 << 20;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 struct Point {
     offset_ns: i64,
     in_use: u64,
     peak: u64,
     allocations: u64,
     frees: u64,
+    /// The bytes that each line allocated (`true`) and freed.
+    lines: Vec<((bool, Line), i64)>,
 }
 
 /// Points that merge as the trace grows: two in one stretch of 2^`shift` ns become one.
@@ -56,7 +70,9 @@ impl Series {
     fn push(&mut self, point: Point) {
         match self.points.last_mut() {
             Some(last) if point.offset_ns >> self.shift <= last.offset_ns >> self.shift => {
+                let lines = Weights::from_iter(last.lines.drain(..).chain(point.lines)).ranked();
                 *last = Point {
+                    lines: lines.into_iter().take(MAX_LINES).collect(),
                     peak: last.peak.max(point.peak),
                     allocations: last.allocations + point.allocations,
                     frees: last.frees + point.frees,
@@ -83,7 +99,7 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
-    pub fn observe(&mut self, it: &Allocation, offset_ns: i64) {
+    pub fn observe(&mut self, it: &Allocation, offset_ns: i64, line: Line) {
         let (mut pool, mut bytes) = ((it.process, it.device, it.memory), it.bytes);
         let allocates = it.operation == MemoryOperation::Allocate;
         if allocates && it.address != 0 && self.blocks.len() < MAX_BLOCKS {
@@ -103,21 +119,34 @@ impl Memory {
             in_use = in_use.saturating_sub(bytes);
         }
         let (allocations, frees) = (allocates.into(), (!allocates).into());
-        series.push(Point { offset_ns, in_use, peak: in_use, allocations, frees });
+        let lines = vec![((allocates, line), bytes.max(1).try_into().unwrap_or(i64::MAX))];
+        series.push(Point { offset_ns, in_use, peak: in_use, allocations, frees, lines });
     }
 
-    pub fn rows(&self, catalog: &Catalog) -> Vec<MemoryRow> {
+    pub fn rows(&self, catalog: &Catalog, tree: &CallTree) -> Vec<MemoryRow> {
         let rows = self.series.iter().flat_map(|(&(process, device, memory), series)| {
-            series.points.iter().map(move |point| MemoryRow {
-                rank: catalog.process(process).and_then(|it| it.rank),
-                pid: catalog.process(process).map(|it| it.pid),
-                device,
-                memory: memory.label(),
-                offset_ns: point.offset_ns,
-                in_use_bytes: point.in_use,
-                peak_bytes: point.peak,
-                allocations: point.allocations,
-                frees: point.frees,
+            series.points.iter().map(move |point| {
+                let heaviest = point
+                    .lines
+                    .iter()
+                    .find(|((allocates, _), _)| *allocates == (point.allocations > 0));
+                let id = heaviest.map(|((_, line), _)| *line).unwrap_or_default();
+                let Location { file, line, function } = tree.location(id);
+                MemoryRow {
+                    rank: catalog.process(process).and_then(|it| it.rank),
+                    pid: catalog.process(process).map(|it| it.pid),
+                    device,
+                    memory: memory.label(),
+                    offset_ns: point.offset_ns,
+                    in_use_bytes: point.in_use,
+                    peak_bytes: point.peak,
+                    allocations: point.allocations,
+                    frees: point.frees,
+                    file,
+                    line,
+                    function,
+                    source: tree.source(id),
+                }
             })
         });
         let mut rows = Vec::from_iter(rows);

@@ -53,6 +53,12 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// The stack that the work's time counts for: its own, or that of the replay if it has none.
+    #[inline]
+    pub fn blamed_stack(&self) -> Option<StackId> {
+        self.stack.or(self.replay_stack)
+    }
+
     /// The stack that the host was in at the [`launch`](Self::launch).
     #[inline]
     pub fn launch_stack(&self) -> Option<StackId> {

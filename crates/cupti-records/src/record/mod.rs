@@ -200,6 +200,14 @@ impl Record {
         }
     }
 
+    /// Whether it is something that the program did at some time, so that a trace can begin with it.
+    /// A host sample is not: its span begins before anything was seen.
+    #[inline]
+    pub fn is_event(&self) -> bool {
+        let others = Kinds::of(&[Kind::ProcessEnd, Kind::Loss, Kind::Unfinished, Kind::HostSample]);
+        self.span().is_some() && !others.contains(self.kind())
+    }
+
     /// The common part of a kernel, copy, set or graph run: whatever keeps a GPU busy.
     #[inline]
     pub fn work(&self) -> Option<&Work> {

@@ -133,7 +133,10 @@ fn columns(table: &Table, rows: &[Vec<Cell>], style: &Style) -> Vec<Shown> {
         if !rows.is_empty() && rows.iter().all(|row| row[index] == Cell::Empty) {
             return None;
         }
-        let texts: Vec<_> = rows.iter().map(|row| printable(&row[index].display(unit))).collect();
+        let texts: Vec<_> = rows
+            .iter()
+            .map(|row| printable(&table.display(row, index, style.full_names)))
+            .collect();
         let width = |text: &String| match unit {
             // With room for the number of a lookalike.
             Unit::Symbol if !style.full_names => display_width(&short_name(text, usize::MAX)) + 4,

@@ -1,0 +1,75 @@
+//! Which stacks each finding's time belongs to.
+//!
+//! Start-up is left out, and it is known only at the end which of a GPU's pauses ends it. So time is
+//! kept by period, which is the number of pauses that the GPU had made before.
+
+use foldhash::HashMap;
+
+use super::FindingKind;
+use crate::blame::{Blame, Pools, Weights};
+use crate::call_tree::{CallTree, Line, Node};
+use crate::units::Tally;
+
+/// From this many entries on, periods are rounded down to powers of two. Some time after start-up
+/// may then be left out too, but no start-up is counted.
+const MAX_EXACT: usize = 1 << 17;
+const MAX_ENTRIES: usize = 1 << 20;
+
+/// What some time is counted for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Topic {
+    /// The time at stake in a finding.
+    Stake(FindingKind),
+    /// What the host ran in the gaps that a finding's blocking calls are blamed for.
+    Afterwards(FindingKind),
+}
+
+/// A GPU's index, and its period.
+pub(crate) type When = (u32, u32);
+
+#[derive(Debug, Default)]
+pub(crate) struct PlaceBook(HashMap<(When, Topic, Blame), i64>);
+
+impl PlaceBook {
+    #[inline]
+    pub fn enter(&mut self, (gpu, period): When, topic: Topic, blame: Blame, time_ns: i64) {
+        let rounded = || period.checked_ilog2().map_or(0, |log| 1 << log);
+        let key = ((gpu, if self.0.len() < MAX_EXACT { period } else { rounded() }), topic, blame);
+        if self.0.len() < MAX_ENTRIES || self.0.contains_key(&key) {
+            self.0.entry(key).or_default().tally(time_ns);
+        }
+    }
+
+    /// The entries from each GPU's period in `first_periods` on.
+    pub fn close(&self, first_periods: &[usize], pools: &Pools) -> Places {
+        let mut totals: HashMap<_, i64> = HashMap::default();
+        for (&((gpu, period), topic, blame), &time_ns) in &self.0 {
+            if period as usize >= first_periods[gpu as usize] {
+                totals.entry((gpu as usize, topic, blame)).or_default().tally(time_ns);
+            }
+        }
+        let mut entries = Vec::new();
+        for ((gpu, topic, blame), time_ns) in totals {
+            pools.divide(blame, time_ns, |node, time_ns| entries.push((gpu, topic, node, time_ns)));
+        }
+        Places(entries)
+    }
+}
+
+/// The time of each GPU, topic and stack after start-up.
+#[derive(Debug)]
+pub(crate) struct Places(Vec<(usize, Topic, Node, i64)>);
+
+impl Places {
+    /// The time of each stack, on the GPUs and for the topics that `counts`.
+    pub fn stacks(&self, counts: impl Fn(usize, Topic) -> bool) -> Vec<(Node, i64)> {
+        let entries = self.0.iter().filter(|(gpu, topic, ..)| counts(*gpu, *topic));
+        Weights::from_iter(entries.map(|&(_, _, node, time_ns)| (node, time_ns))).ranked()
+    }
+}
+
+/// The time of each line among `stacks`, the most first.
+pub(super) fn by_line(stacks: &[(Node, i64)], tree: &CallTree) -> Vec<(Line, i64)> {
+    let lines = stacks.iter().map(|&(node, time_ns)| (tree.line(node), time_ns));
+    Weights::from_iter(lines.filter(|(line, _)| *line != Line::default())).ranked()
+}

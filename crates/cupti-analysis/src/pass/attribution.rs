@@ -1,0 +1,137 @@
+//! Gives GPU time and idle time to the stacks behind them, for every view that names lines.
+
+use cupti_records::{Span, Work};
+
+use crate::FindingKind;
+use crate::View;
+use crate::blame::{self, Basis, Blame, Divider, MIN_SAMPLED_NS, Wait, Weights};
+use crate::call_tree::{Node, Stacks};
+use crate::findings::{PAUSE_NS, PlaceBook, Topic, When};
+use crate::host::Samples;
+use crate::stack_totals::ByStack;
+use crate::view::Views;
+use crate::views::gaps::{Gap, Gaps};
+use crate::views::idle::{Cause, Idle};
+use crate::views::ranges::Label;
+
+#[derive(Debug, Default)]
+pub(super) struct Attribution {
+    pub views: Views,
+    pub stacks: Stacks,
+    pub by_stack: ByStack,
+    pub divider: Divider,
+    pub gaps: Gaps,
+    pub idle: Idle,
+    pub places: PlaceBook,
+    /// The blocking calls that are to blame for the gap at hand, with their findings.
+    waits: Vec<Wait>,
+    kinds: Vec<FindingKind>,
+}
+
+/// What the host of a gap did.
+pub(super) struct Host<'a> {
+    pub process: usize,
+    pub samples: &'a Samples,
+    /// The ranges that were open, the latest first.
+    pub ranges: &'a [(Option<Label>, Span)],
+    /// The stack of the work before the gap.
+    pub before: Node,
+    /// The work that ends the gap, and its stack.
+    pub after: (&'a Work, Node),
+}
+
+impl Attribution {
+    /// Whether findings are asked for, and can name lines.
+    #[inline]
+    pub fn locates_findings(&self) -> bool {
+        self.views.has(View::Findings) && !self.stacks.is_empty()
+    }
+
+    /// Takes note of a call that is to blame for some of the next gap.
+    pub fn observe_wait(&mut self, kind: FindingKind, wait: Wait) {
+        if !self.stacks.is_empty() {
+            self.waits.push(wait);
+            self.kinds.push(kind);
+        }
+    }
+
+    /// Takes a gap that no stack can be blamed for, with its time in each range.
+    #[inline]
+    pub fn observe_plain_gap(&mut self, gap: Gap, ranges: &[(Option<Label>, i64)]) {
+        ranges.iter().for_each(|&(range, part_ns)| self.idle.observe(gap.cause, range, part_ns));
+        self.by_stack.add_idle(Blame::Stack(Node::default()), gap.span.duration_ns());
+        if self.views.has(View::Gaps) {
+            self.gaps.observe(gap, None, &self.stacks.tree);
+        }
+    }
+
+    /// Takes a gap of a trace with stacks. What no call is to blame for counts towards `finding`.
+    pub fn observe_gap(&mut self, gap: Gap, host: Host, when: When, finding: FindingKind) {
+        let (work, mut after) = host.after;
+        let mut sampled = None;
+        if let Some(launch) = work.origin.launch.filter(|_| gap.cause == Cause::Host) {
+            if work.origin.replay_stack.is_some() {
+                after = self.stacks.node(work.origin.replay_stack);
+            }
+            let window = Span::between(gap.span.start_ns(), launch.time_ns.min(gap.span.end_ns()));
+            if window.duration_ns() >= MIN_SAMPLED_NS {
+                sampled = host.samples.explaining(launch.thread, window).map(|it| (window, it));
+            }
+        }
+        self.divider.divide(&blame::Gap {
+            span: gap.span,
+            process: host.process,
+            between: (host.before, after),
+            ranges: host.ranges,
+            waits: &self.waits,
+            sampled,
+        });
+        let parts = self.divider.parts.merge();
+        parts.iter().for_each(|(part, time_ns)| self.by_stack.add_idle(part.blame, *time_ns));
+        self.idle.observe_parts(gap.cause, parts, &self.stacks.tree);
+        if self.views.has(View::Gaps) {
+            self.gaps.observe(gap, Some(&mut self.divider), &self.stacks.tree);
+        }
+        if self.views.has(View::Findings) {
+            let is_seen = sampled.is_some() && gap.span.duration_ns() >= PAUSE_NS;
+            self.enter_findings(gap.span, is_seen, after, when, finding);
+        }
+        self.waits.clear();
+        self.kinds.clear();
+    }
+
+    fn enter_findings(
+        &mut self,
+        gap: Span,
+        is_seen: bool,
+        launch: Node,
+        when: When,
+        finding: FindingKind,
+    ) {
+        let parts = self.divider.parts.merge();
+        if self.waits.is_empty() {
+            let topic = Topic::Stake(finding);
+            return parts.iter().for_each(|(it, ns)| self.places.enter(when, topic, it.blame, *ns));
+        }
+        let beside_calls = parts.iter().filter(|(part, _)| part.basis != Basis::Call);
+        let mut ran = Weights::from_iter(beside_calls.map(|(part, ns)| (part.blame, *ns)));
+        if ran.is_empty() {
+            ran.add(Blame::Stack(launch), 1);
+        }
+        let mut left_ns = gap.duration_ns();
+        for (wait, &kind) in self.waits.iter().zip(&self.kinds) {
+            self.places.enter(when, Topic::Stake(kind), Blame::Stack(wait.node), wait.blamed_ns);
+            left_ns -= wait.blamed_ns;
+            let inside_ns = wait.call.end_ns() - wait.call.start_ns().max(gap.start_ns());
+            let after_ns = wait.blamed_ns - inside_ns.max(0);
+            if is_seen && after_ns > 0 {
+                let topic = Topic::Afterwards(kind);
+                ran.divide(after_ns, |blame, ns| self.places.enter(when, topic, blame, ns));
+            }
+        }
+        if left_ns > 0 {
+            let topic = Topic::Stake(finding);
+            ran.divide(left_ns, |blame, ns| self.places.enter(when, topic, blame, ns));
+        }
+    }
+}

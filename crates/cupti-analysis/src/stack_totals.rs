@@ -1,0 +1,149 @@
+//! GPU time and idle time by call stack, as a flame graph shows them.
+
+use std::collections::BTreeMap;
+
+use cupti_records::{Frame, Name};
+use foldhash::HashMap;
+
+use crate::blame::{Blame, Pools};
+use crate::call_tree::{CallTree, MAX_NODES, Node};
+use crate::groups::others;
+use crate::units::Tally;
+use crate::views::kernels::Kernels;
+use crate::work_name::WorkName;
+
+/// The totals of every stack, summed over processes. They add up to all GPU time and all idle time.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct StackTotals {
+    /// For each stack, a row for each name of work that it launched, and one for its idle time.
+    pub rows: Vec<StackTotal>,
+    tree: CallTree,
+}
+
+/// The work of one name that one stack launched, or that stack's idle time.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct StackTotal {
+    /// A kernel's name, `memcpy HtoD` and the like, `memset` or `(whole graphs)`. Idle time has none.
+    pub name: Option<Name>,
+    /// The sum of the work's durations.
+    pub gpu_ns: i64,
+    /// How many times it ran.
+    pub launches: u64,
+    /// The time in which a GPU idled because the host was in this stack.
+    pub idle_ns: i64,
+    /// Whether the stack is that of a backward pass.
+    pub backward: bool,
+    node: Node,
+}
+
+impl StackTotals {
+    /// The frames of a row's stack, the outermost first. There are none for what had no stack.
+    ///
+    /// Frames that are equal but for their process and id are given as one of them, so within one
+    /// report a frame's id identifies it.
+    pub fn frames(&self, row: &StackTotal) -> Vec<&Frame> {
+        let mut frames = Vec::from_iter(self.tree.frames(row.node).map(|(_, frame)| frame));
+        frames.reverse();
+        frames
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Totals {
+    pub gpu_ns: i64,
+    pub backward_gpu_ns: i64,
+    pub launches: u64,
+    pub idle_ns: i64,
+}
+
+impl Totals {
+    pub fn add(&mut self, more: &Self) {
+        self.gpu_ns.tally(more.gpu_ns);
+        self.backward_gpu_ns.tally(more.backward_gpu_ns);
+        self.launches.tally(more.launches);
+        self.idle_ns.tally(more.idle_ns);
+    }
+
+    pub fn time_ns(&self) -> i64 {
+        self.gpu_ns.saturating_add(self.idle_ns)
+    }
+}
+
+/// The running totals.
+#[derive(Debug, Default)]
+pub(crate) struct ByStack {
+    /// Time and launches. The name is left out unless it is asked for.
+    work: HashMap<(Node, Option<WorkName>), (i64, u64)>,
+    idle: HashMap<Blame, i64>,
+    /// What has neither a stack nor a name, which is all of a trace without stacks.
+    unknown: Totals,
+}
+
+impl ByStack {
+    #[inline]
+    pub fn add_work(&mut self, node: Node, name: Option<WorkName>, duration_ns: i64) {
+        let (gpu_ns, launches) = if (node, name) == Default::default() {
+            (&mut self.unknown.gpu_ns, &mut self.unknown.launches)
+        } else {
+            let has_room = self.work.len() < MAX_NODES || self.work.contains_key(&(node, name));
+            let totals = self.work.entry((node, name.filter(|_| has_room))).or_default();
+            (&mut totals.0, &mut totals.1)
+        };
+        gpu_ns.tally(duration_ns);
+        *launches += 1;
+    }
+
+    #[inline]
+    pub fn add_idle(&mut self, blame: Blame, idle_ns: i64) {
+        if blame == Blame::Stack(Node::default()) {
+            self.unknown.idle_ns.tally(idle_ns);
+        } else {
+            self.idle.entry(blame).or_default().tally(idle_ns);
+        }
+    }
+
+    fn work(&self) -> impl Iterator<Item = ((Node, Option<WorkName>), (i64, u64))> {
+        let unknown = (Default::default(), (self.unknown.gpu_ns, self.unknown.launches));
+        let all = self.work.iter().map(|(key, totals)| (*key, *totals)).chain([unknown]);
+        all.filter(|(_, (_, launches))| *launches > 0)
+    }
+
+    /// The totals of each stack that has any.
+    pub fn by_node(&self, tree: &CallTree, pools: &Pools) -> BTreeMap<Node, Totals> {
+        let mut nodes: BTreeMap<Node, Totals> = BTreeMap::new();
+        for ((node, _), (gpu_ns, launches)) in self.work() {
+            let backward_gpu_ns = if tree.is_backward(node) { gpu_ns } else { 0 };
+            let totals = Totals { gpu_ns, backward_gpu_ns, launches, idle_ns: 0 };
+            nodes.entry(node).or_default().add(&totals);
+        }
+        let unknown = (Blame::Stack(Node::default()), self.unknown.idle_ns);
+        let idle = self.idle.iter().map(|(blame, idle_ns)| (*blame, *idle_ns)).chain([unknown]);
+        for (blame, idle_ns) in idle.filter(|(_, idle_ns)| *idle_ns > 0) {
+            pools.divide(blame, idle_ns, |node, ns| {
+                nodes.entry(node).or_default().idle_ns.tally(ns)
+            });
+        }
+        nodes
+    }
+
+    pub fn into_totals(self, tree: CallTree, pools: &Pools, kernels: &Kernels) -> StackTotals {
+        let row = |node, name, gpu_ns, launches, idle_ns| StackTotal {
+            name,
+            gpu_ns,
+            launches,
+            idle_ns,
+            backward: tree.is_backward(node),
+            node,
+        };
+        let work = self.work().map(|((node, name), (gpu_ns, launches))| {
+            row(node, Some(name.map_or_else(others, |it| it.text(kernels))), gpu_ns, launches, 0)
+        });
+        let idle = self.by_node(&tree, pools).into_iter().filter(|(_, it)| it.idle_ns > 0);
+        let mut rows =
+            Vec::from_iter(work.chain(idle.map(|(at, it)| row(at, None, 0, 0, it.idle_ns))));
+        rows.sort_by(|a, b| (a.node, &a.name).cmp(&(b.node, &b.name)));
+        StackTotals { rows, tree }
+    }
+}
