@@ -1,4 +1,4 @@
-//! Part of a trace, chosen by time, step, range, rank, device or kernel.
+//! Part of a trace, chosen by time, step, range, rank, device, kernel, line or function.
 //!
 //! ```
 //! # use cupti_records::{MemorySource, select::Selection};
@@ -7,6 +7,9 @@
 //! let source = backward.apply(trace);
 //! ```
 
+mod by_range;
+mod by_stack;
+
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,9 +17,11 @@ use std::{fmt, mem};
 
 use foldhash::{HashMap, HashSet};
 
+use self::by_range::Members;
+use self::by_stack::{Holders, Lines};
 use crate::{
-    Batch, Excerpt, Kind, Kinds, Name, Needs, ProcessId, Range, RangeId, RangeKind, RangeRef,
-    Record, Source, Span, StreamError,
+    Batch, Excerpt, Kind, Kinds, Name, Needs, ProcessId, Range, RangeId, RangeKind, Record, Source,
+    Span, StreamError,
 };
 
 /// Which records to keep. A record must meet every criterion that applies to its kind.
@@ -30,6 +35,9 @@ pub struct Selection {
     steps: Option<RangeInclusive<u64>>,
     range: Option<NameTest>,
     kernel: Option<NameTest>,
+    lines: Vec<Lines>,
+    function: Option<NameTest>,
+    user_code: Option<NameTest>,
     ranks: Vec<u32>,
     devices: Vec<u32>,
 }
@@ -70,6 +78,30 @@ impl Selection {
         Self { kernel: Some(NameTest::new(test)), ..self }
     }
 
+    /// Keeps the GPU work and the calls whose stack, or whose replay's, holds one of these `lines`
+    /// at any depth. `None` is any line. `file` is the end of a path, in whole components.
+    ///
+    /// Each call adds to the lines that are kept.
+    #[must_use]
+    pub fn line(mut self, file: impl Into<String>, lines: Option<RangeInclusive<u32>>) -> Self {
+        self.lines.push(Lines { file: file.into(), lines });
+        self
+    }
+
+    /// Keeps the GPU work and the calls whose stack, or whose replay's, holds a function whose name
+    /// passes.
+    #[must_use]
+    pub fn function(self, test: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+        Self { function: Some(NameTest::new(test)), ..self }
+    }
+
+    /// Makes the frames whose file's path passes the user's own code, and no others. A frame with
+    /// no file goes by its binary. It drops nothing.
+    #[must_use]
+    pub fn user_code(self, test: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+        Self { user_code: Some(NameTest::new(test)), ..self }
+    }
+
     /// Keeps only these ranks, or all if there are none. A process with no rank counts as rank 0.
     #[must_use]
     pub fn ranks(self, ranks: impl IntoIterator<Item = u32>) -> Self {
@@ -85,7 +117,7 @@ impl Selection {
     /// Whether it keeps every record.
     pub fn is_everything(&self) -> bool {
         let by_place = !self.ranks.is_empty() || !self.devices.is_empty();
-        !(self.by_time() || self.by_range() || self.kernel.is_some() || by_place)
+        !(self.by_time() || self.by_range() || self.by_stack() || self.kernel.is_some() || by_place)
     }
 
     /// The selected part of a linked source, in the same order.
@@ -101,6 +133,10 @@ impl Selection {
 
     fn by_range(&self) -> bool {
         self.steps.is_some() || self.range.is_some()
+    }
+
+    fn by_stack(&self) -> bool {
+        !self.lines.is_empty() || self.function.is_some()
     }
 
     fn has_rank(&self, rank: Option<u32>) -> bool {
@@ -217,6 +253,8 @@ enum Stage {
     Range,
     Device,
     Kernel,
+    Line,
+    Function,
 }
 
 #[derive(Debug, Default)]
@@ -230,6 +268,12 @@ struct Seen {
     open: HashSet<RangeId>,
     in_step: Members,
     in_range: Members,
+    /// The processes that have begun a selected step, and have more of them to come.
+    between_steps: HashSet<ProcessId>,
+    has_stacks: bool,
+    at_line: Holders,
+    in_function: Holders,
+    user_code: Holders,
 }
 
 impl<S> Selected<S> {
@@ -238,6 +282,7 @@ impl<S> Selected<S> {
         if let Record::Process(process) = record {
             seen.ranks.insert(process.id, process.rank);
         }
+        seen.follow_stacks(record, selection);
         let rank = seen.ranks.get(&record.process()).copied().flatten();
         // A sampler is a process with no rank, and its readings hold for every rank on that GPU.
         let is_sample = matches!(record, Record::CounterSample(_)) || record.span().is_none();
@@ -247,6 +292,9 @@ impl<S> Selected<S> {
             // What the dataset itself lacks, or a process that was never traced, may be any rank's.
             return has_rank || (rank.is_none() && record.kind() == Kind::Loss);
         };
+        if let Record::HostSample(_) = record {
+            return has_rank && seen.admits_sample(record, span, selection);
+        }
         let extent = seen.extent.get_or_insert(span);
         *extent = Span::between(extent.start_ns(), extent.end_ns().max(span.end_ns()));
         let origin_ns = extent.start_ns();
@@ -255,25 +303,31 @@ impl<S> Selected<S> {
         }
         seen.follow_ranges(record, selection);
 
+        let at_line = (!selection.lines.is_empty()).then(|| seen.at_line.admit(record));
+        let in_function = selection.function.as_ref().map(|_| seen.in_function.admit(record));
         let verdicts = [
             (Stage::Time, selection.has_time(span, origin_ns)),
             (Stage::Step, selection.steps.is_none() || seen.in_step.admits(record, span)),
             (Stage::Range, selection.range.is_none() || seen.in_range.admits(record, span)),
             (Stage::Device, selection.has_device(record)),
             (Stage::Kernel, selection.has_kernel(record)),
+            (Stage::Line, at_line.flatten().unwrap_or(true)),
+            (Stage::Function, in_function.flatten().unwrap_or(true)),
         ];
         let passed = verdicts.iter().take_while(|(_, passes)| *passes).last();
         let passed = passed.map_or(Stage::Rank, |(stage, _)| *stage);
-        // Host records pass the last two unasked, which proves nothing about those criteria.
+        // Host records pass the last four unasked, which proves nothing about those criteria.
         let on_gpu = record.work().is_some()
             || matches!(record, Record::CounterValue(_) | Record::StallSample(_));
         let limit = match (selection.devices.is_empty(), selection.kernel.is_none()) {
             (false, _) if !on_gpu => Stage::Range,
             (_, false) if !on_gpu => Stage::Device,
-            _ => Stage::Kernel,
+            _ if at_line == Some(None) => Stage::Kernel,
+            _ if in_function == Some(None) => Stage::Line,
+            _ => Stage::Function,
         };
         self.passed = self.passed.max(passed.min(limit));
-        passed == Stage::Kernel
+        passed == Stage::Function
     }
 
     fn why_empty(&self) -> Option<String> {
@@ -301,12 +355,42 @@ impl<S> Selected<S> {
             Stage::Step => "no range matches that name".to_owned(),
             Stage::Range => "no work ran on that device".to_owned(),
             Stage::Device => "no kernel matches that name".to_owned(),
-            Stage::Kernel => return None,
+            Stage::Kernel | Stage::Line if !self.seen.has_stacks => {
+                "the trace has no call stacks".to_owned()
+            }
+            Stage::Kernel if self.seen.at_line.is_empty() => "no stack holds that line".to_owned(),
+            Stage::Kernel => "no GPU work or call comes from that line".to_owned(),
+            Stage::Line => "no GPU work or call comes from a function of that name".to_owned(),
+            Stage::Function => return None,
         })
     }
 }
 
 impl Seen {
+    #[inline]
+    fn follow_stacks(&mut self, record: &Record, selection: &mut Selection) {
+        if !matches!(record, Record::Frame(_) | Record::Stack(_)) {
+            return;
+        }
+        self.has_stacks = true;
+        self.at_line.observe(record, |frame| selection.lines.iter().any(|it| it.hold(frame)));
+        if let Some(test) = &mut selection.function {
+            self.in_function.observe(record, |frame| test.passes(&frame.function));
+        }
+    }
+
+    /// Host samples go by their time alone, and are no events: they neither begin a trace nor show
+    /// that something was selected.
+    fn admits_sample(&mut self, record: &Record, span: Span, selection: &Selection) -> bool {
+        // Before the first event, the earliest that the trace can begin is the sample's start.
+        let origin_ns = self.extent.unwrap_or(span).start_ns();
+        // A loop's data loader often runs between the ranges of its steps.
+        let is_between = self.between_steps.contains(&record.process());
+        selection.has_time(span, origin_ns)
+            && (selection.steps.is_none() || is_between || self.in_step.admits(record, span))
+            && (selection.range.is_none() || self.in_range.admits(record, span))
+    }
+
     /// Notes whether a range is selected, itself or by lying in one that is.
     fn follow_ranges(&mut self, record: &Record, selection: &mut Selection) {
         let range = match record {
@@ -319,6 +403,11 @@ impl Seen {
             if let Some(step) = step {
                 let known = self.steps.take().unwrap_or(step..=step);
                 self.steps = Some(step.min(*known.start())..=step.max(*known.end()));
+                if (*wanted.start()..*wanted.end()).contains(&step) {
+                    self.between_steps.insert(range.process);
+                } else {
+                    self.between_steps.remove(&range.process);
+                }
             }
             self.in_step.consider(range, step.is_some_and(|step| wanted.contains(&step)));
         }
@@ -328,60 +417,21 @@ impl Seen {
     }
 }
 
-/// The selected ranges. Those that nothing has named for a long while are forgotten.
-#[derive(Debug, Default)]
-struct Members {
-    young: HashSet<RangeId>,
-    old: HashSet<RangeId>,
-    /// The end of the last of them or of their work.
-    until_ns: i64,
-}
-
-impl Members {
-    const GENERATION: usize = 1 << 19;
-
-    fn consider(&mut self, range: &Range, matches: bool) {
-        if matches || self.holds(range.parent) {
-            self.insert(range.id);
-        }
-    }
-
-    fn insert(&mut self, id: RangeId) {
-        if self.young.len() >= Self::GENERATION {
-            self.old = mem::take(&mut self.young);
-        }
-        self.young.insert(id);
-    }
-
-    fn holds(&mut self, range: Option<RangeRef>) -> bool {
-        let Some(RangeRef { id, .. }) = range else { return false };
-        if self.old.remove(&id) {
-            self.insert(id);
-        }
-        self.young.contains(&id)
-    }
-
-    fn admits(&mut self, record: &Record, span: Span) -> bool {
-        let range = match (record, record.origin()) {
-            (Record::Range(it) | Record::RangeOpened(it), _) => {
-                Some(RangeRef { id: it.id, inferred: false })
-            }
-            (Record::ApiCall(call), _) => call.range,
-            (_, Some(origin)) => origin.range,
-            // Samples and the like belong to no range, so they go by their time.
-            (_, None) => return span.start_ns() <= self.until_ns,
-        };
-        let admitted = self.holds(range);
-        if admitted {
-            self.until_ns = self.until_ns.max(span.end_ns());
-        }
-        admitted
-    }
-}
-
 impl<S: Source> Source for Selected<S> {
     fn next_batch(&mut self) -> Result<Option<Batch>, StreamError> {
         let mut batch = self.source.next_batch()?;
+        if let Some(test) = &mut self.selection.user_code {
+            let records = batch.iter_mut().flat_map(|batch| &mut batch.records);
+            for record in records {
+                self.seen.has_stacks |= matches!(record, Record::Stack(_));
+                self.seen.user_code.reassign(record, test);
+            }
+            if batch.is_none() && self.seen.has_stacks && self.seen.user_code.is_empty() {
+                return Err(StreamError::new(
+                    "no file in the trace's stacks matches the user's code",
+                ));
+            }
+        }
         if self.selection.is_everything() {
             return Ok(batch);
         }
@@ -409,6 +459,9 @@ impl<S: Source> Source for Selected<S> {
         }
         if self.selection.kernel.is_some() || !self.selection.devices.is_empty() {
             needs.kinds = needs.kinds.union(Kinds::GPU_WORK);
+        }
+        if self.selection.by_stack() {
+            needs.origins = true;
         }
         // The first event, from which times count, must be the same for every reader.
         if self.selection.by_time() {

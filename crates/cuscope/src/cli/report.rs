@@ -19,7 +19,16 @@ use super::{progress, select};
 /// How many rows a view shows to people, unless they ask for more.
 const TABLE_ROWS: usize = 50;
 const HOLES: &str = "Work that is not selected counts as idle time, so there are no findings.";
-const SHOW_IDLE_TIME: [View; 4] = [View::Findings, View::Utilization, View::Idle, View::Blocked];
+const NEEDS_EVERY_KERNEL: &str = "Efficiency is worked out from every kernel, so --line and --function cannot choose its rows. --kernel can.";
+const SHOW_IDLE_TIME: [View; 7] = [
+    View::Findings,
+    View::Utilization,
+    View::Idle,
+    View::Blocked,
+    View::Lines,
+    View::Functions,
+    View::Gaps,
+];
 
 /// Say where a trace's GPU time went, and what to do about it
 #[derive(Debug, clap::Args)]
@@ -52,7 +61,7 @@ pub struct Args {
     #[arg(long, value_name = "COLUMN[:asc|:desc]")]
     sort: Option<String>,
 
-    /// Keep kernels' names whole in tables
+    /// Keep kernels' names and files' paths whole in tables
     #[arg(long)]
     full_names: bool,
 
@@ -127,7 +136,8 @@ fn read(trace: &Path, select: &select::Args, views: &[View]) -> anyhow::Result<R
     }
     if select.leaves_holes() && views.iter().any(|view| SHOW_IDLE_TIME.contains(view)) {
         (report.findings, report.efficiency) = Default::default();
-        report.notes = vec![HOLES.into()];
+        report.notes.retain(|note| note == Report::NO_STACKS);
+        report.notes.push(HOLES.into());
     }
     Ok(report)
 }
@@ -167,6 +177,9 @@ impl Plan {
                 "the HTML page holds every view and sorts them itself: leave out --view and --sort"
                     .into(),
             );
+        }
+        if args.view == Some(View::Efficiency) && args.select.by_stack() {
+            return Err(NEEDS_EVERY_KERNEL.into());
         }
         let needs_view = format == Format::Csv || args.sort.is_some();
         let view = args.view.or(needs_view.then_some(View::Kernels));
@@ -242,7 +255,7 @@ fn sort(text: &str, view: View) -> Result<(usize, bool), String> {
 
 fn why_empty(view: View) -> &'static str {
     match view {
-        View::Idle => "The trace has no gaps between GPU work.",
+        View::Idle | View::Gaps => "The trace has no gaps between GPU work.",
         View::Blocked => "No traced call blocked the host.",
         View::Memory => "The trace has no allocations.",
         View::Ranges => {

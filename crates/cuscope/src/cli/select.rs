@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use cupti_analysis::{StepRow, View};
 use cupti_records::select::Selection;
+use regex::Regex;
 
 use super::output::misuse;
 use super::pattern::Pattern;
@@ -47,7 +48,22 @@ pub struct Args {
     /// The same, but in a view of calls, ranges or operators, only the rows whose name matches
     #[arg(long, value_name = "REGEX", value_parser = Pattern::new, conflicts_with = "kernel")]
     pub(super) name: Option<Pattern>,
+
+    /// Only the work and calls with this line in their stack: train.py:51, train.py:40-60 or train.py
+    #[arg(long, value_name = "FILE[:N[-M]]", value_parser = lines)]
+    line: Vec<Lines>,
+
+    /// Only the work and calls with a function in their stack whose name matches
+    #[arg(long, value_name = "REGEX", value_parser = Pattern::new)]
+    function: Option<Pattern>,
+
+    /// Count the files whose path matches as your own code, and no others. It can be repeated
+    #[arg(long, value_name = "REGEX", value_parser = Regex::new)]
+    user_code: Vec<Regex>,
 }
+
+/// The end of a file's path, and some lines of it or all.
+type Lines = (String, Option<RangeInclusive<u32>>);
 
 impl Args {
     pub fn selection(&self) -> Selection {
@@ -69,6 +85,17 @@ impl Args {
         }
         if let Some(pattern) = self.kernel.clone().or(self.name.clone()) {
             selection = selection.kernel(move |name| pattern.matches(name));
+        }
+        for (file, lines) in self.line.clone() {
+            selection = selection.line(file, lines);
+        }
+        if let Some(pattern) = self.function.clone() {
+            selection = selection.function(move |name| pattern.matches(name));
+        }
+        if !self.user_code.is_empty() {
+            let patterns = self.user_code.clone();
+            selection =
+                selection.user_code(move |path| patterns.iter().any(|it| it.is_match(path)));
         }
         selection
     }
@@ -111,7 +138,12 @@ impl Args {
 
     /// Whether it takes work out from between other work, which makes the GPU look idle.
     pub fn leaves_holes(&self) -> bool {
-        self.range.is_some() || self.kernel.is_some() || self.name.is_some()
+        self.range.is_some() || self.kernel.is_some() || self.name.is_some() || self.by_stack()
+    }
+
+    /// Whether it chooses work by its stack.
+    pub fn by_stack(&self) -> bool {
+        !self.line.is_empty() || self.function.is_some()
     }
 }
 
@@ -128,6 +160,22 @@ fn steps(text: &str) -> Result<RangeInclusive<u64>, String> {
     }
 }
 
+fn lines(text: &str) -> Result<Lines, String> {
+    let advice = || "write it like train.py:51, train.py:40-60 or train.py".to_owned();
+    // A file's name may hold a colon too.
+    let is_numbers =
+        |(_, end): &(&str, &str)| end.bytes().all(|it| it.is_ascii_digit() || it == b'-');
+    let (file, lines) = match text.rsplit_once(':').filter(is_numbers) {
+        Some((file, numbers)) => {
+            let (first, last) = steps(numbers).map_err(|_| advice())?.into_inner();
+            let first = first.try_into().map_err(|_| advice())?;
+            (file, Some(first..=last.try_into().unwrap_or(u32::MAX)))
+        }
+        None => (text, None),
+    };
+    if file.is_empty() { Err(advice()) } else { Ok((file.into(), lines)) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -136,6 +184,24 @@ mod tests {
     fn steps_are_one_number_or_a_run() {
         assert_eq!(["3", "3-5", "3-"].map(steps), [Ok(3..=3), Ok(3..=5), Ok(3..=u64::MAX)]);
         assert!(["", "-3", "5-3", "x"].map(steps).iter().all(Result::is_err));
+    }
+
+    #[test]
+    fn a_line_is_a_file_with_one_number_a_run_or_none() {
+        let parsed =
+            ["a.py:3", "a.py:3-5", "x/a.py", "c:d.py", "c:d.py:3-"].map(|it| lines(it).unwrap());
+        let files = parsed.each_ref().map(|(file, _)| file.as_str());
+        assert_eq!(files, ["a.py", "a.py", "x/a.py", "c:d.py", "c:d.py"]);
+        assert_eq!(
+            parsed.map(|it| it.1),
+            [Some(3..=3), Some(3..=5), None, None, Some(3..=u32::MAX)]
+        );
+        assert!(
+            ["", ":3", "a.py:", "a.py:5-3", "a.py:99999999999"]
+                .map(lines)
+                .iter()
+                .all(Result::is_err)
+        );
     }
 
     #[test]

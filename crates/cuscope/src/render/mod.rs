@@ -11,6 +11,7 @@ use std::io::{self, IsTerminal, Write};
 
 use cupti_analysis::{Report, Table};
 pub use cupti_import::text::printable;
+use cupti_records::Name;
 
 pub use self::screen::summary;
 
@@ -61,6 +62,19 @@ impl Style {
     }
 }
 
+/// Such as `train.py:51 in log_norms`, if any of that is known.
+fn place(
+    report: &Report,
+    file: &Option<Name>,
+    line: Option<u32>,
+    function: &Option<Name>,
+) -> Option<String> {
+    const MAX_FUNCTION_CHARS: usize = 80;
+    let file = file.as_ref().map(|file| report.paths.with_line(file, line));
+    let function = function.as_ref().map(|name| text::cut(name, MAX_FUNCTION_CHARS));
+    file.into_iter().chain(function).reduce(|file, function| format!("{file} in {function}"))
+}
+
 /// Writes one table.
 pub fn table(table: &Table, format: Format, style: &Style, out: &mut dyn Write) -> io::Result<()> {
     match format {
@@ -71,7 +85,7 @@ pub fn table(table: &Table, format: Format, style: &Style, out: &mut dyn Write) 
 }
 
 /// Writes the default report, which fits a screen: what is missing, the findings, each GPU's
-/// utilization and the top kernels. With no `findings`, it keeps quiet about those.
+/// utilization and the top lines and kernels. With no `findings`, it keeps quiet about those.
 pub fn report(
     report: &Report,
     findings: bool,
@@ -88,7 +102,7 @@ pub fn report_json(report: &Report, style: &Style, out: &mut dyn Write) -> io::R
 
 /// Writes a report's findings as paragraphs.
 pub fn findings(report: &Report, style: &Style, out: &mut dyn Write) -> io::Result<()> {
-    screen::findings(&report.findings, style, out)
+    screen::findings(report, style, out)
 }
 
 /// Writes what the trace lacks, and the notes on how the report came about.

@@ -2,11 +2,11 @@
 
 use std::io::{self, Write};
 
-use cupti_analysis::units::{duration, percent};
-use cupti_analysis::{Finding, Report, Table, View};
+use cupti_analysis::units::{counted, duration, percent};
+use cupti_analysis::{Finding, Report, Table, UnfinishedRow, View};
 
-use super::Style;
 use super::text::{self, paragraph};
+use super::{Style, place};
 
 const FINDINGS: usize = 4;
 const GPUS: usize = 8;
@@ -26,11 +26,15 @@ pub(super) fn report(
     let has_work = !report.utilization.is_empty();
     if with_findings && has_work {
         writeln!(out)?;
-        findings(&report.findings, &Style { top: Some(FINDINGS), ..style.clone() }, out)?;
+        findings(report, &Style { top: Some(FINDINGS), ..style.clone() }, out)?;
     }
+    // With no findings, work is missing from between other work, and idle time means nothing.
+    lines(report, style.top.unwrap_or(FEW_ROWS), with_findings, style, out)?;
     utilization(report, style, out)?;
     let counters = [View::Efficiency, View::Counters, View::Stalls].map(|view| report.table(view));
-    let is_crowded = report.findings.len() > 2 || counters.iter().any(|it| !it.rows.is_empty());
+    let is_crowded = report.findings.len() > 2
+        || report.has_lines()
+        || counters.iter().any(|it| !it.rows.is_empty());
     let rows = style.top.unwrap_or(if has_work && is_crowded { FEW_ROWS } else { KERNELS });
     kernels(report, rows, style, out)?;
     counters.iter().try_for_each(|table| section(table, rows, style, out))?;
@@ -38,14 +42,15 @@ pub(super) fn report(
     paragraph("", "For more, see --list-views, --view NAME or --format html.", style, out)
 }
 
-/// Writes the summary that ends a recording, for stderr: how busy the GPUs were, the top kernels,
-/// what was lost, and what never finished.
+/// Writes the summary that ends a recording, for stderr: how busy the GPUs were, the top lines and
+/// kernels, what was lost, and what never finished.
 pub fn summary(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let style = &Style::of(io::stderr());
     paragraph("", &report.headline(), style, out)?;
     if report.utilization.len() > 1 {
         utilization(report, style, out)?;
     }
+    lines(report, FEW_ROWS, false, style, out)?;
     kernels(report, FEW_ROWS, style, out)?;
     unfinished(report, style, out)?;
     writeln!(out)?;
@@ -63,7 +68,8 @@ pub(super) fn notes(report: &Report, style: &Style, out: &mut dyn Write) -> io::
     report.notes.iter().try_for_each(|text| paragraph("Note: ", text, style, out))
 }
 
-pub(super) fn findings(findings: &[Finding], style: &Style, out: &mut dyn Write) -> io::Result<()> {
+pub(super) fn findings(report: &Report, style: &Style, out: &mut dyn Write) -> io::Result<()> {
+    let findings = &report.findings;
     if findings.is_empty() {
         return writeln!(out, "No findings: nothing wastes a notable part of the GPU's time.");
     }
@@ -71,9 +77,13 @@ pub(super) fn findings(findings: &[Finding], style: &Style, out: &mut dyn Write)
     let stake =
         |it: &Finding| format!("{}, {}", duration(it.at_stake_ns as f64), percent(it.share));
     let (shown, rest) = findings.split_at(findings.len().min(style.top.unwrap_or(usize::MAX)));
-    for (finding, place) in shown.iter().zip(1..) {
+    for (finding, number) in shown.iter().zip(1..) {
         let headline = format!("{} ({})", finding.headline, stake(finding));
-        paragraph(&format!("{place}. "), &headline, style, out)?;
+        paragraph(&format!("{number}. "), &headline, style, out)?;
+        if let Some(place) = place(report, &finding.file, finding.line, &finding.function) {
+            paragraph("   At ", &place, style, out)?;
+            text::source(finding.source.as_deref(), style, out)?;
+        }
         paragraph("   ", &finding.evidence, style, out)?;
         paragraph("   Next: ", &finding.next_step, style, out)?;
     }
@@ -103,8 +113,83 @@ fn kernels(report: &Report, top: usize, style: &Style, out: &mut dyn Write) -> i
     section(&table, top, style, out)
 }
 
+fn lines(
+    report: &Report,
+    top: usize,
+    with_idle: bool,
+    style: &Style,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    if !report.has_lines() {
+        return Ok(());
+    }
+    let mut table = report.table(View::Lines);
+    hide(&mut table, &["backward_gpu_ns", "launches", "inside"]);
+    if let Some(column) = table.column("gpu_ns").filter(|_| !with_idle) {
+        hide(&mut table, &["idle_ns"]);
+        table.sort_by(column, true);
+    }
+    section(&table, top, style, out)
+}
+
 fn unfinished(report: &Report, style: &Style, out: &mut dyn Write) -> io::Result<()> {
-    section(&report.table(View::Unfinished), FEW_ROWS, style, out)
+    let (threads, work): (Vec<_>, Vec<_>) =
+        report.unfinished.iter().cloned().partition(|row| row.kind == UnfinishedRow::THREAD);
+    let mut table = Table::of(View::Unfinished.name(), View::Unfinished.title(), &work);
+    table.paths = report.paths.clone();
+    section(&table, FEW_ROWS, style, out)?;
+    last_seen(report, &threads, style, out)
+}
+
+/// Says where threads were. Those of one place share a paragraph, as the ranks of a hung job do.
+fn last_seen(
+    report: &Report,
+    threads: &[UnfinishedRow],
+    style: &Style,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let mut places: Vec<(String, Vec<&UnfinishedRow>)> = Vec::new();
+    for row in threads {
+        let own = place(report, &row.file, row.line, &row.function);
+        let innermost = place(report, &row.innermost_file, row.innermost_line, &row.name);
+        let text = match (own, innermost) {
+            (Some(own), Some(innermost)) if own != innermost => {
+                format!("{own}, inside {innermost}")
+            }
+            (own, innermost) => own.or(innermost).unwrap_or_else(|| "an unknown place".into()),
+        };
+        match places.iter().position(|(known, _)| *known == text) {
+            Some(index) => places[index].1.push(row),
+            None if places.len() <= FEW_ROWS => places.push((text, vec![row])),
+            None => {}
+        }
+    }
+    if !places.is_empty() {
+        writeln!(out, "\nLast seen, in processes that were killed or still run")?;
+    }
+    for (text, rows) in places.iter().take(FEW_ROWS) {
+        let process = |row: &&UnfinishedRow| match (row.rank, row.pid) {
+            (Some(rank), _) => format!("rank {rank}"),
+            (None, pid) => pid.map_or("a process".into(), |pid| format!("pid {pid}")),
+        };
+        let mut processes = Vec::from_iter(rows.iter().map(process));
+        processes.dedup();
+        let more = processes.len().saturating_sub(GPUS);
+        processes.truncate(GPUS);
+        processes.extend((more > 0).then(|| format!("{more} more")));
+        let threads = counted(rows.iter().map(|row| row.count).sum(), "thread", "threads");
+        paragraph(
+            "   At ",
+            &format!("{text} ({threads} of {})", processes.join(", ")),
+            style,
+            out,
+        )?;
+        text::source(rows[0].source.as_deref(), style, out)?;
+    }
+    if places.len() > FEW_ROWS {
+        writeln!(out, "… --view unfinished has more threads")?;
+    }
+    Ok(())
 }
 
 fn hide(table: &mut Table, keys: &[&str]) {

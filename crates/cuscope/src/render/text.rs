@@ -39,6 +39,13 @@ pub(super) fn paragraph(
     writeln!(out, "{}", textwrap::fill(&text, options).replace('\u{a0}', " "))
 }
 
+/// Writes a source line, if there is one, indented under its place. It is cut rather than wrapped.
+pub(super) fn source(text: Option<&str>, style: &Style, out: &mut dyn Write) -> io::Result<()> {
+    const INDENT: &str = "       ";
+    let width = if style.full_names { usize::MAX } else { style.width.max(40) - INDENT.len() };
+    text.iter().try_for_each(|text| writeln!(out, "{INDENT}{}", cut_end(&printable(text), width)))
+}
+
 /// One column, as it is going to be shown.
 struct Shown {
     title: &'static str,
@@ -51,13 +58,18 @@ impl Shown {
     fn min_width(&self) -> usize {
         match self.unit {
             Unit::Symbol => self.width.min(MIN_NAME_WIDTH),
-            Unit::Text => self.width.min(MIN_TEXT_WIDTH),
+            Unit::Path => self.width.min(MIN_NAME_WIDTH),
+            Unit::Text | Unit::Detail | Unit::Source => self.width.min(MIN_TEXT_WIDTH),
             _ => self.width,
         }
     }
 
     /// Cuts the texts to the width. Those that differed and now look alike are numbered.
     fn shorten(&mut self) {
+        if self.unit == Unit::Source {
+            // Its place tells it apart.
+            return self.texts.iter_mut().for_each(|text| *text = cut_end(text, self.width));
+        }
         let mut lookalikes: HashMap<String, Vec<String>> = HashMap::new();
         for text in &mut self.texts {
             let whole = std::mem::take(text);
@@ -81,20 +93,30 @@ impl Shown {
 }
 
 /// `text` in `width` columns of a screen, on which some characters take two. The middle goes.
-fn cut(text: &str, width: usize) -> String {
+pub(super) fn cut(text: &str, width: usize) -> String {
     if display_width(text) <= width {
         return text.into();
     }
-    let within = |room: usize| {
-        let mut used = 0;
-        move |character: &char| {
-            used += display_width(character.encode_utf8(&mut [0; 4]));
-            used <= room
-        }
-    };
     let head = text.chars().take_while(within(width.saturating_sub(1) - width / 3));
     let tail: Vec<_> = text.chars().rev().take_while(within(width / 3)).collect();
     head.chain(['…']).chain(tail.into_iter().rev()).collect()
+}
+
+/// The same, but the end goes.
+fn cut_end(text: &str, width: usize) -> String {
+    if display_width(text) <= width {
+        return text.into();
+    }
+    text.chars().take_while(within(width.saturating_sub(1))).chain(['…']).collect()
+}
+
+/// A test that characters pass until they have filled `room` columns.
+fn within(room: usize) -> impl FnMut(&char) -> bool {
+    let mut used = 0;
+    move |character| {
+        used += display_width(character.encode_utf8(&mut [0; 4]));
+        used <= room
+    }
 }
 
 pub(super) fn table(table: &Table, style: &Style, out: &mut dyn Write) -> io::Result<()> {
@@ -126,7 +148,7 @@ pub(super) fn table(table: &Table, style: &Style, out: &mut dyn Write) -> io::Re
     }
 }
 
-/// The columns that have a title and something in them, with kernels' names last.
+/// The columns that have a title and something in them, with kernels' names and source last.
 fn columns(table: &Table, rows: &[Vec<Cell>], style: &Style) -> Vec<Shown> {
     let shown = table.columns.iter().enumerate().filter_map(|(index, column)| {
         let (title, unit) = (column.title?, column.unit);
@@ -146,7 +168,7 @@ fn columns(table: &Table, rows: &[Vec<Cell>], style: &Style) -> Vec<Shown> {
         Some(Shown { title, unit, texts, width })
     });
     let mut shown = Vec::from_iter(shown);
-    shown.sort_by_key(|column| column.unit == Unit::Symbol);
+    shown.sort_by_key(|column| (column.unit == Unit::Source, column.unit == Unit::Symbol));
     shown
 }
 
@@ -164,7 +186,9 @@ fn fit(columns: &mut Vec<Shown>, width: usize) -> Vec<&'static str> {
             true => column.unit.is_numeric(),
             false => column.unit == Unit::Text,
         };
-        let Some(last) = columns.iter().rposition(can_go) else { break };
+        let last_of = |unit| columns.iter().rposition(|column| column.unit == unit);
+        let spare = last_of(Unit::Detail).or_else(|| last_of(Unit::Source));
+        let Some(last) = spare.or_else(|| columns.iter().rposition(can_go)) else { break };
         dropped.insert(0, columns.remove(last).title);
     }
     columns

@@ -12,7 +12,7 @@ use std::io::{self, Write};
 use cupti_analysis::units::{count, duration, percent};
 use cupti_analysis::{Report, View};
 
-use super::printable;
+use super::{place, printable};
 
 const MAX_TEXT_CHARS: usize = 1000;
 const MAX_CAVEATS: usize = 20;
@@ -47,7 +47,12 @@ fn page(report: &Report, title: &str, with_findings: bool, f: &mut Formatter<'_>
         add("findings", "Findings", &|f| findings(report, f));
     }
     add("timeline", "Timeline", &|f| timeline::write(report, f));
-    for &view in View::ALL.iter().filter(|view| **view != View::Findings) {
+    let mut views =
+        Vec::from_iter(View::ALL.iter().copied().filter(|view| *view != View::Findings));
+    if report.has_lines() {
+        views.sort_by_key(|view| ![View::Lines, View::Functions, View::Gaps].contains(view));
+    }
+    for view in views {
         add(view.name(), view.title(), &|f| tables::write(report, view, f));
         if view == View::Kernels {
             add("durations", "Kernel durations", &|f| charts::histograms(report, f));
@@ -105,13 +110,18 @@ fn findings(report: &Report, f: &mut Formatter<'_>) -> fmt::Result {
         );
     }
     report.findings.iter().try_for_each(|finding| {
+        let place = place(report, &finding.file, finding.line, &finding.function);
+        let place = place.map(|place| format!("<p>At <b>{}</b></p>", text(&place)));
+        let source =
+            finding.source.as_ref().map(|it| format!("<pre><code>{}</code></pre>", text(it)));
         writeln!(
             f,
             "<article><div class=stake><b>{}</b>{} of GPU time</div>\
-             <div><h3>{}</h3><p>{}</p><p class=next>{}</p></div></article>",
+             <div><h3>{}</h3>{}<p>{}</p><p class=next>{}</p></div></article>",
             duration(finding.at_stake_ns as f64),
             percent(finding.share),
             text(&finding.headline),
+            String::from_iter(place.into_iter().chain(source)),
             prose(&finding.evidence),
             prose(&finding.next_step),
         )

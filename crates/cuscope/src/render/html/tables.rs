@@ -3,7 +3,7 @@
 use std::fmt::{self, Formatter};
 
 use cupti_analysis::units::count;
-use cupti_analysis::{Cell, Column, Report, Unit, View, short_name};
+use cupti_analysis::{Cell, Report, Table, Unit, View, short_name};
 
 use super::{charts, text};
 
@@ -23,6 +23,9 @@ pub(super) fn write(report: &Report, view: View, f: &mut Formatter<'_>) -> fmt::
         columns.filter(|(at, it)| it.title.is_some() && has_values(*at)).collect();
 
     writeln!(f, "<p class=about>{}.</p>", view.description())?;
+    if view == View::Lines && report.functions.iter().all(|row| row.owner.is_none()) {
+        writeln!(f, "<p class=about>{}</p>", Report::NO_STACKS)?;
+    }
     if view == View::Efficiency {
         charts::efficiency(&report.efficiency, f)?;
     }
@@ -36,7 +39,7 @@ pub(super) fn write(report: &Report, view: View, f: &mut Formatter<'_>) -> fmt::
     let (mut shown, mut bytes) = (0, 0);
     for row in table.rows.iter().take(MAX_ROWS) {
         let cells = |f: &mut Formatter<'_>| {
-            columns.iter().try_for_each(|(index, column)| cell(&row[*index], column, f))
+            columns.iter().try_for_each(|(index, _)| cell(&table, row, *index, f))
         };
         let line = format!("<tr>{}\n", fmt::from_fn(cells));
         bytes += line.len();
@@ -55,8 +58,9 @@ pub(super) fn write(report: &Report, view: View, f: &mut Formatter<'_>) -> fmt::
     Ok(())
 }
 
-fn cell(cell: &Cell, column: &Column, f: &mut Formatter<'_>) -> fmt::Result {
-    let shown = cell.display(column.unit);
+fn cell(table: &Table, row: &[Cell], index: usize, f: &mut Formatter<'_>) -> fmt::Result {
+    let (cell, column, shown) =
+        (&row[index], &table.columns[index], table.display(row, index, false));
     match (cell.number(), column.unit) {
         (Some(value), Unit::Fraction) if column.key.ends_with("share") => {
             let width = (100.0 * value).clamp(0.0, 100.0);
@@ -67,6 +71,11 @@ fn cell(cell: &Cell, column: &Column, f: &mut Formatter<'_>) -> fmt::Result {
             let short = short_name(&shown, NAME_CHARS);
             write!(f, r#"<td class="text symbol" title="{}">{}"#, text(&shown), text(&short))
         }
+        (None, Unit::Path) => {
+            let whole = text(&table.display(row, index, true));
+            write!(f, r#"<td class=text title="{whole}">{}"#, text(&shown))
+        }
+        (None, Unit::Source) => write!(f, r#"<td class="text symbol">{}"#, text(&shown)),
         (None, _) => write!(f, "<td class=text>{}", text(&shown)),
     }
 }
