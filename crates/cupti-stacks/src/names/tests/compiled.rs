@@ -145,7 +145,8 @@ fn inlined_calls_become_frames_with_their_own_lines() {
 
 #[test]
 fn every_form_of_dwarf_gives_the_same_lines() {
-    for flags in ["", "-O0", "-gdwarf-4", "-gz", "-flto", "-g1"] {
+    // In DWARF 4, GCC cannot describe what is inlined at the very start of a shared section.
+    for flags in ["", "-O0", "-gdwarf-4 -ffunction-sections", "-gz", "-flto", "-g1"] {
         let ran = Ran::cpp(&format!("{OPTIMISED} {flags}"), &[]);
         assert_eq!(ran.users_lines(), USERS_LINES, "{flags}");
     }
