@@ -107,15 +107,17 @@ impl Binary {
         let symbol = place.symbol.as_deref().filter(|it| !it.is_empty());
         let function = symbol.map(function_name);
         let file = place.file.as_deref().map(tidy);
-        let owner = match (&file, &function) {
+        let seems_users = !self.is_packaged
+            && function.as_deref().is_some_and(|it| owners::of_function(it) == Owner::User);
+        let owner = match &file {
             _ if symbol.is_some_and(|it| self.kernels.is_launch_code(it, callee)) => {
                 Owner::Generated
             }
-            // A package whose source is not here was built by somebody else.
-            (Some(file), _) if self.is_packaged && !Path::new(file).exists() => Owner::Library,
-            (Some(file), _) => owners::of_file(file),
-            (None, Some(function)) if !self.is_packaged => owners::of_function(function),
-            (None, _) => Owner::Library,
+            // Source that is not here may be that of somebody else's build, which was linked in.
+            Some(file) if !seems_users && !Path::new(file).exists() => Owner::Library,
+            Some(file) => owners::of_file(file),
+            None if seems_users => Owner::User,
+            None => Owner::Library,
         };
         Call {
             function: function.map(Name::from),

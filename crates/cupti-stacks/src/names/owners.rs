@@ -29,6 +29,7 @@ const INSTALLED_FOLDERS: &[&str] = &[
     "/.conan2/",
     "/_deps/",
     "/cargo/git/checkouts/",
+    "/cutlass/include/",
     "/dist-packages/",
     "/include/c++/",
     "/lib/clang/",

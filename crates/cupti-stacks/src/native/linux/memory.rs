@@ -25,6 +25,11 @@ thread_local! {
     static BOUNDS: Cell<Option<Bounds>> = const { Cell::new(None) };
 }
 
+/// Whether the calling thread's stack is known to have less than `bytes` left below `sp`.
+pub(super) fn has_less_room(sp: usize, bytes: usize) -> bool {
+    BOUNDS.get().is_some_and(|it| !it.grows && (it.low..it.low + bytes).contains(&sp))
+}
+
 /// The memory of one walk.
 pub(super) struct StackMemory {
     bounds: Bounds,

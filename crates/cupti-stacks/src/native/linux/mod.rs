@@ -20,6 +20,9 @@ use self::memory::StackMemory;
 use self::registers::Registers;
 use self::rule::Rule;
 
+/// More stack than working out a rule takes. With less left, the walk ends at a new address.
+const RULE_STACK_BYTES: usize = if cfg!(debug_assertions) { 40 << 10 } else { 14 << 10 };
+
 /// How many libraries had been unloaded when a walk last asked the loader.
 static UNLOADS: AtomicU64 = AtomicU64::new(0);
 
@@ -91,6 +94,10 @@ impl Entries {
     #[cold]
     fn work_out(&mut self, return_address: usize) -> Entry {
         let valid_at = Some(self.loader_changes());
+        let outside = Entry { rule: Rule::END, is_in_file: false, is_driver: false, valid_at };
+        if memory::has_less_room(Registers::here().sp, RULE_STACK_BYTES) {
+            return outside;
+        }
         // A call may be its function's last instruction, and return to the next function's first.
         let call = return_address.wrapping_sub(1);
         let entry = modules::with_module_at(call, |module| Entry {
@@ -99,7 +106,6 @@ impl Entries {
             is_driver: module.is_driver(),
             valid_at: valid_at.filter(|_| module.may_be_unloaded()),
         });
-        let outside = Entry { rule: Rule::END, is_in_file: false, is_driver: false, valid_at };
         let entry = entry.unwrap_or(outside);
         cache::put(return_address, entry);
         entry

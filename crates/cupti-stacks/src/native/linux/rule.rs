@@ -82,8 +82,8 @@ impl Value {
     }
 }
 
-/// Room for working out a rule. It is small enough for any thread's stack, and takes no allocation,
-/// which could deadlock while the loader's lock is held.
+/// Room for working out a rule. It takes no allocation, which could deadlock while the loader's lock
+/// is held, and far less stack than gimli's own.
 struct Storage;
 
 impl UnwindContextStorage<usize> for Storage {
@@ -97,6 +97,7 @@ impl Rule {
         Self { pc: Value::UNKNOWN, sp: Value::UNKNOWN, fp: Value::UNKNOWN, is_signal: false };
 
     /// The rule for the instruction at `address`, if the module has one that can be followed.
+    #[inline(never)]
     pub fn at(address: usize, module: &Module) -> Option<Self> {
         let index = module.unwind_index()?;
         let bases = BaseAddresses::default().set_eh_frame_hdr(index.as_ptr().addr() as u64);

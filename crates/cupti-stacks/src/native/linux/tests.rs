@@ -138,27 +138,50 @@ fn a_handler_on_an_alternate_stack_is_walked_into_what_it_interrupted() {
 }
 
 #[test]
-fn the_destructors_of_a_thread_with_a_small_stack_can_walk() {
+fn the_destructors_of_a_thread_can_walk() {
     static FRAMES: AtomicUsize = AtomicUsize::new(0);
     extern "C" fn count(_: c_int) {
         FRAMES.store(walk(&mut [0; 16]), SeqCst);
     }
-    // Unoptimised, as in this test, working out a rule takes several times the usual room.
     let source = "
         CALLED static void destroy(void *value) { probe(0); KEEP(0); }
         static void *set(void *key) { pthread_setspecific(*(pthread_key_t *)key, key); return 0; }
         static void body(void) {
-            pthread_key_t key; pthread_attr_t attributes; pthread_t thread;
+            pthread_key_t key; pthread_t thread;
             pthread_key_create(&key, destroy);
-            pthread_attr_init(&attributes);
-            pthread_attr_setstacksize(&attributes, 64 << 10);
-            pthread_create(&thread, &attributes, set, &key);
+            pthread_create(&thread, 0, set, &key);
             pthread_join(thread, 0);
             pthread_key_delete(key);
         }";
     load("destructor.c", source, "-O2").entry()(count);
     // `count`, `destroy`, and at least the thread's start and `clone`.
     assert!(FRAMES.load(SeqCst) >= 4);
+}
+
+#[test]
+fn a_thread_that_is_near_the_end_of_its_stack_does_not_overflow_it() {
+    static WALKS: AtomicUsize = AtomicUsize::new(0);
+    extern "C" fn count(_: c_int) {
+        walk(&mut [0; 16]);
+        WALKS.fetch_add(1, SeqCst);
+    }
+    // Each walk has a little more room than the last, until one has enough to work out the rules.
+    let source = "
+        CALLED static void leave(char *low, long left) {
+            char here, *used = alloca(&here - low - left);
+            KEEP(used); probe(0); KEEP(used);
+        }
+        static void *fill(void *unused) {
+            pthread_attr_t attributes; void *low; size_t size;
+            pthread_getattr_np(pthread_self(), &attributes);
+            pthread_attr_getstack(&attributes, &low, &size);
+            pthread_attr_destroy(&attributes);
+            for (long kib = 8; kib < 58; kib++) leave(low, kib << 10);
+            return 0;
+        }
+        static void body(void) { pthread_t it; pthread_create(&it, 0, fill, 0); pthread_join(it, 0); }";
+    load("full.c", source, "-O2").entry()(count);
+    assert_eq!(WALKS.load(SeqCst), 50);
 }
 
 #[test]
