@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from compare import HERE, build
@@ -32,6 +32,16 @@ def run(command: list[str]) -> str:
     if done.returncode:
         raise RuntimeError(f"{command} ended with {done.returncode}: {done.stderr[-2000:]}")
     return done.stderr
+
+
+def report(checks: dict[str, Future[Verdict]]) -> bool:
+    """Print each verdict, and say whether any check failed."""
+    failed = False
+    for name, check in checks.items():
+        passed, finding = (False, repr(error)) if (error := check.exception()) else check.result()
+        failed |= not passed
+        print("ok  " if passed else "FAIL", f"{name:16}{finding}", flush=True)
+    return failed
 
 
 class Rig:
@@ -100,13 +110,7 @@ def main() -> None:
         checks["backward"] = pool.submit(rig.backward)
         checks["--torch"] = pool.submit(rig.operators)
         checks["session"] = pool.submit(rig.session)
-        failed = False
-        for each, check in checks.items():
-            passed, finding = (
-                (False, str(error)) if (error := check.exception()) else check.result()
-            )
-            failed |= not passed
-            print("ok  " if passed else "FAIL", f"{each:15}{finding}", flush=True)
+        failed = report(checks)
     sys.exit(failed)
 
 

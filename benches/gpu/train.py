@@ -1,12 +1,14 @@
 """A GPU-bound loop: a transformer of 200 million weights trains. A unit is a step."""
 
+from collections.abc import Callable
+
 import torch
 from turns import take_turns
 
 WIDTH, HEADS, LAYERS, BATCH, CONTEXT = 2048, 16, 4, 16, 1024
 
 
-def main() -> None:
+def make_step() -> Callable[[], object]:
     torch.manual_seed(0)
     with torch.device("cuda"):
         layer = torch.nn.TransformerEncoderLayer(WIDTH, HEADS, 4 * WIDTH, batch_first=True)
@@ -23,8 +25,8 @@ def main() -> None:
         optimizer.zero_grad()
         return loss.item()
 
-    take_turns(step)
+    return step
 
 
 if __name__ == "__main__":
-    main()
+    take_turns(make_step())

@@ -176,6 +176,7 @@ int cuptiGetCallbackName(int domain, uint32_t id, const char **name) {
 }
 
 int cuptiGetTimestamp(uint64_t *now) { *now = double_now(); return 0; }
+int cuptiGetGraphNodeId(void *node, uint64_t *id) { *id = (uintptr_t)node; return 0; }
 int cuptiSetThreadIdType(int type) { return 0; }
 int cuptiGetContextId(void *context, uint32_t *id) {
   *id = context == DOUBLE_CONTEXT ? DOUBLE_CONTEXT_ID : (uintptr_t)context;

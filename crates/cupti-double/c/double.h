@@ -25,6 +25,9 @@ void double_launch_graph(const char *name, uint32_t stream, uint32_t kernels);
 // Makes an executable graph with cuGraphInstantiateWithFlags, or with ...WithParams. The only flag
 // with a meaning is DOUBLE_DEVICE_LAUNCH.
 uint64_t double_instantiate(const char *name, uint32_t kernels, uint64_t flags, int with_params);
+// A graph is also built as a capture does it: each of these makes a node, and the next
+// double_instantiate takes clones of this thread's nodes for its first kernels, and destroys them.
+void double_capture(void);
 // Launches it. Like CUPTI 13.0, this raises SIGSEGV if graphs are traced whole now, and were not
 // when it was made.
 void double_replay(uint64_t graph, uint32_t stream);

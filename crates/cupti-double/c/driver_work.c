@@ -88,7 +88,7 @@ static void put_place(uint8_t *record, size_t offset, uint32_t stream) {
   memcpy(record + offset, place, sizeof place);
 }
 
-static void emit_kernel(const struct call *call, const char *name, uint32_t stream, int64_t duration_ns, uint32_t node) {
+static void emit_kernel(const struct call *call, const char *name, uint32_t stream, int64_t duration_ns, uint64_t node) {
   uint8_t record[216] = {KIND_KERNEL};
   PUT(record, 6, uint16_t, 32);
   put_times(record, 16, duration_ns);
@@ -113,7 +113,35 @@ void double_launch(const char *name, uint32_t stream, int64_t duration_ns) {
   leave(&call);
 }
 
-struct graph { struct graph *next; const char *name; uint32_t kernels; int can_be_whole; };
+struct graph { struct graph *next; const char *name; uint32_t kernels; int can_be_whole; uint64_t node_base; };
+
+// A node's handle is its id. The nodes that a thread has captured count up from `captured_base`.
+static _Atomic uint64_t next_node_base = 1ull << 32;
+static _Thread_local uint64_t captured_base, captured;
+
+static void node_event(uint32_t event, uint64_t node, uint64_t original) {
+  // Laid out as CUpti_GraphData and CUpti_ResourceData.
+  uint64_t graph[6] = {0, 0, node, original};
+  const void *resource[3] = {DOUBLE_CONTEXT, NULL, graph};
+  if (double_tool) double_tool->callback(DOMAIN_RESOURCE, event, resource);
+}
+
+void double_capture(void) {
+  cuInit(0);
+  if (!captured) captured_base = atomic_fetch_add(&next_node_base, 1ull << 32);
+  node_event(RESOURCE_NODE_CREATED, captured_base + ++captured, 0);
+}
+
+// Returns what the clones' ids count up from.
+static uint64_t clone_captured_nodes(void) {
+  uint64_t base = captured ? atomic_fetch_add(&next_node_base, 1ull << 32) : 0;
+  for (; captured; captured--) {
+    node_event(RESOURCE_NODE_CREATED, base + captured, 0);
+    node_event(RESOURCE_NODE_CLONED, base + captured, captured_base + captured);
+    node_event(RESOURCE_NODE_ENDING, captured_base + captured, 0);
+  }
+  return base;
+}
 
 static int traces_whole_graphs(void) { return double_tool && double_tool->is_enabled(KIND_GRAPH); }
 
@@ -125,7 +153,7 @@ uint64_t double_instantiate(const char *name, uint32_t kernels, uint64_t flags, 
   uint64_t params[4] = {flags};
   uint64_t arguments[3] = {(uintptr_t)&graph, 1, with_params ? (uintptr_t)params : flags};
   enter(&call, DOMAIN_DRIVER, with_params ? INSTANTIATE_WITH_PARAMS : INSTANTIATE_WITH_FLAGS, arguments, NULL);
-  *graph = (struct graph){atomic_exchange(&graphs, graph), keep(name), kernels, traces_whole_graphs()};
+  *graph = (struct graph){atomic_exchange(&graphs, graph), keep(name), kernels, traces_whole_graphs(), clone_captured_nodes()};
   leave(&call);
   return (uintptr_t)graph;
 }
@@ -143,7 +171,7 @@ static void launch_graph(const struct graph *graph, uint32_t stream) {
     memcpy(record + 24, place, sizeof place);
     double_emit(record, sizeof record, 0);
   } else {
-    for (uint32_t node = 1; node <= graph->kernels; node++) emit_kernel(&call, graph->name, stream, 1000, node);
+    for (uint32_t node = 1; node <= graph->kernels; node++) emit_kernel(&call, graph->name, stream, 1000, graph->node_base + node);
   }
   leave(&call);
 }
@@ -151,7 +179,7 @@ static void launch_graph(const struct graph *graph, uint32_t stream) {
 void double_replay(uint64_t graph, uint32_t stream) { launch_graph((void *)(uintptr_t)graph, stream); }
 
 void double_launch_graph(const char *name, uint32_t stream, uint32_t kernels) {
-  launch_graph(&(struct graph){NULL, keep(name), kernels, 1}, stream);
+  launch_graph(&(struct graph){NULL, keep(name), kernels, 1, 0}, stream);
 }
 
 // A copy's struct and a fill's differ only in bytes 4 to 7 and after the correlation id.

@@ -7,8 +7,9 @@ use std::{fs, mem, ptr, thread};
 
 use crate::{file_thread, tracer};
 
-/// The last is that of a `cupti_safe::Session`.
-const OUR_THREADS: [&str; 3] = [tracer::THREAD_NAME, file_thread::THREAD_NAME, "cupti-session"];
+/// The last two are those of a `cupti_safe::Session`.
+const OUR_THREADS: [&str; 4] =
+    [tracer::THREAD_NAME, file_thread::THREAD_NAME, "cupti-session", "cupti-sampler"];
 
 /// Whether the main thread has ended, and only our threads are left.
 pub(crate) fn program_has_ended() -> bool {

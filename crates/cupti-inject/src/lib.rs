@@ -33,6 +33,12 @@ extern "C" fn InitializeInjection() -> c_int {
     1
 }
 
+/// Stops or resumes taking stacks, for a benchmark that compares the two within one process.
+#[unsafe(no_mangle)]
+extern "C" fn cuscope_take_stacks(take: c_int) {
+    contained(|| host::Host::get().gate().session.as_ref().map(|it| it.take_stacks(take != 0)));
+}
+
 /// Runs `work`, and keeps a panic from reaching the program.
 fn contained<T>(work: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(work)).ok()

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use cupti_safe::{Activity, Session, SessionBuilder, UuidPrefix};
+use cupti_safe::{Activity, Session, SessionBuilder, Stacks, UuidPrefix};
 use cupti_spool::Spool;
 
 /// A part of the program outside which nothing is traced.
@@ -94,6 +94,10 @@ settings! {
     "CUSCOPE_HANG_TIMEOUT" => hang_timeout: Option<Duration> = None,
     /// Records the command line.
     "CUSCOPE_COMMAND_LINE" => command_line: bool = true,
+    /// Which call stacks to record.
+    "CUSCOPE_STACKS" => stacks: Stacks = Stacks::Python,
+    /// Records the text of the lines that stacks point at, if the command line is recorded too.
+    "CUSCOPE_SOURCE" => source: bool = true,
     /// Saves the last records on `_exit`, `exec` and fatal signals.
     "CUSCOPE_EXIT_HOOKS" => exit_hooks: bool = true,
     /// How often finished work goes to the spool, which bounds what `SIGKILL` can lose.
@@ -124,7 +128,9 @@ impl Settings {
     pub(crate) fn session(&self) -> SessionBuilder {
         let mut builder = Session::builder()
             .buffer_bytes(self.buffer_bytes as usize)
-            .flush_interval(self.flush_interval);
+            .flush_interval(self.flush_interval)
+            .stacks(self.stacks)
+            .source_text(self.source && self.command_line);
         builder = self.enable.iter().fold(builder, |builder, it| builder.enable(*it));
         builder = self.disable.iter().fold(builder, |builder, it| builder.disable(*it));
         if !self.devices.is_empty() {
@@ -185,6 +191,7 @@ variable!(Vec<UuidPrefix>: "a list such as GPU-8932f937,GPU-16a1c0de",
 variable!(Vec<Activity>: "a list of the activities that `cuscope record --help` names",
     |activities| join(activities),
     |text| text.split(',').map(|item| item.trim().parse().ok()).collect());
+variable!(Stacks: "python, native or none", Stacks::to_string, |text| text.parse().ok());
 variable!(Capture: "`profiler` or `range:NAME`",
 |capture| match capture {
     Self::Profiler => "profiler".into(),
@@ -250,6 +257,8 @@ mod tests {
             capture: Some(Capture::Range("step: 1, \"a\"".into())),
             hang_timeout: Some(Duration::from_secs(60)),
             command_line: false,
+            stacks: Stacks::Native,
+            source: false,
             exit_hooks: false,
             flush_interval: Duration::from_millis(10),
             buffer_bytes: 8192,

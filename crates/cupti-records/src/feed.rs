@@ -91,6 +91,11 @@ impl Feed {
         }
     }
 
+    /// Whether it is [paused](Self::set_paused).
+    pub fn is_paused(&self) -> bool {
+        self.0.paused.load(Relaxed)
+    }
+
     /// While paused, no range opens. Those already open still close.
     pub fn set_paused(&self, paused: bool) {
         self.0.paused.store(paused, Relaxed);

@@ -16,6 +16,7 @@ pub use activity::Activity;
 #[cfg(feature = "capture")]
 pub use capture::Capture;
 pub use cupti_records as records;
+pub use cupti_stacks::Stacks;
 pub use devices::UuidPrefix;
 pub use error::Error;
 pub use os::with_signals_blocked;

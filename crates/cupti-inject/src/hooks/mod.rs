@@ -4,17 +4,15 @@
 //! nothing. It reaches libc only through [`original`]: in an executable that is not
 //! position-independent, an ordinary call could come back to the hook.
 
-mod elf;
 mod exec;
-mod redirect;
 mod signals;
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 
+use cupti_hooks::Hook;
 use libc::{pid_t, sighandler_t};
 
 use self::exec::List;
-use self::redirect::Hook;
 
 /// Declares each hook, and the way to the function that it stands in for, from one signature.
 macro_rules! hooks {
@@ -143,7 +141,7 @@ hooks! {
 /// Saves the last records on `_exit`, `exec` and fatal signals, and keeps children traced.
 pub(crate) fn install() {
     let mut hooks = hooks();
-    redirect::find_originals(&hooks);
+    cupti_hooks::find_originals(&hooks);
     hooks.retain(|hook| hook.original.load(std::sync::atomic::Ordering::SeqCst) != 0);
     // The hooks of other functions call these.
     let needed = [c"sigaction", c"raise", c"execve", c"execvpe"];
@@ -151,8 +149,9 @@ pub(crate) fn install() {
         return;
     }
     exec::remember_our_variables();
-    // SAFETY: each replacement has the signature of the function that it stands in for.
-    let reaches_every_library = unsafe { redirect::redirect(&hooks) };
+    // SAFETY: each replacement has the signature of the function that it stands in for. libc,
+    // and all that come before it, were loaded before `main`.
+    let reaches_every_library = unsafe { cupti_hooks::redirect(&hooks) };
     // A library that could see our handler would take it for the program's.
     if reaches_every_library {
         signals::catch_fatal();

@@ -139,7 +139,7 @@ impl<'a> Place<'a> {
         }
         let mut parts = file.rsplit('/');
         let name = parts.next().unwrap_or(file);
-        if is_generated(name) {
+        if Frame::is_inductors(file) || name.starts_with("__autograph_generated_file") {
             return Self::Generated;
         }
         let mut inner = name.trim_end_matches(".py");
@@ -165,14 +165,6 @@ fn is_python_folder(folder: &str) -> bool {
     let version = folder.strip_prefix("python3").map(|it| it.trim_end_matches(".zip"));
     version
         .is_some_and(|it| it.chars().all(|letter| letter.is_ascii_digit() || ".t".contains(letter)))
-}
-
-/// Inductor names a file by `c` and a hash in base 32, wherever its cache is.
-fn is_generated(name: &str) -> bool {
-    let hash = name.strip_prefix('c').and_then(|it| it.split('.').next());
-    let is_base_32 = |letter: u8| letter.is_ascii_lowercase() || (b'2'..=b'7').contains(&letter);
-    hash.is_some_and(|hash| hash.len() == 51 && hash.bytes().all(is_base_32))
-        || name.starts_with("__autograph_generated_file")
 }
 
 /// Whether it is the last line of the script that pip writes for a package's command.

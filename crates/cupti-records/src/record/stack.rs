@@ -65,6 +65,16 @@ impl Frame {
     /// The function of the frame that stands between a forward operator and its backward pass.
     pub const BACKWARD: &str = "(backward)";
 
+    /// Whether Inductor wrote `file`. It names a file by `c` and a hash in base 32, wherever its
+    /// cache is.
+    pub fn is_inductors(file: &str) -> bool {
+        let name = file.rsplit('/').next().and_then(|name| name.strip_prefix('c'));
+        let hash = name.and_then(|name| name.split('.').next());
+        let is_base_32 =
+            |letter: u8| letter.is_ascii_lowercase() || (b'2'..=b'7').contains(&letter);
+        hash.is_some_and(|hash| hash.len() == 51 && hash.bytes().all(is_base_32))
+    }
+
     /// A frame of which only the function is known.
     pub fn new(
         process: ProcessId,

@@ -4,7 +4,8 @@ use std::ffi::CStr;
 use std::ptr;
 
 use cupti_records::{
-    Api, ApiCall, CallKind, Name, ProcessId, Record, Span, SyncKind, Synchronization, ThreadId,
+    Api, ApiCall, CallKind, Name, ProcessId, Record, Span, StackId, SyncKind, Synchronization,
+    ThreadId,
 };
 use cupti_sys::{CUpti_CallbackDomain as Domain, Cupti, DriverCall};
 use foldhash::HashMap;
@@ -22,6 +23,9 @@ pub(crate) struct RawCall {
     pub correlation: u32,
     pub result: u32,
     pub waited: Waited,
+    /// The number of its stack, or 0. It means nothing outside this process.
+    #[cfg_attr(feature = "capture", serde(skip))]
+    pub stack: u32,
 }
 
 impl RawCall {
@@ -83,6 +87,7 @@ impl CallNames {
         &mut self,
         process: ProcessId,
         raw: &RawCall,
+        stack: Option<StackId>,
         derive: bool,
         out: &mut Vec<Record>,
     ) {
@@ -95,7 +100,7 @@ impl CallNames {
         let mut call =
             ApiCall::new(process, span, ThreadId(raw.thread.into()), &function.name, function.kind);
         call.api = if raw.runtime { Api::Runtime } else { Api::Driver };
-        call.correlation = raw.correlation.into();
+        (call.correlation, call.stack) = (raw.correlation.into(), stack);
         if !raw.runtime || !RETURN_NO_STATUS.contains(&call.name.as_str()) {
             call.result = raw.result;
         }

@@ -163,7 +163,9 @@ impl Source for Replay {
                     self.strings.clear();
                 }
                 Line::Clock(reading) => _ = self.decoder.clock.add(reading),
-                Line::Call(call) => self.names.convert(process, &call, true, &mut self.records),
+                Line::Call(call) => {
+                    self.names.convert(process, &call, None, true, &mut self.records)
+                }
                 Line::Open { id, time_ns, thread, name, kind, attributes } => {
                     let span = Span::between(time_ns, time_ns);
                     let mut range = Range::new(process, RangeId(id), span, ThreadId(thread), name);

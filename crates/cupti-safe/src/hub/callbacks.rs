@@ -1,5 +1,5 @@
 //! The subscriber's callback. It runs twice for every traced call, on the program's threads, so
-//! all it does is read the clock and queue a few numbers.
+//! all it does is read the clock and the stack, and queue a few numbers.
 
 use std::ffi::{CStr, c_void};
 use std::sync::LazyLock;
@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use cupti_records::{ThreadId, ThreadQueue, now_ns};
+use cupti_stacks::StackRef;
 use cupti_sys::{
     CUcontext, CUpti_ApiCallbackSite, CUpti_CallbackData, CUpti_CallbackDomain as Domain,
     CUpti_CallbackIdResource, CUpti_ResourceData, CUpti_StateData, CUstream, CallKind, Cupti,
@@ -14,7 +15,7 @@ use cupti_sys::{
     cuGreenCtxWaitEvent_params, cuStreamSynchronize_params, cuStreamWaitEvent_params,
 };
 
-use super::{buffers, graphs, listener};
+use super::{buffers, graphs, listener, nodes};
 use crate::activity::{RawCall, Waited};
 use crate::os;
 
@@ -79,10 +80,13 @@ pub(super) unsafe extern "C" fn on_callback(
             }
             Domain::CUPTI_CB_DOMAIN_RUNTIME_API => on_call(cupti, true, id, TRACED, &*data.cast()),
             Domain::CUPTI_CB_DOMAIN_RESOURCE => {
-                listener::on_resource(
-                    CUpti_CallbackIdResource(id),
-                    data.cast::<CUpti_ResourceData>().as_ref(),
-                );
+                let event = CUpti_CallbackIdResource(id);
+                match data.cast::<CUpti_ResourceData>().as_ref() {
+                    Some(data) if nodes::EVENTS.contains(&event) => {
+                        _ = nodes::on_event(cupti, event, data)
+                    }
+                    data => listener::on_resource(event, data),
+                }
             }
             Domain::CUPTI_CB_DOMAIN_STATE => {
                 let message =
@@ -124,6 +128,7 @@ unsafe fn on_call(cupti: &Cupti, runtime: bool, id: u32, route: u8, data: &CUpti
         let waited =
             (route & WAITS != 0 && result == 0).then(|| unsafe { waited(cupti, id, data) });
         let (start_ns, thread) = (slot.map_or(0, |slot| *slot as i64), this_thread());
+        let stack = cupti_stacks::capture().map_or(0, StackRef::number);
         CALLS.push(|| RawCall {
             start_ns,
             end_ns: now_ns(),
@@ -133,6 +138,7 @@ unsafe fn on_call(cupti: &Cupti, runtime: bool, id: u32, route: u8, data: &CUpti
             correlation: data.correlationId,
             result,
             waited: waited.unwrap_or_default(),
+            stack,
         });
     }
     if route & HEARD != 0 {

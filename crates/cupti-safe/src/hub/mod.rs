@@ -7,6 +7,7 @@ mod buffers;
 mod callbacks;
 mod graphs;
 mod listener;
+mod nodes;
 mod subscriber;
 mod tracing;
 
@@ -19,6 +20,7 @@ use cupti_sys::{
 };
 pub(crate) use graphs::has_device_graphs;
 pub use listener::{Call, CallKind, ContextHandle, Interests, Listener, Module, Phase, Resource};
+pub(crate) use nodes::NodeStacks;
 pub(crate) use tracing::Plan;
 
 use self::subscriber::Subscriber;
@@ -166,7 +168,9 @@ impl Hub {
         }
         let plan = tracing.as_ref().filter(|_| running).map(|tracing| &tracing.plan);
         let graph_calls = tracing.as_ref().map_or(&[][..], Tracing::graph_calls);
-        subscriber.select(plan, graph_calls, interests.iter().map(|(_, interests)| interests))?;
+        let watches_nodes = tracing.as_ref().is_some_and(|tracing| tracing.watches_nodes);
+        let interests = interests.iter().map(|(_, interests)| interests);
+        subscriber.select(plan, graph_calls, watches_nodes, interests)?;
         if running && let Some(tracing) = tracing {
             tracing.enable(self.cupti)?;
         }

@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use std::{env, ptr};
 
 use cupti_sys::{
-    CUpti_CallbackDomain as Domain, CUpti_CallbackIdState, CUpti_SubscriberHandle,
-    CUpti_SubscriberParams, CUptiResult, CallKind, Cupti, Driver, DriverCall,
+    CUpti_CallbackDomain as Domain, CUpti_CallbackIdResource, CUpti_CallbackIdState,
+    CUpti_SubscriberHandle, CUpti_SubscriberParams, CUptiResult, CallKind, Cupti, Driver,
+    DriverCall,
 };
 
 use super::callbacks::Route;
 use super::listener::RESOURCE_EVENTS;
-use super::{Interests, Plan, callbacks};
+use super::{Interests, Plan, callbacks, nodes};
 use crate::{Error, os};
 
 /// The subscriber, until it is dropped.
@@ -62,11 +63,12 @@ impl Subscriber {
     }
 
     /// Enables exactly the callbacks that the plan and the listeners need, and those of
-    /// `graph_calls`. There is no plan during a pause.
+    /// `graph_calls` and of graphs' nodes. There is no plan during a pause.
     pub(super) fn select<'a>(
         &mut self,
         plan: Option<&Plan>,
         graph_calls: &[CallKind],
+        watches_nodes: bool,
         listeners: impl Iterator<Item = &'a Interests> + Clone,
     ) -> Result<(), Error> {
         let (driver, runtime) =
@@ -85,9 +87,13 @@ impl Subscriber {
             callbacks::route(call, Route { traced, heard, graph, paused: plan.is_none() });
             wanted.extend((traced || heard || graph).then_some((driver, Some(call.id))));
         }
+        let resource =
+            |event: CUpti_CallbackIdResource| (Domain::CUPTI_CB_DOMAIN_RESOURCE.0, Some(event.0));
         if listeners.clone().any(|interests| interests.resources) {
-            wanted
-                .extend(RESOURCE_EVENTS.map(|id| (Domain::CUPTI_CB_DOMAIN_RESOURCE.0, Some(id.0))));
+            wanted.extend(RESOURCE_EVENTS.map(resource));
+        }
+        if watches_nodes {
+            wanted.extend(nodes::EVENTS.map(resource));
         }
 
         for &(domain, id) in self.enabled.clone().difference(&wanted) {

@@ -33,6 +33,8 @@ pub(super) struct Tracing {
     holder: String,
     pub plan: Plan,
     pub paused: bool,
+    /// Whether the stacks of new graph nodes are noted, during a pause too.
+    pub watches_nodes: bool,
     /// The kinds that a pause turns off.
     enabled: Vec<Kind>,
     whole_graphs: Option<WholeGraphs>,
@@ -116,6 +118,7 @@ impl Hub {
             holder: holder.into(),
             plan,
             paused: true,
+            watches_nodes: false,
             enabled: Vec::new(),
             whole_graphs: None,
         });
@@ -159,6 +162,13 @@ impl Hub {
 
     pub(crate) fn set_paused(&self, paused: bool) -> Result<(), Error> {
         self.change(|state| state.tracing.iter_mut().for_each(|tracing| tracing.paused = paused))
+    }
+
+    /// Notes the stack that makes each node of a graph, until tracing ends.
+    pub(crate) fn watch_nodes(&self) -> Result<(), Error> {
+        self.change(|state| {
+            state.tracing.iter_mut().for_each(|tracing| tracing.watches_nodes = true)
+        })
     }
 
     /// Adds a kind to the plan of the running session.

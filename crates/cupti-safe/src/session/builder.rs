@@ -6,11 +6,13 @@ use std::thread;
 use std::time::Duration;
 
 use cupti_records::{FanOut, Feed, Process, Sink};
+use cupti_stacks::Stacks;
 use cupti_sys::{CUpti_ActivityKind, CUptiResult};
 
 use super::Session;
 use super::inbox::Inbox;
 use super::pauses::Pauses;
+use super::stacks::StackRecords;
 use super::worker::Worker;
 use crate::activity::Selection;
 use crate::hub::{BufferSettings, Consumer, Hub, Interests, Listener, Resource, Subscription};
@@ -31,6 +33,8 @@ pub struct SessionBuilder {
     holder: String,
     link: bool,
     paused: bool,
+    stacks: Stacks,
+    source_text: bool,
     #[cfg(feature = "capture")]
     capture: Option<std::path::PathBuf>,
 }
@@ -55,6 +59,8 @@ impl SessionBuilder {
             holder: "a cupti-safe session".into(),
             link: true,
             paused: false,
+            stacks: Stacks::None,
+            source_text: true,
             #[cfg(feature = "capture")]
             capture: None,
         }
@@ -93,6 +99,20 @@ impl SessionBuilder {
     /// As [`Self::devices`], by UUID. With both, a device that either names is kept.
     pub fn device_uuids(mut self, uuids: impl IntoIterator<Item = crate::UuidPrefix>) -> Self {
         self.selection.devices.get_or_insert_default().uuids = uuids.into_iter().collect();
+        self
+    }
+
+    /// Records where in the program each call was made, and so the line behind all GPU work.
+    ///
+    /// Native frames get their names, and frames their text, only with the `names` feature.
+    pub fn stacks(mut self, stacks: Stacks) -> Self {
+        self.stacks = stacks;
+        self
+    }
+
+    /// With `false`, the text of the lines that stacks point at is left out.
+    pub fn source_text(mut self, source_text: bool) -> Self {
+        self.source_text = source_text;
         self
     }
 
@@ -186,6 +206,7 @@ impl SessionBuilder {
         let feed = self.feed.unwrap_or_else(|| Feed::new(process.id));
         process.id = feed.process();
         process.cupti_version = Some(hub.cupti().api_version());
+        process.source_text = self.source_text && self.stacks != Stacks::None;
 
         let (orders, orders_in) = mpsc::channel();
         let selection = self.selection;
@@ -205,10 +226,16 @@ impl SessionBuilder {
         inbox.read_clock();
 
         let run = || {
-            let worker = Worker::new(hub, inbox.clone(), feed.clone(), self.sinks, self.link);
+            feed.set_paused(self.paused);
+            let stacks = StackRecords::start(self.stacks, &feed)?;
+            let walker = stacks.walker.as_ref().map(Arc::downgrade);
+            if walker.is_some() {
+                hub.watch_nodes()?;
+            }
+            let worker =
+                Worker::new(hub, inbox.clone(), feed.clone(), stacks, self.sinks, self.link);
             #[cfg(feature = "capture")]
             let worker = worker.capturing(self.capture.as_deref(), &process)?;
-            feed.set_paused(self.paused);
             hub.set_paused(self.paused)?;
             let wants_unified_memory = selection.has(Activity::UnifiedMemory);
             let deferred =
@@ -218,11 +245,11 @@ impl SessionBuilder {
             thread
                 .spawn(move || worker.run(process, self.flush_interval, &orders_in))
                 .map_err(Error::Thread)?;
-            Ok(deferred)
+            Ok((deferred, walker.unwrap_or_default()))
         };
-        let deferred = run().inspect_err(|_: &Error| hub.end_tracing())?;
+        let (deferred, walker) = run().inspect_err(|_: &Error| hub.end_tracing())?;
         let (patience, pauses) = (self.patience, Pauses::new(self.paused));
-        Ok(Session { hub, feed, orders, patience, deferred, pauses, finished: false })
+        Ok(Session { hub, feed, orders, patience, deferred, pauses, walker, finished: false })
     }
 }
 

@@ -3,15 +3,18 @@
 mod builder;
 mod inbox;
 mod pauses;
+mod stacks;
 mod timeline;
 mod worker;
 
 use std::io;
+use std::sync::Weak;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::Duration;
 
 pub use builder::SessionBuilder;
 use cupti_records::{Feed, Name, RangeBuilder, RangeGuard, Summary};
+use cupti_stacks::Walker;
 
 use self::pauses::Pauses;
 use self::worker::Order;
@@ -30,6 +33,7 @@ pub struct Session {
     patience: Option<Duration>,
     deferred: Option<Subscription>,
     pauses: Pauses,
+    walker: Weak<Walker>,
     finished: bool,
 }
 
@@ -80,6 +84,12 @@ impl Session {
         self.pauses.end(&self.feed);
         self.feed.set_paused(false);
         self.hub.set_paused(false)
+    }
+
+    /// Stops or resumes taking the [stacks](SessionBuilder::stacks) that the session started with.
+    /// Everything else is recorded as before, so this shows what stacks cost.
+    pub fn take_stacks(&self, take: bool) {
+        self.walker.upgrade().inspect(|walker| walker.set_active(take));
     }
 
     /// Ends tracing, finishes the sinks, and says what was recorded and what was lost.

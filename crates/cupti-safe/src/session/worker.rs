@@ -11,6 +11,7 @@ use cupti_records::{
 };
 
 use super::inbox::Inbox;
+use super::stacks::StackRecords;
 use super::timeline::{Event, Timeline};
 use crate::Error;
 use crate::activity::{CallNames, Correlations};
@@ -32,11 +33,22 @@ pub(super) enum Order {
     },
 }
 
+/// Why records are passed on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Occasion {
+    Routine,
+    Flush,
+    End,
+}
+
 pub(super) struct Worker {
     hub: &'static Hub,
     inbox: Arc<Inbox>,
     feed: Feed,
     names: CallNames,
+    stacks: StackRecords,
+    #[cfg(feature = "names")]
+    namer: cupti_stacks::Namer,
     timeline: Timeline,
     correlations: Correlations,
     linker: Option<Linker>,
@@ -52,6 +64,7 @@ impl Worker {
         hub: &'static Hub,
         inbox: Arc<Inbox>,
         feed: Feed,
+        stacks: StackRecords,
         sinks: FanOut,
         link: bool,
     ) -> Self {
@@ -60,6 +73,9 @@ impl Worker {
             inbox,
             feed,
             names: CallNames::new(Some(hub.cupti())),
+            stacks,
+            #[cfg(feature = "names")]
+            namer: cupti_stacks::Namer::new(),
             timeline: Timeline::default(),
             correlations: Correlations::default(),
             linker: link.then(Linker::new),
@@ -84,7 +100,9 @@ impl Worker {
     }
 
     pub(super) fn run(mut self, process: Process, interval: Duration, orders: &Receiver<Order>) {
-        self.pass_on(Batch::new(vec![process.into()]));
+        let mut first = vec![process.into()];
+        self.stacks.take(false, &mut first);
+        self.pass_on(Batch::new(first));
         let mut due = Instant::now() + interval;
         loop {
             match orders.recv_timeout(due.saturating_duration_since(Instant::now())) {
@@ -100,7 +118,7 @@ impl Worker {
                         let _ = self.hub.flush(false);
                         due = Instant::now() + interval;
                     }
-                    self.deliver(false);
+                    self.deliver(Occasion::Routine);
                 }
                 Err(RecvTimeoutError::Disconnected) => return,
             }
@@ -109,7 +127,7 @@ impl Worker {
 
     fn flush(&mut self, forced: bool) -> Result<(), Error> {
         let flushed = self.hub.flush(forced);
-        self.deliver(false);
+        self.deliver(Occasion::Flush);
         if let Some(batch) = self.linker.as_mut().map(Linker::drain) {
             self.write(&batch);
         }
@@ -119,7 +137,7 @@ impl Worker {
 
     fn finish(mut self) -> Result<Summary, Error> {
         self.hub.end_tracing();
-        self.deliver(true);
+        self.deliver(Occasion::End);
         if self.linker.is_some() {
             let end = ProcessEnd::new(self.feed.process(), now_ns(), Ending::Stopped);
             self.pass_on(Batch::new(vec![end.into()]));
@@ -127,6 +145,8 @@ impl Worker {
         if let Some(batch) = self.linker.as_mut().map(Linker::finish) {
             self.write(&batch);
         }
+        // The next session may start as soon as this one has answered.
+        self.stacks.walker = None;
         self.sinks.finish()?;
         #[cfg(feature = "capture")]
         self.capture.map(crate::capture::Writer::finish).transpose()?;
@@ -135,7 +155,7 @@ impl Worker {
 
     /// Passes on all that is waiting. GPU work is taken before the calls and sent after them, so
     /// that each piece finds its call already there.
-    fn deliver(&mut self, is_last: bool) {
+    fn deliver(&mut self, occasion: Occasion) {
         self.inbox.read_clock();
         if hub::has_device_graphs() && !std::mem::replace(&mut self.reported_device_graphs, true) {
             // CUPTI leaves their runs out by default, and does not count them as dropped.
@@ -150,7 +170,8 @@ impl Worker {
         let captured = timeline.calls.len();
         let refused_calls = hub::drain_calls(|call| timeline.calls.push(call));
         let (process, watermark_ns) = (self.feed.process(), ranges.watermark_ns);
-        let unsure_ns = watermark_ns.filter(|_| !is_last).map_or(0..0, |it| it..now_ns() + 1);
+        let unsure_ns =
+            watermark_ns.filter(|_| occasion != Occasion::End).map_or(0..0, |it| it..now_ns() + 1);
         #[cfg(feature = "capture")]
         if let Some(capture) = &mut self.capture {
             capture.write(waiting.raw.unwrap_or_default(), &timeline.calls[captured..], &ranges);
@@ -162,6 +183,8 @@ impl Worker {
             records.extend((count > 0).then(|| Record::from(loss.with_detail(what))));
         }
 
+        self.stacks.take(occasion != Occasion::Routine, &mut records);
+
         let derive = self.inbox.selection.derives_synchronizations();
         timeline.fed.extend(ranges.records);
         timeline.play(unsure_ns, |event| {
@@ -172,8 +195,9 @@ impl Worker {
             match event {
                 Event::Fed(record) => records.push(record),
                 Event::Call(call) => {
+                    let stack = self.stacks.id(call.stack, &mut records);
                     let first = records.len();
-                    self.names.convert(process, call, derive, &mut records);
+                    self.names.convert(process, call, stack, derive, &mut records);
                     records[first..].iter_mut().for_each(|record| self.correlations.widen(record));
                 }
             }
@@ -185,6 +209,7 @@ impl Worker {
         self.pass_on(batch);
         for mut records in waiting.chunks {
             records.iter_mut().for_each(|record| self.correlations.widen(record));
+            self.stacks.stamp_nodes(&mut records);
             let mut batch = Batch::new(records);
             batch.watermark_ns = watermark_ns;
             self.pass_on(batch);
@@ -193,6 +218,9 @@ impl Worker {
 
     fn pass_on(&mut self, batch: Batch) {
         let batch = match &mut self.linker {
+            #[cfg(feature = "names")]
+            Some(linker) => linker.link(self.namer.name(batch)),
+            #[cfg(not(feature = "names"))]
             Some(linker) => linker.link(batch),
             None => batch,
         };

@@ -23,6 +23,7 @@ use self::binaries::Binaries;
 use self::binary::Call;
 use self::inlining::Inlining;
 use self::source::Sources;
+use crate::expected_text;
 
 /// Reading DWARF and demangling both recurse, further than the caller's stack may have room for.
 const STACK_BYTES: usize = 16 << 20;
@@ -43,8 +44,8 @@ pub struct Namer {
 #[derive(Default)]
 struct ProcessState {
     start_ns: i64,
-    /// `None` if the text of lines is to be left out.
-    sources: Option<Sources>,
+    wants_text: bool,
+    sources: Sources,
     binaries: Binaries,
     inlining: Inlining,
 }
@@ -99,8 +100,7 @@ impl Namer {
                 Record::Process(process) => {
                     let state = self.processes.entry(process.id).or_default();
                     state.start_ns = process.start_ns;
-                    let sources = state.sources.take();
-                    state.sources = process.source_text.then(|| sources.unwrap_or_default());
+                    state.wants_text = process.source_text;
                 }
                 Record::Frame(frame) if is_unnamed(frame) => unnamed.push(frame),
                 _ => {}
@@ -153,6 +153,14 @@ impl ProcessState {
     fn complete(&mut self, mut frame: Frame) -> Frame {
         if frame.language == Language::Native {
             self.inlining.recall(&frame);
+        } else if let Some(expected) = frame.source.take_if(|it| expected_text::is_one(it)) {
+            // The file is read even if its text is left out of the trace.
+            let found = self.sources.find(&frame, self.start_ns, &expected);
+            if found.is_none() {
+                frame.owner = Owner::Generated;
+            }
+            frame.line = found;
+            frame.source = self.text(&frame, None);
         } else if frame.source.is_none() {
             frame.source = self.text(&frame, None);
         }
@@ -160,7 +168,7 @@ impl ProcessState {
     }
 
     fn text(&mut self, frame: &Frame, built_ns: Option<i64>) -> Option<Name> {
-        self.sources.as_mut()?.line(frame, self.start_ns, built_ns)
+        self.wants_text.then(|| self.sources.line(frame, self.start_ns, built_ns))?
     }
 }
 

@@ -53,6 +53,19 @@ impl Sources {
         built_ns.is_none_or(|built_ns| text.modified_ns <= built_ns).then(|| text.line(line))?
     }
 
+    /// The line of a frame's file that has the [expected text](crate::expected_text): the frame's own
+    /// line, or else the only such line.
+    pub fn find(&mut self, frame: &Frame, start_ns: i64, expected: &Name) -> Option<u32> {
+        let is_expected = |line: Name| crate::expected_text::of(&line) == *expected;
+        if self.line(frame, start_ns, None).is_some_and(is_expected) {
+            return frame.line;
+        }
+        let text = self.files.get(frame.file.as_ref()?)?.as_ref()?;
+        let mut found =
+            (1..=text.starts.len() as u32).filter(|it| text.line(*it).is_some_and(is_expected));
+        found.next().filter(|_| found.next().is_none())
+    }
+
     fn keep(&mut self, path: &Name, text: Option<Text>) {
         let own = text.as_ref().map_or(0, |it| it.bytes.len() + size_of_val(it.starts.as_slice()));
         let bytes = BYTES_PER_FILE + path.len() + own;

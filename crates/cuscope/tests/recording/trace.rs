@@ -4,6 +4,7 @@ use std::path::Path;
 
 use cupti_records::*;
 
+#[derive(Clone)]
 pub struct Trace {
     pub records: Vec<Record>,
     pub summary: Summary,

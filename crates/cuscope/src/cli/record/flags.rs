@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use cupti_counters::Sampler;
 use cupti_records::{Kind, Kinds, Summary};
-use cupti_safe::{Activity, SessionBuilder};
+use cupti_safe::{Activity, SessionBuilder, Stacks};
 use cuscope::recording::{Capture, Keep, Settings};
 use humantime::{format_duration, parse_duration};
 
@@ -29,7 +29,16 @@ pub struct Flags {
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = DeviceName::parse, help_heading = WHAT)]
     pub devices: Vec<DeviceName>,
 
-    /// Leave command lines out of the trace
+    /// Which call stacks to record: python (a program without Python gets none), native (C++ and
+    /// Rust; build with debug information for lines) or none
+    #[arg(long, value_name = "KIND", default_value_t = Stacks::Python, help_heading = WHAT)]
+    stacks: Stacks,
+
+    /// Leave the text of source lines out of the trace. Paths, functions and line numbers stay
+    #[arg(long, help_heading = WHAT)]
+    no_source: bool,
+
+    /// Leave command lines out of the trace, and the text of source lines
     #[arg(long, help_heading = WHAT)]
     no_command_line: bool,
 
@@ -89,6 +98,7 @@ impl Flags {
         settings.disable = self.disable.clone();
         self.devices.iter().for_each(|device| device.add_to(&mut settings));
         settings.command_line = !self.no_command_line;
+        (settings.stacks, settings.source) = (self.stacks, !self.no_source);
         (settings.delay, settings.duration) = (self.delay, self.duration);
         let range = self.capture_range.clone().map(Capture::Range);
         settings.capture = range.or(self.capture_profiler.then_some(Capture::Profiler));

@@ -1,4 +1,4 @@
-//! Makes every object in the process, now and later, call our hooks in place of libc's functions.
+//! Makes every object in the process, now and later, call our hooks in place of some functions.
 //!
 //! The driver loads us too late for our symbols to take precedence, and `LD_PRELOAD` would put us
 //! into every shell and helper that a job starts. So this takes three steps:
@@ -16,16 +16,19 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::elf::{Object, for_each_object};
 
-/// A function of libc, and what stands in for it.
-pub(super) struct Hook {
+/// A function of a shared library, and what stands in for it.
+#[derive(Debug)]
+pub struct Hook {
+    /// The function's symbol.
     pub name: &'static CStr,
+    /// The address of the function to call in its place.
     pub replacement: usize,
     /// What the program would call without us, which may be another tool's hook. 0 if there is none.
     pub original: &'static AtomicUsize,
 }
 
 /// Fills in each hook's `original`.
-pub(super) fn find_originals(hooks: &[Hook]) {
+pub fn find_originals(hooks: &[Hook]) {
     for_each_object(|object| {
         for hook in hooks.iter().filter(|hook| hook.original.load(SeqCst) == 0) {
             if let Some(offset) = object.export(hook.name) {
@@ -38,16 +41,17 @@ pub(super) fn find_originals(hooks: &[Hook]) {
 /// Installs the hooks, and says whether they also reach the libraries that are loaded later.
 ///
 /// # Safety
-/// Each replacement must be callable exactly as the function of that name is.
-pub(super) unsafe fn redirect(hooks: &[Hook]) -> bool {
+/// Each replacement must be callable exactly as the function of that name is, and the library
+/// that has the original must be fully loaded. Neither may ever be unloaded.
+pub unsafe fn redirect(hooks: &[Hook]) -> bool {
     let mut reaches_later = true;
     for_each_object(|object| {
         let is_here = |hook: &&Hook| object.holds(hook.original.load(SeqCst), libc::PF_X);
         for hook in hooks.iter().filter(is_here) {
             let [old, new] = [hook.original.load(SeqCst), hook.replacement]
                 .map(|address| address.wrapping_sub(object.base));
-            // SAFETY: libc, and all that come before it, were loaded before `main`. The loader adds
-            // the base to this offset, and gets the replacement.
+            // SAFETY: the caller vouches that the object is loaded. The loader adds the base to this
+            // offset, and gets the replacement.
             let replace = |offset| unsafe { object.replace(offset, old, new) };
             reaches_later &= object.export(hook.name).is_some_and(replace);
         }

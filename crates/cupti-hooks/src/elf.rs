@@ -1,6 +1,6 @@
 //! Reads and changes the tables of the ELF objects that the loader has mapped.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ops::Range;
 use std::slice;
 use std::sync::atomic::AtomicUsize;
@@ -35,7 +35,9 @@ pub(super) fn for_each_object(mut visit: impl FnMut(&Object<'_>)) {
         // the closure given below.
         unsafe {
             let headers = slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into());
-            (*visit.cast::<Visit<'_>>())(&Object { base: (*info).dlpi_addr as usize, headers });
+            let (base, path) = ((*info).dlpi_addr as usize, (*info).dlpi_name);
+            let path = if path.is_null() { c"" } else { CStr::from_ptr(path) };
+            (*visit.cast::<Visit<'_>>())(&Object { base, path, headers });
         }
         0
     }
@@ -44,9 +46,22 @@ pub(super) fn for_each_object(mut visit: impl FnMut(&Object<'_>)) {
     unsafe { libc::dl_iterate_phdr(Some(call), (&raw mut visit).cast()) };
 }
 
+/// The paths of the loaded libraries whose file names start with `prefix`. No file is opened.
+pub fn loaded_libraries(prefix: &str) -> Vec<CString> {
+    let mut paths = Vec::new();
+    for_each_object(|object| {
+        let name = object.path.to_bytes().rsplit(|byte| *byte == b'/').next();
+        if name.is_some_and(|name| name.starts_with(prefix.as_bytes())) {
+            paths.push(object.path.to_owned());
+        }
+    });
+    paths
+}
+
 /// An executable or a shared library in memory.
 pub(super) struct Object<'a> {
     pub base: usize,
+    path: &'a CStr,
     headers: &'a [Elf64_Phdr],
 }
 

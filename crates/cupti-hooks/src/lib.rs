@@ -1,0 +1,8 @@
+#![doc = include_str!("../README.md")]
+#![allow(unsafe_code, reason = "this crate changes the tables of the dynamic loader")]
+
+mod elf;
+mod redirect;
+
+pub use elf::loaded_libraries;
+pub use redirect::{Hook, find_originals, redirect};

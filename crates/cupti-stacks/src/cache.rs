@@ -1,0 +1,58 @@
+//! Finds a stack that was seen before by a hash of its raw frames, with no lock.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use crate::tree::StackRef;
+
+/// An entry holds a stack's number in this many low bits, and the hash's other bits above them.
+pub(crate) const NUMBER_BITS: u32 = 20;
+const NUMBER_MASK: u64 = (1 << NUMBER_BITS) - 1;
+const WAYS: usize = 4;
+const SETS: usize = 1 << 15;
+
+/// Only the pages in use take memory. A full set replaces an entry, whose stack is then read again.
+static ENTRIES: [[AtomicU64; WAYS]; SETS] = [const { [const { AtomicU64::new(0) }; WAYS] }; SETS];
+
+/// The hash of the words that tell one stack from another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Key(u64);
+
+impl Key {
+    #[inline]
+    pub(crate) const fn new() -> Self {
+        Self(0x243f_6a88_85a3_08d3)
+    }
+
+    #[inline]
+    #[must_use]
+    pub(crate) fn with(self, word: usize) -> Self {
+        let product = u128::from(self.0 ^ word as u64) * 0x9e37_79b9_7f4a_7c15;
+        Self(product as u64 ^ (product >> 64) as u64)
+    }
+
+    #[inline]
+    pub(crate) fn word(self) -> usize {
+        self.0 as usize
+    }
+
+    #[inline]
+    fn set(self) -> &'static [AtomicU64; WAYS] {
+        &ENTRIES[self.0 as usize % SETS]
+    }
+
+    /// What [`Self::store`] was last given for this key.
+    #[inline]
+    pub(crate) fn load(self) -> Option<Option<StackRef>> {
+        let mut entries = self.set().iter().map(|entry| entry.load(Acquire));
+        let entry = entries.find(|entry| (entry ^ self.0) & !NUMBER_MASK == 0)?;
+        Some(StackRef::from_number((entry & NUMBER_MASK) as u32))
+    }
+
+    pub(crate) fn store(self, stack: Option<StackRef>) {
+        let free = self.set().iter().position(|entry| entry.load(Acquire) == 0);
+        let way = free.unwrap_or((self.0 >> NUMBER_BITS) as usize % WAYS);
+        let number = stack.map_or(0, StackRef::number);
+        self.set()[way].store(self.0 & !NUMBER_MASK | u64::from(number), Release);
+    }
+}

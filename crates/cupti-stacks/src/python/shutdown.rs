@@ -1,0 +1,130 @@
+//! Keeps a thread from reading its own frames with plain loads while Python frees them.
+//!
+//! As Python shuts down, its main thread frees the state and the frames of every daemon thread,
+//! although such a thread may be in a call into CUDA. Python runs its `atexit` functions before
+//! that. So one of ours, there, waits for the reads under way and makes all later ones guarded.
+//! Until it is registered, all reads outside the main thread are guarded too.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::ptr;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::time::{Duration, Instant};
+
+use crate::symbols::Library;
+
+type Object = *mut c_void;
+
+/// The functions of Python's stable interface that registering takes.
+#[derive(Debug)]
+struct Functions {
+    add_pending_call: unsafe extern "C" fn(extern "C" fn(Object) -> c_int, Object) -> c_int,
+    modules: unsafe extern "C" fn() -> Object,
+    lookup: unsafe extern "C" fn(Object, *const c_char) -> Object,
+    new_function: unsafe extern "C" fn(*const Method, Object, Object) -> Object,
+    call_method: unsafe extern "C" fn(Object, *const c_char, *const c_char, ...) -> Object,
+    new_int: unsafe extern "C" fn(isize) -> Object,
+    release: unsafe extern "C" fn(Object),
+    clear_error: unsafe extern "C" fn(),
+}
+
+/// `PyMethodDef`.
+#[repr(C)]
+struct Method {
+    name: *const c_char,
+    function: extern "C" fn(Object, Object) -> Object,
+    flags: c_int,
+    doc: *const c_char,
+}
+
+const NO_ARGUMENTS: c_int = 4;
+
+static FUNCTIONS: OnceLock<Option<Functions>> = OnceLock::new();
+static IS_REQUESTED: AtomicBool = AtomicBool::new(false);
+/// Whether our `atexit` function is registered and has not run.
+static IS_WATCHED: AtomicBool = AtomicBool::new(false);
+static READERS: AtomicUsize = AtomicUsize::new(0);
+
+pub(super) fn prepare(python: Library) {
+    // SAFETY: each field has the signature of that function of Python's.
+    FUNCTIONS.get_or_init(|| unsafe {
+        Some(Functions {
+            add_pending_call: python.function(c"Py_AddPendingCall")?,
+            modules: python.function(c"PyImport_GetModuleDict")?,
+            lookup: python.function(c"PyDict_GetItemString")?,
+            new_function: python.function(c"PyCFunction_NewEx")?,
+            call_method: python.function(c"PyObject_CallMethod")?,
+            new_int: python.function(c"PyLong_FromSsize_t")?,
+            release: python.function(c"Py_DecRef")?,
+            clear_error: python.function(c"PyErr_Clear")?,
+        })
+    });
+}
+
+/// Has Python's main thread register our function, when it next runs bytecode.
+///
+/// # Safety
+///
+/// The calling thread has a Python state, and Python is not shutting down.
+#[inline]
+pub(super) unsafe fn request_watch() {
+    if !IS_REQUESTED.load(Relaxed)
+        && !IS_REQUESTED.swap(true, Relaxed)
+        && let Some(Some(python)) = FUNCTIONS.get()
+    {
+        // SAFETY: it may be called without the GIL while the interpreter lives.
+        unsafe { (python.add_pending_call)(register, ptr::null_mut()) };
+    }
+}
+
+/// Runs no Python code, so no exception of the program's can arise in it.
+extern "C" fn register(_: Object) -> c_int {
+    let is_running = super::Interpreter::get().is_some_and(|it| !it.is_shutting_down());
+    let Some(Some(python)) = FUNCTIONS.get().filter(|_| is_running) else { return 0 };
+    let (name, doc) = (c"cuscope_stop_reading_frames".as_ptr(), ptr::null());
+    let method = Box::leak(Box::new(Method { name, function: stop, flags: NO_ARGUMENTS, doc }));
+    // SAFETY: a pending call holds the GIL. The method is never freed, and `N` hands the new
+    // function's reference to the call.
+    unsafe {
+        let atexit = (python.lookup)((python.modules)(), c"atexit".as_ptr());
+        if !atexit.is_null() {
+            let function = (python.new_function)(method, ptr::null_mut(), ptr::null_mut());
+            let result =
+                (python.call_method)(atexit, c"register".as_ptr(), c"N".as_ptr(), function);
+            IS_WATCHED.store(!result.is_null(), SeqCst);
+            if result.is_null() { (python.clear_error)() } else { (python.release)(result) }
+        }
+    }
+    0
+}
+
+extern "C" fn stop(_: Object, _: Object) -> Object {
+    IS_WATCHED.store(false, SeqCst);
+    let deadline = Instant::now() + Duration::from_secs(1);
+    // A forked child has its parent's count, and none of the threads.
+    while READERS.load(SeqCst) > 0 && !crate::walker::is_forked() && Instant::now() < deadline {
+        std::thread::yield_now();
+    }
+    let python = FUNCTIONS.get().and_then(Option::as_ref);
+    // SAFETY: Python calls this with the GIL held, and takes the reference.
+    python.map_or(ptr::null_mut(), |python| unsafe { (python.new_int)(0) })
+}
+
+/// While this lives, Python does not free any thread's frames.
+pub(super) struct Reading(());
+
+impl Reading {
+    #[inline]
+    pub(super) fn begin() -> Option<Self> {
+        READERS.fetch_add(1, SeqCst);
+        Some(Self(())).filter(|_| IS_WATCHED.load(SeqCst))
+    }
+}
+
+impl Drop for Reading {
+    #[inline]
+    fn drop(&mut self) {
+        READERS.fetch_sub(1, SeqCst);
+    }
+}

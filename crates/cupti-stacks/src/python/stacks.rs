@@ -1,0 +1,99 @@
+//! From a thread's raw frames to a stack in the tree: by their hash if it is known, else by name.
+
+use cupti_records::Owner;
+
+use super::{Interpreter, Objects, RawFrame};
+use crate::cache::Key;
+use crate::memory::Memory;
+use crate::torch::autograd::{self, Pass};
+use crate::torch::inductor;
+use crate::tree::{Place, Purpose, StackRef, Tree};
+
+impl<M: Memory> Objects<'_, M> {
+    /// The stack of the calling thread, whose state is at `thread`, or 0 if it has none.
+    #[inline]
+    pub(super) fn own_stack(
+        &mut self,
+        thread: usize,
+        pass: Option<Pass>,
+        python: &Interpreter,
+    ) -> Option<StackRef> {
+        let base = pass.map_or(0, |pass| pass.forward.map_or(0, StackRef::number) as usize + 1);
+        let mut key = Key::new().with(base << 8);
+        if thread != 0 {
+            self.walk(thread, |objects, frame| {
+                key = objects.key(key, frame)?;
+                Some(())
+            })?;
+        }
+        if let Some(stack) = key.load() {
+            return stack;
+        }
+        let frames = if thread == 0 { Vec::new() } else { self.frames(thread)? };
+        let stack = self.add(&frames, pass, Purpose::Call, python)?;
+        key.store(stack);
+        stack
+    }
+
+    /// The stack of frames that were read from any thread.
+    pub(crate) fn sampled_stack(
+        &mut self,
+        frames: &[RawFrame],
+        python: &Interpreter,
+    ) -> Option<StackRef> {
+        let key = frames.iter().try_fold(Key::new().with(1), |key, frame| self.key(key, *frame))?;
+        if let Some(stack) = key.load() {
+            return stack;
+        }
+        let stack = self.add(frames, None, Purpose::Sample, python)?;
+        key.store(stack);
+        stack
+    }
+
+    /// The frames that Python would show, each with its place.
+    pub(crate) fn places(&mut self, frames: &[RawFrame]) -> Option<Vec<(RawFrame, Place)>> {
+        let mut places = Vec::with_capacity(frames.len());
+        for frame in frames {
+            places.extend(self.place(*frame)?.map(|place| (*frame, place)));
+        }
+        // `multiprocessing` starts a worker with `python -c`, which is otherwise the user's code.
+        if let [(_, first), (_, second), ..] = &mut places[..]
+            && first.file.as_deref() == Some("<string>")
+            && second.file.as_ref().is_some_and(|file| file.contains("/multiprocess"))
+        {
+            first.owner = Owner::Library;
+        }
+        Some(places)
+    }
+
+    /// The outer `None` is for frames that could not be read.
+    #[cold]
+    fn add(
+        &mut self,
+        frames: &[RawFrame],
+        pass: Option<Pass>,
+        purpose: Purpose,
+        python: &Interpreter,
+    ) -> Option<Option<StackRef>> {
+        let mut own = self.places(frames)?;
+        own.iter().for_each(|(_, place)| autograd::notice(place));
+        let (base, mut places) = (pass.and_then(|pass| pass.forward), Vec::new());
+        if pass.is_some() {
+            // What lies outside the call that began the pass is not part of it.
+            let entry = own.iter().rposition(|(_, place)| autograd::begins_pass(place));
+            own.drain(..entry.map_or(0, |entry| entry + 1));
+            places.push(Place::backward());
+        }
+        for (frame, place) in own {
+            let compiled = inductor::source_of(python, frame, &place);
+            places.push(place);
+            if !compiled.is_empty() {
+                let tree = Tree::lock();
+                if inductor::is_of_this_program(&compiled, tree.places_of(base).chain(&places)) {
+                    places.extend(compiled);
+                }
+            }
+        }
+        Some(Tree::lock().add(base, places, purpose))
+    }
+}
