@@ -10,7 +10,7 @@ pub(crate) fn write(profile: &Profile, measure: Measure, out: impl Write) -> io:
     let titles = Vec::from_iter(profile.locations.iter().map(|it| escaped(&title(profile, it))));
     let mut lines = BTreeMap::<Vec<&str>, i64>::new();
     for (stack, totals) in profile.stacks.iter().filter(|(_, totals)| totals.of(measure) > 0) {
-        let frames = stack.locations.iter().map(|index| titles[*index].as_str());
+        let frames = stack.iter().map(|index| titles[*index].as_str());
         let sum = lines.entry(frames.collect()).or_default();
         *sum = sum.saturating_add(totals.of(measure));
     }

@@ -8,7 +8,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use prost::Message;
 
-use crate::profile::{Function, Location, Stack};
+use crate::profile::{Function, Location};
 use crate::{Measure, Profile, Totals, proto};
 
 const MEASURES: [Measure; 3] = [Measure::GpuTime, Measure::IdleTime, Measure::Launches];
@@ -44,18 +44,12 @@ impl Strings {
             start_line: function.first_line.map_or(0, i64::from),
         }
     }
+}
 
-    /// The rank is text, because pprof drops a numeric label of 0.
-    fn sample(&mut self, stack: &Stack, totals: Totals) -> proto::Sample {
-        let label = |rank: u32| proto::Label {
-            key: self.index("rank"),
-            text: self.index(&rank.to_string()),
-        };
-        proto::Sample {
-            location_ids: stack.locations.iter().rev().map(|index| id(*index)).collect(),
-            values: MEASURES.map(|measure| totals.of(measure)).into(),
-            labels: stack.rank.map(label).into_iter().collect(),
-        }
+fn sample(stack: &[usize], totals: Totals) -> proto::Sample {
+    proto::Sample {
+        location_ids: stack.iter().rev().map(|index| id(*index)).collect(),
+        values: MEASURES.map(|measure| totals.of(measure)).into(),
     }
 }
 
@@ -79,11 +73,7 @@ pub(crate) fn write(profile: &Profile, default: Measure, out: impl Write) -> io:
     let message = proto::Profile {
         sample_types: MEASURES.map(|measure| strings.value_type(measure)).into(),
         default_sample_type: strings.value_type(default).name,
-        samples: profile
-            .stacks
-            .iter()
-            .map(|(stack, totals)| strings.sample(stack, *totals))
-            .collect(),
+        samples: profile.stacks.iter().map(|(stack, totals)| sample(stack, *totals)).collect(),
         mappings: vec![proto::Mapping {
             id: MAPPING,
             filename: strings.index("[gpu]"),

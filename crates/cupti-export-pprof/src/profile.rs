@@ -58,19 +58,13 @@ pub(crate) struct Location {
     pub line: Option<u32>,
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Stack {
-    /// Indices in [`Profile::locations`], the outermost first. There is at least one.
-    pub locations: Box<[usize]>,
-    pub rank: Option<u32>,
-}
-
 /// Totals by call stack, to be written in either format.
 #[derive(Debug, Default)]
 pub struct Profile {
     pub(crate) functions: IndexSet<Function, RandomState>,
     pub(crate) locations: IndexSet<Location, RandomState>,
-    pub(crate) stacks: IndexMap<Stack, Totals, RandomState>,
+    /// Each is one or more indices in `locations`, the outermost first.
+    pub(crate) stacks: IndexMap<Box<[usize]>, Totals, RandomState>,
     pub(crate) start_ns: i64,
     pub(crate) duration_ns: i64,
 }
@@ -94,7 +88,6 @@ impl Profile {
         &mut self,
         frames: impl IntoIterator<Item = &'a Frame>,
         work: Option<&Name>,
-        rank: Option<u32>,
         totals: Totals,
     ) {
         let mut locations = Vec::from_iter(frames.into_iter().map(|it| self.frame_location(it)));
@@ -102,7 +95,7 @@ impl Profile {
             locations.push(self.named_location(&NO_STACK.into()));
         }
         locations.extend(work.map(|name| self.named_location(name)));
-        let sum = self.stacks.entry(Stack { locations: locations.into(), rank }).or_default();
+        let sum = self.stacks.entry(locations.into()).or_default();
         sum.gpu_ns = sum.gpu_ns.saturating_add(totals.gpu_ns);
         sum.idle_ns = sum.idle_ns.saturating_add(totals.idle_ns);
         sum.launches = sum.launches.saturating_add(totals.launches);
@@ -113,7 +106,7 @@ impl Profile {
         crate::pprof::write(self, default, out)
     }
 
-    /// Writes a line for each stack that has any of `measure`, with all ranks added up.
+    /// Writes a line for each stack that has any of `measure`.
     pub fn write_folded(&self, measure: Measure, out: impl Write) -> io::Result<()> {
         crate::folded::write(self, measure, out)
     }

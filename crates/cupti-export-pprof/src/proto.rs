@@ -39,16 +39,6 @@ pub(crate) struct Sample {
     pub location_ids: Vec<u64>,
     #[prost(int64, repeated, tag = "2")]
     pub values: Vec<i64>,
-    #[prost(message, repeated, tag = "3")]
-    pub labels: Vec<Label>,
-}
-
-#[derive(Message)]
-pub(crate) struct Label {
-    #[prost(int64, tag = "1")]
-    pub key: i64,
-    #[prost(int64, tag = "2")]
-    pub text: i64,
 }
 
 #[derive(Message)]

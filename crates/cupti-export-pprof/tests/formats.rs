@@ -29,11 +29,10 @@ fn totals(gpu_ns: i64, idle_ns: i64, launches: i64) -> Totals {
 fn job() -> Profile {
     let (main, forward) = (frame("main", "train.py", 20, 31), frame("Net.forward", "net.py", 5, 7));
     let (gemm, mut profile) = ("gemm".into(), Profile::new());
-    profile.add([&main, &forward], Some(&gemm), Some(0), totals(100, 0, 2));
-    profile.add([&main, &forward], Some(&gemm), Some(1), totals(20, 0, 1));
-    profile.add([&main, &forward], Some(&gemm), Some(1), totals(3, 0, 1));
-    profile.add([&frame("main", "train.py", 20, 33)], None, Some(0), totals(0, 70, 0));
-    profile.add([], Some(&"memset".into()), None, totals(9, 0, 1));
+    profile.add([&main, &forward], Some(&gemm), totals(100, 0, 2));
+    profile.add([&main, &forward], Some(&gemm), totals(23, 0, 2));
+    profile.add([&frame("main", "train.py", 20, 33)], None, totals(0, 70, 0));
+    profile.add([], Some(&"memset".into()), totals(9, 0, 1));
     profile
 }
 
@@ -50,7 +49,7 @@ fn pprof(profile: &Profile, default: Measure) -> proto::Profile {
     proto::Profile::decode(&bytes[..]).unwrap()
 }
 
-/// Each sample as its frames from the leaf up, its labels and its values.
+/// Each sample as its frames from the leaf up, and its values.
 fn samples(profile: &proto::Profile) -> Vec<String> {
     let text = |index: i64| &profile.strings[index as usize];
     let frame = |id: &u64| {
@@ -60,22 +59,20 @@ fn samples(profile: &proto::Profile) -> Vec<String> {
         format!("{name}|{file}|{}|{}", function.start_line, line.line)
     };
     let sample = |sample: &proto::Sample| {
-        let labels = sample.labels.iter().map(|it| format!("{}={}", text(it.key), text(it.text)));
-        let parts = Vec::from_iter(sample.location_ids.iter().map(frame).chain(labels));
+        let parts = Vec::from_iter(sample.location_ids.iter().map(frame));
         format!("{} {:?}", parts.join(" "), sample.values)
     };
     profile.samples.iter().map(sample).collect()
 }
 
 #[test]
-fn pprof_has_every_measure_by_stack_and_rank() {
+fn pprof_has_every_measure_by_stack() {
     let profile = pprof(&job(), Measure::GpuTime);
     assert_eq!(
         samples(&profile),
         [
-            "gemm||0|0 Net.forward|net.py|5|7 main|train.py|20|31 rank=0 [100, 0, 2]",
-            "gemm||0|0 Net.forward|net.py|5|7 main|train.py|20|31 rank=1 [23, 0, 2]",
-            "main|train.py|20|33 rank=0 [0, 70, 0]",
+            "gemm||0|0 Net.forward|net.py|5|7 main|train.py|20|31 [123, 0, 4]",
+            "main|train.py|20|33 [0, 70, 0]",
             "memset||0|0 (no stack)||0|0 [9, 0, 1]",
         ]
     );
@@ -87,7 +84,7 @@ fn pprof_has_every_measure_by_stack_and_rank() {
 }
 
 #[test]
-fn folded_has_one_measure_with_the_ranks_added_up() {
+fn folded_has_one_measure() {
     assert_eq!(
         folded(&job(), Measure::GpuTime),
         "(no stack);memset 9\nmain (train.py:31);Net.forward (net.py:7);gemm 123\n"
@@ -100,14 +97,14 @@ fn native_code_with_no_symbol_is_named_by_its_address() {
     let mut native = frame("", "", 0, 0);
     (native.file, native.binary, native.address) = (None, Some("/lib/libx.so".into()), Some(0x1f));
     let mut profile = Profile::new();
-    profile.add([&native], Some(&"".into()), None, totals(1, 0, 1));
+    profile.add([&native], Some(&"".into()), totals(1, 0, 1));
     assert_eq!(folded(&profile, Measure::GpuTime), "libx.so+0x1f;(unknown) 1\n");
 }
 
 #[test]
 fn what_the_folded_format_would_act_on_is_escaped() {
     let mut profile = Profile::new();
-    profile.add([&frame("# f", "a;b\n.py", 1, 2)], Some(&"graph 3".into()), None, totals(5, 0, 1));
+    profile.add([&frame("# f", "a;b\n.py", 1, 2)], Some(&"graph 3".into()), totals(5, 0, 1));
     let expected = r"\u{23} f (a\u{3b}b\u{a}.py:2);graph\u{20}3 5";
     assert_eq!(folded(&profile, Measure::GpuTime).trim_end(), expected);
 }
@@ -123,7 +120,7 @@ proptest! {
         ],
     ) {
         let mut profile = Profile::new();
-        profile.add([&frame(&name, &name, 1, 2)], Some(&name.as_str().into()), None, totals(5, 0, 1));
+        profile.add([&frame(&name, &name, 1, 2)], Some(&name.as_str().into()), totals(5, 0, 1));
 
         let text = folded(&profile, Measure::GpuTime);
         let stack = text.strip_suffix(" 5\n").unwrap();

@@ -1,4 +1,6 @@
-//! `cuscope export`: a trace, or part of it, as a timeline or as OpenTelemetry data.
+//! `cuscope export`: a trace, or part of it, as a timeline, a profile or OpenTelemetry data.
+
+mod profile;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -11,7 +13,7 @@ use super::output::{misuse, protect, say};
 use super::report::broken_off;
 use super::{progress, select};
 
-/// Write a trace as a timeline, or send it to an OpenTelemetry collector
+/// Write a trace as a timeline or a flame graph, or send it to an OpenTelemetry collector
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// A dataset, or any file or folder that `import` reads
@@ -21,13 +23,17 @@ pub struct Args {
     #[arg(long, value_name = "FORMAT")]
     to: Target,
 
-    /// The file to write, or a folder (ending in /) for one file a rank [default: stdout]
+    /// The file to write, or a folder (ending in /) for one timeline a rank [default: stdout]
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
 
     /// Compress, as a file name that ends in .gz does by itself
     #[arg(long)]
     gzip: bool,
+
+    /// What the numbers of folded stacks are, and what pprof shows first [default: gpu]
+    #[arg(long, value_name = "MEASURE")]
+    weight: Option<profile::Weight>,
 
     #[command(flatten)]
     select: select::Args,
@@ -37,21 +43,44 @@ pub struct Args {
     otlp: super::otlp::Flags,
 }
 
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 enum Target {
     /// JSON like torch.profiler's, for Perfetto and HolisticTraceAnalysis
     Chrome,
     /// Perfetto's protobuf, which is smaller and opens faster
     Perfetto,
+    /// GPU time, idle time and launches by call stack, for pprof
+    Pprof,
+    /// One of those as folded stacks, for flame graph tools
+    Folded,
     /// Spans and metrics, sent to a collector
     #[cfg(feature = "otlp")]
     Otlp,
 }
 
+impl Args {
+    /// The file or folder to write, or none for stdout.
+    fn output(&self) -> Option<&Path> {
+        self.output.as_deref().filter(|path| *path != Path::new("-"))
+    }
+}
+
+fn is_folder(path: &Path) -> bool {
+    path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/")
+}
+
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    #[cfg(feature = "otlp")]
+    if args.otlp.is_given() && args.to != Target::Otlp {
+        misuse("--otlp goes with --to otlp");
+    }
+    if args.weight.is_some() && !matches!(args.to, Target::Pprof | Target::Folded) {
+        misuse("--weight goes with --to pprof and --to folded");
+    }
     match args.to {
         Target::Chrome => write_timeline(&args, Format::Chrome)?,
         Target::Perfetto => write_timeline(&args, Format::Perfetto)?,
+        Target::Pprof | Target::Folded => profile::export(&args)?,
         #[cfg(feature = "otlp")]
         Target::Otlp => {
             if args.output.is_some() || args.gzip {
@@ -75,11 +104,7 @@ fn open(args: &Args) -> anyhow::Result<impl Source> {
 }
 
 fn write_timeline(args: &Args, format: Format) -> anyhow::Result<()> {
-    #[cfg(feature = "otlp")]
-    if args.otlp.is_given() {
-        misuse("--otlp goes with --to otlp");
-    }
-    let output = args.output.as_deref().filter(|path| *path != Path::new("-"));
+    let output = args.output();
     if output.is_none() && io::stdout().is_terminal() {
         misuse(&format!("name the file to write, as in -o timeline.{}", format.extension()));
     }
@@ -89,7 +114,7 @@ fn write_timeline(args: &Args, format: Format) -> anyhow::Result<()> {
         protect(&args.trace, output)?;
     }
     let summary = match output {
-        Some(path) if path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
+        Some(path) if is_folder(path) => {
             let files =
                 RankFiles::create(path, format)?.ordered(ordered).keep_early_samples(starts_late);
             let files = if args.gzip { files.gzip() } else { files };
