@@ -12,19 +12,25 @@
 //! # Ok::<(), StreamError>(())
 //! ```
 
+mod line_rows;
+mod line_times;
+mod matching;
 mod noise;
 mod profile;
 mod rows;
+mod series;
 mod steady;
 
 use std::collections::BTreeMap;
 
 use cupti_records::LossCause;
 
+pub use self::matching::MatchedBy;
 pub use self::profile::Profile;
-use self::profile::{GPU_TIME, Key, Series};
+use self::profile::{GPU_TIME, Key};
 pub use self::rows::{ChangeRow, Subject, Verdict};
 use self::rows::{Side, change};
+use self::series::Series;
 use crate::units::{counted, duration, percent};
 
 /// The comparison of two runs.
@@ -34,6 +40,7 @@ pub struct Diff {
     /// The sum of the durations of all kernels, copies and sets.
     pub gpu_time: ChangeRow,
     /// Everything, changed or not: the totals first, then from the largest difference down.
+    /// Lines follow all else, in the same order.
     pub rows: Vec<ChangeRow>,
     /// How the runs were compared, and what their traces lack, in sentences.
     pub notes: Vec<String>,
@@ -105,6 +112,7 @@ pub fn compare(base: &Profile, new: &Profile) -> Diff {
         notes
             .extend(profile.warnings.iter().map(|warning| format!("In the {side} run: {warning}")));
     }
+    rows.extend(line_rows::rows([base, new], obstacle.is_none(), &mut notes));
     let gpu_time = row(&(Subject::Total, GPU_TIME.into()), [base.gpu_time(), new.gpu_time()]);
     // A trace that lacks one of its ends still has whole steps.
     let ends = [LossCause::MissingEnd.label(), LossCause::Expired.label(), "unfinished"];

@@ -1,85 +1,40 @@
-//! Reduces one run to the time of each kernel and range: in all, and per steady step.
+//! Reduces one run to the time of each kernel, range and line: in all, and per steady step.
 
 use cupti_records::select::StepCounter;
 use cupti_records::{Kind, Kinds, Name, Needs, ProcessId, Range, RangeKind, Record, Source};
 use cupti_records::{StreamError, Work};
 
 use super::Subject;
-use super::steady::{Slot, Steady};
+use super::line_times::{LineReader, LineTimes};
+use super::series::{GPU_SPREAD, HOST_SPREAD, Sample, Series, Variances};
+use super::steady::Steady;
 use crate::groups::{Groups, others};
 use crate::range_tree::{Node, RangeTree};
 use crate::reorder::Reordered;
 use crate::{LossRow, View, analyze};
 
-/// The spread assumed of something that has not run before: on the GPU, and on the host.
-const GPU_SPREAD: f64 = 0.02;
-const HOST_SPREAD: f64 = 0.1;
-
 pub(super) const GPU_TIME: &str = "GPU time";
 
 pub(super) type Key = (Subject, Name);
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Sum {
-    pub ns: f64,
-    pub count: f64,
-    /// The variance of `ns`, if each duration varies by itself.
-    pub variance: f64,
-}
-
-impl Sum {
-    /// Without the dust that adding up weights leaves: 8 launches a step, not 7.999999999999999.
-    pub fn rounded(self) -> Self {
-        let round = |value: f64| (value * 1e9).round() / 1e9;
-        Self { ns: self.ns.round(), count: round(self.count), ..self }
-    }
-}
-
-/// The time of one kernel, range or total.
-#[derive(Debug, Default)]
-pub(super) struct Series {
-    pub whole: Sum,
-    pub per_step: Sum,
-    /// The time per step in each block of steps, up to the last block in which it ran.
-    pub blocks: Vec<f64>,
-}
-
-#[derive(Clone, Copy)]
-struct Sample {
-    ns: f64,
-    variance: f64,
-    slot: Option<Slot>,
-}
-
-impl Series {
-    fn add(&mut self, Sample { ns, variance, slot }: Sample) {
-        let add_to = |sum: &mut Sum, weight: f64| {
-            sum.ns += ns * weight;
-            sum.count += weight;
-            sum.variance += variance * weight * weight;
-        };
-        add_to(&mut self.whole, 1.0);
-        if let Some(Slot { block, weight, weight_in_block }) = slot {
-            add_to(&mut self.per_step, weight);
-            self.blocks.resize(self.blocks.len().max(block + 1), 0.0);
-            self.blocks[block] += ns * weight_in_block;
-        }
-    }
-}
 
 /// One run, ready to be [compared](super::compare). Its size does not grow with the run's length.
 #[derive(Debug)]
 pub struct Profile {
     pub(super) series: Groups<Key, Series>,
     pub(super) steady: Steady,
+    /// The lines, if the trace has stacks, and the steps that their idle time is averaged over.
+    pub(super) lines: Option<LineTimes>,
+    pub(super) idle_steady: Steady,
     pub(super) gpus: Vec<Name>,
     pub(super) warnings: Vec<String>,
     pub(super) losses: Vec<LossRow>,
     pub(super) ignores_steps: bool,
+    pub(super) ignores_idle_time: bool,
 }
 
 impl Profile {
     /// Reads the linked source that `open` gives, twice: once for its steps, then for its times.
+    /// One that has stacks is read a third time, for the idle time of its lines.
     pub fn read<S: Source, E: From<StreamError>>(
         mut open: impl FnMut() -> Result<S, E>,
     ) -> Result<Self, E> {
@@ -98,13 +53,20 @@ impl Profile {
         while let Some(batch) = source.next_batch()? {
             batch.records.iter().for_each(|record| reader.take(record));
         }
+        let (mut lines, idle_steady) = (reader.lines.finish(), Steady::after_the_first(&report));
+        if let Some(lines) = &mut lines {
+            lines.read_idle_time(open()?, &idle_steady)?;
+        }
         Ok(Self {
+            lines,
+            idle_steady,
             series: reader.series,
             steady: reader.steady,
             gpus,
             warnings: report.warnings(),
             losses: report.losses,
             ignores_steps: false,
+            ignores_idle_time: false,
         })
     }
 
@@ -112,6 +74,12 @@ impl Profile {
     #[must_use]
     pub fn ignoring_steps(self) -> Self {
         Self { ignores_steps: true, ..self }
+    }
+
+    /// Leaves out the idle time of lines, as is right where work was taken out from between other work.
+    #[must_use]
+    pub fn ignoring_idle_time(self) -> Self {
+        Self { ignores_idle_time: true, ..self }
     }
 
     /// Whether anything ran on a GPU.
@@ -132,8 +100,8 @@ struct Reader {
     /// Each range's series, unless a range around it has the same one.
     ranges: RangeTree<Option<usize>>,
     step_counter: StepCounter,
-    /// The latest duration by process, series and size.
-    latest: Groups<(ProcessId, usize, u64), Option<f64>>,
+    variances: Variances,
+    lines: LineReader,
 }
 
 impl Reader {
@@ -149,7 +117,8 @@ impl Reader {
                 (busy, step.gpu_busy_ns as f64, GPU_SPREAD),
                 (duration, step.duration_ns as f64, HOST_SPREAD),
             ] {
-                let variance = self.variance((ProcessId(step.process_id), index, 0), ns, spread);
+                let variance =
+                    self.variances.next((ProcessId(step.process_id), index, 0), ns, spread);
                 self.series[index].add(Sample { ns, variance, slot: Some(slot) });
             }
         }
@@ -167,7 +136,7 @@ impl Reader {
             Record::GraphRun(it) => {
                 (self.index(Subject::Kernel, "(whole graphs)"), it.graph.into())
             }
-            _ => return,
+            _ => return self.lines.observe(record),
         };
         record.work().into_iter().for_each(|work| self.take_work(work, index, size));
     }
@@ -176,11 +145,13 @@ impl Reader {
         let (ns, start_ns) = (work.span.duration_ns() as f64, work.span.start_ns());
         let launch_ns = work.origin.launch.map_or(start_ns, |launch| launch.time_ns);
         let slot = self.steady.slot(work.process, launch_ns, start_ns);
-        let variance = self.variance((work.process, index, size), ns, GPU_SPREAD);
+        let variance = self.variances.next((work.process, index, size), ns, GPU_SPREAD);
         let around = self.ranges.get(work.origin.range).into_iter().flat_map(Node::lineage);
         for index in around.filter_map(|node| node.value).chain([0, index]) {
             self.series[index].add(Sample { ns, variance, slot });
         }
+        let (_, name) = self.series.key(index);
+        self.lines.add_work(work.origin.stack, name, Sample { ns, variance, slot });
     }
 
     fn take_range(&mut self, range: &Range) {
@@ -201,16 +172,9 @@ impl Reader {
         if subject == Subject::Range && is_outermost {
             let (ns, start_ns) = (range.span.duration_ns() as f64, range.span.start_ns());
             let index = self.index(Subject::Host, name);
-            let variance = self.variance((range.process, index, 0), ns, HOST_SPREAD);
+            let variance = self.variances.next((range.process, index, 0), ns, HOST_SPREAD);
             let slot = self.steady.slot(range.process, start_ns, start_ns);
             self.series[index].add(Sample { ns, variance, slot });
         }
-    }
-
-    /// Half the squared difference from the last duration of the same kind estimates the variance.
-    /// Unlike a spread around the mean, it is known at once, and so can go to the ranges around it.
-    fn variance(&mut self, kind: (ProcessId, usize, u64), ns: f64, spread: f64) -> f64 {
-        let latest = self.latest.group(&kind, || (ProcessId(0), 0, 0)).replace(ns);
-        latest.map_or((ns * spread).powi(2), |latest| (ns - latest).powi(2) / 2.0)
     }
 }

@@ -1,9 +1,10 @@
-//! The change in one kernel, range or total, and whether it stands out from the noise.
+//! The change in one kernel, range, line or total, and whether it stands out from the noise.
 
 use cupti_records::Name;
 
+use super::matching::MatchedBy;
 use super::noise::{Confidence, MIN_BLOCKS};
-use super::profile::Series;
+use super::series::Series;
 use super::steady::Steady;
 use crate::Cell;
 use crate::table::row;
@@ -27,6 +28,10 @@ pub enum Subject {
     Operator,
     /// The time for which a range was open on the host.
     Host,
+    /// That of the GPU work launched by a line of the user's code.
+    Line,
+    /// The time in which a GPU idled because the host was at a line.
+    LineIdle,
 }
 
 /// What happened to it.
@@ -73,14 +78,17 @@ impl From<Subject> for Cell {
             Subject::Range => "range",
             Subject::Operator => "operator",
             Subject::Host => "host",
+            Subject::Line => "line",
+            Subject::LineIdle => "line_idle",
         })
     }
 }
 
 row! {
-    /// One kernel, range or total in both runs.
+    /// One kernel, range, line or total in both runs.
     pub struct ChangeRow {
-        /// Whose time it is: `total`, `kernel`, `transfer`, `range`, `operator` or `host`.
+        /// Whose time it is: `total`, `kernel`, `transfer`, `range`, `operator`, `host`, `line` or
+        /// `line_idle`.
         subject: Subject => Text,
         /// Its name.
         name: Name => Symbol "name",
@@ -98,12 +106,32 @@ row! {
         noise_ns: f64 => Nanoseconds,
         /// That over the base time.
         noise: Option<f64> => Fraction "noise",
-        /// How many durations the base time adds up: launches, or for `host` ranges.
+        /// How many durations the base time adds up: launches, for `host` ranges, and for
+        /// `line_idle` gaps.
         base_count: f64 => Number "base n",
         /// The same for the new time.
         new_count: f64 => Number "new n",
         /// Whether times and counts are per step and process, and not for the whole run.
         per_step: bool => Text,
+        /// A line's source file in the new run or, if the line is gone, in the base run.
+        file: Option<Name> => Text,
+        /// Its number in that file.
+        line: Option<u32> => Id,
+        /// The function that it is in.
+        function: Option<Name> => Text,
+        /// Its text.
+        source: Option<Name> => Text,
+        /// How it was found in both runs: by `text`, `edit`, `kernels` or `position`. A line that is
+        /// new or gone has none.
+        matched_by: Option<MatchedBy> => Text,
+        /// Its file in the base run.
+        base_file: Option<Name> => Text,
+        /// Its number there.
+        base_line: Option<u32> => Id,
+        /// Its function there.
+        base_function: Option<Name> => Text,
+        /// Its text there.
+        base_source: Option<Name> => Text,
     }
 }
 
@@ -122,6 +150,8 @@ pub(super) fn change(subject: Subject, name: &Name, sides: [Side; 2], per_step: 
     } else {
         confidence.factor(f64::INFINITY) * (base.variance + new.variance).sqrt()
     };
+    let sampling_ns = (base.sampling_variance + new.sampling_variance).sqrt();
+    let noise_ns = noise_ns.hypot(confidence.factor(f64::INFINITY) * sampling_ns);
     let delta_ns = new.ns - base.ns;
     let verdict = match delta_ns.abs() - noise_ns > base.ns * DRIFT {
         _ if base.count == 0.0 && new.count > 0.0 => Verdict::Appeared,
@@ -144,6 +174,15 @@ pub(super) fn change(subject: Subject, name: &Name, sides: [Side; 2], per_step: 
         base_count: base.count,
         new_count: new.count,
         per_step,
+        file: None,
+        line: None,
+        function: None,
+        source: None,
+        matched_by: None,
+        base_file: None,
+        base_line: None,
+        base_function: None,
+        base_source: None,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cupti_records::ProcessId;
+use cupti_records::{ProcessId, Span};
 
 use crate::cycle::median;
 use crate::units::{ratio, total};
@@ -35,10 +35,25 @@ pub(super) struct Steady {
 }
 
 impl Steady {
-    pub fn new(Report { steps: rows, utilization, .. }: &Report) -> Self {
+    pub fn new(report: &Report) -> Self {
+        Self::of(report, steady)
+    }
+
+    /// The steps for idle time. A gap counts in the step whose work ends it, and the gap before the
+    /// first step is start-up, so that step is left out unless it is the only one.
+    pub fn after_the_first(report: &Report) -> Self {
+        Self::of(report, |steps| {
+            let mut kept = steady(steps);
+            kept.drain(..usize::from(kept.len() > 1));
+            kept
+        })
+    }
+
+    fn of(report: &Report, choose: fn(&[StepRow]) -> Vec<&StepRow>) -> Self {
+        let Report { steps: rows, utilization, .. } = report;
         let processes = rows.chunk_by(|a, b| a.process_id == b.process_id);
         let processes = processes.filter(|steps| steps.iter().any(|step| step.gpu_busy_ns > 0));
-        let kept = Vec::from_iter(processes.clone().map(steady).filter(|steps| !steps.is_empty()));
+        let kept = Vec::from_iter(processes.clone().map(choose).filter(|steps| !steps.is_empty()));
         let blocks = kept.iter().map(Vec::len).min().unwrap_or(0).min(MAX_BLOCKS);
         let slots = |steps: &Vec<&StepRow>| {
             let block_of = |index: usize| index * blocks / steps.len();
@@ -78,6 +93,13 @@ impl Steady {
         let begun = steps.partition_point(|(step, _)| step.start_ns <= time_ns);
         let (step, slot) = steps[..begun].last()?;
         (time_ns - step.start_ns < step.duration_ns).then_some(*slot)
+    }
+
+    /// The slot of a gap that is ended by work that the host began at `host_ns`.
+    pub fn slot_of_gap(&self, process: ProcessId, host_ns: i64, gap: Span) -> Option<Slot> {
+        let is_start_up =
+            self.found == 1 && gap.start_ns() < self.steps.get(&process)?[0].0.start_ns;
+        self.slot(process, host_ns, gap.end_ns()).filter(|_| !is_start_up)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use cupti_records::{Span, Work};
 
+use super::idle_parts::IdlePart;
 use crate::FindingKind;
 use crate::View;
 use crate::blame::{self, Basis, Blame, Divider, MIN_SAMPLED_NS, Wait, Weights};
@@ -23,6 +24,8 @@ pub(super) struct Attribution {
     pub gaps: Gaps,
     pub idle: Idle,
     pub places: PlaceBook,
+    /// The parts of the latest gaps, if someone takes them from here.
+    pub idle_parts: Option<Vec<IdlePart>>,
     /// The blocking calls that are to blame for the gap at hand, with their findings.
     waits: Vec<Wait>,
     kinds: Vec<FindingKind>,
@@ -88,6 +91,16 @@ impl Attribution {
         });
         let parts = self.divider.parts.merge();
         parts.iter().for_each(|(part, time_ns)| self.by_stack.add_idle(part.blame, *time_ns));
+        if let Some(idle_parts) = &mut self.idle_parts {
+            idle_parts.extend(parts.iter().map(|&(part, idle_ns)| IdlePart {
+                gap: gap.span,
+                process: work.process,
+                launch_ns: work.origin.launch.map_or(gap.span.end_ns(), |launch| launch.time_ns),
+                blame: part.blame,
+                basis: part.basis,
+                idle_ns,
+            }));
+        }
         self.idle.observe_parts(gap.cause, parts, &self.stacks.tree);
         if self.views.has(View::Gaps) {
             self.gaps.observe(gap, Some(&mut self.divider), &self.stacks.tree);

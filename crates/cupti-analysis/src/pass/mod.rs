@@ -2,6 +2,7 @@
 
 mod attribution;
 mod finish;
+mod idle_parts;
 mod lane;
 mod relay;
 
@@ -13,6 +14,7 @@ use cupti_records::{
 use foldhash::HashMap;
 
 use self::attribution::Attribution;
+pub(crate) use self::idle_parts::follow_idle_time;
 use self::lane::{Lane, Traits};
 use crate::blame::Blame;
 use crate::call_tree::Node;

@@ -1,5 +1,7 @@
 //! `cuscope diff`.
 
+mod lines;
+
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -102,6 +104,8 @@ impl Args {
         // A run that crashed before its first kernel must not pass for a fast one.
         let can_judge = self.max_regression.is_none() || profile.has_gpu_work();
         ensure!(can_judge, "{} has no GPU work for --max-regression to judge", trace.display());
+        let profile =
+            if self.select.leaves_holes() { profile.ignoring_idle_time() } else { profile };
         Ok(if self.whole { profile.ignoring_steps() } else { profile })
     }
 
@@ -120,15 +124,17 @@ impl Args {
     }
 
     fn write_tables(&self, diff: &Diff, style: &Style, out: &mut dyn Write) -> io::Result<()> {
-        use Subject::{Host, Kernel, Operator, Range, Total, Transfer};
+        use Subject::{Host, Kernel, Line, LineIdle, Operator, Range, Total, Transfer};
         writeln!(out, "{}", diff.headline())?;
         write_notes(diff, out)?;
 
         let has_steps = diff.gpu_time.per_step;
         let is_shown =
             |row: &&ChangeRow| self.all || row.subject == Total || row.verdict != Verdict::Same;
-        let sections: [(_, &[Subject], _); 6] = [
+        let sections: [(_, &[Subject], _); 9] = [
             ("Totals per step", &[Total], true),
+            ("GPU time by line", &[Line], has_steps),
+            ("Idle time by line", &[LineIdle], has_steps),
             ("Kernels and copies", &[Kernel, Transfer], has_steps),
             ("GPU time in ranges", &[Range], has_steps),
             ("GPU time in operators", &[Operator], has_steps),
@@ -138,13 +144,17 @@ impl Args {
                 if has_steps { &[Kernel, Transfer] } else { &[] },
                 false,
             ),
+            ("Lines only outside the steps, in all", if has_steps { &[Line] } else { &[] }, false),
         ];
         for (title, subjects, per_step) in sections {
             let belongs =
                 |row: &&ChangeRow| row.per_step == per_step && subjects.contains(&row.subject);
             let rows = Vec::from_iter(diff.rows.iter().filter(belongs).filter(is_shown).cloned());
             if !rows.is_empty() {
-                let mut table = Table::of("diff", title, &rows);
+                let mut table = match subjects {
+                    [Line | LineIdle] => lines::table(title, &rows),
+                    _ => Table::of("diff", title, &rows),
+                };
                 if !subjects.contains(&Kernel) {
                     // Only a kernel's name can be shortened as C++.
                     let symbols = table.columns.iter_mut().filter(|it| it.unit == Unit::Symbol);
