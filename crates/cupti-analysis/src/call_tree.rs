@@ -6,11 +6,12 @@
 use std::iter;
 
 use cupti_records::{CallStacks, Frame, FrameId, Name, Owner, Record, Stack, StackId};
-use foldhash::HashMap;
 use foldhash::fast::RandomState;
+use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 use crate::ShortPaths;
+use crate::groups::MAX_GROUPS;
 
 /// The most nodes. Stacks after them count as no stack.
 pub(crate) const MAX_NODES: usize = 1 << 19;
@@ -122,11 +123,6 @@ impl CallTree {
         self.entry(line)?.1.clone()
     }
 
-    pub fn paths(&self) -> ShortPaths {
-        let of_lines = self.lines.keys().filter_map(|location| location.file.clone());
-        ShortPaths::new(self.all_frames().filter_map(|frame| frame.file.clone()).chain(of_lines))
-    }
-
     fn add(&mut self, parent: Node, stack: &Stack, stacks: &CallStacks) -> Node {
         let above = self.get(parent).map_or(Derived { depth: 0, inside: None }, |(_, it)| *it);
         let Some(frame) = stacks.frame(stack.frame) else { return parent };
@@ -174,6 +170,7 @@ pub(crate) struct Stacks {
     pub tree: CallTree,
     described: CallStacks,
     nodes: HashMap<StackId, Node>,
+    files: HashSet<Name>,
     is_full: bool,
 }
 
@@ -181,6 +178,14 @@ impl Stacks {
     /// Takes a frame, a stack or the end of a process.
     pub fn observe(&mut self, record: &Record) {
         self.described.observe(record);
+        if let Record::Frame(frame) = record {
+            self.files.extend(frame.file.clone().filter(|_| self.files.len() < MAX_GROUPS));
+        }
+    }
+
+    /// The short forms of the paths of all frames, asked for or not.
+    pub fn paths(&self) -> ShortPaths {
+        ShortPaths::new(self.files.iter().cloned())
     }
 
     /// Whether the trace has described no stack.

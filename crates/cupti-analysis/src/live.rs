@@ -125,7 +125,7 @@ impl LiveSummary {
             losses: state.losses.loss_rows(&state.catalog),
             unfinished: [state.losses.unfinished_rows(&state.catalog, tree), threads].concat(),
             lines: line_rows(&state.by_stack.by_node(tree, &Pools::default()), tree),
-            paths: tree.paths(),
+            paths: state.stacks.paths(),
             ..Report::default()
         }
     }

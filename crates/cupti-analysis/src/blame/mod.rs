@@ -173,8 +173,8 @@ impl Divider {
         seen_or_not.add(Basis::Samples, self.seen.total());
         seen_or_not.add(Basis::Launch, unseen_ns.unwrap_or(0));
         let (process, between, size) = (gap.process, gap.between, window.duration_ns().ilog2());
-        let is_waits = |wait: &&Wait| wait.blamed_ns > gap.span.duration_ns() / 2;
-        let fallback = gap.waits.iter().find(is_waits).map_or(between.1, |wait| wait.node);
+        let main_wait = gap.waits.iter().find(|wait| wait.blamed_ns > gap.span.duration_ns() / 2);
+        let fallback = main_wait.map_or((between.1, Basis::Launch), |it| (it.node, Basis::Call));
 
         self.unclaimed.sort_by_key(|(range, _)| *range);
         for pieces in self.unclaimed.chunk_by(|a, b| a.0 == b.0) {

@@ -6,7 +6,7 @@
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
-use super::{Blame, Weights};
+use super::{Basis, Blame, Weights};
 use crate::call_tree::Node;
 use crate::groups::MAX_GROUPS;
 use crate::views::ranges::Label;
@@ -26,7 +26,7 @@ pub(super) struct Likeness {
 struct Pool {
     seen: Weights<Node>,
     /// Who gets the time if no sample falls in any of the gaps.
-    fallback: Node,
+    fallback: (Node, Basis),
 }
 
 #[derive(Debug, Default)]
@@ -38,10 +38,10 @@ impl Pools {
         &mut self,
         likeness: Likeness,
         seen: &[(Node, i64)],
-        fallback: Node,
+        fallback: (Node, Basis),
     ) -> Blame {
         if self.0.len() >= MAX_GROUPS && !self.0.contains_key(&likeness) {
-            return Blame::Stack(seen.first().map_or(fallback, |(node, _)| *node));
+            return Blame::Stack(seen.first().map_or(fallback.0, |(node, _)| *node));
         }
         let entry = self.0.entry(likeness);
         let index = entry.index();
@@ -58,9 +58,9 @@ impl Pools {
         pools.map(|pool| &pool.seen).find(|seen| !seen.is_empty())
     }
 
-    /// Whether any sample stands behind a pool.
-    pub fn has_samples(&self, index: u32) -> bool {
-        self.seen(index).is_some()
+    /// Why a pool's time goes where it does.
+    pub fn basis(&self, index: u32) -> Basis {
+        self.seen(index).map_or(self.0[index as usize].fallback.1, |_| Basis::Samples)
     }
 
     /// Tells `each` which stacks get how much of `amount`. It is exact once the trace has been read.
@@ -69,7 +69,7 @@ impl Pools {
             Blame::Stack(node) => each(node, amount),
             Blame::Pool(index) => match self.seen(index) {
                 Some(seen) => seen.divide(amount, each),
-                None => each(self.0[index as usize].fallback, amount),
+                None => each(self.0[index as usize].fallback.0, amount),
             },
         }
     }

@@ -123,6 +123,8 @@ pub(crate) struct Case<'a> {
     pub blocked: &'a [BlockedRow],
     pub places: &'a Places,
     pub tree: &'a CallTree,
+    /// Whether any host thread was sampled.
+    pub has_samples: bool,
     /// The rank of each GPU.
     pub ranks: &'a [Option<u32>],
 }

@@ -90,7 +90,12 @@ pub(super) fn of(
              GPU, or a host callback. --view idle shows where.",
         ),
     };
-    (headline.into(), evidence + &lines(place, case), next_step)
+    let mut evidence = evidence + &lines(place, case);
+    if kind == FindingKind::HostPauses && has_lines && !case.has_samples {
+        evidence += " With no samples of the host, a gap has the line of the launch that ends it: \
+                     the cause is in the code before that.";
+    }
+    (headline.into(), evidence, next_step)
 }
 
 /// Such as ``train.py:40, inside `save` ``.

@@ -45,6 +45,7 @@ impl Pass {
                 blocked: &self.blocked.rows(&self.ranges, tree),
                 places: &self.attribution.places.close(&start_ups, &self.attribution.divider.pools),
                 tree,
+                has_samples: self.processes.iter().any(|process| !process.samples.is_empty()),
                 ranks: &Vec::from_iter((0..self.lanes.len()).map(|gpu| self.gpus.get(gpu).rank)),
             });
         }
@@ -136,7 +137,7 @@ impl Pass {
             report.functions = function_rows(&by_node, tree);
         }
         report.gaps = gaps.rows(report.origin_ns, (&self.gpus, &self.kernels), (tree, pools));
-        report.paths = tree.paths();
+        report.paths = stacks.paths();
     }
 
     fn notes_on_stacks(&self, report: &Report) -> Vec<String> {

@@ -163,14 +163,17 @@ impl Culprit {
             let same = nodes.iter().filter(|(node, _)| tree.line(*node) == tree.line(*seen));
             same.map(|(_, part)| part).sum::<i64>() > WHOLE / 3
         };
-        match (self.blame, self.basis) {
-            (Blame::Pool(index), _) if !pools.has_samples(index) => (usual, "launch"),
-            (Blame::Pool(_), _) => {
+        let (basis, is_pooled) = match self.blame {
+            Blame::Pool(index) => (pools.basis(index), true),
+            Blame::Stack(_) => (self.basis, false),
+        };
+        match basis {
+            Basis::Samples if is_pooled => {
                 self.seen.filter(is_common).map_or((usual, "similar_gaps"), |it| (it, "samples"))
             }
-            (_, Basis::Samples) => (usual, "samples"),
-            (_, Basis::Call) => (usual, "call"),
-            (_, Basis::Launch) => (usual, "launch"),
+            Basis::Samples => (usual, "samples"),
+            Basis::Call => (usual, "call"),
+            Basis::Launch => (usual, "launch"),
         }
     }
 }

@@ -1,7 +1,11 @@
 //! Small programs of known behaviour, and what their analysis has to say.
 
 mod findings;
+mod gaps;
+mod lines;
 mod placement;
+mod places;
 mod program;
+mod script;
 mod streams;
 mod views;

@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use cupti_analysis::{Report, View, analyze};
 use cupti_records::*;
 
+use crate::script::Script;
+
 pub const US: i64 = 1_000;
 pub const MS: i64 = 1_000_000;
 pub const START_NS: i64 = 1_700_000_000_000_000_000;
@@ -19,6 +21,7 @@ pub struct Program {
     pub thread: i64,
     pub stream: u32,
     pub records: Vec<Record>,
+    pub script: Script,
     stream_ends: HashMap<u32, i64>,
     range: Option<RangeRef>,
     serial: u64,
@@ -45,6 +48,7 @@ impl Program {
             thread: 1,
             stream: 7,
             records,
+            script: Script::default(),
             stream_ends,
             range: None,
             serial: 0,
@@ -66,10 +70,12 @@ impl Program {
             (Span::between(self.now_ns, self.now_ns + duration_ns), ThreadId(self.thread));
         let mut call = ApiCall::new(self.id, span, thread, name, CallKind::of(name));
         (call.correlation, call.range) = (self.serial, self.range);
+        call.stack = self.script.current;
         self.records.push(call.into());
         self.now_ns = span.end_ns();
         let mut origin = Origin::default();
         (origin.correlation, origin.range) = (self.serial, self.range);
+        origin.stack = self.script.current;
         origin.launch = Some(Launch { time_ns: span.start_ns(), thread });
         origin
     }

@@ -148,14 +148,16 @@ impl Source for Narrow {
 #[test]
 fn a_view_alone_is_the_same_as_among_all() {
     let rank = |rank| {
-        Program::rank(rank).repeat(8, |it| {
+        let program = Program::rank(rank).repeat(8, |it| {
+            it.at("a.py:1 main");
             it.range("step", |it| {
                 it.operator("aten::mm", "[]", |it| it.launch("small", MS).grid = [2, 1, 1]);
                 it.launch("ncclKernel_AllReduce", MS + i64::from(rank) * 10 * US);
                 it.read_back(MemoryKind::Pageable);
-                it.sleep(2 * MS);
+                it.at("a.py:2 main").sleep(2 * MS);
             });
-        })
+        });
+        program.sampled(1)
     };
     let records = [rank(0).records, rank(1).records].concat();
     let all = analyze(MemorySource::new(records.clone()), View::ALL).unwrap();

@@ -1,5 +1,7 @@
 //! `cuscope report`, run as a user runs it.
 
+mod lines;
+
 use std::path::Path;
 use std::process::{Command, Output};
 
