@@ -8,7 +8,7 @@ use cupti_analysis::{Cell, Report, Table, Unit, View, short_name};
 use super::{charts, text};
 
 const MAX_ROWS: usize = 500;
-const MAX_BYTES: usize = 144 << 10;
+const MAX_BYTES: usize = 120 << 10;
 const NAME_CHARS: usize = 90;
 
 /// Writes nothing for a view with no rows.
