@@ -46,6 +46,9 @@ def write_rank(path, rank):
         if launched:
             call = {"cat": "cuda_driver", "name": "cuLaunchKernel", "ts": f"{now_ns - 2000}e-3"}
             events.append({"ph": "X", **call, "dur": 1, "args": {"correlation": serial}})
+            times = {"ts": f"{now_ns - 2001}e-3", "dur": 2}
+            place = f"train.py({serial % 5000 + 1}): step"
+            events.append({"ph": "X", "cat": "python_function", "name": place, **times})
         launch_ns = BASE_NS + now_ns - 2000 if launched else None
         rows.append((rank, name, BASE_NS + now_ns, duration_ns, serial, launch_ns, blocks * 64))
     header = {"distributedInfo": {"rank": rank}, "baseTimeNanoseconds": BASE_NS}
@@ -67,3 +70,12 @@ with tempfile.TemporaryDirectory() as folder:
     assert duckdb.sql(f"{kernels} WHERE rank = 1 AND start_ns = {last[2]}").fetchall() == [last]
     unlaunched = duckdb.sql(f"{kernels} WHERE launch_ns IS NULL").fetchall()
     assert len(unlaunched) == sum(row[5] is None for row in expected)
+    # Each frame and stack is there once, so a join neither drops a kernel nor repeats one.
+    stacks, frames = (f"'{dataset}/{table}/*.parquet'" for table in ["stacks", "frames"])
+    lines = f"""SELECT count(*), count(*) FILTER (line = correlation_id % 5000 + 1)
+        FROM '{dataset}/kernels/*.parquet' JOIN {stacks} s USING (stack_id)
+        JOIN {frames} f ON f.frame_id = s.user_frame_id"""
+    assert duckdb.sql(lines).fetchall() == [(len(expected) - len(unlaunched),) * 2]
+    assert duckdb.sql(
+        f"FROM '{dataset}/host_samples/*.parquet' JOIN {stacks} USING (stack_id)"
+    ).fetchall()

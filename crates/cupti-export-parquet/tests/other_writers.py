@@ -84,13 +84,15 @@ def write_rank(path: Path, rank: int) -> None:
         shared = {"ph": "X", "pid": 1, "tid": 1, "args": {"correlation": serial}}
         times = {"ts": 1_700_000_000_000_000 + 100 * serial + rank, "dur": 2}
         events.append({**shared, **times, "cat": "cuda_driver", "name": "cuLaunchKernel"})
+        function = {"cat": "python_function", "name": f"train.py({serial % 9 + 1}): step"}
+        events.append({**shared, **times, **function, "dur": 60})
         times = {"ts": times["ts"] + 5, "dur": 1 + serial % 50}
         events.append({**shared, **times, "cat": "kernel", "name": f"kernel<{serial % 7}>"})
     path.write_text(json.dumps({"distributedInfo": {"rank": rank}, "traceEvents": events}))
 
 
 def check_compacting(trace: Path) -> None:
-    views = ["kernels", "utilization", "calls", "delays"]
+    views = ["kernels", "utilization", "calls", "delays", "lines", "functions"]
     expected = [view(trace, name) for name in views]
     for rewrite in [
         by_duckdb(),

@@ -6,8 +6,8 @@ use std::hash::BuildHasher;
 use cupti_records::*;
 use foldhash::HashMap;
 
-use crate::runs::{Run, Scratch};
-use crate::{Error, Remark, timing};
+use crate::runs::{Merge, Run, Scratch};
+use crate::{Error, Remark, python, timing};
 
 /// The most records in memory, at about 200 bytes each, give or take one step of a reader.
 pub const MOST_IN_MEMORY: usize = if cfg!(test) { 100 } else { 1 << 18 };
@@ -31,6 +31,10 @@ pub struct Harvest {
     pub unmodelled: Tally,
     pub redundant: Tally,
     pub remarks: Vec<Remark>,
+    /// Whether some of its records stand for Python events.
+    pub has_python: bool,
+    /// Whether 0 may be the id of a thread with calls or operators.
+    pub has_thread_0: bool,
     pending: Vec<Record>,
     /// GPU work that starts at 0, which only the rest of the file can show to be true or false.
     at_zero: Vec<Record>,
@@ -67,6 +71,8 @@ impl Harvest {
             unmodelled: Tally::default(),
             redundant: Tally::default(),
             remarks: Vec::new(),
+            has_python: false,
+            has_thread_0: false,
             pending: Vec::new(),
             at_zero: Vec::new(),
             runs: Vec::new(),
@@ -165,6 +171,30 @@ impl Harvest {
         self.runs.push_mut(Run::new(std::mem::take(&mut self.pending))).spill(scratch)
     }
 
+    /// Replaces the Python events with frames, stacks and host samples, and gives calls their stacks.
+    pub fn make_stacks(&mut self, scratch: &mut Scratch) -> Result<(), StreamError> {
+        if !self.has_python {
+            return Ok(());
+        }
+        let mut runs = std::mem::take(&mut self.runs);
+        runs.push(Run::new(std::mem::take(&mut self.pending)));
+        runs.iter_mut().for_each(|run| run.base_ns = timing::PROVISIONAL_BASE_NS);
+        let (mut merge, mut stacks) =
+            (Merge::new(runs, 0)?, python::Stacks::new(self.has_thread_0));
+        while let Some(records) = Some(merge.take(LONG_RUN)?).filter(|it| !it.is_empty()) {
+            records.into_iter().for_each(|record| stacks.take(record, &mut self.pending));
+            if self.in_memory() > MOST_IN_MEMORY {
+                self.spill(scratch)?;
+            }
+        }
+        self.remarks.push(Remark::FunctionLines);
+        if stacks.threadless > 0 {
+            self.remarks.push(Remark::UnknownThreads(stacks.threadless));
+        }
+        self.unmodelled.add(b"call stacks past the limit", stacks.finish(&mut self.pending));
+        Ok(())
+    }
+
     /// Settles the file's clock, and adds the losses. `rank` is for a file that states none.
     pub fn finish(mut self, rank: Option<u32>) -> Sheaf {
         self.settle_work_at_zero();
@@ -196,7 +226,8 @@ impl Harvest {
         }
         self.remarks.extend(self.unmodelled.counts().map(Remark::Unmodelled));
         self.remarks.extend(self.redundant.counts().map(Remark::Redundant));
-        let Self { descriptions, runs, remarks, count, .. } = self;
+        let Self { descriptions, runs, remarks, .. } = self;
+        let count = runs.iter().map(|run| run.length).sum();
         Sheaf { descriptions, runs, remarks, count, end_ns, fingerprint }
     }
 

@@ -15,7 +15,7 @@ use foldhash::{HashMap, HashSet};
 use crate::harvest::{Harvest, MOST_IN_MEMORY, Sheaf};
 use crate::inputs::{self, Content, Input};
 use crate::runs::{Merge, Run, Scratch};
-use crate::{Error, Note, Remark, chrome, collectives, timing};
+use crate::{Error, Note, Remark, chrome, collectives, python, timing};
 
 const BATCH_RECORDS: usize = 1024;
 /// The share of the time that goes to reading the files.
@@ -103,7 +103,7 @@ struct Sorted {
 
 impl Sorted {
     /// Takes a step through the current or the next file. Returns false once all are done.
-    fn read(&mut self) -> Result<bool, Error> {
+    fn read(&mut self) -> Result<bool, StreamError> {
         let (input, stepped) = match self.current.take() {
             Some((input, mut reader, mut harvest)) => {
                 let stepped =
@@ -123,14 +123,17 @@ impl Sorted {
                 self.current = Some((input, reader, harvest));
                 return Ok(true);
             }
-            Ok((None, harvest)) => self.keep(&input, harvest.finish(input.rank_in_name())),
+            Ok((None, mut harvest)) => {
+                harvest.make_stacks(&mut self.scratch)?;
+                self.keep(&input, harvest.finish(input.rank_in_name()));
+            }
             Err(Error::NotATrace { reason, is_cut_off, .. }) if input.folder.is_some() => {
                 self.notes.push(Note { path: input.path.clone(), remark: Remark::Skipped(reason) });
                 if is_cut_off && input.is_named_like_a_trace() {
                     self.stumps.push(input);
                 }
             }
-            Err(error) => return Err(error),
+            Err(error) => return Err(error.into()),
         }
         self.bytes_done += bytes;
         Ok(true)
@@ -199,7 +202,8 @@ impl Sorted {
 impl Source for Sorted {
     fn next_batch(&mut self) -> Result<Option<Batch>, StreamError> {
         if let Some(merge) = &mut self.merge {
-            let records = merge.take(BATCH_RECORDS)?;
+            let mut records = merge.take(BATCH_RECORDS)?;
+            records.iter_mut().for_each(python::carried::remove);
             self.records_done += records.len() as u64;
             return Ok((!records.is_empty()).then(|| Batch::ordered(records)));
         }

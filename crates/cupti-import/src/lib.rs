@@ -13,6 +13,7 @@ mod json;
 mod note;
 #[cfg(feature = "nsys")]
 mod nsys;
+mod python;
 mod runs;
 pub mod text;
 mod timing;

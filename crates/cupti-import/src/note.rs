@@ -34,12 +34,19 @@ pub enum Remark {
     Unmodelled(Vec<(String, u64)>),
     /// The file has events that only repeat others or lay out a viewer, such as flow arrows.
     Redundant(Vec<(String, u64)>),
+    /// The file has Python stacks, whose lines are not those of the calls.
+    FunctionLines,
+    /// The file has this many Python events that do not say which thread they are of.
+    UnknownThreads(u64),
 }
 
 impl Note {
     /// Whether the trace may lack something that the user expects in it.
     pub fn is_warning(&self) -> bool {
-        !matches!(self.remark, Remark::Redundant(_))
+        !matches!(
+            self.remark,
+            Remark::Redundant(_) | Remark::FunctionLines | Remark::UnknownThreads(_)
+        )
     }
 }
 
@@ -60,6 +67,13 @@ impl fmt::Display for Note {
             ),
             Remark::Unmodelled(kinds) => write!(f, "events not modelled: {}", list(kinds)),
             Remark::Redundant(kinds) => write!(f, "events that only repeat others: {}", list(kinds)),
+            Remark::FunctionLines => f.write_str(
+                "its Python stacks have no calling lines: a line is the first of its function, or \
+                 where that function was when profiling began",
+            ),
+            Remark::UnknownThreads(count) => {
+                write!(f, "{count} Python events were left out, as their thread is not named")
+            }
         }
     }
 }

@@ -28,11 +28,15 @@ pub struct Run {
     spilled: Option<FrameReader<Section>>,
     /// What the file's times count from.
     pub base_ns: i64,
+    /// How many records it began with.
+    pub length: u64,
 }
 
 impl Run {
     pub fn new(records: Vec<Record>) -> Self {
-        let mut run = Self { records: Vec::new(), order: Vec::new(), spilled: None, base_ns: 0 };
+        let length = records.len() as u64;
+        let mut run =
+            Self { records: Vec::new(), order: Vec::new(), spilled: None, base_ns: 0, length };
         run.fill(records);
         run
     }

@@ -10,6 +10,9 @@ const OFFSET_NS: i64 = 1 << 62;
 /// A provisional time that no real base brings past 1970.
 pub const BEFORE_ALL_NS: i64 = 1;
 
+/// The base with which [`settle`] leaves a record on the provisional clock.
+pub const PROVISIONAL_BASE_NS: i64 = OFFSET_NS;
+
 /// A time of the file on the provisional clock, unless it is more than a century from zero.
 pub fn provisional(file_ns: i64) -> Option<i64> {
     (file_ns.unsigned_abs() < OFFSET_NS as u64).then(|| file_ns + OFFSET_NS)
@@ -39,6 +42,8 @@ fn retime(record: &mut Record, new: Span) {
         | Record::GraphRun(GraphRun { work, .. }) => work.span = new,
         Record::ApiCall(ApiCall { span, .. })
         | Record::Range(Range { span, .. })
+        | Record::RangeOpened(Range { span, .. })
+        | Record::HostSample(HostSample { span, .. })
         | Record::Synchronization(Synchronization { span, .. })
         | Record::Overhead(Overhead { span, .. })
         | Record::DeviceSpan(DeviceSpan { span, .. })

@@ -90,12 +90,12 @@ fn every_other_event_is_counted_and_named() {
         kinds.iter().map(|(kind, count)| (kind.to_string(), *count)).collect()
     };
     let redundant = [("flow arrows", 1), ("gpu_user_annotation", 1), ("window marks", 2)];
-    let unmodelled = Remark::Unmodelled(counts(&[("python_function", 1)]));
+    let unmodelled = Remark::Unmodelled(counts(&[("mtia_runtime", 1)]));
     assert_eq!(trace.remarks, [unmodelled, Remark::Redundant(counts(&redundant))]);
     let loss = all!(trace, Loss)[0];
     assert_eq!(
         (loss.cause, loss.count, loss.detail.as_deref()),
-        (LossCause::Unmodelled, 1, Some("python_function"))
+        (LossCause::Unmodelled, 1, Some("mtia_runtime"))
     );
 }
 

@@ -18,8 +18,16 @@ KEYS = {
     "copies": ["operation", "direction", "source", "destination"],
     "steps": ["rank", "step"],
     "stragglers": ["rank"],
+    "lines": ["file", "line", "function"],
 }
 EXACT_QUANTILES = 4096
+# The stack of the job's longest kernel.
+WHOLE_STACK = [
+    ("<module>", "train.py", 40, "user"),
+    ("block", "models/net.py", 7, "user"),
+    ("Linear.forward", "torch/nn/modules/linear.py", 114, "library"),
+    ("(backward)", None, None, "library"),
+]
 
 
 def setup(engine):
@@ -29,13 +37,15 @@ def setup(engine):
 
 def queries():
     found = dict(re.findall(r"^### `(\w+)`.*?```sql\n(.*?);\n```", PAGE, re.S | re.M))
-    assert len(found) == PAGE.count("```sql") - 3, "the page has SQL that is not run"
+    assert len(found) == PAGE.count("```sql") - 6, "the page has SQL that is not run"
     return found | {"operators": found["ranges"].replace("kind <> ", "kind = ")}
 
 
 def report(view):
     command = [CUSCOPE, "report", "trace", "--view", view, "--format", "json"]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    rows = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    # The report also has the lines at which a GPU only idled.
+    return [row for row in rows if view != "lines" or row["launches"] > 0]
 
 
 def agrees(column, found, row):
@@ -67,6 +77,8 @@ def in_duckdb(sql):
 
 
 check("DuckDB", in_duckdb)
+stack = duckdb.execute(re.search(r"```sql\n(WITH RECURSIVE.*?)```", PAGE, re.S)[1]).fetchall()
+assert stack == WHOLE_STACK, stack
 
 os.environ["SPARK_LOCAL_IP"] = os.environ["SPARK_LOCAL_HOSTNAME"] = "127.0.0.1"
 settings = {

@@ -1,7 +1,7 @@
 """Makes up a four-rank job in torch.profiler's format, with all that a query could get wrong.
 
 Streams overlap, rank 2 straggles, rank 0 has two GPUs, a range nests in its namesake, the backward
-pass comes from another thread, and some work has no launch, no range or no length.
+pass comes from another thread, and some work has no launch, no range, no stack or no length.
 """
 
 import json
@@ -20,6 +20,7 @@ class Rank:
         self.rank, self.random = rank, random.Random(rank)
         self.events, self.stream_ends = [], {}
         self.now, self.thread = 1000, MAIN
+        self.nodes = 0
 
     def event(self, category, name, start, end, pid, tid, **args):
         times = {"ts": start / 1000, "dur": (end - start) / 1000}
@@ -31,13 +32,20 @@ class Rank:
         self.now += self.random.randint(low, high)
 
     @contextmanager
-    def range(self, name, category="user_annotation"):
+    def range(self, name, category="user_annotation", **args):
         start = self.now
         self.pause(100, 2000)
         yield
         self.pause(100, 2000)
-        self.event(category, name, start, self.now, MAIN, self.thread)
+        self.event(category, name, start, self.now, MAIN, self.thread, **args)
         self.pause(100, 2000)
+
+    def python(self, name):
+        return self.range(name, "python_function")
+
+    def node(self, name, sequence, forward_thread):
+        numbers = {"Sequence number": sequence, "Fwd thread id": forward_thread}
+        return self.range(name, "cpu_op", **numbers)
 
     def launch(self, name, ns, category="kernel", device=0, stream=7, traced=True, **args):
         call = {"gpu_memcpy": "cudaMemcpyAsync", "gpu_memset": "cudaMemsetAsync"}
@@ -67,21 +75,31 @@ class Rank:
         with self.range("aten::view", "cpu_op"):
             pass
 
+    def forward(self):
+        self.nodes += 1
+        with (
+            self.python("nn.Module: Linear_0"),
+            self.python("torch/nn/modules/linear.py(114): forward"),
+            self.node("Layer", self.nodes, 0),
+        ):
+            self.layer("aten")
+
     def step(self):
-        with self.range("load"):
+        with self.range("load"), self.python("data.py(3): load"):
             self.pause(0, 1_500_000 if self.rank == 2 else 200_000)
         self.launch("Memcpy HtoD (Pinned -> Device)", 300_000, "gpu_memcpy", 0, 9, bytes=1 << 23)
         with self.range("block"):
             self.launch("it's empty, naïve", 0)
-            with self.range("block"):
+            with self.range("block"), self.python("models/net.py(7): block"):
                 for _ in range(LAYERS):
-                    self.layer("aten")
-        with self.range("backward"):
+                    self.forward()
+        with self.range("backward"), self.python("torch/_tensor.py(576): backward"):
             self.thread = AUTOGRAD
             for layer in range(1, LAYERS + 1):
-                self.layer("autograd")
-                if layer % 10 == 0:
-                    self.all_reduce()
+                with self.node("LayerBackward", self.nodes + 1 - layer, 1):
+                    self.layer("autograd")
+                    if layer % 10 == 0:
+                        self.all_reduce()
             self.thread = MAIN
         if self.rank == 0:
             self.launch("evaluate", 500_000, device=1, stream=30)
@@ -92,7 +110,7 @@ class Rank:
         self.launch(f"only_on_rank_{self.rank}", 20_000)
         for step in range(1, STEPS + 1):
             self.now = step * STEP_NS
-            with self.range(f"ProfilerStep#{step}"):
+            with self.range(f"ProfilerStep#{step}"), self.python("train.py(40): <module>"):
                 self.step()
         return {
             "baseTimeNanoseconds": 1_790_000_000_000_000_001,

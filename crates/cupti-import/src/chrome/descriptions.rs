@@ -148,6 +148,7 @@ impl Descriptions {
 
     /// Hands the descriptions over.
     pub fn finish(&mut self, harvest: &mut Harvest) {
+        harvest.has_thread_0 = self.hosts.contains(&0);
         for (&(pid, tid), name) in &self.thread_names {
             let implied = self.hosts.contains(&pid).then_some(self.implied.id);
             let process = self.owners.get(&pid).copied().or(implied);

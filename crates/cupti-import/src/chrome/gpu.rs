@@ -6,6 +6,7 @@ use super::event::{Event, Place, id};
 use super::host;
 use crate::collectives;
 use crate::harvest::Harvest;
+use crate::python::carried;
 
 fn work(event: &Event<'_>, at: Place) -> Result<Work, String> {
     let (args, mut work) = (&event.args, Work::new(at.process, at.span));
@@ -92,6 +93,7 @@ pub fn allocation(event: &Event<'_>, at: Place, _: &mut Harvest) -> Result<Recor
     let mut it = Allocation::new(at.process, at.span.start_ns(), operation, change.unsigned_abs());
     (it.address, it.device) = (event.args.or_zero("Addr")?, event.args.or_zero("Device Id")?);
     it.memory = MemoryKind::Device;
+    carried::set_allocating_thread(&mut it, event.thread()?);
     Ok(it.into())
 }
 

@@ -3,9 +3,10 @@
 use cupti_records::*;
 
 use super::event::{Event, Place};
-use crate::collectives;
 use crate::harvest::Harvest;
 use crate::json::{self, FromJson};
+use crate::python::carried;
+use crate::{collectives, python};
 
 pub fn range(
     event: &Event<'_>,
@@ -20,10 +21,12 @@ pub fn range(
     range.kind = if is_step { RangeKind::Nested } else { kind };
     range.attributes = collective_details(event, harvest);
 
-    let names = &mut harvest.names;
+    let (names, mut sequence, mut forward_thread) = (&mut harvest.names, None, None);
     for &(key, value) in event.args.members().iter().filter(|(_, value)| !value.is_null()) {
         match key.raw() {
             b"Input Dims" | b"Input dims" => range.shapes = Some(value.name(names)),
+            b"Sequence number" => sequence = u64::from_json(value),
+            b"Fwd thread id" => forward_thread = u64::from_json(value),
             b"domain" => range.domain = Some(value.name(names)),
             b"category" => range.category = Some(value.name(names)),
             b"closed" => range.closed = value.decode("closed")?,
@@ -38,7 +41,23 @@ pub fn range(
             _ => {}
         }
     }
+    if let Some(sequence) = sequence {
+        carried::set_autograd_numbers(&mut range, sequence, forward_thread.unwrap_or(0));
+    }
     Ok(range.into())
+}
+
+/// Whether a Python event has a name and times that can be used.
+pub fn is_function(event: &Event<'_>) -> bool {
+    python::is_function_name(event.name.raw()) && event.span().is_ok_and(|(_, ended)| ended)
+}
+
+pub fn function(event: &Event<'_>, at: Place, harvest: &mut Harvest) -> Result<Record, String> {
+    harvest.has_python = true;
+    let name = harvest.names.intern(python::without_address(event.name.text()));
+    let id = |key| event.args.find(key).and_then(i64::from_json);
+    let range = Range::new(at.process, RangeId(0), at.span, event.thread()?, name);
+    Ok(carried::function(range, id("Python id"), id("Python parent id")))
 }
 
 /// What an event says of the collective that it performs, under [`collectives::KEYS`].

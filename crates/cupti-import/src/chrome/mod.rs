@@ -172,6 +172,7 @@ fn convert(
         (b"i" | b"I", b"user_annotation") => |e, at, h| host::range(e, at, h, RangeKind::Mark),
         (b"X", b"cuda_runtime" | b"runtime") => |e, at, h| host::call(e, at, h, Api::Runtime),
         (b"X", b"cuda_driver" | b"driver") => |e, at, h| host::call(e, at, h, Api::Driver),
+        (b"X", b"python_function") if host::is_function(event) => host::function,
         (b"X", b"cuda_sync") => host::synchronization,
         (b"X", b"overhead") => host::overhead,
         (b"X", b"kernel") => gpu::kernel,
