@@ -111,6 +111,13 @@ impl CallTree {
         self.frames.values()
     }
 
+    /// Whether each frame that knows where its function begins has that line for its own.
+    pub fn has_only_first_lines(&self) -> bool {
+        let mut frames = self.all_frames().filter(|it| it.function_line.is_some()).peekable();
+        frames.peek().is_some()
+            && frames.all(|it| it.line == it.function_line && it.source.is_none())
+    }
+
     fn entry(&self, line: Line) -> Option<(&Location, &Option<Name>)> {
         self.lines.get_index((line.0 as usize).checked_sub(1)?)
     }

@@ -80,6 +80,9 @@ impl Report {
     pub const NO_STACKS: &str = "The trace has no call stacks, so nothing has a line. cuscope record \
         takes them from Python programs, and from others with --stacks native. torch.profiler needs \
         with_stack=True.";
+    /// The note that a report has if its stacks have no calling lines, as those of torch.profiler.
+    pub const FIRST_LINES: &str = "Each line stands for its whole function: the trace has only where \
+        a function begins, or where it was when profiling began. cuscope record gives the calling lines.";
 
     /// The trace in a sentence.
     pub fn headline(&self) -> String {

@@ -152,6 +152,10 @@ impl Pass {
             notes.push("No stack has a line of the program's own code. --view functions shows the libraries', \
                  and --user-code says which files are yours.".into());
         }
+        let shows_lines = self.views.has_any(&[View::Findings, View::Lines, View::Gaps]);
+        if shows_lines && stacks.tree.has_only_first_lines() {
+            notes.push(Report::FIRST_LINES.into());
+        }
         if stacks.is_cut_short() {
             notes.push(
                 "There are too many call stacks to keep: the later ones have no line.".into(),

@@ -125,6 +125,18 @@ fn a_trace_without_stacks_has_the_empty_row_and_says_how_to_get_them() {
 }
 
 #[test]
+fn a_note_says_when_lines_are_only_the_first_of_their_functions() {
+    let mut program = training(Program::new());
+    assert!(!training(Program::new()).report().notes.contains(&Report::FIRST_LINES.into()));
+    for record in &mut program.records {
+        if let Record::Frame(frame) = record {
+            (frame.function_line, frame.source) = (frame.line, None);
+        }
+    }
+    assert!(program.report().notes.contains(&Report::FIRST_LINES.into()));
+}
+
+#[test]
 fn a_live_summary_has_the_same_gpu_time_by_line() {
     let (program, summary) = (training(Program::new()), LiveSummary::new());
     pump(MemorySource::new(program.records.clone()), summary.clone()).unwrap();

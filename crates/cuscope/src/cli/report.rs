@@ -136,7 +136,7 @@ fn read(trace: &Path, select: &select::Args, views: &[View]) -> anyhow::Result<R
     }
     if select.leaves_holes() && views.iter().any(|view| SHOW_IDLE_TIME.contains(view)) {
         (report.findings, report.efficiency) = Default::default();
-        report.notes.retain(|note| note == Report::NO_STACKS);
+        report.notes.retain(|note| note == Report::NO_STACKS || note == Report::FIRST_LINES);
         report.notes.push(HOLES.into());
     }
     Ok(report)
