@@ -1,6 +1,6 @@
 //! Compares the lines of made-up programs before and after an edit.
 
-use cupti_analysis::diff::{ChangeRow, Diff, Profile, Subject, Verdict, compare};
+use cupti_analysis::diff::{ChangeRow, Diff, MatchedBy, Profile, Subject, Verdict, compare};
 use cupti_records::specimens::HOSTILE_NAMES;
 use cupti_records::*;
 use proptest::prelude::*;
@@ -287,6 +287,25 @@ fn without_text_a_kernel_that_went_to_the_next_line_pairs_nothing() {
         base.matches(&run(["norm", "tile64", "tile128"])),
         "4>2 kernels, 2>3 kernels, 3>4 kernels"
     );
+}
+
+#[test]
+fn without_text_a_line_that_launches_nothing_is_known_by_what_it_calls() {
+    // The host is in `Loader.__next__` at the first line that is seen.
+    let run = |lines: &[&str]| {
+        let mut records = program("train.py", lines).without_text().records();
+        let id = FrameId::new(PROCESS, 99);
+        let callee = Frame::new(PROCESS, id, Language::Python, "Loader.__next__");
+        let stack =
+            Stack::new(PROCESS, StackId::new(PROCESS, 99), id, Some(StackId::new(PROCESS, 1)));
+        records.extend([callee.into(), stack.into()]);
+        profile(records)
+    };
+    let base = run(&[STEP[0], "x = next(it) @ - 9000", STEP[2]]);
+    let diff = compare(&base, &run(&[STEP[0], "# load", "x = next(it) @ - 20000", STEP[2]]));
+    let loader = row(&diff, Subject::LineIdle, "train.py:3");
+    assert_eq!((loader.verdict, loader.base_line), (Verdict::Slower, Some(2)));
+    assert_eq!(loader.matched_by, Some(MatchedBy::Calls));
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Reduces one run to the GPU time and the idle time of each line of the user's code.
 
+use std::collections::BTreeSet;
+
 use cupti_records::{
     CallStacks, Frame, FrameId, Name, Owner, Record, Source, StackId, StreamError,
 };
@@ -13,8 +15,8 @@ use crate::call_tree::Location;
 use crate::groups::{Groups, MAX_GROUPS};
 use crate::pass::follow_idle_time;
 
-/// How many names of kernels are kept to recognize a line by.
-const MOST_KERNELS: usize = 64;
+/// How many names of kernels, and of callees, are kept to recognize a line by.
+const MOST_NAMES: usize = 64;
 /// The usual time between two host samples, which is what one of them stands for.
 const SAMPLE_PERIOD_NS: f64 = 5e6;
 
@@ -113,9 +115,19 @@ impl LineReader {
     /// Takes a frame, a stack or the end of a process.
     pub fn observe(&mut self, record: &Record) {
         self.stacks.observe(record);
-        // A line that launches nothing still shows how far its neighbours have moved.
-        if let Record::Frame(frame @ Frame { owner: Owner::User, .. }) = record {
-            self.found.index_of(frame);
+        match record {
+            // A line that launches nothing still shows how far its neighbours have moved.
+            Record::Frame(frame) if frame.owner == Owner::User => _ = self.found.index_of(frame),
+            Record::Stack(stack) => {
+                let caller = stack.parent.and_then(|parent| self.stacks.frames(parent).next());
+                let caller = caller.filter(|frame| frame.owner == Owner::User);
+                if let Some(index) = caller.and_then(|frame| self.found.index_of(frame))
+                    && let Some(callee) = self.stacks.frame(stack.frame)
+                {
+                    remember(&mut self.found.lines[index].callees, &callee.function);
+                }
+            }
+            _ => {}
         }
     }
 
@@ -128,19 +140,21 @@ impl LineReader {
             *self.launchers.entry(frame.id).or_insert_with(|| self.found.index_of(frame))
         });
         self.found.times(index).gpu.add(sample);
-        if let Some(kernels) = index.map(|index| &mut self.found.lines[index].kernels)
-            && !kernels.contains(name)
-        {
-            kernels.insert(name.clone());
-            // Which names are kept must not depend on the order of the launches.
-            if kernels.len() > MOST_KERNELS {
-                kernels.pop_last();
-            }
-        }
+        index.into_iter().for_each(|index| remember(&mut self.found.lines[index].kernels, name));
     }
 
     /// The lines, if the trace has stacks.
     pub fn finish(self) -> Option<LineTimes> {
         (!self.stacks.is_empty()).then_some(self.found)
+    }
+}
+
+/// Which names are kept does not depend on their order, so two runs keep the same ones.
+fn remember(names: &mut BTreeSet<Name>, name: &Name) {
+    if !names.contains(name) {
+        names.insert(name.clone());
+        if names.len() > MOST_NAMES {
+            names.pop_last();
+        }
     }
 }

@@ -121,8 +121,8 @@ row! {
         function: Option<Name> => Text,
         /// Its text.
         source: Option<Name> => Text,
-        /// How it was found in both runs: by `text`, `edit`, `kernels` or `position`. A line that is
-        /// new or gone has none.
+        /// How it was found in both runs: by `text`, `edit`, `kernels`, `calls` or `position`. A line
+        /// that is new or gone has none.
         matched_by: Option<MatchedBy> => Text,
         /// Its file in the base run.
         base_file: Option<Name> => Text,

@@ -118,7 +118,7 @@ impl Run {
         };
         let line = stacks.user_frame(self.whole.stack);
         if let Some(frame) = line {
-            draw(self.whole, Category::SampledLine, &names.intern(&line_title(frame)));
+            draw(self.whole, Category::SampledLine, &names.intern(line_title(frame)));
         }
         for sample in self.functions {
             let innermost = stacks.frames(sample.stack).next();

@@ -27,12 +27,15 @@ pub(super) struct Line {
     pub source: Option<Name>,
     /// The names of the kernels and copies that it launches.
     pub kernels: BTreeSet<Name>,
+    /// The functions that it was seen to call.
+    pub callees: BTreeSet<Name>,
 }
 
 impl Line {
     pub fn of(frame: &Frame) -> Self {
         let Frame { file, line, function, function_line, source, .. } = frame.clone();
-        Self { file, line, function, function_line, source, kernels: BTreeSet::new() }
+        let (kernels, callees) = Default::default();
+        Self { file, line, function, function_line, source, kernels, callees }
     }
 
     fn number(&self) -> i64 {
@@ -59,6 +62,8 @@ pub enum MatchedBy {
     Edit,
     /// Their text is not known, and they launch the same kernels from the same function.
     Kernels,
+    /// Their text is not known and they launch nothing, but they call the same functions.
+    Calls,
     /// Their text is not known, and they have the same place in the same function.
     Position,
 }
@@ -70,6 +75,7 @@ impl MatchedBy {
             Self::Text => "text",
             Self::Edit => "edit",
             Self::Kernels => "kernels",
+            Self::Calls => "calls",
             Self::Position => "position",
         }
     }
@@ -169,8 +175,8 @@ fn undisputed(candidates: &BTreeMap<Both<usize>, usize>) -> Vec<Both<usize>> {
     // By side and member: the best score, and how many candidates have it.
     let mut best = BTreeMap::<(usize, usize), (usize, usize)>::new();
     for (pair, &score) in candidates {
-        for side in 0..2 {
-            let (top, ties) = best.entry((side, pair[side])).or_default();
+        for (side, &member) in pair.iter().enumerate() {
+            let (top, ties) = best.entry((side, member)).or_default();
             if score > *top {
                 (*top, *ties) = (score, 0);
             }

@@ -16,7 +16,7 @@ use super::{Both, Line, MatchedBy, Matching, group, only_pair, pairs_in_order, u
 
 /// The percentage of their words that two texts in the same place must share to be one edited line.
 const ALIKE_IN_PLACE: usize = 30;
-/// The same for texts, or sets of kernels, that are only in the same stretch.
+/// The same for texts, or sets of kernels or callees, that are only in the same stretch.
 const ALIKE_NEARBY: usize = 60;
 /// A stretch with more pairs of lines than this is not searched for lines that are alike.
 const MOST_COMPARISONS: usize = 1 << 16;
@@ -88,8 +88,20 @@ impl<'a> FunctionPair<'a> {
         }
         self.in_rounds(matching, MatchedBy::Position, |stretch| {
             let mut pairs = self.in_place(stretch);
-            pairs.retain(|pair| self.both(*pair).iter().all(|line| line.kernels.is_empty()));
+            pairs.retain(|pair| {
+                let [base, new] = self.both(*pair);
+                let may_be_alike = base.callees.is_empty()
+                    || new.callees.is_empty()
+                    || !base.callees.is_disjoint(&new.callees);
+                base.kernels.is_empty() && new.kernels.is_empty() && may_be_alike
+            });
             pairs
+        });
+        self.in_rounds(matching, MatchedBy::Calls, |stretch| {
+            self.most_alike(stretch, |line| {
+                let callees = line.callees.iter().filter(|_| line.kernels.is_empty());
+                callees.map(|it| it.as_str()).collect()
+            })
         });
     }
 

@@ -54,8 +54,8 @@ fn history(row: &ChangeRow) -> Option<String> {
     };
     match how {
         MatchedBy::Edit => Some(format!("{place}, edited")),
-        MatchedBy::Position => Some(format!("{place}, by position")),
-        MatchedBy::Kernels if has_moved => Some(format!("{place}, by kernels")),
-        _ => has_moved.then_some(place),
+        MatchedBy::Text => has_moved.then_some(place),
+        MatchedBy::Kernels if !has_moved => None,
+        _ => Some(format!("{place}, by {}", how.label())),
     }
 }
