@@ -77,35 +77,32 @@ pub(crate) struct ByStack {
     /// Time and launches. The name is left out unless it is asked for.
     work: HashMap<(Node, Option<WorkName>), (i64, u64)>,
     idle: HashMap<Blame, i64>,
-    /// What has neither a stack nor a name, which is all of a trace without stacks.
-    unknown: Totals,
+    /// The same for work with neither a stack nor a name, which is all of a trace without stacks.
+    unknown: (i64, u64),
 }
 
 impl ByStack {
     #[inline]
     pub fn add_work(&mut self, node: Node, name: Option<WorkName>, duration_ns: i64) {
-        let (gpu_ns, launches) = if (node, name) == Default::default() {
-            (&mut self.unknown.gpu_ns, &mut self.unknown.launches)
-        } else {
-            let has_room = self.work.len() < MAX_NODES || self.work.contains_key(&(node, name));
-            let totals = self.work.entry((node, name.filter(|_| has_room))).or_default();
-            (&mut totals.0, &mut totals.1)
-        };
+        let is_unknown = node == Node::default() && name.is_none();
+        let (gpu_ns, launches) =
+            if is_unknown { &mut self.unknown } else { self.totals(node, name) };
         gpu_ns.tally(duration_ns);
         *launches += 1;
     }
 
-    #[inline]
+    #[inline(never)]
+    fn totals(&mut self, node: Node, name: Option<WorkName>) -> &mut (i64, u64) {
+        let has_room = self.work.len() < MAX_NODES || self.work.contains_key(&(node, name));
+        self.work.entry((node, name.filter(|_| has_room))).or_default()
+    }
+
     pub fn add_idle(&mut self, blame: Blame, idle_ns: i64) {
-        if blame == Blame::Stack(Node::default()) {
-            self.unknown.idle_ns.tally(idle_ns);
-        } else {
-            self.idle.entry(blame).or_default().tally(idle_ns);
-        }
+        self.idle.entry(blame).or_default().tally(idle_ns);
     }
 
     fn work(&self) -> impl Iterator<Item = ((Node, Option<WorkName>), (i64, u64))> {
-        let unknown = (Default::default(), (self.unknown.gpu_ns, self.unknown.launches));
+        let unknown = (Default::default(), self.unknown);
         let all = self.work.iter().map(|(key, totals)| (*key, *totals)).chain([unknown]);
         all.filter(|(_, (_, launches))| *launches > 0)
     }
@@ -118,9 +115,7 @@ impl ByStack {
             let totals = Totals { gpu_ns, backward_gpu_ns, launches, idle_ns: 0 };
             nodes.entry(node).or_default().add(&totals);
         }
-        let unknown = (Blame::Stack(Node::default()), self.unknown.idle_ns);
-        let idle = self.idle.iter().map(|(blame, idle_ns)| (*blame, *idle_ns)).chain([unknown]);
-        for (blame, idle_ns) in idle.filter(|(_, idle_ns)| *idle_ns > 0) {
+        for (&blame, &idle_ns) in self.idle.iter().filter(|(_, idle_ns)| **idle_ns > 0) {
             pools.divide(blame, idle_ns, |node, ns| {
                 nodes.entry(node).or_default().idle_ns.tally(ns)
             });

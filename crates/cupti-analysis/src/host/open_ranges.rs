@@ -98,20 +98,21 @@ impl OpenRanges {
     #[inline]
     pub fn split(&mut self, gap: Span, thread: Option<ThreadId>) -> &[(Option<Label>, i64)] {
         self.parts.clear();
-        self.pieces.clear();
         let own = thread.and_then(|thread| self.threads.get(&thread));
         match own.map_or(self.main.is_none().then_some(None), |it| it.around(gap).map(Some)) {
-            Some(label) => {
-                self.parts.push((label, gap.duration_ns()));
-                self.pieces.push((label, gap));
-            }
+            Some(label) => self.parts.push((label, gap.duration_ns())),
             None => self.split_at_changes(gap, thread),
         }
         &self.parts
     }
 
-    /// The stretches that the last [`split`](Self::split) added up, the latest first.
-    pub fn pieces(&self) -> &[(Option<Label>, Span)] {
+    /// The stretches of `gap` that its [`split`](Self::split) has just added up, the latest first.
+    #[inline]
+    pub fn pieces(&mut self, gap: Span) -> &[(Option<Label>, Span)] {
+        if let [(label, _)] = self.parts[..] {
+            self.pieces.clear();
+            self.pieces.push((label, gap));
+        }
         &self.pieces
     }
 
@@ -122,6 +123,7 @@ impl OpenRanges {
             self.threads.get_mut(thread).into_iter().for_each(|it| it.close_until(gap.end_ns()));
         }
         let [own, main] = [thread, main].map(|thread| self.threads.get(&thread?));
+        self.pieces.clear();
         let (parts, pieces) = (&mut self.parts, &mut self.pieces);
         let mut add = |label, part: Span| {
             pieces.push((label, part));

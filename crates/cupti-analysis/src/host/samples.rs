@@ -130,7 +130,6 @@ impl Samples {
         self.threads.entry(sample.thread).or_default().push(sample, node);
     }
 
-    #[inline]
     pub fn is_empty(&self) -> bool {
         self.threads.is_empty()
     }

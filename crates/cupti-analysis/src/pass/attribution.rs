@@ -44,12 +44,6 @@ pub(super) struct Host<'a> {
 }
 
 impl Attribution {
-    /// Whether findings are asked for, and can name lines.
-    #[inline]
-    pub fn locates_findings(&self) -> bool {
-        self.views.has(View::Findings) && !self.stacks.is_empty()
-    }
-
     /// Takes note of a call that is to blame for some of the next gap.
     pub fn observe_wait(&mut self, kind: FindingKind, wait: Wait) {
         if !self.stacks.is_empty() {
@@ -58,17 +52,16 @@ impl Attribution {
         }
     }
 
-    /// Takes a gap that no stack can be blamed for, with its time in each range.
-    #[inline]
-    pub fn observe_plain_gap(&mut self, gap: Gap, ranges: &[(Option<Label>, i64)]) {
-        ranges.iter().for_each(|&(range, part_ns)| self.idle.observe(gap.cause, range, part_ns));
-        self.by_stack.add_idle(Blame::Stack(Node::default()), gap.span.duration_ns());
+    /// Lists a gap that no stack can be blamed for, if gaps are asked for.
+    #[inline(always)]
+    pub fn list_plain_gap(&mut self, gap: impl FnOnce() -> Gap) {
         if self.views.has(View::Gaps) {
-            self.gaps.observe(gap, None, &self.stacks.tree);
+            self.gaps.observe(gap(), None, &self.stacks.tree);
         }
     }
 
     /// Takes a gap of a trace with stacks. What no call is to blame for counts towards `finding`.
+    #[inline(never)]
     pub fn observe_gap(&mut self, gap: Gap, host: Host, when: When, finding: FindingKind) {
         let (work, mut after) = host.after;
         let mut sampled = None;

@@ -5,6 +5,8 @@ use cupti_records::Process;
 use super::Pass;
 use super::attribution::Attribution;
 use super::lane::Lane;
+use crate::blame::Blame;
+use crate::call_tree::Node;
 use crate::findings::{self, Account, Case};
 use crate::groups::MAX_GROUPS;
 use crate::units::{count, counted, duration, percent, ratio};
@@ -127,7 +129,8 @@ impl Pass {
                 .unfinished
                 .extend(self.last_seen.rows(&self.catalog, &mut self.attribution.stacks));
         }
-        let Attribution { by_stack, divider, gaps, stacks, .. } = &mut self.attribution;
+        let Attribution { by_stack, divider, gaps, idle, stacks, .. } = &mut self.attribution;
+        by_stack.add_idle(Blame::Stack(Node::default()), idle.plain_ns());
         let (tree, pools) = (&stacks.tree, &divider.pools);
         let by_node = by_stack.by_node(tree, pools);
         if self.views.has(View::Lines) {

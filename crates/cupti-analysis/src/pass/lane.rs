@@ -74,7 +74,6 @@ impl Lane {
 
     #[inline]
     pub fn advance(&mut self, time_ns: i64, kernels: &mut Kernels, places: &mut PlaceBook) {
-        let when = self.when();
         self.sweep.advance(time_ns, |stretch| {
             if let Some(buckets) = &mut self.buckets {
                 buckets.add(stretch);
@@ -89,6 +88,7 @@ impl Lane {
             self.ledger.enter(kind, wasted_ns);
             let runs = |it: &&(i64, FindingKind, Node)| it.0 >= stretch.end_ns && it.1 == kind;
             if let Some(&(.., node)) = self.suspects.iter().find(runs) {
+                let when = (self.gpu as u32, self.ledger.period());
                 places.enter(when, Topic::Stake(kind), Blame::Stack(node), wasted_ns);
             }
         });
@@ -108,7 +108,6 @@ impl Lane {
     }
 
     /// Remembers the stack of work whose own time may count towards a finding.
-    #[inline]
     pub fn suspect(&mut self, work: &Work, traits: &Traits) {
         let kind = match (traits.class, traits.underfill) {
             (Class::Communication, _) => FindingKind::ExposedCommunication,
@@ -134,14 +133,18 @@ impl Lane {
     ) {
         let gap = self.sweep.span().and_then(|span| Span::new(span.end_ns(), work.span.start_ns()));
         let Some(gap) = gap.filter(|gap| gap.duration_ns() > 0) else { return };
-        let (gpu, between) = (self.gpu, (self.last_work.0, traits.name));
-        let described = |cause| Gap { gpu, span: gap, cause, between };
+        let described = |cause| Gap {
+            gpu: self.gpu,
+            span: gap,
+            cause,
+            between: (self.last_work.0, traits.name),
+        };
         // Work that was queued before tracing went off still runs, with gaps of its own.
         let launch_ns = work.origin.launch.map_or(gap.end_ns(), |launch| launch.time_ns);
         if (gap.start_ns()..=launch_ns).contains(&process.untraced_until_ns) {
             self.ledger.totals.untraced_ns += gap.duration_ns();
-            let whole = [(None, gap.duration_ns())];
-            return attribution.observe_plain_gap(described(Cause::NotTraced), &whole);
+            attribution.idle.observe(Cause::NotTraced, None, gap.duration_ns());
+            return attribution.list_plain_gap(|| described(Cause::NotTraced));
         }
         let cause = match process.calls.queued_ns(work) {
             None => Cause::Unknown,
@@ -180,12 +183,13 @@ impl Lane {
         };
 
         if attribution.stacks.is_empty() {
-            return attribution.observe_plain_gap(described(cause), parts);
+            parts.iter().for_each(|&(range, ns)| attribution.idle.observe(cause, range, ns));
+            return attribution.list_plain_gap(|| described(cause));
         }
         let host = Host {
             process: traits.process,
             samples: &process.samples,
-            ranges: process.open_ranges.pieces(),
+            ranges: process.open_ranges.pieces(gap),
             before: self.last_work.1,
             after: (work, traits.node),
         };

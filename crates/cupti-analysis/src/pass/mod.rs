@@ -349,22 +349,21 @@ impl Pass {
         self.out_of_order += u64::from(lane.has_passed(work.span.start_ns()));
         lane.advance(work.span.start_ns(), &mut self.kernels, &mut attribution.places);
         if self.views.has(View::Idle) {
-            traits.node = attribution.stacks.node(work.origin.blamed_stack());
+            let has_stacks = !attribution.stacks.is_empty();
+            if has_stacks {
+                traits.node = attribution.stacks.node(work.origin.blamed_stack());
+            }
             lane.explain_gap(work, &traits, process, attribution, &mut self.blocked);
             process.waits.observe_work(work, name.kernel().is_some());
-            let is_forward = || !attribution.stacks.tree.is_backward(traits.node);
-            if let Some(launch) =
-                work.origin.launch.filter(|_| !process.samples.is_empty() && is_forward())
-            {
-                process.samples.observe_launcher(launch.thread);
-            }
-        }
-        if self.views.has_any(&[View::Lines, View::Functions]) {
             let name = self.keeps_stacks.then_some(name);
             attribution.by_stack.add_work(traits.node, name, work.span.duration_ns());
-        }
-        if attribution.locates_findings() {
-            lane.suspect(work, &traits);
+            if has_stacks {
+                lane.suspect(work, &traits);
+                let is_forward = !attribution.stacks.tree.is_backward(traits.node);
+                if let Some(launch) = work.origin.launch.filter(|_| is_forward) {
+                    process.samples.observe_launcher(launch.thread);
+                }
+            }
         }
         let busy_ns = lane.add(work, &traits);
         if self.views.has(View::Steps) {
@@ -378,13 +377,13 @@ impl Pass {
 
     /// Books the waits for a rank that has arrived at `now_ns`.
     fn claim_waits(&mut self, now_ns: i64) {
-        let locates = self.attribution.locates_findings();
+        let has_stacks = !self.attribution.stacks.is_empty();
         let places = &mut self.attribution.places;
         for (arrival, waited_ns) in self.collectives.waits.drain(..) {
             let lane = &mut self.lanes[arrival.gpu];
             lane.advance(now_ns, &mut self.kernels, places);
             let moved_ns = lane.ledger.claim_wait(arrival.exposed_ns, lane.exposed_ns(), waited_ns);
-            if locates {
+            if has_stacks {
                 let (when, blame) = (lane.when(), Blame::Stack(arrival.node));
                 places.enter(
                     when,

@@ -77,7 +77,7 @@ pub(crate) struct Gaps {
 
 impl Gaps {
     /// Takes a gap, with the parts that `divider` has just made of it if the trace has stacks.
-    #[inline]
+    #[inline(never)]
     pub fn observe(&mut self, gap: Gap, divider: Option<&mut Divider>, tree: &CallTree) {
         self.count += 1;
         if gap.span.duration_ns() > self.too_short_ns {

@@ -113,6 +113,11 @@ impl Idle {
         self.plain[index][cause as usize].add(1, idle_ns, idle_ns);
     }
 
+    /// The time of the parts that [`observe`](Self::observe) took.
+    pub fn plain_ns(&self) -> i64 {
+        total(self.plain.iter().flatten().map(|totals| totals.idle_ns))
+    }
+
     /// Takes all the parts of a gap.
     pub fn observe_parts(&mut self, cause: Cause, parts: &[(Part, i64)], tree: &CallTree) {
         self.parts.clear();
