@@ -97,7 +97,8 @@ enum Holder {
 pub(crate) struct Idle {
     /// What has no stack: by cause, for no range and then for each label.
     plain: Vec<[Totals; Cause::ALL.len()]>,
-    held: Groups<(Option<Label>, Cause, Holder), Totals>,
+    /// The rest. A line's parts are kept with the pool that their gaps also fed, if there is one.
+    held: Groups<(Option<Label>, Cause, Option<u32>, Holder), Totals>,
     /// The parts of one gap.
     parts: Weights<(Option<Label>, Holder)>,
 }
@@ -128,9 +129,15 @@ impl Idle {
             };
             self.parts.add((range, holder), idle_ns);
         }
-        for &((range, holder), idle_ns) in self.parts.merge() {
-            let no_line = || (range, cause, Holder::Line(Line::default()));
-            self.held.group(&(range, cause, holder), no_line).add(1, idle_ns, idle_ns);
+        for parts in self.parts.merge().chunk_by(|a, b| a.0.0 == b.0.0) {
+            let pool = match parts.last() {
+                Some(((_, Holder::Pool(index)), _)) => Some(*index),
+                _ => None,
+            };
+            for &((range, holder), idle_ns) in parts {
+                let no_line = || (range, cause, None, Holder::Line(Line::default()));
+                self.held.group(&(range, cause, pool, holder), no_line).add(1, idle_ns, idle_ns);
+            }
         }
     }
 
@@ -145,7 +152,8 @@ impl Idle {
             let seen = Cause::ALL.into_iter().zip(causes).filter(|(_, totals)| totals.count > 0);
             rows.extend(seen.map(|(cause, totals)| ((range, cause, Line::default()), *totals)));
         }
-        for (&(range, cause, holder), totals) in self.held.iter() {
+        let mut same_gaps: BTreeMap<_, Totals> = BTreeMap::new();
+        for (&(range, cause, pool, holder), totals) in self.held.iter() {
             let mut lines = Weights::default();
             match holder {
                 Holder::Line(line) => lines.add(line, totals.idle_ns),
@@ -157,14 +165,14 @@ impl Idle {
             }
             // Every gap of a pool is taken to be divided alike.
             for &(line, idle_ns) in lines.merge() {
-                let max_ns =
-                    i128::from(totals.max_ns) * i128::from(idle_ns) / i128::from(totals.idle_ns);
-                rows.entry((range, cause, line)).or_default().add(
-                    totals.count,
-                    idle_ns,
-                    max_ns as i64,
-                );
+                let part = same_gaps.entry(((range, cause, line), pool)).or_default();
+                part.count = part.count.max(totals.count);
+                part.idle_ns.tally(idle_ns);
+                part.max_ns.tally((totals.max_ns as f64 * ratio(idle_ns, totals.idle_ns)) as i64);
             }
+        }
+        for ((key, _), part) in same_gaps {
+            rows.entry(key).or_default().add(part.count, part.idle_ns, part.max_ns);
         }
         rows
     }

@@ -55,6 +55,17 @@ fn a_gap_shorter_than_the_time_between_samples_gets_its_line_from_those_like_it(
 }
 
 #[test]
+fn a_gap_counts_once_for_a_line_that_both_fills_and_ends_it() {
+    let program = Program::new().repeat(101, |it| {
+        work(it, 7_100 * US);
+        it.sleep(2 * MS);
+    });
+    let report = program.sampled(1).report();
+    let rows = report.idle.iter().map(|row| (row.line, row.count, row.max_ns));
+    assert_eq!(Vec::from_iter(rows), [(Some(10), 100, report.gaps[0].duration_ns)]);
+}
+
+#[test]
 fn a_rare_long_gap_lends_its_line_to_no_short_one() {
     let mut step = 0;
     let program = Program::new().repeat(100, |it| {
