@@ -59,7 +59,9 @@ def read_folded(text: str) -> tuple[int, Lines]:
 
 def reported(cuscope: str, trace: Path, key: str, *flags: str) -> tuple[int, Lines]:
     rows = json.loads(output(cuscope, "report", trace, "--view=lines", "--format=json", *flags))
-    lines = Counter({(it["function"], it["file"], it["line"]): it[key] for it in rows if it["file"]})
+    lines = Counter(
+        {(it["function"], it["file"], it["line"]): it[key] for it in rows if it["file"]}
+    )
     total = sum(row[key] for row in rows)
     assert 10 < len(+lines) and lines.total() < total, "the job has lines, and work with none"
     return total, +lines
