@@ -176,7 +176,31 @@ pub trait Row {
 }
 
 /// Declares a row struct and its columns from one list, so that the two cannot drift apart.
+///
+/// A last entry `..line "…"` stands for the columns that name a source line, and describes the file.
 macro_rules! row {
+    (
+        $(#[$meta:meta])*
+        pub struct $name:ident {
+            $($(#[doc = $doc:literal])+ $field:ident: $type:ty => $unit:ident $($title:literal)?,)+
+            ..line $file_doc:literal
+        }
+    ) => {
+        $crate::table::row! {
+            $(#[$meta])*
+            pub struct $name {
+                $($(#[doc = $doc])+ $field: $type => $unit $($title)?,)+
+                #[doc = $file_doc]
+                file: Option<cupti_records::Name> => Path "line",
+                /// That line's number.
+                line: Option<u32> => Id,
+                /// The function that it is in.
+                function: Option<cupti_records::Name> => Detail "function",
+                /// Its text.
+                source: Option<cupti_records::Name> => Source "source",
+            }
+        }
+    };
     (
         $(#[$meta:meta])*
         pub struct $name:ident {

@@ -9,20 +9,18 @@
 
 mod by_range;
 mod by_stack;
+mod selected;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, mem};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
-use self::by_range::Members;
-use self::by_stack::{Holders, Lines};
-use crate::{
-    Batch, Excerpt, Kind, Kinds, Name, Needs, ProcessId, Range, RangeId, RangeKind, Record, Source,
-    Span, StreamError,
-};
+use self::by_stack::Lines;
+pub use self::selected::Selected;
+use crate::{Name, ProcessId, Range, RangeKind, Record, Source, Span};
 
 /// Which records to keep. A record must meet every criterion that applies to its kind.
 ///
@@ -124,7 +122,7 @@ impl Selection {
     ///
     /// At its end it fails, and says why, if nothing was selected.
     pub fn apply<S: Source>(self, source: S) -> Selected<S> {
-        Selected { source, selection: self, seen: Seen::default(), passed: Stage::None }
+        Selected::new(source, self)
     }
 
     fn by_time(&self) -> bool {
@@ -230,253 +228,5 @@ impl StepCounter {
         }
         let next = self.unnumbered.entry(range.process).or_default();
         Some(mem::replace(next, *next + 1))
-    }
-}
-
-/// The source that [`Selection::apply`] makes.
-#[derive(Debug)]
-pub struct Selected<S> {
-    source: S,
-    selection: Selection,
-    seen: Seen,
-    /// The furthest that any record has come, which names the criterion that stopped them all.
-    passed: Stage,
-}
-
-/// The criteria, in the order in which they are applied.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Stage {
-    None,
-    Rank,
-    Time,
-    Step,
-    Range,
-    Device,
-    Kernel,
-    Line,
-    Function,
-}
-
-#[derive(Debug, Default)]
-struct Seen {
-    ranks: HashMap<ProcessId, Option<u32>>,
-    /// From the first event to the last.
-    extent: Option<Span>,
-    step_counter: StepCounter,
-    steps: Option<RangeInclusive<u64>>,
-    /// The ranges of a live stream that have opened and not yet closed.
-    open: HashSet<RangeId>,
-    in_step: Members,
-    in_range: Members,
-    /// The processes that have begun a selected step, and have more of them to come.
-    between_steps: HashSet<ProcessId>,
-    has_stacks: bool,
-    at_line: Holders,
-    in_function: Holders,
-    user_code: Holders,
-}
-
-impl<S> Selected<S> {
-    fn keeps(&mut self, record: &Record) -> bool {
-        let (selection, seen) = (&mut self.selection, &mut self.seen);
-        if let Record::Process(process) = record {
-            seen.ranks.insert(process.id, process.rank);
-        }
-        seen.follow_stacks(record, selection);
-        let rank = seen.ranks.get(&record.process()).copied().flatten();
-        // A sampler is a process with no rank, and its readings hold for every rank on that GPU.
-        let is_sample = matches!(record, Record::CounterSample(_)) || record.span().is_none();
-        let has_rank = selection.has_rank(rank) || (rank.is_none() && is_sample);
-        let always = Kinds::of(&[Kind::ProcessEnd, Kind::Loss, Kind::Unfinished]);
-        let Some(span) = record.span().filter(|_| !always.contains(record.kind())) else {
-            // What the dataset itself lacks, or a process that was never traced, may be any rank's.
-            return has_rank || (rank.is_none() && record.kind() == Kind::Loss);
-        };
-        if let Record::HostSample(_) = record {
-            return has_rank && seen.admits_sample(record, span, selection);
-        }
-        let extent = seen.extent.get_or_insert(span);
-        *extent = Span::between(extent.start_ns(), extent.end_ns().max(span.end_ns()));
-        let origin_ns = extent.start_ns();
-        if !has_rank {
-            return false;
-        }
-        seen.follow_ranges(record, selection);
-
-        let at_line = (!selection.lines.is_empty()).then(|| seen.at_line.admit(record));
-        let in_function = selection.function.as_ref().map(|_| seen.in_function.admit(record));
-        let verdicts = [
-            (Stage::Time, selection.has_time(span, origin_ns)),
-            (Stage::Step, selection.steps.is_none() || seen.in_step.admits(record, span)),
-            (Stage::Range, selection.range.is_none() || seen.in_range.admits(record, span)),
-            (Stage::Device, selection.has_device(record)),
-            (Stage::Kernel, selection.has_kernel(record)),
-            (Stage::Line, at_line.flatten().unwrap_or(true)),
-            (Stage::Function, in_function.flatten().unwrap_or(true)),
-        ];
-        let passed = verdicts.iter().take_while(|(_, passes)| *passes).last();
-        let passed = passed.map_or(Stage::Rank, |(stage, _)| *stage);
-        // Host records pass the last four unasked, which proves nothing about those criteria.
-        let on_gpu = record.work().is_some()
-            || matches!(record, Record::CounterValue(_) | Record::StallSample(_));
-        let limit = match (selection.devices.is_empty(), selection.kernel.is_none()) {
-            (false, _) if !on_gpu => Stage::Range,
-            (_, false) if !on_gpu => Stage::Device,
-            _ if at_line == Some(None) => Stage::Kernel,
-            _ if in_function == Some(None) => Stage::Line,
-            _ => Stage::Function,
-        };
-        self.passed = self.passed.max(passed.min(limit));
-        passed == Stage::Function
-    }
-
-    fn why_empty(&self) -> Option<String> {
-        let extent = self.seen.extent?;
-        Some(match self.passed {
-            Stage::None => {
-                let ranks = self.seen.ranks.values().map(|rank| rank.unwrap_or(0));
-                let (low, high) = (ranks.clone().min()?, ranks.max()?);
-                format!("no such rank; the trace's ranks run from {low} to {high}")
-            }
-            Stage::Rank => {
-                let length = Duration::from_nanos(extent.duration_ns() as u64);
-                format!("nothing happens at that time; the trace lasts {length:.3?}")
-            }
-            Stage::Time => match &self.seen.steps {
-                Some(steps) => {
-                    format!(
-                        "no such step; the trace's steps run from {} to {}",
-                        steps.start(),
-                        steps.end()
-                    )
-                }
-                None => "no range marks a step, as one named `step 3` would".to_owned(),
-            },
-            Stage::Step => "no range matches that name".to_owned(),
-            Stage::Range => "no work ran on that device".to_owned(),
-            Stage::Device => "no kernel matches that name".to_owned(),
-            Stage::Kernel | Stage::Line if !self.seen.has_stacks => {
-                "the trace has no call stacks".to_owned()
-            }
-            Stage::Kernel if self.seen.at_line.is_empty() => "no stack holds that line".to_owned(),
-            Stage::Kernel => "no GPU work or call comes from that line".to_owned(),
-            Stage::Line => "no GPU work or call comes from a function of that name".to_owned(),
-            Stage::Function => return None,
-        })
-    }
-}
-
-impl Seen {
-    #[inline]
-    fn follow_stacks(&mut self, record: &Record, selection: &mut Selection) {
-        if !matches!(record, Record::Frame(_) | Record::Stack(_)) {
-            return;
-        }
-        self.has_stacks = true;
-        self.at_line.observe(record, |frame| selection.lines.iter().any(|it| it.hold(frame)));
-        if let Some(test) = &mut selection.function {
-            self.in_function.observe(record, |frame| test.passes(&frame.function));
-        }
-    }
-
-    /// Host samples go by their time alone, and are no events: they neither begin a trace nor show
-    /// that something was selected.
-    fn admits_sample(&mut self, record: &Record, span: Span, selection: &Selection) -> bool {
-        // Before the first event, the earliest that the trace can begin is the sample's start.
-        let origin_ns = self.extent.unwrap_or(span).start_ns();
-        // A loop's data loader often runs between the ranges of its steps.
-        let is_between = self.between_steps.contains(&record.process());
-        selection.has_time(span, origin_ns)
-            && (selection.steps.is_none() || is_between || self.in_step.admits(record, span))
-            && (selection.range.is_none() || self.in_range.admits(record, span))
-    }
-
-    /// Notes whether a range is selected, itself or by lying in one that is.
-    fn follow_ranges(&mut self, record: &Record, selection: &mut Selection) {
-        let range = match record {
-            Record::RangeOpened(range) if self.open.insert(range.id) => range,
-            Record::Range(range) if !self.open.remove(&range.id) => range,
-            _ => return,
-        };
-        if let Some(wanted) = &selection.steps {
-            let step = self.step_counter.observe(range);
-            if let Some(step) = step {
-                let known = self.steps.take().unwrap_or(step..=step);
-                self.steps = Some(step.min(*known.start())..=step.max(*known.end()));
-                if (*wanted.start()..*wanted.end()).contains(&step) {
-                    self.between_steps.insert(range.process);
-                } else {
-                    self.between_steps.remove(&range.process);
-                }
-            }
-            self.in_step.consider(range, step.is_some_and(|step| wanted.contains(&step)));
-        }
-        if let Some(test) = &mut selection.range {
-            self.in_range.consider(range, test.passes(&range.name));
-        }
-    }
-}
-
-impl<S: Source> Source for Selected<S> {
-    fn next_batch(&mut self) -> Result<Option<Batch>, StreamError> {
-        let mut batch = self.source.next_batch()?;
-        if let Some(test) = &mut self.selection.user_code {
-            let records = batch.iter_mut().flat_map(|batch| &mut batch.records);
-            for record in records {
-                self.seen.has_stacks |= matches!(record, Record::Stack(_));
-                self.seen.user_code.reassign(record, test);
-            }
-            if batch.is_none() && self.seen.has_stacks && self.seen.user_code.is_empty() {
-                return Err(StreamError::new(
-                    "no file in the trace's stacks matches the user's code",
-                ));
-            }
-        }
-        if self.selection.is_everything() {
-            return Ok(batch);
-        }
-        match &mut batch {
-            Some(batch) => batch.records.retain(|record| self.keeps(record)),
-            None => {
-                if let Some(why) = self.why_empty() {
-                    return Err(StreamError::new(format!("nothing is selected: {why}")));
-                }
-            }
-        }
-        Ok(batch)
-    }
-
-    fn is_ordered(&self) -> bool {
-        self.source.is_ordered()
-    }
-
-    fn narrow(&mut self, needs: &Needs) {
-        let mut needs = needs.clone();
-        if self.selection.by_range() {
-            needs.origins = true;
-            needs.window = None;
-            needs.kinds = needs.kinds.union(Kinds::of(&[Kind::Range, Kind::RangeOpened]));
-        }
-        if self.selection.kernel.is_some() || !self.selection.devices.is_empty() {
-            needs.kinds = needs.kinds.union(Kinds::GPU_WORK);
-        }
-        if self.selection.by_stack() {
-            needs.origins = true;
-        }
-        // The first event, from which times count, must be the same for every reader.
-        if self.selection.by_time() {
-            (needs.kinds, needs.window) = (Kinds::ALL, None);
-        }
-        self.source.narrow(&needs);
-    }
-
-    fn progress(&self) -> Option<f64> {
-        self.source.progress()
-    }
-
-    fn excerpt(&self) -> Option<Excerpt> {
-        let starts_late = self.selection.from.is_some_and(|from| !from.is_zero());
-        let ends_early = self.selection.until.is_some() || self.selection.by_range();
-        Some(Excerpt { origin_ns: self.seen.extent?.start_ns(), starts_late, ends_early })
     }
 }

@@ -5,8 +5,6 @@ mod locate;
 mod places;
 mod wording;
 
-use cupti_records::Name;
-
 pub(crate) use self::ledger::{Account, Ledger, PAUSE_NS};
 pub(crate) use self::places::{PlaceBook, Places, Topic, When};
 use crate::call_tree::{CallTree, Location};
@@ -100,14 +98,7 @@ row! {
         evidence: String => Text "evidence",
         /// What to try.
         next_step: String => Text "next step",
-        /// The file of the user's line that holds more than half of its time.
-        file: Option<Name> => Path "line",
-        /// That line's number.
-        line: Option<u32> => Id,
-        /// The function that it is in.
-        function: Option<Name> => Detail "function",
-        /// Its text.
-        source: Option<Name> => Source "source",
+        ..line "The file of the user's line that holds more than half of its time."
     }
 }
 

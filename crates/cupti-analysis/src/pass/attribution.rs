@@ -3,8 +3,6 @@
 use cupti_records::{Span, Work};
 
 use super::idle_parts::IdlePart;
-use crate::FindingKind;
-use crate::View;
 use crate::blame::{self, Basis, Blame, Divider, MIN_SAMPLED_NS, Wait, Weights};
 use crate::call_tree::{Node, Stacks};
 use crate::findings::{PAUSE_NS, PlaceBook, Topic, When};
@@ -14,6 +12,7 @@ use crate::view::Views;
 use crate::views::gaps::{Gap, Gaps};
 use crate::views::idle::{Cause, Idle};
 use crate::views::ranges::Label;
+use crate::{FindingKind, View};
 
 #[derive(Debug, Default)]
 pub(super) struct Attribution {

@@ -125,9 +125,8 @@ impl Pass {
     /// Adds the views that are made of stacks.
     fn name_lines(&mut self, report: &mut Report) {
         if self.views.has(View::Unfinished) && !self.ends_early {
-            report
-                .unfinished
-                .extend(self.last_seen.rows(&self.catalog, &mut self.attribution.stacks));
+            let threads = self.last_seen.rows(&self.catalog, &mut self.attribution.stacks);
+            report.unfinished.extend(threads);
         }
         let Attribution { by_stack, divider, gaps, idle, stacks, .. } = &mut self.attribution;
         by_stack.add_idle(Blame::Stack(Node::default()), idle.plain_ns());
@@ -152,8 +151,9 @@ impl Pass {
         if is_asked_alone && stacks.is_empty() {
             notes.push(Report::NO_STACKS.into());
         } else if !stacks.is_empty() && !report.lines.is_empty() && !report.has_lines() {
-            notes.push("No stack has a line of the program's own code. --view functions shows the libraries', \
-                 and --user-code says which files are yours.".into());
+            let note = "No stack has a line of the program's own code. --view functions shows the \
+                        libraries', and --user-code says which files are yours.";
+            notes.push(note.into());
         }
         let shows_lines = self.views.has_any(&[View::Findings, View::Lines, View::Gaps]);
         if shows_lines && stacks.tree.has_only_first_lines() {

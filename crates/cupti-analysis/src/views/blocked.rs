@@ -35,14 +35,7 @@ row! {
         range: Option<Name> => Text "range",
         /// The outermost operator around them.
         operator: Option<Name> => Text "operator",
-        /// The file of the user's line that made them.
-        file: Option<Name> => Path "line",
-        /// That line's number.
-        line: Option<u32> => Id,
-        /// The function that it is in.
-        function: Option<Name> => Detail "function",
-        /// Its text.
-        source: Option<Name> => Source "source",
+        ..line "The file of the user's line that made them."
     }
 }
 

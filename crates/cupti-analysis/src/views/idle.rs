@@ -29,14 +29,7 @@ row! {
         max_ns: i64 => Nanoseconds "max",
         /// The innermost range that was open on the host or, with none, the outermost operator.
         range: Option<Name> => Text "range open",
-        /// The file of the user's line that it belongs to.
-        file: Option<Name> => Path "line",
-        /// That line's number.
-        line: Option<u32> => Id,
-        /// The function that it is in.
-        function: Option<Name> => Detail "function",
-        /// Its text.
-        source: Option<Name> => Source "source",
+        ..line "The file of the user's line that it belongs to."
     }
 }
 

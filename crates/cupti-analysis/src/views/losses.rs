@@ -45,14 +45,6 @@ row! {
         name: Option<Name> => Symbol "name",
         /// When the first was launched, since the Unix epoch.
         launch_ns: Option<i64> => Id,
-        /// The file of the user's line that launched it, or that the thread was at.
-        file: Option<Name> => Path "line",
-        /// That line's number.
-        line: Option<u32> => Id,
-        /// The function that it is in.
-        function: Option<Name> => Detail "function",
-        /// Its text.
-        source: Option<Name> => Source "source",
         /// The id of the first of the threads.
         thread: Option<i64> => Id,
         /// When that thread was last sampled, since the Unix epoch.
@@ -61,6 +53,7 @@ row! {
         innermost_file: Option<Name> => Path,
         /// The line in that file.
         innermost_line: Option<u32> => Id,
+        ..line "The file of the user's line that launched it, or that the thread was at."
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cupti_records::{Allocation, Catalog, MemoryKind, MemoryOperation, Name, ProcessId};
+use cupti_records::{Allocation, Catalog, MemoryKind, MemoryOperation, ProcessId};
 use foldhash::HashMap;
 
 use crate::blame::Weights;
@@ -31,14 +31,7 @@ row! {
         allocations: u64 => Count "allocations",
         /// Frees during the stretch.
         frees: u64 => Count "frees",
-        /// The file of the user's line that allocated most in the stretch or, if none did, freed most.
-        file: Option<Name> => Path "line",
-        /// That line's number.
-        line: Option<u32> => Id,
-        /// The function that it is in.
-        function: Option<Name> => Detail "function",
-        /// Its text.
-        source: Option<Name> => Source "source",
+        ..line "The file of the user's line that allocated most or, if none did, freed most."
     }
 }
 

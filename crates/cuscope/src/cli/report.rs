@@ -136,7 +136,9 @@ fn read(trace: &Path, select: &select::Args, views: &[View]) -> anyhow::Result<R
     }
     if select.leaves_holes() && views.iter().any(|view| SHOW_IDLE_TIME.contains(view)) {
         (report.findings, report.efficiency) = Default::default();
-        report.notes.retain(|note| note == Report::NO_STACKS || note == Report::FIRST_LINES);
+        // The notes of these three views are about their rows, and still hold.
+        let are_all_true = matches!(views, [View::Lines | View::Functions | View::Gaps]);
+        report.notes.retain(|note| are_all_true || note == Report::FIRST_LINES);
         report.notes.push(HOLES.into());
     }
     Ok(report)

@@ -4,6 +4,7 @@
 
 mod data;
 pub mod html;
+mod last_seen;
 mod screen;
 mod text;
 

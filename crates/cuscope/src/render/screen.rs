@@ -2,11 +2,11 @@
 
 use std::io::{self, Write};
 
-use cupti_analysis::units::{counted, duration, percent};
+use cupti_analysis::units::{duration, percent};
 use cupti_analysis::{Finding, Report, Table, UnfinishedRow, View};
 
 use super::text::{self, paragraph};
-use super::{Style, place};
+use super::{Style, last_seen, place};
 
 const FINDINGS: usize = 4;
 const GPUS: usize = 8;
@@ -138,58 +138,7 @@ fn unfinished(report: &Report, style: &Style, out: &mut dyn Write) -> io::Result
     let mut table = Table::of(View::Unfinished.name(), View::Unfinished.title(), &work);
     table.paths = report.paths.clone();
     section(&table, FEW_ROWS, style, out)?;
-    last_seen(report, &threads, style, out)
-}
-
-/// Says where threads were. Those of one place share a paragraph, as the ranks of a hung job do.
-fn last_seen(
-    report: &Report,
-    threads: &[UnfinishedRow],
-    style: &Style,
-    out: &mut dyn Write,
-) -> io::Result<()> {
-    let mut places: Vec<(String, Vec<&UnfinishedRow>)> = Vec::new();
-    for row in threads {
-        let own = place(report, &row.file, row.line, &row.function);
-        let innermost = place(report, &row.innermost_file, row.innermost_line, &row.name);
-        let text = match (own, innermost) {
-            (Some(own), Some(innermost)) if own != innermost => {
-                format!("{own}, inside {innermost}")
-            }
-            (own, innermost) => own.or(innermost).unwrap_or_else(|| "an unknown place".into()),
-        };
-        match places.iter().position(|(known, _)| *known == text) {
-            Some(index) => places[index].1.push(row),
-            None if places.len() <= FEW_ROWS => places.push((text, vec![row])),
-            None => {}
-        }
-    }
-    if !places.is_empty() {
-        writeln!(out, "\nLast seen, in processes that were killed or still run")?;
-    }
-    for (text, rows) in places.iter().take(FEW_ROWS) {
-        let process = |row: &&UnfinishedRow| match (row.rank, row.pid) {
-            (Some(rank), _) => format!("rank {rank}"),
-            (None, pid) => pid.map_or("a process".into(), |pid| format!("pid {pid}")),
-        };
-        let mut processes = Vec::from_iter(rows.iter().map(process));
-        processes.dedup();
-        let more = processes.len().saturating_sub(GPUS);
-        processes.truncate(GPUS);
-        processes.extend((more > 0).then(|| format!("{more} more")));
-        let threads = counted(rows.iter().map(|row| row.count).sum(), "thread", "threads");
-        paragraph(
-            "   At ",
-            &format!("{text} ({threads} of {})", processes.join(", ")),
-            style,
-            out,
-        )?;
-        text::source(rows[0].source.as_deref(), style, out)?;
-    }
-    if places.len() > FEW_ROWS {
-        writeln!(out, "… --view unfinished has more threads")?;
-    }
-    Ok(())
+    last_seen::write(report, &threads, style, out)
 }
 
 fn hide(table: &mut Table, keys: &[&str]) {

@@ -1,0 +1,140 @@
+//! Hands GPU work to its GPU's lane, and to the views that count it.
+
+use cupti_records::{GraphRun, Kernel, Loss, LossCause, Memcpy, Work};
+
+use super::Pass;
+use super::lane::Traits;
+use crate::blame::Blame;
+use crate::call_tree::Node;
+use crate::findings::Topic;
+use crate::sweep::{Class, Underfill};
+use crate::views::collectives::Arrival;
+use crate::views::copies::Route;
+use crate::work_name::WorkName;
+use crate::{FindingKind, View};
+
+impl Pass {
+    pub(super) fn observe_copy(&mut self, copy: &Memcpy) {
+        self.copies.observe_copy(copy);
+        let process = self.process(copy.work.process);
+        self.processes[process].waits.observe_copy(copy, &mut self.blocked);
+        let class =
+            if Route::of(copy).is_pageable() { Class::PageableCopy } else { Class::Transfer };
+        self.observe_work(&copy.work, class, WorkName::Copy(copy.direction), None);
+    }
+
+    /// Puts a run whose source gave it no GPU on that of its stream, or else on the one that its
+    /// process used last. With neither, it is counted as lost.
+    #[cold]
+    pub(super) fn observe_run_from_host(&mut self, run: &GraphRun) {
+        let Work { process, stream, span, .. } = run.work;
+        let stream = self.catalog.stream(process, stream);
+        let context = stream.and_then(|stream| self.catalog.context(process, stream.context));
+        let device = context.map(|context| context.device).or_else(|| {
+            let process = self.process(process);
+            self.processes[process].last_gpu.map(|(ordinal, _)| ordinal)
+        });
+        if let Some(device) = device.filter(|device| *device != GraphRun::ON_HOST) {
+            let mut run = run.clone();
+            run.work.device = device;
+            self.observe(&run.into());
+        } else {
+            let loss = Loss::new(process, span.start_ns(), LossCause::Undecodable, 1);
+            self.losses.observe_loss(&loss.with_detail("runs of graphs that name no GPU"));
+        }
+    }
+
+    /// How many multiprocessors `work` could use: those of its green context, or all of its GPU's.
+    #[inline]
+    fn multiprocessors(&self, work: &Work, gpu: usize) -> u32 {
+        let own = || self.catalog.context(work.process, work.context)?.multiprocessors;
+        self.has_green_contexts.then(own).flatten().unwrap_or(self.gpus.get(gpu).multiprocessors)
+    }
+
+    #[inline]
+    pub(super) fn observe_kernel(&mut self, kernel: &Kernel) {
+        let (name, class) = self.kernels.observe(kernel);
+        if self.views.has(View::Delays) {
+            self.kernels.observe_delay(name, kernel);
+        }
+        let (_, gpu) = self.locate(&kernel.work);
+        let mut underfill = None;
+        if self.views.has(View::Occupancy) {
+            let multiprocessors = self.multiprocessors(&kernel.work, gpu);
+            underfill = self.kernels.observe_shape(name, kernel, multiprocessors);
+        }
+        let node = self.observe_work(&kernel.work, class, WorkName::Kernel(name as u32), underfill);
+        if self.kernels.count(name) == 1 {
+            self.lanes[gpu].ledger.first_use(kernel.work.span.start_ns());
+        }
+        if class == Class::Communication && self.views.has(View::Stragglers) {
+            let (rank, exposed_ns) = (self.gpus.get(gpu).rank, self.lanes[gpu].exposed_ns());
+            let arrival = Arrival { gpu, rank, span: kernel.work.span, exposed_ns, node };
+            self.collectives.observe(kernel, name, arrival, self.origin_ns(), self.starts_late);
+            self.claim_waits(kernel.work.span.start_ns());
+        }
+    }
+
+    /// Gives the work's stack, if a view needs it.
+    #[inline]
+    pub(super) fn observe_work(
+        &mut self,
+        work: &Work,
+        class: Class,
+        name: WorkName,
+        underfill: Option<Underfill>,
+    ) -> Node {
+        let (index, gpu) = self.locate(work);
+        let (process, lane) = (&mut self.processes[index], &mut self.lanes[gpu]);
+        let attribution = &mut self.attribution;
+        let mut traits = Traits { process: index, class, underfill, name, node: Node::default() };
+        self.out_of_order += u64::from(lane.has_passed(work.span.start_ns()));
+        lane.advance(work.span.start_ns(), &mut self.kernels, &mut attribution.places);
+        if self.views.has(View::Idle) {
+            let has_stacks = !attribution.stacks.is_empty();
+            if has_stacks {
+                traits.node = attribution.stacks.node(work.origin.blamed_stack());
+            }
+            lane.explain_gap(work, &traits, process, attribution, &mut self.blocked);
+            process.waits.observe_work(work, name.kernel().is_some());
+            let name = self.keeps_stacks.then_some(name);
+            attribution.by_stack.add_work(traits.node, name, work.span.duration_ns());
+            if has_stacks {
+                lane.suspect(work, &traits);
+                let is_forward = !attribution.stacks.tree.is_backward(traits.node);
+                if let Some(launch) = work.origin.launch.filter(|_| is_forward) {
+                    process.samples.observe_launcher(launch.thread);
+                }
+            }
+        }
+        let busy_ns = lane.add(work, &traits);
+        if self.views.has(View::Steps) {
+            process.steps.observe_work(work, name.kernel(), busy_ns);
+        }
+        if self.views.has_any(&[View::Ranges, View::Operators, View::Shapes]) {
+            self.ranges.observe_work(work);
+        }
+        traits.node
+    }
+
+    /// Books the waits for a rank that has arrived at `now_ns`.
+    pub(super) fn claim_waits(&mut self, now_ns: i64) {
+        let has_stacks = !self.attribution.stacks.is_empty();
+        let places = &mut self.attribution.places;
+        for (arrival, waited_ns) in self.collectives.waits.drain(..) {
+            let lane = &mut self.lanes[arrival.gpu];
+            lane.advance(now_ns, &mut self.kernels, places);
+            let moved_ns = lane.ledger.claim_wait(arrival.exposed_ns, lane.exposed_ns(), waited_ns);
+            if has_stacks {
+                let (when, blame) = (lane.when(), Blame::Stack(arrival.node));
+                places.enter(
+                    when,
+                    Topic::Stake(FindingKind::ExposedCommunication),
+                    blame,
+                    -moved_ns,
+                );
+                places.enter(when, Topic::Stake(FindingKind::Straggler), blame, moved_ns);
+            }
+        }
+    }
+}

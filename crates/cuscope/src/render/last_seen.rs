@@ -1,0 +1,63 @@
+//! Says where the threads of killed or running processes were.
+
+use std::io::{self, Write};
+
+use cupti_analysis::units::counted;
+use cupti_analysis::{Report, UnfinishedRow};
+
+use super::text::{self, paragraph};
+use super::{Style, place};
+
+const MAX_PLACES: usize = 5;
+const MAX_PROCESSES: usize = 8;
+
+/// Threads in one place share a paragraph, as the ranks of a hung job do.
+pub(super) fn write(
+    report: &Report,
+    threads: &[UnfinishedRow],
+    style: &Style,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let mut places: Vec<(String, Vec<&UnfinishedRow>)> = Vec::new();
+    for row in threads {
+        let own = place(report, &row.file, row.line, &row.function);
+        let innermost = place(report, &row.innermost_file, row.innermost_line, &row.name);
+        let text = match (own, innermost) {
+            (Some(own), Some(innermost)) if own != innermost => {
+                format!("{own}, inside {innermost}")
+            }
+            (own, innermost) => own.or(innermost).unwrap_or_else(|| "an unknown place".into()),
+        };
+        match places.iter().position(|(known, _)| *known == text) {
+            Some(index) => places[index].1.push(row),
+            None if places.len() <= MAX_PLACES => places.push((text, vec![row])),
+            None => {}
+        }
+    }
+    if !places.is_empty() {
+        writeln!(out, "\nLast seen, in processes that were killed or still run")?;
+    }
+    for (text, rows) in places.iter().take(MAX_PLACES) {
+        let process = |row: &&UnfinishedRow| match (row.rank, row.pid) {
+            (Some(rank), _) => format!("rank {rank}"),
+            (None, pid) => pid.map_or("a process".into(), |pid| format!("pid {pid}")),
+        };
+        let mut processes = Vec::from_iter(rows.iter().map(process));
+        processes.dedup();
+        let more = processes.len().saturating_sub(MAX_PROCESSES);
+        processes.truncate(MAX_PROCESSES);
+        processes.extend((more > 0).then(|| format!("{more} more")));
+        let threads = counted(rows.iter().map(|row| row.count).sum(), "thread", "threads");
+        paragraph(
+            "   At ",
+            &format!("{text} ({threads} of {})", processes.join(", ")),
+            style,
+            out,
+        )?;
+        text::source(rows[0].source.as_deref(), style, out)?;
+    }
+    if places.len() > MAX_PLACES {
+        writeln!(out, "… --view unfinished has more threads")?;
+    }
+    Ok(())
+}
