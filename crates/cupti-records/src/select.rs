@@ -24,8 +24,9 @@ use crate::{Name, ProcessId, Range, RangeKind, Record, Source, Span};
 
 /// Which records to keep. A record must meet every criterion that applies to its kind.
 ///
-/// Records are kept whole, never clipped. Descriptions, process ends, losses and unfinished work
-/// go only with their rank, so that a part of a trace never looks more complete than it is.
+/// Records are kept whole, but for a host sample that reaches into a selected step or range from
+/// before it. Descriptions, process ends, losses and unfinished work go only with their rank, so that
+/// a part of a trace never looks more complete than it is.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     from: Option<Duration>,

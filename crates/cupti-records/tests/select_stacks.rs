@@ -132,6 +132,7 @@ fn host_samples_go_by_their_time_and_do_not_move_the_origin() {
 }
 
 #[test]
-fn the_samples_between_selected_steps_are_kept() {
-    assert_eq!(sample_starts(Selection::new().steps(0..=1)), [160]);
+fn samples_between_selected_steps_are_kept_and_one_that_reaches_into_them_is_cut() {
+    assert_eq!(sample_starts(Selection::new().steps(0..=1)), [100, 160]);
+    assert_eq!(sample_starts(Selection::new().steps(2..=2)), [300]);
 }

@@ -18,6 +18,12 @@ struct Process {
     threads: BTreeMap<ThreadId, (i64, StackId)>,
 }
 
+impl Process {
+    fn ended_cleanly(&self) -> bool {
+        matches!(self.ending, Some(Ending::Exited | Ending::Stopped))
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct LastSeen(BTreeMap<ProcessId, Process>);
 
@@ -34,17 +40,20 @@ impl LastSeen {
     }
 
     pub fn observe_end(&mut self, end: &ProcessEnd) {
-        if matches!(end.ending, Ending::Exited | Ending::Stopped) {
-            self.0.remove(&end.process);
-        } else if let Some(process) = self.0.get_mut(&end.process) {
+        if let Some(process) = self.0.get_mut(&end.process) {
             process.ending = Some(end.ending);
+            if process.ended_cleanly() {
+                process.threads.clear();
+            }
         }
     }
 
     /// A row for the threads of each process that were in one stack. The user's code comes first.
     pub fn rows(&self, catalog: &Catalog, stacks: &mut Stacks) -> Vec<UnfinishedRow> {
         let mut rows = Vec::new();
-        for (&id, Process { ending, threads }) in &self.0 {
+        for (&id, Process { ending, threads }) in
+            self.0.iter().filter(|(_, it)| !it.ended_cleanly())
+        {
             let process = catalog.process(id);
             // Other tools' traces do not say when a process ends.
             let tracer = process.and_then(|it| it.tracer.as_deref());

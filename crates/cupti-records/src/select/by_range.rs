@@ -1,10 +1,11 @@
 //! Chooses records by the ranges that they lie in.
 
+use std::collections::BTreeMap;
 use std::mem;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
-use crate::{Range, RangeId, RangeRef, Record, Span};
+use crate::{HostSample, ProcessId, Range, RangeId, RangeRef, Record, Span, ThreadId};
 
 /// The selected ranges. Those that nothing has named for a long while are forgotten.
 #[derive(Debug, Default)]
@@ -39,6 +40,11 @@ impl Members {
         self.young.contains(&id)
     }
 
+    /// Whether the selected ranges, or their work, go on until `span` begins.
+    pub fn lasts_until(&self, span: Span) -> bool {
+        span.start_ns() <= self.until_ns
+    }
+
     pub fn admits(&mut self, record: &Record, span: Span) -> bool {
         let range = match (record, record.origin()) {
             (Record::Range(it) | Record::RangeOpened(it), _) => {
@@ -47,12 +53,47 @@ impl Members {
             (Record::ApiCall(call), _) => call.range,
             (_, Some(origin)) => origin.range,
             // Samples and the like belong to no range, so they go by their time.
-            (_, None) => return span.start_ns() <= self.until_ns,
+            (_, None) => return self.lasts_until(span),
         };
         let admitted = self.holds(range);
         if admitted {
             self.until_ns = self.until_ns.max(span.end_ns());
         }
         admitted
+    }
+}
+
+/// Each thread's last host sample from outside the selected ranges. A sample begins at the one before
+/// it, so that of the first thing which a range does begins before the range.
+#[derive(Debug, Default)]
+pub(super) struct EarlySamples(HashMap<ProcessId, BTreeMap<ThreadId, HostSample>>);
+
+impl EarlySamples {
+    const MAX_THREADS: usize = 1024;
+
+    pub fn hold(&mut self, sample: HostSample) {
+        let threads = self.0.entry(sample.process).or_default();
+        if threads.len() == Self::MAX_THREADS {
+            threads.retain(|_, held| held.span.end_ns() > sample.span.start_ns());
+        }
+        if threads.len() < Self::MAX_THREADS {
+            threads.insert(sample.thread, sample);
+        }
+    }
+
+    /// If `record` is a range, the samples that reach into it. They are cut to begin with it, which
+    /// keeps the stream in order.
+    pub fn release(&mut self, record: &Record) -> Vec<Record> {
+        let Record::Range(range) = record else { return Vec::new() };
+        let held = self.0.remove(&range.process).unwrap_or_default().into_values();
+        let start_ns = range.span.start_ns();
+        let reaches = |it: &HostSample| (it.span.start_ns()..it.span.end_ns()).contains(&start_ns);
+        let cut = held.filter(reaches).map(|sample| {
+            let span = Span::between(start_ns, sample.span.end_ns());
+            let part = span.duration_ns() as f64 / sample.span.duration_ns() as f64;
+            HostSample { span, count: (f64::from(sample.count) * part).ceil() as u32, ..sample }
+                .into()
+        });
+        cut.collect()
     }
 }

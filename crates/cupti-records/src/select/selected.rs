@@ -1,15 +1,17 @@
 //! Applies a selection to a stream, and says which criterion left nothing.
 
+use std::mem;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 
-use super::by_range::Members;
+use super::by_range::{EarlySamples, Members};
 use super::by_stack::Holders;
 use super::{Selection, StepCounter};
 use crate::{
-    Batch, Excerpt, Kind, Kinds, Needs, ProcessId, RangeId, Record, Source, Span, StreamError,
+    Batch, Excerpt, HostSample, Kind, Kinds, Needs, ProcessId, RangeId, Record, Source, Span,
+    StreamError,
 };
 
 /// The source that [`Selection::apply`] makes.
@@ -49,6 +51,7 @@ struct Seen {
     in_range: Members,
     /// The processes that have begun a selected step, and have more of them to come.
     between_steps: HashSet<ProcessId>,
+    early_samples: EarlySamples,
     has_stacks: bool,
     at_line: Holders,
     in_function: Holders,
@@ -75,8 +78,8 @@ impl<S> Selected<S> {
             // What the dataset itself lacks, or a process that was never traced, may be any rank's.
             return has_rank || (rank.is_none() && record.kind() == Kind::Loss);
         };
-        if let Record::HostSample(_) = record {
-            return has_rank && seen.admits_sample(record, span, selection);
+        if let Record::HostSample(sample) = record {
+            return has_rank && seen.admits_sample(sample, selection);
         }
         let extent = seen.extent.get_or_insert(span);
         *extent = Span::between(extent.start_ns(), extent.end_ns().max(span.end_ns()));
@@ -164,14 +167,20 @@ impl Seen {
 
     /// Host samples go by their time alone, and are no events: they neither begin a trace nor show
     /// that something was selected.
-    fn admits_sample(&mut self, record: &Record, span: Span, selection: &Selection) -> bool {
+    fn admits_sample(&mut self, sample: &HostSample, selection: &Selection) -> bool {
+        let span = sample.span;
         // Before the first event, the earliest that the trace can begin is the sample's start.
         let origin_ns = self.extent.unwrap_or(span).start_ns();
         // A loop's data loader often runs between the ranges of its steps.
-        let is_between = self.between_steps.contains(&record.process());
-        selection.has_time(span, origin_ns)
-            && (selection.steps.is_none() || is_between || self.in_step.admits(record, span))
-            && (selection.range.is_none() || self.in_range.admits(record, span))
+        let is_between = self.between_steps.contains(&sample.process);
+        let is_in_ranges =
+            (selection.steps.is_none() || is_between || self.in_step.lasts_until(span))
+                && (selection.range.is_none() || self.in_range.lasts_until(span));
+        let has_time = selection.has_time(span, origin_ns);
+        if has_time && !is_in_ranges {
+            self.early_samples.hold(*sample);
+        }
+        has_time && is_in_ranges
     }
 
     /// Notes whether a range is selected, itself or by lying in one that is.
@@ -219,6 +228,15 @@ impl<S: Source> Source for Selected<S> {
             return Ok(batch);
         }
         match &mut batch {
+            Some(batch) if self.selection.by_range() => {
+                for record in mem::take(&mut batch.records) {
+                    if self.keeps(&record) {
+                        let samples = self.seen.early_samples.release(&record);
+                        batch.records.push(record);
+                        batch.records.extend(samples);
+                    }
+                }
+            }
             Some(batch) => batch.records.retain(|record| self.keeps(record)),
             None => {
                 if let Some(why) = self.why_empty() {
