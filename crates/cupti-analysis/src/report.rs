@@ -59,6 +59,8 @@ pub struct Report {
     pub unfinished: Vec<UnfinishedRow>,
     /// The user's source lines.
     pub lines: Vec<LineRow>,
+    /// The same lines with only the idle time that findings count, if they leave out a start-up.
+    pub lines_after_start_up: Vec<LineRow>,
     /// Functions, libraries' too.
     pub functions: Vec<FunctionRow>,
     /// The longest idle gaps.

@@ -45,6 +45,20 @@ pub(super) fn locate(kind: FindingKind, case: &Case) -> Whereabouts {
     Whereabouts { main: Some(main), heaviest: Vec::new(), afterwards }
 }
 
+/// The line that empties a framework's cache of memory. That takes less time than allocating the
+/// memory again, which other lines then have to do.
+pub(super) fn emptied_cache(case: &Case) -> Option<Spot> {
+    const EMPTIES: [&str; 2] = ["empty_cache", "free_all_blocks"];
+    let mut stacks = case.places.stacks(|_, topic| topic == Topic::Stake(FindingKind::Allocations));
+    let all_ns = total(stacks.iter().map(|(_, time_ns)| *time_ns));
+    stacks.retain(|(node, _)| {
+        let source = case.tree.source(case.tree.line(*node));
+        let mut texts = case.tree.frames(*node).map(|(_, frame)| &frame.function).chain(&source);
+        texts.any(|text| EMPTIES.iter().any(|name| text.contains(name)))
+    });
+    spots(&stacks, all_ns, case).into_iter().next()
+}
+
 /// The line at which the GPUs of `rank` idle longer than those of the others, by more than half of
 /// the `late_ns` that it is late.
 pub(super) fn delay(rank: u32, late_ns: i64, case: &Case) -> Option<Spot> {

@@ -22,6 +22,8 @@ pub(crate) enum Topic {
     Stake(FindingKind),
     /// What the host ran in the gaps that a finding's blocking calls are blamed for.
     Afterwards(FindingKind),
+    /// Idle time, as the `lines` view divides it.
+    Idle,
 }
 
 /// A GPU's index, and its period.

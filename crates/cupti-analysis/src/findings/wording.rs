@@ -13,7 +13,8 @@ use crate::{BlockedRow, Report, short_name};
 
 const NAME_WIDTH: usize = 48;
 
-/// For a straggler it also moves `place` to what holds that rank up, if that can be told.
+/// It moves `place` where the cause is known to lie elsewhere: to what holds up a straggler, or to the
+/// line that empties a cache.
 pub(super) fn of(
     kind: FindingKind,
     place: &mut Whereabouts,
@@ -95,6 +96,19 @@ pub(super) fn of(
         evidence += " With no samples of the host, a gap has the line of the launch that ends it: \
                      the cause is in the code before that.";
     }
+    let emptied = (kind == FindingKind::Allocations).then(|| locate::emptied_cache(case));
+    if let Some(spot) = emptied.flatten() {
+        evidence += &format!(
+            " The cache is emptied at {}, and has to be filled again.",
+            named(&spot, case)
+        );
+        place.main = Some(spot);
+        return (
+            headline.into(),
+            evidence,
+            "Do not empty the cache in the loop. --view blocked lists the calls.",
+        );
+    }
     (headline.into(), evidence, next_step)
 }
 
@@ -109,7 +123,8 @@ fn named(spot: &Spot, case: &Case) -> String {
 fn lines(place: &Whereabouts, case: &Case) -> String {
     let mut text = String::new();
     if let Some(spot) = &place.main {
-        text += &format!(" {} of it is at {}.", percent(spot.share), named(spot, case));
+        let share = if spot.share < 1.0 { percent(spot.share) } else { "All".into() };
+        text += &format!(" {share} of it is at {}.", named(spot, case));
     } else if !place.heaviest.is_empty() {
         let listed = place.heaviest.iter().map(|spot| {
             let line = named(&Spot { inside: None, ..*spot }, case);

@@ -114,6 +114,7 @@ impl Attribution {
         finding: FindingKind,
     ) {
         let parts = self.divider.parts.merge();
+        parts.iter().for_each(|(part, ns)| self.places.enter(when, Topic::Idle, part.blame, *ns));
         if self.waits.is_empty() {
             let topic = Topic::Stake(finding);
             return parts.iter().for_each(|(it, ns)| self.places.enter(when, topic, it.blame, *ns));

@@ -7,7 +7,7 @@ use super::attribution::Attribution;
 use super::lane::Lane;
 use crate::blame::Blame;
 use crate::call_tree::Node;
-use crate::findings::{self, Account, Case};
+use crate::findings::{self, Account, Case, Topic};
 use crate::groups::MAX_GROUPS;
 use crate::units::{count, counted, duration, percent, ratio};
 use crate::views::gaps::MAX_GAPS;
@@ -39,13 +39,23 @@ impl Pass {
         report.notes.extend(notes);
         if views.has(View::Findings) {
             self.blocked.forget_until(account.start_up_end_ns.unwrap_or(i64::MIN));
-            let tree = &self.attribution.stacks.tree;
+            let Attribution { by_stack, divider, places, stacks, .. } = &self.attribution;
+            let (tree, places) = (&stacks.tree, places.close(&start_ups, &divider.pools));
+            if report.has_lines() && account.start_up_end_ns.is_some() {
+                let mut by_node = by_stack.by_node(tree, &divider.pools);
+                by_node.values_mut().for_each(|totals| totals.idle_ns = 0);
+                for (node, idle_ns) in places.stacks(|_, topic| topic == Topic::Idle) {
+                    by_node.entry(node).or_default().idle_ns = idle_ns;
+                }
+                by_node.retain(|_, totals| totals.time_ns() > 0);
+                report.lines_after_start_up = line_rows(&by_node, tree);
+            }
             report.findings = findings::conclude(&Case {
                 account: &account,
                 report: &report,
                 ranges: &self.ranges,
                 blocked: &self.blocked.rows(&self.ranges, tree),
-                places: &self.attribution.places.close(&start_ups, &self.attribution.divider.pools),
+                places: &places,
                 tree,
                 has_samples: self.processes.iter().any(|process| !process.samples.is_empty()),
                 ranks: &Vec::from_iter((0..self.lanes.len()).map(|gpu| self.gpus.get(gpu).rank)),

@@ -87,6 +87,21 @@ fn start_up_does_not_lend_a_finding_its_line() {
     });
     let report = program.sampled(1).report();
     assert_eq!((report.lines[0].line, finding(&report, HostPauses).line), (Some(2), Some(15)));
+    let later = Vec::from_iter(report.lines_after_start_up.iter().map(|row| row.line));
+    assert_eq!(later, [Some(15), Some(10), Some(1)]);
+}
+
+#[test]
+fn allocations_are_blamed_on_the_line_that_empties_the_cache() {
+    let line = |function: &str| {
+        let program = Program::new().repeat(20, |it| {
+            it.at("a.py:10 main").call("cuMemAlloc", 8 * MS);
+            it.launch("work", US);
+            it.at(&format!("a.py:12 main > lib/memory.py:1 {function}")).call("cuMemFree", 2 * MS);
+        });
+        finding(&program.sampled(1).report(), Allocations).line
+    };
+    assert_eq!(["empty_cache", "release"].map(line), [Some(12), Some(10)]);
 }
 
 #[test]

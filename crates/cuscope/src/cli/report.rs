@@ -136,6 +136,8 @@ fn read(trace: &Path, select: &select::Args, views: &[View]) -> anyhow::Result<R
     }
     if select.leaves_holes() && views.iter().any(|view| SHOW_IDLE_TIME.contains(view)) {
         (report.findings, report.efficiency) = Default::default();
+        report.lines.retain(|row| row.launches > 0);
+        report.functions.retain(|row| row.launches > 0);
         // The notes of these three views are about their rows, and still hold.
         let are_all_true = matches!(views, [View::Lines | View::Functions | View::Gaps]);
         report.notes.retain(|note| are_all_true || note == Report::FIRST_LINES);

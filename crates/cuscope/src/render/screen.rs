@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use cupti_analysis::units::{duration, percent};
-use cupti_analysis::{Finding, Report, Table, UnfinishedRow, View};
+use cupti_analysis::{Finding, Report, Row, Table, UnfinishedRow, View};
 
 use super::text::{self, paragraph};
 use super::{Style, last_seen, place};
@@ -124,6 +124,10 @@ fn lines(
         return Ok(());
     }
     let mut table = report.table(View::Lines);
+    if with_idle && !report.lines_after_start_up.is_empty() {
+        table.title = "Lines, without the idle time of start-up";
+        table.rows = report.lines_after_start_up.iter().map(Row::cells).collect();
+    }
     hide(&mut table, &["backward_gpu_ns", "launches", "inside"]);
     if let Some(column) = table.column("gpu_ns").filter(|_| !with_idle) {
         hide(&mut table, &["idle_ns"]);

@@ -59,7 +59,7 @@ Findings, by GPU time at stake
 1. Host pauses: the GPU is given nothing to do (270 ms, 73.0%)
    At data/util.py:20 in load
        batch = next(loader)
-   9 gaps of 1 ms or more. 100.0% of it is at data/util.py:20, inside
+   9 gaps of 1 ms or more. All of it is at data/util.py:20, inside
    `Loader._next_data`.
    Next: Do that work less often, or overlap it with the GPU's: in workers for a
          data loader, else in another thread. --view gaps lists the gaps.
@@ -100,7 +100,7 @@ fn lines_and_functions_select_and_leave_no_findings() {
     for flags in [["--line", "job/train.py:10"], ["--function", "^main$"]] {
         let screen = text(&trace, &flags);
         assert!(screen.starts_with("10 kernels") && screen.contains("so there are no findings"));
-        assert!(!screen.contains("Host pauses"), "{screen}");
+        assert!(!screen.contains("Host pauses") && !screen.contains("util.py"), "{screen}");
     }
     let (status, error) = refusal(&trace, &["--line", "train.py:11"]);
     assert!(status == 1 && error.contains("no stack holds that line"), "{error}");
