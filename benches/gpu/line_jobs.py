@@ -37,7 +37,7 @@ def eager() -> None:
     from labels import labelled
 
     step = training()
-    step()
+    repeat(step)
     with labelled():
         repeat(step)
 

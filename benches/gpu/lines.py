@@ -49,7 +49,11 @@ def read(trace: Path) -> list[Work]:
         raise RuntimeError(f"lost {lost}")
     frames = {row["frame_id"]: row for row in rows(trace, "frames")}
     stacks = {row["stack_id"]: row for row in rows(trace, "stacks")}
-    labels = {row["range_id"]: row["name"] for row in rows(trace, "ranges")}
+    labels: dict[int, str] = {}
+    # Libraries open ranges of their own inside ours.
+    for row in sorted(rows(trace, "ranges"), key=lambda row: row["start_ns"]):
+        is_ours = re.search("(forward|backward|accumulation)$", row["name"])
+        labels[row["range_id"]] = row["name"] if is_ours else labels.get(row["parent_id"], "")
     found = [row for table in ("kernels", "memcpys", "memsets") for row in rows(trace, table)]
     work = []
     for row in sorted(found, key=lambda row: row["start_ns"]):

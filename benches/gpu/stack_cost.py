@@ -20,7 +20,7 @@ from pathlib import Path
 from endure import kernels
 
 Unit = Callable[[], object]
-BLOCK_SECONDS = 0.04
+BLOCK_SECONDS = 0.015
 
 
 def llama() -> Unit:

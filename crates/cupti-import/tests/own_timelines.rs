@@ -28,7 +28,9 @@ fn as_drawn(mut record: Record) -> Option<Record> {
         (origin.stack, origin.replay_stack) = (None, None);
     }
     match &mut record {
-        Record::Process(it) => (it.cupti_version, it.trace, it.source_text) = (None, None, false),
+        Record::Process(it) => {
+            (it.cupti_version, it.trace, it.source_text, it.created_ns) = Default::default()
+        }
         Record::Kernel(it) => (it.mangled_name, it.shared_carveout_percent) = (None, None),
         Record::ApiCall(it) => (it.range, it.stack, it.kind) = (None, None, CallKind::of(&it.name)),
         Record::Range(it) => {

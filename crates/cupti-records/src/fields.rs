@@ -43,7 +43,7 @@ macro_rules! fields {
 fields! {
     Process {
         id, host, pid, start_ns, rank, world_size, name, command, tracer, cupti_version, trace,
-        source_text
+        source_text, created_ns
     }
     ProcessEnd { process, time_ns, ending, code }
     Thread { process, id, name }

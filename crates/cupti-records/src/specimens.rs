@@ -97,6 +97,7 @@ fn process(d: &mut Dice, id: ProcessId) -> Process {
         cupti_version: d.maybe(Dice::u32),
         trace: d.maybe(trace_context),
         source_text: d.flag(),
+        created_ns: d.maybe(|d| Dice::FIRST_NS - d.below(1 << 40) as i64),
     }
 }
 

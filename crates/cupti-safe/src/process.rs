@@ -29,6 +29,8 @@ pub fn this_process() -> Process {
     process.trace = env::var("TRACEPARENT").ok().and_then(|text| TraceContext::parse(&text));
     process.tracer = Some(concat!("cuscope ", env!("CARGO_PKG_VERSION")).into());
 
+    process.created_ns = age_ns().map(|age_ns| process.start_ns - age_ns);
+
     let words: Vec<_> = env::args_os().collect();
     let program = words.first().and_then(|word| Path::new(word).file_name());
     process.name = program.map(|name| Name::from_bytes(name.as_bytes()));
@@ -36,6 +38,22 @@ pub fn this_process() -> Process {
         words.iter().map(|word| quote(&Name::from_bytes(word.as_bytes()))).collect();
     process.command = program.map(|_| words.join(" ").into());
     process
+}
+
+/// How long ago the system created this process.
+fn age_ns() -> Option<i64> {
+    let stat = std::fs::read("/proc/self/stat").ok()?;
+    let after_name = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
+    // Some sandboxes give 0.
+    let ticks = after_name.split_whitespace().nth(19)?.parse::<i64>().ok().filter(|it| *it > 0)?;
+    let mut since_boot = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a live struct.
+    let ticks_per_second = unsafe {
+        libc::clock_gettime(libc::CLOCK_BOOTTIME, &mut since_boot);
+        libc::sysconf(libc::_SC_CLK_TCK)
+    };
+    let created_ns = ticks.checked_mul(1_000_000_000i64.checked_div(ticks_per_second)?)?;
+    Some(since_boot.tv_sec * 1_000_000_000 + since_boot.tv_nsec - created_ns).filter(|it| *it >= 0)
 }
 
 fn rank_and_size(variable: impl Fn(&str) -> Option<String>) -> (Option<u32>, Option<u32>) {

@@ -5,6 +5,7 @@ mod cache;
 mod describer;
 mod error;
 mod expected_text;
+mod jax;
 mod memory;
 #[cfg(feature = "names")]
 mod names;

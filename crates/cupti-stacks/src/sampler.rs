@@ -10,7 +10,7 @@ use crate::memory::{Guarded, Memory};
 use crate::python::{Interpreter, RawFrame};
 use crate::torch::autograd;
 use crate::tree::StackRef;
-use crate::{Error, Stacks, Walker};
+use crate::{Error, Stacks, Walker, jax};
 
 /// The mean time between rounds, where they are cheap.
 const PERIOD: Duration = Duration::from_millis(5);
@@ -121,6 +121,7 @@ impl Sampler {
             self.threads.insert(thread, watched);
         }
         self.finish(unseen.into_values());
+        jax::observe(self.threads.values().map(|watched| watched.sample.stack));
 
         // One round that was held up, or met many new frames, must not put off the next for long.
         self.cost =
@@ -135,6 +136,7 @@ impl Sampler {
         let threads = std::mem::take(&mut self.threads);
         self.finish(threads.into_values());
         self.last_round_ns = None;
+        jax::observe(std::iter::empty());
         PERIOD
     }
 

@@ -10,7 +10,7 @@ pub fn process(it: &mut Process, v: &mut impl Visitor) {
     fields!(v, it => host, rank, pid, start_ns, world_size, name, command, tracer, cupti_version);
     v.field("traceparent", &mut it.trace);
     if v.has_version(2) {
-        fields!(v, it => source_text);
+        fields!(v, it => source_text, created_ns);
     }
 }
 

@@ -33,6 +33,8 @@ pub struct Process {
     pub trace: Option<TraceContext>,
     /// Whether its frames are to get the text of their lines.
     pub source_text: bool,
+    /// When the operating system created it, to about 10 ms.
+    pub created_ns: Option<i64>,
 }
 
 impl Process {
@@ -51,6 +53,7 @@ impl Process {
             cupti_version: None,
             trace: None,
             source_text: false,
+            created_ns: None,
         }
     }
 }

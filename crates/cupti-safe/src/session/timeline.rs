@@ -9,6 +9,7 @@ use cupti_records::Record;
 
 use crate::activity::RawCall;
 
+#[allow(clippy::large_enum_variant, reason = "an event is handed on at once, and never stored")]
 pub(super) enum Event<'a> {
     Fed(Record),
     Call(&'a RawCall),

@@ -57,7 +57,8 @@ fn like<R, T: Wire>(_field: fn(&R) -> &T, input: &mut Decoder<'_>) -> Option<T> 
 
 fields! {
     Process::new(id, host, pid, start_ns) {
-        rank, world_size, name, command, tracer, cupti_version, trace, source_text since 2
+        rank, world_size, name, command, tracer, cupti_version, trace, source_text since 2,
+        created_ns since 2
     }
     ProcessEnd::new(process, time_ns, ending) { code }
     Thread::new(process, id, name) {}

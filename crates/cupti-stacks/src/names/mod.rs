@@ -25,6 +25,8 @@ use self::inlining::Inlining;
 use self::source::Sources;
 use crate::expected_text;
 
+/// How far the time of a process's creation may be off, against that of a file.
+const CLOCK_ERROR_NS: i64 = 1_000_000_000;
 /// Reading DWARF and demangling both recurse, further than the caller's stack may have room for.
 const STACK_BYTES: usize = 16 << 20;
 
@@ -44,6 +46,8 @@ pub struct Namer {
 #[derive(Default)]
 struct ProcessState {
     start_ns: i64,
+    /// A source file that has changed after this may not be what the process loaded.
+    loaded_ns: i64,
     wants_text: bool,
     sources: Sources,
     binaries: Binaries,
@@ -100,6 +104,9 @@ impl Namer {
                 Record::Process(process) => {
                     let state = self.processes.entry(process.id).or_default();
                     state.start_ns = process.start_ns;
+                    let created_ns = process.created_ns.unwrap_or(process.start_ns);
+                    state.loaded_ns =
+                        process.start_ns.min(created_ns.saturating_add(CLOCK_ERROR_NS));
                     state.wants_text = process.source_text;
                 }
                 Record::Frame(frame) if is_unnamed(frame) => unnamed.push(frame),
@@ -155,7 +162,7 @@ impl ProcessState {
             self.inlining.recall(&frame);
         } else if let Some(expected) = frame.source.take_if(|it| expected_text::is_one(it)) {
             // The file is read even if its text is left out of the trace.
-            let found = self.sources.find(&frame, self.start_ns, &expected);
+            let found = self.sources.find(&frame, self.loaded_ns, &expected);
             if found.is_none() {
                 frame.owner = Owner::Generated;
             }
@@ -168,7 +175,7 @@ impl ProcessState {
     }
 
     fn text(&mut self, frame: &Frame, built_ns: Option<i64>) -> Option<Name> {
-        self.wants_text.then(|| self.sources.line(frame, self.start_ns, built_ns))?
+        self.wants_text.then(|| self.sources.line(frame, self.loaded_ns, built_ns))?
     }
 }
 

@@ -38,7 +38,7 @@ struct Text {
 }
 
 impl Sources {
-    /// The text of a frame's line, in a process traced from `start_ns`. A compiled frame's file must
+    /// The text of a frame's line, in a process that began at `start_ns`. A compiled frame's file must
     /// also be no newer than its binary, which is from `built_ns`.
     pub fn line(&mut self, frame: &Frame, start_ns: i64, built_ns: Option<i64>) -> Option<Name> {
         let (path, line) = (frame.file.as_ref()?, frame.line?);

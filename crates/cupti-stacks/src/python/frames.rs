@@ -38,8 +38,14 @@ struct Code {
     line_table: Vec<u8>,
 }
 
-/// The copies by each code's [identity](Objects::identity), and their size.
-static CODES: LazyLock<Mutex<(HashMap<Key, Arc<Code>>, usize)>> = LazyLock::new(Mutex::default);
+/// The copies of code objects.
+#[derive(Default)]
+struct Codes {
+    by_identity: HashMap<Key, Arc<Code>>,
+    bytes: usize,
+}
+
+static CODES: LazyLock<Mutex<Codes>> = LazyLock::new(Mutex::default);
 
 impl<M: Memory> Objects<'_, M> {
     /// Gives `visit` the frames of the thread whose state is at `thread`, from the innermost on.
@@ -166,7 +172,7 @@ impl<M: Memory> Objects<'_, M> {
     fn code(&mut self, address: usize) -> Option<Arc<Code>> {
         let codes = || CODES.lock().unwrap_or_else(PoisonError::into_inner);
         let (identity, layout) = (self.identity(address)?, self.layout);
-        if let Some(code) = codes().0.get(&identity) {
+        if let Some(code) = codes().by_identity.get(&identity) {
             return Some(code.clone());
         }
         let [file, name, table] = [layout.code_file, layout.code_name, layout.code_line_table]
@@ -182,12 +188,12 @@ impl<M: Memory> Objects<'_, M> {
         self.memory.forget();
         (self.identity(address)? == identity).then_some(())?;
 
-        let (codes, bytes) = &mut *codes();
-        *bytes += size_of::<Code>() + code.file.len() + code.name.len() + length;
-        if *bytes > MAX_CODE_BYTES {
-            (*codes, *bytes) = Default::default();
+        let mut codes = codes();
+        if codes.bytes > MAX_CODE_BYTES {
+            *codes = Codes::default();
         }
-        codes.insert(identity, code.clone());
+        codes.bytes += size_of::<Code>() + code.file.len() + code.name.len() + length;
+        codes.by_identity.insert(identity, code.clone());
         Some(code)
     }
 }

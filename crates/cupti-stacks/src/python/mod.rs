@@ -147,6 +147,9 @@ impl Interpreter {
             return None;
         }
         let (thread, pass) = (self.own_thread(), autograd::backward_pass(self));
+        if thread == 0 && pass.is_none() {
+            return crate::jax::compiling();
+        }
         let mut reading = None;
         if thread != 0 && self.can_guard && !is_main_thread() {
             // SAFETY: both of its conditions were checked just above.

@@ -125,6 +125,30 @@ fn flags_leave_out_the_text_or_the_stacks() {
 
 #[test]
 #[ignore = "needs Python"]
+fn a_file_that_was_edited_while_the_program_started_gives_lines_and_no_text() {
+    let stacks = checked("", &one_python(), "edited.py", &[]);
+    let frames = all!(stacks.trace, Frame);
+    assert!(frames.iter().all(|frame| frame.owner != Owner::User || frame.source.is_none()));
+    assert!(frames.iter().any(|frame| frame.source.is_some()));
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn greenlets_and_a_second_interpreter_have_their_own_stacks() {
+    checked("", &one_python(), "switching.py", &[]);
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_thread_with_no_python_gets_a_line_only_while_xla_compiles() {
+    let stacks = checked("", &one_python(), "threads_of_xla.py", &[]);
+    let waits = all!(stacks.trace, Synchronization);
+    let texts = waits.iter().map(|it| stacks.user_frame(it.origin.stack)?.source.as_deref());
+    assert_eq!(Vec::from_iter(texts), [Some("compiler.backend_compile()"), None]);
+}
+
+#[test]
+#[ignore = "needs Python"]
 fn a_later_python_gets_no_stacks_and_one_message() {
     for python in interpreters("UNKNOWN_PYTHONS") {
         let job = Job::new();
