@@ -1,4 +1,4 @@
-//! Reads Python's strings, bytes, tuples and dictionaries, calling nothing in the interpreter.
+//! Reads Python's strings, containers and instances, calling nothing in the interpreter.
 //!
 //! Each read first checks the object's type, so that a stale pointer gives `None`.
 
@@ -7,8 +7,20 @@ use cupti_records::Name;
 use super::layout::Layout;
 use crate::memory::Memory;
 
-/// The most characters of a string, bytes of a `bytes` or items of a container.
+/// The most bytes of a `bytes` or items of a container.
 const MAX_LENGTH: usize = 1 << 22;
+/// The most characters of a string. The code that Inductor generates can have tens of millions.
+const MAX_CHARACTERS: usize = 1 << 26;
+
+/// In a class, after its header: `tp_basicsize`, `tp_flags` and `tp_dictoffset`.
+const CLASS_SIZE: usize = 16;
+const CLASS_FLAGS: usize = 152;
+const CLASS_DICTIONARY_OFFSET: usize = 272;
+/// Among those flags: an instance's dictionary is before it, and its values are after it.
+const MANAGED_DICTIONARY: usize = 1 << 4;
+const INLINE_VALUES: usize = 1 << 2;
+/// From 3.13, in an array of values: the byte that says whether it is in use.
+const VALUES_ARE_VALID: usize = 3;
 
 /// The addresses of the types whose objects are read.
 #[derive(Clone, Copy, Debug)]
@@ -50,7 +62,9 @@ impl<M: Memory> Objects<'_, M> {
 
     #[inline]
     pub(super) fn characters(&mut self, string: usize) -> Option<Characters> {
-        let count = self.length(string, self.types.string)?;
+        self.check(string, self.types.string)?;
+        let count =
+            self.memory.word(string, self.layout.header).filter(|it| *it <= MAX_CHARACTERS)?;
         let flags = self.layout.string_flags(self.memory.int(string, self.layout.header + 16)?);
         let (bytes_each, is_compact, is_ascii) =
             (flags as usize & 7, flags & 8 != 0, flags & 16 != 0);
@@ -66,6 +80,9 @@ impl<M: Memory> Objects<'_, M> {
     pub(crate) fn string(&mut self, string: usize, most: usize) -> Option<Name> {
         let Characters { address, count, bytes_each } = self.characters(string)?;
         let units = self.memory.bytes(address, count.min(most) * bytes_each)?;
+        if bytes_each == 1 && units.is_ascii() {
+            return Some(Name::from_bytes(&units));
+        }
         let mut text = Vec::with_capacity(units.len());
         for unit in units.chunks(bytes_each) {
             let mut bytes = [0; 4];
@@ -111,10 +128,9 @@ impl<M: Memory> Objects<'_, M> {
         (0..count).map(|index| self.memory.word(first, 8 * index)).collect()
     }
 
-    /// The value of a string key in a dictionary that is not an instance's `__dict__`.
-    pub(crate) fn lookup(&mut self, dictionary: usize, key: &str) -> Option<usize> {
-        self.check(dictionary, self.types.dictionary)?;
-        let keys = self.memory.word(dictionary, self.layout.header + 16)?;
+    /// The names in a dictionary's keys object, each with its value. The values of a split
+    /// dictionary are in an array of their own, at `values`, which is otherwise 0.
+    fn entries_of(&mut self, keys: usize, values: usize) -> Option<Vec<[usize; 2]>> {
         let (count, entries, entry_bytes) = if self.layout.minor >= 11 {
             let [_, index_bytes_log2, kind] = self.memory.array(keys.wrapping_add(8))?;
             let index_bytes = 1usize.checked_shl(index_bytes_log2.into())?;
@@ -130,17 +146,85 @@ impl<M: Memory> Objects<'_, M> {
                 [0xff, 0xffff].iter().fold(1, |bytes, most| bytes << u8::from(slots > *most));
             (self.memory.word(keys, 32)?, 40 + slots * slot_bytes, 24)
         };
-        let wanted = key.chars().count();
         let entries =
             self.memory.bytes(keys.wrapping_add(entries), count.min(MAX_LENGTH) * entry_bytes)?;
+        // From 3.13 the array begins with its capacity and some flags.
+        let first_value = if self.layout.minor >= 13 { 8 } else { 0 };
+        let entries = entries.chunks(entry_bytes).enumerate().filter_map(|(index, entry)| {
+            let [name, mut value] = entry.as_chunks().0.last_chunk()?.map(usize::from_ne_bytes);
+            if values != 0 {
+                value = self.memory.word(values, first_value + 8 * index)?;
+            }
+            (value != 0).then_some([name, value])
+        });
+        Some(entries.collect())
+    }
+
+    /// The keys and values of a dictionary.
+    pub(crate) fn entries(&mut self, dictionary: usize) -> Option<Vec<[usize; 2]>> {
+        self.check(dictionary, self.types.dictionary)?;
+        let keys = self.memory.word(dictionary, self.layout.header + 16)?;
+        let values = self.memory.word(dictionary, self.layout.header + 24)?;
+        self.entries_of(keys, values)
+    }
+
+    fn value_of(&mut self, entries: &[[usize; 2]], key: &str) -> Option<usize> {
+        let wanted = key.chars().count();
         // What is looked for is usually among the newest.
-        entries.chunks(entry_bytes).rev().find_map(|entry| {
-            let [name, value] = *entry.as_chunks().0.last_chunk()?;
-            let name = usize::from_ne_bytes(name);
-            let matches = self.length(name, self.types.string)? == wanted
-                && self.string(name, wanted)? == key;
-            matches.then(|| usize::from_ne_bytes(value))
+        entries.iter().rev().find_map(|&[name, value]| {
+            (self.characters(name)?.count == wanted && self.string(name, wanted)? == key)
+                .then_some(value)
         })
+    }
+
+    /// The value of a string key in a dictionary.
+    pub(crate) fn lookup(&mut self, dictionary: usize, key: &str) -> Option<usize> {
+        let entries = self.entries(dictionary)?;
+        self.value_of(&entries, key)
+    }
+
+    /// An attribute that is set on an instance of a plain Python class.
+    pub(crate) fn attribute(&mut self, instance: usize, name: &str) -> Option<usize> {
+        let Layout { minor, header, .. } = *self.layout;
+        let class = self.memory.word(instance, header - 8)?;
+        let flags = self.memory.word(class, header + CLASS_FLAGS)?;
+        let mut before = |words: usize| self.memory.word(instance.wrapping_sub(8 * words), 0);
+        // From 3.11 an instance has only an array of values until its `__dict__` is asked for.
+        let values = match minor {
+            _ if minor < 11 || flags & MANAGED_DICTIONARY == 0 => {
+                let offset = self.memory.word(class, header + CLASS_DICTIONARY_OFFSET)?;
+                let dictionary = self.memory.word(instance, offset)?;
+                return self.lookup(dictionary, name);
+            }
+            11..=12 => match (before(3)?, minor) {
+                (0, 11) => before(4)?,
+                (tagged, 12) if tagged & 1 == 1 => tagged.wrapping_add(1),
+                (dictionary, _) => return self.lookup(dictionary, name),
+            },
+            _ => match before(if header == 16 { 3 } else { 1 })? {
+                0 if flags & INLINE_VALUES != 0 => {
+                    let values =
+                        instance.wrapping_add(self.memory.word(class, header + CLASS_SIZE)?);
+                    (self.memory.byte(values, VALUES_ARE_VALID)? != 0).then_some(values)?
+                }
+                dictionary => return self.lookup(dictionary, name),
+            },
+        };
+        let shared_keys = self.memory.word(class, header + if minor == 11 { 856 } else { 864 })?;
+        let entries = self.entries_of(shared_keys, values)?;
+        self.value_of(&entries, name)
+    }
+
+    /// The first local of the frame at `frame`, which in a method is `self`.
+    pub(crate) fn first_local(&mut self, frame: usize) -> Option<usize> {
+        let offset = match self.layout.minor {
+            9 => 360,
+            10 => 352,
+            11..=13 => 72,
+            _ => 80,
+        };
+        // From 3.14 the lowest bits say how the reference is counted.
+        Some(self.memory.word(frame, offset)? & !3)
     }
 
     /// A global of a module.

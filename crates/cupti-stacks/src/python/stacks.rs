@@ -84,13 +84,13 @@ impl<M: Memory> Objects<'_, M> {
             own.drain(..entry.map_or(0, |entry| entry + 1));
             places.push(Place::backward());
         }
-        for (frame, place) in own {
-            let compiled = inductor::source_of(python, frame, &place);
-            places.push(place);
-            if !compiled.is_empty() {
+        for (index, (frame, place)) in own.iter().enumerate() {
+            let compiled = inductor::source_of(python, *frame, place, &own[..index]);
+            places.push(place.clone());
+            if !compiled.places.is_empty() {
                 let tree = Tree::lock();
-                if inductor::is_of_this_program(&compiled, tree.places_of(base).chain(&places)) {
-                    places.extend(compiled);
+                if compiled.is_of_this_program(tree.places_of(base).chain(&places)) {
+                    places.extend(compiled.places);
                 }
             }
         }

@@ -3,6 +3,7 @@
 
 #[path = "../recording/job.rs"]
 mod job;
+mod partitions;
 mod python;
 #[path = "../recording/trace.rs"]
 mod trace;
