@@ -151,16 +151,15 @@ impl Interpreter {
             return crate::jax::compiling();
         }
         let mut reading = None;
-        if thread != 0 && self.can_guard && !is_main_thread() {
-            // SAFETY: both of its conditions were checked just above.
-            unsafe { shutdown::request_watch() };
-            reading = Reading::begin();
-        }
-        if thread != 0
-            && self.can_guard
-            && (trust == UNCHECKED || reading.is_none() && !is_main_thread())
-        {
-            return self.guarded_stack(thread, pass);
+        if thread != 0 && self.can_guard {
+            if !is_main_thread() {
+                // SAFETY: both of its conditions were checked just above.
+                unsafe { shutdown::request_watch() };
+                reading = Reading::begin();
+            }
+            if trust == UNCHECKED || !(is_main_thread() || reading.is_some()) {
+                return self.guarded_stack(thread, pass);
+            }
         }
         // SAFETY: only this thread's frames and their code are read, by a layout that has passed its
         // check. They stay until Python shuts down, which the main thread does, and which waits for
