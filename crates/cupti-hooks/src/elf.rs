@@ -1,12 +1,14 @@
 //! Reads and changes the tables of the ELF objects that the loader has mapped.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::ops::Range;
+use std::ffi::{CStr, CString, c_char};
+use std::ops::{ControlFlow, Range};
 use std::slice;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
-use libc::{Elf64_Phdr, Elf64_Rela, Elf64_Sym, dl_phdr_info};
+use libc::{Elf64_Phdr, Elf64_Rela, Elf64_Sym};
+
+use crate::for_each_loaded;
 
 /// The relocations that store a function's address: absolute, `GLOB_DAT` and `JUMP_SLOT`.
 const ADDRESS_SLOTS: [u32; 3] =
@@ -25,25 +27,17 @@ const STT_FUNC: u8 = 2;
 /// Marks a symbol's version as one that only old programs bind to.
 const VERSYM_HIDDEN: u16 = 0x8000;
 
-/// Visits the objects in the order in which they were loaded. None is unmapped meanwhile, but one
-/// that another thread is loading may not be relocated yet.
+/// Visits the objects as [`for_each_loaded`] does.
 pub(super) fn for_each_object(mut visit: impl FnMut(&Object<'_>)) {
-    type Visit<'a> = &'a mut dyn FnMut(&Object<'_>);
-
-    unsafe extern "C" fn call(info: *mut dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
-        // SAFETY: the loader describes an object that stays mapped during this call, and `visit` is
-        // the closure given below.
-        unsafe {
-            let headers = slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into());
-            let (base, path) = ((*info).dlpi_addr as usize, (*info).dlpi_name);
-            let path = if path.is_null() { c"" } else { CStr::from_ptr(path) };
-            (*visit.cast::<Visit<'_>>())(&Object { base, path, headers });
-        }
-        0
-    }
-    let mut visit: Visit<'_> = &mut visit;
-    // SAFETY: `call` reads its last argument as the type that it has here.
-    unsafe { libc::dl_iterate_phdr(Some(call), (&raw mut visit).cast()) };
+    for_each_loaded(&mut |info| {
+        // SAFETY: the loader describes an object that stays mapped during this call.
+        let (path, headers) = unsafe {
+            let path = if info.dlpi_name.is_null() { c"" } else { CStr::from_ptr(info.dlpi_name) };
+            (path, slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()))
+        };
+        visit(&Object { base: info.dlpi_addr as usize, path, headers });
+        ControlFlow::Continue(())
+    });
 }
 
 /// The paths of the loaded libraries whose file names start with `prefix`. No file is opened.

@@ -2,7 +2,9 @@
 #![allow(unsafe_code, reason = "this crate changes the tables of the dynamic loader")]
 
 mod elf;
+mod listing;
 mod redirect;
 
 pub use elf::loaded_libraries;
+pub use listing::for_each_loaded;
 pub use redirect::{Hook, find_originals, redirect};

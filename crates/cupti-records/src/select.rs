@@ -94,6 +94,13 @@ impl Selection {
         Self { function: Some(NameTest::new(test)), ..self }
     }
 
+    /// Whether a place passes [`line`](Self::line) and [`function`](Self::function), to choose among
+    /// the rows that name one.
+    pub fn has_place(&self, file: Option<&str>, line: Option<u32>, function: Option<&str>) -> bool {
+        (self.lines.is_empty() || self.lines.iter().any(|lines| lines.has(file, line)))
+            && self.function.as_ref().is_none_or(|it| function.is_some_and(&*it.test))
+    }
+
     /// Makes the frames whose file's path passes the user's own code, and no others. A frame with
     /// no file goes by its binary. It drops nothing.
     #[must_use]

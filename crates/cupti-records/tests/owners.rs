@@ -56,7 +56,7 @@ fn the_innermost_frame_that_is_no_librarys_and_not_generated_is_the_users() {
 fn the_package_that_a_program_starts_in_is_its_own_unless_that_is_a_launcher() {
     let inner = ["SITE/vllm/engine.py", "SITE/vllm/model.py", "SITE/torch/nn/linear.py"];
     let users = |outer: &[&str]| users_file(&link(stack(1, &[outer, &inner].concat())));
-    for outer in ["/env/bin/vllm", "<frozen runpy>", "SITE/ray/_private/worker.py"] {
+    for outer in ["<frozen runpy>", "SITE/ray/_private/worker.py"] {
         assert_eq!(users(&[outer]).as_deref(), Some("SITE/vllm/model.py"), "{outer}");
     }
     for outer in ["/a/serve.py", "<string>"] {
@@ -66,7 +66,7 @@ fn the_package_that_a_program_starts_in_is_its_own_unless_that_is_a_launcher() {
 
 #[test]
 fn a_linker_that_takes_over_keeps_the_programs_package() {
-    let first = link(stack(1, &["/env/bin/vllm", "SITE/vllm/cli.py"]));
+    let first = link(stack(1, &["<frozen runpy>", "SITE/vllm/cli.py"]));
     let later = stack(3, &["SITE/tqdm/monitor.py", "SITE/vllm/model.py", "SITE/tqdm/std.py"]);
     assert_eq!(users_file(&link([first, later].concat())).as_deref(), Some("SITE/vllm/model.py"));
 }

@@ -38,13 +38,13 @@ impl Describer {
         self.known(stack).or_else(|| self.describe(stack, out))
     }
 
-    /// What has kept calls from getting their stacks since this was last asked.
+    /// What has kept calls or samples from getting their stacks since this was last asked.
     pub fn losses(&mut self) -> Vec<Loss> {
         let loss =
             |cause, detail: &str| Loss::new(self.process, now_ns(), cause, 0).with_detail(detail);
         let mut losses = Vec::new();
         if !self.has_reported_overflow && Tree::lock().has_overflowed {
-            let detail = "call stacks: the program has too many, and new ones are left out";
+            let detail = "the program has too many call stacks, so the lines of later work and gaps are unsure";
             losses.push(loss(LossCause::Overflow, detail));
             self.has_reported_overflow = true;
         }

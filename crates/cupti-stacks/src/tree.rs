@@ -8,6 +8,8 @@ use foldhash::HashMap;
 
 /// The most stacks, counting each stack's callers.
 pub(crate) const MAX_STACKS: usize = 1 << 18;
+/// How many of those samples may add.
+const MAX_SAMPLED_STACKS: usize = 100_000;
 const MAX_FRAMES: usize = 1 << 17;
 /// The most bytes of the frames' texts, counting each frame's in full.
 const MAX_TEXT_BYTES: usize = 64 << 20;
@@ -70,8 +72,8 @@ impl Place {
 pub(crate) enum Purpose {
     /// A call into CUDA. With no room left, it gets no stack.
     Call,
-    /// A sample. These keep finding new places, so they may fill only half of the room. After that
-    /// a sample gets the part of its stack that is known.
+    /// A sample. These keep finding new places, so they may fill only a part of the room. After
+    /// that a sample gets the part of its stack that is known.
     Sample,
 }
 
@@ -88,7 +90,8 @@ pub(crate) struct Tree {
     frames: HashMap<Place, u32>,
     stacks: HashMap<Node, StackRef>,
     text_bytes: usize,
-    /// Whether a call has got no stack for lack of room.
+    sampled_stacks: usize,
+    /// Whether a stack has found no room.
     pub has_overflowed: bool,
 }
 
@@ -107,14 +110,11 @@ impl Tree {
     ) -> Option<StackRef> {
         let mut stack = base;
         for place in places {
-            match self.child(stack, place, purpose) {
-                None if purpose == Purpose::Sample => break,
-                None => {
-                    self.has_overflowed = true;
-                    return None;
-                }
-                child => stack = child,
-            }
+            let Some(child) = self.child(stack, place, purpose) else {
+                self.has_overflowed = true;
+                return stack.filter(|_| purpose == Purpose::Sample);
+            };
+            stack = Some(child);
         }
         stack
     }
@@ -132,10 +132,10 @@ impl Tree {
         place: Place,
         purpose: Purpose,
     ) -> Option<StackRef> {
-        let share = if purpose == Purpose::Sample { 2 } else { 1 };
-        let has_room = self.nodes.len() * share < MAX_STACKS
-            && self.places.len() * share < MAX_FRAMES
-            && self.text_bytes * share < MAX_TEXT_BYTES;
+        let has_room = self.nodes.len() < MAX_STACKS
+            && self.places.len() < MAX_FRAMES
+            && self.text_bytes < MAX_TEXT_BYTES
+            && (purpose == Purpose::Call || self.sampled_stacks < MAX_SAMPLED_STACKS);
         let frame = match self.frames.get(&place) {
             Some(frame) => *frame,
             None if has_room => {
@@ -149,6 +149,7 @@ impl Tree {
         let node = Node { parent, frame };
         if has_room && !self.stacks.contains_key(&node) {
             self.nodes.push(node);
+            self.sampled_stacks += usize::from(purpose == Purpose::Sample);
             self.stacks.insert(node, StackRef::from_number(self.nodes.len() as u32)?);
         }
         self.stacks.get(&node).copied()
@@ -164,14 +165,17 @@ mod tests {
     }
 
     #[test]
-    fn samples_leave_half_of_the_room_to_calls_and_known_stacks_stay() {
+    fn samples_leave_room_to_calls_and_known_stacks_stay() {
         let mut tree = Tree::default();
         let mut add = |outer, inner, purpose| tree.add(None, [line(outer), line(inner)], purpose);
         let first = add(0, 0, Purpose::Call);
         let pairs = || (0..600).flat_map(|outer| (0..600).map(move |inner| (outer, inner)));
         pairs().for_each(|(outer, inner)| _ = add(outer, inner, Purpose::Sample));
         assert_eq!(add(0, 700, Purpose::Sample), StackRef::from_number(1));
-        assert_eq!(add(0, 700, Purpose::Call), StackRef::from_number(MAX_STACKS as u32 / 2 + 1));
+        assert_eq!(
+            add(0, 700, Purpose::Call),
+            StackRef::from_number(MAX_SAMPLED_STACKS as u32 + 3)
+        );
         pairs().for_each(|(outer, inner)| _ = add(outer, inner, Purpose::Call));
         assert_eq!((add(0, 701, Purpose::Call), add(0, 0, Purpose::Call)), (None, first));
         assert!(tree.has_overflowed && tree.nodes.len() == MAX_STACKS);

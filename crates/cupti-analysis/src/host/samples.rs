@@ -124,7 +124,8 @@ impl Samples {
     pub fn observe(&mut self, sample: &HostSample, node: Node) {
         if self.threads.len() == MAX_THREADS && !self.threads.contains_key(&sample.thread) {
             let end_ns = |history: &History| history.runs.last().map(|run| run.span.end_ns());
-            let oldest = self.threads.iter().min_by_key(|(id, it)| (end_ns(it), **id));
+            let others = self.threads.iter().filter(|(id, _)| Some(**id) != self.launcher);
+            let oldest = others.min_by_key(|(id, it)| (end_ns(it), **id));
             oldest.map(|(id, _)| *id).and_then(|id| self.threads.remove(&id));
         }
         self.threads.entry(sample.thread).or_default().push(sample, node);

@@ -176,6 +176,9 @@ fn sentence(cause: Option<LossCause>, rows: &[LossRow]) -> Option<String> {
     let mut text = match cause {
         None => format!("{records} of unfinished work, left out of all times"),
         Some(LossCause::Dropped) => format!("{records} lost: CUPTI or the GPU ran out of room"),
+        Some(LossCause::Overflow) if count == 0 => {
+            "Some detail was left out to bound memory".into()
+        }
         Some(LossCause::Overflow) => format!("{records} lost: the recorder fell behind"),
         Some(LossCause::Undecodable) => format!("{records} lost: damaged or not understood"),
         Some(LossCause::Unwritten) => format!("{records} lost: writing failed"),

@@ -33,8 +33,11 @@ pub fn decide(frames: &mut [Frame], main: &[usize]) {
     let mut linker = Linker::new();
     for index in main.iter().copied().chain(0..frames.len()) {
         let mut whole = frames[index].clone();
+        // A package's command, such as `vllm`.
+        let is_command = whole.function == "<module>"
+            && whole.file.as_ref().is_some_and(|file| !file.contains(['.', '/', '<']));
         whole.file = whole.file.map(|file| whole_path(&file, script.as_ref() == Some(&file)));
-        let is_launch = is_spawned && whole.file == script;
+        let is_launch = (is_spawned || is_command) && whole.file == script;
         whole.owner = if is_launch { Owner::Library } else { Owner::Unknown };
         for record in linker.link(Batch::new(vec![whole.into()])).records {
             if let Record::Frame(decided) = record {
@@ -48,8 +51,6 @@ fn whole_path(file: &str, is_script: bool) -> Name {
     let file = file.replace('\\', "/");
     let first = file.split('/').next().unwrap_or_default();
     let start = match () {
-        // A package's command, such as `vllm`.
-        _ if is_script && !file.contains(['.', '/', '<']) => "/bin/",
         _ if is_script => "",
         _ if STANDARD.contains(first.trim_end_matches(".py")) => "/lib/python3/",
         _ if INSTALLED.contains(first) => "/site-packages/",

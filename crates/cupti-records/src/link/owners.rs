@@ -5,6 +5,8 @@
 //!
 //! - If it is in an installed package, as for `vllm serve`, that package is the user's.
 //! - If it is the code of `python -c`, that is the user's.
+//!
+//! A frame whose source has already given it an owner, such as a package's command, keeps that.
 
 use foldhash::{HashMap, HashSet};
 
@@ -101,9 +103,7 @@ impl Owners {
 
     fn decide(&mut self, frame: &Frame) -> Owner {
         let file = frame.file.as_deref().filter(|_| frame.language == Language::Python);
-        let Some(file) = file.filter(|file| !is_console_script(file, frame)) else {
-            return Owner::Library;
-        };
+        let Some(file) = file else { return Owner::Library };
         let place = Place::of(file);
         if self.program.is_none() {
             self.program = match place {
@@ -165,17 +165,4 @@ fn is_python_folder(folder: &str) -> bool {
     let version = folder.strip_prefix("python3").map(|it| it.trim_end_matches(".zip"));
     version
         .is_some_and(|it| it.chars().all(|letter| letter.is_ascii_digit() || ".t".contains(letter)))
-}
-
-/// Whether it is the last line of the script that pip writes for a package's command.
-fn is_console_script(file: &str, frame: &Frame) -> bool {
-    let (folder, name) = file.rsplit_once('/').unwrap_or_default();
-    folder.ends_with("/bin")
-        && !name.ends_with(".py")
-        && frame.function == "<module>"
-        && frame.line.is_some_and(|line| line <= 40)
-        && frame
-            .source
-            .as_ref()
-            .is_none_or(|text| text.starts_with("sys.exit(") || text.starts_with("from "))
 }

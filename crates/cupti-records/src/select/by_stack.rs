@@ -20,12 +20,14 @@ pub(super) struct Lines {
 
 impl Lines {
     pub fn hold(&self, frame: &Frame) -> bool {
+        self.has(frame.file.as_deref(), frame.line)
+    }
+
+    pub fn has(&self, file: Option<&str>, line: Option<u32>) -> bool {
         let wanted = self.file.trim_start_matches("./");
-        let before = frame.file.as_deref().and_then(|file| file.strip_suffix(wanted));
-        let has_line =
-            |lines: &RangeInclusive<u32>| frame.line.is_some_and(|it| lines.contains(&it));
+        let before = file.and_then(|file| file.strip_suffix(wanted));
         before.is_some_and(|it| it.is_empty() || it.ends_with('/') || wanted.starts_with('/'))
-            && self.lines.as_ref().is_none_or(has_line)
+            && self.lines.as_ref().is_none_or(|lines| line.is_some_and(|it| lines.contains(&it)))
     }
 }
 

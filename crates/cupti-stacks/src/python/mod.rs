@@ -5,6 +5,7 @@
 //! the kernel.
 
 mod frames;
+mod launchers;
 mod layout;
 mod line_table;
 mod objects;
@@ -30,8 +31,8 @@ use crate::symbols::Library;
 use crate::torch::autograd;
 use crate::tree::StackRef;
 
-/// The most threads that are sampled.
-const MAX_THREADS: usize = 1024;
+/// Ends the walk of a list of threads that changed, and now leads in a circle.
+const MAX_THREADS: usize = 1 << 15;
 
 static INTERPRETER: OnceLock<Interpreter> = OnceLock::new();
 

@@ -3,7 +3,9 @@
 //! As Python shuts down, its main thread frees the state and the frames of every daemon thread,
 //! although such a thread may be in a call into CUDA. Python runs its `atexit` functions before
 //! that. So one of ours, there, waits for the reads under way and makes all later ones guarded.
-//! Until it is registered, all reads outside the main thread are guarded too.
+//!
+//! The main thread registers that function as a pending call. It may be waiting, and not get to that
+//! for hours, but Python runs its pending calls before its `atexit` functions.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
@@ -42,7 +44,7 @@ const NO_ARGUMENTS: c_int = 4;
 
 static FUNCTIONS: OnceLock<Option<Functions>> = OnceLock::new();
 static IS_REQUESTED: AtomicBool = AtomicBool::new(false);
-/// Whether our `atexit` function is registered and has not run.
+/// Whether the main thread is sure to run [`stop_reading`] before it frees any frames.
 static IS_WATCHED: AtomicBool = AtomicBool::new(false);
 static READERS: AtomicUsize = AtomicUsize::new(0);
 
@@ -73,8 +75,11 @@ pub(super) unsafe fn request_watch() {
         && !IS_REQUESTED.swap(true, Relaxed)
         && let Some(Some(python)) = FUNCTIONS.get()
     {
+        IS_WATCHED.store(true, SeqCst);
         // SAFETY: it may be called without the GIL while the interpreter lives.
-        unsafe { (python.add_pending_call)(register, ptr::null_mut()) };
+        if unsafe { (python.add_pending_call)(register, ptr::null_mut()) } != 0 {
+            IS_WATCHED.store(false, SeqCst);
+        }
     }
 }
 
@@ -83,29 +88,38 @@ extern "C" fn register(_: Object) -> c_int {
     let is_running = super::Interpreter::get().is_some_and(|it| !it.is_shutting_down());
     let Some(Some(python)) = FUNCTIONS.get().filter(|_| is_running) else { return 0 };
     let (name, doc) = (c"cuscope_stop_reading_frames".as_ptr(), ptr::null());
-    let method = Box::leak(Box::new(Method { name, function: stop, flags: NO_ARGUMENTS, doc }));
-    // SAFETY: a pending call holds the GIL. The method is never freed, and `N` hands the new
-    // function's reference to the call.
+    let method = Box::leak(Box::new(Method { name, function: at_exit, flags: NO_ARGUMENTS, doc }));
+    // SAFETY: a pending call holds the GIL. The method is never freed, `N` hands the new
+    // function's reference to the call, and releasing null does nothing.
     unsafe {
         let atexit = (python.lookup)((python.modules)(), c"atexit".as_ptr());
-        if !atexit.is_null() {
-            let function = (python.new_function)(method, ptr::null_mut(), ptr::null_mut());
-            let result =
-                (python.call_method)(atexit, c"register".as_ptr(), c"N".as_ptr(), function);
-            IS_WATCHED.store(!result.is_null(), SeqCst);
-            if result.is_null() { (python.clear_error)() } else { (python.release)(result) }
+        if atexit.is_null() {
+            stop_reading();
+            return 0;
         }
+        let function = (python.new_function)(method, ptr::null_mut(), ptr::null_mut());
+        let result = (python.call_method)(atexit, c"register".as_ptr(), c"N".as_ptr(), function);
+        if result.is_null() {
+            (python.clear_error)();
+            stop_reading();
+        }
+        (python.release)(result);
     }
     0
 }
 
-extern "C" fn stop(_: Object, _: Object) -> Object {
+/// Waits for the reads under way, and makes all later ones guarded.
+fn stop_reading() {
     IS_WATCHED.store(false, SeqCst);
     let deadline = Instant::now() + Duration::from_secs(1);
     // A forked child has its parent's count, and none of the threads.
     while READERS.load(SeqCst) > 0 && !crate::walker::is_forked() && Instant::now() < deadline {
         std::thread::yield_now();
     }
+}
+
+extern "C" fn at_exit(_: Object, _: Object) -> Object {
+    stop_reading();
     let python = FUNCTIONS.get().and_then(Option::as_ref);
     // SAFETY: Python calls this with the GIL held, and takes the reference.
     python.map_or(ptr::null_mut(), |python| unsafe { (python.new_int)(0) })

@@ -2,7 +2,7 @@
 
 use cupti_records::Owner;
 
-use super::{Interpreter, Objects, RawFrame};
+use super::{Interpreter, Objects, RawFrame, launchers};
 use crate::cache::Key;
 use crate::memory::Memory;
 use crate::torch::autograd::{self, Pass};
@@ -56,12 +56,14 @@ impl<M: Memory> Objects<'_, M> {
         for frame in frames {
             places.extend(self.place(*frame)?.map(|place| (*frame, place)));
         }
-        // `multiprocessing` starts a worker with `python -c`, which is otherwise the user's code.
-        if let [(_, first), (_, second), ..] = &mut places[..]
-            && first.file.as_deref() == Some("<string>")
-            && second.file.as_ref().is_some_and(|file| file.contains("/multiprocess"))
-        {
-            first.owner = Owner::Library;
+        let is_frozen =
+            |place: &Place| place.file.as_ref().is_some_and(|it| it.starts_with("<frozen "));
+        let mut rest = &mut places[..];
+        while let Some((_, place)) = rest.split_off_first_mut() {
+            let next = rest.iter().map(|(_, next)| next).find(|next| !is_frozen(next));
+            if next.is_some_and(|next| launchers::only_starts(place, next)) {
+                place.owner = Owner::Library;
+            }
         }
         Some(places)
     }

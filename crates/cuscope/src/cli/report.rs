@@ -117,6 +117,8 @@ fn read(trace: &Path, select: &select::Args, views: &[View]) -> anyhow::Result<R
         [View::Calls | View::Ranges | View::Operators | View::Shapes] => select.name.take(),
         _ => None,
     };
+    // The GPU's real gaps are known only with all of its work.
+    let places = matches!(views, [View::Gaps | View::Idle]).then(|| select.take_places());
     let mut report = match analyze(trace, select.selection(), views) {
         Err(error) => {
             let (by_time, steps) = select.by_inferred_steps(trace).ok_or(error)??;
@@ -133,6 +135,14 @@ fn read(trace: &Path, select: &select::Args, views: &[View]) -> anyhow::Result<R
         for rows in [&mut report.ranges, &mut report.operators, &mut report.shapes] {
             rows.retain(|row| wanted.matches(&row.name));
         }
+    }
+    if let Some(places) = places {
+        report
+            .gaps
+            .retain(|it| places.has_place(it.file.as_deref(), it.line, it.function.as_deref()));
+        report
+            .idle
+            .retain(|it| places.has_place(it.file.as_deref(), it.line, it.function.as_deref()));
     }
     if select.leaves_holes() && views.iter().any(|view| SHOW_IDLE_TIME.contains(view)) {
         (report.findings, report.efficiency) = Default::default();
@@ -234,6 +244,9 @@ impl Plan {
                 match view {
                     View::Findings if self.has_holes => {}
                     View::Findings if self.sort.is_none() => render::findings(report, style, out)?,
+                    View::Gaps | View::Idle if table.rows.is_empty() && self.has_holes => {
+                        writeln!(out, "No gap is selected.")?;
+                    }
                     _ if table.rows.is_empty() => writeln!(out, "{}", why_empty(view))?,
                     _ => render::table(&table, render::Format::Table, style, out)?,
                 }

@@ -141,6 +141,13 @@ impl Args {
         self.range.is_some() || self.kernel.is_some() || self.name.is_some() || self.by_stack()
     }
 
+    /// Takes away `--line` and `--function`, and gives a selection that has them.
+    pub fn take_places(&mut self) -> Selection {
+        let selection = self.selection();
+        (self.line, self.function) = Default::default();
+        selection
+    }
+
     /// Whether it chooses work by its stack.
     pub fn by_stack(&self) -> bool {
         !self.line.is_empty() || self.function.is_some()

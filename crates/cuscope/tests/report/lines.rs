@@ -108,6 +108,22 @@ fn lines_and_functions_select_and_leave_no_findings() {
 }
 
 #[test]
+fn in_the_views_of_idle_time_a_line_or_a_function_chooses_among_the_real_gaps() {
+    let trace = dataset(job(PLAIN));
+    let count = |view, flag, value| {
+        rows(&trace, &["--view", view, flag, value], &["line"]).as_array().unwrap().len()
+    };
+    assert_eq!(
+        [count("gaps", "--line", "util.py:20"), count("gaps", "--function", "load")],
+        [9, 9]
+    );
+    assert_eq!(
+        [count("idle", "--line", "util.py"), count("gaps", "--line", "train.py:10")],
+        [1, 0]
+    );
+}
+
+#[test]
 fn user_code_moves_the_line_into_a_library() {
     let flags = ["--view", "findings", "--user-code", "/torch/", "--user-code", "train"];
     assert_eq!(rows(dataset(job(PLAIN)), &flags, &["file", "line"]), json!([[PLAIN[2][0], 30]]));

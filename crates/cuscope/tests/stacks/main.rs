@@ -94,8 +94,9 @@ fn a_program_with_no_file_of_its_own_still_has_lines() {
         let job = Job::new();
         fs::create_dir(job.path("bin")).unwrap();
         let script = "import sys\nfrom server import main\nif __name__ == '__main__':\n    sys.exit(main())\n";
-        fs::write(job.path("bin/serve"), script).unwrap();
-        let output = record(&job, "", &one_python()).args(words).run().ok().stdout;
+        fs::write(job.path("bin/server"), script).unwrap();
+        fs::write(job.path("bin/train"), "import gpu\ngpu.launch_here()\n").unwrap();
+        let output = record(&job, "--no-source", &one_python()).args(words).run().ok().stdout;
         let stacks = Stacks::of(job.trace()).check(&output);
         let frames = all!(stacks.trace, Frame);
         let own = frames.iter().filter(|frame| frame.owner == Owner::User);
@@ -103,7 +104,8 @@ fn a_program_with_no_file_of_its_own_still_has_lines() {
             own.filter_map(|frame| frame.file.as_ref()?.rsplit('/').next().map(String::from));
         Vec::from_iter(BTreeSet::from_iter(names))
     };
-    assert_eq!(run(&["bin/serve"]), ["server.py"]);
+    assert_eq!(run(&["bin/server"]), ["server.py"]);
+    assert_eq!(run(&["bin/train"]), ["train"]);
     assert_eq!(run(&["-m", "server"]), ["server.py"]);
     assert_eq!(run(&["-c", "import gpu\n\ngpu.launch_here()"]), ["<string>"]);
 }

@@ -1,11 +1,11 @@
 //! The executable and the libraries that are loaded, as the dynamic loader lists them.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::CStr;
 use std::ops::{ControlFlow, Range};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{ptr, slice};
 
-use libc::{Elf64_Phdr, dl_phdr_info};
+use cupti_hooks::for_each_loaded;
+use libc::Elf64_Phdr;
 
 /// A loaded file. The loader's lock is held for as long as this lives, so it stays loaded.
 pub(super) struct Module<'a> {
@@ -20,7 +20,7 @@ pub(super) struct Module<'a> {
 /// How many files the loader has loaded so far, and how many it has unloaded.
 pub(super) fn loads_and_unloads() -> (u64, u64) {
     let mut counts = (0, 0);
-    for_each(&mut |info| {
+    for_each_loaded(&mut |info| {
         counts = (info.dlpi_adds, info.dlpi_subs);
         ControlFlow::Break(())
     });
@@ -33,7 +33,7 @@ pub(super) fn with_module_at<T>(address: usize, inspect: impl Fn(&Module) -> T) 
     // SAFETY: it has no requirement.
     let loader = unsafe { libc::getauxval(libc::AT_BASE) } as usize;
     let (mut found, mut was_loaded_at_start) = (None, true);
-    for_each(&mut |info| {
+    for_each_loaded(&mut |info| {
         if info.dlpi_name.is_null() || info.dlpi_phdr.is_null() {
             return ControlFlow::Continue(());
         }
@@ -53,19 +53,6 @@ pub(super) fn with_module_at<T>(address: usize, inspect: impl Fn(&Module) -> T) 
     found
 }
 
-type Visitor<'a> = &'a mut dyn FnMut(&dl_phdr_info) -> ControlFlow<()>;
-
-fn for_each(mut visitor: Visitor) {
-    unsafe extern "C" fn visit(info: *mut dl_phdr_info, _: usize, visitor: *mut c_void) -> c_int {
-        // SAFETY: the loader passes a valid description, and the pointer that it was given below.
-        let (info, visitor) = unsafe { (&*info, &mut *visitor.cast::<Visitor>()) };
-        let outcome = catch_unwind(AssertUnwindSafe(|| visitor(info)));
-        (!matches!(outcome, Ok(ControlFlow::Continue(())))).into()
-    }
-    // SAFETY: `visit` takes the pointer for what it is, and is not called after this returns.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut visitor).cast()) };
-}
-
 impl<'a> Module<'a> {
     /// Whether it is CUPTI or the driver. A wheel may add a hash to the name.
     pub fn is_driver(&self) -> bool {
@@ -76,7 +63,7 @@ impl<'a> Module<'a> {
     pub fn may_be_unloaded(&self) -> bool {
         // What is known of this code's own module goes when it goes. The driver and CUPTI stay for
         // as long as they call it.
-        let is_own = self.mapped(for_each as *const () as usize, libc::PF_X).is_some();
+        let is_own = self.mapped(loads_and_unloads as *const () as usize, libc::PF_X).is_some();
         !(self.was_loaded_at_start || is_own || self.is_driver())
     }
 
