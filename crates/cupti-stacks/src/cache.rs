@@ -1,7 +1,7 @@
 //! Finds a stack that was seen before by a hash of its raw frames, with no lock.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use crate::tree::StackRef;
 
@@ -11,8 +11,15 @@ const NUMBER_MASK: u64 = (1 << NUMBER_BITS) - 1;
 const WAYS: usize = 4;
 const SETS: usize = 1 << 15;
 
-/// Only the pages in use take memory. A full set replaces an entry, whose stack is then read again.
+/// A full set replaces an entry, whose stack is then read again.
 static ENTRIES: [[AtomicU64; WAYS]; SETS] = [const { [const { AtomicU64::new(0) }; WAYS] }; SETS];
+
+/// One less than the number of sets in use. It starts low, because a page that the program's thread
+/// has not touched lately costs more than a whole walk. Raising it empties the table.
+static SET_MASK: AtomicUsize = AtomicUsize::new(255);
+/// How many entries have been replaced since then.
+static REPLACED: AtomicUsize = AtomicUsize::new(0);
+const MOST_REPLACED: usize = 32;
 
 /// The hash of the words that tell one stack from another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,7 +45,7 @@ impl Key {
 
     #[inline]
     fn set(self) -> &'static [AtomicU64; WAYS] {
-        &ENTRIES[self.0 as usize % SETS]
+        &ENTRIES[self.0 as usize & SET_MASK.load(Relaxed) & (SETS - 1)]
     }
 
     /// What [`Self::store`] was last given for this key.
@@ -50,6 +57,18 @@ impl Key {
     }
 
     pub(crate) fn store(self, stack: Option<StackRef>) {
+        let is_full = self.set().iter().all(|entry| entry.load(Acquire) != 0);
+        if is_full
+            && REPLACED.fetch_add(1, Relaxed) == MOST_REPLACED
+            && SET_MASK.load(Relaxed) < SETS - 1
+        {
+            ENTRIES[..=SET_MASK.load(Relaxed)]
+                .as_flattened()
+                .iter()
+                .for_each(|it| it.store(0, Relaxed));
+            SET_MASK.store((4 * SET_MASK.load(Relaxed) + 3).min(SETS - 1), Relaxed);
+            REPLACED.store(0, Relaxed);
+        }
         let free = self.set().iter().position(|entry| entry.load(Acquire) == 0);
         let way = free.unwrap_or((self.0 >> NUMBER_BITS) as usize % WAYS);
         let number = stack.map_or(0, StackRef::number);

@@ -60,25 +60,26 @@ impl Memory for Direct {
 }
 
 /// No block crosses the end of a page, so each is readable whole or not at all.
-const BLOCK_BYTES: usize = 2048;
-const BLOCKS: usize = 16;
+const BLOCK_BYTES: usize = 512;
+const MAX_BLOCKS: usize = 128;
 
 /// Reads through the kernel, which reports a bad address as an error. A process may always read itself.
 ///
-/// A call takes about a microsecond, so the blocks last read are kept until [`Memory::forget`].
+/// A call takes a microsecond or more, so the blocks that were read are kept until
+/// [`Memory::forget`], and many can be [loaded](Self::load) in one call.
 #[derive(Debug)]
 pub(crate) struct Guarded {
     pid: libc::pid_t,
-    addresses: [Option<usize>; BLOCKS],
+    /// The address of each block, and whether it has been read from.
+    held: Vec<(usize, bool)>,
     blocks: Vec<u8>,
-    next: usize,
 }
 
 impl Guarded {
     pub(crate) fn new() -> Self {
         // The main thread's id stops working for this when that thread ends.
         let pid = cupti_records::ThreadId::current().0 as libc::pid_t;
-        Self { pid, addresses: [None; BLOCKS], blocks: vec![0; BLOCKS * BLOCK_BYTES], next: 0 }
+        Self { pid, held: Vec::new(), blocks: Vec::new() }
     }
 
     /// Whether the system allows such reads. A container's seccomp filter may not.
@@ -87,29 +88,64 @@ impl Guarded {
         Self::new().word(ptr::from_ref(&KNOWN).expose_provenance(), 0) == Some(KNOWN)
     }
 
-    fn block(&mut self, address: usize) -> Option<&[u8]> {
-        let known = self.addresses.iter().position(|it| *it == Some(address));
-        let index = known.unwrap_or(self.next);
-        let block = &mut self.blocks[index * BLOCK_BYTES..][..BLOCK_BYTES];
-        if known.is_none() {
-            let to = libc::iovec { iov_base: block.as_mut_ptr().cast(), iov_len: BLOCK_BYTES };
-            let from = libc::iovec { iov_base: address as *mut _, iov_len: BLOCK_BYTES };
-            // SAFETY: `to` is a buffer of ours, and the kernel checks `from`.
-            let count = unsafe { libc::process_vm_readv(self.pid, &to, 1, &from, 1, 0) };
-            self.addresses[index] = Some(address).filter(|_| count == BLOCK_BYTES as isize);
-            self.addresses[index]?;
-            self.next = (index + 1) % BLOCKS;
-        }
-        Some(block)
+    /// The addresses of the blocks that have been read from since they were loaded.
+    pub(crate) fn used(&self) -> impl Iterator<Item = usize> {
+        self.held.iter().filter(|(_, is_used)| *is_used).map(|(address, _)| *address)
     }
+
+    /// Forgets what it holds, and loads the blocks around `addresses` up to the first bad one.
+    pub(crate) fn load(&mut self, addresses: impl IntoIterator<Item = usize>) {
+        let mut wanted = Vec::new();
+        for address in addresses.into_iter().map(|address| address - address % BLOCK_BYTES) {
+            if wanted.len() < MAX_BLOCKS && !wanted.contains(&address) {
+                wanted.push(address);
+            }
+        }
+        self.forget();
+        self.add(&wanted);
+    }
+
+    fn add(&mut self, addresses: &[usize]) {
+        let start = self.held.len() * BLOCK_BYTES;
+        let end = start + addresses.len() * BLOCK_BYTES;
+        self.blocks.resize(self.blocks.len().max(end), 0);
+        let parts = addresses.iter().map(|address| (*address, BLOCK_BYTES));
+        let count = copy(self.pid, parts, &mut self.blocks[start..end]) / BLOCK_BYTES;
+        self.held.extend(addresses[..count].iter().map(|address| (*address, false)));
+    }
+
+    fn block(&mut self, address: usize) -> Option<&[u8]> {
+        let index = self.held.iter().position(|(held, _)| *held == address).unwrap_or_else(|| {
+            self.held.truncate(MAX_BLOCKS - 1);
+            let index = self.held.len();
+            self.add(&[address]);
+            index
+        });
+        self.held.get_mut(index)?.1 = true;
+        Some(&self.blocks[index * BLOCK_BYTES..][..BLOCK_BYTES])
+    }
+}
+
+/// Fills `bytes` from the parts at these addresses and of these lengths, and says how far it got.
+fn copy(pid: libc::pid_t, parts: impl Iterator<Item = (usize, usize)>, bytes: &mut [u8]) -> usize {
+    let part = |(address, length)| libc::iovec { iov_base: address as *mut _, iov_len: length };
+    let from = Vec::from_iter(parts.map(part));
+    let to = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+    // SAFETY: `to` is a buffer of ours, `from` has that many parts, and the kernel checks each.
+    unsafe { libc::process_vm_readv(pid, &to, 1, from.as_ptr(), from.len() as _, 0) }.max(0)
+        as usize
 }
 
 impl Memory for Guarded {
     fn forget(&mut self) {
-        self.addresses = [None; BLOCKS];
+        self.held.clear();
     }
 
     fn read(&mut self, mut address: usize, mut bytes: &mut [u8]) -> Option<()> {
+        if bytes.len() > BLOCK_BYTES {
+            let count = copy(self.pid, [(address, bytes.len())].into_iter(), bytes);
+            return (count == bytes.len()).then_some(());
+        }
         while !bytes.is_empty() {
             let offset = address % BLOCK_BYTES;
             let part = bytes.split_off_mut(..bytes.len().min(BLOCK_BYTES - offset))?;
@@ -128,7 +164,11 @@ mod tests {
     fn a_guarded_read_spans_blocks_and_fails_on_a_bad_address() {
         let bytes = Vec::from_iter((0..100_000u32).map(|index| (index % 251) as u8));
         let mut memory = Guarded::new();
-        assert_eq!(memory.bytes(bytes.as_ptr().expose_provenance(), bytes.len()), Some(bytes));
+        let start = bytes.as_ptr().expose_provenance();
+        memory.load([start + 900, 8, start]);
+        for (offset, length) in (0..300).map(|step| (300 * step, 2 * step)).chain([(0, 100_000)]) {
+            assert_eq!(memory.bytes(start + offset, length).unwrap(), bytes[offset..][..length]);
+        }
         assert_eq!([0, 8, usize::MAX - 3].map(|address| memory.word(address, 0)), [None; 3]);
     }
 }

@@ -6,7 +6,7 @@ use cupti_records::{Span, ThreadId, now_ns};
 use foldhash::HashMap;
 
 use crate::cache::Key;
-use crate::memory::{Guarded, Memory};
+use crate::memory::Guarded;
 use crate::python::{Interpreter, RawFrame};
 use crate::torch::autograd;
 use crate::tree::StackRef;
@@ -21,6 +21,9 @@ const LONGEST_PERIOD: Duration = Duration::from_millis(500);
 const LONGEST_SAMPLE_NS: i64 = 1_000_000_000;
 /// The most samples that wait to be taken.
 const MAX_WAITING: usize = 1 << 18;
+const MAX_KNOWN: usize = 1 << 16;
+/// How far into a code object its identity is read.
+const CODE_BYTES: usize = 112;
 
 /// Rounds in a row that found a thread in one stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +44,8 @@ pub struct Sample {
 pub struct Sampler {
     python: &'static Interpreter,
     threads: HashMap<ThreadId, Watched>,
+    /// The stack that each hash of frames was found to be.
+    known: HashMap<Key, Option<StackRef>>,
     done: Vec<Sample>,
     refused: u64,
     last_round_ns: Option<i64>,
@@ -48,9 +53,18 @@ pub struct Sampler {
     cost: Duration,
 }
 
+/// What a thread was found to be doing.
+#[derive(Debug)]
+struct Reading {
+    frames: Vec<RawFrame>,
+    stack: StackRef,
+    /// The memory that held the frames, which is likely to be needed again.
+    blocks: Vec<usize>,
+}
+
 #[derive(Debug)]
 struct Watched {
-    frames: Vec<RawFrame>,
+    reading: Reading,
     /// Its count is 0 just after it was taken.
     sample: Sample,
     /// Whether an earlier sample has already said that the thread is in this stack.
@@ -65,6 +79,7 @@ impl Sampler {
             python => Ok(python.map(|python| Self {
                 python,
                 threads: HashMap::default(),
+                known: HashMap::default(),
                 done: Vec::new(),
                 refused: 0,
                 last_round_ns: None,
@@ -74,10 +89,10 @@ impl Sampler {
     }
 
     /// The stack of the oldest Python thread, which shows how the program was started.
-    pub fn main_stack(&self) -> Option<StackRef> {
+    pub fn main_stack(&mut self) -> Option<StackRef> {
         let mut memory = Guarded::new();
         let main = *self.python.threads(&mut memory).first()?;
-        self.read(&mut memory, main, None).map(|(_, stack)| stack)
+        self.read(&mut memory, main, None).map(|reading| reading.stack)
     }
 
     /// Starts to follow the autograd of a PyTorch that was imported after the [`Walker`] started.
@@ -101,14 +116,11 @@ impl Sampler {
         );
         for state in self.python.threads(&mut memory) {
             let Some(thread) = self.python.thread_id(&mut memory, state) else { continue };
-            let Some((frames, stack)) = self.read(&mut memory, state, unseen.get(&thread)) else {
-                continue;
-            };
-            let mut watched = Watched {
-                frames,
-                sample: Sample { thread, span, stack, count: 1 },
-                is_repeat: false,
-            };
+            let before = unseen.get(&thread).map(|watched| &watched.reading);
+            let Some(reading) = self.read(&mut memory, state, before) else { continue };
+            let (stack, is_repeat) = (reading.stack, false);
+            let sample = Sample { thread, span, stack, count: 1 };
+            let mut watched = Watched { reading, sample, is_repeat };
             match unseen.remove(&thread) {
                 Some(Watched { sample, is_repeat, .. })
                     if sample.stack == stack && sample.span.end_ns() == span.start_ns() =>
@@ -162,33 +174,40 @@ impl Sampler {
         }
     }
 
-    /// The frames and the stack of the thread whose state is at `state`.
+    /// Reads the thread whose state is at `state`.
     fn read(
-        &self,
+        &mut self,
         memory: &mut Guarded,
         state: usize,
-        before: Option<&Watched>,
-    ) -> Option<(Vec<RawFrame>, StackRef)> {
-        let mut objects = self.python.objects(memory);
+        before: Option<&Reading>,
+    ) -> Option<Reading> {
+        if self.known.len() >= MAX_KNOWN {
+            self.known.clear();
+        }
+        let mut blocks = before.map_or_else(Vec::new, |before| before.blocks.clone());
         let mut first: Option<Vec<RawFrame>> = None;
         // A thread that calls or returns while it is read can leave a broken chain of frames.
         for _ in 0..4 {
-            let frames = objects.frames(state);
-            match (&frames, before) {
-                (Some(frames), _) if frames.is_empty() => return None,
-                (Some(frames), Some(before)) if *frames == before.frames => {
-                    return Some((before.frames.clone(), before.sample.stack));
+            let codes = first
+                .iter()
+                .flatten()
+                .flat_map(|frame| [frame.code, frame.code.wrapping_add(CODE_BYTES)]);
+            memory.load([state].into_iter().chain(blocks).chain(codes));
+            let frames = self.python.objects(memory).frames(state);
+            blocks = memory.used().collect();
+            let Some(frames) = frames else { continue };
+            if frames.is_empty() {
+                return None;
+            } else if let Some(before) = before.filter(|before| before.frames == frames) {
+                return Some(Reading { frames, blocks, stack: before.stack });
+            } else if let Some(first) = &first {
+                let (frames, mut objects) =
+                    (common_frames(first, &frames), self.python.objects(memory));
+                if let Some(stack) = objects.sampled_stack(frames, &mut self.known, self.python) {
+                    return Some(Reading { frames: frames.to_vec(), blocks, stack });
                 }
-                _ => {}
             }
-            if let (Some(first), Some(second)) = (&first, &frames) {
-                let common = common_frames(first, second);
-                if let Some(stack) = objects.sampled_stack(common, self.python) {
-                    return Some((common.to_vec(), stack));
-                }
-            }
-            first = frames.or(first);
-            objects.memory.forget();
+            first = Some(frames);
         }
         None
     }

@@ -31,11 +31,11 @@ impl StackRecords {
             first.push(loss.with_detail(error.to_string()).into());
         };
         let walker = Walker::start(stacks).map_err(&mut report).ok().flatten();
-        let sampler = walker.as_ref().and_then(|it| Sampler::new(it).map_err(report).ok()?);
+        let mut sampler = walker.as_ref().and_then(|it| Sampler::new(it).map_err(report).ok()?);
 
         // The linker tells by a process's first frames where its own code is.
         let mut describer = Describer::new(process);
-        if let Some(stack) = sampler.as_ref().and_then(Sampler::main_stack) {
+        if let Some(stack) = sampler.as_mut().and_then(Sampler::main_stack) {
             describer.id(stack, &mut first);
         }
         let sampler = sampler.map(|sampler| spawn(sampler, feed.clone())).transpose()?;

@@ -1,6 +1,9 @@
 //! From a thread's raw frames to a stack in the tree: by their hash if it is known, else by name.
 
+use std::collections::hash_map::Entry;
+
 use cupti_records::Owner;
+use foldhash::HashMap;
 
 use super::{Interpreter, Objects, RawFrame, launchers};
 use crate::cache::Key;
@@ -35,19 +38,20 @@ impl<M: Memory> Objects<'_, M> {
         stack
     }
 
-    /// The stack of frames that were read from any thread.
+    /// The stack of frames that were read from any thread. `known` has those that were seen before.
     pub(crate) fn sampled_stack(
         &mut self,
         frames: &[RawFrame],
+        known: &mut HashMap<Key, Option<StackRef>>,
         python: &Interpreter,
     ) -> Option<StackRef> {
-        let key = frames.iter().try_fold(Key::new().with(1), |key, frame| self.key(key, *frame))?;
-        if let Some(stack) = key.load() {
-            return stack;
+        let key = frames.iter().try_fold(Key::new(), |key, frame| self.key(key, *frame))?;
+        match known.entry(key) {
+            Entry::Occupied(entry) => *entry.get(),
+            Entry::Vacant(entry) => {
+                *entry.insert(self.add(frames, None, Purpose::Sample, python)?)
+            }
         }
-        let stack = self.add(frames, None, Purpose::Sample, python)?;
-        key.store(stack);
-        stack
     }
 
     /// The frames that Python would show, each with its place.
