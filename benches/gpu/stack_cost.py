@@ -74,7 +74,8 @@ def alternate(unit: Unit, tool: str, seconds: float) -> None:
     """Print how much longer `unit` takes with the tool's stacks than without."""
     for _ in range(10):
         unit()
-    count, ratios = max(1, round(BLOCK_SECONDS / mean_seconds(unit, 5))), []
+    count = max(1, round(BLOCK_SECONDS / mean_seconds(unit, 5)))
+    ratios: list[float] = []
     with stacks(tool):
         mean_seconds(unit, count)
     deadline = time.monotonic() + seconds
@@ -85,7 +86,7 @@ def alternate(unit: Unit, tool: str, seconds: float) -> None:
         ratios.append(with_stacks / (without + mean_seconds(unit, count)))
     low, median, high = statistics.quantiles(ratios, n=4)
     error = (high - low) / len(ratios) ** 0.5
-    print(f"{tool}: x{median:.4f} ± {error:.4f}, {len(ratios)} rounds, {without * 1e3:.2f} ms a unit")
+    print(f"{tool}: x{median:.4f} ± {error:.4f} in {len(ratios)} rounds, unit {without:.4f} s")
 
 
 def bytes_per_kernel(trace: Path) -> float:

@@ -4,6 +4,9 @@ use std::ptr;
 
 /// Reads memory that belongs to another library.
 pub(crate) trait Memory {
+    /// Whether a pointer that was read may lead to an object that has been freed.
+    const MAY_BE_STALE: bool;
+
     /// Fills `bytes` from `address` on.
     fn read(&mut self, address: usize, bytes: &mut [u8]) -> Option<()>;
 
@@ -51,6 +54,8 @@ impl Direct {
 }
 
 impl Memory for Direct {
+    const MAY_BE_STALE: bool = false;
+
     #[inline]
     fn read(&mut self, address: usize, bytes: &mut [u8]) -> Option<()> {
         // SAFETY: whoever made this value vouches for the address, and `bytes` is ours alone.
@@ -137,6 +142,8 @@ fn copy(pid: libc::pid_t, parts: impl Iterator<Item = (usize, usize)>, bytes: &m
 }
 
 impl Memory for Guarded {
+    const MAY_BE_STALE: bool = true;
+
     fn forget(&mut self) {
         self.held.clear();
     }

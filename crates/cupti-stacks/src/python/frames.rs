@@ -41,7 +41,8 @@ struct Code {
 /// The copies of code objects.
 #[derive(Default)]
 struct Codes {
-    by_identity: HashMap<Key, Arc<Code>>,
+    /// By the address and the identity of each.
+    by_identity: HashMap<(usize, usize), Arc<Code>>,
     bytes: usize,
 }
 
@@ -93,20 +94,23 @@ impl<M: Memory> Objects<'_, M> {
     /// Adds to `key` what tells `frame` from any other place in the program.
     #[inline]
     pub(super) fn key(&mut self, key: Key, frame: RawFrame) -> Option<Key> {
-        Some(key.with(self.identity(frame.code)?.with(frame.position).word()))
+        Some(key.with(self.identity(frame.code)?.wrapping_add(frame.position)))
     }
 
     /// Tells a code object from those that had its address before.
     #[inline]
-    fn identity(&mut self, code: usize) -> Option<Key> {
-        self.check(code, self.types.code)?;
-        let key = Key::new().with(code);
+    fn identity(&mut self, code: usize) -> Option<usize> {
+        // Live code is checked once, when it is copied. Its type is in a cache line of its own.
+        if M::MAY_BE_STALE {
+            self.check(code, self.types.code)?;
+        }
         match self.layout.code_version.map_or(Some(0), |at| self.memory.int(code, at))? {
-            0 => self.with_content(key, code),
-            version => Some(key.with(version as usize)),
+            0 => self.with_content(Key::new().with(code), code).map(Key::word),
+            version => Some((version as usize).wrapping_mul(0x9e37_79b9_7f4a_7c15)),
         }
     }
 
+    #[inline(never)]
     fn with_content(&mut self, mut key: Key, code: usize) -> Option<Key> {
         let layout = self.layout;
         key = key.with(self.memory.int(code, layout.code_first_line)? as usize);
@@ -171,8 +175,9 @@ impl<M: Memory> Objects<'_, M> {
 
     fn code(&mut self, address: usize) -> Option<Arc<Code>> {
         let codes = || CODES.lock().unwrap_or_else(PoisonError::into_inner);
+        self.check(address, self.types.code)?;
         let (identity, layout) = (self.identity(address)?, self.layout);
-        if let Some(code) = codes().by_identity.get(&identity) {
+        if let Some(code) = codes().by_identity.get(&(address, identity)) {
             return Some(code.clone());
         }
         let [file, name, table] = [layout.code_file, layout.code_name, layout.code_line_table]
@@ -193,7 +198,7 @@ impl<M: Memory> Objects<'_, M> {
             *codes = Codes::default();
         }
         codes.bytes += size_of::<Code>() + code.file.len() + code.name.len() + length;
-        codes.by_identity.insert(identity, code.clone());
+        codes.by_identity.insert((address, identity), code.clone());
         Some(code)
     }
 }

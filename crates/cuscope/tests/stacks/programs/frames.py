@@ -63,7 +63,9 @@ def short_lived():
 def far_lines_and_odd_names():
     exec(compile("x = 0\n" * 400 + "launch()" + "\n" * 9000 + "launch()", "<far>", "exec"))
     for name in ["café", "ядро", "核🚀", os.fsdecode(b"caf\xe9")]:
-        exec(compile("def größe_ß_核(): launch()\ngröße_ß_核()", f"/{name}/a.py", "exec"), globals())
+        exec(
+            compile("def größe_ß_核(): launch()\ngröße_ß_核()", f"/{name}/a.py", "exec"), globals()
+        )
 
 
 def everything():
