@@ -33,7 +33,7 @@ step sanitizer 120 compute-sanitizer --error-exitcode 1 --report-api-errors no \
     cupti-probe ring --messages 1000000 --only exactly,drop,batch,irregular,slow
 step programs 120 python3 "$gpu/programs.py"
 step lines 200 python3 "$gpu/lines.py"
-step stack-cost 200 python3 "$gpu/stack_cost.py"
+step stack-cost 260 python3 "$gpu/stack_cost.py"
 step corners 60 python3 "$gpu/corners.py"
 step hosts 100 python3 "$gpu/hosts.py"
 step dram 60 python3 "$gpu/dram_bytes.py" "$bundle"
@@ -43,7 +43,8 @@ step sampling 90 python3 "$gpu/sampling.py" -- bash -c "$job"
 step hold 90 python3 "$gpu/sampling.py"
 step endure 240 python3 "$gpu/endure.py"
 step storms 150 "${compare[@]}" --workloads storm-1 storm-8 graphs --rounds 6 --seconds 0.1 \
-    --tracers "${ours[@]}" "cuscope --enable whole-graphs" ${NSYS:+nsys}
+    --tracers "${ours[@]}" "cuscope --enable whole-graphs" "cuscope --stacks native" \
+    ${NSYS:+nsys}
 step decode 150 "${compare[@]}" --workloads decode --rounds 8 --seconds 0.1 \
     --tracers "${ours[@]}" "cuscope --torch" "${peers[@]}"
 step train 90 "${compare[@]}" --workloads train --starts 1 --rounds 8 --seconds 0.25 \

@@ -96,7 +96,7 @@ def bytes_per_kernel(trace: Path) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cuscope", default="cuscope", help="the executable")
-    parser.add_argument("--seconds", type=float, default=15, help="how long each comparison runs")
+    parser.add_argument("--seconds", type=float, default=40, help="how long each comparison runs")
     parser.add_argument("--no-peers", action="store_true", help="leave out the other tools")
     parser.add_argument("--inside", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -32,10 +32,12 @@ fn a_kernel_gets_the_rust_line_that_launched_it_in_each_session() {
         let own = frames.iter().find(|it| it.file.as_ref().is_some_and(|it| it.ends_with(file!())));
         let own = own.unwrap();
         assert_eq!((own.line, own.owner), (Some(line), Owner::User));
-        assert!(own.function.starts_with("native_stacks::launch"), "{own:?}");
+        // Line tables give only the last part of an inlined function's name.
+        assert!(own.function.contains("closure"), "{own:?}");
         assert!(own.source.as_ref().unwrap().contains("gpu.launch("));
 
-        let mut standard = frames.iter().filter(|frame| frame.function.starts_with("core::"));
+        let mut standard =
+            frames.iter().filter(|it| it.file.as_ref().is_some_and(|it| it.contains("/library/")));
         assert!(standard.clone().count() > 0 && standard.all(|it| it.owner == Owner::Library));
     }
 }
