@@ -33,7 +33,7 @@ step sanitizer 120 compute-sanitizer --error-exitcode 1 --report-api-errors no \
     cupti-probe ring --messages 1000000 --only exactly,drop,batch,irregular,slow
 step programs 120 python3 "$gpu/programs.py"
 step lines 200 python3 "$gpu/lines.py"
-step stack-cost 260 python3 "$gpu/stack_cost.py"
+step stack-cost 320 python3 "$gpu/stack_cost.py"
 step corners 60 python3 "$gpu/corners.py"
 step hosts 100 python3 "$gpu/hosts.py"
 step dram 60 python3 "$gpu/dram_bytes.py" "$bundle"

@@ -8,6 +8,7 @@ for the sampler. The other tools cannot switch their stacks alone, so they take 
 import argparse
 import contextlib
 import ctypes
+import functools
 import os
 import statistics
 import subprocess
@@ -42,15 +43,19 @@ def training() -> Unit:
     return train.make_step()
 
 
+@functools.cache
+def switch() -> Callable[[int], object]:
+    return ctypes.CDLL(os.environ["CUDA_INJECTION64_PATH"]).cuscope_take_stacks
+
+
 @contextlib.contextmanager
 def stacks(tool: str) -> Iterator[None]:
     import torch
 
     if tool == "cuscope":
-        library = ctypes.CDLL(os.environ["CUDA_INJECTION64_PATH"])
-        library.cuscope_take_stacks(1)
+        switch()(1)
         yield
-        library.cuscope_take_stacks(0)
+        switch()(0)
     elif tool == "torch.profiler":
         with torch.profiler.profile(with_stack=True):
             yield
@@ -126,12 +131,18 @@ def main() -> None:
         print(f"{count} kernels: {with_stacks:.2f} bytes each with stacks, {without:.2f} without")
 
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-4:])
-        runs = [("llama", "cuscope"), ("training", "cuscope")]
-        runs += [] if options.no_peers else [("llama", "torch.profiler"), ("llama", "proton")]
-        for workload, tool in runs:
-            print(workload, end=" under ", flush=True)
-            front = record(workload) if tool == "cuscope" else []
-            subprocess.run(front + inside(workload, tool), check=True, stderr=quiet)
+        # With no stacks to switch, the ratio shows the method's own bias.
+        runs = [
+            ("llama", "cuscope", record("llama")),
+            ("llama, control", "cuscope", record("control", "--stacks", "none")),
+            ("training", "cuscope", record("training")),
+        ]
+        runs += (
+            [] if options.no_peers else [("llama", it, []) for it in ("torch.profiler", "proton")]
+        )
+        for name, tool, front in runs:
+            print(name, end=" under ", flush=True)
+            subprocess.run(front + inside(name.split(",")[0], tool), check=True, stderr=quiet)
 
 
 if __name__ == "__main__":
