@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crate::{
-    Batch, Loss, LossCause, Name, ProcessId, Range, RangeEnd, RangeId, RangeKind, Record, Span,
-    ThreadId, ThreadQueue, TraceContext, Value, now_ns,
+    Attributes, Batch, Loss, LossCause, Name, ProcessId, Range, RangeEnd, RangeId, RangeKind,
+    Record, Span, ThreadId, ThreadQueue, TraceContext, Value, now_ns,
 };
 
 /// A bounded queue of one process's records, which a tracing session drains.
@@ -85,9 +85,15 @@ impl Feed {
 
     /// Closes a range that [`RangeBuilder::open`] opened. Any thread may do so, once.
     pub fn close(&self, id: RangeId) {
+        self.close_with(id, Attributes::new());
+    }
+
+    /// Like [`close`](Self::close), and attaches values that were not known when the range opened.
+    pub fn close_with(&self, id: RangeId, attributes: Attributes) {
         if id != self.no_range() {
+            let process = self.process();
             // A lost end would put all later work inside this range. Ends are as few as openings.
-            self.0.queue.force(|| RangeEnd::new(self.process(), id, now_ns()).into());
+            self.0.queue.force(|| RangeEnd { process, id, time_ns: now_ns(), attributes }.into());
         }
     }
 
@@ -155,6 +161,12 @@ impl RangeBuilder<'_> {
     /// Attaches a value, which the GPU work inside the range inherits.
     pub fn attribute(mut self, key: impl Into<Name>, value: impl Into<Value>) -> Self {
         self.range.attributes.insert(key, value);
+        self
+    }
+
+    /// Attaches several values, over those that it has.
+    pub fn attributes(mut self, attributes: &Attributes) -> Self {
+        self.range.attributes = attributes.over(&self.range.attributes);
         self
     }
 

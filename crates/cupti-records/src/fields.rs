@@ -65,7 +65,13 @@ fields! {
     }
     Occupancy { fraction, blocks_per_sm, limiter }
     Collective {
-        operation, group, group_ranks, group_size, data_type, input_elements, output_elements
+        operation, group, group_ranks, group_size, data_type, input_elements, output_elements,
+        group_rank, sequence, bytes, peer, root, batch
+    }
+    Communicator { process, name, size, rank, device, parent, split_key }
+    CollectiveCall {
+        process, time_ns, operation, group, group_size, group_rank, sequence, bytes, peer, root,
+        reduction, batch, origin
     }
     Memcpy { work, direction, bytes, source, destination, peers }
     Memset { work, bytes, value, memory }
@@ -83,7 +89,7 @@ fields! {
         process, id, span, thread, name, kind, closed, parent, domain, category, shapes,
         attributes, trace
     }
-    RangeEnd { process, id, time_ns }
+    RangeEnd { process, id, time_ns, attributes }
     Overhead { process, span, name, thread }
     OtherActivity { process, time_ns, activity_kind, data }
 

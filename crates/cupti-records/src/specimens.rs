@@ -136,7 +136,7 @@ fn stack_id(d: &mut Dice, process: ProcessId) -> StackId {
     StackId::new(process, 1 + d.below(STACKS))
 }
 
-fn descriptions(d: &mut Dice, process: ProcessId, id: u32) -> [Record; 5] {
+fn descriptions(d: &mut Dice, process: ProcessId, id: u32) -> [Record; 6] {
     let limits = DeviceLimits {
         multiprocessors: d.u32(),
         memory_bytes: d.u64(),
@@ -176,6 +176,15 @@ fn descriptions(d: &mut Dice, process: ProcessId, id: u32) -> [Record; 5] {
         .into(),
         Stream { process, id, context, priority, non_blocking, name: d.maybe(Dice::name) }.into(),
         Metric { process, name, hardware_name: d.name(), label: d.name(), unit: d.name() }.into(),
+        Record::from(Communicator {
+            process,
+            name: format!("{} {id}", d.name()).into(),
+            size: d.maybe(Dice::u32),
+            rank: d.maybe(Dice::u32),
+            device: d.maybe(Dice::u32),
+            parent: d.maybe(Dice::name),
+            split_key: d.maybe(|d| d.u32() as i32),
+        }),
     ]
 }
 
@@ -191,6 +200,22 @@ fn timed(d: &mut Dice, kind: Kind, process: ProcessId, id: RangeId) -> Option<Re
     Some(match kind {
         Kind::Process | Kind::ProcessEnd | Kind::Thread | Kind::Device => return None,
         Kind::Context | Kind::Stream | Kind::Metric | Kind::Frame | Kind::Stack => return None,
+        Kind::Communicator => return None,
+        Kind::CollectiveCall => Record::from(CollectiveCall {
+            process,
+            time_ns,
+            operation: name,
+            group: d.maybe(Dice::name),
+            group_size: d.maybe(Dice::u32),
+            group_rank: d.maybe(Dice::u32),
+            sequence: d.maybe(Dice::u64),
+            bytes,
+            peer: d.maybe(Dice::u32),
+            root: d.maybe(Dice::u32),
+            reduction: d.maybe(Dice::name),
+            batch: d.u64(),
+            origin,
+        }),
         Kind::HostSample => {
             let (thread, stack, count) = (d.thread(), stack_id(d, process), d.u32());
             HostSample { process, span, thread, stack, count }.into()
@@ -253,7 +278,7 @@ fn timed(d: &mut Dice, kind: Kind, process: ProcessId, id: RangeId) -> Option<Re
         Kind::RangeOpened => {
             Record::RangeOpened(range(d, process, id, Span::between(time_ns, time_ns)))
         }
-        Kind::RangeEnd => RangeEnd { process, id, time_ns }.into(),
+        Kind::RangeEnd => RangeEnd { process, id, time_ns, attributes: attributes(d) }.into(),
         Kind::Range => range(d, process, id, span).into(),
         Kind::Overhead => Overhead { process, span, name, thread: d.maybe(Dice::thread) }.into(),
         Kind::CounterSample => {
@@ -298,6 +323,12 @@ fn kernel(d: &mut Dice, work: Work) -> Kernel {
         data_type: d.maybe(Dice::name),
         input_elements: d.maybe(Dice::u64),
         output_elements: d.maybe(Dice::u64),
+        group_rank: d.maybe(Dice::u32),
+        sequence: d.maybe(Dice::u64),
+        bytes: d.maybe(Dice::u64),
+        peer: d.maybe(Dice::u32),
+        root: d.maybe(Dice::u32),
+        batch: d.maybe(Dice::u64),
     };
     let occupancy = |d: &mut Dice| {
         Occupancy::new(d.below(49) as f32 / 48.0, d.u32() as u16, d.pick(Limiter::ALL))

@@ -4,6 +4,7 @@
 mod activity;
 #[cfg(feature = "capture")]
 mod capture;
+mod collectives;
 mod devices;
 mod error;
 pub mod hub;

@@ -29,7 +29,8 @@ const BATCH_RECORDS: usize = 1024;
 /// It reads only the tables, columns and row groups that it is [told](Source::narrow) are needed,
 /// and its memory is bounded however many files there are. Of a dataset that is still being
 /// written, it yields what was committed when the first batch was asked for, and a loss says
-/// that its end is missing unless the writer is [resumable](crate::Builder::resumable).
+/// that its end is missing unless the writer is [resumable](crate::Builder::resumable). Its last
+/// batch is then empty, with a watermark that says how far the writer had got.
 ///
 /// A copy of a file is read once, and a loss stands for the files that are gone. Files that another
 /// program has written are read too, with a loss that says that completeness is unknown.
@@ -39,6 +40,8 @@ pub struct Dataset {
     needs: Needs,
     merge: Option<Merge>,
     rows: u64,
+    /// The watermark of the last batch, until that has been yielded.
+    live_until_ns: Option<i64>,
     scratch: Option<TempDir>,
 }
 
@@ -74,7 +77,14 @@ impl Dataset {
         if !Self::exists(&layout.root) {
             return Err(Error::NotADataset(layout.root));
         }
-        Ok(Self { layout, needs: Needs::ALL, merge: None, rows: 0, scratch: None })
+        Ok(Self {
+            layout,
+            needs: Needs::ALL,
+            merge: None,
+            rows: 0,
+            live_until_ns: None,
+            scratch: None,
+        })
     }
 
     fn plan(&mut self) -> Result<Merge, Error> {
@@ -83,7 +93,8 @@ impl Dataset {
         if !survey.foreign.is_empty() {
             convert::convert(&mut survey, needs, made(scratch)?)?;
         }
-        let Survey { mut runs, records, .. } = survey;
+        let Survey { mut runs, records, live_until_ns, .. } = survey;
+        self.live_until_ns = live_until_ns.filter(|time_ns| *time_ns > 0);
         while let Some(table) = condense::crowded(&runs) {
             condense::condense(&mut runs, table, needs, made(scratch)?)?;
         }
@@ -105,7 +116,11 @@ impl Source for Dataset {
             None => self.plan()?,
         };
         let records = self.merge.insert(merge).take(BATCH_RECORDS)?;
-        Ok((!records.is_empty()).then(|| Batch::ordered(records)))
+        if records.is_empty() {
+            let until_ns = self.live_until_ns.take();
+            return Ok(until_ns.map(|until_ns| Batch::default().with_watermark(until_ns)));
+        }
+        Ok(Some(Batch::ordered(records)))
     }
 
     fn is_ordered(&self) -> bool {

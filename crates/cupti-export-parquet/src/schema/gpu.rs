@@ -1,10 +1,9 @@
 //! The columns of GPU work and of memory.
 
-use std::sync::Arc;
-
 use cupti_records::*;
 
 use super::Visitor;
+use super::collectives::collective;
 use super::common::{fields, instant, origin, pair, process, span};
 
 #[inline(always)]
@@ -52,35 +51,6 @@ fn shape(v: &mut impl Visitor, kernel: &mut Kernel) {
     v.field("occupancy_limiter", &mut limiter);
     kernel.occupancy = (sizes.zip(limiter))
         .map(|((fraction, blocks), limiter)| Occupancy::new(fraction, blocks, limiter));
-}
-
-#[inline(always)]
-fn collective<V: Visitor>(v: &mut V, collective: &mut Option<Arc<Collective>>) {
-    if v.skips_if_null(7) {
-        return;
-    }
-    let known = collective.as_deref();
-    let mut operation = known.map(|it| it.operation.clone());
-    let mut group = known.and_then(|it| it.group.clone());
-    let mut group_ranks = known.and_then(|it| it.group_ranks.clone());
-    let mut group_size = known.and_then(|it| it.group_size);
-    let mut data_type = known.and_then(|it| it.data_type.clone());
-    let mut input_elements = known.and_then(|it| it.input_elements);
-    let mut output_elements = known.and_then(|it| it.output_elements);
-    v.field("collective", &mut operation);
-    v.field("collective_group", &mut group);
-    v.field("collective_group_ranks", &mut group_ranks);
-    v.field("collective_group_size", &mut group_size);
-    v.field("collective_data_type", &mut data_type);
-    v.field("collective_input_elements", &mut input_elements);
-    v.field("collective_output_elements", &mut output_elements);
-    if let Some(operation) = operation.filter(|_| V::READS) {
-        let mut it = Collective::new(operation);
-        (it.group, it.group_ranks, it.group_size) = (group, group_ranks, group_size);
-        it.data_type = data_type;
-        (it.input_elements, it.output_elements) = (input_elements, output_elements);
-        *collective = Some(Arc::new(it));
-    }
 }
 
 pub fn memcpy(copy: &mut Memcpy, v: &mut impl Visitor) {

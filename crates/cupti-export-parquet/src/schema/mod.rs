@@ -11,6 +11,7 @@
 
 mod attributes;
 mod cell;
+mod collectives;
 mod common;
 mod descriptions;
 mod gpu;
@@ -170,6 +171,10 @@ tables! {
     2, "stacks": Stack = Stack::new(NOBODY, STACK, FRAME, None) => stacks::stack,
     2, "host_samples": HostSample =
         HostSample::new(NOBODY, NEVER, THREAD, STACK) => stacks::host_sample,
+    3, "communicators": Communicator =
+        Communicator::new(NOBODY, name()) => collectives::communicator,
+    3, "collective_calls": CollectiveCall =
+        CollectiveCall::new(NOBODY, 0, name(), 0) => collectives::call,
 }
 
 impl Table {

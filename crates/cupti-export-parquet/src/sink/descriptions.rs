@@ -49,6 +49,7 @@ impl Descriptions {
             Record::Context(it) => (it.id.into(), None),
             Record::Stream(it) => (it.id.into(), None),
             Record::Metric(it) => (0, Some(it.name.clone())),
+            Record::Communicator(it) => (it.device.map_or(-1, i64::from), Some(it.name.clone())),
             _ => (0, None),
         };
         if let Record::Process(process) = record {

@@ -7,7 +7,11 @@ use cupti_records::{Name, Value};
 use libc::wchar_t;
 
 use super::ranges::Event;
+use super::{Handle, extension};
 use crate::host::Host;
+
+/// `NVTX_PAYLOAD_TYPE_EXT`.
+const EXTENDED_PAYLOAD: i32 = 0xDFBD_0009_u32.cast_signed();
 
 pub(super) type GetExportTable = unsafe extern "C" fn(id: u32) -> *const Callbacks;
 
@@ -63,7 +67,8 @@ pub(super) struct Attributes {
     color_type: i32,
     color: u32,
     payload_type: i32,
-    reserved: i32,
+    /// For the payload extension, how many payloads `payload` points to.
+    payload_count: i32,
     /// A union, of which a program may have set only the first four bytes.
     payload: std::mem::MaybeUninit<u64>,
     message_type: i32,
@@ -74,30 +79,30 @@ pub(super) struct Attributes {
 pub(super) trait Payload {
     /// # Safety
     /// `pointer` must not be null, and must be valid as NVTX's documentation requires.
-    unsafe fn read(pointer: *const Self) -> Event;
+    unsafe fn read(pointer: *const Self, domain: Handle) -> Event;
 
     /// Copies what `pointer` says. Null says nothing.
     ///
     /// # Safety
     /// `pointer` must be null, or valid as NVTX's documentation requires.
-    unsafe fn event(pointer: *const Self) -> Event
+    unsafe fn event(pointer: *const Self, domain: Handle) -> Event
     where
         Self: Sized,
     {
         // SAFETY: it is not null, and the caller vouches for the rest.
-        if pointer.is_null() { Event::default() } else { unsafe { Self::read(pointer) } }
+        if pointer.is_null() { Event::default() } else { unsafe { Self::read(pointer, domain) } }
     }
 }
 
 impl Payload for c_char {
-    unsafe fn read(string: *const Self) -> Event {
+    unsafe fn read(string: *const Self, _: Handle) -> Event {
         // SAFETY: the string ends in a zero.
         Event::named(Name::from_bytes(unsafe { CStr::from_ptr(string) }.to_bytes()))
     }
 }
 
 impl Payload for wchar_t {
-    unsafe fn read(string: *const Self) -> Event {
+    unsafe fn read(string: *const Self, _: Handle) -> Event {
         // SAFETY: the string ends in a zero, and its units have 32 bits.
         let units = unsafe { slice::from_raw_parts(string.cast::<u32>(), libc::wcslen(string)) };
         let letter = |unit: &u32| char::from_u32(*unit).unwrap_or(char::REPLACEMENT_CHARACTER);
@@ -106,7 +111,7 @@ impl Payload for wchar_t {
 }
 
 impl Payload for Attributes {
-    unsafe fn read(attributes: *const Self) -> Event {
+    unsafe fn read(attributes: *const Self, domain: Handle) -> Event {
         // SAFETY: the types say which member of each union is set, and a registered string is a
         // handle of ours. `size` is not checked: the struct has only ever had one, and a
         // program may leave it at zero.
@@ -114,8 +119,8 @@ impl Payload for Attributes {
             let Self { category, payload_type, ref payload, message_type, message, .. } =
                 *attributes;
             let mut event = match message_type {
-                1 => c_char::event(message.cast()),
-                2 => wchar_t::event(message.cast()),
+                1 => c_char::event(message.cast(), domain),
+                2 => wchar_t::event(message.cast(), domain),
                 3 => Event::named(Host::get().strings.text(message, &Host::get().feed)),
                 _ => Event::default(),
             };
@@ -130,6 +135,14 @@ impl Payload for Attributes {
                 6 => Some(Value::from(*payload.cast::<f32>())),
                 _ => None,
             };
+            if payload_type == EXTENDED_PAYLOAD {
+                let count = usize::try_from((*attributes).payload_count).unwrap_or(0);
+                let extended = extension::event(domain, *payload.cast(), count);
+                event.fields = extended.fields;
+                if event.text.is_empty() {
+                    event.text = extended.text;
+                }
+            }
             event
         }
     }

@@ -1,4 +1,4 @@
-//! NVTX's domains, and the names of their categories.
+//! NVTX's domains, with the names of their categories and their schemas.
 //!
 //! A handle is the address of a value that is never freed, so it is as good in a forked child and
 //! after `nvtxDomainDestroy`. Asking twice for one name gives one handle, so asking costs no memory.
@@ -9,6 +9,7 @@ use std::sync::Mutex;
 use cupti_records::Name;
 
 use super::recent::RecentNames;
+use super::schemas::Schemas;
 use crate::host::locked;
 
 /// Any further domains are one, called [`OTHERS`].
@@ -21,6 +22,7 @@ const CATEGORY_BYTES: usize = 1 << 20;
 pub(super) struct Domain {
     /// `None` for the default domain.
     pub name: Option<Name>,
+    pub schemas: Schemas,
     categories: Mutex<RecentNames<CATEGORY_BYTES>>,
 }
 

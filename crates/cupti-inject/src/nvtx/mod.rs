@@ -5,9 +5,12 @@
 
 mod abi;
 mod domains;
+mod extension;
+mod nccl;
 mod operators;
 mod ranges;
 mod recent;
+mod schemas;
 mod strings;
 
 use std::ffi::{c_char, c_int, c_void};
@@ -18,6 +21,7 @@ use libc::wchar_t;
 use self::abi::{Attributes, GetExportTable, Module, Payload};
 use self::domains::Domain;
 pub(crate) use self::domains::Domains;
+use self::ranges::Fields;
 pub(crate) use self::strings::Strings;
 use crate::contained;
 use crate::host::Host;
@@ -65,7 +69,7 @@ unsafe extern "C" fn mark<P: Payload>(payload: *const P) {
 
 unsafe extern "C" fn mark_in<P: Payload>(domain: Handle, payload: *const P) {
     // SAFETY: passed on as given.
-    contained(|| ranges::open(domain, unsafe { P::event(payload) }, RangeKind::Mark));
+    contained(|| ranges::open(domain, unsafe { P::event(payload, domain) }, RangeKind::Mark));
 }
 
 unsafe extern "C" fn start<P: Payload>(payload: *const P) -> u64 {
@@ -75,12 +79,12 @@ unsafe extern "C" fn start<P: Payload>(payload: *const P) -> u64 {
 
 unsafe extern "C" fn start_in<P: Payload>(domain: Handle, payload: *const P) -> u64 {
     // SAFETY: passed on as given.
-    contained(|| ranges::open(domain, unsafe { P::event(payload) }, RangeKind::Detached))
+    contained(|| ranges::open(domain, unsafe { P::event(payload, domain) }, RangeKind::Detached))
         .unwrap_or(0)
 }
 
 extern "C" fn end(token: u64) {
-    contained(|| ranges::close(token));
+    contained(|| ranges::close(token, Fields::default()));
 }
 
 extern "C" fn end_in(_: Handle, token: u64) {
@@ -94,7 +98,7 @@ unsafe extern "C" fn push<P: Payload>(payload: *const P) -> c_int {
 
 unsafe extern "C" fn push_in<P: Payload>(domain: Handle, payload: *const P) -> c_int {
     // SAFETY: passed on as given.
-    level(contained(|| ranges::push(domain, unsafe { P::event(payload) })))
+    level(contained(|| ranges::push(domain, unsafe { P::event(payload, domain) })))
 }
 
 extern "C" fn pop() -> c_int {
@@ -102,7 +106,7 @@ extern "C" fn pop() -> c_int {
 }
 
 extern "C" fn pop_in(domain: Handle) -> c_int {
-    level(contained(|| ranges::pop(domain)))
+    level(contained(|| ranges::pop(domain, Fields::default())))
 }
 
 /// The depth of a range from 0, or a negative number for an error.
@@ -144,5 +148,5 @@ unsafe extern "C" fn create_domain<P: Payload>(name: *const P) -> Handle {
 /// As for [`Payload::event`].
 unsafe fn text<P: Payload>(string: *const P) -> Name {
     // SAFETY: passed on as given.
-    unsafe { P::event(string) }.text
+    unsafe { P::event(string, None) }.text
 }

@@ -4,10 +4,12 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::ptr;
 
-use cupti_records::{Name, RangeId, RangeKind, Value};
+use cupti_records::{Attributes, Name, RangeId, RangeKind, Value};
 
 use super::domains::Domain;
+use super::nccl;
 use super::operators::TorchRange;
+use super::schemas::Datum;
 use crate::Capture;
 use crate::host::Host;
 
@@ -23,12 +25,55 @@ pub(super) struct Event {
     /// 0 is none.
     pub category: u32,
     pub payload: Option<Value>,
+    pub fields: Fields,
 }
 
 impl Event {
     pub fn named(text: Name) -> Self {
-        Self { text, category: 0, payload: None }
+        Self { text, ..Self::default() }
     }
+}
+
+/// What the payloads of the extension hold, by the names in their schemas.
+#[derive(Debug, Default)]
+pub(super) struct Fields(pub Vec<(Name, Datum)>);
+
+impl Fields {
+    fn get(&self, name: &str) -> Option<&Datum> {
+        self.0.iter().find(|(known, _)| *known == name).map(|(_, datum)| datum)
+    }
+
+    pub fn number<T: TryFrom<u64> + TryFrom<i64>>(&self, name: &str) -> Option<T> {
+        match *self.get(name)? {
+            Datum::Unsigned(number) => number.try_into().ok(),
+            Datum::Value(Value::Int(number)) => number.try_into().ok(),
+            _ => None,
+        }
+    }
+
+    pub fn text(&self, name: &str) -> Option<Name> {
+        match self.get(name)? {
+            Datum::Value(Value::Text(text)) => Some(text.clone()),
+            _ => None,
+        }
+    }
+
+    fn into_attributes(self) -> Attributes {
+        let values = self.0.into_iter().filter_map(|(name, datum)| match datum {
+            Datum::Value(value) => Some((name, value)),
+            Datum::Unsigned(number) => Some((name, number.into())),
+            Datum::TextPointer(_) | Datum::RegisteredText(_) => None,
+        });
+        values.collect()
+    }
+}
+
+/// A range that its thread has yet to pop.
+#[derive(Clone, Copy, Debug)]
+struct Pushed {
+    token: u64,
+    /// Whether it is that of a function of NCCL which makes a communicator.
+    makes_communicator: bool,
 }
 
 /// Opens a range, and returns the token that closes it.
@@ -57,15 +102,18 @@ pub(super) fn open(domain: Option<&'static Domain>, event: Event, kind: RangeKin
     if event.category != 0 {
         range = range.category(domain.category(event.category));
     }
+    if !event.fields.0.is_empty() {
+        range = range.attributes(&event.fields.into_attributes());
+    }
     if let Some(payload) = event.payload {
         range = range.attribute("payload", payload);
     }
     range.open().0 as u64 | if captured { CAPTURED } else { 0 }
 }
 
-pub(super) fn close(token: u64) {
+pub(super) fn close(token: u64, fields: Fields) {
     let host = Host::get();
-    host.feed.close(RangeId((token & !CAPTURED) as i64));
+    host.feed.close_with(RangeId((token & !CAPTURED) as i64), fields.into_attributes());
     if token & CAPTURED != 0 {
         host.steer(|schedule| {
             schedule.captures = schedule.captures.map(|open| open.saturating_sub(1))
@@ -79,25 +127,38 @@ pub(super) fn push(domain: Option<&'static Domain>, event: Event) -> Option<usiz
         if stack.len() == MAX_DEPTH {
             stack.pop_front();
         }
-        stack.push_back(open(domain, event, RangeKind::Nested));
+        let makes_communicator =
+            is_nccls(domain) && nccl::enter(&event, Host::get().feed.is_paused());
+        stack.push_back(Pushed {
+            token: open(domain, event, RangeKind::Nested),
+            makes_communicator,
+        });
         Some(stack.len() - 1)
     })
 }
 
 /// Closes this thread's innermost range of `domain`, and returns its depth.
-pub(super) fn pop(domain: Option<&'static Domain>) -> Option<usize> {
+pub(super) fn pop(domain: Option<&'static Domain>, fields: Fields) -> Option<usize> {
     with_stack(domain, |stack| {
-        close(stack.pop_back()?);
+        let pushed = stack.pop_back()?;
+        if is_nccls(domain) {
+            nccl::leave(pushed.makes_communicator, &fields);
+        }
+        close(pushed.token, fields);
         Some(stack.len())
     })
+}
+
+fn is_nccls(domain: Option<&Domain>) -> bool {
+    domain.and_then(|domain| domain.name.as_deref()) == Some(nccl::DOMAIN)
 }
 
 /// Gives `None` once the thread's storage is destroyed, as it is in `atexit` handlers.
 fn with_stack(
     domain: Option<&'static Domain>,
-    change: impl FnOnce(&mut VecDeque<u64>) -> Option<usize>,
+    change: impl FnOnce(&mut VecDeque<Pushed>) -> Option<usize>,
 ) -> Option<usize> {
-    type Stacks = Vec<(*const Domain, VecDeque<u64>)>;
+    type Stacks = Vec<(*const Domain, VecDeque<Pushed>)>;
     thread_local!(static STACKS: RefCell<Stacks> = const { RefCell::new(Vec::new()) });
 
     let key = domain.map_or(ptr::null(), ptr::from_ref);

@@ -120,6 +120,7 @@ impl Calls {
     pub(super) fn stamp(&mut self, record: &mut Record) -> bool {
         let is_kernel = record.kind() == Kind::Kernel;
         let is_node = record.work().is_some_and(|work| work.graph.is_some());
+        let is_collective_call = record.kind() == Kind::CollectiveCall;
         let Some(origin) = record.origin_mut() else { return true };
         let correlation = origin.correlation;
         if correlation == 0 || origin.launch.is_some() {
@@ -130,7 +131,8 @@ impl Calls {
             return false;
         };
         caller.stamp(origin);
-        origin.replay_stack = caller.stack.filter(|_| is_node);
+        let is_replayed = is_node || (is_collective_call && caller.kind == CallKind::GraphLaunch);
+        origin.replay_stack = caller.stack.filter(|_| is_replayed);
         // Most calls launch one kernel. Forgetting those at once keeps the map in the cache.
         if is_kernel && caller.kind == CallKind::Launch {
             self.queued.remove(correlation);

@@ -94,6 +94,9 @@ impl OpenRanges {
             }
         }
         (range.span, range.closed) = (Span::between(range.span.start_ns(), end.time_ns), true);
+        if !end.attributes.is_empty() {
+            range.attributes = end.attributes.over(&range.attributes);
+        }
         Some(range)
     }
 

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use crate::label::labelled;
-use crate::{Attributes, Name, Occupancy, ProcessId, RangeRef, Span, StackId, ThreadId};
+use crate::{
+    Attributes, Collective, Name, Occupancy, ProcessId, RangeRef, Span, StackId, ThreadId,
+};
 
 /// When and where a piece of GPU work ran, and who asked for it.
 #[derive(Clone, Debug, PartialEq)]
@@ -160,33 +162,6 @@ impl Kernel {
 
 fn volume(sides: [u32; 3]) -> u64 {
     sides.into_iter().map(u64::from).fold(1, u64::saturating_mul)
-}
-
-/// What a communication kernel does for its process group.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct Collective {
-    /// The operation, such as `allreduce`.
-    pub operation: Name,
-    /// The process group's name.
-    pub group: Option<Name>,
-    /// The ranks in the group, as the source lists them.
-    pub group_ranks: Option<Name>,
-    /// How many ranks take part.
-    pub group_size: Option<u32>,
-    /// The element type.
-    pub data_type: Option<Name>,
-    /// Elements that this rank puts in.
-    pub input_elements: Option<u64>,
-    /// Elements that this rank gets out.
-    pub output_elements: Option<u64>,
-}
-
-impl Collective {
-    /// A collective of which only the operation is known.
-    pub fn new(operation: impl Into<Name>) -> Self {
-        Self { operation: operation.into(), ..Self::default() }
-    }
 }
 
 labelled! {

@@ -1,5 +1,6 @@
 //! The records, and the one enum that holds any of them.
 
+mod collective;
 mod counters;
 mod gpu;
 mod host;
@@ -9,6 +10,7 @@ mod range;
 mod stack;
 mod system;
 
+pub use collective::*;
 pub use counters::*;
 pub use gpu::*;
 pub use host::*;
@@ -103,6 +105,10 @@ records! {
     Stack(Stack) = "stack",
     /// Where a host thread was.
     HostSample(HostSample) = "host_sample",
+    /// A process's place in a communicator.
+    Communicator(Communicator) = "communicator",
+    /// A collective, send or receive that a rank issued.
+    CollectiveCall(CollectiveCall) = "collective_call",
 }
 
 macro_rules! record_from {
@@ -119,7 +125,7 @@ macro_rules! record_from {
 record_from!(Process, ProcessEnd, Thread, Device, Context, Stream, Kernel, Memcpy, Memset);
 record_from!(GraphRun, DeviceSpan, Allocation, UnifiedMemory, ApiCall, Synchronization, RangeEnd);
 record_from!(Range, Overhead, Metric, CounterSample, CounterValue, StallSample, Unfinished, Loss);
-record_from!(Frame, Stack, HostSample);
+record_from!(Frame, Stack, HostSample, Communicator, CollectiveCall);
 
 impl From<OtherActivity> for Record {
     fn from(record: OtherActivity) -> Self {
@@ -160,6 +166,8 @@ impl Record {
             | Self::Frame(Frame { process, .. })
             | Self::Stack(Stack { process, .. })
             | Self::HostSample(HostSample { process, .. })
+            | Self::Communicator(Communicator { process, .. })
+            | Self::CollectiveCall(CollectiveCall { process, .. })
             | Self::Other(OtherActivity { process, .. }) => *process,
         }
     }
@@ -188,6 +196,7 @@ impl Record {
             | Self::StallSample(StallSample { time_ns, .. })
             | Self::Unfinished(Unfinished { time_ns, .. })
             | Self::Loss(Loss { time_ns, .. })
+            | Self::CollectiveCall(CollectiveCall { time_ns, .. })
             | Self::Other(OtherActivity { time_ns, .. }) => Some(Span::between(*time_ns, *time_ns)),
             Self::Process(_)
             | Self::Thread(_)
@@ -195,6 +204,7 @@ impl Record {
             | Self::Context(_)
             | Self::Stream(_)
             | Self::Metric(_)
+            | Self::Communicator(_)
             | Self::Frame(_)
             | Self::Stack(_) => None,
         }
@@ -226,6 +236,7 @@ impl Record {
         match self {
             Self::Allocation(Allocation { origin, .. })
             | Self::Synchronization(Synchronization { origin, .. })
+            | Self::CollectiveCall(CollectiveCall { origin, .. })
             | Self::Unfinished(Unfinished { origin, .. }) => Some(origin),
             _ => self.work().map(|work| &work.origin),
         }
@@ -241,6 +252,7 @@ impl Record {
             | Self::GraphRun(GraphRun { work, .. }) => Some(&mut work.origin),
             Self::Allocation(Allocation { origin, .. })
             | Self::Synchronization(Synchronization { origin, .. })
+            | Self::CollectiveCall(CollectiveCall { origin, .. })
             | Self::Unfinished(Unfinished { origin, .. }) => Some(origin),
             _ => None,
         }
@@ -261,7 +273,7 @@ impl Record {
         };
         let (rank, tie) = match self {
             Self::Range(_) | Self::RangeOpened(_) => (0, -span.end_ns()),
-            Self::ApiCall(_) => (1, -span.end_ns()),
+            Self::ApiCall(_) | Self::CollectiveCall(_) => (1, -span.end_ns()),
             Self::ProcessEnd(_) => (3, 0),
             _ => (2, 0),
         };

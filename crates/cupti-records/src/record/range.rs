@@ -105,11 +105,13 @@ pub struct RangeEnd {
     pub id: RangeId,
     /// When it closed.
     pub time_ns: i64,
+    /// What was attached to the range as it closed. The work inside it does not inherit these.
+    pub attributes: Attributes,
 }
 
 impl RangeEnd {
     /// The end of range `id`.
     pub fn new(process: ProcessId, id: RangeId, time_ns: i64) -> Self {
-        Self { process, id, time_ns }
+        Self { process, id, time_ns, attributes: Attributes::new() }
     }
 }

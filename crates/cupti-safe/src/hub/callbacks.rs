@@ -15,7 +15,7 @@ use cupti_sys::{
     cuGreenCtxWaitEvent_params, cuStreamSynchronize_params, cuStreamWaitEvent_params,
 };
 
-use super::{buffers, graphs, listener, nodes};
+use super::{buffers, graphs, listener, nccl, nodes};
 use crate::activity::{RawCall, Waited};
 use crate::os;
 
@@ -30,6 +30,7 @@ const HEARD: u8 = 2;
 const WAITS: u8 = 4;
 const GRAPH: u8 = 8;
 const PAUSED: u8 = 16;
+const LAUNCH: u8 = 32;
 static TRACE_UNLISTED: AtomicBool = AtomicBool::new(false);
 
 /// Who wants a driver call.
@@ -47,7 +48,15 @@ pub(super) struct Route {
 
 pub(super) fn route(call: &DriverCall, Route { traced, heard, graph, paused }: Route) {
     let waits = traced && Waited::kind_of(call.kind).is_some();
-    let bits = [(TRACED, traced), (HEARD, heard), (WAITS, waits), (GRAPH, graph), (PAUSED, paused)];
+    let launch = traced && call.kind == CallKind::Launch;
+    let bits = [
+        (TRACED, traced),
+        (HEARD, heard),
+        (WAITS, waits),
+        (GRAPH, graph),
+        (PAUSED, paused),
+        (LAUNCH, launch),
+    ];
     ROUTES[call.id as usize].store(bits.iter().map(|&(bit, on)| bit * u8::from(on)).sum(), Relaxed);
 }
 
@@ -108,6 +117,10 @@ unsafe fn on_call(cupti: &Cupti, runtime: bool, id: u32, route: u8, data: &CUpti
     if route & GRAPH != 0 {
         // SAFETY: as this function requires.
         unsafe { graphs::on_call(id, data, route & PAUSED != 0) };
+    }
+    if route & (LAUNCH | GRAPH) != 0 && nccl::is_in_use() {
+        // SAFETY: as this function requires.
+        unsafe { nccl::on_call(id, data, route & PAUSED != 0) };
     }
     // SAFETY: CUPTI keeps one word for us from a call's entry to its exit.
     let slot = unsafe { data.correlationData.as_mut() };
@@ -208,7 +221,7 @@ unsafe fn waited(cupti: &Cupti, id: u32, data: &CUpti_CallbackData) -> Waited {
 }
 
 #[inline]
-fn this_thread() -> u32 {
+pub(super) fn this_thread() -> u32 {
     thread_local!(static ID: std::cell::Cell<u32> = const { std::cell::Cell::new(0) });
     if ID.get() == 0 {
         ID.set(ThreadId::current().0 as u32);

@@ -7,6 +7,7 @@ mod buffers;
 mod callbacks;
 mod graphs;
 mod listener;
+pub mod nccl;
 mod nodes;
 mod subscriber;
 mod tracing;

@@ -9,7 +9,7 @@ use cupti_sys::{
 };
 
 use super::graphs::{GRAPH_TRACE, WholeGraphs};
-use super::{BufferSettings, Consumer, Hub, buffers, drain_calls};
+use super::{BufferSettings, Consumer, Hub, buffers, drain_calls, nccl};
 use crate::Error;
 
 /// These describe what the other records refer to. They stay on during a pause.
@@ -35,6 +35,8 @@ pub(super) struct Tracing {
     pub paused: bool,
     /// Whether the stacks of new graph nodes are noted, during a pause too.
     pub watches_nodes: bool,
+    /// Whether graphs may hold collectives, whose replays are counted during a pause too.
+    follows_nccl: bool,
     /// The kinds that a pause turns off.
     enabled: Vec<Kind>,
     whole_graphs: Option<WholeGraphs>,
@@ -43,9 +45,9 @@ pub(super) struct Tracing {
 impl Tracing {
     /// The calls that are followed during a pause too.
     pub(super) fn graph_calls(&self) -> &'static [CallKind] {
-        match self.whole_graphs {
-            Some(_) => &[CallKind::GraphInstantiate, CallKind::GraphLaunch],
-            None => &[CallKind::GraphInstantiate],
+        match self.whole_graphs.is_some() || self.follows_nccl {
+            true => &[CallKind::GraphInstantiate, CallKind::GraphLaunch],
+            false => &[CallKind::GraphInstantiate],
         }
     }
 
@@ -103,7 +105,7 @@ fn configure_unified_memory(cupti: &Cupti) -> Result<(), cupti_sys::Error> {
 impl Hub {
     /// Makes `consumer` the process's one tracer, paused, until [`Self::end_tracing`].
     pub(crate) fn begin_tracing(
-        &self,
+        &'static self,
         holder: &str,
         plan: Plan,
         settings: BufferSettings,
@@ -119,12 +121,14 @@ impl Hub {
             plan,
             paused: true,
             watches_nodes: false,
+            follows_nccl: false,
             enabled: Vec::new(),
             whole_graphs: None,
         });
         drop(state);
         // Calls that were under way when the last session ended.
         drain_calls(drop);
+        nccl::listen(Some(self));
 
         let begin = || {
             let system = CUpti_ActivityThreadIdType::CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM;
@@ -171,6 +175,15 @@ impl Hub {
         })
     }
 
+    /// Follows the nodes and the launches of graphs, until tracing ends.
+    pub(super) fn follow_nccl(&self) -> Result<(), Error> {
+        self.change(|state| {
+            if let Some(tracing) = &mut state.tracing {
+                (tracing.watches_nodes, tracing.follows_nccl) = (true, true);
+            }
+        })
+    }
+
     /// Adds a kind to the plan of the running session.
     pub(crate) fn extend_plan(&self, kind: Kind) -> Result<(), Error> {
         let edit = |add: bool| {
@@ -202,6 +215,7 @@ impl Hub {
             buffers::report_failure(&error.to_string());
         }
         buffers::detach(self.cupti);
+        nccl::listen(None);
         let _ = self.change(|state| state.tracing = None);
     }
 }

@@ -103,8 +103,9 @@ impl Session {
         self.finished = true;
         self.deferred = None;
         self.pauses.end(&self.feed);
+        let was_paused = self.feed.is_paused();
         self.feed.set_paused(true);
-        self.order(|done| Order::Finish { done })
+        self.order(|done| Order::Finish { was_paused, done })
     }
 
     /// Has the session's thread do something, and waits for the outcome.

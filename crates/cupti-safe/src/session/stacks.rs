@@ -48,6 +48,14 @@ impl StackRecords {
         self.describer.id(StackRef::from_number(number)?, out)
     }
 
+    /// Samples every thread once more. A thread that ends the process waits for the last flush, so
+    /// this finds the line at which it does.
+    pub(super) fn sample_now(&self) {
+        if let Some((sampler, _)) = &self.sampler {
+            os::lock(sampler).round();
+        }
+    }
+
     /// Adds to `out` the samples that are due, and any losses.
     pub(super) fn take(&mut self, all: bool, out: &mut Vec<Record>) {
         out.append(&mut self.first);

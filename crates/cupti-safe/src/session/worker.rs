@@ -15,6 +15,7 @@ use super::stacks::StackRecords;
 use super::timeline::{Event, Timeline};
 use crate::Error;
 use crate::activity::{CallNames, Correlations};
+use crate::collectives::Collectives;
 use crate::hub::{self, Hub};
 
 /// Calls and ranges reach the sinks about this many at a time, so that no batch is large.
@@ -29,6 +30,7 @@ pub(super) enum Order {
         done: Sender<Result<(), Error>>,
     },
     Finish {
+        was_paused: bool,
         done: Sender<Result<Summary, Error>>,
     },
 }
@@ -51,6 +53,7 @@ pub(super) struct Worker {
     namer: cupti_stacks::Namer,
     timeline: Timeline,
     correlations: Correlations,
+    collectives: Option<Collectives>,
     linker: Option<Linker>,
     summary: Summary,
     sinks: FanOut,
@@ -78,6 +81,7 @@ impl Worker {
             namer: cupti_stacks::Namer::new(),
             timeline: Timeline::default(),
             correlations: Correlations::default(),
+            collectives: None,
             linker: link.then(Linker::new),
             summary: Summary::new(),
             sinks,
@@ -100,6 +104,7 @@ impl Worker {
     }
 
     pub(super) fn run(mut self, process: Process, interval: Duration, orders: &Receiver<Order>) {
+        self.collectives = Some(Collectives::new(process.clone()));
         let mut first = vec![process.into()];
         self.stacks.take(false, &mut first);
         self.pass_on(Batch::new(first));
@@ -107,7 +112,10 @@ impl Worker {
         loop {
             match orders.recv_timeout(due.saturating_duration_since(Instant::now())) {
                 Ok(Order::Flush { forced, done }) => _ = done.send(self.flush(forced)),
-                Ok(Order::Finish { done }) => {
+                Ok(Order::Finish { was_paused, done }) => {
+                    if !was_paused {
+                        self.stacks.sample_now();
+                    }
                     let _ = done.send(self.finish());
                     return;
                 }
@@ -164,6 +172,7 @@ impl Worker {
             self.pass_on(Batch::new(vec![loss.with_detail(detail).into()]));
         }
         let waiting = self.inbox.take();
+        let nccl_events = hub::nccl::take();
         let ranges = self.feed.drain();
         let mut timeline = std::mem::take(&mut self.timeline);
         #[cfg(feature = "capture")]
@@ -203,11 +212,18 @@ impl Worker {
             }
         });
         self.timeline = timeline;
+        if let Some(collectives) = &mut self.collectives {
+            let first = records.len();
+            let mut describe = |stack, out: &mut _| self.stacks.id(stack, out);
+            collectives.follow(nccl_events, occasion == Occasion::End, &mut describe, &mut records);
+            records[first..].iter_mut().for_each(|record| self.correlations.widen(record));
+        }
 
         let mut batch = Batch::new(records);
         batch.watermark_ns = watermark_ns;
         self.pass_on(batch);
         for mut records in waiting.chunks {
+            self.collectives.iter_mut().for_each(|it| it.stamp_kernels(&mut records));
             records.iter_mut().for_each(|record| self.correlations.widen(record));
             self.stacks.stamp_nodes(&mut records);
             let mut batch = Batch::new(records);

@@ -81,7 +81,13 @@ fields! {
     }
     Occupancy::new(fraction, blocks_per_sm, limiter) {}
     Collective::new(operation) {
-        group, group_ranks, group_size, data_type, input_elements, output_elements
+        group, group_ranks, group_size, data_type, input_elements, output_elements,
+        group_rank since 3, sequence since 3, bytes since 3, peer since 3, root since 3,
+        batch since 3
+    }
+    Communicator::new(process, name) { size, rank, device, parent, split_key }
+    CollectiveCall::new(process, time_ns, operation, bytes) {
+        group, group_size, group_rank, sequence, peer, root, reduction, batch, origin
     }
     Memcpy::new(work, direction, bytes) { source, destination, peers }
     Memset::new(work, bytes) { value, memory }
@@ -100,7 +106,7 @@ fields! {
     Range::new(process, id, span, thread, name) {
         kind, closed, parent, domain, category, shapes, attributes, trace
     }
-    RangeEnd::new(process, id, time_ns) {}
+    RangeEnd::new(process, id, time_ns) { attributes since 3 }
     Overhead::new(process, span, name) { thread }
 
     Frame::new(process, id, language, function) {
@@ -177,4 +183,5 @@ variants! {
     Process ProcessEnd Thread Device Context Stream Kernel Memcpy Memset GraphRun DeviceSpan
     Allocation UnifiedMemory ApiCall Synchronization RangeOpened RangeEnd Range Overhead Metric
     CounterSample CounterValue StallSample Unfinished Loss Other Frame Stack HostSample
+    Communicator CollectiveCall
 }

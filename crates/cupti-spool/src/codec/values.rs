@@ -72,7 +72,7 @@ macro_rules! enums {
 }
 
 enums! {
-    Api 2, CallKind 8, Direction 6, Ending 4, Kind 29, Language 2, Limiter 4, LossCause 12,
+    Api 2, CallKind 8, Direction 6, Ending 4, Kind 31, Language 2, Limiter 4, LossCause 12,
     MemoryKind 8, MemoryOperation 2, Owner 4, RangeKind 4, SyncKind 5, UnifiedMemoryEvent 6
 }
 

@@ -1,0 +1,280 @@
+//! Turns NCCL's calls into records, and says of each of its kernels which calls it ran.
+//!
+//! This runs on the session's thread, on the [events](Event) of the program's threads:
+//!
+//! 1. A call is numbered at once, since the order of calls is what ranks have in common. It joins the
+//!    [`Batch`] of its communicator and [`Round`].
+//! 2. The round's kernel takes the batch. If that is a launch, the calls are recorded with its
+//!    correlation id, and the kernel's record gets their description when CUPTI delivers it.
+//! 3. If the kernel became a node of a graph instead, the numbers are taken back. The batch is then
+//!    numbered and recorded anew for each replay.
+//!
+//! Calls that lead to no kernel soon are recorded without one, since NCCL may be waiting for a rank
+//! that never comes.
+
+mod batch;
+mod communicators;
+mod rank;
+mod recent;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use cupti_records::{
+    Collective, CollectiveCall, Launch, Loss, LossCause, Process, ProcessId, Record, StackId,
+    ThreadId, now_ns,
+};
+use foldhash::HashMap;
+
+use self::batch::Batch;
+use self::communicators::Communicators;
+use self::recent::Recent;
+use crate::hub::nccl::{Called, Event, Events, Place, Round};
+
+/// How long calls wait for their kernel before they are recorded.
+const PATIENCE_NS: i64 = 400_000_000;
+const MAX_WAITING_BATCHES: usize = 1024;
+/// A group that is never ended is split at this many calls.
+const MAX_CALLS: usize = 1 << 16;
+const MAX_LAUNCHES: usize = 1 << 17;
+const MAX_NODES: usize = 1 << 17;
+const MAX_GRAPHS: usize = 1 << 14;
+
+/// The batches of a graph's nodes, by CUPTI's ids of those.
+type Graph = Vec<(u64, Arc<Batch>)>;
+
+#[derive(Debug)]
+struct Waiting {
+    batch: Batch,
+    round: Round,
+    thread: u32,
+    /// How many of its calls need no record any more.
+    recorded: usize,
+    /// False once a kernel of its round could have been another batch's.
+    is_linkable: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Collectives {
+    process: ProcessId,
+    communicators: Communicators,
+    batches: u64,
+    /// The batches that have no kernel yet, the oldest first.
+    waiting: Vec<Waiting>,
+    /// The kernels that CUPTI has yet to deliver, by correlation id and node.
+    launched: Recent<(u32, Option<u64>), Arc<Collective>, MAX_LAUNCHES>,
+    nodes: Recent<u64, Arc<Batch>, MAX_NODES>,
+    /// The graph that each thread is instantiating.
+    instantiating: HashMap<u32, Graph>,
+    graphs: Recent<usize, Arc<Graph>, MAX_GRAPHS>,
+}
+
+impl Collectives {
+    pub fn new(process: Process) -> Self {
+        let (batches, waiting, launched, nodes, instantiating, graphs) = Default::default();
+        Self {
+            process: process.id,
+            communicators: Communicators::new(process),
+            batches,
+            waiting,
+            launched,
+            nodes,
+            instantiating,
+            graphs,
+        }
+    }
+
+    /// Adds to `out` the records that `events` lead to and, if these are the `last`, all that waits.
+    /// `stack_id` gives the id of a stack's number, and describes the stack if it is new.
+    pub fn follow(
+        &mut self,
+        Events { events, refused }: Events,
+        last: bool,
+        stack_id: &mut impl FnMut(u32, &mut Vec<Record>) -> Option<StackId>,
+        out: &mut Vec<Record>,
+    ) {
+        for event in events {
+            match event {
+                Event::Joined(membership) => self.communicators.join(membership, out),
+                Event::Called(called) => {
+                    let stack = stack_id(called.stack, out);
+                    self.call(called, stack, out);
+                }
+                Event::Kernel { round, is_transfer, place } => {
+                    if let Some(waiting) = self.take_batch(round, is_transfer) {
+                        self.place(waiting, place, out);
+                    }
+                }
+                Event::Instantiating { thread } => {
+                    _ = self.instantiating.insert(thread, Vec::new())
+                }
+                Event::Cloned { thread, node, original } => self.clone_node(thread, node, original),
+                Event::Instantiated { thread, graph } => self.instantiate(thread, graph),
+                Event::Replayed { graph, correlation, time_ns, paused } => {
+                    self.replay(graph, correlation, time_ns, paused, out);
+                }
+            }
+        }
+        let now_ns = now_ns();
+        for waiting in &mut self.waiting {
+            if last || waiting.batch.calls[0].time_ns < now_ns - PATIENCE_NS {
+                waiting.record(None, out);
+            }
+        }
+        if refused > 0 {
+            self.communicators.stop_counting();
+            self.waiting.iter_mut().for_each(|waiting| waiting.is_linkable = false);
+            let loss = Loss::new(self.process, now_ns, LossCause::Overflow, refused);
+            out.push(loss.with_detail("NCCL's calls, so later ones are not numbered").into());
+        }
+    }
+
+    /// Gives NCCL's kernels their collectives. Their correlation ids must still be CUPTI's.
+    pub fn stamp_kernels(&mut self, records: &mut [Record]) {
+        if self.launched.is_empty() {
+            return;
+        }
+        for record in records {
+            if let Record::Kernel(kernel) = record {
+                let node = kernel.work.graph.map(|it| it.node);
+                kernel.collective =
+                    self.launched.remove((kernel.work.origin.correlation as u32, node));
+            }
+        }
+    }
+
+    fn call(&mut self, called: Called, stack: Option<StackId>, out: &mut Vec<Record>) {
+        let Called { operation, round, thread, time_ns, paused, .. } = called;
+        // The thread has gone on, so its earlier rounds will have no kernel.
+        let mut excess = self.waiting.len().saturating_sub(MAX_WAITING_BATCHES);
+        self.waiting.retain_mut(|it| {
+            let is_over = std::mem::take(&mut excess) > 0
+                || (it.thread == thread && it.round != round)
+                || it.batch.calls.len() >= MAX_CALLS;
+            if is_over {
+                it.record(None, out);
+            }
+            !is_over
+        });
+
+        let communicator = operation.communicator;
+        let mut call = CollectiveCall::new(self.process, time_ns, operation.name, operation.bytes);
+        (call.peer, call.root, call.reduction) =
+            (operation.peer, operation.root, operation.reduction);
+        call.origin.stack = stack;
+        communicator.inspect(|hash| self.communicators.number(*hash, &mut call, out));
+
+        let is_its = |it: &Waiting| (it.round, it.batch.communicator) == (round, communicator);
+        let index = self.waiting.iter().rposition(is_its).unwrap_or_else(|| {
+            let batch = Batch { communicator, calls: Vec::new() };
+            self.waiting.push(Waiting { batch, round, thread, recorded: 0, is_linkable: true });
+            self.waiting.len() - 1
+        });
+        let waiting = &mut self.waiting[index];
+        call.batch = waiting.batch.calls.first().map_or(self.batches, |first| first.batch);
+        self.batches += u64::from(waiting.batch.calls.is_empty());
+        waiting.batch.calls.push(call);
+        if paused {
+            waiting.recorded = waiting.batch.calls.len();
+        }
+    }
+
+    /// The batch of a kernel, if only one can be that. A group may span communicators, and the order
+    /// in which NCCL launches their kernels depends on its version.
+    fn take_batch(&mut self, round: Option<Round>, is_transfer: Option<bool>) -> Option<Waiting> {
+        let fits = |it: &Waiting| {
+            round.is_none_or(|round| it.round == round)
+                && !it.batch.is_local()
+                && is_transfer.is_none_or(|is_transfer| it.batch.is_transfer() == is_transfer)
+        };
+        let candidates =
+            Vec::from_iter((0..self.waiting.len()).filter(|it| fits(&self.waiting[*it])));
+        match candidates[..] {
+            [only] if self.waiting[only].is_linkable => Some(self.waiting.remove(only)),
+            _ => {
+                candidates.into_iter().for_each(|index| self.waiting[index].is_linkable = false);
+                None
+            }
+        }
+    }
+
+    fn place(&mut self, mut waiting: Waiting, place: Place, out: &mut Vec<Record>) {
+        match place {
+            Place::Launch { correlation } => {
+                waiting.record(Some(correlation), out);
+                self.expect_kernel(correlation, None, &waiting.batch);
+            }
+            Place::Node(node) => {
+                let Batch { communicator, calls } = &waiting.batch;
+                if let Some(hash) = *communicator {
+                    calls.iter().for_each(|call| self.communicators.uncount(hash, call));
+                }
+                self.nodes.insert(node, Arc::new(waiting.batch));
+            }
+        }
+    }
+
+    fn expect_kernel(&mut self, correlation: u32, node: Option<u64>, batch: &Batch) {
+        if let Some(collective) = batch.describe() {
+            self.launched.insert((correlation, node), Arc::new(collective));
+        }
+    }
+
+    fn clone_node(&mut self, thread: u32, node: u64, original: u64) {
+        let Some(batch) = self.nodes.get(original).cloned() else { return };
+        if let Some(graph) = self.instantiating.get_mut(&thread).filter(|it| it.len() < MAX_NODES) {
+            graph.push((node, batch.clone()));
+        }
+        self.nodes.insert(node, batch);
+    }
+
+    fn instantiate(&mut self, thread: u32, handle: usize) {
+        // The driver uses a destroyed graph's handle again.
+        self.graphs.remove(handle);
+        if let Some(mut graph) = self.instantiating.remove(&thread).filter(|it| !it.is_empty()) {
+            // NCCL makes a communicator's nodes run in the order of their capture.
+            graph.sort_by_key(|(_, batch)| batch.calls[0].batch);
+            self.graphs.insert(handle, Arc::new(graph));
+        }
+    }
+
+    fn replay(
+        &mut self,
+        handle: usize,
+        id: u32,
+        time_ns: i64,
+        paused: bool,
+        out: &mut Vec<Record>,
+    ) {
+        let Some(graph) = self.graphs.get(handle).cloned() else { return };
+        for (node, captured) in graph.iter() {
+            let mut batch = Batch::clone(captured);
+            for call in &mut batch.calls {
+                (call.time_ns, call.batch, call.origin.correlation) =
+                    (time_ns, self.batches, id.into());
+                batch.communicator.inspect(|hash| self.communicators.number(*hash, call, out));
+            }
+            self.batches += 1;
+            if !paused {
+                self.expect_kernel(id, Some(*node), &batch);
+                out.extend(batch.calls.into_iter().map(Record::from));
+            }
+        }
+    }
+}
+
+impl Waiting {
+    /// Adds to `out` the calls that have no record yet, with the launch of their kernel if known.
+    fn record(&mut self, correlation: Option<u32>, out: &mut Vec<Record>) {
+        for mut call in self.batch.calls[self.recorded..].iter().cloned() {
+            let thread = ThreadId(self.thread.into());
+            match correlation {
+                Some(correlation) => call.origin.correlation = correlation.into(),
+                None => call.origin.launch = Some(Launch { time_ns: call.time_ns, thread }),
+            }
+            out.push(call.into());
+        }
+        self.recorded = self.batch.calls.len();
+    }
+}
