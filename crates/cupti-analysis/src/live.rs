@@ -7,9 +7,11 @@ use cupti_records::{Batch, Catalog, Record, Sink, Span, StreamError};
 use crate::Report;
 use crate::blame::Pools;
 use crate::call_tree::Stacks;
+use crate::hang::Hangs;
 use crate::range_tree::{Node, RangeTree};
 use crate::stack_totals::ByStack;
 use crate::sweep::{Class, Sweep};
+use crate::units::total;
 use crate::views::kernels::Kernels;
 use crate::views::last_seen::LastSeen;
 use crate::views::lines::line_rows;
@@ -23,7 +25,7 @@ const MAX_WAITING: usize = 1 << 17;
 /// A [`Sink`] that keeps the `kernels`, `utilization`, `losses`, `unfinished` and `lines` views of a
 /// live stream, in bounded memory. Clones share their state: give one away and read the other.
 ///
-/// Its lines have no idle time, which takes an ordered stream.
+/// Its lines have no idle time, which takes an ordered stream. Of the findings it has only a hang.
 #[derive(Clone, Debug, Default)]
 pub struct LiveSummary(Arc<Mutex<State>>);
 
@@ -35,6 +37,7 @@ struct State {
     stacks: Stacks,
     by_stack: ByStack,
     last_seen: LastSeen,
+    hangs: Hangs,
     ranges: RangeTree<()>,
     gpus: Gpus,
     lanes: Vec<Lane>,
@@ -68,7 +71,19 @@ impl State {
     fn observe(&mut self, record: &Record) {
         let mut class = Class::Transfer;
         match record {
-            Record::Kernel(kernel) => (_, class) = self.kernels.observe(kernel),
+            Record::Kernel(kernel) => {
+                (_, class) = self.kernels.observe(kernel);
+                if class == Class::Communication {
+                    self.hangs.observe_collective(kernel);
+                }
+            }
+            Record::Process(process) => {
+                let is_known = self.catalog.process(process.id).is_some();
+                self.catalog.observe(record);
+                if is_known {
+                    self.gpus.describe_again(&self.catalog, process.id);
+                }
+            }
             Record::GraphRun(_) => class = Class::Compute,
             Record::RangeOpened(range) => self.ranges.insert(range, i64::MAX, |_| ()),
             Record::Range(range) => {
@@ -92,7 +107,9 @@ impl State {
             Record::Thread(_) | Record::Stream(_) | Record::Context(_) => {}
             _ => self.catalog.observe(record),
         }
+        self.hangs.observe(record, &mut self.stacks);
         let Some(work) = record.work() else { return };
+        self.hangs.observe_work(work);
         let node = self.stacks.node(work.origin.blamed_stack());
         self.by_stack.add_work(node, None, work.span.duration_ns());
         let index = self.gpus.index_of(&self.catalog, work.process, work.device);
@@ -119,7 +136,7 @@ impl LiveSummary {
         let threads = state.last_seen.rows(&state.catalog, &mut state.stacks);
         let tree = &state.stacks.tree;
         let sweeps = state.gpus.in_order(state.lanes.iter().cloned().map(Lane::finished));
-        Report {
+        let mut report = Report {
             kernels: state.kernels.rows(),
             utilization: sweeps.iter().filter_map(|(gpu, sweep)| gpu.row(sweep)).collect(),
             losses: state.losses.loss_rows(&state.catalog),
@@ -127,7 +144,12 @@ impl LiveSummary {
             lines: line_rows(&state.by_stack.by_node(tree, &Pools::default()), tree),
             paths: state.stacks.paths(),
             ..Report::default()
+        };
+        let span_ns = total(report.utilization.iter().map(|row| row.span_ns));
+        if let Some(hang) = state.hangs.conclude(&state.catalog, &state.stacks, span_ns) {
+            hang.add_to(&mut report, true);
         }
+        report
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {

@@ -49,6 +49,8 @@ pub(crate) struct RangeTree<T> {
     slots: Vec<Option<Entry<T>>>,
     /// The ranges that lost their slot too early.
     displaced: HashMap<RangeId, Entry<T>>,
+    /// The ranges that stand for their parents.
+    passed: HashMap<RangeId, Option<RangeId>>,
     inserted: usize,
     /// The time at each of the last few half histories. What ended before the first can go.
     horizons_ns: [i64; 3],
@@ -56,7 +58,8 @@ pub(crate) struct RangeTree<T> {
 
 impl<T> Default for RangeTree<T> {
     fn default() -> Self {
-        Self { slots: Vec::new(), displaced: HashMap::default(), inserted: 0, horizons_ns: [0; 3] }
+        let (slots, displaced, passed) = Default::default();
+        Self { slots, displaced, passed, inserted: 0, horizons_ns: [0; 3] }
     }
 }
 
@@ -104,9 +107,28 @@ impl<T> RangeTree<T> {
     }
 
     #[inline]
-    fn entry(&self, id: RangeId) -> Option<&Entry<T>> {
+    fn own_entry(&self, id: RangeId) -> Option<&Entry<T>> {
         let in_slot = self.slots.get(slot_of(id))?.as_ref().filter(|entry| entry.id == id);
         in_slot.or_else(|| self.displaced.get(&id))
+    }
+
+    /// Like [`own_entry`](Self::own_entry), or that of the range which `id` stands for.
+    #[inline]
+    fn entry(&self, id: RangeId) -> Option<&Entry<T>> {
+        self.own_entry(id).or_else(|| self.own_entry((*self.passed.get(&id)?)?))
+    }
+
+    /// Makes what is inside `range` count as inside its parent.
+    pub fn pass_through(&mut self, range: &Range) {
+        if self.passed.len() < SLOTS {
+            let parent = range.parent.map(|it| it.id);
+            let parent = parent.and_then(|id| self.passed.get(&id).copied().unwrap_or(Some(id)));
+            self.passed.insert(range.id, parent);
+        }
+    }
+
+    pub fn is_passed(&self, id: RangeId) -> bool {
+        self.passed.contains_key(&id)
     }
 
     #[cold]

@@ -75,6 +75,7 @@ views! {
     Functions functions "Functions" "Own and total GPU time of each function, libraries' too",
     Gaps gaps "Gaps" "The longest idle gaps, each with the line that the host was at",
     Classes classes "Classes" "Kernel time by kind of work: matmul, attention, elementwise and so on",
+    Hang hang "Hang" "The ranks of a hung job: who waits, who is absent, and at which lines",
 }
 
 impl View {
@@ -104,6 +105,7 @@ impl View {
                 Self::Occupancy,
                 Self::Steps,
                 Self::Stragglers,
+                Self::Hang,
             ],
             Self::Blocked | Self::Lines | Self::Functions | Self::Gaps => &[Self::Idle],
             Self::Copies => &[Self::Blocked, Self::Idle],
@@ -116,6 +118,14 @@ impl View {
     const fn kinds(self) -> &'static [Kind] {
         match self {
             Self::Idle => &[Kind::ApiCall, Kind::Range, Kind::Overhead, Kind::HostSample],
+            Self::Stragglers => &[Kind::CollectiveCall],
+            Self::Hang => &[
+                Kind::CollectiveCall,
+                Kind::ApiCall,
+                Kind::Range,
+                Kind::Overhead,
+                Kind::HostSample,
+            ],
             Self::Copies => &[Kind::UnifiedMemory],
             Self::Calls => &[Kind::ApiCall],
             Self::Memory => &[Kind::Allocation],
@@ -143,6 +153,10 @@ impl Views {
     pub fn with_sources(views: &[View]) -> Self {
         let all = views.iter().flat_map(|view| view.sources().iter().chain([view]));
         Self(all.fold(0, |bits, view| bits | 1 << *view as u32))
+    }
+
+    pub fn without(self, view: View) -> Self {
+        Self(self.0 & !(1 << view as u32))
     }
 
     #[inline]

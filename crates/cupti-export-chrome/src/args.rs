@@ -171,6 +171,11 @@ fn describe_collective(collective: &Collective, args: &mut impl Args) {
     args.put_some("dtype", collective.data_type.as_ref());
     args.put_some("In msg nelems", collective.input_elements);
     args.put_some("Out msg nelems", collective.output_elements);
+    args.put_some("Seq", collective.sequence);
+    args.put_some("group rank", collective.group_rank);
+    args.put_some("message bytes", collective.bytes);
+    args.put_some("peer", collective.peer);
+    args.put_some("root", collective.root);
 }
 
 fn describe_range(range: &Range, args: &mut impl Args) {

@@ -1,29 +1,49 @@
 //! Copies a dataset without what identifies its machine, so that it can be a fixture.
 //!
-//! `scrub FROM TO` drops host names, command lines and the GPUs' UUIDs, and the folders of files.
+//! `scrub FROM TO` drops command lines and the folders of files, and numbers the hosts and the GPUs.
 
 use std::env;
 use std::error::Error;
 
 use cupti_export_parquet::{Dataset, ParquetSink};
-use cupti_records::{Name, Record, Sink, Source};
+use cupti_records::{DeviceUuid, Name, Record, Sink, Source};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let [_, from, to] = &Vec::from_iter(env::args())[..] else {
         return Err("usage: scrub FROM TO".into());
     };
     let (mut source, mut sink) = (Dataset::open(from)?, ParquetSink::create(to)?);
+    let mut seen = Seen::default();
     while let Some(mut batch) = source.next_batch()? {
-        batch.records.iter_mut().for_each(scrub);
+        batch.records.iter_mut().for_each(|record| scrub(record, &mut seen));
         sink.write(&batch)?;
     }
     Ok(sink.finish()?)
 }
 
-fn scrub(record: &mut Record) {
+#[derive(Default)]
+struct Seen {
+    hosts: Vec<Name>,
+    cards: Vec<DeviceUuid>,
+}
+
+fn number<T: PartialEq>(value: T, seen: &mut Vec<T>) -> usize {
+    seen.iter().position(|known| *known == value).unwrap_or_else(|| {
+        seen.push(value);
+        seen.len() - 1
+    })
+}
+
+fn scrub(record: &mut Record, seen: &mut Seen) {
     match record {
-        Record::Process(process) => (process.host, process.command) = ("host".into(), None),
-        Record::Device(device) => device.uuid = None,
+        Record::Process(process) => {
+            let host = number(process.host.clone(), &mut seen.hosts);
+            (process.host, process.command) = (format!("host-{host}").into(), None);
+        }
+        Record::Device(device) => {
+            let card = device.uuid.map(|uuid| number(uuid, &mut seen.cards) as u128);
+            device.uuid = card.map(|card| DeviceUuid(card.to_be_bytes()));
+        }
         Record::Frame(frame) => {
             frame.file = frame.file.as_deref().map(shorten);
             frame.binary = frame.binary.as_deref().map(shorten);

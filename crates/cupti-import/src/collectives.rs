@@ -14,10 +14,32 @@ pub const OUTPUT_ELEMENTS: &str = "Out msg nelems";
 const GROUP: &str = "Process Group Name";
 const GROUP_RANKS: &str = "Process Group Ranks";
 const GROUP_SIZE: &str = "Group size";
+const SEQUENCE: &str = "Seq";
+/// The ranks in the job that a send goes to and that a receive comes from.
+const PEERS: [&str; 2] = ["Dst Rank", "Src Rank"];
+// Only cuscope's own timelines have these.
+const GROUP_RANK: &str = "group rank";
+const BYTES: &str = "message bytes";
+const PEER: &str = "peer";
+const ROOT: &str = "root";
 
 /// The keys of the details, as PyTorch spells them.
-pub const KEYS: [&str; 7] =
-    [OPERATION, DATA_TYPE, INPUT_ELEMENTS, OUTPUT_ELEMENTS, GROUP, GROUP_RANKS, GROUP_SIZE];
+pub const KEYS: [&str; 14] = [
+    OPERATION,
+    DATA_TYPE,
+    INPUT_ELEMENTS,
+    OUTPUT_ELEMENTS,
+    GROUP,
+    GROUP_RANKS,
+    GROUP_SIZE,
+    SEQUENCE,
+    PEERS[0],
+    PEERS[1],
+    GROUP_RANK,
+    BYTES,
+    PEER,
+    ROOT,
+];
 
 pub fn describe(details: &Attributes) -> Option<Arc<Collective>> {
     let text = |key| match details.get(key)? {
@@ -28,7 +50,15 @@ pub fn describe(details: &Attributes) -> Option<Arc<Collective>> {
     let mut it = Collective::new(text(OPERATION)?);
     (it.group, it.group_ranks, it.data_type) = (text(GROUP), text(GROUP_RANKS), text(DATA_TYPE));
     (it.input_elements, it.output_elements) = (number(INPUT_ELEMENTS), number(OUTPUT_ELEMENTS));
-    it.group_size = number(GROUP_SIZE).and_then(|size| size.try_into().ok());
+    let rank = |key| number(key).and_then(|rank| u32::try_from(rank).ok());
+    (it.group_size, it.group_rank, it.root) = (rank(GROUP_SIZE), rank(GROUP_RANK), rank(ROOT));
+    (it.sequence, it.bytes) = (number(SEQUENCE), number(BYTES));
+    it.peer = rank(PEER).or_else(|| {
+        let peer = PEERS.into_iter().find_map(rank)?;
+        let list = it.group_ranks.as_ref().filter(|list| !list.contains("..."))?;
+        let mut ranks = list.trim_matches(['[', ']']).split(',');
+        ranks.position(|rank| rank.trim().parse() == Ok(peer))?.try_into().ok()
+    });
     Some(Arc::new(it))
 }
 

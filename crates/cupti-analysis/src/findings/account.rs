@@ -17,6 +17,8 @@ pub(crate) struct GpuAccount {
     pub busy_ns: i64,
     pub compute_ns: i64,
     pub communicates: bool,
+    /// The time that was booked as held back, whatever becomes of that finding.
+    pub held_back_ns: i64,
 }
 
 impl GpuAccount {
@@ -75,6 +77,7 @@ impl Account {
             busy_ns: times.busy_ns - early.busy_ns,
             compute_ns: times.compute_ns - early.compute_ns,
             communicates: times.communication_ns > early.communication_ns,
+            held_back_ns: now.stakes[FindingKind::HeldBack] - then.stakes[FindingKind::HeldBack],
         };
         for kind in FindingKind::ALL {
             gpu.stakes[kind] = now.stakes[kind] - then.stakes[kind];
@@ -103,7 +106,7 @@ impl Account {
         }
     }
 
-    /// Takes back the blame on late ranks, for a trace whose clocks cannot be compared.
+    /// Takes back the blame on late ranks, where no rank can be shown to cause the waits.
     pub fn excuse_stragglers(&mut self) {
         for gpu in 0..self.gpus.len() {
             self.transfer(gpu, FindingKind::Straggler, FindingKind::ExposedCommunication, i64::MAX);

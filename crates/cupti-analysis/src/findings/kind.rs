@@ -59,6 +59,8 @@ kinds! {
     TransferBound "transfer_bound" 0.10 "copies that nothing overlaps",
     /// Kernels wait for pages of unified memory.
     PageFaults "page_faults" 0.05 "page faults",
+    /// Ranks wait in a collective that cannot finish.
+    Hang "hang" 0.0 "hangs",
 }
 
 impl FindingKind {

@@ -76,8 +76,6 @@ pub(crate) struct Ledger {
     pub totals: Totals,
     pub(super) pauses: Pauses,
     pub(super) marks: Vec<Mark>,
-    /// How much of the exposed communication has been looked at for waits.
-    claimed_ns: i64,
 }
 
 impl Ledger {
@@ -118,16 +116,10 @@ impl Ledger {
         }
     }
 
-    /// Moves a wait for another rank out of the exposed communication, whose running total went
-    /// from `from_ns` to `to_ns` meanwhile. Compute may have hidden some of it, or another wait.
-    /// Gives the time that it moved.
-    pub fn claim_wait(&mut self, from_ns: i64, to_ns: i64, waited_ns: i64) -> i64 {
-        let from_ns = from_ns.max(self.claimed_ns);
-        let claimed_ns = (to_ns - from_ns).min(waited_ns).max(0);
-        self.claimed_ns = from_ns + claimed_ns;
-        self.enter(FindingKind::ExposedCommunication, -claimed_ns);
-        self.enter(FindingKind::Straggler, claimed_ns);
-        claimed_ns
+    /// Moves `waited_ns` of the exposed communication to the waits for other ranks.
+    pub fn claim_wait(&mut self, waited_ns: i64) {
+        self.enter(FindingKind::ExposedCommunication, -waited_ns);
+        self.enter(FindingKind::Straggler, waited_ns);
     }
 
     /// How many marks belong to the start-up: loading, compiling and the steps that are not steady yet. It

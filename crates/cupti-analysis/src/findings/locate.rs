@@ -137,22 +137,6 @@ pub(super) fn emptied_cache(case: &Case) -> Option<Spot> {
     spots(&stacks, all_ns, case).into_iter().next()
 }
 
-/// The line at which the GPUs of `rank` idle longer than those of the others, by more than half of
-/// the `late_ns` that it is late.
-pub(super) fn delay(rank: u32, late_ns: i64, case: &Case) -> Option<Spot> {
-    let is_idle = |topic| {
-        use FindingKind::*;
-        let kinds = [LaunchBound, HostPauses, BlockingSyncs, PageableCopies, Allocations];
-        kinds.map(Topic::Stake).contains(&topic)
-    };
-    let is_late = |gpu: usize| case.gpus[gpu].rank == Some(rank);
-    let others = (0..case.gpus.len()).filter(|gpu| !is_late(*gpu)).count().max(1) as i64;
-    let mut stacks = case.places.stacks(|gpu, topic| is_late(gpu) && is_idle(topic));
-    let usual = case.places.stacks(|gpu, topic| !is_late(gpu) && is_idle(topic));
-    stacks.extend(usual.into_iter().map(|(node, time_ns)| (node, -time_ns / others)));
-    spots(&stacks, late_ns, case).into_iter().next().filter(|spot| spot.share > 0.5)
-}
-
 fn spots(stacks: &[(Node, i64)], all_ns: i64, case: &Case) -> Vec<Spot> {
     let spots = by_line(stacks, case.tree).into_iter().take(LISTED).map(|(line, time_ns)| {
         let its_own = stacks.iter().copied().filter(|(node, _)| case.tree.line(*node) == line);

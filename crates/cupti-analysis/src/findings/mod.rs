@@ -10,6 +10,7 @@ mod ledger;
 mod locate;
 mod paging;
 mod places;
+mod straggler;
 mod weigh;
 mod wording;
 
@@ -22,9 +23,11 @@ pub use self::kind::FindingKind;
 pub(crate) use self::ledger::{HELD_NS, Ledger, PAUSE_NS};
 pub(crate) use self::paging::Paging;
 pub(crate) use self::places::{PlaceBook, Places, Topic, When};
+use self::straggler::Culprits;
 use self::weigh::Weighed;
 use crate::call_tree::{CallTree, Location};
 use crate::groups::ranked;
+use crate::ranks::{LateRank, Load};
 use crate::table::row;
 use crate::views::kernels::Kernels;
 use crate::views::ranges::Ranges;
@@ -63,6 +66,8 @@ row! {
         step_ns: Option<i64> => Nanoseconds "step",
         /// What a step should take once this finding, and no other, is mended.
         predicted_step_ns: Option<i64> => Nanoseconds "predicted",
+        /// For a hang or a straggler, the operating system's id of the guilty process.
+        pid: Option<i64> => Id,
     }
 }
 
@@ -71,6 +76,12 @@ pub(crate) struct Gpu<'a> {
     pub rank: Option<u32>,
     pub program: Program<'a>,
     pub matmuls: &'a Matmuls,
+    /// What it has computed since it first communicated.
+    pub load: Option<&'a Load>,
+    /// Whether other ranks use its card too.
+    pub shares_card: bool,
+    /// How much of its waiting was in sends and receives.
+    pub transfer_share: f64,
 }
 
 /// What findings are drawn from.
@@ -86,13 +97,15 @@ pub(crate) struct Case<'a> {
     /// Whether any host thread was sampled.
     pub has_samples: bool,
     pub gpus: Vec<Gpu<'a>>,
+    pub late_ranks: Vec<LateRank>,
 }
 
 /// The findings that `case` supports.
 pub(crate) fn conclude(mut case: Case) -> Vec<Finding> {
     causes::blame_host_work(&mut case.account, &mut case.places, case.tree);
+    let culprits = straggler::find(&mut case);
     let weighed = ranked(weigh::weigh(&mut case), |it| it.at_stake_ns);
-    let mut findings = Vec::from_iter(weighed.iter().map(|it| describe(it, &case)));
+    let mut findings = Vec::from_iter(weighed.iter().map(|it| describe(it, &culprits, &case)));
     // The first finding says it for all of them.
     if let Some(sentence) = weighed.first().and_then(wording::cost_of_tracing) {
         findings[0].evidence += &sentence;
@@ -100,8 +113,8 @@ pub(crate) fn conclude(mut case: Case) -> Vec<Finding> {
     findings
 }
 
-fn describe(weighed: &Weighed, case: &Case) -> Finding {
-    let words = wording::of(weighed, case);
+fn describe(weighed: &Weighed, culprits: &Culprits, case: &Case) -> Finding {
+    let words = wording::of(weighed, culprits, case);
     let id = words.line.unwrap_or_default();
     let Location { file, line, function } = case.tree.location(id);
     Finding {
@@ -115,7 +128,8 @@ fn describe(weighed: &Weighed, case: &Case) -> Finding {
         line,
         function,
         source: case.tree.source(id),
-        rank: words.rank.or(weighed.rank),
+        rank: words.rank.or(weighed.rank.filter(|_| weighed.kind != FindingKind::Straggler)),
+        pid: words.pid,
         call: words.call,
         range: words.range,
         step_ns: weighed.step_ns,

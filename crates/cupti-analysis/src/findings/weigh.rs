@@ -204,7 +204,7 @@ fn weigh_kind(kind: FindingKind, case: &Case, models: &mut Models) -> Option<Wei
         SlowMatmul | Unfused | LowOccupancy => replayed().map(|it| it.min(share)),
         TransferBound => Some(replayed().unwrap_or(share).min(share).min(hidden)),
         ExposedCommunication => Some(share.min(hidden)),
-        HostPauses | Straggler | HeldBack | PageFaults => None,
+        HostPauses | Straggler | HeldBack | PageFaults | Hang => None,
     };
     let gain = gain.unwrap_or(share).min(untraced).min(account.slack(gpu, kind));
     if matches!(kind, SlowMatmul | Unfused | TransferBound) {

@@ -74,7 +74,9 @@ impl OpenRanges {
     #[inline]
     pub fn observe(&mut self, range: &Range, label: Label) {
         let is_operator = range.kind == RangeKind::Operator;
-        if range.kind == RangeKind::Mark || (is_operator && range.parent.is_some()) {
+        // A range that never closed would be blamed for all that follows it.
+        if range.kind == RangeKind::Mark || !range.closed || (is_operator && range.parent.is_some())
+        {
             return;
         }
         let (start_ns, length_ns) = (range.span.start_ns(), range.span.duration_ns());

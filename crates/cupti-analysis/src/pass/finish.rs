@@ -9,6 +9,8 @@ use super::outcome::Outline;
 use crate::blame::Blame;
 use crate::call_tree::Node;
 use crate::findings::{self, Account, Case, Overhead, Program, Topic};
+use crate::hang::Hang;
+use crate::units::{ratio, total};
 use crate::views::classes::class_rows;
 use crate::views::lines::{function_rows, line_rows};
 use crate::{FailedEnd, Overview, Report, StepRow, View};
@@ -24,7 +26,7 @@ impl Pass {
             });
         }
         self.processes.iter_mut().for_each(|process| process.waits.finish(&mut self.blocked));
-        self.collectives.finish(origin_ns);
+        self.collectives.finish();
         self.claim_waits(i64::MAX);
 
         let steps = self.steps();
@@ -32,7 +34,7 @@ impl Pass {
         let account = self.account(&start_ups);
         let mut report = self.tables();
         self.name_lines(&mut report);
-        report.collectives = self.collectives.take_rows();
+        report.collectives = self.collectives.take_rows(origin_ns);
         report.steps = steps.concat();
         report.steps.sort_by_key(|row| row.rank);
         self.outline.take_from(&account, origin_ns);
@@ -52,7 +54,10 @@ impl Pass {
                 report.lines_after_start_up = line_rows(&by_node, tree);
             }
             report.unchecked = self.unchecked(&report);
+            let late_ranks =
+                self.collectives.late_ranks(account.start_up_end_ns.unwrap_or(i64::MIN));
             report.findings = findings::conclude(Case {
+                late_ranks,
                 account,
                 places,
                 report: &report,
@@ -84,7 +89,21 @@ impl Pass {
             overhead: Overhead::of(tracer, self.outline.tracer_of_operators.is_some()),
             steps: &steps[lane.last.0],
         };
-        findings::Gpu { rank: self.gpus.get(lane.gpu).rank, program, matmuls: &lane.matmuls }
+        findings::Gpu {
+            rank: self.gpus.get(lane.gpu).rank,
+            program,
+            matmuls: &lane.matmuls,
+            load: lane.load.as_ref(),
+            shares_card: self.gpus.shares_card(lane.gpu),
+            transfer_share: ratio(lane.exposure.transfers_ns, lane.exposure.taken_ns),
+        }
+    }
+
+    pub(super) fn hang(&self) -> Option<Hang> {
+        let spans = self.lanes.iter().filter_map(|lane| lane.sweep.span());
+        let span_ns = total(spans.map(Span::duration_ns));
+        let is_due = self.views.has(View::Hang) && !self.ends_early;
+        is_due.then(|| self.hangs.conclude(&self.catalog, &self.attribution.stacks, span_ns))?
     }
 
     pub(super) fn failed_ends(&mut self) -> Vec<FailedEnd> {
@@ -136,10 +155,7 @@ impl Pass {
                 Span::between(span.start_ns(), span.end_ns().saturating_add(lane.paging.idle_ns));
             account.add(&lane.ledger, span, lane.sweep.times(), start_up);
         }
-        account.has_paired_collectives = self.collectives.disjoint < self.collectives.matched;
-        if !account.has_paired_collectives {
-            account.excuse_stragglers();
-        }
+        account.has_paired_collectives = self.collectives.has_pairs();
         account
     }
 
@@ -152,7 +168,10 @@ impl Pass {
             origin_ns: self.origin_ns(),
             classes: class_rows(&kernels),
             kernels,
-            utilization: lanes.iter().filter_map(|(gpu, lane)| gpu.row(&lane.sweep)).collect(),
+            utilization: lanes
+                .iter()
+                .filter_map(|(gpu, lane)| self.gpus.row(gpu, &lane.sweep))
+                .collect(),
             idle: idle.rows(&self.ranges, tree, &divider.pools),
             blocked: self.blocked.rows(&self.ranges, tree),
             copies: self.copies.rows(|route| self.blocked.by_route(route)),

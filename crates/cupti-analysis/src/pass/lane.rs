@@ -2,12 +2,14 @@
 
 use cupti_records::{Span, UnifiedMemory, Work};
 
+use super::exposure::Exposure;
 use crate::FindingKind;
 use crate::blame::Blame;
 use crate::call_tree::Node;
 use crate::findings::{
     Chains, Launched, Ledger, Matmuls, Paging, PlaceBook, Recent, Saving, Topic, When,
 };
+use crate::ranks::Load;
 use crate::sweep::{Class, Sweep, Underfill};
 use crate::views::charts::Buckets;
 use crate::views::kernels::Kernels;
@@ -49,6 +51,9 @@ pub(super) struct Lane {
     pub chains: Chains,
     pub matmuls: Matmuls,
     pub paging: Paging,
+    pub exposure: Exposure,
+    /// `None` until it communicates.
+    pub load: Option<Load>,
     savings: Vec<Saving>,
 }
 
@@ -68,6 +73,8 @@ impl Lane {
             chains: Chains::default(),
             matmuls,
             paging: Paging::default(),
+            exposure: Exposure::default(),
+            load: None,
             savings: Vec::new(),
         }
     }
@@ -75,10 +82,6 @@ impl Lane {
     #[inline]
     pub fn when(&self) -> When {
         (self.gpu as u32, self.ledger.period())
-    }
-
-    pub fn exposed_ns(&self) -> i64 {
-        self.sweep.times().exposed_ns
     }
 
     #[inline]
@@ -94,7 +97,10 @@ impl Lane {
             }
             let duration_ns = stretch.end_ns - stretch.start_ns;
             let (kind, wasted_ns) = match (stretch.class, stretch.underfill) {
-                (Class::Communication, _) => (FindingKind::ExposedCommunication, duration_ns),
+                (Class::Communication, _) => {
+                    self.exposure.add(stretch.start_ns, stretch.end_ns);
+                    (FindingKind::ExposedCommunication, duration_ns)
+                }
                 (Class::PageableCopy, _) => (FindingKind::PageableCopies, duration_ns),
                 (Class::BulkCopy, _) => (FindingKind::TransferBound, duration_ns),
                 (_, Some(it)) => (FindingKind::LowOccupancy, kernels.charge(it, duration_ns)),

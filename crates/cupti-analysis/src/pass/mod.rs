@@ -2,6 +2,7 @@
 
 mod attribution;
 mod costs;
+mod exposure;
 mod finish;
 mod gap;
 mod idle_parts;
@@ -31,7 +32,9 @@ use self::savings::Subject;
 pub(crate) use self::window::Window;
 use crate::efficiency::Estimator;
 use crate::findings::Matmuls;
+use crate::hang::Hangs;
 use crate::host::{OpenRanges, SLOW_CALL_NS, Samples, SlowCalls, Waits};
+use crate::ranks::Collectives;
 use crate::rates::Peaks;
 use crate::reorder::Reordered;
 use crate::steps::{Meanings, Steps};
@@ -40,7 +43,6 @@ use crate::view::Views;
 use crate::views::blocked::Blocked;
 use crate::views::calls::Calls;
 use crate::views::charts::Buckets;
-use crate::views::collectives::Collectives;
 use crate::views::copies::Copies;
 use crate::views::counters::Counters;
 use crate::views::ends::Ends;
@@ -75,13 +77,18 @@ pub(crate) fn read(mut source: impl Source, options: Options) -> Result<Outcome,
     pass.meanings.step_at = pass.options.step_at.clone();
     let (mut has_holes, mut lacks_work) = (false, false);
     let (window, origin_ns) = pass.options.window.unzip();
+    if window.is_some() {
+        pass.views = pass.views.without(View::Hang);
+    }
     let mut needs = pass.views.needs();
     needs.window = window.and_then(|window| window.span());
     source.narrow(&needs);
     pass.origin_ns = origin_ns;
     pass.starts_late = window.is_some_and(|window| window.from_ns.is_some());
     pass.ends_early = window.is_some_and(|window| window.until_ns.is_some());
-    relay::relay(Reordered::new(source), |records, excerpt| {
+    pass.hangs.expect_descriptions_first();
+    pass.hangs.communication = pass.options.communication.clone();
+    let live_until_ns = relay::relay(Reordered::new(source), |records, excerpt| {
         if let Some(excerpt) = excerpt {
             pass.origin_ns = origin_ns.or(Some(excerpt.origin_ns));
             pass.starts_late |= excerpt.starts_late;
@@ -93,6 +100,7 @@ pub(crate) fn read(mut source: impl Source, options: Options) -> Result<Outcome,
             None => records.iter().for_each(|record| pass.observe(record)),
         }
     })?;
+    pass.hangs.live_until_ns = live_until_ns;
     if has_holes {
         pass.processes.iter_mut().for_each(|process| process.steps.has_holes = true);
     }
@@ -100,9 +108,10 @@ pub(crate) fn read(mut source: impl Source, options: Options) -> Result<Outcome,
     let (efficiency, notes_on_efficiency) =
         if lacks_work { estimator.refuse() } else { estimator.finish(&pass.catalog) };
     let failed_ends = pass.failed_ends();
+    let hang = pass.hang().filter(|_| !has_holes);
     let (report, outline) = pass.finish();
     let report = Report { efficiency, failed_ends, ..report };
-    Ok(Outcome { report, outline, notes_on_efficiency, has_holes })
+    Ok(Outcome { report, outline, hang, notes_on_efficiency, has_holes })
 }
 
 /// What is followed in each process.
@@ -134,6 +143,8 @@ struct Pass {
     /// The last end of the work that lies outside the window.
     dropped_until_ns: i64,
     first_work_ns: Option<i64>,
+    /// By process, the index of the first steady one among the steps that were given.
+    first_steady_steps: Option<HashMap<i64, usize>>,
     processes: Vec<Traced>,
     process_indices: HashMap<ProcessId, usize>,
     last_process: usize,
@@ -158,6 +169,7 @@ struct Pass {
     counters: Counters,
     efficiency: Estimator,
     ends: Ends,
+    hangs: Hangs,
     kernels: Kernels,
     last_seen: LastSeen,
     losses: Losses,
@@ -227,14 +239,18 @@ impl Pass {
             }
             Record::Process(process) => {
                 self.described_processes += usize::from(self.catalog.process(process.id).is_none());
-                process.rank.into_iter().for_each(|rank| self.collectives.observe_rank(rank));
+                self.collectives.observe(record);
                 self.catalog.observe(record);
             }
+            Record::Communicator(_) | Record::CollectiveCall(_) => self.collectives.observe(record),
             Record::Context(context) => {
                 self.has_green_contexts |= context.multiprocessors.is_some();
                 self.catalog.observe(record);
             }
             _ => self.catalog.observe(record),
+        }
+        if self.views.has(View::Hang) {
+            self.hangs.observe(record, &mut self.attribution.stacks);
         }
         if self.views.has_any(Ranges::VIEWS) {
             self.observe_cost(record);

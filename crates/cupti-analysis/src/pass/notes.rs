@@ -4,6 +4,7 @@ use super::attribution::Attribution;
 use super::{Pass, Traced};
 use crate::findings::Account;
 use crate::groups::MAX_GROUPS;
+use crate::short_name::ellipsize;
 use crate::units::{count, counted, duration, percent, ratio};
 use crate::views::gaps::MAX_GAPS;
 use crate::{FindingKind, Report, View};
@@ -31,7 +32,8 @@ impl Pass {
             BlockingSyncs | PageableCopies | Allocations | HeldBack => !has_launches,
             SlowMatmul | Unfused => report.kernels.is_empty(),
             LowOccupancy => !has_sizes,
-            Straggler => communicates && self.collectives.disjoint == self.collectives.matched,
+            Straggler => communicates && !self.collectives.has_pairs(),
+            Hang => communicates && !self.processes.iter().any(is_ours),
             PageFaults => may_page && !has_paging(report),
             LaunchBound | HostPauses | ExposedCommunication | TransferBound => false,
         };
@@ -75,6 +77,17 @@ impl Pass {
         notes
     }
 
+    fn note_on_unclosed_ranges(&self) -> Option<String> {
+        const MAX_NAMED: usize = 3;
+        let names = Vec::from_iter(self.ranges.unclosed());
+        let quoted = names.iter().take(MAX_NAMED).map(|name| format!("`{}`", ellipsize(name, 48)));
+        let more = names.len().saturating_sub(MAX_NAMED);
+        let more = (more > 0).then(|| format!("{} more", count(more as u64)));
+        let listed = Vec::from_iter(quoted.chain(more)).join(", ");
+        (!names.is_empty() && self.views.has_any(&[View::Idle, View::Ranges]))
+            .then(|| format!("Ranges that never closed are blamed for no idle time: {listed}."))
+    }
+
     pub(super) fn notes(&self, report: &Report, account: &Account) -> Vec<String> {
         let mut notes = Vec::new();
         if account.untraced_ns > 0 {
@@ -99,21 +112,11 @@ impl Pass {
                 percent(tracing_share)
             ));
         }
-        let collectives = &self.collectives;
-        if collectives.disjoint > 0 {
-            notes.push(format!(
-                "{} of {} end on one rank before they begin on another: the ranks' clocks may differ.",
-                count(collectives.disjoint),
-                counted(collectives.matched, "matched collective", "matched collectives"),
-            ));
+        if self.views.has_any(&[View::Findings, View::Utilization, View::Stragglers]) {
+            notes.extend(self.gpus.notes());
         }
-        if collectives.is_uneven() {
-            notes.push("The ranks ran different collectives, so some may be mismatched.".into());
-        }
-        if collectives.is_cut_short && self.views.has(View::Collectives) {
-            notes
-                .push("There are too many collectives to list: these had the latest ranks.".into());
-        }
+        notes.extend(self.collectives.notes(self.views.has(View::Collectives)));
+        notes.extend(self.note_on_unclosed_ranges());
         if self.processes.iter().any(|process| process.steps.is_cut_short()) {
             notes.push("There are too many steps to keep: only the first are counted.".into());
         }

@@ -13,6 +13,8 @@ pub(crate) struct Options {
     pub keeps_stacks: bool,
     /// The names at which the user says that a step begins.
     pub step_at: Option<NameTest>,
+    /// The names of the kernels that the user says communicate.
+    pub communication: Option<NameTest>,
     /// The steps that apply, from an earlier read. They stand in for those that this one finds.
     pub steps: Option<Vec<StepRow>>,
     /// The steady state, if only that is to be read, and when the whole trace's first event began.

@@ -4,6 +4,7 @@ use cupti_records::{Name, Span};
 
 use super::work_curve::WorkCurve;
 use crate::findings::Account;
+use crate::hang::Hang;
 use crate::sweep::Class;
 use crate::units::{duration, percent, ratio};
 use crate::views::ends;
@@ -94,6 +95,7 @@ pub(crate) struct Outcome {
     /// Its findings are false if the trace `has_holes`.
     pub report: Report,
     pub outline: Outline,
+    pub hang: Option<Hang>,
     pub notes_on_efficiency: Vec<String>,
     /// Whether a selection took work out from between other work.
     pub has_holes: bool,
@@ -109,6 +111,7 @@ impl Outcome {
             let overhead = outline.overhead_note();
             report.notes.splice(..0, outline.start_up_note.clone().into_iter().chain(overhead));
         }
+        self.hang.into_iter().for_each(|hang| hang.add_to(&mut report, has_findings));
         if self.has_holes {
             hide_idle_time(&mut report, views);
         } else {

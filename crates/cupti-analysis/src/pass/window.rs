@@ -53,12 +53,12 @@ impl Pass {
             return;
         }
         let work_ns = first.span.start_ns();
-        let step = self
-            .options
-            .steps
-            .iter()
-            .flatten()
-            .find(|row| row.steady && row.process_id == first.process.0);
+        let steps = self.options.steps.as_deref().unwrap_or_default();
+        let firsts = self.first_steady_steps.get_or_insert_with(|| {
+            let steady = steps.iter().enumerate().rev().filter(|(_, row)| row.steady);
+            steady.map(|(index, row)| (row.process_id, index)).collect()
+        });
+        let step = firsts.get(&first.process.0).map(|index| &steps[*index]);
         let step = step.filter(|step| step.gpu_start_ns == Some(work_ns));
         let idle_from_ns = step.map(|step| step.start_ns.max(self.dropped_until_ns));
         if let Some(from_ns) = idle_from_ns.filter(|from_ns| *from_ns < work_ns) {

@@ -1,6 +1,8 @@
 //! Hands GPU work to its GPU's lane, and to the views that count it.
 
-use cupti_records::{Direction, GraphRun, Kernel, Loss, LossCause, Memcpy, UnifiedMemory, Work};
+use cupti_records::{
+    Direction, GraphRun, Kernel, Loss, LossCause, Memcpy, Span, UnifiedMemory, Work,
+};
 
 use super::Pass;
 use super::gap::Books;
@@ -9,9 +11,9 @@ use super::savings::Subject;
 use crate::blame::Blame;
 use crate::call_tree::Node;
 use crate::findings::Topic;
+use crate::ranks::{Load, Wait};
 use crate::steps::{Nodes, Observed};
 use crate::sweep::{Class, Underfill};
-use crate::views::collectives::Arrival;
 use crate::views::copies::Route;
 use crate::{FindingKind, View};
 
@@ -90,10 +92,23 @@ impl Pass {
         if self.kernels.count(name) == 1 {
             self.lanes[gpu].ledger.first_use(kernel.work.span.start_ns());
         }
-        if class == Class::Communication && self.views.has(View::Stragglers) {
-            let (rank, exposed_ns) = (self.gpus.get(gpu).rank, self.lanes[gpu].exposed_ns());
-            let arrival = Arrival { gpu, rank, span: kernel.work.span, exposed_ns, node };
-            self.collectives.observe(kernel, name, arrival, self.origin_ns(), self.starts_late);
+        if class == Class::Communication {
+            self.observe_collective(kernel, gpu, node);
+        } else if let Some(load) = &mut self.lanes[gpu].load {
+            load.observe(kernel, (name, node));
+        }
+    }
+
+    #[inline(never)]
+    fn observe_collective(&mut self, kernel: &Kernel, gpu: usize, node: Node) {
+        if self.views.has(View::Hang) {
+            self.hangs.observe_collective(kernel);
+        }
+        if self.views.has(View::Findings) {
+            self.lanes[gpu].load.get_or_insert_with(|| Load::new(self.described_processes));
+        }
+        if self.views.has(View::Stragglers) {
+            self.collectives.observe_kernel(kernel, gpu, node, &self.catalog);
             self.claim_waits(kernel.work.span.start_ns());
         }
     }
@@ -109,6 +124,12 @@ impl Pass {
     ) -> Node {
         self.outline.observe_work(work.span, class);
         let (name, (index, gpu)) = (subject.name(), self.locate(work));
+        if self.described_processes > 1 {
+            self.gpus.observe_work(gpu, work.span);
+        }
+        if self.views.has(View::Hang) {
+            self.hangs.observe_work(work);
+        }
         let (process, lane) = (&mut self.processes[index], &mut self.lanes[gpu]);
         let attribution = &mut self.attribution;
         let is_graph_node = !matches!(subject, Subject::Graph)
@@ -174,10 +195,12 @@ impl Pass {
     pub(super) fn claim_waits(&mut self, now_ns: i64) {
         let has_stacks = !self.attribution.stacks.is_empty();
         let places = &mut self.attribution.places;
-        for (arrival, waited_ns) in self.collectives.waits.drain(..) {
+        for Wait { arrival, waited_ns, is_transfer } in self.collectives.take_waits() {
             let lane = &mut self.lanes[arrival.gpu];
-            lane.advance(now_ns, &mut self.kernels, places);
-            let moved_ns = lane.ledger.claim_wait(arrival.exposed_ns, lane.exposed_ns(), waited_ns);
+            let wait = Span::between(arrival.span.start_ns(), arrival.span.start_ns() + waited_ns);
+            lane.advance(now_ns.min(wait.end_ns()), &mut self.kernels, places);
+            let moved_ns = lane.exposure.take(wait, is_transfer);
+            lane.ledger.claim_wait(moved_ns);
             if has_stacks {
                 let (when, blame) = (lane.when(), Blame::Stack(arrival.node));
                 places.enter(

@@ -17,6 +17,11 @@ pub trait Input {
         true
     }
 
+    /// Whether it is known without a read that all its times are on one clock.
+    fn has_one_clock(&self) -> bool {
+        false
+    }
+
     /// What an error calls it.
     fn name(&self) -> String {
         "the trace".into()

@@ -4,6 +4,7 @@ mod broken_off;
 mod error;
 mod fit;
 mod input;
+mod marked;
 mod part;
 mod steady;
 
@@ -28,6 +29,8 @@ pub struct Query {
     selection: Selection,
     name: Option<NameTest>,
     step_at: Option<NameTest>,
+    communication: Option<NameTest>,
+    corrects_clocks: bool,
     keeps_stacks: bool,
 }
 
@@ -42,7 +45,16 @@ impl Query {
     /// These views of the whole trace.
     pub fn new(views: &[View]) -> Self {
         let (views, selection) = (views.into(), Selection::new());
-        Self { views, selection, name: None, step_at: None, keeps_stacks: false }
+        let (name, step_at, communication) = Default::default();
+        Self {
+            views,
+            selection,
+            name,
+            step_at,
+            communication,
+            corrects_clocks: true,
+            keeps_stacks: false,
+        }
     }
 
     /// Only this part of the trace. Its steps are those of the `steps` view, marked or inferred.
@@ -65,6 +77,19 @@ impl Query {
     #[must_use]
     pub fn step_at(self, test: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
         Self { step_at: Some(NameTest::new(test)), ..self }
+    }
+
+    /// Counts the kernels whose name passes as communication, besides those that are known to be.
+    #[must_use]
+    pub fn communication(self, test: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+        Self { communication: Some(NameTest::new(test)), ..self }
+    }
+
+    /// Leaves each host's times as they are, however far the ends of collectives show its clock to
+    /// be off.
+    #[must_use]
+    pub fn with_raw_clocks(self) -> Self {
+        Self { corrects_clocks: false, ..self }
     }
 
     /// Also fills in [`Report::stacks`] and the `lines` view.
@@ -100,7 +125,7 @@ impl Query {
 
     /// The report on `trace`, in memory that does not grow with its length.
     ///
-    /// It reads the trace once. Selecting steps takes a read before that, and findings take one
+    /// It reads the trace once, after as much of its start as shows the hosts' clocks. Selecting steps takes a read before that, and findings take one
     /// after it if more than 3% of the trace lies outside its [steady state](Report::steady_state).
     pub fn run(&self, mut trace: impl Input) -> Result<Report, QueryError> {
         let part = self.part(&mut trace)?;
@@ -115,6 +140,7 @@ impl Query {
             self.add_steady_state(&mut outcome, &part, &mut trace)?;
         }
         let mut report = outcome.into_report(&self.views);
+        report.notes.extend(part.notes().map(String::from));
         self.choose_rows(&mut report);
         if part.selection.chooses_kernels() {
             let rows = [&mut report.ranges, &mut report.operators, &mut report.shapes];
@@ -124,7 +150,8 @@ impl Query {
     }
 
     pub(crate) fn options(&self, views: &[View]) -> Options {
-        Options { step_at: self.step_at.clone(), ..Options::new(views) }
+        let (step_at, communication) = (self.step_at.clone(), self.communication.clone());
+        Options { step_at, communication, ..Options::new(views) }
     }
 
     /// Reads all of `part` for the views that were asked for.

@@ -4,11 +4,14 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use cupti_records::select::{Selected, Selection};
-use cupti_records::{ProcessId, Source, Span, StreamError, Watched};
+use cupti_records::{ProcessId, Source, Span, StreamError};
 use foldhash::HashMap;
 
 use super::broken_off::checked;
+use super::marked::Marked;
 use super::{Input, Query, QueryError};
+use crate::clocks::{Aligned, Offsets};
+use crate::name_test::NameTest;
 use crate::{StepRow, View, pass};
 
 /// The part of one trace that a [`Query`] selects, for a reader that wants its records.
@@ -18,6 +21,8 @@ pub struct Part {
     pub(super) steps: Option<Vec<StepRow>>,
     /// Whether a trace that broke off before its first event is an error.
     pub(super) needs_events: bool,
+    pub(super) offsets: Offsets,
+    pub(super) communication: Option<NameTest>,
 }
 
 impl Part {
@@ -27,7 +32,12 @@ impl Part {
         selection: Selection,
         trace: &mut impl Input,
     ) -> Result<Self, QueryError> {
-        let mut part = Self { selection, steps: None, needs_events: true };
+        let offsets = match query.corrects_clocks && trace.can_reopen() && !trace.has_one_clock() {
+            true => Offsets::estimate(trace.open()?)?,
+            false => Offsets::default(),
+        };
+        let communication = query.communication.clone();
+        let mut part = Self { selection, steps: None, needs_events: true, offsets, communication };
         let wanted = part.selection.step_numbers();
         if !trace.can_reopen() && wanted.is_some() && query.step_at.is_some() {
             return Err(QueryError::NeedsSecondRead);
@@ -72,6 +82,11 @@ impl Part {
         self.steps.as_deref()
     }
 
+    /// What a reader of its records should be told, such as that a host's clock is corrected.
+    pub fn notes(&self) -> impl Iterator<Item = &str> {
+        self.offsets.note.as_deref().into_iter()
+    }
+
     /// Opens the part. Its errors convert to [`QueryError`]: it fails at its end if nothing was
     /// selected, or if the trace broke off before its first event.
     pub fn open<I: Input>(&self, trace: &mut I) -> Result<impl Source + use<I>, StreamError> {
@@ -93,9 +108,10 @@ impl Part {
     pub(super) fn open_selected<I: Input>(
         &self,
         trace: &mut I,
-    ) -> Result<Selected<Watched<I::Source>>, StreamError> {
+    ) -> Result<Selected<impl Source + use<I>>, StreamError> {
         let source = checked(trace.open()?, self.needs_events.then(|| trace.name()));
-        Ok(self.selection.clone().apply(source))
+        let source = Aligned::new(source, self.offsets.clone());
+        Ok(self.selection.clone().apply(Marked::new(source, self.communication.clone())))
     }
 }
 

@@ -19,10 +19,13 @@ impl Report {
     /// busy time are those of the [steady state](Self::steady_state), if the report has one.
     pub fn headline(&self) -> String {
         let Some(span) = self.gpu_span() else { return "No GPU work.".into() };
+        let (cards, users) = (self.cards().count() as u64, self.utilization.len() as u64);
+        let ranks = (cards < users).then(|| format!(" ({} ranks)", count(users)));
         let size = format!(
-            "{} on {} in {}",
+            "{} on {}{} in {}",
             counted(total(self.kernels.iter().map(|row| row.count)), "kernel", "kernels"),
-            counted(self.utilization.len() as u64, "GPU", "GPUs"),
+            counted(cards, "GPU", "GPUs"),
+            ranks.unwrap_or_default(),
             duration(span.duration_ns() as f64),
         );
         let steady = self.steady_state.as_ref();

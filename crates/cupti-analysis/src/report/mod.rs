@@ -73,6 +73,8 @@ pub struct Report {
     pub gaps: Vec<GapRow>,
     /// The time of each class of kernel.
     pub classes: Vec<ClassRow>,
+    /// The ranks of a hung job.
+    pub hang: Vec<HangRow>,
     /// The time of every call stack. Only [`analyze_with_stacks`] fills it in.
     pub stacks: StackTotals,
     /// The short forms of the source files' paths.

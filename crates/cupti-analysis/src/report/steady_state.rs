@@ -1,5 +1,6 @@
 //! The part of a trace that findings and the headline describe.
 
+use foldhash::HashSet;
 use serde::Serialize;
 
 use super::step_times::{StepTime, step_times};
@@ -89,9 +90,21 @@ impl Report {
         total(self.utilization.iter().map(|row| row.busy_ns))
     }
 
+    /// One row for each card.
+    pub(crate) fn cards(&self) -> impl Iterator<Item = &UtilizationRow> {
+        let mut seen = HashSet::default();
+        self.utilization
+            .iter()
+            .filter(move |row| row.uuid.as_ref().is_none_or(|it| seen.insert(it)))
+    }
+
     pub(crate) fn busy_share(&self, untraced_ns: i64) -> f64 {
         let span_ns = total(self.utilization.iter().map(|row| row.span_ns));
-        ratio(self.busy_ns(), span_ns - untraced_ns)
+        let busy_ns = |row: &UtilizationRow| match row.card_busy_share {
+            Some(share) => (share * row.span_ns as f64) as i64,
+            None => row.busy_ns,
+        };
+        ratio(total(self.utilization.iter().map(busy_ns)), span_ns - untraced_ns).min(1.0)
     }
 }
 

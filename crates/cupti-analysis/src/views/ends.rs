@@ -50,6 +50,33 @@ pub(crate) fn signal_of(end: &ProcessEnd) -> Option<i32> {
     }
 }
 
+/// Whether a process was told to end.
+pub(crate) fn is_stopped(end: &ProcessEnd) -> bool {
+    matches!(signal_of(end), Some(SIGHUP | SIGINT | SIGTERM))
+}
+
+/// Such as `exited with status 1`.
+pub(crate) fn how_it_ended(end: &ProcessEnd) -> String {
+    match (end.ending, end.code.map(i64::from)) {
+        (Ending::Exited, None) => "exited".into(),
+        (Ending::Exited, status) => in_a_clause(status, None),
+        (Ending::Signalled, signal) => in_a_clause(None, signal),
+        (Ending::Stopped, _) => "stopped being traced".into(),
+        _ => "vanished, as after SIGKILL".into(),
+    }
+}
+
+fn in_a_clause(status: Option<i64>, signal: Option<i64>) -> String {
+    match (status, signal) {
+        (Some(status), _) => format!("exited with status {status}"),
+        (_, Some(signal @ 1..=15)) => {
+            format!("ended on signal {signal} (SIG{})", SIGNALS[signal as usize - 1])
+        }
+        (_, Some(signal)) => format!("ended on signal {signal}"),
+        (None, None) => "ended on a signal".into(),
+    }
+}
+
 /// Whether a process exited with 0, or only its tracing ended.
 pub(crate) fn is_clean(end: &ProcessEnd) -> bool {
     match end.ending {
@@ -117,7 +144,7 @@ impl Ends {
                 name: process.and_then(|it| it.name.clone()),
                 status,
                 signal,
-                stopped: matches!(signal_of(end), Some(SIGHUP | SIGINT | SIGTERM)),
+                stopped: is_stopped(end),
                 end_ns: end.time_ns,
                 process_id: end.process.0,
             }
@@ -142,14 +169,7 @@ pub(crate) fn in_words(ends: &[FailedEnd], stopped: bool) -> Option<String> {
         _ => "crashed",
     };
     let clauses = alike.iter().take(MAX_CLAUSES).map(|(&(status, signal), ends)| {
-        let how = match (status, signal) {
-            (Some(status), _) => format!("exited with status {status}"),
-            (_, Some(signal @ 1..=15)) => {
-                format!("ended on signal {signal} (SIG{})", SIGNALS[signal as usize - 1])
-            }
-            (_, Some(signal)) => format!("ended on signal {signal}"),
-            (None, None) => "ended on a signal".into(),
-        };
+        let how = in_a_clause(status, signal);
         format!("{} {how}", who(ends))
     });
     let more = (alike.len() > MAX_CLAUSES).then(|| "more ended in other ways".into());

@@ -135,7 +135,11 @@ impl Kernels {
         let index = self.index_of(kernel);
         if self.groups[index].durations.count() == 0 {
             // Past the limit on names, a group holds kernels of all classes.
-            let traits = KernelTraits::of(self.groups.key(index));
+            let mut traits = KernelTraits::of(self.groups.key(index));
+            if kernel.collective.is_some() && *self.groups.key(index) == kernel.name {
+                traits =
+                    KernelTraits { class: KernelClass::Communication, ..KernelTraits::default() };
+            }
             self.groups[index].traits = traits;
         }
         let group = &mut self.groups[index];

@@ -9,6 +9,7 @@ pub(crate) mod copies;
 pub(crate) mod counters;
 pub(crate) mod ends;
 pub(crate) mod gaps;
+pub(crate) mod hang;
 pub(crate) mod idle;
 pub(crate) mod kernels;
 pub(crate) mod last_seen;

@@ -6,6 +6,7 @@ use cupti_records::{Name, Range, RangeKind, RangeRef, Work};
 
 use crate::groups::{Groups, Shortcuts, others, ranked};
 use crate::range_tree::{Node, RangeTree};
+use crate::ranks::nccl;
 use crate::rates::{Amounts, Call, Formula, Launched, Peaks};
 use crate::table::row;
 use crate::units::{Tally, ratio};
@@ -44,6 +45,8 @@ row! {
         memory_peak_share: Option<f64> => Fraction "memory/peak" Main,
         /// Why a rate is missing, may be too high, or is above the peak.
         note: Option<&'static str> => Text "note",
+        /// How many of them never closed, and so last until the end of the trace.
+        unclosed: Option<u64> => Count "never closed",
     }
 }
 
@@ -71,6 +74,7 @@ pub(crate) struct Place {
 #[derive(Debug, Default)]
 struct Totals {
     count: u64,
+    unclosed: u64,
     host_ns: i64,
     own_ns: i64,
     total_ns: i64,
@@ -92,6 +96,7 @@ impl Member {
     #[inline]
     fn open(self, totals: &mut Totals, range: &Range) {
         totals.count += 1;
+        totals.unclosed += u64::from(!range.closed);
         if self.is_outermost {
             totals.host_ns.tally(range.span.duration_ns());
         }
@@ -150,6 +155,13 @@ impl Ranges {
         if range.kind == RangeKind::Mark {
             self.names[label as usize].count += 1;
         }
+        if nccl::is_set_up(range) {
+            // It did close, unseen. What seems to be inside it is inside the range around it.
+            let totals = &mut self.names[label as usize];
+            (totals.count, totals.unclosed) = (totals.count + 1, totals.unclosed + 1);
+            self.tree.pass_through(range);
+            return label;
+        }
         let has_cost = is_operator && range.shapes.is_some() && views.has_any(Self::VIEWS);
         let call = has_cost.then(|| self.call(range, label)).flatten();
         self.tree.insert(range, range.span.end_ns(), |parent| {
@@ -165,7 +177,9 @@ impl Ranges {
                 member
             });
             let outer = parent.map(|node| node.value.place).unwrap_or_default();
-            let place = if is_operator {
+            let place = if !range.closed {
+                outer
+            } else if is_operator {
                 Place { operator: outer.operator.or(Some(label)), ..outer }
             } else {
                 Place { range: Some(label), operator: None }
@@ -198,7 +212,8 @@ impl Ranges {
         let duration_ns = work.span.duration_ns();
         self.all_ns.tally(duration_ns);
         let Some(own) = self.tree.get(work.origin.range) else {
-            self.forgotten += u64::from(work.origin.range.is_some());
+            self.forgotten +=
+                u64::from(work.origin.range.is_some_and(|it| !self.tree.is_passed(it.id)));
             return;
         };
         for (depth, Node { value: tag, .. }) in own.lineage().enumerate() {
@@ -240,6 +255,11 @@ impl Ranges {
         label.map(|label| self.names.key(label as usize).0.clone())
     }
 
+    /// The names of the ranges that never closed.
+    pub fn unclosed(&self) -> impl Iterator<Item = &Name> {
+        self.names.iter().filter(|(_, totals)| totals.unclosed > 0).map(|((name, _), _)| name)
+    }
+
     /// How much work came from a range that was filtered out, or closed too long before.
     pub fn forgotten(&self) -> u64 {
         self.forgotten
@@ -278,6 +298,7 @@ impl Ranges {
                 bytes_per_second: bytes.per_second,
                 memory_peak_share: bytes.peak_share,
                 note,
+                unclosed: Some(totals.unclosed).filter(|count| *count > 0),
             }
         });
         ranked(rows, |row| (row.total_gpu_ns, row.host_ns))

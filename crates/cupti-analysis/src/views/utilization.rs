@@ -1,11 +1,12 @@
 //! Which GPUs a trace has, and how busy each was.
 
-use cupti_records::{Catalog, DeviceUuid, Name, ProcessId};
-use foldhash::HashMap;
+use cupti_records::{Catalog, DeviceUuid, Name, ProcessId, Span};
+use foldhash::{HashMap, HashSet};
+use indexmap::IndexMap;
 
 use crate::sweep::Sweep;
 use crate::table::row;
-use crate::units::ratio;
+use crate::units::{counted, ratio};
 
 row! {
     /// How one rank used one device.
@@ -40,6 +41,8 @@ row! {
         gpu: Option<Name> => Text "GPU" Prose,
         /// The device's UUID.
         uuid: Option<String> => Text,
+        /// If several ranks share the card, its busy time over its span with all of them together.
+        card_busy_share: Option<f64> => Fraction,
     }
 }
 
@@ -50,6 +53,8 @@ pub(crate) struct Gpu {
     host: Option<Name>,
     pub ordinal: u32,
     uuid: Option<DeviceUuid>,
+    /// Tells processes apart where no UUID shows whether they use one card.
+    pid: Option<i64>,
     name: Option<Name>,
     /// 0 if not known.
     pub multiprocessors: u32,
@@ -65,18 +70,15 @@ impl Gpu {
             host: process.map(|it| it.host.clone()).filter(|host| !host.is_empty()),
             ordinal,
             uuid: device.and_then(|it| it.uuid),
+            pid: process.map(|it| it.pid).filter(|_| device.is_none_or(|it| it.uuid.is_none())),
             name: device.map(|it| it.name.clone()),
             multiprocessors: device.map_or(0, |it| it.limits.multiprocessors),
             compute_capability: device.map_or((0, 0), |it| it.compute_capability),
         }
     }
 
-    fn is(&self, other: &Self) -> bool {
-        let same_device = match (self.uuid, other.uuid) {
-            (Some(this), Some(that)) => this == that,
-            _ => self.ordinal == other.ordinal,
-        };
-        self.rank == other.rank && self.host == other.host && same_device
+    fn identity(&self) -> Identity {
+        (self.rank, self.host.clone(), self.uuid.ok_or((self.ordinal, self.pid)))
     }
 
     pub fn label(&self) -> String {
@@ -106,6 +108,7 @@ impl Gpu {
             host: self.host.clone(),
             gpu: self.name.clone(),
             uuid: self.uuid.map(|uuid| uuid.to_string()),
+            card_busy_share: None,
         })
     }
 }
@@ -115,6 +118,21 @@ impl Gpu {
 pub(crate) struct Gpus {
     gpus: Vec<Gpu>,
     indices: HashMap<(ProcessId, u32), usize>,
+    by_identity: HashMap<Identity, usize>,
+    /// For each GPU with a UUID, the index of its card.
+    card_indices: Vec<Option<usize>>,
+    cards: IndexMap<DeviceUuid, Card>,
+}
+
+/// A rank, a host, and a UUID or else an ordinal and a pid.
+type Identity = (Option<u32>, Option<Name>, Result<DeviceUuid, (u32, Option<i64>)>);
+
+/// One physical device, with the work of all its ranks.
+#[derive(Debug, Default)]
+struct Card {
+    ranks: usize,
+    span: Option<Span>,
+    busy_ns: i64,
 }
 
 impl Gpus {
@@ -123,11 +141,73 @@ impl Gpus {
     pub fn index_of(&mut self, catalog: &Catalog, process: ProcessId, ordinal: u32) -> usize {
         *self.indices.entry((process, ordinal)).or_insert_with(|| {
             let gpu = Gpu::of(catalog, process, ordinal);
-            self.gpus.iter().position(|known| known.is(&gpu)).unwrap_or_else(|| {
+            *self.by_identity.entry(gpu.identity()).or_insert_with(|| {
+                let card = gpu.uuid.map(|uuid| self.cards.entry(uuid));
+                self.card_indices.push(card.map(|card| {
+                    let index = card.index();
+                    card.or_default().ranks += 1;
+                    index
+                }));
                 self.gpus.push(gpu);
                 self.gpus.len() - 1
             })
         })
+    }
+
+    /// Gives a process's GPUs the rank that it has been described with anew.
+    pub fn describe_again(&mut self, catalog: &Catalog, process: ProcessId) {
+        let own = self.indices.iter().filter(|((id, _), _)| *id == process);
+        for (&(_, ordinal), &index) in own {
+            let gpu = Gpu::of(catalog, process, ordinal);
+            self.by_identity.remove(&self.gpus[index].identity());
+            self.by_identity.entry(gpu.identity()).or_insert(index);
+            self.gpus[index] = gpu;
+        }
+    }
+
+    /// Adds work to its card's busy time. Work comes in order of start.
+    #[inline]
+    pub fn observe_work(&mut self, index: usize, span: Span) {
+        if let Some(card) = self.card_indices[index].map(|card| &mut self.cards[card]) {
+            let known = card.span.unwrap_or(Span::between(span.start_ns(), span.start_ns()));
+            card.busy_ns += (span.end_ns() - span.start_ns().max(known.end_ns())).max(0);
+            card.span = Span::new(known.start_ns(), known.end_ns().max(span.end_ns()));
+        }
+    }
+
+    /// Whether other ranks use the card of this GPU too.
+    pub fn shares_card(&self, index: usize) -> bool {
+        self.card_indices[index].is_some_and(|card| self.cards[card].ranks > 1)
+    }
+
+    /// The row of `gpu`, with the figures of its card.
+    pub fn row(&self, gpu: &Gpu, sweep: &Sweep) -> Option<UtilizationRow> {
+        let card = gpu.uuid.and_then(|uuid| self.cards.get(&uuid)).filter(|card| card.ranks > 1);
+        let share = card.and_then(|card| Some(ratio(card.busy_ns, card.span?.duration_ns())));
+        Some(UtilizationRow { card_busy_share: share, ..gpu.row(sweep)? })
+    }
+
+    /// What was assumed of the cards, and what sharing one does to the figures.
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        let mut seen = HashSet::default();
+        let mut unnamed = self.gpus.iter().filter(|gpu| gpu.uuid.is_none());
+        let twin = unnamed.find(|gpu| !seen.insert((gpu.rank, &gpu.host, gpu.ordinal)));
+        let assumed = twin.map(|gpu| {
+            format!(
+                "Several processes use a device {}, and the trace does not say whether that is one \
+                 card. Each is assumed to have its own.",
+                gpu.ordinal
+            )
+        });
+        let shared = self.cards.values().map(|card| card.ranks).max().filter(|ranks| *ranks > 1);
+        let shared = shared.map(|ranks| {
+            format!(
+                "{} take turns on one card. Their collectives are slow for that reason, and their \
+                 turns count towards no finding.",
+                counted(ranks as u64, "rank", "ranks")
+            )
+        });
+        assumed.into_iter().chain(shared)
     }
 
     /// The index of a GPU that has had work.

@@ -20,7 +20,7 @@ pub(super) struct Survey {
     pub foreign: Vec<(Table, PathBuf)>,
     /// The records that are in no file.
     pub records: Vec<Record>,
-    /// How far the writers that have not finished had got at their last commits.
+    /// How far all the writers that have not finished had got at their last commits.
     pub live_until_ns: Option<i64>,
 }
 
@@ -68,7 +68,9 @@ impl Survey {
         for writer in &inventory.unfinished {
             let Some(mut checkpoint) = snapshot.checkpoints.remove(writer) else { continue };
             survey.records.extend(checkpoint.expired());
-            survey.live_until_ns = survey.live_until_ns.max(Some(checkpoint.state.latest_ns));
+            let until_ns = checkpoint.state.latest_ns;
+            survey.live_until_ns =
+                Some(survey.live_until_ns.map_or(until_ns, |it| it.min(until_ns)));
             // The rest of a resumable writer's records are still to come. But a dataset must not
             // pass for an empty trace before its first commit.
             if !checkpoint.state.resumable || !has_files {

@@ -7,6 +7,7 @@ mod host;
 mod loss;
 mod memory;
 mod range;
+mod shift;
 mod stack;
 mod system;
 

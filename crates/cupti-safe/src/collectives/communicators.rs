@@ -94,6 +94,11 @@ impl Communicators {
     pub fn stop_counting(&mut self) {
         self.has_lost_calls = true;
     }
+
+    /// The same for one communicator.
+    pub fn stop_counting_on(&mut self, hash: u64) {
+        self.known.get(hash).into_iter().for_each(|known| known.is_counted = false);
+    }
 }
 
 fn series(call: &CollectiveCall) -> Option<(u32, bool)> {

@@ -102,7 +102,7 @@ impl Collectives {
                     self.call(called, stack, out);
                 }
                 Event::Kernel { round, is_transfer, place } => {
-                    if let Some(waiting) = self.take_batch(round, is_transfer) {
+                    if let Some(waiting) = self.take_batch(round, is_transfer, place) {
                         self.place(waiting, place, out);
                     }
                 }
@@ -182,7 +182,12 @@ impl Collectives {
 
     /// The batch of a kernel, if only one can be that. A group may span communicators, and the order
     /// in which NCCL launches their kernels depends on its version.
-    fn take_batch(&mut self, round: Option<Round>, is_transfer: Option<bool>) -> Option<Waiting> {
+    fn take_batch(
+        &mut self,
+        round: Option<Round>,
+        is_transfer: Option<bool>,
+        place: Place,
+    ) -> Option<Waiting> {
         let fits = |it: &Waiting| {
             round.is_none_or(|round| it.round == round)
                 && !it.batch.is_local()
@@ -193,7 +198,14 @@ impl Collectives {
         match candidates[..] {
             [only] if self.waiting[only].is_linkable => Some(self.waiting.remove(only)),
             _ => {
-                candidates.into_iter().for_each(|index| self.waiting[index].is_linkable = false);
+                for index in candidates {
+                    let waiting = &mut self.waiting[index];
+                    waiting.is_linkable = false;
+                    // Its replays will go uncounted, which those of other ranks may not.
+                    if let (Place::Node(_), Some(hash)) = (place, waiting.batch.communicator) {
+                        self.communicators.stop_counting_on(hash);
+                    }
+                }
                 None
             }
         }

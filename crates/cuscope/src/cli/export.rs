@@ -6,6 +6,7 @@ use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use cupti_analysis::Query;
 use cupti_export_chrome::{Format, RankFiles, TimelineSink};
 use cupti_records::{Kind, LossCause, Sink, Source, Summary};
 
@@ -86,7 +87,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                 misuse("--to otlp writes no file; name the collector with --otlp URL");
             }
             let sink = args.otlp.offline()?;
-            let mut source = open(&args)?;
+            // A collector puts these spans beside the host's others, which are on its clock.
+            let mut source = open(&args, args.select.query().with_raw_clocks())?;
             let mut needs = cupti_records::Needs::ALL;
             needs.kinds = cupti_export_otlp::OtlpSink::KINDS;
             source.narrow(&needs);
@@ -96,9 +98,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn open(args: &Args) -> anyhow::Result<impl Source> {
+fn open(args: &Args, query: Query) -> anyhow::Result<impl Source> {
     let mut trace = progress::input(&args.trace, "Exporting");
-    Ok(args.select.query().part(&mut trace)?.open(&mut trace)?)
+    let part = query.part(&mut trace)?;
+    part.notes().for_each(say);
+    Ok(part.open(&mut trace)?)
 }
 
 fn write_timeline(args: &Args, format: Format) -> anyhow::Result<()> {
@@ -106,7 +110,7 @@ fn write_timeline(args: &Args, format: Format) -> anyhow::Result<()> {
     if output.is_none() && io::stdout().is_terminal() {
         misuse(&format!("name the file to write, as in -o timeline.{}", format.extension()));
     }
-    let source = open(args)?;
+    let source = open(args, args.select.query())?;
     let (ordered, starts_late) = (source.is_ordered(), args.select.starts_late());
     if let Some(output) = output {
         protect(&args.trace, output)?;

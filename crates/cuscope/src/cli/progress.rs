@@ -46,6 +46,10 @@ impl Input for ShownInput {
         self.trace.can_reopen()
     }
 
+    fn has_one_clock(&self) -> bool {
+        self.trace.has_one_clock()
+    }
+
     fn name(&self) -> String {
         self.trace.name()
     }

@@ -61,6 +61,14 @@ pub struct Args {
     /// Count the files whose path matches as your own code, and no others. It can be repeated
     #[arg(long, value_name = "REGEX", value_parser = Regex::new)]
     user_code: Vec<Regex>,
+
+    /// Count the kernels whose name matches as communication too, such as your own all-reduce
+    #[arg(long, value_name = "REGEX", value_parser = Pattern::new)]
+    communication: Option<Pattern>,
+
+    /// Leave each host's times as they are, and do not correct its clock by the collectives' ends
+    #[arg(long)]
+    raw_clocks: bool,
 }
 
 /// The end of a file's path, and some lines of it or all.
@@ -75,6 +83,12 @@ impl Args {
         }
         if let Some(pattern) = self.step_at.clone() {
             query = query.step_at(move |name| pattern.matches(name));
+        }
+        if let Some(pattern) = self.communication.clone() {
+            query = query.communication(move |name| pattern.matches(name));
+        }
+        if self.raw_clocks {
+            query = query.with_raw_clocks();
         }
         query.check().unwrap_or_else(|conflict| misuse(&conflict.to_string()));
         query

@@ -1,5 +1,6 @@
 //! Says where the threads of killed or running processes were.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 
 use cupti_analysis::units::counted;
@@ -19,6 +20,7 @@ pub(super) fn write(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let mut places: Vec<(String, Vec<&UnfinishedRow>)> = Vec::new();
+    let mut indices = HashMap::new();
     for row in threads {
         let own = place(report, &row.file, row.line, &row.function);
         let innermost = place(report, &row.innermost_file, row.innermost_line, &row.name);
@@ -28,11 +30,15 @@ pub(super) fn write(
             }
             (own, innermost) => own.or(innermost).unwrap_or_else(|| "an unknown place".into()),
         };
-        match places.iter().position(|(known, _)| *known == text) {
-            Some(index) => places[index].1.push(row),
-            None if places.len() <= MAX_PLACES => places.push((text, vec![row])),
-            None => {}
-        }
+        let index = *indices.entry(text).or_insert_with_key(|text| {
+            places.push((text.clone(), Vec::new()));
+            places.len() - 1
+        });
+        places[index].1.push(row);
+    }
+    if places.len() > MAX_PLACES {
+        // Of the places in the user's code, those of the fewest processes are the odd ones out.
+        places.sort_by_key(|(_, rows)| (rows[0].file.is_none(), rows.len()));
     }
     if !places.is_empty() {
         writeln!(out, "\nLast seen, in processes that were killed or still run")?;

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use cupti_analysis::units::{duration, percent};
-use cupti_analysis::{Finding, Report, Row, SteadyState, Table, UnfinishedRow, View};
+use cupti_analysis::{Finding, FindingKind, Report, Row, SteadyState, Table, UnfinishedRow, View};
 
 use super::text::{self, paragraph};
 use super::{Style, gain, last_seen, place};
@@ -20,11 +20,18 @@ pub(super) fn report(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     paragraph("", &report.headline(), style, out)?;
+    let is_hung = hang(report, style, out)?;
+    if is_hung {
+        writeln!(out)?;
+    }
     warnings(report, style, out)?;
     notes(report, style, out)?;
     unfinished(report, style, out)?;
     let has_work = !report.utilization.is_empty();
-    if with_findings && has_work {
+    if is_hung && report.findings.len() > 1 {
+        writeln!(out)?;
+        also("Before the hang: ", &report.findings[1..], style, out)?;
+    } else if with_findings && has_work && !is_hung {
         writeln!(out)?;
         findings(report, &Style { top: Some(FINDINGS), ..style.clone() }, out)?;
     }
@@ -51,6 +58,7 @@ pub fn summary(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     if report.steady_state.is_none() && !report.utilization.is_empty() {
         paragraph("", "That includes any start-up, which cuscope report leaves out.", style, out)?;
     }
+    hang(report, style, out)?;
     if report.utilization.len() > 1 {
         utilization(report, style, out)?;
     }
@@ -84,25 +92,47 @@ pub(super) fn findings(report: &Report, style: &Style, out: &mut dyn Write) -> i
     }
     writeln!(out, "Findings, by GPU time at stake")?;
     let (shown, rest) = findings.split_at(findings.len().min(style.top.unwrap_or(usize::MAX)));
-    for (finding, number) in shown.iter().zip(1..) {
-        let place = place(report, &finding.file, finding.line, &finding.function);
-        let headline = (finding.headline.as_str(), place.as_deref());
-        text::heading(&format!("{number}. "), headline, &worth(finding), style, out)?;
-        text::source(finding.source.as_deref(), style, out)?;
-        paragraph("   ", &finding.evidence, style, out)?;
-        paragraph("   Next: ", &finding.next_step, style, out)?;
+    for (it, number) in shown.iter().zip(1..) {
+        finding(report, it, &format!("{number}. "), style, out)?;
     }
-    if !rest.is_empty() {
-        let rest: Vec<_> =
-            rest.iter().map(|it| format!("{} ({})", it.kind.label(), worth(it))).collect();
-        paragraph("Also: ", &format!("{}. See --view findings.", rest.join(", ")), style, out)?;
-    }
-    Ok(())
+    if rest.is_empty() { Ok(()) } else { also("Also: ", rest, style, out) }
+}
+
+/// Writes the hang, if there is one, and says whether there is.
+fn hang(report: &Report, style: &Style, out: &mut dyn Write) -> io::Result<bool> {
+    let Some(hang) = report.findings.first().filter(|it| it.kind == FindingKind::Hang) else {
+        return Ok(false);
+    };
+    writeln!(out)?;
+    finding(report, hang, "1. ", style, out).map(|()| true)
+}
+
+fn finding(
+    report: &Report,
+    finding: &Finding,
+    number: &str,
+    style: &Style,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let place = place(report, &finding.file, finding.line, &finding.function);
+    let headline = (finding.headline.as_str(), place.as_deref());
+    text::heading(number, headline, &worth(finding), style, out)?;
+    text::source(finding.source.as_deref(), style, out)?;
+    paragraph("   ", &finding.evidence, style, out)?;
+    paragraph("   Next: ", &finding.next_step, style, out)
+}
+
+fn also(lead: &str, findings: &[Finding], style: &Style, out: &mut dyn Write) -> io::Result<()> {
+    let listed = findings.iter().map(|it| format!("{} ({})", it.kind.label(), worth(it)));
+    let text = format!("{}. See --view findings.", Vec::from_iter(listed).join(", "));
+    paragraph(lead, &text, style, out)
 }
 
 /// What mending a finding gains or, where the trace has no steps, the time at stake.
 fn worth(finding: &Finding) -> String {
     match gain(finding) {
+        // The sum of all ranks' waits would be taken for the length of the hang.
+        None if finding.kind == FindingKind::Hang => String::new(),
         Some(gain) => format!("step {gain}"),
         None => format!("{}, {}", duration(finding.at_stake_ns as f64), percent(finding.share)),
     }

@@ -35,6 +35,11 @@ impl Input for TracePath {
         self.path.is_file() || self.path.is_dir() || !self.path.exists()
     }
 
+    /// A file is one process, one session of Nsight Systems, or a timeline that has been corrected.
+    fn has_one_clock(&self) -> bool {
+        self.path.is_file()
+    }
+
     fn name(&self) -> String {
         self.path.display().to_string()
     }

@@ -8,6 +8,7 @@ mod work;
 use cupti_records::Name;
 
 use super::locate::{Spot, Whereabouts};
+use super::straggler::Culprits;
 use super::weigh::Weighed;
 use super::{Case, FindingKind};
 use crate::call_tree::Line;
@@ -26,6 +27,7 @@ pub(super) struct Words {
     pub next_step: String,
     pub line: Option<Line>,
     pub rank: Option<u32>,
+    pub pid: Option<i64>,
     pub call: Option<Name>,
     pub range: Option<Name>,
 }
@@ -56,7 +58,7 @@ impl Words {
     }
 }
 
-pub(super) fn of(it: &Weighed, case: &Case) -> Words {
+pub(super) fn of(it: &Weighed, culprits: &Culprits, case: &Case) -> Words {
     match it.kind {
         FindingKind::LaunchBound => host::launch_bound(case),
         FindingKind::HostPauses => host::pauses(case),
@@ -70,7 +72,9 @@ pub(super) fn of(it: &Weighed, case: &Case) -> Words {
         FindingKind::TransferBound => work::transfer_bound(it, case),
         FindingKind::PageFaults => work::page_faults(case),
         FindingKind::ExposedCommunication => ranks::communication(it, case),
-        FindingKind::Straggler => ranks::straggler(case),
+        FindingKind::Straggler => ranks::straggler(it, culprits, case),
+        // No time is booked under it.
+        FindingKind::Hang => Words::default(),
     }
 }
 

@@ -1,18 +1,25 @@
 //! The findings about collectives.
 
-use super::{Words, named, time};
+use cupti_records::Name;
+
+use super::{NAME_WIDTH, Words, named, quoted, time};
+use crate::call_tree::Line;
+use crate::findings::locate::{self, Spot};
+use crate::findings::straggler::{self, Culprits, Reason};
 use crate::findings::weigh::Weighed;
-use crate::findings::{Case, FindingKind, locate};
-use crate::units::{Tally, counted, ratio, total};
+use crate::findings::{Case, FindingKind};
+use crate::ranks::{Who, list_ranks};
+use crate::short_name;
+use crate::units::{counted, percent};
 
 pub(super) fn communication(it: &Weighed, case: &Case) -> Words {
     let account = &case.account;
     let waited_ns = account.stakes[FindingKind::Straggler];
-    let exposed_ns = total([account.stakes[FindingKind::ExposedCommunication], waited_ns]);
-    let (all, exposed) = (time(account.communication_ns), time(exposed_ns));
+    let exposed_ns = account.stakes[FindingKind::ExposedCommunication];
+    let (all, exposed) = (time(account.communication_ns - waited_ns), time(exposed_ns));
     let mut text = format!("Of {all} of communication, {exposed} has no compute beside it");
     if waited_ns > exposed_ns / 100 {
-        text += &format!(", counting {} of waiting for late ranks", time(waited_ns));
+        text += &format!(". That leaves out {} of waiting for late ranks", time(waited_ns));
     }
     let advice = if account.gpus[it.gpu].can_overlap(it.kind) {
         "Start collectives earlier and wait for them later (async_op=True, smaller buckets)."
@@ -25,44 +32,93 @@ pub(super) fn communication(it: &Weighed, case: &Case) -> Words {
         .at(&locate::innermost(FindingKind::ExposedCommunication, case), case)
 }
 
-pub(super) fn straggler(case: &Case) -> Words {
-    let Case { account, report, .. } = case;
-    // Ranks are often seconds apart at their first collective, which says nothing of the rest.
-    let start_up_ns = account.start_up_end_ns.map_or(i64::MIN, |end_ns| end_ns - report.origin_ns);
-    let (early, later): (Vec<_>, Vec<_>) =
-        report.collectives.iter().partition(|row| row.offset_ns < start_up_ns);
-    let mut ranks = report.stragglers.clone();
-    for row in &early {
-        for rank in ranks.iter_mut().filter(|it| Some(it.rank) == row.late_rank) {
-            rank.times_last = rank.times_last.saturating_sub(1);
-            rank.late_ns.tally(-row.late_ns.unwrap_or(0));
-        }
-    }
-    let Some(worst) = ranks.iter().max_by_key(|row| row.late_ns) else { return Default::default() };
-    let (all_ns, fair_share) =
-        (total(ranks.iter().map(|row| row.late_ns)), 1.0 / ranks.len() as f64);
-    let headline = if ratio(worst.late_ns, all_ns) > (1.5 * fair_share).clamp(0.3, 0.6) {
-        format!("Straggler: rank {} keeps the others waiting", worst.rank)
-    } else {
-        format!("Stragglers: ranks take turns to be late, rank {} most of all", worst.rank)
+pub(super) fn straggler(it: &Weighed, culprits: &Culprits, case: &Case) -> Words {
+    let Some((worst, delay_ns)) = culprits.ranks.first() else { return Words::default() };
+    let is_shared =
+        |who: &Who| culprits.ranks.iter().filter(|it| it.0.who.rank == who.rank).count() > 1;
+    let name = worst.who.name(is_shared(&worst.who));
+    let leading = Vec::from_iter(culprits.ranks[..culprits.leading].iter().map(|it| &it.0.who));
+    let headline = match leading[..] {
+        [] => format!("Stragglers: ranks take turns to be late, {name} most of all"),
+        [_] => format!("Straggler: {name} keeps the others waiting"),
+        _ => format!(
+            "Stragglers: {} keep the others waiting, {name} most of all",
+            list_ranks(&leading)
+        ),
     };
-    let its_own = later.iter().filter(|row| row.late_rank == Some(worst.rank));
-    let mut evidence = format!(
-        "It is the last to begin {}, up to {} after the first rank and {} in all.",
-        counted(worst.times_last, "collective", "collectives"),
-        time(its_own.filter_map(|row| row.late_ns).max().unwrap_or(0)),
-        time(worst.late_ns),
-    );
-    let mut spot = locate::delay(worst.rank, worst.late_ns, case);
-    if let Some(spot) = &spot {
-        evidence += &format!(" Its GPU idles longer than the others' at {}.", named(spot, case));
-    } else {
-        spot = locate::innermost(FindingKind::Straggler, case).main;
-        let waits = |spot| format!(" The others wait in the collectives of {}.", named(spot, case));
-        evidence.extend(spot.as_ref().map(waits));
+    let totals = worst.totals;
+    let mut evidence = match totals.own_ns < delay_ns / 2 {
+        true => format!(
+            "The ranks that it transfers with wait {} longer than it does.",
+            time(*delay_ns)
+        ),
+        false => format!(
+            "It is the last to begin {}, up to {} after the first rank and {} in all.",
+            counted(totals.times_last, "collective", "collectives"),
+            time(totals.max_late_ns),
+            time(totals.late_ns),
+        ),
+    };
+    let amount = |time_ns: i64| match it.steps.filter(|steps| *steps > 1) {
+        Some(steps) => format!("{} a step", time(time_ns / steps as i64)),
+        None => time(time_ns),
+    };
+    let at = |line: Option<Line>, inside: Option<Name>| {
+        let spot = line.map(|line| Spot { line, share: 1.0, inside });
+        spot.map(|spot| format!(", at {}", named(&spot, case))).unwrap_or_default()
+    };
+    let kernel = |name: usize| quoted(&short_name(case.kernels.name(name), NAME_WIDTH).into());
+    let (line, next_step) = match straggler::reason(worst, *delay_ns, case) {
+        Some(Reason::Idle(idle_ns, node)) => {
+            let line = node.map(|node| case.tree.line(node));
+            let at = at(line, node.and_then(|node| case.tree.inside(node)));
+            evidence += &format!(" Its GPU idles {} longer than the others'{at}.", amount(idle_ns));
+            (
+                line,
+                "Make that rank's host work shorter, or move it off the step. --view idle --rank N shows where it idles.",
+            )
+        }
+        Some(Reason::MoreWork(more_ns, name, line)) => {
+            let (more, kernel, at) = (amount(more_ns), kernel(name), at(line, None));
+            evidence += &format!(" It has more work than the others: {more}, led by {kernel}{at}.");
+            (
+                line,
+                "Spread that work evenly over the ranks. cuscope diff --ranks A,B compares two of them.",
+            )
+        }
+        Some(Reason::Slower(slower_ns, name, line, share)) => {
+            evidence += &format!(
+                " Its kernels are slower than the others': the same launches take {} longer ({}), led by {}{}.",
+                percent(share),
+                amount(slower_ns),
+                kernel(name),
+                at(line, None),
+            );
+            (
+                line,
+                "Check that card's clocks, temperature and other users (nvidia-smi -q), or whether its data makes the same launches dearer.",
+            )
+        }
+        None => {
+            let spot = locate::innermost(FindingKind::Straggler, case).main;
+            evidence += " Neither its idle time nor its kernels explain that.";
+            let waits =
+                |spot| format!(" The others wait in the collectives of {}.", named(spot, case));
+            evidence.extend(spot.as_ref().map(waits));
+            (
+                spot.map(|spot| spot.line),
+                "--view collectives lists the late ones, and cuscope diff --ranks A,B compares two ranks.",
+            )
+        }
+    };
+    let next_step = match worst.who.rank {
+        Some(rank) => next_step.replace("--rank N", &format!("--rank {rank}")),
+        None => next_step.replace(" --rank N", ""),
+    };
+    Words {
+        line,
+        rank: worst.who.rank,
+        pid: worst.who.pid,
+        ..Words::new(headline, evidence, next_step)
     }
-    let next_step = "See what holds it up: --view idle --rank N, or cuscope diff between two ranks. \
-                     --view collectives lists the late ones.";
-    let (line, rank) = (spot.map(|spot| spot.line), Some(worst.rank));
-    Words { line, rank, ..Words::new(headline, evidence, next_step) }
 }

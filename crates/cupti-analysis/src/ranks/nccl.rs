@@ -1,6 +1,6 @@
 //! What NCCL's kernel names, and PyTorch's notes on them, say about a collective.
 
-use cupti_records::{Collective, Name};
+use cupti_records::{Collective, Name, Range};
 
 use crate::short_name;
 
@@ -11,9 +11,47 @@ pub(crate) fn operation(kernel: &str) -> Name {
     operation.map_or(name.as_str().into(), |operation| operation.to_lowercase().into())
 }
 
-/// Whether its partner goes by another name, so that counting cannot pair the two.
-pub(crate) fn is_one_sided(operation: &str) -> bool {
-    matches!(operation, "send" | "recv")
+/// Whether `range` is that of a function which makes a communicator, and never closed. A tracer
+/// without NVTX's payload extension never sees these close.
+pub(crate) fn is_set_up(range: &Range) -> bool {
+    !range.closed
+        && range.domain.as_deref() == Some("NCCL")
+        && ["ncclCommInit", "ncclCommSplit", "ncclCommShrink"]
+            .iter()
+            .any(|it| range.name.starts_with(it))
+}
+
+/// Who waits for whom in an operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pattern {
+    /// No rank can finish before all have begun, as in an all-reduce.
+    AllWait,
+    /// A rank that only sends may finish before the others begin, as the root of a broadcast does.
+    Rooted,
+    /// Sends and receives.
+    Transfer,
+}
+
+impl Pattern {
+    /// That of `operation`, whose kernel is `named_for` that or another.
+    pub fn of(operation: &str, named_for: &str) -> Self {
+        let is = |names: &[&str]| names.iter().any(|name| begins_with(operation, name));
+        if is(&["alltoall", "reducescatter"]) {
+            Self::AllWait
+        } else if is(&["broadcast", "reduce", "gather", "scatter"]) {
+            Self::Rooted
+        } else if is(&["send", "recv"]) || named_for == Collective::SENDS_AND_RECEIVES {
+            Self::Transfer
+        } else {
+            Self::AllWait
+        }
+    }
+}
+
+/// Whether `operation` begins with `name`, in any case and with any underscores.
+fn begins_with(operation: &str, name: &str) -> bool {
+    let mut letters = operation.bytes().filter(|letter| *letter != b'_');
+    name.bytes().all(|wanted| letters.next().is_some_and(|it| it.eq_ignore_ascii_case(&wanted)))
 }
 
 /// The ranks of a list such as `[0, 1]`. PyTorch cuts long lists short, and those give `None`.
@@ -22,8 +60,14 @@ pub(crate) fn members(collective: &Collective) -> Option<Vec<u32>> {
     list.split(',').map(|rank| rank.trim().parse().ok()).collect()
 }
 
-/// The larger of a rank's input and output.
-pub(crate) fn bytes(collective: &Collective) -> Option<u64> {
+/// The larger of a rank's input and output, in a group of so many `ranks`.
+pub(crate) fn bytes(collective: &Collective, ranks: Option<u32>) -> Option<u64> {
+    if let Some(bytes) = collective.bytes {
+        // NCCL counts one rank's part of these.
+        let has_parts = ["allgather", "reducescatter", "alltoall", "gather", "scatter"];
+        let has_parts = has_parts.contains(&collective.operation.as_str());
+        return bytes.checked_mul(if has_parts { ranks?.into() } else { 1 });
+    }
     let data_type = collective.data_type.as_ref()?.to_lowercase();
     let element_bytes = match data_type.trim_start_matches("c10::") {
         "bool" | "byte" | "char" | "signed char" | "unsigned char" | "int8" | "uint8" => 1,
@@ -39,17 +83,21 @@ pub(crate) fn bytes(collective: &Collective) -> Option<u64> {
 
 /// How many times each byte crosses a rank's link.
 pub(crate) fn bus_factor(operation: &str, ranks: u32) -> Option<f64> {
+    if ["send", "recv"].iter().any(|name| begins_with(operation, name)) {
+        return Some(1.0);
+    }
     let others = f64::from(ranks.checked_sub(1)?) / f64::from(ranks);
-    let operation = operation.to_lowercase().replace('_', "");
     let factors = [
         ("allreduce", 2.0 * others),
         ("allgather", others),
         ("reducescatter", others),
         ("alltoall", others),
+        ("gather", others),
+        ("scatter", others),
         ("broadcast", 1.0),
         ("reduce", 1.0),
     ];
-    factors.into_iter().find(|(name, _)| operation.starts_with(name)).map(|(_, factor)| factor)
+    factors.into_iter().find(|(name, _)| begins_with(operation, name)).map(|(_, factor)| factor)
 }
 
 #[cfg(test)]

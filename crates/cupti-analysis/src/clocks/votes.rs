@@ -1,0 +1,118 @@
+//! Finds the difference of two clocks that most of their collectives agree on.
+
+use cupti_records::Span;
+
+/// Differences agree if they lie this close together, or within a share of the collectives' duration.
+const SPREAD_NS: i64 = 60_000;
+const SPREAD_PARTS: i64 = 20;
+/// A smaller difference between two hosts may be the network's.
+const NOISE_NS: i64 = 20_000;
+const MIN_VOTES: usize = 3;
+/// How many collectives one rank's trace may begin after another's.
+const MAX_SHIFT: usize = 32;
+
+/// How much later a collective ends on the second clock than on the first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Difference {
+    later_ns: i64,
+    /// Its duration on the rank that waited less.
+    duration_ns: i64,
+}
+
+impl Difference {
+    pub fn of(first: Span, second: Span) -> Self {
+        let duration_ns = first.duration_ns().min(second.duration_ns());
+        Self { later_ns: second.end_ns() - first.end_ns(), duration_ns }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Estimate {
+    ahead_ns: i64,
+    spread_ns: i64,
+    pub votes: usize,
+}
+
+impl Estimate {
+    /// From collectives that are known to be the same on both clocks.
+    pub fn of_pairs(differences: &mut [Difference]) -> Option<Self> {
+        let needed = MIN_VOTES.max(differences.len() / 3);
+        Self::likeliest(differences).filter(|it| it.votes >= needed)
+    }
+
+    /// From the collectives of one kind on each clock, with nothing to say which is which.
+    ///
+    /// Each is compared with all that it may be. The true pairs agree, and steps differ too much in
+    /// length for the others to. Where steps are alike, clocks that can be right are taken to be.
+    pub fn of_unpaired(first: &[Span], second: &[Span]) -> Option<Self> {
+        let mut differences = Vec::new();
+        for (index, &own) in first.iter().enumerate() {
+            let near =
+                second.iter().take(index + MAX_SHIFT + 1).skip(index.saturating_sub(MAX_SHIFT));
+            differences.extend(near.map(|other| Difference::of(own, *other)));
+        }
+        let best = Self::likeliest(&mut differences)?;
+        let votes = differences.iter().filter(|it| it.later_ns.abs() <= best.spread_ns).count();
+        let needed = MIN_VOTES.max(first.len().min(second.len()) / 2);
+        let is_clearly_best = best.votes > 2 * votes || best.ahead_ns.abs() <= best.spread_ns;
+        let estimate = if is_clearly_best { best } else { Self { ahead_ns: 0, votes, ..best } };
+        (best.votes >= needed).then_some(estimate)
+    }
+
+    /// The median of the largest set that agrees, and of equal sets the one nearest to 0.
+    fn likeliest(differences: &mut [Difference]) -> Option<Self> {
+        let middle = differences.len().checked_sub(1)? / 2;
+        let usual_ns =
+            differences.select_nth_unstable_by_key(middle, |it| it.duration_ns).1.duration_ns;
+        let spread_ns = SPREAD_NS.max(usual_ns / SPREAD_PARTS);
+        differences.sort_unstable();
+        let estimates = (0..differences.len()).map(|index| {
+            let (rest, low_ns) = (&differences[index..], differences[index].later_ns);
+            let votes = rest.partition_point(|it| it.later_ns.saturating_sub(low_ns) <= spread_ns);
+            Self { ahead_ns: rest[votes / 2].later_ns, spread_ns, votes }
+        });
+        estimates.max_by_key(|it| (it.votes, -it.ahead_ns.abs()))
+    }
+
+    /// The difference, or 0 if it may be none. Processes that may share a host need a larger one.
+    pub fn beyond_noise_ns(&self, are_hosts: bool) -> i64 {
+        let noise_ns = if are_hosts { NOISE_NS } else { self.spread_ns };
+        if self.ahead_ns.abs() > noise_ns { self.ahead_ns } else { 0 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Collectives `numbers` of a job whose steps take 2 ms and up to `jitter_ns` more.
+    fn spans(numbers: std::ops::Range<i64>, jitter_ns: i64, ahead_ns: i64) -> Vec<Span> {
+        let end_ns =
+            |n: i64| 1_000_000_000 + n * 2_000_000 + n * n * 7919 % 1000 * jitter_ns / 1000;
+        numbers
+            .map(|n| Span::between(end_ns(n) + ahead_ns - 300_000, end_ns(n) + ahead_ns))
+            .collect()
+    }
+
+    fn ahead_ns(first: &[Span], second: &[Span]) -> Option<i64> {
+        Estimate::of_unpaired(first, second).map(|it| it.beyond_noise_ns(true))
+    }
+
+    #[test]
+    fn an_offset_of_several_steps_is_found_in_traces_that_begin_apart() {
+        let (first, second) = (spans(0..40, 900_000, 0), spans(5..45, 900_000, 7_300_000));
+        assert_eq!(ahead_ns(&first, &second), Some(7_300_000));
+    }
+
+    #[test]
+    fn a_trace_that_begins_a_step_later_is_no_offset_even_if_all_steps_are_alike() {
+        assert_eq!(ahead_ns(&spans(0..10, 0, 0), &spans(1..11, 0, 0)), Some(0));
+        assert_eq!(ahead_ns(&spans(0..10, 0, 0), &spans(0..10, 0, 3_000_000)), Some(3_000_000));
+    }
+
+    #[test]
+    fn collectives_that_have_nothing_to_do_with_each_other_give_nothing() {
+        let unrelated = Vec::from_iter(spans(0..120, 1_900_000, 0).into_iter().step_by(3));
+        assert_eq!(ahead_ns(&spans(0..40, 1_700_000, 0), &unrelated), None);
+    }
+}

@@ -1,0 +1,234 @@
+//! The numbered calls that some rank has not issued, or not finished.
+
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
+
+use cupti_records::{CollectiveCall, Name, ProcessId, Span};
+use foldhash::fast::{FixedState, RandomState};
+use foldhash::{HashMap, HashSet};
+use indexmap::IndexMap;
+
+use crate::call_tree::{Line, Node};
+use crate::ranks::Communicators;
+
+/// The most calls of all series, of one series' numbers, and of one process's batches. The oldest go.
+const MAX_CALLS: usize = 1 << 21;
+const MAX_SLOTS: usize = 1 << 13;
+const MAX_BATCHES: usize = 1 << 13;
+const MAX_SERIES: usize = 1 << 18;
+const MAX_REMEMBERED: usize = 1 << 16;
+
+/// One rank's call.
+#[derive(Clone, Debug)]
+pub(super) struct Call {
+    pub process: ProcessId,
+    pub operation: Name,
+    pub bytes: u64,
+    pub root: Option<u32>,
+    pub node: Node,
+    pub time_ns: i64,
+    /// A hash of its operation, size and line, by which it is known again in the next step.
+    pub signature: u64,
+    /// Whether its kernel's launch was seen.
+    pub is_launched: bool,
+    /// When that kernel ran. NCCL also ends a kernel when its communicator is aborted.
+    pub ran: Option<Span>,
+}
+
+/// The collectives of one communicator, or the transfers from one of its ranks to another.
+#[derive(Debug, Default)]
+pub(super) struct Series {
+    /// The calls by their number.
+    pub slots: BTreeMap<u64, Vec<Call>>,
+    /// How many calls of each slot have finished.
+    finished: HashMap<u64, usize>,
+    /// The last number that each process issued, and the last that it finished.
+    pub progress: HashMap<ProcessId, (u64, Option<u64>)>,
+    /// The first number under which ranks issued different things. Nothing after it means much.
+    pub mismatch: Option<u64>,
+    /// That of the last collective that all ranks finished.
+    pub last_signature: u64,
+}
+
+/// A communicator, and for transfers the ranks in it of the sender and the receiver.
+pub(super) type SeriesKey = (Name, Option<(u32, u32)>);
+
+/// A call's series, number, place in its slot and correlation id.
+type Pending = (usize, u64, usize, u64);
+
+#[derive(Debug, Default)]
+pub(super) struct Issued {
+    pub communicators: Communicators,
+    pub series: IndexMap<SeriesKey, Series, RandomState>,
+    /// The unfinished calls by process and batch.
+    pending: HashMap<ProcessId, BTreeMap<u64, Vec<Pending>>>,
+    /// A process's last kernel whose calls were not known. The GPU's clock can run a little early.
+    early: HashMap<ProcessId, (u64, Span)>,
+    calls: usize,
+    /// The signatures of the collectives that have followed on each other.
+    pub successions: HashSet<(u64, u64)>,
+    /// How long the first collective of each stack took, and the longest of its later ones.
+    durations: HashMap<Node, (i64, Option<i64>)>,
+    /// False for a live stream, which describes ranks as they turn up.
+    pub has_all_ranks: bool,
+}
+
+impl Issued {
+    /// The longest that a collective from `node` is known to take in a healthy job.
+    pub fn usual_ns(&self, node: Node) -> i64 {
+        self.durations.get(&node).map_or(0, |(first_ns, later_ns)| later_ns.unwrap_or(*first_ns))
+    }
+
+    fn key(&mut self, call: &CollectiveCall) -> Option<SeriesKey> {
+        let group = call.group.clone().filter(|_| call.group_size != Some(1))?;
+        let Some(peer) = call.peer else { return Some((group, None)) };
+        // The ranks after a split can be worked out only once all have been described.
+        let derived =
+            || self.communicators.rank_of(&group, call.process).filter(|_| self.has_all_ranks);
+        let own = call.group_rank.or_else(derived)?;
+        let ends = if call.operation == CollectiveCall::SEND { (own, peer) } else { (peer, own) };
+        Some((group, Some(ends)))
+    }
+
+    /// Says whether the call has a place in a series.
+    pub fn observe(&mut self, call: &CollectiveCall, node: Node, line: Line) -> bool {
+        let Some((sequence, key)) = call.sequence.zip(self.key(call)) else { return false };
+        let is_transfer = key.1.is_some();
+        if key.1.is_some_and(|(sender, receiver)| sender == receiver) {
+            return true;
+        } else if self.series.len() >= MAX_SERIES && !self.series.contains_key(&key) {
+            return false;
+        }
+        let entry = self.series.entry(key);
+        let (index, series) = (entry.index(), entry.or_default());
+        let &CollectiveCall { process, time_ns, bytes, root, batch, ref operation, .. } = call;
+        let issued = &mut series.progress.entry(process).or_insert((sequence, None)).0;
+        *issued = sequence.max(*issued);
+        if series.mismatch.is_some_and(|first| sequence > first.saturating_add(1)) {
+            return true;
+        }
+        let (slot, correlation) =
+            (series.slots.entry(sequence).or_default(), call.origin.correlation);
+        let differs = |other: &Call| {
+            (other.bytes, other.root) != (bytes, root)
+                || !is_transfer && other.operation != *operation
+        };
+        if slot.first().is_some_and(differs) {
+            series.mismatch = Some(series.mismatch.map_or(sequence, |first| first.min(sequence)));
+        }
+        let batches = self.pending.entry(process).or_default();
+        batches.entry(batch).or_default().push((index, sequence, slot.len(), correlation));
+        if batches.len() > MAX_BATCHES {
+            batches.pop_first();
+        }
+        slot.push(Call {
+            process,
+            operation: operation.clone(),
+            bytes,
+            root,
+            node,
+            time_ns,
+            signature: FixedState::default().hash_one((operation, bytes, line)),
+            is_launched: correlation != 0,
+            ran: None,
+        });
+        self.calls += 1;
+        if series.slots.len() > MAX_SLOTS || self.calls > MAX_CALLS {
+            let first = series.slots.keys().next().copied().unwrap_or(0);
+            self.calls -= series.forget_through(first);
+        }
+        if let Some(&(_, span)) = self.early.get(&process).filter(|(early, _)| *early == batch) {
+            self.finish(process, Some(batch), 0, span);
+        }
+        true
+    }
+
+    /// Takes the kernel of `batch`, or else a kernel or graph of the launch with that `correlation`.
+    pub fn finish(&mut self, process: ProcessId, batch: Option<u64>, correlation: u64, span: Span) {
+        let batches = self.pending.get_mut(&process);
+        let finished = match batch {
+            Some(batch) => batches.and_then(|it| it.remove(&batch)).unwrap_or_else(|| {
+                self.early.insert(process, (batch, span));
+                Vec::new()
+            }),
+            None => {
+                let Some(batches) = batches.filter(|_| correlation != 0) else { return };
+                let is_its = |_: &u64, calls: &mut Vec<Pending>| calls[0].3 == correlation;
+                batches.extract_if(.., is_its).flat_map(|(_, calls)| calls).collect()
+            }
+        };
+        for (index, sequence, place, _) in finished {
+            self.finish_call(index, sequence, place, process, span);
+        }
+    }
+
+    fn finish_call(
+        &mut self,
+        index: usize,
+        sequence: u64,
+        place: usize,
+        id: ProcessId,
+        span: Span,
+    ) {
+        let Some(((group, ends), series)) = self.series.get_index_mut(index) else { return };
+        series
+            .progress
+            .entry(id)
+            .and_modify(|(_, finished)| *finished = Some(sequence).max(*finished));
+        let Some(slot) = series.slots.get_mut(&sequence) else { return };
+        let Some(call) = slot.get_mut(place).filter(|call| call.process == id) else { return };
+        (call.ran, call.is_launched) = (Some(span), true);
+        let finished = series.finished.entry(sequence).or_default();
+        *finished += 1;
+        let described = self.communicators.processes(group).len();
+        let stated = self.communicators.stated_size(group).filter(|_| !self.has_all_ranks);
+        let expected = match *ends {
+            Some(_) if !self.has_all_ranks => 2,
+            Some(ends) => {
+                let ends =
+                    <[u32; 2]>::from(ends).map(|rank| self.communicators.process_at(group, rank));
+                ends.iter().flatten().count()
+            }
+            None => described.max(stated.unwrap_or(0) as usize).max(series.progress.len()),
+        };
+        if *finished < expected.max(slot.len()) || series.mismatch.is_some() {
+            return;
+        }
+        if self.successions.len() < MAX_REMEMBERED && self.durations.len() < MAX_REMEMBERED {
+            let signature = slot[0].signature;
+            self.successions
+                .insert((std::mem::replace(&mut series.last_signature, signature), signature));
+            let longest = slot.iter().max_by_key(|call| call.ran.map(Span::duration_ns));
+            let (node, longest_ns) =
+                longest.map(|it| (it.node, it.ran.map(Span::duration_ns))).unzip();
+            let (node, longest_ns) = (node.unwrap_or_default(), longest_ns.flatten());
+            let entry = self.durations.entry(node).and_modify(|it| it.1 = it.1.max(longest_ns));
+            entry.or_insert((longest_ns.unwrap_or(0), None));
+        }
+        self.calls -= series.forget_through(sequence);
+    }
+}
+
+impl Series {
+    /// Forgets the slots up to `sequence`, and says how many calls they had.
+    fn forget_through(&mut self, sequence: u64) -> usize {
+        let mut calls = 0;
+        while let Some(first) = self.slots.first_entry().filter(|it| *it.key() <= sequence)
+            && self.mismatch.is_none_or(|mismatch| *first.key() < mismatch)
+        {
+            self.finished.remove(first.key());
+            calls += first.remove().len();
+        }
+        calls
+    }
+
+    /// Whether a call has finished. Its record may be lost, but a later one's then shows it.
+    pub fn has_finished(&self, sequence: u64, call: &Call) -> bool {
+        let finished = self.progress.get(&call.process).and_then(|(_, finished)| *finished);
+        call.ran.is_some() || finished > Some(sequence)
+    }
+
+    pub fn has_issued(&self, sequence: u64, process: ProcessId) -> bool {
+        self.progress.get(&process).is_some_and(|(issued, _)| *issued >= sequence)
+    }
+}

@@ -1,0 +1,163 @@
+//! Finds a collective that never finished, and the rank that is to blame.
+//!
+//! After SIGKILL a trace has no record of the kernel that hung: CUPTI holds that back. It does have
+//! every call that each rank issued, and where each thread was. So [`issued`] follows the calls
+//! until all ranks have finished them, and [`Rank`] keeps the last signs of each process.
+//! At the end, [`waits`] gathers what is left, [`verdict`] judges it, and [`wording`] says it.
+
+mod issued;
+mod rank;
+mod stays;
+mod verdict;
+mod waits;
+mod wording;
+
+use cupti_records::{CallKind, Catalog, Kernel, ProcessId, Record, Span, Work};
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+
+use self::issued::Issued;
+use self::rank::Rank;
+use crate::call_tree::Stacks;
+use crate::groups::MAX_GROUPS;
+use crate::name_test::NameTest;
+use crate::{Finding, FindingKind, FindingsStatus, HangRow, KernelClass, Report};
+
+/// What a report says of a hang.
+#[derive(Clone, Debug)]
+pub(crate) struct Hang {
+    finding: Finding,
+    rows: Vec<HangRow>,
+}
+
+impl Hang {
+    /// Fills in the `hang` view and, if the report `has_findings`, puts the hang before the others.
+    pub fn add_to(self, report: &mut Report, has_findings: bool) {
+        report.hang = self.rows;
+        if has_findings {
+            // A kernel that hung until it was aborted is a long collective with nothing beside it.
+            report.findings.retain(|it| it.kind != FindingKind::ExposedCommunication);
+            report.findings.insert(0, self.finding);
+            report.findings_status = FindingsStatus::Checked;
+        }
+    }
+}
+
+/// Takes each process's records in order, and the processes' in any order.
+#[derive(Debug, Default)]
+pub(crate) struct Hangs {
+    ranks: IndexMap<ProcessId, Rank, RandomState>,
+    last_rank: usize,
+    issued: Issued,
+    /// The names of the kernels that the user says communicate.
+    pub communication: Option<NameTest>,
+    /// How far the trace's writers have got, if they still run.
+    pub live_until_ns: Option<i64>,
+}
+
+impl Hangs {
+    /// Says that all of a communicator's ranks are described before its first call.
+    pub fn expect_descriptions_first(&mut self) {
+        self.issued.has_all_ranks = true;
+    }
+
+    #[inline]
+    fn rank(&mut self, process: ProcessId) -> Option<&mut Rank> {
+        if self.ranks.get_index(self.last_rank).is_none_or(|(last, _)| *last != process) {
+            if self.ranks.len() >= MAX_GROUPS && !self.ranks.contains_key(&process) {
+                return None;
+            }
+            let entry = self.ranks.entry(process);
+            self.last_rank = entry.index();
+            entry.or_default();
+        }
+        Some(&mut self.ranks[self.last_rank])
+    }
+
+    /// Takes any GPU work.
+    #[inline]
+    pub fn observe_work(&mut self, work: &Work) {
+        self.observe_progress(work.process, work.span);
+        if let Some(rank) = self.rank(work.process) {
+            rank.last_work_ns = rank.last_work_ns.max(work.span.end_ns());
+        }
+    }
+
+    /// Work or a wait for the GPU that follows a forced flush shows that the job went on.
+    #[inline]
+    fn observe_progress(&mut self, process: ProcessId, span: Span) {
+        let Some(flush) = self.rank(process).and_then(|rank| rank.take_flush_before(span)) else {
+            return;
+        };
+        for (correlation, span) in flush.collectives {
+            self.issued.finish(process, None, correlation, span);
+        }
+    }
+
+    /// Also takes a kernel that communicates.
+    pub fn observe_collective(&mut self, kernel: &Kernel) {
+        let Work { process, span, ref origin, .. } = kernel.work;
+        let batch = kernel.collective.as_ref().and_then(|it| it.batch);
+        self.issued.finish(process, batch, origin.correlation, span);
+        if let Some(rank) = self.rank(process) {
+            rank.finish_collective(origin.correlation);
+        }
+    }
+
+    /// Takes any record but a kernel, a copy or a set.
+    #[inline]
+    pub fn observe(&mut self, record: &Record, stacks: &mut Stacks) {
+        match record {
+            Record::ApiCall(call) if call.kind == CallKind::Sync => {
+                let end_ns = call.span.end_ns();
+                self.observe_progress(call.process, Span::between(end_ns, end_ns));
+                self.rank(call.process).into_iter().for_each(|it| it.observe_sync(end_ns));
+            }
+            Record::ApiCall(_) | Record::Kernel(_) | Record::Memcpy(_) | Record::Memset(_) => {}
+            Record::Range(range) if range.closed => {}
+            _ => self.observe_rare(record, stacks),
+        }
+    }
+
+    #[inline(never)]
+    fn observe_rare(&mut self, record: &Record, stacks: &mut Stacks) {
+        let process = record.process();
+        let mut is_collective = false;
+        match record {
+            Record::Communicator(it) => return self.issued.communicators.observe(it),
+            Record::CollectiveCall(call) => {
+                let node = stacks.node(call.origin.blamed_stack());
+                is_collective = self.issued.observe(call, node, stacks.tree.line(node));
+            }
+            Record::GraphRun(run) => {
+                let correlation = run.work.origin.correlation;
+                self.issued.finish(process, None, correlation, run.work.span);
+                self.rank(process).into_iter().for_each(|it| it.finish_graph(correlation));
+            }
+            Record::Unfinished(work) => {
+                is_collective = work.name.as_ref().is_some_and(|name| {
+                    KernelClass::of(name) == KernelClass::Communication
+                        || self.communication.as_ref().is_some_and(|test| test.passes(name))
+                });
+            }
+            Record::Frame(_) | Record::Stack(_) => return,
+            _ => {}
+        }
+        if let Some(rank) = self.rank(process) {
+            rank.observe(record, is_collective, stacks);
+        }
+    }
+
+    /// The hang, if there is one. The GPUs were in use for `span_ns` in all before it.
+    pub fn conclude(&self, catalog: &Catalog, stacks: &Stacks, span_ns: i64) -> Option<Hang> {
+        let (verdict, tree) = (verdict::of(self, catalog, &stacks.tree)?, &stacks.tree);
+        let paths = &stacks.paths();
+        Some(wording::Writer { hangs: self, catalog, tree, paths }.write(&verdict, span_ns))
+    }
+
+    /// The last sign of life of `rank`.
+    fn last_seen_ns(&self, rank: &Rank) -> i64 {
+        let live_until_ns = self.live_until_ns.filter(|_| rank.end.is_none());
+        rank.last_seen_ns.max(rank.last_work_ns).max(live_until_ns.unwrap_or(0))
+    }
+}

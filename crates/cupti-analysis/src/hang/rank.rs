@@ -1,0 +1,165 @@
+//! The last signs of one process: its work, its threads, what a forced flush found, and its end.
+
+use std::collections::VecDeque;
+
+use cupti_records::{
+    CollectiveCall, Kind, LossCause, Name, Overhead, ProcessEnd, Record, Span, Unfinished,
+};
+
+use super::stays::Stays;
+use crate::call_tree::{Node, Stacks};
+use crate::ranks::nccl;
+
+/// The most unfinished collectives that are kept of one process.
+const MAX_UNFINISHED: usize = 1024;
+
+/// Something that a process began and did not finish.
+#[derive(Clone, Debug)]
+pub(super) struct Begun {
+    pub name: Name,
+    pub bytes: Option<u64>,
+    pub node: Node,
+    pub time_ns: i64,
+    correlation: u64,
+}
+
+/// The work that a forced flush found unfinished.
+#[derive(Debug, Default)]
+pub(super) struct Flush {
+    pub time_ns: i64,
+    /// The first collective, and the first other kernel.
+    pub collective: Option<Begun>,
+    pub kernel: Option<Begun>,
+    /// The correlation id of each collective, and how long it had waited by then.
+    pub collectives: Vec<(u64, Span)>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Rank {
+    pub last_work_ns: i64,
+    /// When a wait for the GPU last returned.
+    pub last_sync_ns: i64,
+    pub last_seen_ns: i64,
+    /// Until when its calls may have gone unrecorded.
+    pub unrecorded_until_ns: i64,
+    pub communicates: bool,
+    /// Whether its calls to NCCL are recorded.
+    pub has_calls: bool,
+    /// The launched calls with no number whose kernels have not finished.
+    unnumbered: VecDeque<Begun>,
+    pub flush: Option<Box<Flush>>,
+    /// The function of NCCL that makes a communicator, if it never returned.
+    pub set_up: Option<Begun>,
+    pub stays: Stays,
+    pub end: Option<ProcessEnd>,
+}
+
+impl Rank {
+    /// `is_collective` says of a call whether it has a number, and of unfinished work whether it
+    /// communicates.
+    pub fn observe(&mut self, record: &Record, is_collective: bool, stacks: &mut Stacks) {
+        match record {
+            Record::HostSample(sample) => {
+                let node = stacks.node(Some(sample.stack));
+                self.stays.observe(sample, node, &stacks.tree);
+            }
+            Record::CollectiveCall(call) => self.observe_call(call, is_collective, stacks),
+            Record::Unfinished(work) => self.observe_unfinished(work, is_collective, stacks),
+            Record::Range(range) => {
+                if nccl::is_set_up(range) {
+                    let (name, time_ns) = (range.name.clone(), range.span.start_ns());
+                    let (bytes, node, correlation) = Default::default();
+                    self.set_up = Some(Begun { name, bytes, node, time_ns, correlation });
+                }
+                // Its end is that of the whole trace.
+                return;
+            }
+            Record::Overhead(it) if it.name == Overhead::TRACING_OFF => {
+                self.unrecorded_until_ns = self.unrecorded_until_ns.max(it.span.end_ns());
+            }
+            Record::Loss(loss) => {
+                use LossCause::{MissingFile, Overflow, Undecodable, Unwritten};
+                if matches!(loss.cause, MissingFile | Overflow | Undecodable | Unwritten) {
+                    self.unrecorded_until_ns = self.unrecorded_until_ns.max(loss.time_ns);
+                }
+                return;
+            }
+            Record::ProcessEnd(end) => self.end = Some(end.clone()),
+            _ => return,
+        }
+        self.last_seen_ns = self.last_seen_ns.max(record.span().map_or(0, Span::end_ns));
+    }
+
+    fn observe_call(&mut self, call: &CollectiveCall, is_numbered: bool, stacks: &mut Stacks) {
+        (self.has_calls, self.set_up) = (true, None);
+        self.communicates |= call.group_size != Some(1);
+        call.origin.launch.inspect(|launch| self.stays.observe_caller(launch.thread));
+        if is_numbered || call.bytes == 0 || call.group_size == Some(1) {
+            return;
+        }
+        if call.group.is_some() {
+            self.unrecorded_until_ns = self.unrecorded_until_ns.max(call.time_ns);
+        }
+        let (time_ns, correlation) = (call.time_ns, call.origin.correlation);
+        if correlation != 0 && self.unnumbered.len() < MAX_UNFINISHED {
+            let (name, node) = (call.operation.clone(), stacks.node(call.origin.blamed_stack()));
+            let bytes = Some(call.bytes);
+            self.unnumbered.push_back(Begun { name, bytes, node, time_ns, correlation });
+        }
+    }
+
+    fn observe_unfinished(&mut self, work: &Unfinished, is_collective: bool, stacks: &mut Stacks) {
+        let Some(launch) = work.origin.launch else { return };
+        let (time_ns, correlation) = (launch.time_ns, work.origin.correlation);
+        let flush = self.flush.get_or_insert_default();
+        flush.time_ns = flush.time_ns.max(work.time_ns);
+        if (is_collective || work.kind == Kind::GraphRun)
+            && flush.collectives.len() < MAX_UNFINISHED
+        {
+            let since_ns = time_ns.max(self.last_work_ns);
+            flush.collectives.push((correlation, Span::between(since_ns, work.time_ns)));
+        }
+        let Some(name) = work.name.as_ref().filter(|_| work.kind == Kind::Kernel) else { return };
+        let first = if is_collective { &mut flush.collective } else { &mut flush.kernel };
+        if first.as_ref().is_none_or(|first| time_ns < first.time_ns) {
+            let name = if is_collective { nccl::operation(name) } else { name.clone() };
+            let node = stacks.node(work.origin.blamed_stack());
+            *first = Some(Begun { name, bytes: None, node, time_ns, correlation });
+        }
+        self.communicates |= is_collective;
+    }
+
+    pub fn observe_sync(&mut self, end_ns: i64) {
+        self.last_sync_ns = self.last_sync_ns.max(end_ns);
+    }
+
+    #[inline]
+    pub fn take_flush_before(&mut self, span: Span) -> Option<Box<Flush>> {
+        let flush = self.flush.take_if(|flush| flush.time_ns < span.start_ns())?;
+        self.unnumbered.retain(|call| call.time_ns > flush.time_ns);
+        Some(flush)
+    }
+
+    pub fn finish_collective(&mut self, correlation: u64) {
+        (self.communicates, self.set_up) = (true, None);
+        self.finish_graph(correlation);
+    }
+
+    pub fn finish_graph(&mut self, correlation: u64) {
+        while self.unnumbered.pop_front_if(|call| call.correlation <= correlation).is_some() {}
+    }
+
+    /// The first collective with no number that it is known not to have finished.
+    pub fn unnumbered(&self) -> Option<&Begun> {
+        self.unnumbered.front().or_else(|| self.flush.as_ref()?.collective.as_ref())
+    }
+
+    /// The kernel that its GPU was in at a forced flush, if that is no collective and none came before.
+    pub fn stuck_kernel(&self) -> Option<&Begun> {
+        let Flush { collective, kernel, .. } = self.flush.as_deref()?;
+        // The nodes of one graph have one launch, which does not show their order.
+        kernel
+            .as_ref()
+            .filter(|it| collective.as_ref().is_none_or(|other| it.time_ns < other.time_ns))
+    }
+}

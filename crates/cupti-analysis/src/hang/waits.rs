@@ -1,0 +1,186 @@
+//! The collectives that ranks were left waiting in, with who waits and who is absent.
+
+use cupti_records::{Catalog, Ending, Name, ProcessId, Span};
+
+use super::Hangs;
+use super::issued::{Call, Series, SeriesKey};
+use super::rank::{Begun, Rank};
+use crate::call_tree::Node;
+
+/// A shorter wait is no hang, unless a rank has died.
+pub(super) const MIN_WAIT_NS: i64 = 3_000_000_000;
+/// More than the time between a process's last flush and its death.
+pub(super) const FLUSH_NS: i64 = 1_000_000_000;
+
+/// One rank's part in a collective that did not come off.
+#[derive(Clone, Debug)]
+pub(super) struct Waiter {
+    pub process: ProcessId,
+    pub operation: Name,
+    pub bytes: Option<u64>,
+    pub root: Option<u32>,
+    pub node: Node,
+    pub wait: Span,
+    /// Whether its kernel ended, as an abort of the communicator makes it.
+    pub has_finished: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Blocked {
+    pub group: Option<Name>,
+    pub sequence: Option<u64>,
+    /// Never empty.
+    pub waiters: Vec<Waiter>,
+    /// The ranks that are known not to have issued it.
+    pub absent: Vec<ProcessId>,
+    /// How many more ranks the communicator has than the trace.
+    pub untraced: usize,
+    /// Whether a kernel of it was launched on every waiter.
+    pub is_launched: bool,
+    /// Whether it is the making of a communicator.
+    pub is_set_up: bool,
+}
+
+impl Blocked {
+    /// The wait of the rank that waited longest.
+    pub fn wait(&self) -> Span {
+        let waits = self.waiters.iter().map(|it| it.wait);
+        waits.max_by_key(|wait| wait.duration_ns()).unwrap_or(Span::between(1, 1))
+    }
+}
+
+impl Hangs {
+    /// What each series, and then what has no number, is blocked in.
+    pub(super) fn blocked(&self, catalog: &Catalog) -> Vec<Blocked> {
+        let numbered = self.issued.series.iter().filter_map(|(key, it)| self.blocked_in(key, it));
+        let mut blocked = Vec::from_iter(numbered);
+        if blocked.iter().all(|it| it.waiters.iter().all(|waiter| waiter.has_finished)) {
+            blocked.extend(self.blocked_unnumbered());
+        }
+        blocked.extend(self.blocked_in_set_up(catalog));
+        blocked
+    }
+
+    pub(super) fn waiter(&self, call: &Call, has_finished: bool) -> Waiter {
+        let Call { process, node, root, time_ns, .. } = *call;
+        let wait = match self.ranks.get(&process).filter(|_| !has_finished) {
+            Some(rank) => self.stall(rank, time_ns),
+            None => call.ran.unwrap_or(Span::between(time_ns, time_ns)),
+        };
+        let (operation, bytes) = (call.operation.clone(), Some(call.bytes));
+        Waiter { process, operation, bytes, root, node, wait, has_finished }
+    }
+
+    /// The time from `time_ns` on in which the rank lived and its GPU finished nothing.
+    fn stall(&self, rank: &Rank, time_ns: i64) -> Span {
+        Span::between(time_ns.max(rank.last_work_ns), self.last_seen_ns(rank))
+    }
+
+    fn blocked_in(&self, (group, ends): &SeriesKey, series: &Series) -> Option<Blocked> {
+        let communicators = &self.issued.communicators;
+        let (members, size) = match *ends {
+            Some(ends) => {
+                let ends =
+                    <[u32; 2]>::from(ends).map(|it| communicators.known_process_at(group, it));
+                (Vec::from_iter(ends.into_iter().flatten()), Some(2))
+            }
+            None => (communicators.processes(group).collect(), communicators.stated_size(group)),
+        };
+        // Ranks issue in order, so all slots from some number on lack a rank.
+        let issued = |id: &ProcessId| series.progress.get(id).map(|(issued, _)| *issued);
+        let issued_by_all = members.iter().map(issued).min().unwrap_or(Some(u64::MAX));
+        let lacking = series.slots.iter().filter(|(sequence, _)| Some(**sequence) > issued_by_all);
+        let is_unfinished = |(sequence, calls): &(&u64, &Vec<Call>)| {
+            calls.iter().any(|call| !series.has_finished(**sequence, call))
+        };
+        let was_aborted = |(_, calls): &(&u64, &Vec<Call>)| {
+            calls.iter().any(|call| call.ran.is_some_and(|it| it.duration_ns() >= MIN_WAIT_NS))
+        };
+        // A rank that was killed issued more than its trace has. The others have then waited for
+        // their GPUs since, and had an answer.
+        let has_vanished = |id: &ProcessId| {
+            let end = self.ranks.get(id).and_then(|rank| rank.end.as_ref());
+            issued(id) == issued_by_all && end.is_some_and(|end| end.ending == Ending::Unknown)
+        };
+        let may_lack_calls = members.iter().any(has_vanished);
+        let is_since_last_sync = |(_, calls): &(&u64, &Vec<Call>)| {
+            let sync_ns = |call: &Call| self.ranks.get(&call.process).map(|it| it.last_sync_ns);
+            !may_lack_calls || calls.iter().any(|call| Some(call.time_ns) > sync_ns(call))
+        };
+        let (&sequence, calls) = (lacking.clone().find(was_aborted))
+            .or_else(|| lacking.clone().filter(is_unfinished).find(is_since_last_sync))
+            .or_else(|| lacking.clone().find(is_unfinished))
+            .or_else(|| {
+                if may_lack_calls { lacking.clone().next_back() } else { lacking.clone().next() }
+            })
+            .or_else(|| series.slots.iter().filter(is_unfinished).find(is_since_last_sync))
+            .or_else(|| series.slots.iter().find(is_unfinished))?;
+
+        let first_ns = calls.iter().map(|call| call.time_ns).min()?;
+        let is_recorded = |id: &ProcessId| {
+            self.ranks.get(id).is_none_or(|rank| rank.unrecorded_until_ns < first_ns - FLUSH_NS)
+        };
+        let absent =
+            members.iter().filter(|id| !series.has_issued(sequence, **id) && is_recorded(id));
+        let waiters =
+            calls.iter().map(|call| self.waiter(call, series.has_finished(sequence, call)));
+        Some(Blocked {
+            group: Some(group.clone()),
+            sequence: Some(sequence),
+            waiters: waiters.collect(),
+            absent: absent.copied().collect(),
+            untraced: (size.unwrap_or(0) as usize).saturating_sub(members.len()),
+            is_launched: calls.iter().all(|call| call.is_launched),
+            is_set_up: false,
+        })
+    }
+
+    /// The ranks that have `begun` something, or `None` if there are none.
+    fn waiters<'a>(&'a self, begun: impl Fn(&'a Rank) -> Option<&'a Begun>) -> Option<Vec<Waiter>> {
+        let waiters = self.ranks.iter().filter_map(|(&process, rank)| {
+            let &Begun { ref name, bytes, node, time_ns, .. } = begun(rank)?;
+            let (operation, wait) = (name.clone(), self.stall(rank, time_ns));
+            Some(Waiter { process, operation, bytes, root: None, node, wait, has_finished: false })
+        });
+        Some(Vec::from_iter(waiters)).filter(|waiters| !waiters.is_empty())
+    }
+
+    /// With no numbers, all ranks that communicate are taken for one group.
+    fn blocked_unnumbered(&self) -> Option<Blocked> {
+        let waiters = self.waiters(Rank::unnumbered)?;
+        let has_vanished =
+            |rank: &Rank| rank.end.as_ref().is_some_and(|it| it.ending == Ending::Unknown);
+        let waiting = || self.ranks.values().filter(|rank| rank.unnumbered().is_some());
+        let flushed_ns = waiting().filter_map(|rank| Some(rank.flush.as_ref()?.time_ns)).min();
+        let all_were_flushed = waiting().all(has_vanished);
+        // Without its calls, only a forced flush shows that a rank was not waiting too.
+        let is_absent = |rank: &Rank| {
+            let died_before = Some(rank.last_seen_ns + FLUSH_NS) < flushed_ns;
+            let is_known = rank.has_calls || !has_vanished(rank) || died_before || all_were_flushed;
+            rank.communicates && rank.unnumbered().is_none() && is_known
+        };
+        let absent = self.ranks.iter().filter(|(_, rank)| is_absent(rank)).map(|(id, _)| *id);
+        Some(Blocked { waiters, absent: absent.collect(), is_launched: true, ..Blocked::default() })
+    }
+
+    /// NCCL tells nothing of a communicator until it is made, so all ranks are taken to belong to it.
+    fn blocked_in_set_up(&self, catalog: &Catalog) -> Option<Blocked> {
+        // A recording without NVTX's payload extension has such a range that stays open as work goes on.
+        let set_up = |rank: &'_ Rank| {
+            rank.set_up.as_ref().is_some_and(|it| rank.last_work_ns < it.time_ns + MIN_WAIT_NS)
+        };
+        let waiters = self.waiters(|rank| rank.set_up.as_ref().filter(|_| set_up(rank)))?;
+        let first = catalog.process(waiters[0].process)?;
+        let is_absent = |(id, rank): &(&ProcessId, &Rank)| {
+            let is_of_job = catalog.process(**id).is_some_and(|it| {
+                (it.rank.is_some(), it.world_size) == (first.rank.is_some(), first.world_size)
+                    && it.command == first.command
+                    || it.rank.is_none() && first.rank.is_none() && rank.last_work_ns > 0
+            });
+            let has_ended_before = rank.end.as_ref().is_some_and(|it| it.time_ns < first.start_ns);
+            is_of_job && rank.set_up.is_none() && !has_ended_before
+        };
+        let absent = self.ranks.iter().filter(is_absent).map(|(id, _)| *id).collect();
+        Some(Blocked { waiters, absent, is_set_up: true, ..Blocked::default() })
+    }
+}

@@ -1,0 +1,62 @@
+//! A source in which the kernels that the user names count as communication.
+
+use std::sync::Arc;
+
+use cupti_records::{Batch, Collective, Excerpt, Name, Needs, Record, Source, StreamError};
+
+use crate::groups::{Groups, Shortcuts, others};
+use crate::name_test::NameTest;
+use crate::ranks::nccl;
+
+#[derive(Debug)]
+pub(super) struct Marked<S> {
+    source: S,
+    test: Option<NameTest>,
+    /// By a kernel's name, once that has been tested.
+    marks: Groups<Name, Option<Option<Arc<Collective>>>>,
+    shortcuts: Shortcuts,
+}
+
+impl<S> Marked<S> {
+    pub fn new(source: S, test: Option<NameTest>) -> Self {
+        Self { source, test, marks: Groups::default(), shortcuts: Shortcuts::default() }
+    }
+}
+
+impl<S: Source> Source for Marked<S> {
+    fn next_batch(&mut self) -> Result<Option<Batch>, StreamError> {
+        let mut batch = self.source.next_batch()?;
+        let Some(test) = &self.test else { return Ok(batch) };
+        for record in batch.iter_mut().flat_map(|batch| &mut batch.records) {
+            if let Record::Kernel(kernel) = record
+                && kernel.collective.is_none()
+            {
+                let name = &kernel.name;
+                let index = self.shortcuts.index_of(name, || self.marks.index_of(name, others));
+                let is_own = self.marks.key(index) == name;
+                let mark = || {
+                    (is_own && test.passes(name))
+                        .then(|| Collective::new(nccl::operation(name)).into())
+                };
+                kernel.collective = self.marks[index].get_or_insert_with(mark).clone();
+            }
+        }
+        Ok(batch)
+    }
+
+    fn is_ordered(&self) -> bool {
+        self.source.is_ordered()
+    }
+
+    fn narrow(&mut self, needs: &Needs) {
+        self.source.narrow(needs);
+    }
+
+    fn progress(&self) -> Option<f64> {
+        self.source.progress()
+    }
+
+    fn excerpt(&self) -> Option<Excerpt> {
+        self.source.excerpt()
+    }
+}
