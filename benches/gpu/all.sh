@@ -16,7 +16,7 @@ step() {
     [[ $wanted == "  " || $wanted == *" $1 "* ]] || return 0
     local start=$SECONDS verdict=pass
     timeout --kill-after 5 "${@:2}" </dev/null >"$logs/$1.log" 2>&1 || verdict=FAIL status=1
-    table+=("$(printf '%-12s %s %4d s' "$1" $verdict $((SECONDS - start)))")
+    table+=("$(printf '%-14s %s %4d s' "$1" $verdict $((SECONDS - start)))")
 }
 
 ours=(untraced idle-cupti floor cuscope "cuscope --paused" cuscope-stopped)
@@ -36,6 +36,8 @@ step lines 200 python3 "$gpu/lines.py"
 step stack-cost 320 python3 "$gpu/stack_cost.py"
 step clinic 900 python3 "$gpu/clinic/measure.py" "$logs/clinic"
 step verdicts 120 python3 "$gpu/clinic/judge.py" "$logs/clinic"
+step ranks 480 python3 "$gpu/ranks/measure.py" "$logs/ranks"
+step rank-verdicts 60 python3 "$gpu/ranks/judge.py" "$logs/ranks"
 step corners 60 python3 "$gpu/corners.py"
 step hosts 100 python3 "$gpu/hosts.py"
 step dram 60 python3 "$gpu/dram_bytes.py" "$bundle"

@@ -1,4 +1,4 @@
-//! What the benchmarks share: a synthetic trace, measuring, and one way to print a figure.
+//! What the benchmarks share: synthetic traces, measuring, and one way to print a figure.
 //!
 //! ```
 //! use cupti_records::Summary;
@@ -9,10 +9,12 @@
 //! # Ok::<(), cupti_records::StreamError>(())
 //! ```
 
+mod cluster;
 mod figure;
 mod measure;
 mod synthetic;
 
+pub use cluster::Cluster;
 pub use figure::Figure;
 pub use measure::{Run, cpu_time, measure, measure_sink, measure_source, peak_memory_bytes};
 pub use synthetic::Synthetic;

@@ -18,6 +18,8 @@ class Case:
     # How the report has to say that the rank died, if no line of job.py is marked for the fault.
     death: str = ""
     variables: dict[str, str] = field(default_factory=dict)
+    # For `cuscope record`.
+    flags: str = ""
 
     @property
     def is_timed(self) -> bool:
@@ -46,6 +48,7 @@ CASES = [
     Case("sleep-fsdp", "spawn", "fsdp", 4, "sleep", 3, "straggler", variables=SLURM),
     Case("work-ddp", "spawn", "ddp", 3, "extra-work", 0, "straggler"),
     Case("work-fsdp", "torchrun", "fsdp", 3, "extra-work", 2, "straggler"),
+    Case("slow", "torchrun", "ddp", 3, "slow", 1, "straggler"),
     Case("stuck-killed", "torchrun", "ddp", 4, "stuck", 2, "hang", "look kill"),
     Case("stuck-interrupted", "spawn", "fsdp", 3, "stuck", 0, "hang", "interrupt"),
     Case("stuck-timed-out", "torchrun", "ddp", 3, "stuck", 1, "hang", variables={"TIMEOUT": "15"}),
@@ -53,6 +56,9 @@ CASES = [
     Case("skip-ddp", "torchrun", "ddp", 3, "skip", 1, "hang", "kill"),
     Case("skip-fsdp", "spawn", "fsdp", 4, "skip", 2, "hang", "kill"),
     Case("wrong-size", "spawn", "ddp", 3, "wrong-size", 2, "hang", "kill"),
+    Case("wrong-operation", "torchrun", "fsdp", 3, "wrong-operation", 0, "hang", "kill"),
+    Case("spin", "spawn", "ddp", 3, "spin", 1, "hang", "kill", flags="--hang-timeout 4s"),
+    Case("raise", "spawn", "fsdp", 3, "raise", 2, "hang", "kill", "exited with status 1"),
     Case("exit", "torchrun", "fsdp", 3, "exit", 1, "hang", "kill"),
     Case("return", "torchrun", "ddp", 3, "return", 2, "hang", "kill", "exited with status 0"),
     Case("killed", "spawn", "ddp", 4, "kill", 1, "hang", "kill", "SIGKILL"),

@@ -25,10 +25,14 @@ def train(rank: int, size: int) -> None:
         dist.reduce(floats(300), dst=2)
         dist.all_gather_into_tensor(floats(50 * size), floats(50))
         dist.reduce_scatter_tensor(floats(60), floats(60 * size))
-        dist.all_to_all_single(floats(70 * size), floats(70 * size))
         dist.all_reduce(floats(80), group=pairs[rank % 2])
         issued += [("allreduce", 4000), ("broadcast", 800), ("reduce", 1200), ("allgather", 200)]
-        issued += [("reducescatter", 240), ("alltoall", 280), ("allreduce", 320)]
+        issued += [("reducescatter", 240), ("allreduce", 320)]
+
+        # PyTorch's all-to-all fails on a communicator that does not block.
+        if "TORCH_NCCL_USE_COMM_NONBLOCKING" not in os.environ:
+            dist.all_to_all_single(floats(70 * size), floats(70 * size))
+            issued.append(("alltoall", 280))
 
         with dist._coalescing_manager():
             dist.all_reduce(floats(10))

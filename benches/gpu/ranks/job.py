@@ -16,6 +16,7 @@ from launch import launch
 from torch.distributed.fsdp import fully_shard
 
 FAULTY_STEP = 12
+CYCLES_A_SECOND = 2_000_000_000
 
 
 def build() -> torch.nn.Module:
@@ -36,6 +37,12 @@ def misbehave(fault: str, step: int, matrix: torch.Tensor) -> None:
             matrix @ matrix  # extra-work
     elif step != FAULTY_STEP:
         return
+    elif fault == "spin":
+        torch.cuda._sleep(40 * CYCLES_A_SECOND)  # spin
+    elif fault == "wrong-operation":
+        dist.broadcast(matrix, src=0)  # wrong-operation
+    elif fault == "raise":
+        raise ValueError("a fault on purpose")
     elif fault == "stuck":
         time.sleep(100)  # stuck
     elif fault == "exit":
@@ -60,6 +67,8 @@ def train(rank: int, size: int) -> None:
         if step == FAULTY_STEP:
             (folder / "ready").touch()
         misbehave(fault, step, matrix)
+        if os.environ["FAULT"] == "slow":
+            torch.cuda._sleep(CYCLES_A_SECOND // (20 if fault else 500))  # slow
         loss = model(batch).square().mean()
         loss.backward()
         optimizer.step()

@@ -51,18 +51,19 @@ def rows(trace: Path, table: str) -> list[dict[str, Any]]:
 def counted(folder: Path) -> tuple[int, list[str]]:
     """How many calls the ranks say that they issued, and how the recording differs from that."""
     trace = folder / "trace"
-    ranks = {row["process"]: row["rank"] for row in rows(trace, "processes")}
+    ranks = {row["process_id"]: row["rank"] for row in rows(trace, "processes")}
     calls = rows(trace, "collective_calls")
-    batches = {(row["process"], row["collective_batch"]) for row in rows(trace, "kernels")}
+    kernels = [row for row in rows(trace, "kernels") if row["stack_id"]]
+    batches = {(row["process_id"], row["collective_batch"]) for row in kernels}
     total, wrong = 0, []
     for file in sorted(folder.glob("issued-*.json")):
         rank = int(file.stem.removeprefix("issued-"))
         issued = Counter((name, size) for name, size in json.loads(file.read_text()))
-        own = [call for call in calls if ranks[call["process"]] == rank]
+        own = [call for call in calls if ranks[call["process_id"]] == rank]
         total += issued.total()
         if issued != Counter((call["operation"], call["bytes"]) for call in own):
             wrong.append(f"calls of rank {rank}")
-        if not all((it["process"], it["batch"]) in batches and it["stack"] for it in own):
+        if not all((it["process_id"], it["batch"]) in batches and it["stack_id"] for it in own):
             wrong.append(f"kernels or stacks of rank {rank}")
     return total, wrong
 

@@ -20,7 +20,7 @@ FIRST_PORT = 29600
 SIDE_BY_SIDE = 3
 LIMIT_SECONDS = 100
 # How long a job goes on after its fault. A wait inside NCCL's set-up has to be longer to count.
-WAIT_SECONDS = {"": 0.5, "stuck-early": 16}
+WAIT_SECONDS = {"": 0.5, "stuck-early": 16, "spin": 9}
 USUAL_WAIT_SECONDS = 6
 
 
@@ -39,8 +39,11 @@ def start(case: Case, folder: Path, cuscope: str) -> subprocess.Popen[bytes]:
         "MASTER_PORT": port,
         "OMP_NUM_THREADS": "1",
         "TORCH_FR_BUFFER_SIZE": "10000",
+        # PyTorch otherwise lingers for a minute after a time-out.
+        "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "500",
     }
-    command = [cuscope, "record", "-o", str(folder / "trace"), "--", sys.executable]
+    command = [cuscope, "record", *case.flags.split(), "-o", str(folder / "trace")]
+    command += ["--", sys.executable]
     if case.launcher == "torchrun":
         command += ["-m", "torch.distributed.run", f"--nproc-per-node={case.ranks}"]
         command += ["--master-addr=127.0.0.1", f"--master-port={port}"]

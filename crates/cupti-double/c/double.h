@@ -28,6 +28,8 @@ uint64_t double_instantiate(const char *name, uint32_t kernels, uint64_t flags, 
 // A graph is also built as a capture does it: each of these makes a node, and the next
 // double_instantiate takes clones of this thread's nodes for its first kernels, and destroys them.
 void double_capture(void);
+// The same inside the launch of a kernel, after a node that is no kernel, as NCCL's capture has one.
+void double_capture_launch(const char *name);
 // Launches it. Like CUPTI 13.0, this raises SIGSEGV if graphs are traced whole now, and were not
 // when it was made.
 void double_replay(uint64_t graph, uint32_t stream);

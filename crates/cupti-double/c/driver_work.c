@@ -132,6 +132,16 @@ void double_capture(void) {
   node_event(RESOURCE_NODE_CREATED, captured_base + ++captured, 0);
 }
 
+void double_capture_launch(const char *name) {
+  struct call call;
+  uint64_t arguments[8] = {1};
+  cuInit(0);
+  node_event(RESOURCE_NODE_CREATED, atomic_fetch_add(&next_node_base, 1ull << 32), 0);
+  enter(&call, DOMAIN_DRIVER, LAUNCH_KERNEL, arguments, keep(name));
+  double_capture();
+  leave(&call);
+}
+
 // Returns what the clones' ids count up from.
 static uint64_t clone_captured_nodes(void) {
   uint64_t base = captured ? atomic_fetch_add(&next_node_base, 1ull << 32) : 0;

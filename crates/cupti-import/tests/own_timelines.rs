@@ -31,7 +31,11 @@ fn as_drawn(mut record: Record) -> Option<Record> {
         Record::Process(it) => {
             (it.cupti_version, it.trace, it.source_text, it.created_ns) = Default::default()
         }
-        Record::Kernel(it) => (it.mangled_name, it.shared_carveout_percent) = (None, None),
+        Record::Kernel(it) => {
+            (it.mangled_name, it.shared_carveout_percent) = (None, None);
+            it.collective.iter_mut().for_each(|it| std::sync::Arc::make_mut(it).batch = None);
+        }
+        Record::Communicator(_) | Record::CollectiveCall(_) => return None,
         Record::ApiCall(it) => (it.range, it.stack, it.kind) = (None, None, CallKind::of(&it.name)),
         Record::Range(it) => {
             (it.id, it.parent) = (RangeId(0), None);

@@ -142,7 +142,10 @@ fn essence(record: &Record) -> Option<String> {
         Record::Kernel(it) => {
             let shape = (it.grid, it.block, it.cluster, it.registers, it.local_bytes);
             let shared = (it.static_shared_bytes, it.dynamic_shared_bytes);
-            format!("{:?}", (place(&it.work), &it.name, shape, shared, &it.collective))
+            // A timeline has no calls for a batch to refer to.
+            let mut collective = it.collective.as_deref().cloned();
+            collective.iter_mut().for_each(|it| it.batch = None);
+            format!("{:?}", (place(&it.work), &it.name, shape, shared, collective))
         }
         Record::Memcpy(it) => {
             let ends = (it.direction, it.source, it.destination, it.peers);

@@ -104,7 +104,7 @@ pub(crate) struct Case<'a> {
 pub(crate) fn conclude(mut case: Case) -> Vec<Finding> {
     causes::blame_host_work(&mut case.account, &mut case.places, case.tree);
     let culprits = straggler::find(&mut case);
-    let weighed = ranked(weigh::weigh(&mut case), |it| it.at_stake_ns);
+    let weighed = ranked(weigh::weigh(&mut case, &culprits), |it| it.at_stake_ns);
     let mut findings = Vec::from_iter(weighed.iter().map(|it| describe(it, &culprits, &case)));
     // The first finding says it for all of them.
     if let Some(sentence) = weighed.first().and_then(wording::cost_of_tracing) {

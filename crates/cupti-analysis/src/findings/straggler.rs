@@ -21,10 +21,22 @@ pub(crate) struct Culprits {
     pub ranks: Vec<(LateRank, i64)>,
     /// How many of the first stand out from the rest. With 0, ranks take turns.
     pub leading: usize,
+    /// Why the first is late.
+    pub reason: Option<Reason>,
 }
 
-#[derive(Debug)]
-pub(super) enum Reason {
+impl Culprits {
+    /// The most time that mending the one late rank's reason can gain.
+    pub fn most_gain_ns(&self) -> Option<i64> {
+        let (Reason::Idle(time_ns, _)
+        | Reason::MoreWork(time_ns, ..)
+        | Reason::Slower(time_ns, ..)) = self.reason?;
+        (self.leading == 1).then_some(time_ns)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Reason {
     /// Its GPU idles this much longer than its peers', mostly in that stack.
     Idle(i64, Option<Node>),
     /// It has this much more to compute, mostly in the kernel of that name and at that line.
@@ -69,11 +81,13 @@ pub(super) fn find(case: &mut Case) -> Culprits {
         .into_iter()
         .find(|count| ranks.get(*count).is_none_or(|next| next.1 * LEAD <= ranks[count - 1].1));
 
+    let reason = ranks.first().and_then(|(worst, delay_ns)| reason(worst, *delay_ns, case));
+    let account = &mut case.account;
     let shares_card = case.gpus.iter().any(|gpu| gpu.shares_card);
     let mean_wait_ns = account.stakes[Straggler] / ranks.len().max(1) as i64;
     let is_explained = total(ranks.iter().map(|(_, delay_ns)| *delay_ns)) > mean_wait_ns / 2;
-    // Ranks on one card take turns to be late whatever they do.
-    if !is_explained || shares_card && leading.is_none() {
+    // Ranks on one card are late by their turns whatever they do, so only a reason tells.
+    if !is_explained || shares_card && (leading.is_none() || reason.is_none()) {
         account.excuse_stragglers();
     }
     for gpu in (0..case.gpus.len()).filter(|gpu| case.gpus[*gpu].shares_card) {
@@ -81,7 +95,7 @@ pub(super) fn find(case: &mut Case) -> Culprits {
         account.release(gpu, HeldBack, i64::MAX);
         account.release(gpu, ExposedCommunication, i64::MAX);
     }
-    Culprits { ranks, leading: leading.unwrap_or(0) }
+    Culprits { ranks, leading: leading.unwrap_or(0), reason }
 }
 
 /// How much less a rank waits than any that it transfers with. The slowest stage of a pipeline does.
@@ -92,7 +106,7 @@ fn lead_ns(rank: &LateRank, account: &Account) -> i64 {
 }
 
 /// What explains most of the `delay_ns` of `rank`, if anything explains much.
-pub(super) fn reason(rank: &LateRank, delay_ns: i64, case: &Case) -> Option<Reason> {
+fn reason(rank: &LateRank, delay_ns: i64, case: &Case) -> Option<Reason> {
     let peers = &rank.peers;
     let idle_ns = |gpu: usize| {
         let it = &case.account.gpus[gpu];

@@ -7,6 +7,7 @@ use foldhash::HashSet;
 use super::causes::BLOCKING;
 use super::gain::{self, Delay, Fix, Launched, Model, Scope};
 use super::places::{Topic, by_line};
+use super::straggler::Culprits;
 use super::{Account, Case, FindingKind, Gpu, callers};
 use crate::blame::Weights;
 use crate::call_tree::Node;
@@ -57,13 +58,16 @@ impl Models {
     }
 }
 
-pub(super) fn weigh(case: &mut Case) -> Vec<Weighed> {
+pub(super) fn weigh(case: &mut Case, culprits: &Culprits) -> Vec<Weighed> {
     let mut models = Models::default();
     keep_worst_functions(case);
     BLOCKING.into_iter().for_each(|kind| claim_short_gaps(kind, case, &mut models));
     discount_tracing(case, &mut models);
     put_many_syncs_first(case);
-    FindingKind::ALL.into_iter().filter_map(|kind| weigh_kind(kind, case, &mut models)).collect()
+    FindingKind::ALL
+        .into_iter()
+        .filter_map(|kind| weigh_kind(kind, case, culprits, &mut models))
+        .collect()
 }
 
 /// One fix fuses the chains of one function. So the finding is about the function that has most, and
@@ -187,7 +191,12 @@ fn choose_fix<'a>(kind: FindingKind, case: &Case<'a>, model: &Model) -> Fix<'a> 
     }
 }
 
-fn weigh_kind(kind: FindingKind, case: &Case, models: &mut Models) -> Option<Weighed> {
+fn weigh_kind(
+    kind: FindingKind,
+    case: &Case,
+    culprits: &Culprits,
+    models: &mut Models,
+) -> Option<Weighed> {
     let account = &case.account;
     let mut at_stake_ns = account.stakes[kind];
     let is_notable = |ns| ratio(ns, account.span_ns) >= kind.threshold() && ns >= MIN_STAKE_NS;
@@ -204,7 +213,8 @@ fn weigh_kind(kind: FindingKind, case: &Case, models: &mut Models) -> Option<Wei
         SlowMatmul | Unfused | LowOccupancy => replayed().map(|it| it.min(share)),
         TransferBound => Some(replayed().unwrap_or(share).min(share).min(hidden)),
         ExposedCommunication => Some(share.min(hidden)),
-        HostPauses | Straggler | HeldBack | PageFaults | Hang => None,
+        Straggler => culprits.most_gain_ns().map(|it| ratio(it, own.span_ns).min(share)),
+        HostPauses | HeldBack | PageFaults | Hang => None,
     };
     let gain = gain.unwrap_or(share).min(untraced).min(account.slack(gpu, kind));
     if matches!(kind, SlowMatmul | Unfused | TransferBound) {

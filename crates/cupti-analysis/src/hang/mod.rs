@@ -78,9 +78,7 @@ impl Hangs {
     #[inline]
     pub fn observe_work(&mut self, work: &Work) {
         self.observe_progress(work.process, work.span);
-        if let Some(rank) = self.rank(work.process) {
-            rank.last_work_ns = rank.last_work_ns.max(work.span.end_ns());
-        }
+        self.rank(work.process).into_iter().for_each(|rank| rank.observe_work(work.span));
     }
 
     /// Work or a wait for the GPU that follows a forced flush shows that the job went on.

@@ -7,8 +7,10 @@ use cupti_records::{
 };
 
 use super::stays::Stays;
+use super::waits::MIN_WAIT_NS;
 use crate::call_tree::{Node, Stacks};
 use crate::ranks::nccl;
+use crate::views::ends::is_clean;
 
 /// The most unfinished collectives that are kept of one process.
 const MAX_UNFINISHED: usize = 1024;
@@ -48,6 +50,9 @@ pub(super) struct Rank {
     /// The launched calls with no number whose kernels have not finished.
     unnumbered: VecDeque<Begun>,
     pub flush: Option<Box<Flush>>,
+    /// A collective that a flush found waiting for long, and that no work has followed. A wait for the
+    /// GPU has, as it does once the communicator is aborted.
+    released: Option<Box<Begun>>,
     /// The function of NCCL that makes a communicator, if it never returned.
     pub set_up: Option<Begun>,
     pub stays: Stays,
@@ -129,6 +134,11 @@ impl Rank {
         self.communicates |= is_collective;
     }
 
+    #[inline]
+    pub fn observe_work(&mut self, span: Span) {
+        (self.last_work_ns, self.released) = (self.last_work_ns.max(span.end_ns()), None);
+    }
+
     pub fn observe_sync(&mut self, end_ns: i64) {
         self.last_sync_ns = self.last_sync_ns.max(end_ns);
     }
@@ -137,6 +147,8 @@ impl Rank {
     pub fn take_flush_before(&mut self, span: Span) -> Option<Box<Flush>> {
         let flush = self.flush.take_if(|flush| flush.time_ns < span.start_ns())?;
         self.unnumbered.retain(|call| call.time_ns > flush.time_ns);
+        let is_long = |it: &Begun| flush.time_ns - it.time_ns.max(self.last_work_ns) >= MIN_WAIT_NS;
+        self.released = flush.collective.clone().filter(is_long).map(Box::new);
         Some(flush)
     }
 
@@ -151,7 +163,10 @@ impl Rank {
 
     /// The first collective with no number that it is known not to have finished.
     pub fn unnumbered(&self) -> Option<&Begun> {
-        self.unnumbered.front().or_else(|| self.flush.as_ref()?.collective.as_ref())
+        let has_failed = self.end.as_ref().is_some_and(|end| !is_clean(end));
+        (self.unnumbered.front())
+            .or_else(|| self.flush.as_ref()?.collective.as_ref())
+            .or_else(|| self.released.as_deref().filter(|_| has_failed))
     }
 
     /// The kernel that its GPU was in at a forced flush, if that is no collective and none came before.

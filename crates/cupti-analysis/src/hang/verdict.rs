@@ -237,6 +237,11 @@ impl Judge<'_> {
     }
 }
 
+/// Whether a process is known to have exited or crashed, and not to have been ended by another.
+pub(super) fn is_own_end(end: &ProcessEnd) -> bool {
+    end.ending != Ending::Unknown && !is_stopped(end)
+}
+
 /// The first thread of a process.
 pub(super) fn main_thread(catalog: &Catalog, process: ProcessId) -> ThreadId {
     ThreadId(catalog.process(process).map_or(0, |it| it.pid))
@@ -256,7 +261,6 @@ pub(super) fn whereabouts(
     let stay = rank.stays.during(alive, main, tree).filter(|_| alive.duration_ns() >= FLUSH_NS);
     stay.or_else(|| {
         let (last, end) = (rank.stays.last(main)?, rank.end.as_ref()?);
-        let is_its_own_end = end.ending != Ending::Unknown && !is_stopped(end);
-        (is_its_own_end && end.time_ns - last.span.end_ns() < LAST_FLUSH_NS).then_some(last)
+        (is_own_end(end) && end.time_ns - last.span.end_ns() < LAST_FLUSH_NS).then_some(last)
     })
 }

@@ -5,7 +5,7 @@ use foldhash::HashSet;
 use indexmap::IndexMap;
 
 use super::stays::Stay;
-use super::verdict::{Cause, Verdict, whereabouts};
+use super::verdict::{Cause, Verdict, is_own_end, whereabouts};
 use super::waits::{Blocked, FLUSH_NS, Waiter};
 use super::{Hang, Hangs};
 use crate::call_tree::{CallTree, Line, Location, Node};
@@ -138,7 +138,10 @@ impl Writer<'_> {
             let Some(rank) = self.hangs.ranks.get(&process).filter(|_| seen.insert(process)) else {
                 return;
             };
+            // How a victim ended, and where it was as it did, would only split its group.
+            let has_waited = state.role != WAITS || time_ns >= Some(FLUSH_NS);
             let stay = whereabouts(self.hangs, (self.catalog, self.tree), process, wait);
+            let stay = stay.filter(|_| has_waited);
             let node = stay.map_or(Node::default(), |stay: Stay| stay.node);
             let innermost =
                 || self.tree.frames(node).next().map(|(_, frame)| frame.function.clone());
@@ -148,14 +151,14 @@ impl Writer<'_> {
             if state.line == Line::default() {
                 state.line = state.now;
             }
-            // How a victim ended says nothing, and would only split its group.
             state.ending = rank.end.as_ref().filter(|_| state.role == ABSENT).map(how_it_ended);
             let alive = Span::between(wait.start_ns(), self.hangs.last_seen_ns(rank));
             let group = groups.entry(state).or_insert_with(|| Group { place, ..Group::default() });
             group.ranks.push(Who::of(self.catalog.process(process), None));
             group.is_live |= rank.end.is_none();
+            let has_ended_itself = rank.end.as_ref().is_some_and(is_own_end);
             group.has_stayed |= alive.duration_ns() >= FLUSH_NS
-                && stay.is_none_or(|it| it.overlap_ns(wait) >= FLUSH_NS / 2);
+                && stay.map_or(!has_ended_itself, |it| it.overlap_ns(wait) >= FLUSH_NS / 2);
             group.longest_ns =
                 group.longest_ns.max(time_ns.or(stay.map(|it| it.span.duration_ns())));
         };

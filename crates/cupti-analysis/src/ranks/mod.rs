@@ -98,7 +98,8 @@ impl Collectives {
 
     fn is_comparable(&mut self, paired: &Paired) -> bool {
         if paired.arrivals.len() < 2 {
-            self.unpaired += 1;
+            // Its number shows that the partners' kernels are missing, as they are behind a hung one.
+            self.unpaired += u64::from(!paired.is_sure());
             return false;
         }
         let is_impossible = paired.pattern == nccl::Pattern::AllWait && !paired.overlaps();

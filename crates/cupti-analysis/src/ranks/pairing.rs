@@ -51,6 +51,11 @@ impl Paired {
         spans().map(|it| it.start_ns()).max() <= spans().map(|it| it.end_ns()).min()
     }
 
+    /// Whether all its kernels are known by their key.
+    pub fn is_sure(&self) -> bool {
+        is_sure(&self.part)
+    }
+
     /// Whether the trace says which end sends.
     pub fn has_direction(&self) -> bool {
         direction(&self.part.operation).is_some()

@@ -219,7 +219,7 @@ fn a_clock_that_is_off_makes_no_straggler() {
     };
     let report = report([0, 1].map(rank));
     assert_finds(&report, &[ExposedCommunication]);
-    assert!(report.notes[0].contains("clocks may differ"));
+    assert!(report.notes[0].contains("could not be paired"), "{:?}", report.notes);
 }
 
 #[test]

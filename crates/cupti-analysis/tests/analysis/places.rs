@@ -118,7 +118,7 @@ fn a_blocking_sync_also_says_what_the_host_ran_while_the_gpu_idled() {
 }
 
 #[test]
-fn a_straggler_names_what_holds_it_up_or_else_where_the_others_wait() {
+fn a_straggler_names_the_host_line_or_the_launch_that_holds_it_up() {
     let line = |is_host_late: bool| {
         let rank = |rank| {
             let late_ns = if rank == 2 { 30 * MS } else { 0 };
@@ -132,7 +132,7 @@ fn a_straggler_names_what_holds_it_up_or_else_where_the_others_wait() {
         };
         finding(&report([0, 1, 2].map(rank)), Straggler).line
     };
-    assert_eq!([true, false].map(line), [Some(15), Some(16)]);
+    assert_eq!([true, false].map(line), [Some(15), Some(10)]);
 }
 
 #[test]

@@ -8,14 +8,14 @@ use cupti_records::*;
 
 use crate::program::{MS, Program, START_NS, US};
 
-/// Runs `query`, and counts its reads.
-pub fn ask(query: &Query, records: &[Record]) -> (Result<Report, QueryError>, usize) {
-    let mut reads = 0;
+/// Runs `query`, and counts its reads after the look at the processes' clocks.
+pub fn ask(query: &Query, records: &[Record]) -> (Result<Report, QueryError>, isize) {
+    let mut reads = 0_isize;
     let report = query.run(|| {
         reads += 1;
         Ok(MemorySource::new(records.to_vec()))
     });
-    (report, reads)
+    (report, reads - 1)
 }
 
 pub fn once(records: &[Record]) -> ReadOnce<MemorySource> {

@@ -241,7 +241,7 @@ fn a_cut_between_the_ranks_ends_of_a_collective_shifts_no_pair() {
 fn nobody_is_late_for_another_operation() {
     let source = two_ranks(|rank| if rank == 0 { "allreduce" } else { "broadcast" });
     let report = analyze(source, View::ALL).unwrap();
-    assert!(report.stragglers.is_empty() && report.notes.concat().contains("mismatched"));
+    assert!(report.stragglers.is_empty() && report.notes.concat().contains("could not be paired"));
 }
 
 #[test]

@@ -20,7 +20,7 @@ class Rank:
         self.rank, self.random = rank, random.Random(rank)
         self.events, self.stream_ends = [], {}
         self.now, self.thread = 1000, MAIN
-        self.nodes = 0
+        self.nodes = self.collectives = 0
 
     def event(self, category, name, start, end, pid, tid, **args):
         times = {"ts": start / 1000, "dur": (end - start) / 1000}
@@ -47,7 +47,7 @@ class Rank:
         numbers = {"Sequence number": sequence, "Fwd thread id": forward_thread}
         return self.range(name, "cpu_op", **numbers)
 
-    def launch(self, name, ns, category="kernel", device=0, stream=7, traced=True, **args):
+    def launch(self, name, ns, category="kernel", device=0, stream=7, traced=True, end=0, **args):
         call = {"gpu_memcpy": "cudaMemcpyAsync", "gpu_memset": "cudaMemsetAsync"}
         args |= {"correlation": len(self.events) + 1}
         called = self.now
@@ -56,14 +56,18 @@ class Rank:
             function = call.get(category, "cudaLaunchKernel")
             self.event("cuda_runtime", function, called, self.now, MAIN, self.thread, **args)
         start = max(self.now, self.stream_ends.get(stream, 0)) + self.random.randint(500, 3000)
-        self.stream_ends[stream] = end = start + int(ns * self.random.uniform(0.8, 1.3))
+        self.stream_ends[stream] = end = end or start + int(ns * self.random.uniform(0.8, 1.3))
         self.event(category, name, start, end, device, stream, device=device, stream=stream, **args)
         self.pause(100, 2000)
 
     def all_reduce(self):
         self.stream_ends[20] = max(self.stream_ends.get(20, 0), self.stream_ends[7])
         details = {"Collective name": "allreduce", "Process Group Name": "0", "Group size": RANKS}
-        self.launch("ncclDevKernel_AllReduce_Sum_f32_RING_LL", 900_000, stream=20, **details)
+        # All ranks end it together, after the last has begun.
+        end = self.now // STEP_NS * STEP_NS + 9_000_000 + self.collectives % 3 * 2_000_000
+        self.collectives += 1
+        details["Seq"] = self.collectives
+        self.launch("ncclDevKernel_AllReduce_Sum_f32_RING_LL", 0, stream=20, end=end, **details)
 
     def layer(self, prefix):
         with self.range(f"{prefix}::linear", "cpu_op"), self.range("aten::addmm", "cpu_op"):

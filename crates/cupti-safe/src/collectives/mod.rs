@@ -41,8 +41,11 @@ const MAX_LAUNCHES: usize = 1 << 17;
 const MAX_NODES: usize = 1 << 17;
 const MAX_GRAPHS: usize = 1 << 14;
 
-/// The batches of a graph's nodes, by CUPTI's ids of those.
+/// The batches of a graph's nodes, by CUPTI's ids of those. Several nodes may stand for one batch.
 type Graph = Vec<(u64, Arc<Batch>)>;
+
+/// What a kernel does, and the stack of its call where its launch may have none, as on NCCL's threads.
+type Expected = (Arc<Collective>, Option<StackId>);
 
 #[derive(Debug)]
 struct Waiting {
@@ -63,8 +66,10 @@ pub(crate) struct Collectives {
     /// The batches that have no kernel yet, the oldest first.
     waiting: Vec<Waiting>,
     /// The kernels that CUPTI has yet to deliver, by correlation id and node.
-    launched: Recent<(u32, Option<u64>), Arc<Collective>, MAX_LAUNCHES>,
+    launched: Recent<(u32, Option<u64>), Expected, MAX_LAUNCHES>,
     nodes: Recent<u64, Arc<Batch>, MAX_NODES>,
+    /// The batch that became a node last.
+    captured: Option<(Round, Arc<Batch>)>,
     /// The graph that each thread is instantiating.
     instantiating: HashMap<u32, Graph>,
     graphs: Recent<usize, Arc<Graph>, MAX_GRAPHS>,
@@ -72,7 +77,8 @@ pub(crate) struct Collectives {
 
 impl Collectives {
     pub fn new(process: Process) -> Self {
-        let (batches, waiting, launched, nodes, instantiating, graphs) = Default::default();
+        let (batches, waiting, launched, nodes, captured, instantiating, graphs) =
+            Default::default();
         Self {
             process: process.id,
             communicators: Communicators::new(process),
@@ -80,6 +86,7 @@ impl Collectives {
             waiting,
             launched,
             nodes,
+            captured,
             instantiating,
             graphs,
         }
@@ -102,8 +109,10 @@ impl Collectives {
                     self.call(called, stack, out);
                 }
                 Event::Kernel { round, is_transfer, place } => {
-                    if let Some(waiting) = self.take_batch(round, is_transfer, place) {
-                        self.place(waiting, place, out);
+                    match self.take_batch(round, is_transfer, place) {
+                        Some(waiting) => self.place(waiting, place, round.is_none(), out),
+                        None if is_transfer.is_none() => self.share_capture(round, place),
+                        None => {}
                     }
                 }
                 Event::Instantiating { thread } => {
@@ -138,8 +147,10 @@ impl Collectives {
         for record in records {
             if let Record::Kernel(kernel) = record {
                 let node = kernel.work.graph.map(|it| it.node);
-                kernel.collective =
-                    self.launched.remove((kernel.work.origin.correlation as u32, node));
+                let origin = &mut kernel.work.origin;
+                let (collective, stack) =
+                    self.launched.remove((origin.correlation as u32, node)).unzip();
+                (kernel.collective, origin.stack) = (collective, stack.flatten().or(origin.stack));
             }
         }
     }
@@ -211,25 +222,48 @@ impl Collectives {
         }
     }
 
-    fn place(&mut self, mut waiting: Waiting, place: Place, out: &mut Vec<Record>) {
+    fn place(
+        &mut self,
+        mut waiting: Waiting,
+        place: Place,
+        is_on_other_thread: bool,
+        out: &mut Vec<Record>,
+    ) {
         match place {
             Place::Launch { correlation } => {
                 waiting.record(Some(correlation), out);
-                self.expect_kernel(correlation, None, &waiting.batch);
+                let stack = waiting.batch.calls[0].origin.stack.filter(|_| is_on_other_thread);
+                self.expect_kernel(correlation, None, &waiting.batch, stack);
             }
             Place::Node(node) => {
                 let Batch { communicator, calls } = &waiting.batch;
                 if let Some(hash) = *communicator {
                     calls.iter().for_each(|call| self.communicators.uncount(hash, call));
                 }
-                self.nodes.insert(node, Arc::new(waiting.batch));
+                let (_, batch) = self.captured.insert((waiting.round, Arc::new(waiting.batch)));
+                self.nodes.insert(node, batch.clone());
             }
         }
     }
 
-    fn expect_kernel(&mut self, correlation: u32, node: Option<u64>, batch: &Batch) {
+    /// Lets a further node of a captured round stand for its batch too. Only a kernel gets a record.
+    fn share_capture(&mut self, round: Option<Round>, place: Place) {
+        if let (Some((captured, batch)), Place::Node(node)) = (&self.captured, place)
+            && round == Some(*captured)
+        {
+            self.nodes.insert(node, batch.clone());
+        }
+    }
+
+    fn expect_kernel(
+        &mut self,
+        correlation: u32,
+        node: Option<u64>,
+        batch: &Batch,
+        stack: Option<StackId>,
+    ) {
         if let Some(collective) = batch.describe() {
-            self.launched.insert((correlation, node), Arc::new(collective));
+            self.launched.insert((correlation, node), (Arc::new(collective), stack));
         }
     }
 
@@ -260,8 +294,8 @@ impl Collectives {
         out: &mut Vec<Record>,
     ) {
         let Some(graph) = self.graphs.get(handle).cloned() else { return };
-        for (node, captured) in graph.iter() {
-            let mut batch = Batch::clone(captured);
+        for nodes in graph.chunk_by(|a, b| Arc::ptr_eq(&a.1, &b.1)) {
+            let mut batch = Batch::clone(&nodes[0].1);
             for call in &mut batch.calls {
                 (call.time_ns, call.batch, call.origin.correlation) =
                     (time_ns, self.batches, id.into());
@@ -269,7 +303,10 @@ impl Collectives {
             }
             self.batches += 1;
             if !paused {
-                self.expect_kernel(id, Some(*node), &batch);
+                let stack = batch.calls[0].origin.stack;
+                nodes
+                    .iter()
+                    .for_each(|(node, _)| self.expect_kernel(id, Some(*node), &batch, stack));
                 out.extend(batch.calls.into_iter().map(Record::from));
             }
         }

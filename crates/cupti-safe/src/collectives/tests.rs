@@ -41,7 +41,12 @@ impl Job {
 
     fn follow(&mut self, events: Vec<Event>, refused: u64, last: bool) -> Vec<CollectiveCall> {
         let mut out = Vec::new();
-        self.0.follow(Events { events, refused }, last, &mut |_, _| None, &mut out);
+        self.0.follow(
+            Events { events, refused },
+            last,
+            &mut |_, _| Some(StackId::new(PROCESS, 1)),
+            &mut out,
+        );
         let calls = out.into_iter().filter_map(|record| match record {
             Record::CollectiveCall(call) => Some(call),
             _ => None,
@@ -90,6 +95,19 @@ fn a_communicator_that_does_not_block_gets_its_rank_and_its_kernels() {
     let calls = job.follow(events, 0, false);
     assert_eq!((calls[0].group_rank, calls[0].group_size), (Some(2), Some(4)));
     assert_eq!(job.kernel(5, None).unwrap().sequence, Some(0));
+}
+
+#[test]
+fn only_a_kernel_that_nccls_own_thread_launches_gets_the_stack_of_its_call() {
+    for (round, stack) in [(None, Some(StackId::new(PROCESS, 1))), (Some(0), None)] {
+        let mut job = Job::new();
+        job.follow(vec![called(0, 7, "allreduce", 8, None), launched(round, false, 5)], 0, false);
+        let mut work = Work::new(PROCESS, Span::between(1, 2));
+        work.origin.correlation = 5;
+        let mut records = [Kernel::new(work, "nccl").into()];
+        job.0.stamp_kernels(&mut records);
+        assert_eq!(records[0].work().unwrap().origin.stack, stack);
+    }
 }
 
 #[test]

@@ -60,6 +60,11 @@ pub(super) fn route(call: &DriverCall, Route { traced, heard, graph, paused }: R
     ROUTES[call.id as usize].store(bits.iter().map(|&(bit, on)| bit * u8::from(on)).sum(), Relaxed);
 }
 
+pub(super) fn traces_launches() -> bool {
+    let mut launches = DriverCall::ALL.iter().filter(|call| call.kind == CallKind::Launch);
+    launches.any(|call| ROUTES[call.id as usize].load(Relaxed) & LAUNCH != 0)
+}
+
 pub(super) fn trace_unlisted_calls(traced: bool) {
     TRACE_UNLISTED.store(traced, Relaxed);
 }

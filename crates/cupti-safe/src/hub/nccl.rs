@@ -16,7 +16,7 @@ use cupti_stacks::StackRef;
 use cupti_sys::{CUpti_ApiCallbackSite, CUpti_CallbackData, CallKind, DriverCall};
 
 use super::Hub;
-use super::callbacks::this_thread;
+use super::callbacks::{this_thread, traces_launches};
 use crate::os;
 
 /// The most events that wait for the session's thread.
@@ -81,7 +81,8 @@ pub(crate) type Round = u64;
 pub(crate) enum Event {
     Joined(Membership),
     Called(Called),
-    /// One of NCCL's kernels was launched, or became a node of a graph.
+    /// One of NCCL's kernels was launched, or became a node of a graph. With no `is_transfer`, the
+    /// node may as well be another that NCCL made in that round.
     Kernel {
         round: Option<Round>,
         is_transfer: Option<bool>,
@@ -294,10 +295,13 @@ unsafe fn is_transfer_kernel(symbol: *const c_char) -> Option<bool> {
     is_nccls.then(|| start.windows(8).any(|word| word == b"SendRecv"))
 }
 
-/// Takes note of a new kernel node. One that is made inside NCCL was captured there.
-pub(super) fn on_kernel_node(node: u64) {
+/// Takes note of a new node, which may be one of NCCL's kernels.
+///
+/// NCCL adds other nodes beside its kernel, and CUPTI's event does not tell their kinds apart. The
+/// kernel's is the one made inside its launch. While launches are not traced, any of them may be.
+pub(super) fn on_node(node: u64) {
     let at = POSITION.get();
-    if is_in_use() && (at.functions > 0 || at.launching.is_some()) {
+    if is_in_use() && (at.launching.is_some() || at.functions > 0 && !traces_launches()) {
         HAS_CAPTURED.store(true, Relaxed);
         POSITION.set(Position { launching: None, ..at });
         push(Event::Kernel {

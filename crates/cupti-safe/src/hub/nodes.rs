@@ -8,8 +8,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard};
 
 use cupti_stacks::StackRef;
 use cupti_sys::{
-    CUgraphNode, CUgraphNodeType, CUpti_CallbackIdResource as Event, CUpti_GraphData,
-    CUpti_ResourceData, Cupti,
+    CUgraphNode, CUpti_CallbackIdResource as Event, CUpti_GraphData, CUpti_ResourceData, Cupti,
 };
 use foldhash::HashMap;
 
@@ -79,8 +78,8 @@ pub(super) unsafe fn on_event(
 ) -> Option<()> {
     let graph = data.resourceDescriptor.cast::<CUpti_GraphData>();
     // SAFETY: a graph event's descriptor is null or this struct, which older versions end sooner.
-    let (node, original, kind) = (!graph.is_null())
-        .then(|| unsafe { ((*graph).node, (*graph).originalNode, (*graph).nodeType) })?;
+    let (node, original) =
+        (!graph.is_null()).then(|| unsafe { ((*graph).node, (*graph).originalNode) })?;
     let id_of = |node: CUgraphNode| {
         let mut id = 0;
         // SAFETY: the node lives for the length of the callback, and `id` is a live integer.
@@ -90,9 +89,7 @@ pub(super) unsafe fn on_event(
     let node = id_of(node)?;
     match event {
         Event::CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED => {
-            if kind == CUgraphNodeType::CU_GRAPH_NODE_TYPE_KERNEL {
-                nccl::on_kernel_node(node);
-            }
+            nccl::on_node(node);
             let stack = cupti_stacks::capture()?;
             NodeStacks::lock().create(node, stack);
         }

@@ -2,6 +2,7 @@
 #![cfg(feature = "record")]
 
 mod collecting;
+mod collectives;
 mod control;
 mod endings;
 mod harmless;

@@ -2,7 +2,7 @@
 #define _GNU_SOURCE
 #include "double.h"
 #include "hostile.h"
-#include "nvtx.h"
+#include "nccl.h"
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -17,6 +17,7 @@ static const char *kernel = "work";
 static _Atomic long clock_step_s, launched, signals_seen, storming;
 static pthread_t threads[64];
 static int thread_count;
+static uint64_t graph;
 static struct sigaction earlier;
 
 // Stands in for libc's throughout the process, so that a script can step the wall clock.
@@ -108,6 +109,7 @@ static void end_thread(char *self, char **script) {
 #define IS(name) !strcmp(word, name)
 #define TEXT (*script++)
 #define NUMBER strtol(TEXT, NULL, 0)
+#define AT(index) strtol(script[index], NULL, 0)
 
 static void run(char *self, char **script) {
   struct sigaction found;
@@ -139,6 +141,20 @@ static void run(char *self, char **script) {
     else if (IS("steps")) for (long left = NUMBER; left--;) nvtxRangePushA("step"), launch(2), nvtxRangePop();
     else if (IS("all-of-nvtx")) use_all_of_nvtx(launch);
     else if (IS("register-strings")) register_strings(NUMBER);
+    else if (IS("all-payloads")) use_all_payloads();
+    // NCCL.
+    else if (IS("comm")) nccl_init(AT(0), AT(1), AT(2)), script += 3;
+    else if (IS("split")) nccl_split(AT(0), AT(1)), script += 2;
+    else if (IS("allreduce")) nccl_all_reduce(NUMBER);
+    else if (IS("broadcast")) nccl_broadcast(AT(0), AT(1)), script += 2;
+    else if (IS("send")) nccl_transfer("ncclSend", AT(0), AT(1)), script += 2;
+    else if (IS("recv")) nccl_transfer("ncclRecv", AT(0), AT(1)), script += 2;
+    else if (IS("group(")) nccl_group(1);
+    else if (IS(")")) nccl_group(-1);
+    else if (IS("unanswered")) nccl.duration_ns = DOUBLE_HANG;
+    else if (IS("capture")) nccl.is_capturing = 1;
+    else if (IS("instantiate")) graph = nccl_instantiate();
+    else if (IS("replay")) double_replay(graph, 9);
     // Talking with the test.
     else if (IS("pause")) await_line();
     else if (IS("say")) puts(TEXT);

@@ -5,7 +5,7 @@ use cupti_records::Name;
 use super::{NAME_WIDTH, Words, named, quoted, time};
 use crate::call_tree::Line;
 use crate::findings::locate::{self, Spot};
-use crate::findings::straggler::{self, Culprits, Reason};
+use crate::findings::straggler::{Culprits, Reason};
 use crate::findings::weigh::Weighed;
 use crate::findings::{Case, FindingKind};
 use crate::ranks::{Who, list_ranks};
@@ -68,7 +68,7 @@ pub(super) fn straggler(it: &Weighed, culprits: &Culprits, case: &Case) -> Words
         spot.map(|spot| format!(", at {}", named(&spot, case))).unwrap_or_default()
     };
     let kernel = |name: usize| quoted(&short_name(case.kernels.name(name), NAME_WIDTH).into());
-    let (line, next_step) = match straggler::reason(worst, *delay_ns, case) {
+    let (line, next_step) = match culprits.reason {
         Some(Reason::Idle(idle_ns, node)) => {
             let line = node.map(|node| case.tree.line(node));
             let at = at(line, node.and_then(|node| case.tree.inside(node)));
