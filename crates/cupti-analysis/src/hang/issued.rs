@@ -27,6 +27,7 @@ pub(super) struct Call {
     pub root: Option<u32>,
     pub node: Node,
     pub time_ns: i64,
+    pub batch: u64,
     /// A hash of its operation, size and line, by which it is known again in the next step.
     pub signature: u64,
     /// Whether its kernel's launch was seen.
@@ -128,6 +129,7 @@ impl Issued {
             root,
             node,
             time_ns,
+            batch,
             signature: FixedState::default().hash_one((operation, bytes, line)),
             is_launched: correlation != 0,
             ran: None,

@@ -6,6 +6,7 @@
 //! At the end, [`waits`] gathers what is left, [`verdict`] judges it, and [`wording`] says it.
 
 mod issued;
+mod order;
 mod rank;
 mod stays;
 mod verdict;

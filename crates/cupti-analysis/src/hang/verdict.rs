@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 
 use super::Hangs;
 use super::issued::{Call, Series};
+use super::order::{self, Circle};
 use super::stays::Stay;
 use super::waits::{Blocked, FLUSH_NS, MIN_WAIT_NS, Waiter};
 use crate::call_tree::CallTree;
@@ -28,7 +29,7 @@ pub(super) enum Cause {
     Absent(Vec<ProcessId>),
     /// The GPUs of these are in a kernel that does not end.
     Stuck(Vec<ProcessId>),
-    /// Its absent ranks wait in this other collective.
+    /// The ranks that it lacks wait in this other collective.
     Deadlock(Blocked),
     /// The trace does not show who.
     Unknown,
@@ -58,11 +59,15 @@ pub(super) fn of(hangs: &Hangs, catalog: &Catalog, tree: &CallTree) -> Option<Ve
     let first = |rule: &dyn Fn(&Blocked) -> Option<Cause>| {
         all.iter().enumerate().find_map(|(index, it)| Some((index, rule(it)?)))
     };
-    let (index, cause) = first(&|it| judge.stuck(it))
+    let found = first(&|it| judge.stuck(it))
         .or_else(|| first(&|it| judge.absent(it)))
         .or_else(|| judge.first_death(&all))
-        .or_else(|| first(&|it| judge.deadlock(it, &all)))
-        .or_else(|| first(&|it| judge.unexplained(it)))?;
+        .or_else(|| first(&|it| judge.deadlock(it, &all)));
+    if let Some(circle) = found.is_none().then(|| judge.circle(&all)).flatten() {
+        let cause = Cause::Deadlock(circle.second);
+        return Some(Verdict { blocked: circle.first, cause, others: all });
+    }
+    let (index, cause) = found.or_else(|| first(&|it| judge.unexplained(it)))?;
     Some(Verdict { blocked: all.remove(index), cause, others: all })
 }
 
@@ -228,12 +233,22 @@ impl Judge<'_> {
         Some(Cause::Deadlock(other.clone()))
     }
 
+    fn circle(&self, all: &[Blocked]) -> Option<Circle> {
+        order::circle(self.hangs, all).filter(|Circle { first, is_certain, .. }| {
+            self.is_long(first, if *is_certain { MIN_WAIT_NS } else { self.patience_ns(first) })
+        })
+    }
+
+    /// How long a wait has to be if nothing shows that it cannot end.
+    fn patience_ns(&self, blocked: &Blocked) -> i64 {
+        if self.has_crashed(blocked) { MIN_WAIT_NS } else { MIN_UNEXPLAINED_NS }
+    }
+
     fn unexplained(&self, blocked: &Blocked) -> Option<Cause> {
-        let least_ns = if self.has_crashed(blocked) { MIN_WAIT_NS } else { MIN_UNEXPLAINED_NS };
         let has_partner = blocked.waiters.len() + blocked.untraced > 1;
         let all_wait = blocked.waiters.iter().all(|it| !it.has_finished);
         let is_hung = blocked.absent.is_empty() && blocked.is_launched && has_partner && all_wait;
-        (is_hung && self.is_long(blocked, least_ns)).then_some(Cause::Unknown)
+        (is_hung && self.is_long(blocked, self.patience_ns(blocked))).then_some(Cause::Unknown)
     }
 }
 

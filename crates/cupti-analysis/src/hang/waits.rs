@@ -21,6 +21,8 @@ pub(super) struct Waiter {
     pub root: Option<u32>,
     pub node: Node,
     pub wait: Span,
+    /// The batch and the time of its call, if that has a number.
+    pub issued: Option<(u64, i64)>,
     /// Whether its kernel ended, as an abort of the communicator makes it.
     pub has_finished: bool,
 }
@@ -62,13 +64,14 @@ impl Hangs {
     }
 
     pub(super) fn waiter(&self, call: &Call, has_finished: bool) -> Waiter {
-        let Call { process, node, root, time_ns, .. } = *call;
+        let Call { process, node, root, time_ns, batch, .. } = *call;
         let wait = match self.ranks.get(&process).filter(|_| !has_finished) {
             Some(rank) => self.stall(rank, time_ns),
             None => call.ran.unwrap_or(Span::between(time_ns, time_ns)),
         };
         let (operation, bytes) = (call.operation.clone(), Some(call.bytes));
-        Waiter { process, operation, bytes, root, node, wait, has_finished }
+        let issued = Some((batch, time_ns));
+        Waiter { process, operation, bytes, root, node, wait, issued, has_finished }
     }
 
     /// The time from `time_ns` on in which the rank lived and its GPU finished nothing.
@@ -105,10 +108,13 @@ impl Hangs {
         let may_lack_calls = members.iter().any(has_vanished);
         let is_since_last_sync = |(_, calls): &(&u64, &Vec<Call>)| {
             let sync_ns = |call: &Call| self.ranks.get(&call.process).map(|it| it.last_sync_ns);
-            !may_lack_calls || calls.iter().any(|call| Some(call.time_ns) > sync_ns(call))
+            calls.iter().any(|call| Some(call.time_ns) >= sync_ns(call))
         };
         let (&sequence, calls) = (lacking.clone().find(was_aborted))
-            .or_else(|| lacking.clone().filter(is_unfinished).find(is_since_last_sync))
+            .or_else(|| {
+                let mut unfinished = lacking.clone().filter(is_unfinished);
+                unfinished.find(|it| !may_lack_calls || is_since_last_sync(it))
+            })
             .or_else(|| lacking.clone().find(is_unfinished))
             .or_else(|| {
                 if may_lack_calls { lacking.clone().next_back() } else { lacking.clone().next() }
@@ -140,7 +146,8 @@ impl Hangs {
         let waiters = self.ranks.iter().filter_map(|(&process, rank)| {
             let &Begun { ref name, bytes, node, time_ns, .. } = begun(rank)?;
             let (operation, wait) = (name.clone(), self.stall(rank, time_ns));
-            Some(Waiter { process, operation, bytes, root: None, node, wait, has_finished: false })
+            let (root, issued, has_finished) = Default::default();
+            Some(Waiter { process, operation, bytes, root, node, wait, issued, has_finished })
         });
         Some(Vec::from_iter(waiters)).filter(|waiters| !waiters.is_empty())
     }

@@ -6,12 +6,12 @@ use indexmap::IndexMap;
 
 use super::stays::Stay;
 use super::verdict::{Cause, Verdict, is_own_end, whereabouts};
-use super::waits::{Blocked, FLUSH_NS, Waiter};
+use super::waits::{Blocked, FLUSH_NS, MIN_WAIT_NS, Waiter};
 use super::{Hang, Hangs};
 use crate::call_tree::{CallTree, Line, Location, Node};
 use crate::ranks::{Who, list_ranks};
 use crate::units::{bytes, counted, duration, ratio, total};
-use crate::views::ends::how_it_ended;
+use crate::views::ends::{how_it_ended, is_clean};
 use crate::{Finding, FindingKind, HangRow, ShortPaths, short_name};
 
 const ABSENT: &str = "absent";
@@ -46,6 +46,7 @@ struct Group {
     is_live: bool,
     /// Whether its ranks lived on for a while as the others waited.
     has_stayed: bool,
+    has_exited_well: bool,
 }
 
 pub(super) struct Writer<'a> {
@@ -155,10 +156,12 @@ impl Writer<'_> {
             let alive = Span::between(wait.start_ns(), self.hangs.last_seen_ns(rank));
             let group = groups.entry(state).or_insert_with(|| Group { place, ..Group::default() });
             group.ranks.push(Who::of(self.catalog.process(process), None));
+            group.has_exited_well |= rank.end.as_ref().is_some_and(is_clean);
             group.is_live |= rank.end.is_none();
-            let has_ended_itself = rank.end.as_ref().is_some_and(is_own_end);
+            let was_shutting_down =
+                rank.end.as_ref().is_some_and(is_own_end) && alive.duration_ns() < MIN_WAIT_NS;
             group.has_stayed |= alive.duration_ns() >= FLUSH_NS
-                && stay.map_or(!has_ended_itself, |it| it.overlap_ns(wait) >= FLUSH_NS / 2);
+                && stay.map_or(!was_shutting_down, |it| it.overlap_ns(wait) >= FLUSH_NS / 2);
             group.longest_ns =
                 group.longest_ns.max(time_ns.or(stay.map(|it| it.span.duration_ns())));
         };
@@ -334,9 +337,16 @@ fn conclusion(
         Cause::Differs { has_skipped: true, .. } => {
             (format!("{name}: {ranks} skipped {what}"), same_calls)
         }
-        Cause::Differs { .. } => {
-            (format!("{name}: {ranks} issued something else as {what}"), same_calls)
-        }
+        Cause::Differs { .. } => (
+            format!("{name}: {ranks} issued something else as {what}"),
+            "Give that call the others' operation and size. If it belongs later in the program, \
+             that rank has skipped an earlier collective.",
+        ),
+        Cause::Absent(_) if has_died && first.is_some_and(|(_, group)| group.has_exited_well) => (
+            format!("Hang: {ranks} ended and left the others in {what}"),
+            "That rank issued fewer collectives than the others. Look for one that it skipped, an \
+             early return, or inputs of uneven length.",
+        ),
         Cause::Absent(_) if has_died => (
             format!("Hang: {ranks} ended and left the others in {what}"),
             "Look for the cause in that rank's own output, or after SIGKILL in the system's log.",

@@ -170,6 +170,26 @@ fn two_ranks_that_both_send_first_wait_for_each_other() {
 }
 
 #[test]
+fn calls_in_opposite_orders_are_a_deadlock_at_once_only_if_they_cannot_end() {
+    let run = |first: &str, second: &str, wait_ns| {
+        let mut job = Job::new(3).train(8, |_, _| {});
+        for rank in [0, 1] {
+            for (operation, line) in [(first, "train.py:70 swap"), (second, "train.py:71 swap")] {
+                job.rank(rank).at(line);
+                job.issue(rank, WORLD, (operation, BYTES), Some(1 - rank));
+            }
+        }
+        (0..3).for_each(|rank| _ = job.issue_all_reduce(rank, WORLD));
+        job.wait(wait_ns);
+        job.report()
+    };
+    let headline = "Hang: ranks wait for each other in different collectives";
+    assert_verdict(&run("recv", "send", 5 * SECOND), headline, 70, &["Ranks 0 and 1", "recv #0"]);
+    assert_eq!(verdict(&run("send", "recv", 5 * SECOND)), None);
+    assert_verdict(&run("send", "recv", 40 * SECOND), headline, 70, &["send #0"]);
+}
+
+#[test]
 fn a_kernel_that_never_ends_is_named_by_a_forced_flush() {
     let run = |is_flushed: bool| {
         let mut job = Job::new(3).train(8, |_, _| {});
