@@ -15,14 +15,15 @@ const TENSOR: usize = 8;
 const STAGES: usize = 8;
 const MICROBATCHES: usize = 4;
 const MAX_SKEW_NS: i64 = 20_000_000;
+const PAUSE_NS: i64 = 2_000_000;
 const BYTES: u64 = 32 << 20;
 
 /// A linked, ordered [`Source`] of about 100 records for each rank and step.
 ///
 /// Four microbatches go forward and backward through 8 stages. Each stage computes, all-reduces in
-/// its tensor group and sends to the next. The data groups then all-reduce. Kernels vary by 2%, and
-/// those of the [`straggler`](Self::straggler) take twice as long. Each host's clock is off by up
-/// to 20 ms.
+/// its tensor group and sends to the next. The data groups then all-reduce, and the host pauses.
+/// Kernels vary by 2%, and those of the [`straggler`](Self::straggler) take twice as long. Each
+/// host's clock is off by up to 20 ms.
 #[derive(Debug)]
 pub struct Cluster {
     ranks: Vec<Rank>,
@@ -192,7 +193,10 @@ impl Cluster {
         for first in 0..TENSOR * STAGES {
             self.communicate(&Group::data(first, ranks), None, 4_000_000);
         }
-        (0..ranks).for_each(|rank| self.compute(rank, "optimizer", 1_000_000));
+        for rank in 0..ranks {
+            self.compute(rank, "optimizer", 1_000_000);
+            self.ranks[rank].now_ns += PAUSE_NS;
+        }
     }
 }
 

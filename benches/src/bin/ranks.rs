@@ -12,7 +12,7 @@ use cupti_records::StreamError;
 use cuscope_benches::{Cluster, Figure, measure_sink, peak_memory_bytes};
 
 /// Ranks and steps.
-const JOBS: [(usize, u32); 3] = [(1024, 24), (4096, 6), (4096, 24)];
+const JOBS: [(usize, u32); 4] = [(1024, 24), (4096, 6), (4096, 24), (4096, 96)];
 
 fn main() -> anyhow::Result<()> {
     if let [_, dataset, ranks, steps, records] = &Vec::from_iter(std::env::args())[..] {

@@ -61,7 +61,7 @@ impl Lane {
     pub fn new(gpu: usize, buckets: Option<Buckets>, matmuls: Matmuls, processes: usize) -> Self {
         Self {
             sweep: Sweep::default(),
-            ledger: Ledger::default(),
+            ledger: Ledger::new(processes),
             buckets,
             last: (0, 0),
             last_work: (WorkName::Set, Node::default()),

@@ -94,8 +94,8 @@ pub(crate) struct Steps {
 impl Steps {
     /// The steps of one of `processes`, which share the memory.
     pub fn new(processes: usize, meanings: &Meanings) -> Self {
-        let max_steps = (MAX_STEPS / processes.max(1)).max(256);
-        let window = (MAX_WINDOWS / processes.max(1)).clamp(4096, MAX_WINDOW);
+        let max_steps = (MAX_STEPS / processes.max(1)).max(128);
+        let window = (MAX_WINDOWS / processes.max(1)).clamp(1024, MAX_WINDOW);
         let is_chosen = meanings.step_at.is_some();
         Self {
             marked: Marked::new(max_steps),

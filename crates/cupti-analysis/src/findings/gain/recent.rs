@@ -76,7 +76,7 @@ pub(crate) struct Recent<T> {
 impl<T> Recent<T> {
     /// The share of one of `processes`.
     pub fn new(processes: usize) -> Self {
-        let capacity = (MAX_ALL / processes.max(1)).clamp(2048, MAX_EACH);
+        let capacity = (MAX_ALL / processes.max(1)).clamp(256, MAX_EACH);
         Self { items: VecDeque::new(), capacity, dropped: 0 }
     }
 
