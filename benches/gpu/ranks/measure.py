@@ -73,7 +73,7 @@ def run(case: Case, output: Path, cuscope: str) -> None:
     wait(LIMIT_SECONDS, until_ready=bool(case.ending))
     wait(WAIT_SECONDS.get(case.fault, USUAL_WAIT_SECONDS))
     if "look" in case.ending:
-        report = [cuscope, "report", folder / "trace", "-o", folder / "live.json"]
+        report = [cuscope, "report", str(folder / "trace"), "-o", str(folder / "live.json")]
         subprocess.run(report, capture_output=True, timeout=60, check=False)
     if case.ending == "interrupt" and recorder.poll() is None:
         os.killpg(recorder.pid, signal.SIGINT)

@@ -54,6 +54,9 @@ struct Transfer {
     bytes: u64,
 }
 
+/// The ranks in the job of a group, if the trace lists them all.
+type Listed = Option<Vec<u32>>;
+
 #[derive(Debug, Default)]
 pub(crate) struct Keys {
     communicators: Communicators,
@@ -61,7 +64,7 @@ pub(crate) struct Keys {
     by_kernel: Groups<Name, Option<usize>>,
     functions: Groups<Name, ()>,
     /// By a group's name and its list of ranks, those ranks.
-    series: Groups<(Name, Option<Name>), Option<Option<Vec<u32>>>>,
+    series: Groups<(Name, Option<Name>), Option<Listed>>,
     /// By process and batch.
     transfers: HashMap<ProcessId, BTreeMap<u64, Vec<Transfer>>>,
     waiting_calls: usize,
