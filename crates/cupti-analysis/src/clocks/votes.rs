@@ -7,6 +7,8 @@ const SPREAD_NS: i64 = 60_000;
 const SPREAD_PARTS: i64 = 20;
 /// A smaller difference between two hosts may be the network's.
 const NOISE_NS: i64 = 20_000;
+/// How many times its scatter a difference has to be, if too few collectives agree on it.
+const ROUGH_FACTOR: i64 = 10;
 const MIN_VOTES: usize = 3;
 /// How many collectives one rank's trace may begin after another's.
 const MAX_SHIFT: usize = 32;
@@ -37,7 +39,23 @@ impl Estimate {
     /// From collectives that are known to be the same on both clocks.
     pub fn of_pairs(differences: &mut [Difference]) -> Option<Self> {
         let needed = MIN_VOTES.max(differences.len() / 3);
-        Self::likeliest(differences).filter(|it| it.votes >= needed)
+        Self::likeliest(differences)
+            .filter(|it| it.votes >= needed)
+            .or_else(|| Self::rough(differences))
+    }
+
+    /// The median of sorted differences that do not agree, if it is far larger than their scatter.
+    fn rough(differences: &[Difference]) -> Option<Self> {
+        let [low, middle, high] =
+            [1, 2, 3].map(|quarter| differences.get(differences.len() * quarter / 4));
+        let spread_ns =
+            (high?.later_ns.saturating_sub(low?.later_ns)).max(middle?.duration_ns).max(SPREAD_NS);
+        let ahead_ns = middle?.later_ns;
+        (ahead_ns.abs() / ROUGH_FACTOR > spread_ns).then_some(Self {
+            ahead_ns,
+            spread_ns,
+            votes: 1,
+        })
     }
 
     /// From the collectives of one kind on each clock, with nothing to say which is which.
@@ -108,6 +126,16 @@ mod tests {
     fn a_trace_that_begins_a_step_later_is_no_offset_even_if_all_steps_are_alike() {
         assert_eq!(ahead_ns(&spans(0..10, 0, 0), &spans(1..11, 0, 0)), Some(0));
         assert_eq!(ahead_ns(&spans(0..10, 0, 0), &spans(0..10, 0, 3_000_000)), Some(3_000_000));
+    }
+
+    #[test]
+    fn pairs_that_scatter_show_only_a_far_larger_offset() {
+        let estimate = |ahead_ns| {
+            let pairs = spans(0..20, 0, 0).into_iter().zip(spans(0..20, 1_900_000, ahead_ns));
+            let mut differences = Vec::from_iter(pairs.map(|(a, b)| Difference::of(a, b)));
+            Estimate::of_pairs(&mut differences).map(|it| it.ahead_ns / 10_000_000)
+        };
+        assert_eq!([0, 5_000_000_000].map(estimate), [None, Some(500)]);
     }
 
     #[test]

@@ -98,6 +98,8 @@ pub(crate) struct Case<'a> {
     pub has_samples: bool,
     pub gpus: Vec<Gpu<'a>>,
     pub late_ranks: Vec<LateRank>,
+    /// Whether a late rank may be passing on a wait that the trace does not show.
+    pub lacks_waits: bool,
 }
 
 /// The findings that `case` supports.

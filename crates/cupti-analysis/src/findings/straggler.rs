@@ -11,6 +11,10 @@ use FindingKind::{ExposedCommunication, HeldBack, Straggler};
 
 /// A reason is given if it explains this much of a rank's delay.
 const MIN_EXPLAINED: f64 = 0.3;
+/// It has to explain this much where lateness alone is no proof.
+const MIN_PROOF: f64 = 0.5;
+/// Some rank is always the last. Taking turns is a finding from this share of the GPUs' time.
+const MIN_TURNS: f64 = 0.15;
 /// The worst ranks stand out if they are late by this factor more than the next.
 const LEAD: i64 = 2;
 
@@ -28,10 +32,7 @@ pub(crate) struct Culprits {
 impl Culprits {
     /// The most time that mending the one late rank's reason can gain.
     pub fn most_gain_ns(&self) -> Option<i64> {
-        let (Reason::Idle(time_ns, _)
-        | Reason::MoreWork(time_ns, ..)
-        | Reason::Slower(time_ns, ..)) = self.reason?;
-        (self.leading == 1).then_some(time_ns)
+        self.reason.filter(|_| self.leading == 1).map(Reason::time_ns)
     }
 }
 
@@ -43,6 +44,14 @@ pub(crate) enum Reason {
     MoreWork(i64, usize, Option<Line>),
     /// Like that, for the same launches. The share is of its peers' time in them.
     Slower(i64, usize, Option<Line>, f64),
+}
+
+impl Reason {
+    fn time_ns(self) -> i64 {
+        let (Self::Idle(time_ns, _) | Self::MoreWork(time_ns, ..) | Self::Slower(time_ns, ..)) =
+            self;
+        time_ns
+    }
 }
 
 /// Leaves to `straggler` only the waits that some rank causes, and gives those ranks.
@@ -81,14 +90,17 @@ pub(super) fn find(case: &mut Case) -> Culprits {
         .into_iter()
         .find(|count| ranks.get(*count).is_none_or(|next| next.1 * LEAD <= ranks[count - 1].1));
 
-    let reason = ranks.first().and_then(|(worst, delay_ns)| reason(worst, *delay_ns, case));
+    let reason = leading.and_then(|_| reason(&ranks[0].0, worst_ns, case));
+    // Ranks on one card are late by their turns whatever they do.
+    let needs_proof = case.lacks_waits || case.gpus.iter().any(|gpu| gpu.shares_card);
+    let has_proof = reason.is_some_and(|it| ratio(it.time_ns(), worst_ns) >= MIN_PROOF);
     let account = &mut case.account;
-    let shares_card = case.gpus.iter().any(|gpu| gpu.shares_card);
     let mean_wait_ns = account.stakes[Straggler] / ranks.len().max(1) as i64;
     let is_explained = total(ranks.iter().map(|(_, delay_ns)| *delay_ns)) > mean_wait_ns / 2;
-    // Ranks on one card are late by their turns whatever they do, so only a reason tells.
-    if !is_explained || shares_card && (leading.is_none() || reason.is_none()) {
+    if !is_explained || needs_proof && !has_proof {
         account.excuse_stragglers();
+    } else if leading.is_none() && ratio(account.stakes[Straggler], account.span_ns) < MIN_TURNS {
+        (0..case.gpus.len()).for_each(|gpu| _ = account.release(gpu, Straggler, i64::MAX));
     }
     for gpu in (0..case.gpus.len()).filter(|gpu| case.gpus[*gpu].shares_card) {
         // These are the other ranks' turns on the card.

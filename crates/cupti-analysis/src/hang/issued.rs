@@ -8,6 +8,7 @@ use foldhash::fast::{FixedState, RandomState};
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
+use super::waits::MIN_WAIT_NS;
 use crate::call_tree::{Line, Node};
 use crate::ranks::Communicators;
 
@@ -47,6 +48,8 @@ pub(super) struct Series {
     pub progress: HashMap<ProcessId, (u64, Option<u64>)>,
     /// The first number under which ranks issued different things. Nothing after it means much.
     pub mismatch: Option<u64>,
+    /// The last finished collective that took unusually long while the trace lacks a rank of it.
+    pub overdue: Option<(u64, Vec<Call>)>,
     /// That of the last collective that all ranks finished.
     pub last_signature: u64,
 }
@@ -195,6 +198,15 @@ impl Issued {
         };
         if *finished < expected.max(slot.len()) || series.mismatch.is_some() {
             return;
+        }
+        let is_overdue = |call: &Call| {
+            let usual_ns = self.durations.get(&call.node).and_then(|(_, later_ns)| *later_ns);
+            let least_ns = MIN_WAIT_NS.max(usual_ns.unwrap_or(0).saturating_mul(2));
+            call.ran.is_some_and(|it| it.duration_ns() >= least_ns)
+        };
+        let size = || self.communicators.stated_size(group).unwrap_or(0) as usize;
+        if slot.iter().all(is_overdue) && slot.len() < if ends.is_some() { 2 } else { size() } {
+            series.overdue = Some((sequence, slot.clone()));
         }
         if self.successions.len() < MAX_REMEMBERED && self.durations.len() < MAX_REMEMBERED {
             let signature = slot[0].signature;

@@ -147,6 +147,12 @@ impl Hangs {
         }
     }
 
+    /// Whether any process belongs to a communicator, or has communicated.
+    pub fn has_ranks(&self) -> bool {
+        let is_rank = |rank: &Rank| rank.communicates || rank.set_up.is_some();
+        !self.issued.communicators.is_empty() || self.ranks.values().any(is_rank)
+    }
+
     /// The hang, if there is one. The GPUs were in use for `span_ns` in all before it.
     pub fn conclude(&self, catalog: &Catalog, stacks: &Stacks, span_ns: i64) -> Option<Hang> {
         let (verdict, tree) = (verdict::of(self, catalog, &stacks.tree)?, &stacks.tree);

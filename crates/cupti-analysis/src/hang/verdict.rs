@@ -190,9 +190,10 @@ impl Judge<'_> {
             let unfinished = blocked.waiters.iter().filter(|it| !it.has_finished);
             let ranks = blocked.absent.iter().copied().chain(unfinished.map(|it| it.process));
             let ends = ranks.filter_map(|id| self.end(id)).filter(|end| !is_stopped(end));
-            // A waiter that ends is mostly a victim. One that vanishes is not.
+            // A waiter that ends is mostly a victim. One that vanishes is not, unless a rank is absent.
+            let lacks_none = blocked.absent.iter().all(|id| self.waiting.contains(id));
             let ends = ends.filter(|end| {
-                end.ending == Ending::Unknown || blocked.absent.contains(&end.process)
+                end.ending == Ending::Unknown && lacks_none || blocked.absent.contains(&end.process)
             });
             let end = ends.min_by_key(|end| end.time_ns)?;
             self.has_left_waiting(end, blocked).then_some((end.time_ns, index, end.process))
@@ -245,6 +246,9 @@ impl Judge<'_> {
     }
 
     fn unexplained(&self, blocked: &Blocked) -> Option<Cause> {
+        if blocked.was_given_up {
+            return self.has_crashed(blocked).then_some(Cause::Unknown);
+        }
         let has_partner = blocked.waiters.len() + blocked.untraced > 1;
         let all_wait = blocked.waiters.iter().all(|it| !it.has_finished);
         let is_hung = blocked.absent.is_empty() && blocked.is_launched && has_partner && all_wait;

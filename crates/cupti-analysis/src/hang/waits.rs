@@ -41,6 +41,8 @@ pub(super) struct Blocked {
     pub is_launched: bool,
     /// Whether it is the making of a communicator.
     pub is_set_up: bool,
+    /// Whether its kernels ended, after an unusual wait, and their GPUs then did no more.
+    pub was_given_up: bool,
 }
 
 impl Blocked {
@@ -89,10 +91,39 @@ impl Hangs {
             }
             None => (communicators.processes(group).collect(), communicators.stated_size(group)),
         };
+        let untraced = (size.unwrap_or(0) as usize).saturating_sub(members.len());
+        let blocked = |sequence: u64, calls: &[Call]| {
+            let waiter = |call| self.waiter(call, series.has_finished(sequence, call));
+            Blocked {
+                group: Some(group.clone()),
+                sequence: Some(sequence),
+                waiters: calls.iter().map(waiter).collect(),
+                untraced,
+                is_launched: calls.iter().all(|call| call.is_launched),
+                ..Blocked::default()
+            }
+        };
+        let was_last = |call: &Call| {
+            let last_ns = self.ranks.get(&call.process).map(|rank| rank.last_work_ns - FLUSH_NS);
+            last_ns < call.ran.map(Span::end_ns)
+        };
+        if let Some((sequence, calls)) = &series.overdue
+            && calls.iter().all(was_last)
+        {
+            return Some(Blocked { was_given_up: true, ..blocked(*sequence, calls) });
+        }
         // Ranks issue in order, so all slots from some number on lack a rank.
         let issued = |id: &ProcessId| series.progress.get(id).map(|(issued, _)| *issued);
         let issued_by_all = members.iter().map(issued).min().unwrap_or(Some(u64::MAX));
-        let lacking = series.slots.iter().filter(|(sequence, _)| Some(**sequence) > issued_by_all);
+        // A rank that is behind, and in a collective itself, may wait for one that the trace lacks.
+        let is_waiting = |id: &ProcessId| {
+            let end = self.ranks.get(id).and_then(|rank| rank.end.as_ref());
+            series.progress.get(id).is_some_and(|(issued, finished)| Some(*issued) > *finished)
+                && end.is_none_or(|end| end.ending != Ending::Unknown)
+        };
+        let mut behind = members.iter().filter(|id| issued(id) == issued_by_all);
+        let is_held_up = untraced > 0 && behind.all(is_waiting);
+        let lacking = series.slots.iter().filter(|it| Some(*it.0) > issued_by_all && !is_held_up);
         let is_unfinished = |(sequence, calls): &(&u64, &Vec<Call>)| {
             calls.iter().any(|call| !series.has_finished(**sequence, call))
         };
@@ -128,17 +159,7 @@ impl Hangs {
         };
         let absent =
             members.iter().filter(|id| !series.has_issued(sequence, **id) && is_recorded(id));
-        let waiters =
-            calls.iter().map(|call| self.waiter(call, series.has_finished(sequence, call)));
-        Some(Blocked {
-            group: Some(group.clone()),
-            sequence: Some(sequence),
-            waiters: waiters.collect(),
-            absent: absent.copied().collect(),
-            untraced: (size.unwrap_or(0) as usize).saturating_sub(members.len()),
-            is_launched: calls.iter().all(|call| call.is_launched),
-            is_set_up: false,
-        })
+        Some(Blocked { absent: absent.copied().collect(), ..blocked(sequence, calls) })
     }
 
     /// The ranks that have `begun` something, or `None` if there are none.
@@ -152,9 +173,10 @@ impl Hangs {
         Some(Vec::from_iter(waiters)).filter(|waiters| !waiters.is_empty())
     }
 
-    /// With no numbers, all ranks that communicate are taken for one group.
+    /// With no numbers, all ranks that communicate are taken for one group, if they wait in the same.
     fn blocked_unnumbered(&self) -> Option<Blocked> {
-        let waiters = self.waiters(Rank::unnumbered)?;
+        let is_one = |all: &Vec<Waiter>| all.iter().all(|it| it.operation == all[0].operation);
+        let waiters = self.waiters(Rank::unnumbered).filter(is_one)?;
         let has_vanished =
             |rank: &Rank| rank.end.as_ref().is_some_and(|it| it.ending == Ending::Unknown);
         let waiting = || self.ranks.values().filter(|rank| rank.unnumbered().is_some());

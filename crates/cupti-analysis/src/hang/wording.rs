@@ -40,7 +40,7 @@ struct State {
 #[derive(Debug, Default)]
 struct Group {
     ranks: Vec<Who>,
-    /// The communicator and the number of the first one's call.
+    /// The communicator and the number of their calls, where those are the same.
     place: (Option<Name>, Option<u64>),
     longest_ns: Option<i64>,
     is_live: bool,
@@ -135,36 +135,43 @@ impl Writer<'_> {
     fn groups(&self, verdict: &Verdict) -> Vec<(State, Group)> {
         let (mut groups, mut seen) = (IndexMap::<State, Group>::new(), HashSet::default());
         let wait = verdict.blocked.wait();
-        let mut add = |process: ProcessId, mut state: State, place, time_ns: Option<i64>| {
-            let Some(rank) = self.hangs.ranks.get(&process).filter(|_| seen.insert(process)) else {
-                return;
+        let mut add =
+            |process: ProcessId, mut state: State, place: (_, _), time_ns: Option<i64>| {
+                let Some(rank) = self.hangs.ranks.get(&process).filter(|_| seen.insert(process))
+                else {
+                    return;
+                };
+                // How a victim ended, and where it was as it did, would only split its group.
+                let has_waited = state.role != WAITS || time_ns >= Some(FLUSH_NS);
+                let stay = whereabouts(self.hangs, (self.catalog, self.tree), process, wait);
+                let stay = stay.filter(|_| has_waited);
+                let node = stay.map_or(Node::default(), |stay: Stay| stay.node);
+                let innermost =
+                    || self.tree.frames(node).next().map(|(_, frame)| frame.function.clone());
+                state.now = self.tree.line(node);
+                state.inside =
+                    if state.now == Line::default() { innermost() } else { self.tree.inside(node) };
+                if state.line == Line::default() {
+                    state.line = state.now;
+                }
+                state.ending = rank.end.as_ref().filter(|_| state.role == ABSENT).map(how_it_ended);
+                let alive = Span::between(wait.start_ns(), self.hangs.last_seen_ns(rank));
+                let group = groups.entry(state).or_default();
+                if group.ranks.is_empty() {
+                    group.place = place;
+                } else if group.place != place {
+                    group.place = (None, group.place.1.filter(|it| Some(*it) == place.1));
+                }
+                group.ranks.push(Who::of(self.catalog.process(process), None));
+                group.has_exited_well |= rank.end.as_ref().is_some_and(is_clean);
+                group.is_live |= rank.end.is_none();
+                let was_shutting_down =
+                    rank.end.as_ref().is_some_and(is_own_end) && alive.duration_ns() < MIN_WAIT_NS;
+                group.has_stayed |= alive.duration_ns() >= FLUSH_NS
+                    && stay.map_or(!was_shutting_down, |it| it.overlap_ns(wait) >= FLUSH_NS / 2);
+                group.longest_ns =
+                    group.longest_ns.max(time_ns.or(stay.map(|it| it.span.duration_ns())));
             };
-            // How a victim ended, and where it was as it did, would only split its group.
-            let has_waited = state.role != WAITS || time_ns >= Some(FLUSH_NS);
-            let stay = whereabouts(self.hangs, (self.catalog, self.tree), process, wait);
-            let stay = stay.filter(|_| has_waited);
-            let node = stay.map_or(Node::default(), |stay: Stay| stay.node);
-            let innermost =
-                || self.tree.frames(node).next().map(|(_, frame)| frame.function.clone());
-            state.now = self.tree.line(node);
-            state.inside =
-                if state.now == Line::default() { innermost() } else { self.tree.inside(node) };
-            if state.line == Line::default() {
-                state.line = state.now;
-            }
-            state.ending = rank.end.as_ref().filter(|_| state.role == ABSENT).map(how_it_ended);
-            let alive = Span::between(wait.start_ns(), self.hangs.last_seen_ns(rank));
-            let group = groups.entry(state).or_insert_with(|| Group { place, ..Group::default() });
-            group.ranks.push(Who::of(self.catalog.process(process), None));
-            group.has_exited_well |= rank.end.as_ref().is_some_and(is_clean);
-            group.is_live |= rank.end.is_none();
-            let was_shutting_down =
-                rank.end.as_ref().is_some_and(is_own_end) && alive.duration_ns() < MIN_WAIT_NS;
-            group.has_stayed |= alive.duration_ns() >= FLUSH_NS
-                && stay.map_or(!was_shutting_down, |it| it.overlap_ns(wait) >= FLUSH_NS / 2);
-            group.longest_ns =
-                group.longest_ns.max(time_ns.or(stay.map(|it| it.span.duration_ns())));
-        };
         let mut differing: HashSet<ProcessId> = HashSet::default();
         match &verdict.cause {
             Cause::Absent(ranks) => {
@@ -205,8 +212,7 @@ impl Writer<'_> {
                 line: self.tree.line(waiter.node),
                 ..State::default()
             };
-            let place =
-                if is_main { (blocked.group.clone(), blocked.sequence) } else { (None, None) };
+            let place = (blocked.group.clone(), blocked.sequence);
             add(waiter.process, state, place, Some(waiter.wait.duration_ns()));
         }
         for (&id, rank) in &self.hangs.ranks {

@@ -58,6 +58,7 @@ impl Pass {
                 self.collectives.late_ranks(account.start_up_end_ns.unwrap_or(i64::MIN));
             report.findings = findings::conclude(Case {
                 late_ranks,
+                lacks_waits: self.collectives.lacks_waits(),
                 account,
                 places,
                 report: &report,
@@ -102,8 +103,7 @@ impl Pass {
     pub(super) fn hang(&self) -> Option<Hang> {
         let spans = self.lanes.iter().filter_map(|lane| lane.sweep.span());
         let span_ns = total(spans.map(Span::duration_ns));
-        let is_due = self.views.has(View::Hang) && !self.ends_early;
-        is_due.then(|| self.hangs.conclude(&self.catalog, &self.attribution.stacks, span_ns))?
+        self.hangs.conclude(&self.catalog, &self.attribution.stacks, span_ns)
     }
 
     pub(super) fn failed_ends(&mut self) -> Vec<FailedEnd> {

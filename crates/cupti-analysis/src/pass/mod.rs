@@ -108,10 +108,12 @@ pub(crate) fn read(mut source: impl Source, options: Options) -> Result<Outcome,
     let (efficiency, notes_on_efficiency) =
         if lacks_work { estimator.refuse() } else { estimator.finish(&pass.catalog) };
     let failed_ends = pass.failed_ends();
-    let hang = pass.hang().filter(|_| !has_holes);
+    let may_hang = pass.views.has(View::Hang) && !pass.ends_early && !has_holes;
+    let may_hang = may_hang && pass.hangs.has_ranks();
+    let hang = may_hang.then(|| pass.hang()).flatten();
     let (report, outline) = pass.finish();
     let report = Report { efficiency, failed_ends, ..report };
-    Ok(Outcome { report, outline, hang, notes_on_efficiency, has_holes })
+    Ok(Outcome { report, outline, hang, may_hang, notes_on_efficiency, has_holes })
 }
 
 /// What is followed in each process.

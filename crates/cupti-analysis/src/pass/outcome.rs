@@ -96,6 +96,8 @@ pub(crate) struct Outcome {
     pub report: Report,
     pub outline: Outline,
     pub hang: Option<Hang>,
+    /// Whether a hang was asked for, and the read reached the end of a job that communicates.
+    pub may_hang: bool,
     pub notes_on_efficiency: Vec<String>,
     /// Whether a selection took work out from between other work.
     pub has_holes: bool,

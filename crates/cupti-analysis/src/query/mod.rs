@@ -125,8 +125,10 @@ impl Query {
 
     /// The report on `trace`, in memory that does not grow with its length.
     ///
-    /// It reads the trace once, after as much of its start as shows the hosts' clocks. Selecting steps takes a read before that, and findings take one
-    /// after it if more than 3% of the trace lies outside its [steady state](Report::steady_state).
+    /// It reads the trace once, after as much of its start as shows the hosts' clocks. Selecting
+    /// steps takes a read before that. Findings take one after it if more than 3% of the trace lies
+    /// outside its [steady state](Report::steady_state), and one for a hang if only a part of a
+    /// distributed job is selected.
     pub fn run(&self, mut trace: impl Input) -> Result<Report, QueryError> {
         let part = self.part(&mut trace)?;
         let mut outcome = self.read(&part, &mut trace)?;
@@ -139,6 +141,7 @@ impl Query {
         if self.views.contains(&View::Findings) && !outcome.has_holes {
             self.add_steady_state(&mut outcome, &part, &mut trace)?;
         }
+        self.judge_whole_job(&mut outcome, &part, &mut trace)?;
         let mut report = outcome.into_report(&self.views);
         report.notes.extend(part.notes().map(String::from));
         self.choose_rows(&mut report);
@@ -201,6 +204,24 @@ impl Query {
                 outline.busy_share = steady.busy_share;
                 (report.findings, report.steady_state) = (second.report.findings, Some(steady));
             }
+        }
+        Ok(())
+    }
+
+    /// Replaces the hang of a part with that of the whole job. A part may lack the guilty rank.
+    fn judge_whole_job(
+        &self,
+        outcome: &mut Outcome,
+        part: &Part,
+        trace: &mut impl Input,
+    ) -> Result<(), QueryError> {
+        let is_part = part.selection.drops_concurrent_work() || part.selection.times().0.is_some();
+        if is_part && outcome.may_hang {
+            let whole = Part { selection: part.selection.clone().whole_job(), ..part.clone() };
+            outcome.hang = match trace.can_reopen() {
+                true => pass::read(whole.open(trace)?, self.options(&[View::Hang]))?.hang,
+                false => None,
+            };
         }
         Ok(())
     }

@@ -65,6 +65,10 @@ impl Communicators {
         self.groups.get(name)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.groups.is_empty()
+    }
+
     /// How many ranks it has.
     pub fn size(&mut self, name: &Name) -> Option<u32> {
         self.resolved(name, 0)?.size

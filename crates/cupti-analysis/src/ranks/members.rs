@@ -96,6 +96,7 @@ pub(super) struct Members {
     sharers: HashMap<DeviceUuid, i64>,
     /// The ranks of all described processes, and whether any has none.
     described: HashSet<Option<u32>>,
+    world_size: usize,
 }
 
 impl Members {
@@ -104,6 +105,7 @@ impl Members {
             && self.described.len() < MAX_GROUPS
         {
             self.described.insert(process.rank);
+            self.world_size = self.world_size.max(process.world_size.unwrap_or(0) as usize);
         }
     }
 
@@ -123,6 +125,11 @@ impl Members {
         self.members.len()
     }
 
+    /// Whether they are fewer than the job's ranks.
+    pub fn are_too_few(&self) -> bool {
+        self.members.len() < self.world_size
+    }
+
     pub fn lack_ranks(&self) -> bool {
         self.members.iter().any(|it| it.who.rank.is_none())
     }
@@ -136,7 +143,9 @@ impl Members {
     /// How long a member may wait for its turn on a card that it shares.
     pub fn turn_ns(&self, member: usize) -> i64 {
         let sharers = self.members[member].card.and_then(|card| self.sharers.get(&card));
-        sharers.filter(|count| **count > 1).map_or(0, |count| count * TIME_SLICE_NS)
+        // Some of the ranks that the trace lacks may share it too.
+        let lacking = self.world_size.saturating_sub(self.len()) as i64;
+        sharers.filter(|it| **it > 1).map_or(0, |it| (it + lacking.min(*it)) * TIME_SLICE_NS)
     }
 
     /// Whether the trace says that these all have one host, and so one clock.

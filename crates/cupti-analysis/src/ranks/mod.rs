@@ -121,6 +121,15 @@ impl Collectives {
         self.compared > 0
     }
 
+    /// Whether a rank may have waited unseen, for one that the trace lacks or in an unpaired kernel.
+    pub fn lacks_waits(&self) -> bool {
+        self.members.are_too_few() || self.has_many_unpaired()
+    }
+
+    fn has_many_unpaired(&self) -> bool {
+        self.members.len() > 1 && self.unpaired * NOTABLE_UNPAIRED > self.kernels
+    }
+
     pub fn take_rows(&mut self, origin_ns: i64) -> Vec<CollectiveRow> {
         self.rows.take(origin_ns)
     }
@@ -154,14 +163,14 @@ impl Collectives {
         }
         if self.mismatched > 0 {
             notes.push(format!(
-                "In {}, the ranks ran different collectives. Nobody counts as late in those.",
+                "In {}, the ranks ran different operations, or not at the same time. Nobody counts \
+                 as late in those.",
                 of(self.mismatched)
             ));
         }
-        if self.members.len() > 1 && self.unpaired * NOTABLE_UNPAIRED > self.kernels {
+        if self.has_many_unpaired() {
             notes.push(format!(
-                "{} of {} could not be paired: no sequence number or overlap in time shows one \
-                 partner for them.",
+                "{} of {} could not be paired: the trace does not show one partner for them.",
                 count(self.unpaired.min(self.kernels)),
                 counted(self.kernels, "communication kernel", "communication kernels"),
             ));

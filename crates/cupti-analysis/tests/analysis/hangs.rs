@@ -1,9 +1,12 @@
 //! Each way of hanging names its rank and its line, and a job that is only cut short has no hang.
 
-use cupti_analysis::FindingKind;
+use std::time::Duration;
+
+use cupti_analysis::{FindingKind, Query};
+use cupti_records::select::Selection;
 use cupti_records::{Ending, Kind, Unfinished};
 
-use crate::job::{ALL_REDUCE, BYTES, Job, WORLD, assert_verdict, verdict};
+use crate::job::{ALL_REDUCE, BYTES, Job, WORLD, assert_verdict, run, verdict};
 use crate::program::MS;
 
 const SECOND: i64 = 1000 * MS;
@@ -239,5 +242,43 @@ fn a_recording_without_calls_has_its_hang_from_a_flush_unless_the_job_went_on() 
         job.forget_calls().report()
     };
     assert_verdict(&run(false), "Hang: rank 1 never arrived at allreduce", 50, &["Ranks 0 and 2"]);
+    assert!(run(true).hang.is_empty());
+}
+
+#[test]
+fn a_report_on_a_part_has_the_hang_of_the_whole_job() {
+    let mut job = waiting_for(3, 1);
+    job.wait(20 * SECOND);
+    let records = job.records();
+    for part in [Selection::new().ranks([0]), Selection::new().from(Duration::from_millis(50))] {
+        let report = run(Query::default().select(part), records.clone());
+        assert_verdict(&report, "Hang: rank 1 never arrived at allreduce #8", 50, &["0 and 2"]);
+    }
+}
+
+#[test]
+fn a_victim_that_dies_first_is_not_blamed_for_a_rank_that_the_trace_lacks() {
+    let mut job = waiting_for(3, 2);
+    job.issue_all_reduce(0, WORLD);
+    job.wait(100 * MS);
+    job.end(1, Ending::Signalled, SIGABRT);
+    job.wait(200 * MS);
+    job.end_all(Ending::Signalled, SIGTERM);
+    job.ranks.pop();
+    assert_eq!(verdict(&job.report()), None);
+}
+
+#[test]
+fn ranks_that_time_out_on_one_that_the_trace_lacks_say_so() {
+    let run = |goes_on: bool| {
+        let job = Job::new(3).train(8, |_, _| {});
+        let late = job.train(1, |rank, it| it.sleep(if rank == 2 { 20 * SECOND } else { 0 }));
+        let mut job = late.train(if goes_on { 200 } else { 0 }, |_, _| {});
+        job.end_all(Ending::Signalled, SIGABRT);
+        job.ranks.pop();
+        job.report()
+    };
+    let headline = "Hang: allreduce #8 waits, and not for a rank of this trace";
+    assert_verdict(&run(false), headline, 20, &["Ranks 0 and 1 waited 20.0 s"]);
     assert!(run(true).hang.is_empty());
 }

@@ -31,7 +31,9 @@ impl Job {
         let mut job = Self { ranks, groups: HashMap::new(), counts: HashMap::new() };
         job.each(|rank, it| {
             it.records.iter_mut().for_each(|record| match record {
-                Record::Process(process) => process.pid = 100 + i64::from(rank),
+                Record::Process(it) => {
+                    (it.pid, it.world_size) = (100 + i64::from(rank), Some(size))
+                }
                 Record::Device(device) => device.uuid = Some(DeviceUuid([rank as u8; 16])),
                 _ => {}
             });

@@ -1,9 +1,10 @@
 //! The late rank is named with its reason, and ranks that only wait or pass a wait on are not.
 
-use cupti_analysis::FindingKind;
+use cupti_analysis::{FindingKind, Query, View};
+use cupti_records::select::Selection;
 use cupti_records::{DeviceUuid, Record};
 
-use crate::job::{Job, WORLD, assert_verdict, verdict};
+use crate::job::{Job, WORLD, assert_verdict, run, verdict};
 use crate::program::{MS, Program};
 
 const HEADLINE: &str = "Straggler: rank 1 keeps the others waiting";
@@ -53,6 +54,19 @@ fn a_rank_whose_kernels_are_slower_is_told_from_one_with_more_work() {
 }
 
 #[test]
+fn ranks_that_take_turns_are_a_finding_only_if_it_costs_much_and_then_none_is_named() {
+    let run = |most_ns| {
+        let mut random = fastrand::Rng::with_seed(1);
+        let vary = |_, it: &mut Program| _ = it.launch("attention", random.i64(1..most_ns));
+        Job::new(8).train(100, vary).report()
+    };
+    assert_eq!(run(3 * MS).findings, []);
+    let report = run(20 * MS);
+    assert_verdict(&report, "Stragglers: ranks take turns to be late", 20, &[]);
+    assert_eq!(report.findings[0].rank, None);
+}
+
+#[test]
 fn the_gain_is_that_of_the_line_which_is_named() {
     let mut job = Job::new(2).train(20, |rank, it| {
         sleeps(rank, it);
@@ -76,7 +90,10 @@ fn a_rank_that_passes_on_its_wait_is_not_blamed() {
         groups.into_iter().for_each(|(name, _)| job.all_reduce(name));
         job.sync();
     }
-    let report = job.report();
+    let records = job.records();
+    let without_it = Query::default().select(Selection::new().ranks([0, 2]));
+    assert_eq!(verdict(&run(without_it, records.clone())), None);
+    let report = run(Query::new(View::ALL), records);
     assert_verdict(&report, HEADLINE, 5, &[]);
     let first = report.stragglers.iter().find(|row| row.rank == 0).unwrap();
     assert!(first.late_ns > 300 * MS && first.own_late_ns < MS, "{first:?}");

@@ -56,4 +56,10 @@ impl Selection {
         let rest = Self { work_starts: None, ..self.without_steps().without_places() };
         Self { from: None, until: None, range: None, kernel: None, devices: Vec::new(), ..rest }
     }
+
+    /// All that every rank did, with the same idea of whose code is the user's.
+    #[must_use]
+    pub fn whole_job(self) -> Self {
+        Self { ranks: Vec::new(), ..self.whole_ranks() }
+    }
 }

@@ -215,7 +215,7 @@ fn why_empty(view: View) -> &'static str {
         }
         View::Steps => "No range marks a step, and no sequence of kernels repeats.",
         View::Stragglers => "No collective was matched on two ranks.",
-        View::Hang => "No rank was left waiting in a collective.",
+        View::Hang => "No hang was found.",
         View::Efficiency => "The trace has no sampled counters. Record with --sample.",
         View::Counters => "The trace has no replayed counters. `cuscope counters` measures them.",
         View::Stalls => "The trace has no stall samples. Record with --pc-sampling.",

@@ -32,6 +32,17 @@ pub(super) fn communication(it: &Weighed, case: &Case) -> Words {
         .at(&locate::innermost(FindingKind::ExposedCommunication, case), case)
 }
 
+fn taking_turns(case: &Case) -> Words {
+    let waited = time(case.account.stakes[FindingKind::Straggler]);
+    Words::new(
+        "Stragglers: ranks take turns to be late",
+        format!("They wait {waited} in all for whichever is last, and no rank stands out."),
+        "Even out each step's work between the ranks, as by batching inputs of like length. \
+         --view stragglers shows how late each is.",
+    )
+    .at(&locate::innermost(FindingKind::Straggler, case), case)
+}
+
 pub(super) fn straggler(it: &Weighed, culprits: &Culprits, case: &Case) -> Words {
     let Some((worst, delay_ns)) = culprits.ranks.first() else { return Words::default() };
     let is_shared =
@@ -39,7 +50,7 @@ pub(super) fn straggler(it: &Weighed, culprits: &Culprits, case: &Case) -> Words
     let name = worst.who.name(is_shared(&worst.who));
     let leading = Vec::from_iter(culprits.ranks[..culprits.leading].iter().map(|it| &it.0.who));
     let headline = match leading[..] {
-        [] => format!("Stragglers: ranks take turns to be late, {name} most of all"),
+        [] => return taking_turns(case),
         [_] => format!("Straggler: {name} keeps the others waiting"),
         _ => format!(
             "Stragglers: {} keep the others waiting, {name} most of all",
