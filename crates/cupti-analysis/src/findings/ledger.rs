@@ -15,8 +15,9 @@ use crate::views::steps::StepRow;
 pub(crate) const PAUSE_NS: i64 = 1_000_000;
 /// Queued work starts within microseconds on an idle GPU. After this long, something holds it back.
 pub(crate) const HELD_NS: i64 = 100_000;
-/// Start-up ends at one of the first so many pauses of a GPU. All GPUs together keep no more than the second.
+/// Start-up ends at one of the first so many pauses.
 const MAX_MARKS: usize = 1024;
+/// The marks that all processes share.
 const MAX_ALL_MARKS: usize = 1 << 18;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -72,20 +73,19 @@ pub(super) struct Mark {
 /// How many pauses the host made in each range, and for how long.
 pub(crate) type Pauses = BTreeMap<Option<Label>, (u64, i64)>;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Ledger {
     pub totals: Totals,
     pub(super) pauses: Pauses,
     pub(super) marks: Vec<Mark>,
-    /// How many fewer marks it may keep, for the sake of other processes.
-    ceded_marks: usize,
+    max_marks: usize,
 }
 
 impl Ledger {
     /// That of a GPU in a trace of so many `processes`.
     pub fn new(processes: usize) -> Self {
-        let ceded_marks = MAX_MARKS.saturating_sub(MAX_ALL_MARKS / processes.max(1));
-        Self { ceded_marks, ..Self::default() }
+        let max_marks = MAX_MARKS.min(MAX_ALL_MARKS / processes.max(1));
+        Self { totals: Totals::default(), pauses: Pauses::new(), marks: Vec::new(), max_marks }
     }
 
     #[inline]
@@ -106,7 +106,7 @@ impl Ledger {
             let (count, total_ns) = self.pauses.entry(range).or_default();
             (*count, *total_ns) = (*count + 1, *total_ns + duration_ns);
         }
-        if self.marks.len() + self.ceded_marks < MAX_MARKS {
+        if self.marks.len() < self.max_marks {
             self.marks.push(Mark {
                 time_ns,
                 totals: self.totals,

@@ -75,7 +75,7 @@ pub(super) fn find(case: &mut Case) -> Culprits {
         .for_each(|(gpu, _)| account.transfer(*gpu, Straggler, ExposedCommunication, least_ns));
 
     let delays = ranks.iter_mut().zip(leads).map(|(rank, lead_ns)| {
-        if lead_ns > rank.totals.own_ns && rank.totals.own_ns < lead_ns / 2 {
+        if rank.totals.own_ns < lead_ns / 2 {
             rank.peers = rank.neighbours.clone();
         }
         rank.totals.own_ns.max(lead_ns)
@@ -84,10 +84,8 @@ pub(super) fn find(case: &mut Case) -> Culprits {
     let mut ranks = Vec::from_iter(ranks.into_iter().zip(delays));
     ranks.sort_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.who.cmp(&b.0.who)));
     let worst_ns = ranks.first().map_or(0, |(_, delay_ns)| *delay_ns);
-    let few = (1..=(ranks.len() / 2).max(1))
-        .take_while(|count| ranks.get(count - 1).is_some_and(|it| it.1 * LEAD > worst_ns));
-    let leading = few
-        .into_iter()
+    let leading = (1..=(ranks.len() / 2).max(1))
+        .take_while(|count| ranks.get(count - 1).is_some_and(|it| it.1 * LEAD > worst_ns))
         .find(|count| ranks.get(*count).is_none_or(|next| next.1 * LEAD <= ranks[count - 1].1));
 
     let reason = leading.and_then(|_| reason(&ranks[0].0, worst_ns, case));

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use cupti_records::{
-    CollectiveCall, Kind, LossCause, Name, Overhead, ProcessEnd, Record, Span, Unfinished,
+    CollectiveCall, Ending, Kind, LossCause, Name, Overhead, ProcessEnd, Record, Span, Unfinished,
 };
 
 use super::stays::Stays;
@@ -137,6 +137,11 @@ impl Rank {
     #[inline]
     pub fn observe_work(&mut self, span: Span) {
         (self.last_work_ns, self.released) = (self.last_work_ns.max(span.end_ns()), None);
+    }
+
+    /// Whether it ended unseen, as after SIGKILL.
+    pub fn has_vanished(&self) -> bool {
+        self.end.as_ref().is_some_and(|end| end.ending == Ending::Unknown)
     }
 
     pub fn observe_sync(&mut self, end_ns: i64) {

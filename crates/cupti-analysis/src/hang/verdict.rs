@@ -62,7 +62,7 @@ pub(super) fn of(hangs: &Hangs, catalog: &Catalog, tree: &CallTree) -> Option<Ve
     let found = first(&|it| judge.stuck(it))
         .or_else(|| first(&|it| judge.absent(it)))
         .or_else(|| judge.first_death(&all))
-        .or_else(|| first(&|it| judge.deadlock(it, &all)));
+        .or_else(|| judge.deadlock(&all));
     if let Some(circle) = found.is_none().then(|| judge.circle(&all)).flatten() {
         let cause = Cause::Deadlock(circle.second);
         return Some(Verdict { blocked: circle.first, cause, others: all });
@@ -137,9 +137,8 @@ impl Judge<'_> {
 
     /// Whether a waiter crashed, as PyTorch makes it at a time-out.
     fn has_crashed(&self, blocked: &Blocked) -> bool {
-        let ends = blocked.waiters.iter().filter_map(|it| self.end(it.process));
-        ends.into_iter()
-            .any(|end| end.ending != Ending::Unknown && !is_clean(end) && !is_stopped(end))
+        let mut ends = blocked.waiters.iter().filter_map(|it| self.end(it.process));
+        ends.any(|end| is_own_end(end) && !is_clean(end))
     }
 
     fn stuck(&self, blocked: &Blocked) -> Option<Cause> {
@@ -223,15 +222,17 @@ impl Judge<'_> {
     }
 
     /// Two collectives that each have a rank which the other lacks.
-    fn deadlock(&self, blocked: &Blocked, all: &[Blocked]) -> Option<Cause> {
-        let first = *blocked.absent.first().filter(|_| self.is_long(blocked, MIN_WAIT_NS))?;
-        let leads_on = |it: &&Blocked| it.absent.iter().any(|id| self.waiting.contains(id));
-        let holds = |it: &&Blocked| it.waiters.iter().any(|waiter| waiter.process == first);
+    fn deadlock(&self, all: &[Blocked]) -> Option<(usize, Cause)> {
         // A chain that ends at a rank which does not wait is no deadlock.
-        let is_closed = |it: &Blocked| it.absent.iter().all(|id| self.waiting.contains(id));
-        let other =
-            all.iter().filter(holds).find(leads_on).filter(|_| all.iter().all(is_closed))?;
-        Some(Cause::Deadlock(other.clone()))
+        if all.iter().flat_map(|it| &it.absent).any(|id| !self.waiting.contains(id)) {
+            return None;
+        }
+        all.iter().enumerate().find_map(|(index, blocked)| {
+            let first = *blocked.absent.first().filter(|_| self.is_long(blocked, MIN_WAIT_NS))?;
+            let holds = |it: &Blocked| it.waiters.iter().any(|waiter| waiter.process == first);
+            let other = all.iter().find(|it| !it.absent.is_empty() && holds(it))?;
+            Some((index, Cause::Deadlock(other.clone())))
+        })
     }
 
     fn circle(&self, all: &[Blocked]) -> Option<Circle> {

@@ -1,6 +1,6 @@
 //! The collectives that ranks were left waiting in, with who waits and who is absent.
 
-use cupti_records::{Catalog, Ending, Name, ProcessId, Span};
+use cupti_records::{Catalog, Name, ProcessId, Span};
 
 use super::Hangs;
 use super::issued::{Call, Series, SeriesKey};
@@ -116,13 +116,13 @@ impl Hangs {
         let issued = |id: &ProcessId| series.progress.get(id).map(|(issued, _)| *issued);
         let issued_by_all = members.iter().map(issued).min().unwrap_or(Some(u64::MAX));
         // A rank that is behind, and in a collective itself, may wait for one that the trace lacks.
+        let has_vanished = |id: &ProcessId| self.ranks.get(id).is_some_and(Rank::has_vanished);
         let is_waiting = |id: &ProcessId| {
-            let end = self.ranks.get(id).and_then(|rank| rank.end.as_ref());
             series.progress.get(id).is_some_and(|(issued, finished)| Some(*issued) > *finished)
-                && end.is_none_or(|end| end.ending != Ending::Unknown)
+                && !has_vanished(id)
         };
-        let mut behind = members.iter().filter(|id| issued(id) == issued_by_all);
-        let is_held_up = untraced > 0 && behind.all(is_waiting);
+        let behind = members.iter().filter(|id| issued(id) == issued_by_all);
+        let is_held_up = untraced > 0 && behind.clone().all(is_waiting);
         let lacking = series.slots.iter().filter(|it| Some(*it.0) > issued_by_all && !is_held_up);
         let is_unfinished = |(sequence, calls): &(&u64, &Vec<Call>)| {
             calls.iter().any(|call| !series.has_finished(**sequence, call))
@@ -132,11 +132,7 @@ impl Hangs {
         };
         // A rank that was killed issued more than its trace has. The others have then waited for
         // their GPUs since, and had an answer.
-        let has_vanished = |id: &ProcessId| {
-            let end = self.ranks.get(id).and_then(|rank| rank.end.as_ref());
-            issued(id) == issued_by_all && end.is_some_and(|end| end.ending == Ending::Unknown)
-        };
-        let may_lack_calls = members.iter().any(has_vanished);
+        let may_lack_calls = behind.clone().any(has_vanished);
         let is_since_last_sync = |(_, calls): &(&u64, &Vec<Call>)| {
             let sync_ns = |call: &Call| self.ranks.get(&call.process).map(|it| it.last_sync_ns);
             calls.iter().any(|call| Some(call.time_ns) >= sync_ns(call))
@@ -177,15 +173,14 @@ impl Hangs {
     fn blocked_unnumbered(&self) -> Option<Blocked> {
         let is_one = |all: &Vec<Waiter>| all.iter().all(|it| it.operation == all[0].operation);
         let waiters = self.waiters(Rank::unnumbered).filter(is_one)?;
-        let has_vanished =
-            |rank: &Rank| rank.end.as_ref().is_some_and(|it| it.ending == Ending::Unknown);
         let waiting = || self.ranks.values().filter(|rank| rank.unnumbered().is_some());
         let flushed_ns = waiting().filter_map(|rank| Some(rank.flush.as_ref()?.time_ns)).min();
-        let all_were_flushed = waiting().all(has_vanished);
+        let all_were_flushed = waiting().all(Rank::has_vanished);
         // Without its calls, only a forced flush shows that a rank was not waiting too.
         let is_absent = |rank: &Rank| {
             let died_before = Some(rank.last_seen_ns + FLUSH_NS) < flushed_ns;
-            let is_known = rank.has_calls || !has_vanished(rank) || died_before || all_were_flushed;
+            let is_known =
+                rank.has_calls || !rank.has_vanished() || died_before || all_were_flushed;
             rank.communicates && rank.unnumbered().is_none() && is_known
         };
         let absent = self.ranks.iter().filter(|(_, rank)| is_absent(rank)).map(|(id, _)| *id);

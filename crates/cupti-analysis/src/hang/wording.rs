@@ -348,14 +348,14 @@ fn conclusion(
             "Give that call the others' operation and size. If it belongs later in the program, \
              that rank has skipped an earlier collective.",
         ),
-        Cause::Absent(_) if has_died && first.is_some_and(|(_, group)| group.has_exited_well) => (
-            format!("Hang: {ranks} ended and left the others in {what}"),
-            "That rank issued fewer collectives than the others. Look for one that it skipped, an \
-             early return, or inputs of uneven length.",
-        ),
         Cause::Absent(_) if has_died => (
             format!("Hang: {ranks} ended and left the others in {what}"),
-            "Look for the cause in that rank's own output, or after SIGKILL in the system's log.",
+            if first.is_some_and(|(_, group)| group.has_exited_well) {
+                "That rank issued fewer collectives than the others. Look for one that it skipped, \
+                 an early return, or inputs of uneven length."
+            } else {
+                "Look for the cause in that rank's own output, or after SIGKILL in the system's log."
+            },
         ),
         Cause::Absent(_) => (
             format!("Hang: {ranks} never arrived at {what}"),

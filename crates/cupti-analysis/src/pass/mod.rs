@@ -244,7 +244,11 @@ impl Pass {
                 self.collectives.observe(record);
                 self.catalog.observe(record);
             }
-            Record::Communicator(_) | Record::CollectiveCall(_) => self.collectives.observe(record),
+            Record::Communicator(_) | Record::CollectiveCall(_) => {
+                if self.views.has(View::Stragglers) {
+                    self.collectives.observe(record);
+                }
+            }
             Record::Context(context) => {
                 self.has_green_contexts |= context.multiprocessors.is_some();
                 self.catalog.observe(record);

@@ -61,7 +61,7 @@ pub(crate) struct Collectives {
 }
 
 impl Collectives {
-    /// Takes a process, a device, a communicator or a collective call.
+    /// Takes a process, a communicator or a collective call.
     pub fn observe(&mut self, record: &Record) {
         self.members.describe(record);
         self.keys.observe(record);

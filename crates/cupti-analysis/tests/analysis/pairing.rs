@@ -153,3 +153,11 @@ fn clocks_are_not_blamed_on_one_host() {
     assert!(report.notes.iter().all(|note| !note.contains("clock")), "{:?}", report.notes);
     assert_eq!(verdict(&report), None);
 }
+
+#[test]
+fn uncorrected_clocks_get_a_note_and_make_nobody_late() {
+    let records = on_hosts(&mut Job::new(3).train(20, |_, _| {}), [0, 0, 3 * MS]);
+    let report = run(Query::new(View::ALL).with_raw_clocks(), records);
+    assert_eq!(verdict(&report), None);
+    assert!(report.notes.iter().any(|note| note.contains("the hosts' clocks may differ")));
+}

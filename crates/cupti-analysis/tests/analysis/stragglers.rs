@@ -2,10 +2,10 @@
 
 use cupti_analysis::{FindingKind, Query, View};
 use cupti_records::select::Selection;
-use cupti_records::{DeviceUuid, Record};
+use cupti_records::{DeviceUuid, Direction, Memcpy, Record};
 
 use crate::job::{Job, WORLD, assert_verdict, run, verdict};
-use crate::program::{MS, Program};
+use crate::program::{CALL_NS, MS, Program};
 
 const HEADLINE: &str = "Straggler: rank 1 keeps the others waiting";
 
@@ -64,6 +64,17 @@ fn ranks_that_take_turns_are_a_finding_only_if_it_costs_much_and_then_none_is_na
     let report = run(20 * MS);
     assert_verdict(&report, "Stragglers: ranks take turns to be late", 20, &[]);
     assert_eq!(report.findings[0].rank, None);
+}
+
+#[test]
+fn a_late_rank_with_no_reason_gets_the_line_that_the_others_wait_at() {
+    // A copy is neither idle time nor a kernel.
+    let mut job = Job::new(4).train(20, |rank, it| {
+        let origin = it.call("cudaMemcpyAsync", CALL_NS);
+        let work = it.enqueue(origin, it.now_ns, if rank == 1 { 8 * MS } else { 1 });
+        it.records.push(Memcpy::new(work, Direction::DeviceToDevice, 1 << 30).into());
+    });
+    assert_verdict(&job.report(), HEADLINE, 20, &["Neither its idle time nor its kernels"]);
 }
 
 #[test]

@@ -79,15 +79,17 @@ pub(super) fn straggler(it: &Weighed, culprits: &Culprits, case: &Case) -> Words
         spot.map(|spot| format!(", at {}", named(&spot, case))).unwrap_or_default()
     };
     let kernel = |name: usize| quoted(&short_name(case.kernels.name(name), NAME_WIDTH).into());
+    let of_rank = worst.who.rank.map(|rank| format!(" --rank {rank}")).unwrap_or_default();
+    let idle_advice = format!(
+        "Make that rank's host work shorter, or move it off the step. --view idle{of_rank} shows \
+         where it idles."
+    );
     let (line, next_step) = match culprits.reason {
         Some(Reason::Idle(idle_ns, node)) => {
             let line = node.map(|node| case.tree.line(node));
             let at = at(line, node.and_then(|node| case.tree.inside(node)));
             evidence += &format!(" Its GPU idles {} longer than the others'{at}.", amount(idle_ns));
-            (
-                line,
-                "Make that rank's host work shorter, or move it off the step. --view idle --rank N shows where it idles.",
-            )
+            (line, idle_advice.as_str())
         }
         Some(Reason::MoreWork(more_ns, name, line)) => {
             let (more, kernel, at) = (amount(more_ns), kernel(name), at(line, None));
@@ -121,10 +123,6 @@ pub(super) fn straggler(it: &Weighed, culprits: &Culprits, case: &Case) -> Words
                 "--view collectives lists the late ones, and cuscope diff --ranks A,B compares two ranks.",
             )
         }
-    };
-    let next_step = match worst.who.rank {
-        Some(rank) => next_step.replace("--rank N", &format!("--rank {rank}")),
-        None => next_step.replace(" --rank N", ""),
     };
     Words {
         line,
