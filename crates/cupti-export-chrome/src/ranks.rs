@@ -5,7 +5,7 @@ use std::collections::btree_map::Entry;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use cupti_records::{Batch, ProcessId, Record, Sink, StreamError};
+use cupti_records::{Batch, Kinds, ProcessId, Record, Sink, StreamError};
 use foldhash::HashMap;
 
 use crate::output::naming;
@@ -125,7 +125,8 @@ impl RankFiles {
             }
         };
         if let Some(span) = record.span() {
-            if self.keeps_early_samples || !matches!(record, Record::HostSample(_)) {
+            let is_early = !self.keeps_early_samples && matches!(record, Record::HostSample(_));
+            if !is_early && !Kinds::HEALTH.contains(record.kind()) {
                 self.first_ns.get_or_insert(span.start_ns());
             }
             self.first_ns.into_iter().for_each(|first_ns| sink.start(first_ns));

@@ -227,7 +227,8 @@ impl Sink for OtlpSink {
     fn write(&mut self, batch: &Batch) -> Result<(), StreamError> {
         let now = Instant::now();
         self.output.sampler.refill(now);
-        let events = batch.records.iter().filter(|record| record.kind() != Kind::HostSample);
+        let samples = Kinds::HEALTH.union(Kinds::of(&[Kind::HostSample]));
+        let events = batch.records.iter().filter(|record| !samples.contains(record.kind()));
         let starts = || events.filter_map(Record::span).map(|it| it.start_ns());
         let reached_ns = batch.watermark_ns.or_else(|| starts().max());
         self.clock_ns = self.clock_ns.max(reached_ns.unwrap_or(0));

@@ -77,6 +77,7 @@ fn only_what_is_needed_is_read() {
             Some(bare.into())
         }
         Record::ProcessEnd(_) | Record::Loss(_) | Record::Unfinished(_) => Some(record),
+        Record::GpuError(_) => Some(record),
         Record::Frame(_) | Record::Stack(_) => None,
         _ => record.span().is_none().then_some(record),
     });

@@ -28,6 +28,14 @@ fn as_drawn(mut record: Record) -> Option<Record> {
         (origin.stack, origin.replay_stack) = (None, None);
     }
     match &mut record {
+        Record::Kernel(Kernel { work, .. })
+        | Record::Memcpy(Memcpy { work, .. })
+        | Record::Memset(Memset { work, .. }) => work.weight = 1.0,
+        Record::GraphRun(it) => it.sampled_share = None,
+        Record::HealthSample(_) | Record::GpuError(_) => return None,
+        _ => {}
+    }
+    match &mut record {
         Record::Process(it) => {
             (it.cupti_version, it.trace, it.source_text, it.created_ns) = Default::default()
         }

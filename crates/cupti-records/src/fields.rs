@@ -58,7 +58,7 @@ fields! {
     TraceContext { trace_id, span_id, flags }
 
     Origin { correlation, launch, range, attributes, stack, replay_stack }
-    Work { process, span, device, context, stream, graph, origin }
+    Work { process, span, device, context, stream, graph, origin, weight }
     Kernel {
         work, name, mangled_name, grid, block, cluster, static_shared_bytes, dynamic_shared_bytes,
         local_bytes, registers, shared_carveout_percent, occupancy, collective
@@ -75,7 +75,7 @@ fields! {
     }
     Memcpy { work, direction, bytes, source, destination, peers }
     Memset { work, bytes, value, memory }
-    GraphRun { work, graph }
+    GraphRun { work, graph, sampled_share }
     DeviceSpan { process, span, label, device, stream, block, sm }
 
     Allocation {
@@ -103,6 +103,12 @@ fields! {
     CounterSample { process, span, device, metric, value }
     CounterValue { process, time_ns, name, metric, value, device, index, passes }
     StallSample { process, time_ns, function, offset, reason, samples, device, file, line }
+
+    HealthSample {
+        process, span, device, uuid, sm_clock_mhz, max_sm_clock_mhz, memory_clock_mhz,
+        throttle_reasons, watts, limit_watts, joules, celsius, memory_used_bytes
+    }
+    GpuError { process, time_ns, device, uuid, xid }
 
     Unfinished { process, time_ns, kind, name, device, stream, origin }
     Loss { process, time_ns, cause, count, detail }

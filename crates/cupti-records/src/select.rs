@@ -10,6 +10,7 @@
 mod by_range;
 mod by_stack;
 mod criteria;
+mod health;
 mod nothing;
 mod selected;
 mod steps;
@@ -180,6 +181,8 @@ impl Selection {
             Record::Allocation(it) => Some(it.device),
             Record::UnifiedMemory(it) => it.device.or(it.source_device),
             Record::CounterSample(it) => Some(it.device),
+            Record::HealthSample(it) => Some(it.device),
+            Record::GpuError(it) => Some(it.device),
             Record::CounterValue(it) => Some(it.device),
             Record::StallSample(it) => Some(it.device),
             _ => record.work().map(|work| work.device),

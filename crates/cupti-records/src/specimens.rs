@@ -195,7 +195,9 @@ fn timed(d: &mut Dice, kind: Kind, process: ProcessId, id: RangeId) -> Option<Re
     let (device, context, stream) = (d.u32(), d.u32(), d.u32());
     let graph = d.maybe(|d| GraphNode { graph: d.u32(), node: d.u64() });
     let origin = origin(d, process);
-    let work = Work { process, span, device, context, stream, graph, origin: origin.clone() };
+    let weight = if kind != Kind::GraphRun && d.flag() { d.below(400) as f32 / 3.0 } else { 1.0 };
+    let work =
+        Work { process, span, device, context, stream, graph, origin: origin.clone(), weight };
     let (name, bytes, stream) = (d.name(), d.u64(), d.maybe(Dice::u32));
     Some(match kind {
         Kind::Process | Kind::ProcessEnd | Kind::Thread | Kind::Device => return None,
@@ -232,7 +234,29 @@ fn timed(d: &mut Dice, kind: Kind, process: ProcessId, id: RangeId) -> Option<Re
         Kind::Memset => {
             Memset { work, bytes, value: d.u32(), memory: d.pick(MemoryKind::ALL) }.into()
         }
-        Kind::GraphRun => GraphRun { work, graph: d.u32() }.into(),
+        Kind::GraphRun => {
+            let sampled_share = d.maybe(|d| d.below(101) as f32 / 100.0);
+            GraphRun { work, graph: d.u32(), sampled_share }.into()
+        }
+        Kind::HealthSample => Record::from(HealthSample {
+            process,
+            span,
+            device,
+            uuid: DeviceUuid(d.bytes()),
+            sm_clock_mhz: d.maybe(Dice::u32),
+            max_sm_clock_mhz: d.maybe(Dice::u32),
+            memory_clock_mhz: d.maybe(Dice::u32),
+            throttle_reasons: d.maybe(|d| ThrottleReasons(d.u64())),
+            watts: d.maybe(Dice::float),
+            limit_watts: d.maybe(Dice::float),
+            joules: d.maybe(Dice::float),
+            celsius: d.maybe(|d| d.u32() as i32),
+            memory_used_bytes: d.maybe(Dice::u64),
+        }),
+        Kind::GpuError => {
+            let (uuid, xid) = (DeviceUuid(d.bytes()), d.maybe(Dice::u32));
+            GpuError { process, time_ns, device, uuid, xid }.into()
+        }
         Kind::DeviceSpan => {
             let (block, sm) = (d.u64(), d.u32());
             DeviceSpan { process, span, label: name, device, stream, block, sm }.into()

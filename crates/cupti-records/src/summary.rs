@@ -5,11 +5,17 @@ use std::collections::BTreeMap;
 use crate::{Batch, Kind, LossCause, Record, Sink, StreamError};
 
 /// What was recorded and what was lost. As a sink, it counts what it is given.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Summary {
     counts: [u64; Kind::ALL.len()],
     losses: BTreeMap<LossCause, u64>,
     unlinked: u64,
+}
+
+impl Default for Summary {
+    fn default() -> Summary {
+        Self { counts: [0; Kind::ALL.len()], losses: BTreeMap::new(), unlinked: 0 }
+    }
 }
 
 impl Summary {

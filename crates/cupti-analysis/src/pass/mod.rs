@@ -223,6 +223,7 @@ impl Pass {
                 let process = self.process(off.process);
                 self.processes[process].untraced_until_ns = off.span.end_ns();
             }
+            Record::HealthSample(_) | Record::GpuError(_) => return,
             Record::CounterValue(value) => self.counters.observe_value(value),
             Record::StallSample(sample) => self.counters.observe_stall(sample),
             Record::Loss(loss) => self.losses.observe_loss(loss),

@@ -21,6 +21,7 @@ pub(super) fn checked<S: Source>(source: S, mut name: Option<String>) -> Watched
                         .then(|| BrokenOff { trace: trace.clone(), cause, detail });
                 }
                 Record::Loss(_) | Record::ProcessEnd(_) => {}
+                Record::HealthSample(_) | Record::GpuError(_) => {}
                 _ if record.span().is_some() => {
                     name = None;
                     break;

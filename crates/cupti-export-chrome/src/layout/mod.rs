@@ -13,8 +13,8 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 
 use cupti_records::{
-    Api, ApiCall, DeviceSpan, Ending, Kind, Loss, LossCause, Name, ProcessId, Range, RangeKind,
-    Record, Span, ThreadId, Work,
+    Api, ApiCall, DeviceSpan, Ending, Kind, Kinds, Loss, LossCause, Name, ProcessId, Range,
+    RangeKind, Record, Span, ThreadId, Work,
 };
 use foldhash::HashSet;
 
@@ -79,6 +79,9 @@ impl<C: Canvas + Send> Drawing for Layout<C> {
                 Some(first_ns) => self.samples.add(sample, first_ns, &mut self.rows),
                 None => self.samples.hold(sample),
             };
+        }
+        if Kinds::HEALTH.contains(record.kind()) {
+            return;
         }
         self.start(span.start_ns());
         self.last = Some((record.process(), span.start_ns()));

@@ -74,6 +74,7 @@ bit_cells! {
     FrameId: Int, |value| value.0.get(), |bits| bits.try_into().ok().map(Self);
     StackId: Int, |value| value.0.get(), |bits| bits.try_into().ok().map(Self);
     ThreadId: Int, |value| value.0, |bits| Some(Self(bits));
+    ThrottleReasons: Int, |value| value.0 as i64, |bits| Some(Self(bits as u64));
     bool: Bool, |value| value.into(), |bits| Some(bits != 0);
     f64: Float, |value| value.to_bits() as i64, |bits| Some(Self::from_bits(bits as u64));
     f32: Float, |value| f64::from(value).to_bits() as i64,

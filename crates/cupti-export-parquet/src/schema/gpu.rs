@@ -20,9 +20,17 @@ fn work(v: &mut impl Visitor, work: &mut Work) {
 }
 
 #[inline(always)]
+fn weight(v: &mut impl Visitor, work: &mut Work) {
+    if v.has_version(4) {
+        fields!(v, work => weight);
+    }
+}
+
+#[inline(always)]
 pub fn kernel(kernel: &mut Kernel, v: &mut impl Visitor) {
     fields!(v, kernel => name);
     work(v, &mut kernel.work);
+    weight(v, &mut kernel.work);
     if v.needs().shapes {
         shape(v, kernel);
     }
@@ -55,6 +63,7 @@ fn shape(v: &mut impl Visitor, kernel: &mut Kernel) {
 
 pub fn memcpy(copy: &mut Memcpy, v: &mut impl Visitor) {
     work(v, &mut copy.work);
+    weight(v, &mut copy.work);
     fields!(v, copy => direction, bytes);
     v.derived("gb_per_second", || copy.gb_per_second());
     v.field("source_memory", &mut copy.source);
@@ -66,12 +75,16 @@ pub fn memcpy(copy: &mut Memcpy, v: &mut impl Visitor) {
 
 pub fn memset(set: &mut Memset, v: &mut impl Visitor) {
     work(v, &mut set.work);
+    weight(v, &mut set.work);
     fields!(v, set => bytes, value, memory);
 }
 
 pub fn graph_run(run: &mut GraphRun, v: &mut impl Visitor) {
     work(v, &mut run.work);
     fields!(v, run => graph);
+    if v.has_version(4) {
+        fields!(v, run => sampled_share);
+    }
 }
 
 pub fn device_span(it: &mut DeviceSpan, v: &mut impl Visitor) {

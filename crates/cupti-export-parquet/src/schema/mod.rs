@@ -15,6 +15,7 @@ mod collectives;
 mod common;
 mod descriptions;
 mod gpu;
+mod health;
 mod host;
 mod readings;
 mod stacks;
@@ -128,6 +129,7 @@ const NOBODY: ProcessId = ProcessId(0);
 const THREAD: ThreadId = ThreadId(0);
 const FRAME: FrameId = FrameId::new(NOBODY, 1);
 const STACK: StackId = StackId::new(NOBODY, 1);
+const GPU: DeviceUuid = DeviceUuid([0; 16]);
 const NEVER: Span = Span::new(1, 1).unwrap();
 
 fn work() -> Work {
@@ -175,6 +177,8 @@ tables! {
         Communicator::new(NOBODY, name()) => collectives::communicator,
     3, "collective_calls": CollectiveCall =
         CollectiveCall::new(NOBODY, 0, name(), 0) => collectives::call,
+    4, "health_samples": HealthSample = HealthSample::new(NOBODY, NEVER, 0, GPU) => health::sample,
+    4, "gpu_errors": GpuError = GpuError::new(NOBODY, 0, 0, GPU, None) => health::error,
 }
 
 impl Table {
@@ -197,7 +201,8 @@ impl Table {
 
     /// Whether a trace would mislead without it. It is read whole, whatever the window.
     pub fn is_essential(self) -> bool {
-        self.describes() || matches!(self.kind, Kind::ProcessEnd | Kind::Unfinished | Kind::Loss)
+        let kinds = [Kind::ProcessEnd, Kind::Unfinished, Kind::Loss, Kind::GpuError];
+        self.describes() || kinds.contains(&self.kind)
     }
 
     /// Whether a reader with these `needs` has to read it.

@@ -20,7 +20,8 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use cupti_records::{
-    Batch, Loss, LossCause, ProcessId, Range, RangeId, Record, Sink, Span, StreamError, now_ns,
+    Batch, Kinds, Loss, LossCause, ProcessId, Range, RangeId, Record, Sink, Span, StreamError,
+    now_ns,
 };
 use foldhash::HashMap;
 
@@ -166,7 +167,8 @@ impl ParquetSink {
     #[inline]
     fn take(&mut self, record: &Record) -> Result<(), Error> {
         let span = record.span();
-        self.saw(span.map(Span::end_ns));
+        // A GPU's health is read from outside, and is no sign that the program lives.
+        self.saw(span.filter(|_| !Kinds::HEALTH.contains(record.kind())).map(Span::end_ns));
         let files = &mut self.checkpoint.state.stack_files;
         match record {
             Record::RangeOpened(range) => {

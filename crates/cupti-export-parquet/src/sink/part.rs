@@ -156,11 +156,12 @@ impl Part {
     ) -> Result<(Vec<Written>, Contents), Error> {
         let mut contents = Contents { number: self.files.part, ..Contents::default() };
         let routes = || self.routes.iter().filter(|((table, _), _)| !table.is_essential());
-        contents.only_samples = routes().all(|((table, _), _)| table.kind == Kind::HostSample)
-            && self.described.is_empty();
+        let is_sample = |table: &Table| matches!(table.kind, Kind::HostSample | Kind::HealthSample);
+        contents.only_samples =
+            routes().all(|((table, _), _)| is_sample(table)) && self.described.is_empty();
         for ((table, process), route) in routes() {
             *contents.records.entry(process.0).or_default() += route.count;
-            if contents.only_samples || table.kind != Kind::HostSample {
+            if contents.only_samples || !is_sample(table) {
                 contents.start_ns = contents.start_ns.max(route.start_ns);
             }
             contents.end_ns = contents.end_ns.max(route.end_ns);

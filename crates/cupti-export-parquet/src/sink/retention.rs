@@ -17,8 +17,8 @@ const MOST_PROCESSES: usize = 4096;
 pub enum Keep {
     /// At least this much of the trace's time, back from the latest start of a record.
     ///
-    /// Host samples go on while a program hangs, and do not count as such a record. Commits that
-    /// hold nothing else expire by their own times, and leave the work before them in place.
+    /// Host and health samples go on while a program hangs, and do not count as such a record.
+    /// Commits that hold nothing else expire by their own times, and leave the work before them.
     Newest(Duration),
     /// At most this many bytes, but always the last commit.
     Bytes(u64),
@@ -32,7 +32,7 @@ pub(crate) struct Contents {
     /// The latest start. An end would not do for the time now: a hung call or range has a late one.
     pub start_ns: i64,
     pub end_ns: i64,
-    /// Whether all its records are host samples.
+    /// Whether all its records are host or health samples.
     #[serde(default)]
     pub only_samples: bool,
     /// Records, by process id.
@@ -48,7 +48,7 @@ pub(crate) struct Retention {
     pub keep: Option<Keep>,
     /// Parts with lower numbers have expired.
     pub first_part: u64,
-    /// Later parts that have expired too, having only host samples.
+    /// Later parts that have expired too, having only such samples.
     #[serde(default)]
     pub holes: Vec<Range<u64>>,
     /// The records in all those, by process id.

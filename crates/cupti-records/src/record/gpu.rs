@@ -25,6 +25,9 @@ pub struct Work {
     pub graph: Option<GraphNode>,
     /// The call and the range that it came from.
     pub origin: Origin,
+    /// How many runs this one stands for: more than 1 for a node of a graph whose launches were
+    /// sampled.
+    pub weight: f32,
 }
 
 impl Work {
@@ -32,7 +35,7 @@ impl Work {
     #[inline]
     pub fn new(process: ProcessId, span: Span) -> Self {
         let origin = Origin::default();
-        Self { process, span, device: 0, context: 0, stream: 0, graph: None, origin }
+        Self { process, span, device: 0, context: 0, stream: 0, graph: None, origin, weight: 1.0 }
     }
 }
 
@@ -274,6 +277,9 @@ pub struct GraphRun {
     pub work: Work,
     /// CUPTI's id of the graph.
     pub graph: u32,
+    /// Set if sampled launches of this graph stand for this run: the share of launches whose nodes
+    /// were to be traced.
+    pub sampled_share: Option<f32>,
 }
 
 impl GraphRun {
@@ -282,7 +288,7 @@ impl GraphRun {
 
     /// A run of `graph`.
     pub fn new(work: Work, graph: u32) -> Self {
-        Self { work, graph }
+        Self { work, graph, sampled_share: None }
     }
 }
 

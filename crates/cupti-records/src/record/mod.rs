@@ -3,6 +3,7 @@
 mod collective;
 mod counters;
 mod gpu;
+mod health;
 mod host;
 mod loss;
 mod memory;
@@ -14,6 +15,7 @@ mod system;
 pub use collective::*;
 pub use counters::*;
 pub use gpu::*;
+pub use health::*;
 pub use host::*;
 pub use loss::*;
 pub use memory::*;
@@ -110,6 +112,10 @@ records! {
     Communicator(Communicator) = "communicator",
     /// A collective, send or receive that a rank issued.
     CollectiveCall(CollectiveCall) = "collective_call",
+    /// A reading of a GPU's clocks, power and temperature.
+    HealthSample(HealthSample) = "health_sample",
+    /// An Xid error, or the loss of a GPU.
+    GpuError(GpuError) = "gpu_error",
 }
 
 macro_rules! record_from {
@@ -126,7 +132,7 @@ macro_rules! record_from {
 record_from!(Process, ProcessEnd, Thread, Device, Context, Stream, Kernel, Memcpy, Memset);
 record_from!(GraphRun, DeviceSpan, Allocation, UnifiedMemory, ApiCall, Synchronization, RangeEnd);
 record_from!(Range, Overhead, Metric, CounterSample, CounterValue, StallSample, Unfinished, Loss);
-record_from!(Frame, Stack, HostSample, Communicator, CollectiveCall);
+record_from!(Frame, Stack, HostSample, Communicator, CollectiveCall, HealthSample, GpuError);
 
 impl From<OtherActivity> for Record {
     fn from(record: OtherActivity) -> Self {
@@ -169,6 +175,8 @@ impl Record {
             | Self::HostSample(HostSample { process, .. })
             | Self::Communicator(Communicator { process, .. })
             | Self::CollectiveCall(CollectiveCall { process, .. })
+            | Self::HealthSample(HealthSample { process, .. })
+            | Self::GpuError(GpuError { process, .. })
             | Self::Other(OtherActivity { process, .. }) => *process,
         }
     }
@@ -189,6 +197,7 @@ impl Record {
             | Self::Range(Range { span, .. })
             | Self::Overhead(Overhead { span, .. })
             | Self::HostSample(HostSample { span, .. })
+            | Self::HealthSample(HealthSample { span, .. })
             | Self::CounterSample(CounterSample { span, .. }) => Some(*span),
             Self::ProcessEnd(ProcessEnd { time_ns, .. })
             | Self::Allocation(Allocation { time_ns, .. })
@@ -198,6 +207,7 @@ impl Record {
             | Self::Unfinished(Unfinished { time_ns, .. })
             | Self::Loss(Loss { time_ns, .. })
             | Self::CollectiveCall(CollectiveCall { time_ns, .. })
+            | Self::GpuError(GpuError { time_ns, .. })
             | Self::Other(OtherActivity { time_ns, .. }) => Some(Span::between(*time_ns, *time_ns)),
             Self::Process(_)
             | Self::Thread(_)
@@ -212,11 +222,11 @@ impl Record {
     }
 
     /// Whether it is something that the program did at some time, so that a trace can begin with it.
-    /// A host sample is not: its span begins before anything was seen.
+    /// A host sample is not: its span begins before anything was seen. Nor is a GPU's health.
     #[inline]
     pub fn is_event(&self) -> bool {
         let others = Kinds::of(&[Kind::ProcessEnd, Kind::Loss, Kind::Unfinished, Kind::HostSample]);
-        self.span().is_some() && !others.contains(self.kind())
+        self.span().is_some() && !others.union(Kinds::HEALTH).contains(self.kind())
     }
 
     /// The common part of a kernel, copy, set or graph run: whatever keeps a GPU busy.
@@ -292,6 +302,8 @@ impl Kinds {
     /// Kernels, copies, sets and graph runs.
     pub const GPU_WORK: Self =
         Self::of(&[Kind::Kernel, Kind::Memcpy, Kind::Memset, Kind::GraphRun]);
+    /// Health samples and GPU errors.
+    pub const HEALTH: Self = Self::of(&[Kind::HealthSample, Kind::GpuError]);
 
     /// Exactly these kinds.
     pub const fn of(kinds: &[Kind]) -> Self {

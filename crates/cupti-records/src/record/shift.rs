@@ -22,6 +22,7 @@ impl Record {
             | Self::Range(Range { span, .. })
             | Self::Overhead(Overhead { span, .. })
             | Self::HostSample(HostSample { span, .. })
+            | Self::HealthSample(HealthSample { span, .. })
             | Self::CounterSample(CounterSample { span, .. }) => {
                 *span = Span::between(moved(span.start_ns()), moved(span.end_ns()));
             }
@@ -33,6 +34,7 @@ impl Record {
             | Self::Unfinished(Unfinished { time_ns, .. })
             | Self::Loss(Loss { time_ns, .. })
             | Self::CollectiveCall(CollectiveCall { time_ns, .. })
+            | Self::GpuError(GpuError { time_ns, .. })
             | Self::Other(OtherActivity { time_ns, .. }) => *time_ns = moved(*time_ns),
             Self::Process(process) => {
                 process.start_ns = moved(process.start_ns);

@@ -8,6 +8,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::by_range::{EarlySamples, Members};
 use super::by_stack::Holders;
+use super::health::EarlyHealth;
 use super::{NothingSelected, Selection, StepCounter};
 use crate::{
     Batch, Excerpt, HostSample, Kind, Kinds, Needs, ProcessId, RangeId, Record, Source, Span,
@@ -52,6 +53,7 @@ struct Seen {
     /// The processes that have begun a selected step, and have more of them to come.
     between_steps: HashSet<ProcessId>,
     early_samples: EarlySamples,
+    early_health: EarlyHealth,
     has_stacks: bool,
     at_line: Holders,
     in_function: Holders,
@@ -80,6 +82,11 @@ impl<S> Selected<S> {
         };
         if let Record::HostSample(sample) = record {
             return has_rank && seen.admits_sample(sample, selection);
+        }
+        if Kinds::HEALTH.contains(record.kind()) {
+            return has_rank
+                && selection.has_device(record)
+                && seen.admits_health(record, selection);
         }
         let extent = seen.extent.get_or_insert(span);
         *extent = Span::between(extent.start_ns(), extent.end_ns().max(span.end_ns()));
@@ -185,6 +192,21 @@ impl Seen {
         has_time && is_in_ranges
     }
 
+    /// Like host samples, health samples go by their time. An error is kept whenever it came.
+    fn admits_health(&mut self, record: &Record, selection: &Selection) -> bool {
+        let Record::HealthSample(sample) = record else { return true };
+        let span = sample.span;
+        let is_between = self.between_steps.contains(&sample.process);
+        let is_in_ranges =
+            (selection.steps.is_none() || is_between || self.in_step.lasts_until(span))
+                && (selection.range.is_none() || self.in_range.lasts_until(span));
+        let has_time = selection.has_time(span, self.extent.unwrap_or(span).start_ns());
+        if has_time && !is_in_ranges {
+            self.early_health.hold(sample);
+        }
+        has_time && is_in_ranges
+    }
+
     /// Notes whether a range is selected, itself or by lying in one that is.
     fn follow_ranges(&mut self, record: &Record, selection: &mut Selection) {
         let range = match record {
@@ -242,6 +264,7 @@ impl<S: Source> Selected<S> {
                     each(&record, is_selected);
                     if is_selected {
                         let samples = self.seen.early_samples.release(&record);
+                        self.seen.early_health.release(&record, &mut batch.records);
                         batch.records.push(record);
                         batch.records.extend(samples);
                     }

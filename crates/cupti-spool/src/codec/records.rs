@@ -74,7 +74,6 @@ fields! {
     Origin::default() {
         launch, range, attributes, stack since 2, replay_stack since 2; correlation in Correlation
     }
-    Work::new(process, span) { device, context, stream, graph, origin }
     Kernel::new(work, name) {
         mangled_name, grid, block, cluster, static_shared_bytes, dynamic_shared_bytes, local_bytes,
         registers, shared_carveout_percent, occupancy, collective
@@ -91,7 +90,7 @@ fields! {
     }
     Memcpy::new(work, direction, bytes) { source, destination, peers }
     Memset::new(work, bytes) { value, memory }
-    GraphRun::new(work, graph) {}
+    GraphRun::new(work, graph) { sampled_share since 4 }
     DeviceSpan::new(process, span, label) { device, stream, block, sm }
 
     Allocation::new(process, time_ns, operation, bytes) {
@@ -120,8 +119,50 @@ fields! {
     CounterValue::new(process, time_ns, name, metric, value) { device, index, passes }
     StallSample::new(process, time_ns, function, offset, reason, samples) { device, file, line }
 
+    HealthSample::new(process, span, device, uuid) {
+        sm_clock_mhz, max_sm_clock_mhz, memory_clock_mhz, throttle_reasons, watts, limit_watts,
+        joules, celsius, memory_used_bytes
+    }
+    GpuError::new(process, time_ns, device, uuid, xid) {}
+
     Unfinished::new(process, time_ns, kind) { name, device, stream, origin }
     Loss::new(process, time_ns, cause, count) { detail }
+}
+
+stores_all!(Work: process span device context stream graph origin weight);
+
+/// One byte says which of two fields follow, so a weight of 1 takes no room. Before version 4 that
+/// byte was the tag of `graph`, which is the same thing without the second bit.
+impl Wire for Work {
+    #[inline]
+    fn put(&self, out: &mut Encoder) {
+        (self.process, self.span).put(out);
+        [self.device, self.context, self.stream].put(out);
+        let has_weight = self.weight != 1.0;
+        (u8::from(self.graph.is_some()) | u8::from(has_weight) << 1).put(out);
+        if let Some(graph) = &self.graph {
+            graph.put(out);
+        }
+        if has_weight {
+            self.weight.put(out);
+        }
+        self.origin.put(out);
+    }
+
+    #[inline]
+    fn get(input: &mut Decoder<'_>) -> Option<Self> {
+        let mut it = Self::new(Wire::get(input)?, Wire::get(input)?);
+        [it.device, it.context, it.stream] = Wire::get(input)?;
+        let present = u8::get(input)?;
+        if present & 1 != 0 {
+            it.graph = Some(Wire::get(input)?);
+        }
+        if present & 2 != 0 {
+            it.weight = Wire::get(input)?;
+        }
+        it.origin = Wire::get(input)?;
+        Some(it)
+    }
 }
 
 stores_all!(TraceContext: trace_id span_id flags);
@@ -183,5 +224,5 @@ variants! {
     Process ProcessEnd Thread Device Context Stream Kernel Memcpy Memset GraphRun DeviceSpan
     Allocation UnifiedMemory ApiCall Synchronization RangeOpened RangeEnd Range Overhead Metric
     CounterSample CounterValue StallSample Unfinished Loss Other Frame Stack HostSample
-    Communicator CollectiveCall
+    Communicator CollectiveCall HealthSample GpuError
 }

@@ -39,6 +39,7 @@ wire!(f32: |it, out| it.to_bits().put(out), |input| Wire::get(input).map(Self::f
 wire!(i64: |it, out| out.next_of(Series::Time, *it), |input| input.next_of(Series::Time));
 wire!(Name: |it, out| out.name(it), |input| input.name());
 wire!(Arc<[u8]>: |it, out| out.slice(it), |input| input.slice().map(Arc::from));
+wire!(ThrottleReasons: |it, out| it.0.put(out), |input| Wire::get(input).map(Self));
 wire!(DeviceUuid: |it, out| it.0.put(out), |input| Wire::get(input).map(Self));
 
 wire!(ProcessId:
@@ -72,7 +73,7 @@ macro_rules! enums {
 }
 
 enums! {
-    Api 2, CallKind 8, Direction 6, Ending 4, Kind 31, Language 2, Limiter 4, LossCause 12,
+    Api 2, CallKind 8, Direction 6, Ending 4, Kind 33, Language 2, Limiter 4, LossCause 12,
     MemoryKind 8, MemoryOperation 2, Owner 4, RangeKind 4, SyncKind 5, UnifiedMemoryEvent 6
 }
 

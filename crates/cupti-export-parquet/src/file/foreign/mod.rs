@@ -135,7 +135,8 @@ impl ForeignReader {
             let names = Vec::from_iter(picked.map(|(column, _)| column.name));
             (!names.is_empty()).then(|| names.join(", "))
         };
-        let absent = listed(|(column, found)| found.is_none() && !column.nullable);
+        // A table that was rewritten from before version 4 never had weights.
+        let absent = listed(|(it, found)| found.is_none() && !it.nullable && it.name != "weight");
         let rounded = listed(|(_, found)| found.as_ref().is_some_and(|it| it.is_rounded));
         let absent = absent.map(|names| format!("lacks the columns {names}"));
         absent.into_iter().chain(rounded.map(|names| format!("has rounded floats for {names}")))
