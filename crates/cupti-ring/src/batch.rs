@@ -2,9 +2,9 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::Consumer;
 use crate::layout::{SMALL_BYTES, Tag};
 use crate::memory::Slots;
+use crate::{Consumer, SharedConsumer};
 
 /// How many messages ahead of the reader payloads are fetched.
 const PREFETCH_AHEAD: u32 = 8;
@@ -38,17 +38,25 @@ impl<'a> Message<'a> {
 #[derive(Debug)]
 #[must_use = "dropping a batch discards its messages"]
 pub struct Batch<'a> {
-    consumer: &'a mut Consumer,
+    reader: Reader<'a>,
     len: u32,
+}
+
+/// The consumer that a batch is from.
+#[derive(Debug)]
+pub(crate) enum Reader<'a> {
+    Single(&'a mut Consumer),
+    Shared(&'a mut SharedConsumer),
 }
 
 impl<'a> Batch<'a> {
     /// # Safety
     ///
-    /// The consumer must have seen its next `len` tickets published.
+    /// The consumer must have seen the `len` tickets from its position published, and a shared one
+    /// must have claimed them.
     #[inline]
-    pub(crate) unsafe fn new(consumer: &'a mut Consumer, len: u32) -> Self {
-        Self { consumer, len }
+    pub(crate) unsafe fn new(reader: Reader<'a>, len: u32) -> Self {
+        Self { reader, len }
     }
 
     /// How many messages it has.
@@ -66,7 +74,10 @@ impl<'a> Batch<'a> {
     /// Its messages, oldest first.
     #[inline]
     pub fn iter(&self) -> Messages<'_> {
-        let (slots, ticket) = self.consumer.position();
+        let (slots, ticket) = match &self.reader {
+            Reader::Single(consumer) => consumer.position(),
+            Reader::Shared(consumer) => consumer.position(),
+        };
         Messages { slots, ticket, left: self.len }
     }
 }
@@ -75,7 +86,10 @@ impl Drop for Batch<'_> {
     #[inline]
     fn drop(&mut self) {
         if self.len > 0 {
-            self.consumer.receive(self.len);
+            match &mut self.reader {
+                Reader::Single(consumer) => consumer.receive(self.len),
+                Reader::Shared(consumer) => consumer.receive(),
+            }
         }
     }
 }
@@ -124,3 +138,13 @@ impl<'a> Iterator for Messages<'a> {
 }
 
 impl ExactSizeIterator for Messages<'_> {}
+
+/// Starts to fetch the first payloads of a batch, which [`Messages`] does not fetch ahead. A single
+/// consumer needs no such help: the processor fetches what follows its last batch.
+#[inline]
+pub(crate) fn prefetch_start(slots: Slots<'_>, first: u32, len: u32) {
+    let length = Tag(slots.tag(first).load(Relaxed)).length().into();
+    for ahead in 0..len.min(PREFETCH_AHEAD) {
+        slots.prefetch(first.wrapping_add(ahead), length);
+    }
+}

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
+use crate::batch::Reader;
 use crate::layout::{CLOSED, Content, Shape, Tag};
 use crate::memory::{Arc, Memory, Slots, pause};
 use crate::{Batch, Error, Message, WaitError};
@@ -25,6 +26,8 @@ pub struct Counts {
 }
 
 /// Reads a ring's messages in the order of their slots. Dropping it releases waiting senders.
+///
+/// Where one thread is too slow, [`split`](Self::split) it.
 #[derive(Debug)]
 pub struct Consumer {
     memory: Arc<Memory>,
@@ -48,7 +51,7 @@ impl Consumer {
     pub fn poll(&mut self) -> Batch<'_> {
         let ready = self.ready();
         // SAFETY: `ready` saw that many tickets published.
-        unsafe { Batch::new(self, ready) }
+        unsafe { Batch::new(Reader::Single(self), ready) }
     }
 
     /// The next messages, as soon as there is one.
@@ -56,22 +59,12 @@ impl Consumer {
     /// It spins for 100 µs, and then sleeps for up to 1 ms at a time.
     #[inline]
     pub fn wait(&mut self, timeout: Duration) -> Result<Batch<'_>, WaitError> {
-        let mut since = None;
-        loop {
-            let ready = self.ready();
-            if ready > 0 {
-                // SAFETY: `ready` saw that many tickets published.
-                return Ok(unsafe { Batch::new(self, ready) });
-            }
-            if self.is_finished() {
-                return Err(WaitError::Finished);
-            }
-            let waited = since.get_or_insert_with(Instant::now).elapsed();
-            if waited >= timeout {
-                return Err(WaitError::TimedOut);
-            }
-            pause(waited);
-        }
+        let ready = wait_for(timeout, || match self.ready() {
+            0 if self.is_finished() => None,
+            ready => Some(ready),
+        })?;
+        // SAFETY: `ready` saw that many tickets published.
+        Ok(unsafe { Batch::new(Reader::Single(self), ready) })
     }
 
     /// Visits every message that can be read now, and returns how many there were.
@@ -102,6 +95,15 @@ impl Consumer {
     }
 
     #[inline]
+    pub(crate) fn memory(&self) -> &Memory {
+        &self.memory
+    }
+
+    pub(crate) fn end(&self) -> Option<u32> {
+        self.end
+    }
+
+    #[inline]
     pub(crate) fn position(&self) -> (Slots<'_>, u32) {
         (self.memory.slots(), self.next)
     }
@@ -123,10 +125,7 @@ impl Consumer {
         let capacity = self.memory.shape.capacity();
         while !self.is_finished() {
             let (slots, next) = self.position();
-            let content = move |ahead| {
-                let ticket = next.wrapping_add(ahead);
-                Tag(slots.tag(ticket).load(Acquire)).content(slots.shape, ticket)
-            };
+            let content = move |ahead| content(slots, next.wrapping_add(ahead));
             match content(0) {
                 Content::Message => {
                     let left = self.end.map_or(capacity, |end| end.wrapping_sub(self.next));
@@ -139,8 +138,7 @@ impl Consumer {
                 _ if self.end.is_some() => self.counts.skipped += 1,
                 // Until then a slow sender may yet fill the slot, so it cannot be skipped.
                 _ if self.memory.finished.load(Acquire) => {
-                    let last = (0..capacity).rfind(|&at| content(at) != Content::Nothing);
-                    self.end = Some(self.next.wrapping_add(last.map_or(0, |last| last + 1)));
+                    self.end = Some(next.wrapping_add(used_tickets(slots, next)));
                     continue;
                 }
                 _ => break,
@@ -155,6 +153,38 @@ impl Drop for Consumer {
     fn drop(&mut self) {
         self.memory.released().store(u64::from(self.next) | CLOSED, Release);
     }
+}
+
+/// Asks `ready` until it has some messages, and returns how many. `None` means that none will come.
+#[inline]
+pub(crate) fn wait_for(
+    timeout: Duration,
+    mut ready: impl FnMut() -> Option<u32>,
+) -> Result<u32, WaitError> {
+    let mut since = None;
+    loop {
+        let ready = ready().ok_or(WaitError::Finished)?;
+        if ready > 0 {
+            return Ok(ready);
+        }
+        let waited = since.get_or_insert_with(Instant::now).elapsed();
+        if waited >= timeout {
+            return Err(WaitError::TimedOut);
+        }
+        pause(waited);
+    }
+}
+
+/// How many tickets of a finished ring lie from `next` to the last one that has a header.
+pub(crate) fn used_tickets(slots: Slots<'_>, next: u32) -> u32 {
+    let is_used = |&ahead: &u32| content(slots, next.wrapping_add(ahead)) != Content::Nothing;
+    (0..slots.shape.capacity()).rfind(is_used).map_or(0, |last| last + 1)
+}
+
+/// What a ticket's slot holds. If that is a message, its payload may be read afterwards.
+#[inline]
+pub(crate) fn content(slots: Slots<'_>, ticket: u32) -> Content {
+    Tag(slots.tag(ticket).load(Acquire)).content(slots.shape, ticket)
 }
 
 #[cfg(all(test, not(loom)))]

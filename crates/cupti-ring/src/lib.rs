@@ -12,6 +12,7 @@ mod gpu;
 mod layout;
 #[cfg_attr(loom, path = "memory_model.rs")]
 mod memory;
+mod shared;
 #[cfg(feature = "spans")]
 mod spans;
 mod synthetic;
@@ -24,9 +25,10 @@ pub use cpu::{CpuProducer, Reservation};
 pub use error::{Error, WaitError};
 #[cfg(feature = "gpu")]
 pub use gpu::{DeviceRing, GpuProducer, Metrics};
+pub use shared::SharedConsumer;
 #[cfg(feature = "spans")]
 pub use spans::SpanRecorder;
-pub use synthetic::Verifier;
+pub use synthetic::{SharedVerifier, Verified, Verifier};
 
 /// The text of `ring.cuh`, with which a kernel sends messages. It needs no other file, and suits
 /// both NVRTC and nvcc.

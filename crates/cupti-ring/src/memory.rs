@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 pub(crate) use std::sync::Arc;
-pub(crate) use std::sync::atomic::{AtomicBool, AtomicU64};
+pub(crate) use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64};
 use std::time::Duration;
 use std::{hint, slice, thread};
 
@@ -14,6 +14,7 @@ use crate::layout::{SMALL_BYTES, Shape};
 const PAGE_BYTES: usize = 4096;
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 const HEADER_BYTES: usize = 16;
+const LINE_BYTES: usize = 64;
 /// Where `Control` of `ring.cuh` has its fields.
 const RELEASED_AT: usize = 0;
 const DROPPED_AT: usize = 128;
@@ -160,6 +161,14 @@ impl<'a> Slots<'a> {
             if offset < length {
                 prefetch_line(start.wrapping_add(offset));
             }
+        }
+    }
+
+    /// Starts to fetch the headers of `count` tickets.
+    #[inline]
+    pub(crate) fn prefetch_headers(self, first: u32, count: u32) {
+        for ahead in (0..count).step_by(LINE_BYTES / HEADER_BYTES) {
+            prefetch_line(self.header(first.wrapping_add(ahead)));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use loom::cell::UnsafeCell;
 pub(crate) use loom::sync::Arc;
-pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU64};
+pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU16, AtomicU64};
 
 use crate::Error;
 use crate::layout::Shape;
@@ -65,6 +65,8 @@ impl Memory {
     }
 
     pub(crate) fn prefetch(&self, _ticket: u32, _length: usize) {}
+
+    pub(crate) fn prefetch_headers(&self, _first: u32, _count: u32) {}
 }
 
 /// loom runs the other threads as far as they go when one yields. So a thread's first pause does

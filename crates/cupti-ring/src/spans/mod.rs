@@ -9,7 +9,7 @@ use cupti_records::{DeviceSpan, Feed, Interner, Loss, LossCause, Name, Span, now
 
 use self::clock::Clock;
 use self::reader::ClockReader;
-use crate::{Consumer, Counts, Error, GpuProducer, Message};
+use crate::{Consumer, Counts, Error, GpuProducer, Message, SharedConsumer};
 
 /// `SPAN_KIND` of ring_spans.cuh.
 const SPAN_KIND: u8 = 255;
@@ -70,7 +70,17 @@ impl SpanRecorder {
     /// flush: nobody can tell whether those messages were spans.
     pub fn flush(&mut self, consumer: &Consumer) {
         self.submit();
-        let now = consumer.counts();
+        self.report_losses(consumer.counts());
+    }
+
+    /// [`flush`](Self::flush) for a ring whose consumer was split. Any of its consumers will do.
+    /// They should share one recorder, as each recorder reports the whole ring's losses.
+    pub fn flush_shared(&mut self, consumer: &SharedConsumer) {
+        self.submit();
+        self.report_losses(consumer.counts());
+    }
+
+    fn report_losses(&mut self, now: Counts) {
         let before = std::mem::replace(&mut self.reported, now);
         self.lose(LossCause::Overflow, now.dropped.saturating_sub(before.dropped));
         self.lose(LossCause::Unwritten, now.skipped.saturating_sub(before.skipped));

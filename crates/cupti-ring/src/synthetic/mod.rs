@@ -1,5 +1,8 @@
 //! The pattern of the self-test's messages, and the check of it.
 
+mod shared;
+
+pub use self::shared::{SharedVerifier, Verified};
 use crate::Message;
 
 /// Each 8 bytes of a payload are the 8 before plus this. The first are source and serial number.
@@ -17,6 +20,8 @@ const STEPS: [u64; 33] = {
 const MOST_SOURCES: usize = 1 << 20;
 
 /// Checks every byte of the messages that `GpuProducer::self_test` makes, and their order.
+///
+/// Several consumers need a [`SharedVerifier`] each.
 #[derive(Clone, Debug)]
 pub struct Verifier {
     /// For each source, the serial number after the last one seen.
@@ -91,7 +96,7 @@ fn serial_of(message: Message<'_>) -> Option<u32> {
 mod tests {
     use super::*;
 
-    fn payload(source: u32, serial: u32) -> Vec<u8> {
+    pub(super) fn payload(source: u32, serial: u32) -> Vec<u8> {
         let seed = u64::from(source) << 32 | u64::from(serial);
         let words = (0..3).map(|index| seed.wrapping_add(STEP.wrapping_mul(index)));
         words.flat_map(u64::to_le_bytes).take(21).collect()
