@@ -1,10 +1,13 @@
 //! Every message arrives whole and once, or is counted as dropped.
 
+use std::thread;
+use std::time::Instant;
+
 use anyhow::Result;
 use cudarc::driver::CudaContext;
 use cupti_ring::{Config, Counts, Error, Message, Verifier, WhenFull};
 
-use super::{exchange, open, patient};
+use super::{PATIENCE, exchange, open, patient};
 use crate::check::Check;
 use crate::gpu::Gpu;
 
@@ -33,7 +36,15 @@ pub fn exactly_once(gpu: &Gpu, check: &mut Check, messages: u64) -> Result<()> {
 pub fn drop_mode(gpu: &Gpu, check: &mut Check, messages: u64) -> Result<()> {
     let config = Config::new().capacity(4096).when_full(WhenFull::Drop);
     for (count, length) in [(messages, 8), (messages / 10, 256)] {
-        let (verifier, counts) = self_test(gpu, config, count, length)?;
+        let ((producer, consumer), mut verifier) = (open(gpu, config)?, Verifier::new());
+        // Reading starts after the first drop, so there is one however fast the consumer is.
+        producer.self_test(count, length)?;
+        let start = Instant::now();
+        while consumer.counts().dropped == 0 && start.elapsed() < PATIENCE {
+            thread::yield_now();
+        }
+        let ((), counts) =
+            exchange((producer, consumer), |_| Ok(()), |batch| verifier.check(batch))?;
         check.equal(
             format!("{length} bytes: good + dropped"),
             count,

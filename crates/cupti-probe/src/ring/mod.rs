@@ -1,10 +1,13 @@
 //! The checks and benchmarks of `cupti-probe ring`.
 
+mod bare;
 mod delivery;
 mod endings;
 mod kernels;
 mod latency;
 mod patterns;
+mod rates;
+mod shared;
 mod spans;
 mod throughput;
 
@@ -25,9 +28,20 @@ pub struct Args {
     /// How many messages the longest checks send; lower it under compute-sanitizer
     #[arg(long, default_value_t = 100_000_000, value_parser = clap::value_parser!(u64).range(1_000_000..))]
     messages: u64,
-    /// Slots in the ring of the throughput benchmarks; several make a sweep
+    /// Slots in the ring of the single consumer's benchmarks; several make a sweep
     #[arg(long, value_name = "SLOTS", value_delimiter = ',', default_value = "16384")]
     capacity: Vec<usize>,
+    /// The same for the benchmark of several consumers
+    #[arg(
+        long,
+        value_name = "SLOTS",
+        value_delimiter = ',',
+        default_value = "4096,16384,65536,262144"
+    )]
+    shared_capacity: Vec<usize>,
+    /// How many consumers share that ring, and how many threads do the bare read
+    #[arg(long, value_name = "N", value_delimiter = ',', default_value = "1,2,4,8,12", value_parser = clap::value_parser!(u8).range(1..))]
+    consumers: Vec<u8>,
 }
 
 pub fn run(args: &Args, gpu: &Gpu, checks: &mut Checks) -> Result<()> {
@@ -42,8 +56,12 @@ pub fn run(args: &Args, gpu: &Gpu, checks: &mut Checks) -> Result<()> {
     checks.run("ring stalled consumer", |check| endings::stalled_consumer(gpu, check));
     checks.run("ring dropped consumer", |check| endings::dropped_consumer(gpu, check));
     checks.run("ring hung kernel", |check| endings::hung_kernel(gpu, check));
+    checks.run("ring shared exactly once", |check| shared::exactly_once(gpu, check, messages));
+    checks.run("ring shared drop mode", |check| shared::drop_mode(gpu, check, messages));
+    checks.run("ring shared leaving consumers", |check| shared::leaving_consumers(gpu, check));
+    checks.run("ring shared stalled consumer", |check| shared::stalled_consumer(gpu, check));
     checks.run("ring spans", |check| spans::run(gpu, check));
-    checks.run("ring bench throughput", |check| throughput::run(gpu, check, &args.capacity));
+    checks.run("ring bench throughput", |check| throughput::run(gpu, check, args));
     checks.run("ring bench latency", |check| latency::run(gpu, check));
     // Last, because a trap ends the process's use of the GPU.
     checks.run("ring trap", |check| endings::trap(gpu, check));

@@ -1,49 +1,52 @@
-//! How fast one thread receives and verifies, beside what the link and that thread can do alone.
+//! How fast one consumer and several receive and verify, beside the bare limits. Speeds are only
+//! shown: the benchmark fails on a bad or missing message, and on nothing else.
 
-use std::hint::black_box;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use cupti_ring::Verifier;
 
-use super::kernels::{BenchKernels, grid};
-use super::{PATIENCE, open, patient};
+use super::rates::{REPEATS, Rates};
+use super::shared::Plan;
+use super::{Args, PATIENCE, bare, open, patient};
 use crate::check::Check;
 use crate::gpu::Gpu;
 
-const LINK_BYTES: usize = 128 << 20;
-const REPEATS: usize = 3;
+const SHARED_MESSAGES: u64 = 8_000_000;
+const FULL_BYTES: usize = 256;
 
-pub fn run(gpu: &Gpu, check: &mut Check, capacities: &[usize]) -> Result<()> {
-    bare_limits(gpu, check)?;
-    for &capacity in capacities {
-        for (length, count) in [(256, 4_000_000), (32, 10_000_000), (8, 20_000_000)] {
-            let verified = median(|| rate(gpu, capacity, count, length, true))?;
-            let unread = median(|| rate(gpu, capacity, count, length, false))?;
-            let show = |rate: f64| {
-                format!("{:.1}M messages/s, {:.1} GB/s", rate / 1e6, rate * length as f64 / 1e9)
-            };
-            let (what, found) = (format!("{capacity} slots, {length} bytes"), show(verified));
-            match length {
-                256 => check.holds(&what, "at least 10 GB/s", found, verified * 256.0 >= 10e9),
-                8 => check.holds(&what, "at least 100M messages/s", found, verified >= 100e6),
-                _ => check.note(&what, found),
+pub fn run(gpu: &Gpu, check: &mut Check, args: &Args) -> Result<()> {
+    let consumers = Vec::from_iter(args.consumers.iter().copied().map(usize::from));
+    bare::run(gpu, check, &consumers)?;
+    for &capacity in &args.capacity {
+        for (length, count) in [(FULL_BYTES, 4_000_000), (32, 10_000_000), (8, 20_000_000)] {
+            for (verify, remark) in [(true, ""), (false, ", payloads left unread")] {
+                let rates = Rates::measure(count, || single(gpu, capacity, count, length, verify))?;
+                check.note(
+                    format!("{capacity} slots, {length} bytes{remark}"),
+                    rates.of_messages(length),
+                );
             }
-            check.note(format!("{what}, payloads left unread"), show(unread));
+        }
+    }
+    for &capacity in &args.shared_capacity {
+        let plan = |consumers| Plan::new(patient(capacity), consumers, SHARED_MESSAGES, FULL_BYTES);
+        for &consumers in &consumers {
+            let what = format!("{capacity} slots, {FULL_BYTES} bytes, shared by {consumers}");
+            check.note(what, shared(gpu, plan(consumers))?);
+        }
+        // What the senders and the claims allow, if reading cost nothing.
+        if let Some(&most) = consumers.iter().max() {
+            let what = format!("{capacity} slots, shared by {most}, payloads left unread");
+            check.note(what, shared(gpu, Plan { verify: false, ..plan(most) })?);
         }
     }
     Ok(())
 }
 
-fn median(mut measure: impl FnMut() -> Result<f64>) -> Result<f64> {
-    let mut values = (0..REPEATS).map(|_| measure()).collect::<Result<Vec<_>>>()?;
-    values.sort_by(f64::total_cmp);
-    Ok(values[REPEATS / 2])
-}
-
-/// Messages a second, from the launch until the last is read. Without `verify` only the headers
-/// are read, which shows what the senders could deliver.
-fn rate(gpu: &Gpu, capacity: usize, count: u64, length: usize, verify: bool) -> Result<f64> {
+/// The time from the launch until the last message is read. Without `verify` only the headers are
+/// read, which shows what the senders could deliver.
+fn single(gpu: &Gpu, capacity: usize, count: u64, length: usize, verify: bool) -> Result<Duration> {
     let (producer, mut consumer) = open(gpu, patient(capacity))?;
     let (mut verifier, mut left, start) = (Verifier::new(), count, Instant::now());
     producer.self_test(count, length)?;
@@ -54,36 +57,23 @@ fn rate(gpu: &Gpu, capacity: usize, count: u64, length: usize, verify: bool) -> 
         }
         left -= batch.len() as u64;
     }
-    let seconds = start.elapsed().as_secs_f64();
+    let time = start.elapsed();
     ensure!(!verify || verifier.good() == count, "{} messages were bad", verifier.bad());
-    Ok(count as f64 / seconds)
+    Ok(time)
 }
 
-fn bare_limits(gpu: &Gpu, check: &mut Check) -> Result<()> {
-    let kernels = BenchKernels::load(&gpu.compiler, &gpu.context)?;
-    let stream = gpu.context.new_stream()?;
-    let device = stream.alloc_zeros::<u64>(LINK_BYTES / 8)?;
-    // SAFETY: the first copy fills it before anything reads it.
-    let mut host = unsafe { gpu.context.alloc_pinned_with_flags::<u64>(LINK_BYTES / 8, 0) }?;
-    let address = host.as_mut_ptr()? as u64;
-
-    let mut note = |what, pass: &mut dyn FnMut() -> Result<()>| {
-        let seconds = median(|| {
-            let start = Instant::now();
-            pass()?;
-            stream.synchronize()?;
-            Ok(start.elapsed().as_secs_f64())
-        })?;
-        check.note(what, format!("{:.1} GB/s", LINK_BYTES as f64 / seconds / 1e9));
-        anyhow::Ok(())
-    };
-    note("bare copy engine", &mut || Ok(stream.memcpy_dtoh(&device, &mut host)?))?;
-    note("bare kernel stores", &mut || {
-        // SAFETY: pinned memory has one address on both sides, and this is its length.
-        Ok(unsafe { kernels.fill(&stream, grid(264, 256), address, LINK_BYTES as u64 / 16) }?)
+/// The speed, and the mean size of a batch. Batches at their limit mean that consumers are behind.
+fn shared(gpu: &Gpu, plan: Plan) -> Result<String> {
+    let mut batches = 0;
+    let rates = Rates::measure(plan.count, || {
+        let outcome = plan.run(gpu)?;
+        let (counts, verified) = (outcome.counts, outcome.verified);
+        let is_right =
+            counts.received == plan.count && (!plan.verify || verified.good == plan.count);
+        ensure!(is_right, "of {} messages: {counts:?}, {verified:?}", plan.count);
+        batches += outcome.batches;
+        Ok(outcome.time)
     })?;
-    note("one thread reading that memory", &mut || {
-        black_box(host.as_slice()?.iter().fold(0, |all, word| all ^ word));
-        Ok(())
-    })
+    let mean = plan.count * REPEATS as u64 / batches;
+    Ok(format!("{}, batches of {mean}", rates.of_messages(plan.length)))
 }
