@@ -45,12 +45,13 @@ step ncu 60 python3 "$gpu/counters.py" "$bundle"
 step accuracy 60 python3 "$gpu/accuracy.py" "$bundle"
 step sampling 90 python3 "$gpu/sampling.py" -- bash -c "$job"
 step hold 90 python3 "$gpu/sampling.py"
+step health 60 python3 "$gpu/health.py" "$logs/health"
 step endure 240 python3 "$gpu/endure.py"
 step storms 150 "${compare[@]}" --workloads storm-1 storm-8 graphs --rounds 6 --seconds 0.1 \
     --tracers "${ours[@]}" "cuscope --enable whole-graphs" "cuscope --stacks native" \
     ${NSYS:+nsys}
 step decode 150 "${compare[@]}" --workloads decode --rounds 8 --seconds 0.1 \
-    --tracers "${ours[@]}" "cuscope --torch" "${peers[@]}"
+    --tracers "${ours[@]}" "cuscope --no-health" "cuscope --torch" "${peers[@]}"
 step train 90 "${compare[@]}" --workloads train --starts 1 --rounds 8 --seconds 0.25 \
     --tracers untraced floor cuscope "${peers[@]}"
 

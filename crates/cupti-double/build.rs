@@ -1,4 +1,4 @@
-//! Builds the two shared libraries under their real names.
+//! Builds the shared libraries under their real names.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -22,5 +22,6 @@ fn main() {
         assert!(command.status().expect("the C compiler runs").success(), "{name} did not build");
     };
     link("libcuda.so.1", &["driver"], &[]);
+    link("libnvidia-ml.so.1", &["nvml"], &[]);
     link("libcupti.so.13", &["cupti", "profiler"], &[&out.join("libcuda.so.1")]);
 }

@@ -1,8 +1,10 @@
-//! A test double of libcuda and libcupti, in C. The product never falls back on it.
+//! A test double of libcuda, libcupti and NVML, in C. The product never falls back on it.
 //!
 //! A test in this process takes the [`Gpu`]. A test of another process gives it [`environment`],
 //! and may build it from C with [`compile`]. `c/double.h` says what the double can do.
 #![allow(unsafe_code, reason = "this crate faces C")]
+
+pub mod nvml;
 
 use std::ffi::{CStr, CString, OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
@@ -21,7 +23,7 @@ pub const DEVICE_LAUNCH: u64 = 4;
 #[derive(Clone, Copy, Debug)]
 pub struct Graph(u64);
 
-/// The folder that holds both libraries.
+/// The folder that holds the libraries.
 pub fn directory() -> &'static Path {
     Path::new(env!("OUT_DIR"))
 }

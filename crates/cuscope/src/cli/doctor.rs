@@ -4,6 +4,9 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
 
 use cupti_counters::Sampler;
 use cupti_sys::{Driver, Search};
@@ -48,6 +51,17 @@ impl<W: Write> Checkup<W> {
     }
 }
 
+/// Asks on another thread, since NVML can block for good on a GPU that has failed.
+fn check_health() -> Result<String, String> {
+    let (answer, answers) = mpsc::channel();
+    thread::spawn(move || answer.send(cupti_health::check()));
+    match answers.recv_timeout(Duration::from_secs(10)) {
+        Ok(Ok(version)) => Ok(format!("NVML of driver {version}")),
+        Ok(Err(why)) => Err(why.to_string()),
+        Err(_) => Err("NVML has not answered in 10 s; see what `nvidia-smi` says".into()),
+    }
+}
+
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut checkup = Checkup { out: io::stdout().lock(), can_trace: true };
     let driver = Driver::load();
@@ -69,6 +83,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             Sampler::builder().start().map_err(|error| format!("{:#}", anyhow::Error::new(error)));
         checkup.want("counters", sampler.map(|_| "this user can read them".into()))?;
     }
+    checkup.want("health", check_health())?;
     if let Some(tool) = std::env::var_os("CUDA_INJECTION64_PATH") {
         let advice = format!("CUDA_INJECTION64_PATH is {tool:?}; `record` leaves that tool out");
         checkup.want("variables", Err(advice))?;

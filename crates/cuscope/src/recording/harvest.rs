@@ -223,6 +223,7 @@ impl<'a> Harvest<'a> {
         // The merged stream has got only as far as its slowest process.
         let running =
             self.streams.values().filter(|it| !it.progress().ended && it.failure.is_none());
+        let running = running.filter(|it| !it.is_health());
         batch.watermark_ns = running.map(|it| it.watermark_ns).min().unwrap_or(batch.watermark_ns);
         if is_news {
             self.audience.show(&batch);

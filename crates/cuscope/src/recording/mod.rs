@@ -14,6 +14,7 @@
 mod environment;
 mod error;
 mod harvest;
+mod health;
 mod in_memory;
 mod live;
 mod os;
@@ -30,9 +31,11 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
+use std::time::Duration;
 
 use cupti_counters::Sampler;
 pub use cupti_export_parquet::Keep;
+use cupti_health::HealthSampler;
 pub use cupti_inject::{Capture, Settings};
 use cupti_records::{FanOut, ProcessId, Record, Sink, Summary, now_ns};
 use cupti_safe::with_signals_blocked;
@@ -59,6 +62,7 @@ pub struct Recording {
     relay_signals: bool,
     sinks: FanOut,
     sampler: Option<Sampler>,
+    health_interval: Option<Duration>,
     problems: Problems,
 }
 
@@ -89,6 +93,7 @@ impl Recording {
             relay_signals: false,
             sinks: FanOut::new(),
             sampler: None,
+            health_interval: Some(HealthSampler::DEFAULT_INTERVAL),
             problems: Problems::default(),
         }
     }
@@ -132,6 +137,12 @@ impl Recording {
         self
     }
 
+    /// Sets the time between readings of the GPUs' health, which is 200 ms. `None` turns them off.
+    pub fn health(mut self, interval: Option<Duration>) -> Self {
+        self.health_interval = interval;
+        self
+    }
+
     /// Gives `tell` each failure to collect, once, while the command runs. It is tried again, and if
     /// it lasts it is also [`Outcome::unsaved`].
     pub fn on_problem(mut self, tell: impl Fn(&RecordError) + Send + Sync + 'static) -> Self {
@@ -156,6 +167,9 @@ impl Recording {
         let pid = supervisor.pid();
         let job =
             Job { keep: self.keep, command: Some((pid, OnceLock::new())), problems: self.problems };
+        let health =
+            self.health_interval.map(|it| health::sampler(it, run.spool(), &self.settings));
+        health.iter().for_each(|sampler| self.sinks.push(sampler.follower()));
         let (mut audience, over) = (Audience::new(self.sinks), AtomicBool::new(false));
         let (command_ended, job_ended) = (AtomicBool::new(false), AtomicBool::new(false));
         let mut unspooled = Vec::new();
@@ -175,6 +189,9 @@ impl Recording {
             command_ended.store(true, SeqCst);
             if let Some(Ok(Err(error))) = sampling.map(|thread| thread.join()) {
                 notes.push(format!("sampling ended early: {error}"));
+            }
+            if let Some(Err(error)) = health.map(HealthSampler::finish) {
+                notes.push(format!("the readings of GPU health ended early: {error}"));
             }
             job.command.iter().for_each(|(_, ended)| _ = ended.set(status));
             run.await_stragglers();

@@ -13,7 +13,7 @@ use cupti_spool::{Bookmark, Next, Spool, SpoolReader};
 use cupti_stacks::Namer;
 use serde::{Deserialize, Serialize};
 
-use super::RecordError;
+use super::{RecordError, health};
 
 /// The recorded command's pid, and its status once it has one.
 pub(super) type Command = (u32, OnceLock<ExitStatus>);
@@ -89,6 +89,11 @@ impl Stream {
         self.position() == Default::default()
     }
 
+    /// Whether it holds the GPUs' health. That is no process's, so it has no watermark and no end.
+    pub fn is_health(&self) -> bool {
+        self.id == health::STREAM
+    }
+
     /// The next linked batch, if there is one yet.
     pub fn read(&mut self, command: Option<&Command>) -> io::Result<Option<Batch>> {
         if self.progress.ended {
@@ -97,9 +102,13 @@ impl Stream {
         let batch = match self.reader.read()? {
             Next::Batch(batch) => Some(batch),
             Next::Pending => None,
+            Next::Ended if self.is_health() => {
+                self.progress.ended = true;
+                Some(Batch::default())
+            }
             Next::Ended => self.missing_end(command),
         };
-        Ok(batch.map(|batch| self.link(batch)))
+        Ok(batch.map(|batch| if self.is_health() { batch } else { self.link(batch) }))
     }
 
     fn link(&mut self, batch: Batch) -> Batch {

@@ -6,6 +6,7 @@ mod collectives;
 mod control;
 mod endings;
 mod harmless;
+mod health;
 mod hostile;
 mod job;
 mod nvtx;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use cupti_counters::Sampler;
+use cupti_health::HealthSampler;
 use cupti_records::{Kind, Kinds, Summary};
 use cupti_safe::{Activity, SessionBuilder, Stacks};
 use cuscope::recording::{Capture, Keep, Settings};
@@ -138,6 +139,10 @@ fn flush_interval(text: &str) -> Result<Duration, String> {
 
 pub fn sample_interval(text: &str) -> Result<Duration, String> {
     time_in(text, Sampler::INTERVALS)
+}
+
+pub fn health_interval(text: &str) -> Result<Duration, String> {
+    time_in(text, HealthSampler::INTERVALS)
 }
 
 fn time_in(text: &str, allowed: RangeInclusive<Duration>) -> Result<Duration, String> {

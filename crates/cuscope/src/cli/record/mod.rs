@@ -68,6 +68,14 @@ pub struct Args {
     #[arg(long, visible_alias = "stalls", conflicts_with_all = ["sample", "print_env"], help_heading = flags::WHAT)]
     pc_sampling: bool,
 
+    /// Do not read the GPUs' clocks, power, temperature and Xid errors
+    #[arg(long, help_heading = flags::WHAT)]
+    no_health: bool,
+
+    /// The time between those readings [default: 200ms]
+    #[arg(long, value_name = "TIME", value_parser = flags::health_interval, conflicts_with_all = ["no_health", "print_env"], help_heading = flags::WHAT)]
+    health_interval: Option<Duration>,
+
     #[command(flatten)]
     tracing: flags::Flags,
 
@@ -101,6 +109,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     #[cfg(feature = "otlp")]
     if let Some(sink) = args.otlp.live()? {
         recording = recording.sink(sink);
+    }
+    if args.no_health || args.health_interval.is_some() {
+        recording = recording.health(args.health_interval);
     }
     if args.sample {
         match start_sampler(&args, program, devices) {
