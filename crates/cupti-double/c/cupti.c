@@ -32,6 +32,7 @@ static request_fn request;
 static complete_fn complete;
 static struct buffer *buffers, *current;
 static size_t to_drop, dropped;
+static _Atomic uint32_t switches;
 static int zeroed;
 static pid_t owner;
 
@@ -107,6 +108,7 @@ static void on_callback(int domain, uint32_t id, const void *data) {
 }
 
 static int is_enabled(int kind) { return kinds[kind]; }
+static uint32_t graph_switches(void) { return switches; }
 static void on_drop(uint32_t count) { to_drop = count; }
 
 static uint32_t in_use(void) {
@@ -117,7 +119,7 @@ static uint32_t in_use(void) {
 }
 
 __attribute__((constructor)) static void attach(void) {
-  static const struct double_tool tool = {on_callback, is_enabled, on_activity, on_release, on_drop, in_use};
+  static const struct double_tool tool = {on_callback, is_enabled, on_activity, on_release, on_drop, in_use, graph_switches};
   double_tool = &tool;
 }
 
@@ -177,6 +179,7 @@ int cuptiGetCallbackName(int domain, uint32_t id, const char **name) {
 
 int cuptiGetTimestamp(uint64_t *now) { *now = double_now(); return 0; }
 int cuptiGetGraphNodeId(void *node, uint64_t *id) { *id = (uintptr_t)node; return 0; }
+int cuptiGetGraphExecId(void *graph, uint32_t *id) { MAY_FAIL(); *id = double_graph_id(graph); return 0; }
 int cuptiSetThreadIdType(int type) { return 0; }
 int cuptiGetContextId(void *context, uint32_t *id) {
   *id = context == DOUBLE_CONTEXT ? DOUBLE_CONTEXT_ID : (uintptr_t)context;
@@ -204,6 +207,7 @@ int cuptiActivityConfigureUnifiedMemoryCounter(void *config, uint32_t count) {
 int cuptiActivityEnable(int kind) {
   MAY_FAIL();
   if (kind <= 0 || kind >= KINDS) return INVALID_KIND;
+  switches += kind == KIND_GRAPH && !kinds[kind];
   kinds[kind] = 1;
   return 0;
 }
@@ -214,7 +218,11 @@ int cuptiActivityEnableAndDump(int kind) {
   return 0;
 }
 
-int cuptiActivityDisable(int kind) { kinds[kind] = 0; return 0; }
+int cuptiActivityDisable(int kind) {
+  switches += kind == KIND_GRAPH && kinds[kind];
+  kinds[kind] = 0;
+  return 0;
+}
 
 int cuptiActivityFlushAll(uint32_t forced) {
   MAY_FAIL();

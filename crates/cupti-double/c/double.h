@@ -31,8 +31,17 @@ void double_capture(void);
 // The same inside the launch of a kernel, after a node that is no kernel, as NCCL's capture has one.
 void double_capture_launch(const char *name);
 // Launches it. Like CUPTI 13.0, this raises SIGSEGV if graphs are traced whole now, and were not
-// when it was made.
+// when it was made, or if that is switched meanwhile.
 void double_replay(uint64_t graph, uint32_t stream);
+// Has the next replay of a graph with kernels call this between its two callbacks, as if it blocked.
+void double_during_next_replay(void (*function)(void));
+// How many graphs were traced whole, since the last time this was asked, while they still had the
+// timing code that tracing their nodes leaves. A launch with neither kind traced takes it out.
+uint32_t double_slowed_runs(void);
+// How often whole graphs have been turned on or off. It is odd while they are on.
+uint32_t double_graph_switches(void);
+// How many graphs have been instantiated and not destroyed.
+uint32_t double_live_graphs(void);
 void double_copy_to_device(uint64_t bytes, uint32_t stream);
 void double_set(uint64_t bytes, uint32_t stream);
 void double_allocate(uint64_t address, uint64_t bytes);

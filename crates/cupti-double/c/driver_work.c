@@ -1,55 +1,37 @@
 // The double's libcuda: calls, with the callbacks and activity records that each gives rise to.
-#include "internal.h"
+#include "work.h"
 #include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-  CTX_GET_CURRENT = 304, CTX_SYNCHRONIZE = 17, EVENT_SYNCHRONIZE = 121, STREAM_SYNCHRONIZE = 126,
-  STREAM_WAIT_EVENT = 295, MEM_ALLOC = 243, MEM_FREE = 245, MEMCPY_HTOD_ASYNC = 277,
-  MEMSET_D8_ASYNC = 216, LAUNCH_KERNEL = 307, PROFILER_START = 308, PROFILER_STOP = 309,
-  GRAPH_LAUNCH = 514, INSTANTIATE_WITH_FLAGS = 643, INSTANTIATE_WITH_PARAMS = 656,
-  RUNTIME_GET_DEVICE = 17,
-};
-
 void (*double_on_launch)(const char *name, int64_t duration_ns);
 static _Atomic uint32_t next_correlation = 1;
-static _Thread_local uint32_t device;
+_Thread_local uint32_t device;
+// If set, the id of the call whose callback this thread is in. A call made there shares it.
+static _Thread_local uint32_t outer_correlation;
 
-struct call {
-  // Laid out as CUpti_CallbackData.
-  struct {
-    int is_exit;
-    const char *function;
-    const void *arguments;
-    int *result;
-    const char *symbol;
-    void *context;
-    uint32_t context_id;
-    uint64_t *word;
-    uint32_t correlation;
-  } data;
-  int domain, result;
-  uint32_t id;
-  uint64_t word;
-};
+static void call_back(struct call *call) {
+  uint32_t outer = outer_correlation;
+  outer_correlation = call->data.correlation;
+  if (double_tool) double_tool->callback(call->domain, call->id, &call->data);
+  outer_correlation = outer;
+}
 
-static void enter(struct call *call, int domain, uint32_t id, const void *arguments, const char *symbol) {
+void enter(struct call *call, int domain, uint32_t id, const void *arguments, const char *symbol) {
   cuInit(0);
-  uint32_t correlation = next_correlation++;
+  uint32_t correlation = outer_correlation ? outer_correlation : next_correlation++;
   if (!correlation) correlation = next_correlation++;
   *call = (struct call){
     {0, "", arguments, &call->result, symbol, DOUBLE_CONTEXT, DOUBLE_CONTEXT_ID, &call->word, correlation},
     domain, 0, id, 0,
   };
-  if (double_tool) double_tool->callback(domain, id, &call->data);
+  call_back(call);
 }
 
-static int leave(struct call *call) {
+int leave(struct call *call) {
   call->data.is_exit = 1;
-  if (double_tool) double_tool->callback(call->domain, call->id, &call->data);
+  call_back(call);
   return 0;
 }
 
@@ -61,7 +43,7 @@ static int plain_call(int domain, uint32_t id, uint64_t first, uint64_t second) 
 }
 
 // Kernel names live as long as the process, as a loaded module's do.
-static const char *keep(const char *name) {
+const char *keep(const char *name) {
   static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
   static struct kept { struct kept *next; char *name; } *names;
   pthread_mutex_lock(&lock);
@@ -76,7 +58,7 @@ static const char *keep(const char *name) {
   return kept->name;
 }
 
-static void put_times(uint8_t *record, size_t offset, int64_t duration_ns) {
+void put_times(uint8_t *record, size_t offset, int64_t duration_ns) {
   if (duration_ns == DOUBLE_HANG) return;
   uint64_t now = double_now();
   PUT(record, offset, uint64_t, now);
@@ -88,7 +70,7 @@ static void put_place(uint8_t *record, size_t offset, uint32_t stream) {
   memcpy(record + offset, place, sizeof place);
 }
 
-static void emit_kernel(const struct call *call, const char *name, uint32_t stream, int64_t duration_ns, uint64_t node) {
+void emit_kernel(const struct call *call, const char *name, uint32_t stream, int64_t duration_ns, uint32_t graph, uint64_t node) {
   uint8_t record[216] = {KIND_KERNEL};
   PUT(record, 6, uint16_t, 32);
   put_times(record, 16, duration_ns);
@@ -98,7 +80,7 @@ static void emit_kernel(const struct call *call, const char *name, uint32_t stre
   PUT(record, 92, uint32_t, call->data.correlation);
   PUT(record, 104, const char *, name);
   PUT(record, 144, uint64_t, node);
-  PUT(record, 156, uint32_t, node ? 3 : 0);
+  PUT(record, 156, uint32_t, graph);
   double_emit(record, sizeof record, duration_ns == DOUBLE_HANG);
 }
 
@@ -109,87 +91,8 @@ void double_launch(const char *name, uint32_t stream, int64_t duration_ns) {
   name = keep(name);
   enter(&call, DOMAIN_DRIVER, LAUNCH_KERNEL, arguments, name);
   if (double_on_launch) double_on_launch(name, duration_ns);
-  emit_kernel(&call, name, stream, duration_ns, 0);
+  emit_kernel(&call, name, stream, duration_ns, 0, 0);
   leave(&call);
-}
-
-struct graph { struct graph *next; const char *name; uint32_t kernels; int can_be_whole; uint64_t node_base; };
-
-// A node's handle is its id. The nodes that a thread has captured count up from `captured_base`.
-static _Atomic uint64_t next_node_base = 1ull << 32;
-static _Thread_local uint64_t captured_base, captured;
-
-static void node_event(uint32_t event, uint64_t node, uint64_t original) {
-  // Laid out as CUpti_GraphData and CUpti_ResourceData.
-  uint64_t graph[6] = {0, 0, node, original};
-  const void *resource[3] = {DOUBLE_CONTEXT, NULL, graph};
-  if (double_tool) double_tool->callback(DOMAIN_RESOURCE, event, resource);
-}
-
-void double_capture(void) {
-  cuInit(0);
-  if (!captured) captured_base = atomic_fetch_add(&next_node_base, 1ull << 32);
-  node_event(RESOURCE_NODE_CREATED, captured_base + ++captured, 0);
-}
-
-void double_capture_launch(const char *name) {
-  struct call call;
-  uint64_t arguments[8] = {1};
-  cuInit(0);
-  node_event(RESOURCE_NODE_CREATED, atomic_fetch_add(&next_node_base, 1ull << 32), 0);
-  enter(&call, DOMAIN_DRIVER, LAUNCH_KERNEL, arguments, keep(name));
-  double_capture();
-  leave(&call);
-}
-
-// Returns what the clones' ids count up from.
-static uint64_t clone_captured_nodes(void) {
-  uint64_t base = captured ? atomic_fetch_add(&next_node_base, 1ull << 32) : 0;
-  for (; captured; captured--) {
-    node_event(RESOURCE_NODE_CREATED, base + captured, 0);
-    node_event(RESOURCE_NODE_CLONED, base + captured, captured_base + captured);
-    node_event(RESOURCE_NODE_ENDING, captured_base + captured, 0);
-  }
-  return base;
-}
-
-static int traces_whole_graphs(void) { return double_tool && double_tool->is_enabled(KIND_GRAPH); }
-
-uint64_t double_instantiate(const char *name, uint32_t kernels, uint64_t flags, int with_params) {
-  // The list keeps graphs from looking leaked.
-  static _Atomic(struct graph *) graphs;
-  struct call call;
-  struct graph *graph = malloc(sizeof *graph);
-  uint64_t params[4] = {flags};
-  uint64_t arguments[3] = {(uintptr_t)&graph, 1, with_params ? (uintptr_t)params : flags};
-  enter(&call, DOMAIN_DRIVER, with_params ? INSTANTIATE_WITH_PARAMS : INSTANTIATE_WITH_FLAGS, arguments, NULL);
-  *graph = (struct graph){atomic_exchange(&graphs, graph), keep(name), kernels, traces_whole_graphs(), clone_captured_nodes()};
-  leave(&call);
-  return (uintptr_t)graph;
-}
-
-static void launch_graph(const struct graph *graph, uint32_t stream) {
-  struct call call;
-  uint64_t arguments[2] = {(uintptr_t)graph, stream};
-  enter(&call, DOMAIN_DRIVER, GRAPH_LAUNCH, arguments, NULL);
-  if (traces_whole_graphs()) {
-    if (!graph->can_be_whole) signal(SIGSEGV, SIG_DFL), raise(SIGSEGV);
-    uint8_t record[56] = {KIND_GRAPH};
-    PUT(record, 4, uint32_t, call.data.correlation);
-    put_times(record, 8, 1000);
-    const uint32_t place[] = {device, 3, DOUBLE_CONTEXT_ID, stream};
-    memcpy(record + 24, place, sizeof place);
-    double_emit(record, sizeof record, 0);
-  } else {
-    for (uint32_t node = 1; node <= graph->kernels; node++) emit_kernel(&call, graph->name, stream, 1000, graph->node_base + node);
-  }
-  leave(&call);
-}
-
-void double_replay(uint64_t graph, uint32_t stream) { launch_graph((void *)(uintptr_t)graph, stream); }
-
-void double_launch_graph(const char *name, uint32_t stream, uint32_t kernels) {
-  launch_graph(&(struct graph){NULL, keep(name), kernels, 1, 0}, stream);
 }
 
 // A copy's struct and a fill's differ only in bytes 4 to 7 and after the correlation id.

@@ -24,6 +24,8 @@ struct double_tool {
   void (*release)(void);
   void (*drop)(uint32_t count);
   uint32_t (*in_use)(void);
+  // How often whole graphs have been turned on or off.
+  uint32_t (*graph_switches)(void);
 };
 extern const struct double_tool *double_tool;
 extern const char *double_rival;
@@ -33,6 +35,7 @@ extern void (*double_on_launch)(const char *name, int64_t duration_ns);
 int double_status(const char *function);
 int double_is_initialized(void);
 uint64_t double_now(void);
+uint32_t double_graph_id(const void *graph);
 // Emits the records that describe the devices, the context or its stream.
 void double_describe(int kind);
 // Emits a record if its kind is enabled.

@@ -138,6 +138,36 @@ impl Gpu {
         call!(c"double_replay"(graph.0 => u64, stream => u32));
     }
 
+    /// Calls `cuGraphExecDestroy`.
+    pub fn destroy(&self, graph: Graph) {
+        call!(c"cuGraphExecDestroy"(graph.0 => u64) -> i32);
+    }
+
+    /// Has the next replay call `function` between its two callbacks, as if it blocked.
+    pub fn during_next_replay(&self, function: extern "C" fn()) {
+        call!(c"double_during_next_replay"(function => extern "C" fn()));
+    }
+
+    /// How many whole runs since the last call had the timing code that tracing nodes leaves behind.
+    pub fn slowed_runs(&self) -> u32 {
+        call!(c"double_slowed_runs"() -> u32)
+    }
+
+    /// How often the tracing of whole graphs has been turned on or off.
+    pub fn graph_switches(&self) -> u32 {
+        call!(c"double_graph_switches"() -> u32)
+    }
+
+    /// Whether it is on now.
+    pub fn traces_whole_graphs(&self) -> bool {
+        self.graph_switches() % 2 == 1
+    }
+
+    /// How many graphs have been instantiated and not destroyed.
+    pub fn live_graphs(&self) -> u32 {
+        call!(c"double_live_graphs"() -> u32)
+    }
+
     /// Makes the driver call with this callback id and these first arguments. It has no effect.
     pub fn call(&self, id: u32, first: u64, second: u64) {
         call!(c"double_call"(id => u32, first => u64, second => u64));

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use cupti_safe::{Activity, Session, SessionBuilder, Stacks, UuidPrefix};
+use cupti_safe::{Activity, GraphNodes, Session, SessionBuilder, Stacks, UuidPrefix};
 use cupti_spool::Spool;
 
 /// A part of the program outside which nothing is traced.
@@ -75,6 +75,8 @@ settings! {
     "CUSCOPE_ENABLE" => enable: Vec<Activity> = Vec::new(),
     /// Default activities not to trace.
     "CUSCOPE_DISABLE" => disable: Vec<Activity> = Vec::new(),
+    /// The share of each graph's launches whose nodes are traced. By default it is all of them.
+    "CUSCOPE_GRAPH_NODES" => graph_nodes: Option<GraphNodes> = None,
     /// The devices to trace, by their ordinals in each traced process. With none here and none in
     /// `device_uuids`, all are traced.
     "CUSCOPE_DEVICES" => devices: Vec<u32> = Vec::new(),
@@ -133,6 +135,9 @@ impl Settings {
             .source_text(self.source && self.command_line);
         builder = self.enable.iter().fold(builder, |builder, it| builder.enable(*it));
         builder = self.disable.iter().fold(builder, |builder, it| builder.disable(*it));
+        if let Some(share) = self.graph_nodes {
+            builder = builder.graph_nodes(share);
+        }
         if !self.devices.is_empty() {
             builder = builder.devices(self.devices.iter().copied());
         }
@@ -191,6 +196,7 @@ variable!(Vec<UuidPrefix>: "a list such as GPU-8932f937,GPU-16a1c0de",
 variable!(Vec<Activity>: "a list of the activities that `cuscope record --help` names",
     |activities| join(activities),
     |text| text.split(',').map(|item| item.trim().parse().ok()).collect());
+variable!(GraphNodes: "a percentage such as 2%", GraphNodes::to_string, |text| text.parse().ok());
 variable!(Stacks: "python, native or none", Stacks::to_string, |text| text.parse().ok());
 variable!(Capture: "`profiler` or `range:NAME`",
 |capture| match capture {
@@ -246,6 +252,7 @@ mod tests {
             run: "run-1".into(),
             enable: Activity::DEFAULT.into(),
             disable: vec![Activity::Calls, Activity::Other(42)],
+            graph_nodes: GraphNodes::percent(0.25),
             devices: vec![0, 3],
             device_uuids: ["GPU-8932f937-d", "GPU-1"]
                 .map(|it| UuidPrefix::parse(it).unwrap())

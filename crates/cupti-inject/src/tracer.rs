@@ -11,7 +11,7 @@ use cupti_records::{
     Batch, Ending, Loss, LossCause, Process, ProcessEnd, Record, Sink, now_ns, with_causes,
 };
 use cupti_safe::hub::{Call, CallKind, Hub, Interests, Listener, Phase};
-use cupti_safe::{Session, with_signals_blocked};
+use cupti_safe::{GraphNodes, Session, SessionBuilder, with_signals_blocked};
 use cupti_spool::{Control, Spool};
 
 use crate::counters::Counters;
@@ -52,6 +52,10 @@ pub(crate) fn unavailable(host: &Host, error: &dyn Error) -> Loss {
 
 fn no_thread(error: io::Error) -> String {
     format!("cannot start a thread: {error}")
+}
+
+fn ordered_share(control: Control) -> Option<GraphNodes> {
+    control.graph_nodes_per_million.and_then(GraphNodes::from_per_million)
 }
 
 struct Tracer {
@@ -117,8 +121,9 @@ impl Tracer {
     fn open_session(&self, process: Process) -> Result<(), cupti_safe::Error> {
         let Self { host, settings, .. } = *self;
         let mut gate = host.gate();
-        let builder = settings
-            .session()
+        let builder = ordered_share(self.obeyed)
+            .into_iter()
+            .fold(settings.session(), SessionBuilder::graph_nodes)
             .holder(HOLDER)
             .link(false)
             .process(process)
@@ -158,6 +163,15 @@ impl Tracer {
     fn tick(&mut self) {
         let control = self.control();
         self.host.steer(|schedule| schedule.ordered = control.tracing);
+        if let Some(share) = ordered_share(control)
+            && Some(share) != ordered_share(self.obeyed)
+        {
+            // What was launched under the old share is weighed under it.
+            self.flush(false);
+            let session = self.host.gate().session.clone();
+            // It fails only where CUPTI has, which the stream reports.
+            _ = session.map(|session| session.set_graph_nodes(share));
+        }
         if control != self.obeyed {
             self.flush(control.snapshots != self.obeyed.snapshots);
             self.obeyed = control;

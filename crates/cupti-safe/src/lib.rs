@@ -12,6 +12,7 @@ mod os;
 mod process;
 pub mod profiler;
 mod session;
+mod share;
 
 pub use activity::Activity;
 #[cfg(feature = "capture")]
@@ -23,3 +24,4 @@ pub use error::Error;
 pub use os::with_signals_blocked;
 pub use process::this_process;
 pub use session::{Session, SessionBuilder};
+pub use share::GraphNodes;

@@ -22,6 +22,9 @@ pub struct Control {
     pub tracing: Option<bool>,
     /// Goes up to ask for unfinished work too.
     pub snapshots: u64,
+    /// Of a million launches of a graph, how many have their nodes traced. `None` leaves that to the
+    /// settings that the job started with.
+    pub graph_nodes_per_million: Option<u32>,
 }
 
 impl Control {
@@ -51,7 +54,7 @@ impl Control {
     fn read(file: &File) -> io::Result<Self> {
         let mut earlier = None;
         loop {
-            let mut bytes = [0; 24];
+            let mut bytes = [0; 32];
             let length = file.read_at(&mut bytes, 0)?;
             let control = Self::from_bytes(&bytes[..length]).unwrap_or_default();
             if earlier.replace(control) == Some(control) {
@@ -62,12 +65,16 @@ impl Control {
 
     fn to_bytes(self) -> Vec<u8> {
         let tracing = self.tracing.map_or(0, |on| 1 + u64::from(on));
-        [self.generation, tracing, self.snapshots].map(u64::to_le_bytes).concat()
+        let share = self.graph_nodes_per_million.map_or(0, |it| 1 + u64::from(it));
+        [self.generation, tracing, self.snapshots, share].map(u64::to_le_bytes).concat()
     }
 
     fn from_bytes(mut bytes: &[u8]) -> Option<Self> {
         let mut number = || take(&mut bytes).map(u64::from_le_bytes);
         let (generation, tracing, snapshots) = (number()?, number()?, number()?);
-        Some(Self { generation, tracing: (tracing != 0).then_some(tracing == 2), snapshots })
+        // The first release wrote no fourth number.
+        let share = number().and_then(|it| it.checked_sub(1)?.try_into().ok());
+        let tracing = (tracing != 0).then_some(tracing == 2);
+        Some(Self { generation, tracing, snapshots, graph_nodes_per_million: share })
     }
 }

@@ -36,6 +36,8 @@ pub enum CallKind {
     Enqueue,
     /// Makes an executable graph.
     GraphInstantiate,
+    /// Destroys an executable graph.
+    GraphDestroy,
 }
 
 /// A driver call worth tracing. A CUPTI that is older than the call refuses its id.

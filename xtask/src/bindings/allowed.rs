@@ -22,7 +22,7 @@ pub const CUPTI_FUNCTIONS: &[&str] = &[
     "cuptiDeviceGetChipName",
     "cuptiEnable(Callback|Domain|AllDomains)",
     "cuptiFinalize",
-    "cuptiGet(Context|Device|Stream|Graph|GraphNode)Id(Ex)?",
+    "cuptiGet(Context|Device|Stream|Graph|GraphExec|GraphNode)Id(Ex)?",
     "cuptiGet(CallbackName|CubinCrc|LastError|ResultString|Timestamp|Version)",
     "cuptiGetSassToSourceCorrelation",
     "cuptiPCSampling.*",
@@ -40,8 +40,10 @@ pub const DRIVER_FUNCTIONS: &[&str] = &[
     "cuDeviceGet(Attribute|Count|Name|Uuid_v2)?",
     "cuDriverGetVersion",
     "cuGetErrorName",
+    "cuGraph(Create|Destroy|ExecDestroy|InstantiateWithFlags|Launch)",
     "cuInit",
-    "cuStreamIsCapturing",
+    "cuStream(GetCtx|IsCapturing)",
+    "cuThreadExchangeStreamCaptureMode",
 ];
 
 /// Types that no function names: records in buffers, and what callbacks point at.
@@ -57,6 +59,7 @@ pub const TYPES: &[&str] = &[
     "cu(StreamSynchronize|EventSynchronize|StreamWaitEvent|CtxSynchronize_v2)(_ptsz)?_params",
     "cu(Green)?CtxWaitEvent_params",
     "cuGraphInstantiateWith(Flags|Params)_params",
+    "cuGraphLaunch_params",
     "CUgraphInstantiate_flags",
     "cuLaunch(Kernel|KernelEx|CooperativeKernel)_params",
     "CUpti_PCSamplingData",
@@ -96,4 +99,5 @@ pub const DRIVER_CALLS: &[(&str, &str)] = &[
     ("Enqueue", "cuStreamWriteValue(32|64)|cuGraphUpload"),
     ("Enqueue", "cuMem(BatchDecompress|DiscardBatch)Async|cuSignalExternalSemaphoresAsync"),
     ("GraphInstantiate", "cuGraphInstantiate(WithFlags|WithParams)?"),
+    ("GraphDestroy", "cuGraphExecDestroy"),
 ];

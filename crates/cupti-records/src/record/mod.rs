@@ -241,6 +241,18 @@ impl Record {
         }
     }
 
+    /// Like [`work`](Self::work), to change it.
+    #[inline]
+    pub fn work_mut(&mut self) -> Option<&mut Work> {
+        match self {
+            Self::Kernel(Kernel { work, .. })
+            | Self::Memcpy(Memcpy { work, .. })
+            | Self::Memset(Memset { work, .. })
+            | Self::GraphRun(GraphRun { work, .. }) => Some(work),
+            _ => None,
+        }
+    }
+
     /// What caused it, for the records that an API call causes.
     #[inline]
     pub fn origin(&self) -> Option<&Origin> {
@@ -257,15 +269,11 @@ impl Record {
     #[inline]
     pub fn origin_mut(&mut self) -> Option<&mut Origin> {
         match self {
-            Self::Kernel(Kernel { work, .. })
-            | Self::Memcpy(Memcpy { work, .. })
-            | Self::Memset(Memset { work, .. })
-            | Self::GraphRun(GraphRun { work, .. }) => Some(&mut work.origin),
             Self::Allocation(Allocation { origin, .. })
             | Self::Synchronization(Synchronization { origin, .. })
             | Self::CollectiveCall(CollectiveCall { origin, .. })
             | Self::Unfinished(Unfinished { origin, .. }) => Some(origin),
-            _ => None,
+            _ => self.work_mut().map(|work| &mut work.origin),
         }
     }
 

@@ -6,8 +6,8 @@ use std::str::FromStr;
 use cupti_records::Record;
 use cupti_sys::{CUpti_ActivityKind as Kind, CallKind};
 
-use crate::Error;
 use crate::hub::Plan;
+use crate::{Error, GraphNodes};
 
 /// Something that a session can record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,10 +31,8 @@ pub enum Activity {
     UnifiedMemory,
     /// CUPTI's own work, and lazy loading.
     Overhead,
-    /// Each run of a graph as one record, in place of its nodes. This is cheaper.
-    ///
-    /// The session must start before CUDA does, because CUPTI crashes on a graph that was made
-    /// without this. A later session traces nodes, and says so in a [`Loss`](cupti_records::Loss).
+    /// Each run of a graph as one record, in place of its nodes: the same as
+    /// [`graph_nodes`](crate::SessionBuilder::graph_nodes) with [`GraphNodes::NONE`].
     WholeGraphs,
     /// Every driver call. Most are getters, and there are many for each kernel.
     AllDriverCalls,
@@ -115,11 +113,18 @@ impl Selection {
     }
 
     /// All but unified memory, which can be enabled only once the driver is ready.
-    pub(crate) fn plan(&self) -> Plan {
+    pub(crate) fn plan(&self, graph_nodes: Option<GraphNodes>) -> Plan {
         use CallKind::*;
         const COPIES: [Kind; 2] =
             [Kind::CUPTI_ACTIVITY_KIND_MEMCPY, Kind::CUPTI_ACTIVITY_KIND_MEMCPY2];
-        let mut plan = Plan::default();
+        let (kinds, calls, all_driver_calls, all_runtime_calls) = Default::default();
+        let mut plan = Plan {
+            kinds,
+            calls,
+            all_driver_calls,
+            all_runtime_calls,
+            graph_nodes: GraphNodes::ALL,
+        };
         for activity in &self.activities {
             match activity {
                 Activity::Kernels => {
@@ -155,6 +160,9 @@ impl Selection {
         if self.has(Activity::CuptiSynchronizations) {
             plan.kinds.push(Kind::CUPTI_ACTIVITY_KIND_SYNCHRONIZATION);
         }
+        let is_whole = plan.kinds.contains(&Kind::CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
+        let implied = if is_whole { GraphNodes::NONE } else { GraphNodes::ALL };
+        plan.graph_nodes = graph_nodes.unwrap_or(implied);
         plan
     }
 

@@ -31,6 +31,7 @@ const WAITS: u8 = 4;
 const GRAPH: u8 = 8;
 const PAUSED: u8 = 16;
 const LAUNCH: u8 = 32;
+const GATED: u8 = 64;
 static TRACE_UNLISTED: AtomicBool = AtomicBool::new(false);
 
 /// Who wants a driver call.
@@ -42,11 +43,13 @@ pub(super) struct Route {
     pub heard: bool,
     /// [`graphs::on_call`].
     pub graph: bool,
+    /// [`graphs::on_kernel_launch`].
+    pub gated: bool,
     /// Whether recording is off.
     pub paused: bool,
 }
 
-pub(super) fn route(call: &DriverCall, Route { traced, heard, graph, paused }: Route) {
+pub(super) fn route(call: &DriverCall, Route { traced, heard, graph, gated, paused }: Route) {
     let waits = traced && Waited::kind_of(call.kind).is_some();
     let launch = traced && call.kind == CallKind::Launch;
     let bits = [
@@ -56,6 +59,7 @@ pub(super) fn route(call: &DriverCall, Route { traced, heard, graph, paused }: R
         (GRAPH, graph),
         (PAUSED, paused),
         (LAUNCH, launch),
+        (GATED, gated),
     ];
     ROUTES[call.id as usize].store(bits.iter().map(|&(bit, on)| bit * u8::from(on)).sum(), Relaxed);
 }
@@ -83,6 +87,9 @@ pub(super) unsafe extern "C" fn on_callback(
     id: u32,
     data: *const c_void,
 ) {
+    if graphs::is_own_call() && domain != Domain::CUPTI_CB_DOMAIN_STATE {
+        return;
+    }
     // SAFETY: by this function's contract, each cast is to the type that the pointer has.
     os::from_c(|| unsafe {
         let cupti = &*cupti.cast::<Cupti>();
@@ -119,7 +126,13 @@ pub(super) unsafe extern "C" fn on_callback(
 /// `data` is what CUPTI passed for call `id` of the runtime or the driver.
 #[inline]
 unsafe fn on_call(cupti: &Cupti, runtime: bool, id: u32, route: u8, data: &CUpti_CallbackData) {
+    // What is done to a graph's launch here is part of the time that the program spends in it.
+    let mut entered_ns = None;
+    if route & GATED != 0 {
+        graphs::on_kernel_launch(data);
+    }
     if route & GRAPH != 0 {
+        entered_ns = Some(now_ns());
         // SAFETY: as this function requires.
         unsafe { graphs::on_call(id, data, route & PAUSED != 0) };
     }
@@ -135,7 +148,7 @@ unsafe fn on_call(cupti: &Cupti, runtime: bool, id: u32, route: u8, data: &CUpti
             unsafe { listener::on_call(id, data) };
         }
         if let Some(slot) = slot {
-            *slot = now_ns() as u64;
+            *slot = entered_ns.unwrap_or_else(now_ns) as u64;
         }
         return;
     }

@@ -19,7 +19,7 @@ pub(crate) use callbacks::drain_calls;
 use cupti_sys::{
     CUpti_Profiler_DeInitialize_Params, CUpti_Profiler_Initialize_Params, Cupti, Driver,
 };
-pub(crate) use graphs::has_device_graphs;
+pub(crate) use graphs::{Event as GraphEvent, Sampler as GraphSampler, has_device_graphs};
 pub use listener::{Call, CallKind, ContextHandle, Interests, Listener, Module, Phase, Resource};
 pub(crate) use nodes::NodeStacks;
 pub(crate) use tracing::Plan;
@@ -165,15 +165,16 @@ impl Hub {
         let running = tracing.as_ref().is_some_and(|it| !it.paused) && *suspensions == 0;
         // Calls are traced for longer than GPU work at both ends, so that all work finds its call.
         if !running && let Some(tracing) = tracing {
+            tracing.steer_graphs(*suspensions > 0);
             tracing.disable(self.cupti);
         }
         let plan = tracing.as_ref().filter(|_| running).map(|tracing| &tracing.plan);
-        let graph_calls = tracing.as_ref().map_or(&[][..], Tracing::graph_calls);
-        let watches_nodes = tracing.as_ref().is_some_and(|tracing| tracing.watches_nodes);
+        let graphs = tracing.as_ref().map(|it| it.graph_callbacks(running)).unwrap_or_default();
         let interests = interests.iter().map(|(_, interests)| interests);
-        subscriber.select(plan, graph_calls, watches_nodes, interests)?;
+        subscriber.select(plan, graphs, interests)?;
         if running && let Some(tracing) = tracing {
             tracing.enable(self.cupti)?;
+            tracing.steer_graphs(false);
         }
         Ok(())
     }

@@ -27,6 +27,19 @@ pub(super) struct Subscriber {
 // SAFETY: the handle is an opaque token that CUPTI accepts from any thread.
 unsafe impl Send for Subscriber {}
 
+/// More ids than any CUPTI has for the driver's calls.
+const MAX_DRIVER_CALLS: u32 = 2048;
+
+/// The callbacks that graphs need, during a pause too.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct GraphCallbacks {
+    pub calls: &'static [CallKind],
+    /// The making and the end of their nodes.
+    pub nodes: bool,
+    /// The launches of single kernels, which must wait while kernel records are off for a graph.
+    pub kernel_launches: bool,
+}
+
 /// A domain's number, and one of its callbacks or else all of them.
 type Switch = (u32, Option<u32>);
 
@@ -62,13 +75,12 @@ impl Subscriber {
         }
     }
 
-    /// Enables exactly the callbacks that the plan and the listeners need, and those of
-    /// `graph_calls` and of graphs' nodes. There is no plan during a pause.
+    /// Enables exactly the callbacks that the plan, graphs and the listeners need. There is no plan
+    /// during a pause.
     pub(super) fn select<'a>(
         &mut self,
         plan: Option<&Plan>,
-        graph_calls: &[CallKind],
-        watches_nodes: bool,
+        graphs: GraphCallbacks,
         listeners: impl Iterator<Item = &'a Interests> + Clone,
     ) -> Result<(), Error> {
         let (driver, runtime) =
@@ -83,23 +95,29 @@ impl Subscriber {
             let traced =
                 all_driver_calls || plan.is_some_and(|plan| plan.calls.contains(&call.kind));
             let heard = listeners.clone().any(|interests| interests.calls.contains(&call.kind));
-            let graph = graph_calls.contains(&call.kind);
-            callbacks::route(call, Route { traced, heard, graph, paused: plan.is_none() });
-            wanted.extend((traced || heard || graph).then_some((driver, Some(call.id))));
+            let graph = graphs.calls.contains(&call.kind);
+            let gated = graphs.kernel_launches && call.kind == CallKind::Launch;
+            callbacks::route(call, Route { traced, heard, graph, gated, paused: plan.is_none() });
+            wanted.extend((traced || heard || graph || gated).then_some((driver, Some(call.id))));
         }
         let resource =
             |event: CUpti_CallbackIdResource| (Domain::CUPTI_CB_DOMAIN_RESOURCE.0, Some(event.0));
         if listeners.clone().any(|interests| interests.resources) {
             wanted.extend(RESOURCE_EVENTS.map(resource));
         }
-        if watches_nodes {
+        if graphs.nodes {
             wanted.extend(nodes::EVENTS.map(resource));
         }
 
         for &(domain, id) in self.enabled.clone().difference(&wanted) {
-            self.set((domain, id), false)?;
-            // Turning a domain off turns off the callbacks that were enabled singly too.
-            self.enabled.retain(|it| it.0 != domain || id.is_some() && it.1 != id);
+            if (domain, id) == (driver, None) {
+                // Turning the domain off would let a graph's call pass unseen for a moment.
+                let ids = (1..MAX_DRIVER_CALLS).map(|id| (driver, Some(id)));
+                ids.filter(|it| !wanted.contains(it)).try_for_each(|it| self.set(it, false))?;
+            } else {
+                self.set((domain, id), false)?;
+            }
+            self.enabled.remove(&(domain, id));
         }
         for switch in wanted {
             if !self.enabled.contains(&switch) {

@@ -8,9 +8,10 @@ use cupti_sys::{
     CUpti_ActivityUnifiedMemoryCounterScope as Scope, CallKind, Cupti,
 };
 
-use super::graphs::{GRAPH_TRACE, WholeGraphs};
+use super::graphs::{self, GRAPH_TRACE, KERNELS, Phase, Sampler};
+use super::subscriber::GraphCallbacks;
 use super::{BufferSettings, Consumer, Hub, buffers, drain_calls, nccl};
-use crate::Error;
+use crate::{Error, GraphNodes, os};
 
 /// These describe what the other records refer to. They stay on during a pause.
 const DESCRIPTIONS: [Kind; 3] = [
@@ -20,12 +21,13 @@ const DESCRIPTIONS: [Kind; 3] = [
 ];
 
 /// What a session asks of CUPTI.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(crate) struct Plan {
     pub kinds: Vec<Kind>,
     pub calls: Vec<CallKind>,
     pub all_driver_calls: bool,
     pub all_runtime_calls: bool,
+    pub graph_nodes: GraphNodes,
 }
 
 #[derive(Debug)]
@@ -34,41 +36,64 @@ pub(super) struct Tracing {
     pub plan: Plan,
     pub paused: bool,
     /// Whether the stacks of new graph nodes are noted, during a pause too.
-    pub watches_nodes: bool,
+    watches_nodes: bool,
     /// Whether graphs may hold collectives, whose replays are counted during a pause too.
     follows_nccl: bool,
     /// The kinds that a pause turns off.
     enabled: Vec<Kind>,
-    whole_graphs: Option<WholeGraphs>,
+    /// `None` if CUDA started first, so that graphs can be traced only by node.
+    sampler: Option<&'static Sampler>,
+    /// Whether a sampler is being made, which must see every call on a graph.
+    awaits_sampler: bool,
 }
 
 impl Tracing {
-    /// The calls that are followed during a pause too.
-    pub(super) fn graph_calls(&self) -> &'static [CallKind] {
-        match self.whole_graphs.is_some() || self.follows_nccl {
-            true => &[CallKind::GraphInstantiate, CallKind::GraphLaunch],
-            false => &[CallKind::GraphInstantiate],
-        }
+    pub(super) fn graph_callbacks(&self, is_running: bool) -> GraphCallbacks {
+        use CallKind::{GraphDestroy, GraphInstantiate, GraphLaunch};
+        let calls: &[_] = match self.sampler.is_some() || self.awaits_sampler {
+            true => &[GraphInstantiate, GraphLaunch, GraphDestroy],
+            false if self.follows_nccl => &[GraphInstantiate, GraphLaunch],
+            false => &[GraphInstantiate],
+        };
+        let samples = self.sampler.is_some() && self.plan.graph_nodes != GraphNodes::ALL;
+        GraphCallbacks { calls, nodes: self.watches_nodes, kernel_launches: samples && is_running }
     }
 
     pub(super) fn enable(&mut self, cupti: &Cupti) -> Result<(), cupti_sys::Error> {
         for &kind in &self.plan.kinds {
-            // Only `WholeGraphs` knows when that kind can be turned on.
+            // Only the sampler knows when that kind can be turned on.
             if kind == GRAPH_TRACE || self.enabled.contains(&kind) {
                 continue;
             }
             if kind == Kind::CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER {
                 configure_unified_memory(cupti)?;
             }
-            // SAFETY: CUPTI checks the kind, and the buffer callbacks are registered.
-            unsafe { cupti.cuptiActivityEnable(kind)? };
+            match self.sampler.filter(|_| kind == KERNELS) {
+                Some(sampler) => sampler.want_kernels(true)?,
+                // SAFETY: CUPTI checks the kind, and the buffer callbacks are registered.
+                None => unsafe { cupti.cuptiActivityEnable(kind)? },
+            }
             self.enabled.push(kind);
         }
         Ok(())
     }
 
     pub(super) fn disable(&mut self, cupti: &Cupti) {
+        if let Some(sampler) = self.sampler {
+            // After a failure its records come, and are still handled.
+            let _ = sampler.want_kernels(false);
+            self.enabled.retain(|kind| *kind != KERNELS);
+        }
         disable(cupti, self.enabled.drain(..));
+    }
+
+    pub(super) fn steer_graphs(&self, is_suspended: bool) {
+        let phase = match (is_suspended, self.paused) {
+            (true, _) => Phase::Suspended,
+            (false, true) => Phase::Paused,
+            (false, false) => Phase::Running,
+        };
+        self.sampler.inspect(|sampler| sampler.steer(phase, self.plan.graph_nodes));
     }
 }
 
@@ -115,7 +140,7 @@ impl Hub {
         if let Some(tracing) = &state.tracing {
             return Err(Error::Busy { holder: format!("`{}`", tracing.holder) });
         }
-        let wants_whole_graphs = plan.kinds.contains(&GRAPH_TRACE);
+        let graph_nodes = plan.graph_nodes;
         state.tracing = Some(Tracing {
             holder: holder.into(),
             plan,
@@ -123,7 +148,8 @@ impl Hub {
             watches_nodes: false,
             follows_nccl: false,
             enabled: Vec::new(),
-            whole_graphs: None,
+            sampler: None,
+            awaits_sampler: true,
         });
         drop(state);
         // Calls that were under way when the last session ended.
@@ -139,29 +165,42 @@ impl Hub {
                 // SAFETY: CUPTI checks the kind, and the buffer callbacks are registered.
                 unsafe { self.cupti.cuptiActivityEnableAndDump(kind)? };
             }
-            if wants_whole_graphs && !self.trace_whole_graphs()? {
-                consumer.unavailable("whole graphs: CUDA started first, so their nodes are traced");
-            }
-            Ok(())
+            // This turns on the callbacks of graphs.
+            self.set_paused(true)?;
+            // Without one, a session that wants every node has only a dearer pause.
+            let sampler = graphs::start(self.cupti, self.driver, graph_nodes)
+                .or_else(|error| (graph_nodes == GraphNodes::ALL).then_some(None).ok_or(error))?;
+            self.change(|state| {
+                let tracing = state.tracing.iter_mut();
+                tracing.for_each(|it| (it.sampler, it.awaits_sampler) = (sampler, false));
+            })?;
+            self.set_graph_nodes(graph_nodes)
         };
         begin().inspect_err(|_| self.end_tracing())
     }
 
-    /// Says whether that was safe, and so has been done.
-    fn trace_whole_graphs(&self) -> Result<bool, Error> {
-        // This turns on the callbacks of instantiations.
-        self.set_paused(true)?;
-        let whole_graphs = WholeGraphs::enable(self.cupti, self.driver)?;
-        let is_on = whole_graphs.is_some();
-        self.set_whole_graphs(whole_graphs).map(|()| is_on)
+    /// The running session's, if it has one.
+    pub(crate) fn graph_sampler(&self) -> Option<&'static Sampler> {
+        os::lock(&self.state).tracing.as_ref()?.sampler
     }
 
-    fn set_whole_graphs(&self, whole_graphs: Option<WholeGraphs>) -> Result<(), Error> {
+    /// Sets the share of graphs' launches whose nodes are traced.
+    pub(crate) fn set_graph_nodes(&self, share: GraphNodes) -> Result<(), Error> {
+        let mut is_unavailable = false;
         self.change(|state| {
-            if let Some(tracing) = &mut state.tracing {
-                tracing.whole_graphs = whole_graphs;
+            if let Some(Tracing { plan, sampler, .. }) = &mut state.tracing {
+                // Without kernel records, a sampled launch would have no record at all.
+                let can_sample = share == GraphNodes::ALL || plan.kinds.contains(&KERNELS);
+                plan.graph_nodes = if can_sample { share } else { GraphNodes::NONE };
+                is_unavailable = sampler.is_none() && share != GraphNodes::ALL;
             }
-        })
+        })?;
+        if is_unavailable {
+            buffers::report_unavailable(
+                "whole graphs: CUDA started first, so their nodes are traced",
+            );
+        }
+        Ok(())
     }
 
     pub(crate) fn set_paused(&self, paused: bool) -> Result<(), Error> {
@@ -209,7 +248,7 @@ impl Hub {
     /// threads, and breaks graphs when tracing starts again.
     pub(crate) fn end_tracing(&self) {
         let _ = self.set_paused(true);
-        let _ = self.set_whole_graphs(None);
+        graphs::stop();
         disable(self.cupti, DESCRIPTIONS);
         if let Err(error) = self.flush(true) {
             buffers::report_failure(&error.to_string());

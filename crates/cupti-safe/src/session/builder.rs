@@ -16,13 +16,14 @@ use super::stacks::StackRecords;
 use super::worker::Worker;
 use crate::activity::Selection;
 use crate::hub::{BufferSettings, Consumer, Hub, Interests, Listener, Resource, Subscription};
-use crate::{Activity, Error, os, this_process};
+use crate::{Activity, Error, GraphNodes, os, this_process};
 
 /// Sets up a [`Session`].
 #[derive(Debug)]
 #[must_use = "nothing is traced until `start`"]
 pub struct SessionBuilder {
     selection: Selection,
+    graph_nodes: Option<GraphNodes>,
     buffers: BufferSettings,
     flush_interval: Duration,
     max_waiting_records: usize,
@@ -49,6 +50,7 @@ impl SessionBuilder {
     pub(super) fn new() -> Self {
         Self {
             selection: Selection { activities: Activity::DEFAULT.into(), devices: None },
+            graph_nodes: None,
             buffers: BufferSettings { bytes: 8 << 20, max_records: 0 },
             flush_interval: Duration::from_millis(250),
             max_waiting_records: 1 << 19,
@@ -87,6 +89,17 @@ impl SessionBuilder {
     /// Leaves this out.
     pub fn disable(mut self, activity: Activity) -> Self {
         self.selection.activities.retain(|enabled| *enabled != activity);
+        self
+    }
+
+    /// Times every launch of a graph, and traces the nodes of only this share of them, which costs
+    /// far less. The default is all. A node's [`weight`](cupti_records::Work::weight) says how many
+    /// launches it stands for.
+    ///
+    /// The session must start before CUDA does, because CUPTI crashes on a graph that was made
+    /// before it. A later session traces all nodes, and says so in a [`Loss`](cupti_records::Loss).
+    pub fn graph_nodes(mut self, share: GraphNodes) -> Self {
+        self.graph_nodes = Some(share);
         self
     }
 
@@ -222,7 +235,12 @@ impl SessionBuilder {
         if self.capture.is_some() {
             inbox.keep_raw();
         }
-        hub.begin_tracing(&self.holder, selection.plan(), self.buffers, inbox.clone())?;
+        hub.begin_tracing(
+            &self.holder,
+            selection.plan(self.graph_nodes),
+            self.buffers,
+            inbox.clone(),
+        )?;
         inbox.read_clock();
 
         let run = || {

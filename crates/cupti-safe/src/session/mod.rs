@@ -1,6 +1,7 @@
 //! A tracing session, as its user holds it.
 
 mod builder;
+mod graphs;
 mod inbox;
 mod pauses;
 mod stacks;
@@ -19,7 +20,7 @@ use cupti_stacks::Walker;
 use self::pauses::Pauses;
 use self::worker::Order;
 use crate::hub::{Hub, Subscription};
-use crate::{Error, os};
+use crate::{Error, GraphNodes, os};
 
 /// Records what this process does on the GPU, from all its threads, until it is finished or dropped.
 ///
@@ -84,6 +85,11 @@ impl Session {
         self.pauses.end(&self.feed);
         self.feed.set_paused(false);
         self.hub.set_paused(false)
+    }
+
+    /// Changes the share that [`SessionBuilder::graph_nodes`] sets, for the launches from now on.
+    pub fn set_graph_nodes(&self, share: GraphNodes) -> Result<(), Error> {
+        self.hub.set_graph_nodes(share)
     }
 
     /// Stops or resumes taking the [stacks](SessionBuilder::stacks) that the session started with.

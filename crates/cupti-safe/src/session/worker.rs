@@ -10,6 +10,7 @@ use cupti_records::{
     Summary, now_ns,
 };
 
+use super::graphs::GraphRecords;
 use super::inbox::Inbox;
 use super::stacks::StackRecords;
 use super::timeline::{Event, Timeline};
@@ -49,6 +50,7 @@ pub(super) struct Worker {
     feed: Feed,
     names: CallNames,
     stacks: StackRecords,
+    graphs: GraphRecords,
     #[cfg(feature = "names")]
     namer: cupti_stacks::Namer,
     timeline: Timeline,
@@ -74,6 +76,7 @@ impl Worker {
         Self {
             hub,
             inbox,
+            graphs: GraphRecords::new(feed.process(), hub.graph_sampler()),
             feed,
             names: CallNames::new(Some(hub.cupti())),
             stacks,
@@ -192,6 +195,7 @@ impl Worker {
             records.extend((count > 0).then(|| Record::from(loss.with_detail(what))));
         }
 
+        self.graphs.catch_up(&mut records);
         self.stacks.take(occasion != Occasion::Routine, &mut records);
 
         let derive = self.inbox.selection.derives_synchronizations();
@@ -219,17 +223,25 @@ impl Worker {
             records[first..].iter_mut().for_each(|record| self.correlations.widen(record));
         }
 
-        let mut batch = Batch::new(records);
-        batch.watermark_ns = watermark_ns;
-        self.pass_on(batch);
+        self.pass_on_with(records, watermark_ns);
         for mut records in waiting.chunks {
+            self.graphs.join_markers(&mut records);
             self.collectives.iter_mut().for_each(|it| it.stamp_kernels(&mut records));
             records.iter_mut().for_each(|record| self.correlations.widen(record));
             self.stacks.stamp_nodes(&mut records);
-            let mut batch = Batch::new(records);
-            batch.watermark_ns = watermark_ns;
-            self.pass_on(batch);
+            self.graphs.weigh(&mut records);
+            self.pass_on_with(records, watermark_ns);
         }
+        let samples = self.graphs.release(occasion != Occasion::Routine);
+        if !samples.is_empty() {
+            self.pass_on_with(samples, watermark_ns);
+        }
+    }
+
+    fn pass_on_with(&mut self, records: Vec<Record>, watermark_ns: Option<i64>) {
+        let mut batch = Batch::new(records);
+        batch.watermark_ns = watermark_ns;
+        self.pass_on(batch);
     }
 
     fn pass_on(&mut self, batch: Batch) {

@@ -155,6 +155,7 @@
     DriverCall { id: 513, name: "cuGraphInstantiate", kind: CallKind::GraphInstantiate },
     DriverCall { id: 514, name: "cuGraphLaunch", kind: CallKind::GraphLaunch },
     DriverCall { id: 515, name: "cuGraphLaunch_ptsz", kind: CallKind::GraphLaunch },
+    DriverCall { id: 516, name: "cuGraphExecDestroy", kind: CallKind::GraphDestroy },
     DriverCall { id: 547, name: "cuMemAddressReserve", kind: CallKind::Allocate },
     DriverCall { id: 548, name: "cuMemAddressFree", kind: CallKind::Free },
     DriverCall { id: 549, name: "cuMemCreate", kind: CallKind::Allocate },

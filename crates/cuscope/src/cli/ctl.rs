@@ -3,15 +3,16 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use cuscope::recording::{self, Order};
+use cuscope::recording::{self, GraphNodes, Order};
 
 use super::output::say;
 
-/// Start, stop or snapshot the recording of a live job
+/// Start, stop, adjust or snapshot the recording of a live job
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:
   cuscope record -o trace --paused -- python3 serve.py &
   cuscope ctl start trace; sleep 5; cuscope ctl stop trace
+  cuscope ctl set --graph-nodes 2% trace
   cuscope report trace")]
 pub struct Args {
     /// What to do. It is done when this command returns
@@ -20,6 +21,10 @@ pub struct Args {
     /// The folder that the job is recorded into
     #[arg(default_value = "cuscope-trace")]
     trace: PathBuf,
+
+    /// First change the share of each CUDA graph's launches whose kernels are traced
+    #[arg(long, value_name = "SHARE", required_if_eq("action", "set"))]
+    graph_nodes: Option<GraphNodes>,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -30,15 +35,20 @@ enum Action {
     Stop,
     /// Save all so far, and name the unfinished kernels, which lose their times
     Snapshot,
+    /// Only change what the flags say
+    Set,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (order, done) = match args.action {
-        Action::Start => (Order::Start, "tracing"),
-        Action::Stop => (Order::Stop, "paused"),
-        Action::Snapshot => (Order::Snapshot, "saved"),
+        Action::Start => (Some(Order::Start), "tracing"),
+        Action::Stop => (Some(Order::Stop), "paused"),
+        Action::Snapshot => (Some(Order::Snapshot), "saved"),
+        Action::Set => (None, "told"),
     };
-    match recording::order(&args.trace, order)? {
+    let told = args.graph_nodes.map(|share| recording::set_graph_nodes(&args.trace, share));
+    let told = told.transpose()?.unwrap_or(0);
+    match order.map_or(Ok(told), |order| recording::order(&args.trace, order))? {
         0 => say("no process of the job is using CUDA yet"),
         1 => say(format_args!("{done} 1 process")),
         processes => say(format_args!("{done} {processes} processes")),

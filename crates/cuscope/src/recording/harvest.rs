@@ -256,7 +256,8 @@ impl<'a> Harvest<'a> {
         self.run.set_problem(self.failures().next());
         if had_streams && self.streams.is_empty() && self.job.command.is_none() {
             // That job is over, and an order to it is not meant for the next.
-            _ = spool.order(|control| control.tracing = None);
+            _ = spool
+                .order(|control| (control.tracing, control.graph_nodes_per_million) = (None, None));
         }
         Ok(())
     }

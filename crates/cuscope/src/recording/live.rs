@@ -7,7 +7,8 @@ use std::thread;
 use std::time::Duration;
 
 use cupti_export_parquet::Keep;
-use cupti_spool::Spool;
+use cupti_safe::GraphNodes;
+use cupti_spool::{Control, Spool};
 
 use super::RecordError;
 use super::harvest::{self, Audience, Job};
@@ -36,6 +37,23 @@ pub enum Order {
 ///
 /// Returns how many processes are being traced. Those that start CUDA later obey it too.
 pub fn order(trace: &Path, order: Order) -> Result<usize, RecordError> {
+    change_control(trace, order == Order::Snapshot, |control| match order {
+        Order::Start | Order::Stop => control.tracing = Some(order == Order::Start),
+        Order::Snapshot => control.snapshots += 1,
+    })
+}
+
+/// Like [`order`], and has the nodes of this share of each graph's launches traced from now on.
+pub fn set_graph_nodes(trace: &Path, share: GraphNodes) -> Result<usize, RecordError> {
+    let per_million = Some(share.per_million());
+    change_control(trace, false, |control| control.graph_nodes_per_million = per_million)
+}
+
+fn change_control(
+    trace: &Path,
+    then_settle: bool,
+    change: impl Fn(&mut Control),
+) -> Result<usize, RecordError> {
     // A script may have started the recorder in the background just before.
     wait_until(HEAD_START, || Run::spools(trace).is_ok_and(|all| all.iter().any(Run::is_claimed)));
     let mut waiting = Vec::new();
@@ -44,11 +62,7 @@ pub fn order(trace: &Path, order: Order) -> Result<usize, RecordError> {
         if unattended.is_some_and(|run| run.live_writers() == 0) {
             continue;
         }
-        let generation = spool.order(|control| match order {
-            Order::Start | Order::Stop => control.tracing = Some(order == Order::Start),
-            Order::Snapshot => control.snapshots += 1,
-        });
-        let generation = generation.map_err(RecordError::in_folder(spool.path()))?;
+        let generation = spool.order(&change).map_err(RecordError::in_folder(spool.path()))?;
         waiting.push((spool, generation));
     }
     if waiting.is_empty() {
@@ -60,7 +74,7 @@ pub fn order(trace: &Path, order: Order) -> Result<usize, RecordError> {
     if !wait_until(PATIENCE, || waiting.iter().all(obeys)) {
         return Err(RecordError::NoAnswer("a traced process".into()));
     }
-    if order == Order::Snapshot {
+    if then_settle {
         settle(trace)?;
     }
     let answers = waiting.iter().flat_map(|(spool, _)| answers(spool));

@@ -38,12 +38,13 @@ pub use cupti_export_parquet::Keep;
 use cupti_health::HealthSampler;
 pub use cupti_inject::{Capture, Settings};
 use cupti_records::{FanOut, ProcessId, Record, Sink, Summary, now_ns};
+pub use cupti_safe::GraphNodes;
 use cupti_safe::with_signals_blocked;
 
 pub use self::environment::environment;
 pub use self::error::RecordError;
 use self::harvest::{Audience, Job};
-pub use self::live::{Order, collect, collect_and_tell, order, settle};
+pub use self::live::{Order, collect, collect_and_tell, order, set_graph_nodes, settle};
 use self::problems::Problems;
 use self::run::{Folder, Run};
 use self::supervise::Supervisor;

@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use cupti_counters::Sampler;
 use cupti_health::HealthSampler;
 use cupti_records::{Kind, Kinds, Summary};
-use cupti_safe::{Activity, SessionBuilder, Stacks};
+use cupti_safe::{Activity, GraphNodes, SessionBuilder, Stacks};
 use cuscope::recording::{Capture, Keep, Settings};
 use humantime::{format_duration, parse_duration};
 
@@ -24,6 +24,11 @@ pub struct Flags {
     /// Leave these out: kernels, copies, sets, calls, syncs, allocations
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = by_default, help_heading = WHAT)]
     disable: Vec<Activity>,
+
+    /// Time every launch of a CUDA graph, and trace the kernels inside only this share of them, such
+    /// as 2%. That costs far less, and the totals of those kernels are estimates [default: 100%]
+    #[arg(long, value_name = "SHARE", help_heading = WHAT)]
+    graph_nodes: Option<GraphNodes>,
 
     /// Trace and sample only these GPUs: ordinals as CUDA numbers them where this command runs, or
     /// UUIDs as `nvidia-smi -L` prints them, whole or their start
@@ -97,6 +102,7 @@ impl Flags {
         let mut settings = Settings::new(output);
         settings.enable = self.enable.clone();
         settings.disable = self.disable.clone();
+        settings.graph_nodes = self.graph_nodes;
         self.devices.iter().for_each(|device| device.add_to(&mut settings));
         settings.command_line = !self.no_command_line;
         (settings.stacks, settings.source) = (self.stacks, !self.no_source);

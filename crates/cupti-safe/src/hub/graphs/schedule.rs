@@ -1,0 +1,108 @@
+//! Which launches of a graph have their nodes traced.
+//!
+//! The gaps between samples are pseudo-random, so they cannot fall in step with the program's loop.
+//! They depend only on the launch's number, so all ranks of a job sample the same steps. Those
+//! ranks wait for each other, and would otherwise each slow a different step for all.
+
+use crate::GraphNodes;
+
+/// A graph's mean gap starts at 1, and grows by 1 with this many launches, until it is the share's.
+/// So a graph with 10 launches has about 6 samples, and one with 200 about 18.
+const LAUNCHES_TO_WIDEN_GAP: f64 = 4.0;
+
+#[derive(Debug)]
+pub(super) struct Schedule {
+    share: GraphNodes,
+    launches: u64,
+    next_sample: u64,
+}
+
+impl Schedule {
+    pub(super) fn new() -> Self {
+        Self { share: GraphNodes::ALL, launches: 0, next_sample: 0 }
+    }
+
+    /// Counts a launch, and says how many come before the next sample. 0 is this one.
+    pub(super) fn count_launch(&mut self, share: GraphNodes) -> u64 {
+        let number = self.launches;
+        self.launches += 1;
+        if std::mem::replace(&mut self.share, share) != share {
+            self.next_sample = number;
+        }
+        if share == GraphNodes::NONE {
+            return u64::MAX;
+        }
+        let wait = self.next_sample - number;
+        if wait == 0 {
+            self.next_sample += gap_after(number, share);
+        }
+        wait
+    }
+}
+
+/// From half the mean to one and a half times it, and at least 1. The first launch is followed by
+/// 1, so that its cold kernels stand for no other launch.
+fn gap_after(number: u64, share: GraphNodes) -> u64 {
+    let mean = (1.0 + number as f64 / LAUNCHES_TO_WIDEN_GAP).min(1.0 / share.fraction());
+    let spread = (mean / 2.0).min(mean - 1.0);
+    let bits = mix(number);
+    let [place, rounding] = [bits >> 32, bits].map(|it| f64::from(it as u32) / 2f64.powi(32));
+    (mean + spread * (2.0 * place - 1.0) + rounding) as u64
+}
+
+/// SplitMix64's output for this step.
+fn mix(number: u64) -> u64 {
+    let bits = (number + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    bits ^ bits >> 31
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn samples(percent: f64, launches: u64) -> Vec<u64> {
+        let (mut schedule, share) = (Schedule::new(), GraphNodes::percent(percent).unwrap());
+        (0..launches).filter(|_| schedule.count_launch(share) == 0).collect()
+    }
+
+    #[test]
+    fn a_long_run_gets_its_share() {
+        for percent in [0.5, 2.0, 30.0, 75.0, 100.0] {
+            let share = samples(percent, 500_000).len() as f64 / 5000.0;
+            assert!((share / percent - 1.0).abs() < 0.03, "{share} for {percent}");
+        }
+        assert!(samples(0.0, 1000).is_empty());
+    }
+
+    #[test]
+    fn a_rare_graph_is_sampled_more_often() {
+        assert_eq!(samples(0.01, 2), [0, 1]);
+        assert!((5..=8).contains(&samples(0.01, 10).len()));
+        assert!((15..=22).contains(&samples(2.0, 200).len()));
+    }
+
+    /// Each sample stands for the launches up to the next.
+    #[test]
+    fn every_phase_of_any_loop_gets_the_same_weight() {
+        let samples = samples(2.0, 5_000_000);
+        for period in [2, 3, 10, 25, 49, 50, 51, 64, 100] {
+            let mut weights = vec![0.0; period];
+            for pair in samples.windows(2) {
+                weights[pair[0] as usize % period] += (pair[1] - pair[0]) as f64;
+            }
+            let even = 5e6 / period as f64;
+            assert!(weights.iter().all(|it| (it / even - 1.0).abs() < 0.15), "{period}");
+        }
+    }
+
+    #[test]
+    fn a_new_share_begins_with_a_sample() {
+        let (mut schedule, rare) = (Schedule::new(), GraphNodes::percent(0.01).unwrap());
+        (0..1000).for_each(|_| _ = schedule.count_launch(GraphNodes::NONE));
+        assert_eq!(schedule.count_launch(rare), 0);
+        assert!(schedule.count_launch(rare) > 100);
+        assert_eq!([(); 3].map(|()| schedule.count_launch(GraphNodes::ALL)), [0; 3]);
+    }
+}
