@@ -41,6 +41,22 @@ impl Distribution {
         }
     }
 
+    /// Adds a value `times` times.
+    pub fn add_many(&mut self, value: i64, times: u64) {
+        let (value, mut left) = (value.max(0), times);
+        while left > 0 && (left == times || self.buckets.is_empty()) {
+            self.add(value);
+            left -= 1;
+        }
+        if let Some(count) = self.buckets.get_mut(bucket_of(value).wrapping_sub(self.first_bucket))
+        {
+            count.tally(left);
+            self.count.tally(left);
+            self.total.tally(value.saturating_mul(left.try_into().unwrap_or(i64::MAX)));
+            self.squares += ((value - self.first) as f64).powi(2) * left as f64;
+        }
+    }
+
     #[cold]
     fn widen(&mut self, value: i64) {
         let first = bucket_of(self.min);
@@ -146,6 +162,16 @@ mod tests {
         for fraction in [0.01, 0.5, 0.99] {
             assert!((it.quantile(fraction) / (fraction * 1e6) - 1.0).abs() < 0.004, "{fraction}");
         }
+    }
+
+    #[test]
+    fn adding_many_at_once_is_adding_each() {
+        let (mut at_once, runs) =
+            (Distribution::default(), [(70, 3), (9, 5000), (4000, 0), (800, 40)]);
+        runs.into_iter().for_each(|(value, times)| at_once.add_many(value, times));
+        let each = of(runs.into_iter().flat_map(|(value, times)| vec![value; times as usize]));
+        let figures = |it: &Distribution| (it.values(), it.total(), it.max(), it.stddev());
+        assert_eq!(figures(&at_once), figures(&each));
     }
 
     proptest! {

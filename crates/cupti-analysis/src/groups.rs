@@ -15,7 +15,7 @@ pub(crate) fn others() -> Name {
 }
 
 /// A map whose entries keep their index.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Groups<K, V>(IndexMap<K, V, foldhash::fast::RandomState>);
 
 impl<K, V> Default for Groups<K, V> {
@@ -76,7 +76,7 @@ impl<K, V> IndexMut<usize> for Groups<K, V> {
 
 /// Remembers the groups of recent names by their address. Each file of a dataset has its own copy
 /// of a name, and comparing the text of two copies would cost more than all else.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Shortcuts(Vec<Option<(Name, usize)>>);
 
 impl Default for Shortcuts {

@@ -10,6 +10,7 @@ pub mod diff;
 mod distribution;
 pub mod efficiency;
 mod findings;
+mod graphs;
 mod groups;
 mod hang;
 mod host;

@@ -7,11 +7,13 @@ use cupti_records::{Batch, Catalog, Record, Sink, Span, StreamError};
 use crate::Report;
 use crate::blame::Pools;
 use crate::call_tree::Stacks;
+use crate::graphs::{Estimates, IdleInLaunches, Piece, Totals, note_on_cost, sampled_graph};
 use crate::hang::Hangs;
 use crate::range_tree::{Node, RangeTree};
 use crate::stack_totals::ByStack;
 use crate::sweep::{Class, Sweep};
 use crate::units::total;
+use crate::views::copies::Copies;
 use crate::views::kernels::Kernels;
 use crate::views::last_seen::LastSeen;
 use crate::views::lines::line_rows;
@@ -41,29 +43,38 @@ struct State {
     ranges: RangeTree<()>,
     gpus: Gpus,
     lanes: Vec<Lane>,
+    estimates: Estimates,
+    graph_launches: IdleInLaunches,
+    graph_nodes: u64,
 }
 
 #[derive(Clone, Debug, Default)]
 struct Lane {
-    waiting: Vec<(Span, Class)>,
+    /// With the time that tracing added to the launch of a graph's node.
+    waiting: Vec<(Span, Class, Option<Span>)>,
     sweep: Sweep,
+    idle_in_launches_ns: i64,
 }
 
 impl Lane {
     /// Sweeps the `count` earliest pieces of waiting work.
     fn settle(&mut self, count: usize) {
         // The stable sort is the one that is fast on runs that are already in order.
-        self.waiting.sort_by_key(|(span, _)| span.start_ns());
-        for (span, class) in self.waiting.drain(..count) {
+        self.waiting.sort_by_key(|(span, ..)| span.start_ns());
+        for (span, class, added) in self.waiting.drain(..count) {
+            if let Some((added, before)) = added.zip(self.sweep.span()) {
+                let from_ns = added.start_ns().max(before.end_ns());
+                self.idle_in_launches_ns += (added.end_ns().min(span.start_ns()) - from_ns).max(0);
+            }
             self.sweep.advance(span.start_ns(), drop);
             self.sweep.add(span, class, None);
         }
     }
 
-    fn finished(mut self) -> Sweep {
+    fn finished(mut self) -> Self {
         self.settle(self.waiting.len());
         self.sweep.advance(i64::MAX, drop);
-        self.sweep
+        self
     }
 }
 
@@ -85,6 +96,7 @@ impl State {
                 }
             }
             Record::GraphRun(_) => class = Class::Compute,
+            Record::ApiCall(call) => self.graph_launches.observe_call(call),
             Record::RangeOpened(range) => self.ranges.insert(range, i64::MAX, |_| ()),
             Record::Range(range) => {
                 if !self.ranges.close(range.id, range.span.end_ns()) {
@@ -111,13 +123,24 @@ impl State {
         let Some(work) = record.work() else { return };
         self.hangs.observe_work(work);
         let node = self.stacks.node(work.origin.blamed_stack());
-        self.by_stack.add_work(node, None, work.span.duration_ns());
+        // Runs and samples come in no order, so the weights say what each sample stands for.
+        self.estimates.uses_weights = true;
+        if !sampled_graph(record).is_some_and(|graph| self.estimates.observe_run(work, graph)) {
+            self.by_stack.add_work(node, None, work.span.duration_ns());
+        }
+        if let Some(piece) = work.graph.and_then(|_| Piece::of(record, node, &mut self.kernels)) {
+            self.graph_nodes += 1;
+            let Self { estimates, kernels, by_stack, stacks, .. } = self;
+            let (copies, tree) = (&mut Copies::default(), &stacks.tree);
+            let mut totals = Totals { kernels, copies, by_stack, keeps_names: false, tree };
+            estimates.observe_node(work, piece, &mut totals);
+        }
         let index = self.gpus.index_of(&self.catalog, work.process, work.device);
         if index == self.lanes.len() {
             self.lanes.push(Lane::default());
         }
         let lane = &mut self.lanes[index];
-        lane.waiting.push((work.span, class));
+        lane.waiting.push((work.span, class, self.graph_launches.added_to_launch(work)));
         if lane.waiting.len() == MAX_WAITING {
             lane.settle(MAX_WAITING / 2);
         }
@@ -135,17 +158,28 @@ impl LiveSummary {
         let state = &mut *self.lock();
         let threads = state.last_seen.rows(&state.catalog, &mut state.stacks);
         let tree = &state.stacks.tree;
-        let sweeps = state.gpus.in_order(state.lanes.iter().cloned().map(Lane::finished));
+        let lanes = state.gpus.in_order(state.lanes.iter().cloned().map(Lane::finished));
+        // The latest samples may still get nodes, so they are added to copies.
+        let (mut kernels, mut by_stack) = (state.kernels.clone(), state.by_stack.clone());
+        let (mut estimates, copies) = (state.estimates.clone(), &mut Copies::default());
+        let (kernels, by_stack) = (&mut kernels, &mut by_stack);
+        estimates.settle_all(&mut Totals { kernels, copies, by_stack, keeps_names: false, tree });
         let mut report = Report {
-            kernels: state.kernels.rows(),
-            utilization: sweeps.iter().filter_map(|(gpu, sweep)| gpu.row(sweep)).collect(),
+            kernels: kernels.rows(),
+            utilization: lanes.iter().filter_map(|(gpu, lane)| gpu.row(&lane.sweep)).collect(),
             losses: state.losses.loss_rows(&state.catalog),
             unfinished: [state.losses.unfinished_rows(&state.catalog, tree), threads].concat(),
-            lines: line_rows(&state.by_stack.by_node(tree, &Pools::default()), tree),
+            lines: line_rows(&by_stack.by_node(tree, &Pools::default()), tree, &estimates),
+            notes: estimates.notes(),
             paths: state.stacks.paths(),
             ..Report::default()
         };
         let span_ns = total(report.utilization.iter().map(|row| row.span_ns));
+        estimates.add_errors(&mut report, kernels);
+        if !estimates.has_sampled_graphs() {
+            let idle_ns = total(lanes.iter().map(|(_, lane)| lane.idle_in_launches_ns));
+            report.notes.extend(note_on_cost(idle_ns, state.graph_nodes, span_ns));
+        }
         if let Some(hang) = state.hangs.conclude(&state.catalog, &state.stacks, span_ns) {
             hang.add_to(&mut report, true);
         }

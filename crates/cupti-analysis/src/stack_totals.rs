@@ -72,7 +72,7 @@ impl Totals {
 }
 
 /// The running totals.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct ByStack {
     /// Time and launches. The name is left out unless it is asked for.
     work: HashMap<(Node, Option<WorkName>), (i64, u64)>,
@@ -84,11 +84,17 @@ pub(crate) struct ByStack {
 impl ByStack {
     #[inline]
     pub fn add_work(&mut self, node: Node, name: Option<WorkName>, duration_ns: i64) {
+        self.add_runs(node, name, duration_ns, 1);
+    }
+
+    /// Adds work that ran `runs` times, for this long each.
+    #[inline]
+    pub fn add_runs(&mut self, node: Node, name: Option<WorkName>, duration_ns: i64, runs: u64) {
         let is_unknown = node == Node::default() && name.is_none();
         let (gpu_ns, launches) =
             if is_unknown { &mut self.unknown } else { self.totals(node, name) };
-        gpu_ns.tally(duration_ns);
-        *launches += 1;
+        gpu_ns.tally(duration_ns.saturating_mul(runs.try_into().unwrap_or(i64::MAX)));
+        launches.tally(runs);
     }
 
     #[inline(never)]

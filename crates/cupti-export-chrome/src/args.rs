@@ -74,6 +74,7 @@ pub(crate) fn describe(slice: &Slice<'_>, args: &mut impl Args) {
         if let Some(node) = work.graph.filter(|_| slice.record.kind() != Kind::GraphRun) {
             args.put("graph id", node.graph);
             args.put("graph node id", node.node);
+            args.put_some("weight", Some(f64::from(work.weight)).filter(|it| *it != 1.0));
         }
     }
     match slice.record {
@@ -91,6 +92,7 @@ pub(crate) fn describe(slice: &Slice<'_>, args: &mut impl Args) {
         Record::GraphRun(run) => {
             args.put("whole graph", true);
             args.put("graph id", run.graph);
+            args.put_some("sampled share", run.sampled_share.map(f64::from));
         }
         Record::ApiCall(call) => {
             args.put_some("correlation", non_default(call.correlation));

@@ -7,6 +7,7 @@ mod busy;
 mod delivery;
 mod environment;
 mod error;
+mod estimate;
 mod gauges;
 #[cfg(feature = "tracing")]
 mod layer;

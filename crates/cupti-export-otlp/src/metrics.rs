@@ -7,11 +7,12 @@ use foldhash::HashMap;
 use opentelemetry_proto::tonic::common::v1::KeyValue;
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
 use opentelemetry_proto::tonic::metrics::v1::number_data_point::Value;
-use opentelemetry_proto::tonic::metrics::v1::{AggregationTemporality, Histogram};
+use opentelemetry_proto::tonic::metrics::v1::{AggregationTemporality, Gauge, Histogram};
 use opentelemetry_proto::tonic::metrics::v1::{HistogramDataPoint, Metric, NumberDataPoint, Sum};
 
 use crate::attributes::{List, cut};
 use crate::busy::Busy;
+use crate::estimate::SamplingError;
 use crate::resource::Owner;
 
 /// Kernel names per process and device. Later ones share the overflow series.
@@ -26,6 +27,11 @@ const CUMULATIVE: i32 = AggregationTemporality::Cumulative as i32;
 struct Instrument(&'static str, &'static str, &'static str);
 
 const DURATION: Instrument = Instrument("gpu.kernel.duration", "s", "How long kernels ran");
+const ERROR: Instrument = Instrument(
+    "gpu.kernel.duration.error",
+    "s",
+    "How far the sum of a kernel's durations may be off, where it is estimated from samples of graphs",
+);
 const COUNT: Instrument = Instrument("gpu.kernel.count", "{kernel}", "Kernels run");
 const COPIED: Instrument = Instrument("gpu.copy.bytes", "By", "Bytes copied");
 const BUSY: Instrument = Instrument("gpu.busy.time", "s", "Time in which the GPU did any work");
@@ -39,16 +45,25 @@ struct Durations {
     sum_ns: i64,
     min_ns: i64,
     max_ns: i64,
+    error: SamplingError,
 }
 
 impl Durations {
-    fn add(&mut self, ns: i64) {
-        self.buckets[BOUNDS_US.partition_point(|bound| bound * 1000 < ns)] += 1;
+    fn add(&mut self, work: &Work) {
+        let (ns, runs) = (work.span.duration_ns(), runs(work));
+        let bucket = &mut self.buckets[BOUNDS_US.partition_point(|bound| bound * 1000 < ns)];
+        *bucket = bucket.saturating_add(runs.into());
         self.min_ns = if self.count == 0 { ns } else { self.min_ns.min(ns) };
         self.max_ns = self.max_ns.max(ns);
-        self.sum_ns = self.sum_ns.saturating_add(ns);
-        self.count += 1;
+        self.sum_ns = self.sum_ns.saturating_add(ns.saturating_mul(runs.into()));
+        self.count = self.count.saturating_add(runs.into());
+        self.error.add(work);
     }
+}
+
+/// How many runs `work` stands for.
+fn runs(work: &Work) -> u32 {
+    (work.weight.round() as u32).max(1)
 }
 
 /// The series of one resource.
@@ -87,9 +102,13 @@ impl Metrics {
                     None if has_room => series.kernels.entry(kernel.name.clone()).or_default(),
                     None => &mut series.other_kernels,
                 };
-                durations.add(work.span.duration_ns());
+                durations.add(work);
             }
-            Record::Memcpy(copy) => add(&mut series.copied, copy.direction, copy.bytes),
+            Record::Memcpy(copy) => add(
+                &mut series.copied,
+                copy.direction,
+                copy.bytes.saturating_mul(runs(work).into()),
+            ),
             _ => {}
         }
     }
@@ -137,7 +156,7 @@ impl Metrics {
 }
 
 impl Series {
-    fn metrics(&self, time: Span) -> [(Metric, usize); 6] {
+    fn metrics(&self, time: Span) -> [(Metric, usize); 7] {
         let named = |(name, it): (&Name, _)| (label("gpu.kernel.name", name), it);
         let mut kernels = Vec::from_iter(self.kernels.iter().map(named));
         if self.other_kernels.count > 0 {
@@ -148,10 +167,14 @@ impl Series {
         let whole = |count: u64| Value::AsInt(count.try_into().unwrap_or(i64::MAX));
         let by = |key, text: &str, count: &u64| (label(key, text), whole(*count));
         let counts = kernels.iter().map(|(labels, it)| (labels.clone(), whole(it.count)));
+        let errors = kernels.iter().filter_map(|(labels, it)| {
+            Some((labels.clone(), Value::AsDouble(it.error.ns()? / 1e9)))
+        });
         let copied = self.copied.iter().map(|(way, n)| by("gpu.copy.direction", way.label(), n));
         let busy = Some(self.busy.total_ns).filter(|&ns| ns > 0);
         [
             DURATION.histogram(time, &kernels),
+            ERROR.gauge(time, errors),
             COUNT.sum(time, counts),
             COPIED.sum(time, copied),
             BUSY.sum(time, busy.map(|ns| (Vec::new(), Value::AsDouble(seconds(ns))))),
@@ -167,17 +190,20 @@ impl Instrument {
         time: Span,
         values: impl IntoIterator<Item = (Vec<KeyValue>, Value)>,
     ) -> (Metric, usize) {
-        let point = |(attributes, value)| NumberDataPoint {
-            attributes,
-            start_time_unix_nano: time.start_ns().unsigned_abs(),
-            time_unix_nano: time.end_ns().unsigned_abs(),
-            value: Some(value),
-            ..NumberDataPoint::default()
-        };
-        let data_points = Vec::from_iter(values.into_iter().map(point));
+        let data_points = points(time, values);
         let count = data_points.len();
         let sum = Sum { data_points, aggregation_temporality: CUMULATIVE, is_monotonic: true };
         (self.with(Data::Sum(sum)), count)
+    }
+
+    fn gauge(
+        self,
+        time: Span,
+        values: impl IntoIterator<Item = (Vec<KeyValue>, Value)>,
+    ) -> (Metric, usize) {
+        let data_points = points(time, values);
+        let count = data_points.len();
+        (self.with(Data::Gauge(Gauge { data_points })), count)
     }
 
     fn histogram(self, time: Span, values: &[(Vec<KeyValue>, &Durations)]) -> (Metric, usize) {
@@ -202,6 +228,20 @@ impl Instrument {
         let [name, unit, description] = [self.0, self.1, self.2].map(String::from);
         Metric { name, unit, description, data: Some(data), ..Metric::default() }
     }
+}
+
+fn points(
+    time: Span,
+    values: impl IntoIterator<Item = (Vec<KeyValue>, Value)>,
+) -> Vec<NumberDataPoint> {
+    let point = |(attributes, value)| NumberDataPoint {
+        attributes,
+        start_time_unix_nano: time.start_ns().unsigned_abs(),
+        time_unix_nano: time.end_ns().unsigned_abs(),
+        value: Some(value),
+        ..NumberDataPoint::default()
+    };
+    values.into_iter().map(point).collect()
 }
 
 fn add<K: Ord>(counts: &mut BTreeMap<K, u64>, key: K, count: u64) {

@@ -97,6 +97,9 @@ impl SpanWriter {
         if let Some(node) = work.graph {
             list.int("gpu.graph.id", node.graph);
         }
+        if work.weight > 1.0 {
+            list.int("gpu.graph.weight", work.weight.round() as u32);
+        }
         if work.origin.range.is_some_and(|range| range.inferred) {
             list.flag("gpu.parent_inferred", true);
         }

@@ -30,8 +30,11 @@ fn as_drawn(mut record: Record) -> Option<Record> {
     match &mut record {
         Record::Kernel(Kernel { work, .. })
         | Record::Memcpy(Memcpy { work, .. })
-        | Record::Memset(Memset { work, .. }) => work.weight = 1.0,
-        Record::GraphRun(it) => it.sampled_share = None,
+        | Record::Memset(Memset { work, .. })
+            if work.graph.is_none() =>
+        {
+            work.weight = 1.0
+        }
         Record::HealthSample(_) | Record::GpuError(_) => return None,
         _ => {}
     }

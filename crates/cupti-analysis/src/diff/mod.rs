@@ -30,6 +30,7 @@ mod pairing;
 mod profile;
 mod reader;
 mod rows;
+mod sampled;
 mod series;
 mod signature;
 mod steps;

@@ -136,7 +136,11 @@ impl Comparison<'_> {
             }
             (_, [true, false]) => "only the base run traced operators (--torch)".into(),
             (_, [false, true]) => "only the new run traced operators (--torch)".into(),
-            _ => return None,
+            _ => match self.runs.map(|run| run.is_estimated) {
+                [true, false] => "only the base run sampled its graphs (--graph-nodes)".into(),
+                [false, true] => "only the new run sampled its graphs (--graph-nodes)".into(),
+                _ => return None,
+            },
         };
         Some(format!("host times and step time are not comparable, because {why}"))
     }
@@ -149,6 +153,14 @@ impl Comparison<'_> {
                 .runs
                 .map(|run| Vec::from_iter(run.gpus.iter().map(|it| it.as_str())).join(", "));
             notes.push(format!("The GPUs differ: {a} in the base run, {b} in the new one."));
+        }
+        if let Some(side) = self.runs.iter().position(|run| run.is_estimated) {
+            let both = base.is_estimated == new.is_estimated;
+            let whose = if both { "both runs".into() } else { format!("the {} run", SIDES[side]) };
+            notes.push(format!(
+                "In {whose}, the times of kernels inside graphs are estimates from samples. The \
+                 noise includes their error."
+            ));
         }
         for (ranks, side) in self.pairing.lone_ranks.iter().rev().zip(SIDES) {
             notes.extend(ranks.first().map(|first| match ranks.len() - 1 {

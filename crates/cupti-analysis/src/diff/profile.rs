@@ -38,6 +38,8 @@ pub struct Profile {
     /// Whether ranks take turns on one card, so that none of their collectives is free of waits.
     pub(super) shares_cards: bool,
     pub(super) has_operators: bool,
+    /// Whether samples of graphs stand for some of their runs.
+    pub(super) is_estimated: bool,
     pub(super) failures: Vec<Failure>,
     pub(super) warnings: Vec<String>,
     pub(super) losses: Vec<LossRow>,
@@ -67,13 +69,16 @@ impl Profile {
         steps: Option<&[StepRow]>,
         mut open: impl FnMut() -> Result<S, E>,
     ) -> Result<Self, E> {
+        let uses_weights = options.lacks_graph_runs;
         let (mut survey, report) = Survey::read(open()?, options)?;
         let mut gpus = Vec::from_iter(report.utilization.iter().filter_map(|row| row.gpu.clone()));
         gpus.sort();
         gpus.dedup();
-        let times = Reader::new(&mut survey, steps.unwrap_or(&report.steps)).read(open()?)?;
+        let steps = steps.unwrap_or(&report.steps);
+        let times = Reader::new(&mut survey, steps, uses_weights).read(open()?)?;
         Ok(Self {
             failures: failures(&survey, &times.workers),
+            is_estimated: times.is_estimated,
             names: times.names,
             whole: times.whole,
             workers: times.workers,

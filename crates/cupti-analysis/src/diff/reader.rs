@@ -9,11 +9,13 @@ use cupti_records::{Source, Span, StreamError, Work};
 use super::Subject;
 use super::line_times::{LineReader, Lines};
 use super::profile::{Key, Worker};
+use super::sampled::{self, Piece, Sample};
 use super::series::{ByItem, GPU_SPREAD, HOST_SPREAD, Item, Sum, Totals, Variances};
 use super::signature::Family;
 use super::steps::{Launch, Place, Sorter, Timeline};
 use super::survey::Survey;
 use crate::StepRow;
+use crate::graphs::{Latest, WithPreviews, is_preview, sampled_graph};
 use crate::groups::{Groups, others};
 use crate::pass::{IdlePart, follow_idle_time};
 use crate::range_tree::{Node, RangeTree};
@@ -24,6 +26,8 @@ pub(super) struct Times {
     pub whole: ByItem<Sum>,
     pub workers: Vec<Worker>,
     pub lines: Option<Lines>,
+    /// Whether samples of graphs stand for some of their runs.
+    pub is_estimated: bool,
 }
 
 #[derive(Debug, Default)]
@@ -61,10 +65,14 @@ pub(super) struct Reader<'a> {
     step_counter: StepCounter,
     variances: Variances,
     lines: LineReader,
+    samples: Latest<Sample>,
+    /// Whether the selection drops whole runs of graphs, so that the samples' weights have to do.
+    uses_weights: bool,
+    estimated_runs: u64,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(survey: &'a mut Survey, steps: &[StepRow]) -> Self {
+    pub fn new(survey: &'a mut Survey, steps: &[StepRow], uses_weights: bool) -> Self {
         let mut rows = BTreeMap::<ProcessId, Vec<&StepRow>>::new();
         steps.iter().for_each(|row| rows.entry(ProcessId(row.process_id)).or_default().push(row));
         rows.retain(|_, rows| rows.iter().any(|row| row.gpu_busy_ns > 0));
@@ -87,6 +95,9 @@ impl<'a> Reader<'a> {
             step_counter: StepCounter::default(),
             variances: Variances::default(),
             lines: LineReader::default(),
+            samples: Latest::default(),
+            uses_weights,
+            estimated_runs: 0,
         }
     }
 
@@ -100,7 +111,7 @@ impl<'a> Reader<'a> {
             let mut needs = Needs::only(Kinds::GPU_WORK.union(Kinds::of(&[Kind::Range])));
             (needs.origins, needs.shapes) = (true, true);
             source.narrow(&needs);
-            let mut source = Reordered::new(source);
+            let mut source = WithPreviews::new(Reordered::new(source));
             while let Some(batch) = source.next_batch()? {
                 batch.records.iter().for_each(|record| self.take(record));
             }
@@ -121,7 +132,7 @@ impl<'a> Reader<'a> {
             self.lines.finish((&tree, &pools), &mut whole, kinds.map(|kind| &mut kind.items))
         });
         let names = self.names.iter().map(|(key, it)| (key.clone(), it.communicates)).collect();
-        Ok(Times { names, whole, workers, lines })
+        Ok(Times { names, whole, workers, lines, is_estimated: self.estimated_runs > 0 })
     }
 
     fn index(&mut self, subject: Subject, name: impl Into<Name>) -> usize {
@@ -129,6 +140,11 @@ impl<'a> Reader<'a> {
     }
 
     fn take(&mut self, record: &Record) {
+        if let Some((run, graph)) = record.work().zip(sampled_graph(record))
+            && (self.uses_weights || self.take_sampled_run(run, graph))
+        {
+            return;
+        }
         let (index, size) = match record {
             Record::Range(range) => return self.take_range(range),
             Record::Kernel(it) => (self.index(Subject::Kernel, &it.name), it.total_threads()),
@@ -146,33 +162,76 @@ impl<'a> Reader<'a> {
     }
 
     fn take_work(&mut self, record: &Record, work: &Work, index: usize, size: u64) {
-        let (process, span, ns) = (work.process, work.span, work.span.duration_ns() as f64);
-        let own = Sum::one(ns, self.variances.next((process, index, size), ns, GPU_SPREAD));
-        let (threads, graph, exchange_ns) = match record {
+        let (process, ns) = (work.process, work.span.duration_ns() as f64);
+        let mut own = Sum::one(ns, self.variances.next((process, index, size), ns, GPU_SPREAD));
+        let (threads, graph, mut exchange_ns) = match record {
             Record::Kernel(kernel) => (size, None, self.survey.collectives.exchange_ns(kernel)),
             Record::GraphRun(run) => (0, Some(run.graph), None),
             _ => (0, None, None),
         };
+        let name = &self.names.key(index).1;
+        let line = self.survey.has_stacks.then(|| self.lines.line_of_work(work.origin.stack, name));
+        let is_kernel = matches!(record, Record::Kernel(_));
+        let key = sampled::Key { process, index, line: line.flatten(), is_kernel, threads };
+        if self.uses_weights {
+            let weight = f64::from(work.weight.max(1.0)).min(u32::MAX.into());
+            self.estimated_runs += u64::from(weight > 1.0);
+            (own, exchange_ns) = (own.times(weight), exchange_ns.map(|ns| ns * weight));
+            own.sampling_variance = if weight > 1.0 { own.variance } else { 0.0 };
+        } else if let Some((sample, is_new)) = self.samples.of_node(work) {
+            if is_new {
+                sample.begin(is_preview(work));
+            }
+            sample.add(Piece { key, own, exchange_ns });
+        }
+        if !is_preview(work) {
+            let busy_ns = if exchange_ns.is_some() { 0.0 } else { self.add_busy_time(work) };
+            self.book(work, Piece { key, own, exchange_ns }, graph, busy_ns);
+        }
+    }
+
+    /// Counts the work of the graph's latest sample for a whole `run`, and says whether it has one.
+    fn take_sampled_run(&mut self, run: &Work, graph: u32) -> bool {
+        let Some(sample) = self.samples.get(run.process, graph) else { return false };
+        let pieces = sample.next_run();
+        let communication = pieces.iter().filter(|piece| piece.exchange_ns.is_some());
+        let communication_ns: f64 = communication.map(|piece| piece.own.ns).sum();
+        let mut busy_ns = (self.add_busy_time(run) - communication_ns).max(0.0);
+        for piece in pieces {
+            self.book(run, piece, None, std::mem::take(&mut busy_ns));
+        }
+        self.estimated_runs += 1;
+        true
+    }
+
+    fn add_busy_time(&mut self, work: &Work) -> f64 {
+        let until_ns = self.busy_until_ns.entry((work.process, work.device)).or_insert(i64::MIN);
+        let busy_ns = work.span.end_ns().saturating_sub(work.span.start_ns().max(*until_ns));
+        *until_ns = work.span.end_ns().max(*until_ns);
+        busy_ns.max(0) as f64
+    }
+
+    /// Adds `piece` to the step and the ranges in which `work` was launched.
+    fn book(&mut self, work: &Work, piece: Piece, graph: Option<u32>, busy_ns: f64) {
+        let Piece { key: sampled::Key { process, index, line, is_kernel, threads }, own, .. } =
+            piece;
         let (subject, name) = self.names.key(index).clone();
         let (named, is_transfer) = (&mut self.names[index], subject == Subject::Transfer);
         let family = *named.family.get_or_insert_with(|| Family::of(&name, is_transfer));
-        let mut totals = Totals::default();
+        let mut totals = Totals { busy_ns, ..Totals::default() };
         // What the ranges around it and its line get, which leaves out the wait for other ranks.
-        let counted = if let Some(exchange_ns) = exchange_ns {
+        let counted = if let Some(exchange_ns) = piece.exchange_ns {
             named.communicates = true;
             (totals.communication, totals.exchange_ns) = (own, exchange_ns);
-            Sum::one(exchange_ns, (exchange_ns * GPU_SPREAD).powi(2))
+            Sum { count: own.count, ..Sum::one(exchange_ns, (exchange_ns * GPU_SPREAD).powi(2)) }
         } else {
-            let until_ns = self.busy_until_ns.entry((process, work.device)).or_insert(i64::MIN);
-            totals.busy_ns =
-                span.end_ns().saturating_sub(span.start_ns().max(*until_ns)).max(0) as f64;
-            *until_ns = span.end_ns().max(*until_ns);
-            (totals.work, totals.transfer_ns) = (own, if is_transfer { ns } else { 0.0 });
+            (totals.work, totals.transfer_ns) = (own, if is_transfer { own.ns } else { 0.0 });
             own
         };
 
+        let span = work.span;
         let launch_ns = work.origin.launch.map_or(span.start_ns(), |launch| launch.time_ns);
-        let (sorter, is_kernel) = (self.sums.sorter(process), matches!(record, Record::Kernel(_)));
+        let sorter = self.sums.sorter(process);
         let place = sorter.place(launch_ns, span.start_ns());
         let launch =
             Launch { name: &name, family, span, launch_ns, is_kernel, threads, graph, totals };
@@ -183,7 +242,6 @@ impl<'a> Reader<'a> {
             self.sums.add(process, place, Item::Named(index), counted);
         }
         if self.survey.has_stacks {
-            let line = self.lines.line_of_work(work.origin.stack, &name);
             self.sums.add(process, place, Item::Line(line), counted);
         }
     }

@@ -47,13 +47,14 @@ pub(super) struct Signature {
 }
 
 impl Signature {
-    pub fn add(&mut self, family: Family, name: &Name, ns: f64, threads: u64) {
+    /// Adds `launches` of so many `threads` each, which take `ns` together.
+    pub fn add(&mut self, family: Family, name: &Name, ns: f64, threads: u64, launches: f64) {
         let unseen = || Part { name: name.clone(), launches: 0.0, ns: 0.0, threads: 0.0 };
         let part = self.parts.entry(family).or_insert_with(unseen);
-        part.launches += 1.0;
+        part.launches += launches;
         part.ns += ns;
-        part.threads += threads as f64;
-        self.launches += 1.0;
+        part.threads += threads as f64 * launches;
+        self.launches += launches;
         self.ns += ns;
     }
 

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use cupti_records::{DeviceUuid, Kernel, Name, Overhead, Process, ProcessEnd, ProcessId};
 use cupti_records::{RangeKind, Record, Source, StreamError, Watched};
 
+use crate::graphs::is_preview;
 use crate::groups::{Groups, MAX_GROUPS, Shortcuts, others};
 use crate::pass::{self, Options};
 use crate::{KernelClass, Report};
@@ -134,7 +135,7 @@ impl Collectives {
             kept if kept > 0 && has_partner => launches.shortest_ns[*count % kept],
             _ => 0.0,
         };
-        *count += 1;
+        *count += usize::from(!is_preview(&kernel.work));
         Some(f64::from(shortest_ns).min(kernel.work.span.duration_ns() as f64))
     }
 }

@@ -27,12 +27,15 @@ impl Pass {
         }
         self.processes.iter_mut().for_each(|process| process.waits.finish(&mut self.blocked));
         self.collectives.finish();
+        let (estimates, mut totals) = self.estimates();
+        estimates.settle_all(&mut totals);
         self.claim_waits(i64::MAX);
 
         let steps = self.steps();
         let start_ups = self.start_ups(&steps);
         let account = self.account(&start_ups);
         let mut report = self.tables();
+        self.estimates.add_errors(&mut report, &self.kernels);
         self.name_lines(&mut report);
         report.collectives = self.collectives.take_rows(origin_ns);
         report.steps = steps.concat();
@@ -51,7 +54,7 @@ impl Pass {
                     by_node.entry(node).or_default().idle_ns = idle_ns;
                 }
                 by_node.retain(|_, totals| totals.time_ns() > 0);
-                report.lines_after_start_up = line_rows(&by_node, tree);
+                report.lines_after_start_up = line_rows(&by_node, tree, &self.estimates);
             }
             report.unchecked = self.unchecked(&report);
             let late_ranks =
@@ -203,7 +206,7 @@ impl Pass {
         let (tree, pools) = (&stacks.tree, &divider.pools);
         let by_node = by_stack.by_node(tree, pools);
         if self.views.has(View::Lines) {
-            report.lines = line_rows(&by_node, tree);
+            report.lines = line_rows(&by_node, tree, &self.estimates);
         }
         if self.views.has(View::Functions) {
             report.functions = function_rows(&by_node, tree);

@@ -14,6 +14,7 @@ use crate::views::blocked::Blocked;
 use crate::views::gaps::Gap;
 use crate::views::idle::Cause;
 use crate::views::ranges::Label;
+use crate::work_name::WorkName;
 
 /// Where a gap is booked.
 pub(super) struct Books<'a> {
@@ -94,8 +95,9 @@ impl Lane {
             left_ns = (left_ns - std::mem::take(&mut self.paging.idle_ns)).max(0);
         }
         if cause == Cause::Host {
-            if let Some(launch) = launch.filter(|_| traits.is_graph_node) {
-                // CUPTI prepares every node in the launch call, which otherwise is a short one.
+            let is_graphs = traits.is_graph_node || traits.name == WorkName::Graph;
+            if let Some(launch) = launch.filter(|_| is_graphs) {
+                // CUPTI visits every node in the launch call, which otherwise is a short one.
                 let from_ns = launch.time_ns.saturating_add(SLOW_CALL_NS).max(span.start_ns());
                 let tracing_ns = span.end_ns().saturating_sub(from_ns).clamp(0, left_ns);
                 self.ledger.totals.graph_tracing_ns += tracing_ns;

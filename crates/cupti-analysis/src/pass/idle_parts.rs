@@ -6,6 +6,7 @@ use super::{Pass, relay};
 use crate::View;
 use crate::blame::{Basis, Blame, Pools};
 use crate::call_tree::CallTree;
+use crate::graphs::WithPreviews;
 use crate::reorder::Reordered;
 
 /// The part of a gap that one stack, or one pool of stacks, is blamed for.
@@ -32,7 +33,7 @@ pub(crate) fn follow_idle_time(
     let mut needs = pass.views.needs();
     needs.shapes = true;
     source.narrow(&needs);
-    relay::relay(Reordered::new(source), |records, _| {
+    relay::relay(WithPreviews::new(Reordered::new(source)), |records, _| {
         for record in records {
             pass.observe(record);
             let parts = pass.attribution.idle_parts.get_or_insert_default();

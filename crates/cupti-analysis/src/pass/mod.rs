@@ -11,6 +11,7 @@ mod notes;
 mod options;
 mod outcome;
 mod relay;
+mod sampled;
 mod savings;
 mod window;
 mod work;
@@ -32,6 +33,7 @@ use self::savings::Subject;
 pub(crate) use self::window::Window;
 use crate::efficiency::Estimator;
 use crate::findings::Matmuls;
+use crate::graphs::{Estimates, WithPreviews, is_preview, sampled_graph};
 use crate::hang::Hangs;
 use crate::host::{OpenRanges, SLOW_CALL_NS, Samples, SlowCalls, Waits};
 use crate::ranks::Collectives;
@@ -86,20 +88,22 @@ pub(crate) fn read(mut source: impl Source, options: Options) -> Result<Outcome,
     pass.origin_ns = origin_ns;
     pass.starts_late = window.is_some_and(|window| window.from_ns.is_some());
     pass.ends_early = window.is_some_and(|window| window.until_ns.is_some());
+    pass.estimates.uses_weights = pass.options.lacks_graph_runs;
     pass.hangs.expect_descriptions_first();
     pass.hangs.communication = pass.options.communication.clone();
-    let live_until_ns = relay::relay(Reordered::new(source), |records, excerpt| {
-        if let Some(excerpt) = excerpt {
-            pass.origin_ns = origin_ns.or(Some(excerpt.origin_ns));
-            pass.starts_late |= excerpt.starts_late;
-            pass.ends_early |= excerpt.ends_early;
-            (has_holes, lacks_work) = (excerpt.has_holes, excerpt.lacks_concurrent_work);
-        }
-        match &window {
-            Some(window) => records.iter().for_each(|record| pass.observe_in(window, record)),
-            None => records.iter().for_each(|record| pass.observe(record)),
-        }
-    })?;
+    let live_until_ns =
+        relay::relay(WithPreviews::new(Reordered::new(source)), |records, excerpt| {
+            if let Some(excerpt) = excerpt {
+                pass.origin_ns = origin_ns.or(Some(excerpt.origin_ns));
+                pass.starts_late |= excerpt.starts_late;
+                pass.ends_early |= excerpt.ends_early;
+                (has_holes, lacks_work) = (excerpt.has_holes, excerpt.lacks_concurrent_work);
+            }
+            match &window {
+                Some(window) => records.iter().for_each(|record| pass.observe_in(window, record)),
+                None => records.iter().for_each(|record| pass.observe(record)),
+            }
+        })?;
     pass.hangs.live_until_ns = live_until_ns;
     if has_holes {
         pass.processes.iter_mut().for_each(|process| process.steps.has_holes = true);
@@ -171,6 +175,7 @@ struct Pass {
     counters: Counters,
     efficiency: Estimator,
     ends: Ends,
+    estimates: Estimates,
     hangs: Hangs,
     kernels: Kernels,
     last_seen: LastSeen,
@@ -188,6 +193,10 @@ impl Pass {
 
     #[inline]
     fn observe(&mut self, record: &Record) {
+        let node = record.work().filter(|work| work.graph.is_some());
+        if let Some(work) = node.filter(|work| is_preview(work)) {
+            return self.observe_node(record, work);
+        }
         if self.origin_ns.is_none() && record.is_event() {
             self.origin_ns = record.span().map(|span| span.start_ns());
         }
@@ -206,7 +215,9 @@ impl Pass {
             Record::GraphRun(run) => {
                 let mut work = run.work.clone();
                 work.graph = Some(GraphNode { graph: run.graph, node: 0 });
-                self.observe_work(&work, Class::Compute, Subject::Graph, None);
+                let graph =
+                    sampled_graph(record).filter(|it| self.estimates.observe_run(&work, *it));
+                self.observe_work(&work, Class::Compute, Subject::Graph(graph), None);
             }
             Record::Synchronization(it) if it.kind != SyncKind::StreamWait => {
                 self.observe_sync(it.process, it.span);
@@ -255,6 +266,9 @@ impl Pass {
                 self.catalog.observe(record);
             }
             _ => self.catalog.observe(record),
+        }
+        if let Some(work) = node {
+            self.observe_node(record, work);
         }
         if self.views.has(View::Hang) {
             self.hangs.observe(record, &mut self.attribution.stacks);

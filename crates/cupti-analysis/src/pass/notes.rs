@@ -5,12 +5,12 @@ use super::{Pass, Traced};
 use crate::findings::Account;
 use crate::groups::MAX_GROUPS;
 use crate::short_name::ellipsize;
-use crate::units::{count, counted, duration, percent, ratio};
+use crate::units::{count, counted, duration, percent, ratio, total};
 use crate::views::gaps::MAX_GAPS;
 use crate::{FindingKind, Report, View};
 
-/// From this share of the GPUs' time, the tracer's own cost gets a note.
-const NOTABLE_TRACING_SHARE: f64 = 0.05;
+/// From this share of the GPUs' time, what graphs cost or hide gets a note.
+const NOTABLE_SHARE: f64 = 0.05;
 
 impl Pass {
     /// The kinds of finding that the trace lacks the records for.
@@ -28,7 +28,10 @@ impl Pass {
             crate::tracer::is_ours(tracer)
         };
         let may_page = self.has_managed_memory || !self.processes.iter().all(is_ours);
+        let communicates_in_graphs = communicates && self.hides_kernels();
         let lacks = |kind: &FindingKind| match kind {
+            SlowMatmul | Unfused | LowOccupancy if self.hides_kernels() => true,
+            ExposedCommunication | Straggler if communicates_in_graphs => true,
             BlockingSyncs | PageableCopies | Allocations | HeldBack => !has_launches,
             SlowMatmul | Unfused => report.kernels.is_empty(),
             LowOccupancy => !has_sizes,
@@ -88,6 +91,42 @@ impl Pass {
             .then(|| format!("Ranges that never closed are blamed for no idle time: {listed}."))
     }
 
+    fn notes_on_graphs(&self, account: &Account) -> Vec<String> {
+        use View::{Classes, Copies, Findings, Functions, Kernels, Lines, Occupancy};
+        let shows_totals = [Kernels, Classes, Copies, Lines, Functions, Occupancy];
+        let mut notes = self.estimates.notes();
+        notes.retain(|_| self.views.has_any(&shows_totals));
+        if !self.views.has(Findings) {
+            return notes;
+        }
+        if self.hides_kernels() {
+            notes.push(
+                "Findings about the kernels inside sampled graphs need all their nodes: record a \
+                 few seconds with --graph-nodes 100%, which cuscope ctl set can switch to."
+                    .into(),
+            );
+        }
+        let tracing_share = ratio(account.graph_tracing_ns, account.span_ns);
+        if tracing_share >= NOTABLE_SHARE {
+            let advice = match self.estimates.has_sampled_graphs() || !self.estimates.has_nodes() {
+                true => "",
+                false => " cuscope record --graph-nodes 2% avoids most of it.",
+            };
+            notes.push(format!(
+                "The GPU idles for {} of the time inside graph launches, which tracing makes slow. \
+                 No finding counts that.{advice}",
+                percent(tracing_share)
+            ));
+        }
+        notes
+    }
+
+    /// Whether a notable part of the GPUs' time is in runs that only samples show the kernels of.
+    fn hides_kernels(&self) -> bool {
+        let spans = self.lanes.iter().filter_map(|lane| lane.sweep.span());
+        ratio(self.estimates.runs_ns, total(spans.map(|it| it.duration_ns()))) >= NOTABLE_SHARE
+    }
+
     pub(super) fn notes(&self, report: &Report, account: &Account) -> Vec<String> {
         let mut notes = Vec::new();
         if account.untraced_ns > 0 {
@@ -104,14 +143,7 @@ impl Pass {
                     .into(),
             );
         }
-        let tracing_share = ratio(account.graph_tracing_ns, account.span_ns);
-        if tracing_share >= NOTABLE_TRACING_SHARE && self.views.has(View::Findings) {
-            notes.push(format!(
-                "The GPU idles for {} of the time inside graph launches, which tracing their nodes \
-                 makes slow. No finding counts that. --enable whole-graphs avoids it.",
-                percent(tracing_share)
-            ));
-        }
+        notes.extend(self.notes_on_graphs(account));
         if self.views.has_any(&[View::Findings, View::Utilization, View::Stragglers]) {
             notes.extend(self.gpus.notes());
         }

@@ -17,7 +17,8 @@ pub(super) enum Subject<'a> {
     Kernel(usize),
     Copy(&'a Memcpy),
     Set,
-    Graph,
+    /// A whole run, with the id of its graph if a sample stands for it.
+    Graph(Option<u32>),
 }
 
 impl Subject<'_> {
@@ -27,7 +28,7 @@ impl Subject<'_> {
             Self::Kernel(index) => WorkName::Kernel(index as u32),
             Self::Copy(copy) => WorkName::Copy(copy.direction),
             Self::Set => WorkName::Set,
-            Self::Graph => WorkName::Graph,
+            Self::Graph(_) => WorkName::Graph,
         }
     }
 }

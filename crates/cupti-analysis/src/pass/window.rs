@@ -3,6 +3,7 @@
 use cupti_records::{Record, Span, Work};
 
 use super::Pass;
+use crate::graphs::{as_preview, is_preview};
 use crate::sweep::Class;
 
 /// Times since the Unix epoch. Records that overlap the window are kept whole.
@@ -34,6 +35,9 @@ impl Window {
 impl Pass {
     #[inline]
     pub(super) fn observe_in(&mut self, window: &Window, record: &Record) {
+        if record.work().is_some_and(is_preview) {
+            return self.observe(record);
+        }
         let is_on_gpu = record.work().is_some();
         let is_always_kept =
             matches!(record, Record::ProcessEnd(_) | Record::Loss(_) | Record::Unfinished(_));
@@ -41,6 +45,9 @@ impl Pass {
             None => self.observe(record),
             Some(span) if is_on_gpu => {
                 self.dropped_until_ns = self.dropped_until_ns.max(span.end_ns());
+                // A sample from before the window still describes the runs in it.
+                let is_early = window.from_ns.is_some_and(|from_ns| span.start_ns() < from_ns);
+                is_early.then(|| as_preview(record)).flatten().inspect(|it| self.observe(it));
             }
             Some(_) => {}
         }

@@ -15,6 +15,7 @@ use crate::ranks::{Load, Wait};
 use crate::steps::{Nodes, Observed};
 use crate::sweep::{Class, Underfill};
 use crate::views::copies::Route;
+use crate::work_name::WorkName;
 use crate::{FindingKind, View};
 
 /// A copy that is smaller and shorter than this is bound by latency, not by the bus.
@@ -132,8 +133,9 @@ impl Pass {
         }
         let (process, lane) = (&mut self.processes[index], &mut self.lanes[gpu]);
         let attribution = &mut self.attribution;
-        let is_graph_node = !matches!(subject, Subject::Graph)
-            && process.calls.is_graph_node(work, name.kernel().is_some());
+        let sampled_graph = if let Subject::Graph(graph) = subject { graph } else { None };
+        let is_graph_node =
+            name != WorkName::Graph && process.calls.is_graph_node(work, name.kernel().is_some());
         let mut traits =
             Traits { process: index, class, underfill, name, node: Node::default(), is_graph_node };
         self.out_of_order += u64::from(lane.has_passed(work.span.start_ns()));
@@ -155,7 +157,9 @@ impl Pass {
             );
             process.waits.observe_work(work, name.kernel().is_some());
             let name = self.options.keeps_stacks.then_some(name);
-            attribution.by_stack.add_work(traits.node, name, work.span.duration_ns());
+            if sampled_graph.is_none() {
+                attribution.by_stack.add_work(traits.node, name, work.span.duration_ns());
+            }
             if has_stacks {
                 lane.suspect(work, &traits);
                 let is_forward = !attribution.stacks.tree.is_backward(traits.node);
@@ -174,7 +178,7 @@ impl Pass {
             };
             let launch =
                 if origin.replay_stack.is_some() { stacks.node(origin.replay_stack) } else { own };
-            let observed = Observed { name, nodes: Nodes { launch, own }, busy_ns };
+            let observed = Observed { name, nodes: Nodes { launch, own }, busy_ns, sampled_graph };
             process.steps.observe_work(
                 work,
                 observed,

@@ -154,7 +154,8 @@ impl Query {
 
     pub(crate) fn options(&self, views: &[View]) -> Options {
         let (step_at, communication) = (self.step_at.clone(), self.communication.clone());
-        Options { step_at, communication, ..Options::new(views) }
+        let lacks_graph_runs = self.selection.chooses_kernels() || self.selection.chooses_places();
+        Options { step_at, communication, lacks_graph_runs, ..Options::new(views) }
     }
 
     /// Reads all of `part` for the views that were asked for.

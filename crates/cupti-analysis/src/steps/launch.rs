@@ -143,6 +143,15 @@ impl Content {
         self.families[(launch.symbol >> 6 & 1) as usize] |= 1 << (launch.symbol & 63);
     }
 
+    pub fn merge(&mut self, more: &Self) {
+        self.roles |= more.roles;
+        self.launches = self.launches.saturating_add(more.launches);
+        self.kernels = self.kernels.saturating_add(more.kernels);
+        self.products = self.products.saturating_add(more.products);
+        self.product_names = self.product_names.wrapping_add(more.product_names);
+        self.families = [0, 1].map(|half| self.families[half] | more.families[half]);
+    }
+
     pub fn has(&self, any_of: Roles) -> bool {
         self.roles.intersects(any_of)
     }

@@ -4,7 +4,7 @@ use cupti_records::select::{EngineStep, Phase};
 use cupti_records::{Range, Span};
 
 use super::Step;
-use super::launch::{Launch, Roles};
+use super::launch::{Content, Launch, Roles};
 use crate::units::Tally;
 
 #[derive(Debug)]
@@ -60,13 +60,14 @@ impl Marked {
         }
     }
 
-    /// Takes work that ran for `span` and adds `busy_ns` to its GPU's busy time.
+    /// Takes work that ran for `span` and adds `busy_ns` to its GPU's busy time. A whole run of a
+    /// graph has the kernels and the content of its sample.
     #[inline]
     pub fn observe_work(
         &mut self,
         span: Span,
         (launch, is_helper): &(Launch, bool),
-        is_kernel: bool,
+        (kernels, sampled): (u64, Option<&Content>),
         busy_ns: i64,
     ) {
         let Some(step) = self.at(launch.launch_ns) else { return };
@@ -74,8 +75,10 @@ impl Marked {
         step.gpu = Span::new(gpu.start_ns(), gpu.end_ns().max(span.end_ns()));
         step.launch_ns.get_or_insert(launch.launch_ns);
         step.busy_ns.tally(busy_ns);
-        step.kernels += u64::from(is_kernel);
-        if !is_helper {
+        step.kernels += kernels;
+        if let Some(content) = sampled {
+            step.content.merge(content);
+        } else if !is_helper {
             step.content.add(launch);
         }
     }

@@ -72,7 +72,7 @@ impl Meanings {
 
     /// The launch of `work`, and whether it only helps another, so that rounds may differ in it.
     #[inline]
-    pub(super) fn launch(
+    pub fn launch(
         &mut self,
         work: &Work,
         name: WorkName,

@@ -8,6 +8,7 @@ mod launch;
 mod loops;
 mod marked;
 mod meanings;
+mod sampled;
 mod steady;
 
 use cupti_records::select::Phase;
@@ -19,8 +20,10 @@ use self::launch::Progress;
 pub(crate) use self::launch::{Content, Launch, Roles};
 use self::marked::Marked;
 pub(crate) use self::meanings::{Meanings, Nodes, is_forward};
+use self::sampled::Sample;
 use crate::StepRow;
 use crate::call_tree::CallTree;
+use crate::graphs::Latest;
 use crate::units::Tally;
 use crate::views::kernels::Kernels;
 use crate::work_name::WorkName;
@@ -74,10 +77,13 @@ pub(crate) struct Observed {
     pub nodes: Nodes,
     /// What it adds to its GPU's busy time.
     pub busy_ns: i64,
+    /// The id of the graph, if it is a run that samples stand for.
+    pub sampled_graph: Option<u32>,
 }
 
 #[derive(Debug)]
 pub(crate) struct Steps {
+    samples: Latest<Sample>,
     marked: Marked,
     inferred: Inferred,
     /// Whether the user says where steps begin.
@@ -98,6 +104,7 @@ impl Steps {
         let window = (MAX_WINDOWS / processes.max(1)).clamp(1024, MAX_WINDOW);
         let is_chosen = meanings.step_at.is_some();
         Self {
+            samples: Latest::default(),
             marked: Marked::new(max_steps),
             inferred: Inferred::new(window, max_steps, is_chosen),
             is_chosen,
@@ -145,18 +152,29 @@ impl Steps {
     pub fn observe_work(
         &mut self,
         work: &Work,
-        Observed { name, nodes, busy_ns }: Observed,
+        Observed { name, nodes, busy_ns, sampled_graph }: Observed,
         meanings: &mut Meanings,
         (kernels, tree): (&Kernels, &CallTree),
     ) {
         let mut described = meanings.launch(work, name, nodes, (kernels, tree));
-        let (launch, is_kernel) = (&mut described.0, name.kernel().is_some());
+        if work.graph.is_some() && name != WorkName::Graph {
+            self.observe_node(work, &described, name);
+        }
+        let sample = sampled_graph.and_then(|graph| self.samples.get(work.process, graph).copied());
+        let kernels = sample.map_or(name.kernel().is_some().into(), |sample| sample.kernels);
+        let launch = &mut described.0;
+        sample.inspect(|sample| sample.describe(launch));
         launch.before = self.progress;
         if let Some(call) = work.origin.launch.filter(|_| launch.products > 0) {
             let is_first = *self.first_thread.get_or_insert(call.thread) == call.thread;
             launch.roles |= if is_first { Roles::FIRST_THREAD } else { Roles::OTHER_THREAD };
         }
-        self.marked.observe_work(work.span, &described, is_kernel, busy_ns);
+        if let Some(sample) = &sample {
+            let content = Content { roles: sample.content.roles | launch.roles, ..sample.content };
+            self.marked.observe_work(work.span, &described, (kernels, Some(&content)), busy_ns);
+        } else {
+            self.marked.observe_work(work.span, &described, (kernels, None), busy_ns);
+        }
         if self.infers() {
             // Only their correlation id tells which nodes belong to one launch.
             let is_whole = work.origin.correlation != 0 || name == WorkName::Graph;
@@ -165,7 +183,17 @@ impl Steps {
         }
         self.progress.end_ns = self.progress.end_ns.max(work.span.end_ns());
         self.progress.busy_ns.tally(busy_ns);
-        self.progress.kernels += u64::from(is_kernel);
+        self.progress.kernels += kernels;
+    }
+
+    /// Keeps a node of a graph, or a preview of one, for the whole runs that follow.
+    pub fn observe_node(&mut self, work: &Work, described: &(Launch, bool), name: WorkName) {
+        if let Some((sample, is_new)) = self.samples.of_node(work) {
+            if is_new {
+                *sample = Sample::default();
+            }
+            sample.add(described, name.kernel().is_some());
+        }
     }
 
     pub fn rows(&mut self, process: &Process, origin_ns: i64, tree: &CallTree) -> Vec<StepRow> {

@@ -18,6 +18,8 @@ row! {
         count: u64 => Count "count",
         /// The sum of their durations.
         total_ns: i64 => Nanoseconds "total",
+        /// How far that may be off, 19 times in 20, if it is estimated from samples of graphs.
+        error_ns: Option<i64> => Nanoseconds "±",
         /// Their part of the total of all kernels.
         share: f64 => Fraction "share",
         /// How many names they have.
@@ -38,6 +40,7 @@ pub(crate) fn class_rows(kernels: &[KernelRow]) -> Vec<ClassRow> {
             class,
             count: total(kernels.iter().map(|row| row.count)),
             total_ns,
+            error_ns: None,
             share: ratio(total_ns, all_ns),
             kernels: kernels.len() as u64,
             heaviest: kernels[0].name.clone(),

@@ -84,6 +84,15 @@ impl Copies {
         self.add(Transfer::Set(set.memory), 1, set.bytes, set.work.span.duration_ns());
     }
 
+    /// Counts `runs` copies by this route, or sets of this memory, that a sample stands for.
+    pub fn add_estimate(&mut self, way: Result<Route, MemoryKind>, bytes: u64, ns: i64, runs: u64) {
+        let totals = self.0.entry(way.map_or_else(Transfer::Set, Transfer::Copy)).or_default();
+        totals.count.tally(runs);
+        totals.bytes.tally(bytes.saturating_mul(runs));
+        totals.total_ns.tally(ns.saturating_mul(runs.try_into().unwrap_or(i64::MAX)));
+        totals.max_ns = totals.max_ns.max(ns);
+    }
+
     pub fn observe_unified(&mut self, it: &UnifiedMemory) {
         self.add(Transfer::Unified(it.event), it.faults.max(1), it.bytes, it.span.duration_ns());
     }

@@ -19,6 +19,8 @@ row! {
         count: u64 => Count "count",
         /// The sum of its durations.
         total_ns: i64 => Nanoseconds "total",
+        /// How far that may be off, 19 times in 20, if it is estimated from samples of graphs.
+        error_ns: Option<i64> => Nanoseconds "±",
         /// Its part of the total of all kernels.
         share: f64 => Fraction "share",
         /// Its mean duration.
@@ -106,7 +108,7 @@ struct Shape {
     occupancy: Option<Occupancy>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Group {
     traits: KernelTraits,
     durations: Distribution,
@@ -122,7 +124,7 @@ impl Group {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Kernels {
     groups: Groups<Name, Group>,
     shortcuts: Shortcuts,
@@ -132,6 +134,20 @@ impl Kernels {
     /// Counts a launch, and gives the index of its name and its class.
     #[inline]
     pub fn observe(&mut self, kernel: &Kernel) -> (usize, Class) {
+        let index = self.describe(kernel);
+        let group = &mut self.groups[index];
+        group.durations.add(kernel.work.span.duration_ns());
+        (index, if group.communicates(kernel) { Class::Communication } else { Class::Compute })
+    }
+
+    /// Counts `runs` launches that a sample of this duration stands for.
+    pub fn add_estimate(&mut self, index: usize, duration_ns: i64, runs: u64) {
+        self.groups[index].durations.add_many(duration_ns, runs);
+    }
+
+    /// Gives the index of a kernel's name, whose traits are then known.
+    #[inline]
+    pub fn describe(&mut self, kernel: &Kernel) -> usize {
         let index = self.index_of(kernel);
         if self.groups[index].durations.count() == 0 {
             // Past the limit on names, a group holds kernels of all classes.
@@ -142,9 +158,7 @@ impl Kernels {
             }
             self.groups[index].traits = traits;
         }
-        let group = &mut self.groups[index];
-        group.durations.add(kernel.work.span.duration_ns());
-        (index, if group.communicates(kernel) { Class::Communication } else { Class::Compute })
+        index
     }
 
     #[inline]
@@ -222,7 +236,8 @@ impl Kernels {
     }
 
     fn heaviest_first(&self) -> Vec<(&Name, &Group)> {
-        let mut groups = Vec::from_iter(self.groups.iter());
+        // A kernel that was only previewed has not run here.
+        let mut groups = Vec::from_iter(self.groups.iter().filter(|it| it.1.durations.count() > 0));
         groups.sort_by_key(|(name, group)| (-group.durations.total(), *name));
         groups
     }
@@ -233,6 +248,7 @@ impl Kernels {
             name: name.clone(),
             count: durations.count(),
             total_ns: durations.total(),
+            error_ns: None,
             share: ratio(durations.total(), all_ns),
             mean_ns: durations.mean(),
             min_ns: durations.min(),

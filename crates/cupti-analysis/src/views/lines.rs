@@ -7,6 +7,7 @@ use foldhash::HashMap;
 
 use crate::blame::Weights;
 use crate::call_tree::{CallTree, Line, Location, Node};
+use crate::graphs::Estimates;
 use crate::groups::ranked;
 use crate::stack_totals::Totals;
 use crate::table::row;
@@ -17,6 +18,8 @@ row! {
     pub struct LineRow {
         /// The sum of the durations of the kernels, copies and sets that it launched.
         gpu_ns: i64 => Nanoseconds "GPU time",
+        /// How far that may be off, 19 times in 20, if it is estimated from samples of graphs.
+        error_ns: Option<i64> => Nanoseconds "±",
         /// That time's part of all lines' time.
         share: f64 => Fraction "share",
         /// The time in which a GPU idled because the host was here.
@@ -74,7 +77,11 @@ pub(crate) fn mostly_inside(
     weights.heaviest().filter(|(_, time_ns)| *time_ns > all_ns / 2)?.0
 }
 
-pub(crate) fn line_rows(by_node: &BTreeMap<Node, Totals>, tree: &CallTree) -> Vec<LineRow> {
+pub(crate) fn line_rows(
+    by_node: &BTreeMap<Node, Totals>,
+    tree: &CallTree,
+    estimates: &Estimates,
+) -> Vec<LineRow> {
     let all_ns = total(by_node.values().map(|totals| totals.gpu_ns));
     let mut lines: BTreeMap<Line, (Totals, Vec<(Node, i64)>)> = BTreeMap::new();
     for (&node, totals) in by_node {
@@ -86,6 +93,7 @@ pub(crate) fn line_rows(by_node: &BTreeMap<Node, Totals>, tree: &CallTree) -> Ve
         let Location { file, line, function } = tree.location(id);
         LineRow {
             gpu_ns: totals.gpu_ns,
+            error_ns: estimates.line_error_ns(id),
             share: ratio(totals.gpu_ns, all_ns),
             idle_ns: totals.idle_ns,
             backward_gpu_ns: totals.backward_gpu_ns,

@@ -255,7 +255,7 @@ fn graph_launches_that_tracing_slows_are_no_finding() {
     })
     .report();
     assert_eq!(report.findings, []);
-    assert!(report.notes.iter().any(|note| note.contains("whole-graphs")), "{:?}", report.notes);
+    assert!(report.notes.iter().any(|note| note.contains("--graph-nodes")), "{:?}", report.notes);
 }
 
 #[test]

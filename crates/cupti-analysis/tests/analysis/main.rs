@@ -15,6 +15,7 @@ mod places;
 mod program;
 mod query;
 mod rates;
+mod sampled_graphs;
 mod script;
 mod steady;
 mod step_loops;

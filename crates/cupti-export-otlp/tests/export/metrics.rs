@@ -94,3 +94,28 @@ fn descriptions_past_the_bound_are_counted() {
     let [lost] = of(&points, "cuscope.records.lost")[..] else { panic!("{points:?}") };
     assert_eq!((lost.attributes["cause"].as_str(), lost.value), ("forgotten", 32_768.0));
 }
+
+#[test]
+fn samples_of_graphs_count_by_their_weights_and_have_an_error() {
+    let node = |correlation: u64, duration_us| {
+        let mut work = work(0, correlation as i64 * 100, duration_us);
+        (work.graph, work.weight) = (Some(cupti_records::GraphNode { graph: 1, node: 1 }), 50.0);
+        work.origin.correlation = correlation;
+        cupti_records::Kernel::new(work, "node").into()
+    };
+    let points = points_of(vec![node(1, 10), node(2, 12), kernel("single", 0, 300, 5)]);
+    let values = |metric| {
+        let named = of(&points, metric).into_iter();
+        Vec::from_iter(
+            named.filter(|it| it.attributes["gpu.kernel.name"] == "node").map(|it| it.value),
+        )
+    };
+    assert_eq!(
+        (values("gpu.kernel.count"), values("gpu.kernel.duration")),
+        (vec![100.0], vec![1.1e-3])
+    );
+    assert_eq!(of(&points, "gpu.busy.time")[0].value, 27e-6, "time is not scaled");
+    // One launch is taken to vary by 1 µs at the first sample, and by √2 µs at the second.
+    let [error] = of(&points, "gpu.kernel.duration.error")[..] else { panic!("{points:?}") };
+    assert!((error.value - 1.96e-6 * (50.0_f64 * 49.0 * 3.0).sqrt()).abs() < 1e-12);
+}

@@ -12,7 +12,7 @@ mod version_1;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use cupti_records::{Batch, Needs, Source, StreamError};
+use cupti_records::{Batch, Kind, Needs, Source, StreamError};
 use tempfile::TempDir;
 
 use self::merge::Merge;
@@ -88,8 +88,11 @@ impl Dataset {
     }
 
     fn plan(&mut self) -> Result<Merge, Error> {
-        let (needs, scratch) = (&self.needs, &mut self.scratch);
+        let (needs, scratch) = (&mut self.needs, &mut self.scratch);
         let mut survey = Survey::take(&self.layout, needs, Table::since)?;
+        // Only its graph and its launch tell which whole runs a sampled node stands for.
+        needs.origins |=
+            survey.runs.iter().any(|it| it.table.kind == Kind::GraphRun && it.rows > 0);
         if !survey.foreign.is_empty() {
             convert::convert(&mut survey, needs, made(scratch)?)?;
         }

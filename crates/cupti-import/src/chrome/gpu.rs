@@ -17,13 +17,19 @@ fn work(event: &Event<'_>, at: Place) -> Result<Work, String> {
     // PyTorch writes zeros for work that is in no graph.
     let node = args.get("graph id")?.zip(args.get("graph node id")?).filter(|ids| *ids != (0, 0));
     work.graph = node.map(|(graph, node)| GraphNode { graph, node });
+    // Only our own timelines have it, on the nodes of a sampled graph.
+    if node.is_some() {
+        work.weight = args.get("weight")?.unwrap_or(1.0);
+    }
     Ok(work)
 }
 
 pub fn kernel(event: &Event<'_>, at: Place, harvest: &mut Harvest) -> Result<Record, String> {
     let (args, work) = (&event.args, work(event, at)?);
     if args.or_zero("whole graph")? {
-        return Ok(GraphRun::new(work, args.or_zero("graph id")?).into());
+        let mut run = GraphRun::new(work, args.or_zero("graph id")?);
+        run.sampled_share = args.get("sampled share")?;
+        return Ok(run.into());
     }
     let mut kernel = Kernel::new(work, event.name.name(&mut harvest.names));
     (kernel.grid, kernel.block) = (args.or_zero("grid")?, args.or_zero("block")?);

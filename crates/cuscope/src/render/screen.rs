@@ -69,7 +69,7 @@ pub fn summary(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     if report.losses.is_empty() {
         writeln!(out, "Nothing was lost.")?;
     }
-    warnings(report, style, out)
+    warnings(report, style, out).and_then(|()| notes(report, style, out))
 }
 
 pub(super) fn warnings(report: &Report, style: &Style, out: &mut dyn Write) -> io::Result<()> {

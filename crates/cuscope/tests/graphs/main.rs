@@ -1,4 +1,4 @@
-//! `cuscope record --enable whole-graphs` on a program that makes its graph before tracing is on.
+//! `cuscope record` on a program that replays a graph: whole, sampled, and made before tracing is on.
 #![allow(dead_code, unused_imports, reason = "the recording tests use the rest of their helpers")]
 
 #[path = "../recording/job.rs"]
@@ -60,4 +60,40 @@ fn a_graph_that_a_kernel_may_launch_is_reported() {
     let (job, live) = start("", "device-graph replay 1");
     live.finish().ok().says("graphs launched from the GPU");
     assert_eq!((job.trace().kernels(), job.trace().causes()), (5, vec![LossCause::Untraced]));
+}
+
+fn kernel_row(job: &Job) -> serde_json::Value {
+    let report = job.cuscope("report trace --view kernels --format json").run();
+    serde_json::from_str::<serde_json::Value>(&report.stdout).unwrap()[0].clone()
+}
+
+#[test]
+fn sampled_nodes_are_scaled_to_the_launches_in_the_summary_and_the_report() {
+    let (job, live) = start("--graph-nodes 2%", "replay 2000");
+    live.finish().ok().says("10,000 kernels").says("of 2,000 graph launches");
+    let (trace, row) = (job.trace(), kernel_row(&job));
+    assert_eq!(trace.kernels() as u64 / 5 + trace.summary.count(Kind::GraphRun), 2000);
+    assert!((40..70).contains(&(trace.kernels() / 5)) && trace.causes().is_empty());
+    assert_eq!([&row["count"], &row["total_ns"]], [10_000, 10_000_000]);
+    assert!(row["error_ns"].is_i64());
+}
+
+#[test]
+fn ctl_changes_the_share_of_a_job_that_began_with_every_node() {
+    let (job, mut live) = start("", "replay 100 pause replay 1000 pause replay 100");
+    live.paused();
+    job.ctl("set --graph-nodes 1%");
+    live.resume();
+    live.paused();
+    job.ctl("start --graph-nodes 100%");
+    live.finish().ok();
+    assert!((970..1000).contains(&job.trace().summary.count(Kind::GraphRun)));
+    assert_eq!(kernel_row(&job)["count"], 6000);
+}
+
+#[test]
+fn a_share_without_its_sign_is_refused() {
+    let job = Job::new();
+    job.cuscope("record --graph-nodes 0.02 -- true").run().says("such as 2%");
+    job.cuscope("ctl set trace").run().says("--graph-nodes");
 }

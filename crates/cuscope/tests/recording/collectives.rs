@@ -103,6 +103,21 @@ fn a_captured_call_counts_once_for_each_replay() {
 }
 
 #[test]
+fn a_graph_that_is_traced_whole_or_sampled_finishes_its_calls() {
+    let script =
+        format!("comm 1 2 0 capture allreduce 20 instantiate {}", ["replay"; 60].join(" "));
+    for (share, samples) in [("0%", 0..1), ("2%", 10..16)] {
+        let job = Job::new();
+        let trace = job.recorded(&format!("--graph-nodes {share}"), &script);
+        let numbered = (0..60).map(|index| format!("allreduce 20 #{index}"));
+        assert_eq!(calls(&trace), Vec::from_iter(numbered));
+        assert!(samples.contains(&kernels(&trace).len()));
+        assert_eq!(all!(trace, GraphRun).len() + kernels(&trace).len(), 60);
+        assert_eq!(report(&job)["hang"], serde_json::json!([]));
+    }
+}
+
+#[test]
 fn calls_and_replays_in_a_pause_keep_their_numbers() {
     let script = "comm 1 2 0 allreduce 1 capture allreduce 20 instantiate replay \
                   profiler-start allreduce 3 replay";

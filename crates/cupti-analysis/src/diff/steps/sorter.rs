@@ -19,7 +19,7 @@ const MAX_HELD: usize = 256;
 /// Steps whose launches are 8 times as large are of another kind. This is its logarithm.
 const LOG_SIZE_STEP: f64 = 2.08;
 
-/// One piece of GPU work.
+/// One piece of GPU work, or the like nodes of a graph together.
 pub(in crate::diff) struct Launch<'a> {
     pub name: &'a Name,
     pub family: Family,
@@ -88,8 +88,9 @@ impl Sorter {
     pub fn add_work(&mut self, place: Place, launch: &Launch) {
         let Launch { name, family, span, threads, ref totals, .. } = *launch;
         let ns = totals.work.ns + totals.exchange_ns;
+        let count = totals.work.count + totals.communication.count;
         self.found.totals.add(totals);
-        self.found.signature.add(family, name, ns, threads);
+        self.found.signature.add(family, name, ns, threads, count);
         let Place::Step(index) = place else {
             let why = match place {
                 _ if self.steps.is_empty() => LeftOut::NoSteps,
@@ -97,7 +98,7 @@ impl Sorter {
                 _ => LeftOut::After,
             };
             if why == LeftOut::Before {
-                self.before.add(family, name, totals.work.ns, threads);
+                self.before.add(family, name, totals.work.ns, threads, count);
                 self.before_end_ns = self.before_end_ns.max(span.end_ns());
             }
             return self.found.left_out[why as usize].add(totals);
@@ -106,9 +107,9 @@ impl Sorter {
         self.gpu_ends_ns[index] = self.gpu_ends_ns[index].max(span.end_ns());
         self.first_launches_ns[index].get_or_insert(launch.launch_ns);
         if let Some(open) = self.open(index) {
-            open.signature.add(family, name, ns, threads);
+            open.signature.add(family, name, ns, threads, count);
             open.signature.graph = open.signature.graph.max(launch.graph);
-            open.kernels += u64::from(launch.is_kernel);
+            open.kernels += if launch.is_kernel { count as u64 } else { 0 };
         }
         while !family.is_transfer && self.can_close(index) {
             self.close();

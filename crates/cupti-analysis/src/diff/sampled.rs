@@ -1,0 +1,68 @@
+//! The latest sample of a graph, as the work that each of its whole runs is compared by.
+
+use cupti_records::ProcessId;
+use indexmap::IndexMap;
+
+use super::series::{GPU_SPREAD, Sum};
+
+/// One piece of GPU work, or all the like nodes of a graph.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Piece {
+    pub key: Key,
+    pub own: Sum,
+    /// For a kernel that communicates, its time without the wait for other ranks.
+    pub exchange_ns: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Key {
+    pub process: ProcessId,
+    /// The index of its name.
+    pub index: usize,
+    pub line: Option<usize>,
+    pub is_kernel: bool,
+    /// Those of one launch.
+    pub threads: u64,
+}
+
+type Pieces = IndexMap<Key, Piece, foldhash::fast::RandomState>;
+
+#[derive(Debug, Default)]
+pub(super) struct Sample {
+    pieces: Pieces,
+    before: Pieces,
+    is_preview: bool,
+    runs: f64,
+}
+
+impl Sample {
+    pub fn begin(&mut self, is_preview: bool) {
+        // A preview is the next sample itself, and so says nothing of how samples differ.
+        if !std::mem::replace(&mut self.is_preview, is_preview) {
+            std::mem::swap(&mut self.pieces, &mut self.before);
+        }
+        self.pieces.clear();
+        self.runs = 0.0;
+    }
+
+    pub fn add(&mut self, node: Piece) {
+        let nothing = Piece { own: Sum::default(), exchange_ns: None, ..node };
+        let piece = self.pieces.entry(node.key).or_insert(nothing);
+        piece.own.add(node.own);
+        piece.exchange_ns = node.exchange_ns.map(|ns| ns + piece.exchange_ns.unwrap_or(0.0));
+    }
+
+    /// The work of one more run. All runs of one sample are off by the same amount, which the spread
+    /// between steps does not show: `r` of them have `r²` times its variance.
+    pub fn next_run(&mut self) -> Vec<Piece> {
+        self.runs += 1.0;
+        let with_variance = |piece: &Piece| {
+            let (ns, before) = (piece.own.ns, self.before.get(&piece.key));
+            let variance =
+                before.map_or((ns * GPU_SPREAD).powi(2), |it| (ns - it.own.ns).powi(2) / 2.0);
+            let sampling_variance = (2.0 * self.runs - 1.0) * variance;
+            Piece { own: Sum { sampling_variance, ..piece.own }, ..*piece }
+        };
+        self.pieces.values().map(with_variance).collect()
+    }
+}

@@ -1,0 +1,247 @@
+//! Adds the runs that were timed whole to the totals of kernels, copies and stacks, and works out how
+//! far those totals may be off.
+//!
+//! A sample with a total of `x` for some kernel stands for `r` runs. If single launches vary by `s²`,
+//! those runs' true total differs from `r·x` with a variance of `r·(r + 1)·s²`. Half the squared
+//! difference from the graph's sample before estimates `s²`, so slow drift counts as little.
+
+use cupti_records::{MemoryKind, Record, Work};
+use foldhash::HashMap;
+
+use super::{Latest, is_preview};
+use crate::call_tree::{CallTree, Line, Node};
+use crate::stack_totals::ByStack;
+use crate::units::{counted, duration, percent, ratio};
+use crate::views::copies::{Copies, Route};
+use crate::views::kernels::Kernels;
+use crate::work_name::WorkName;
+use crate::{KernelClass, Report};
+
+/// The most nodes of all graphs' samples together. Past it, all are forgotten until their next samples.
+const MAX_PIECES: usize = 1 << 20;
+/// How much launches are taken to vary where a graph has had one sample.
+const ASSUMED_SPREAD: f64 = 0.1;
+
+/// One node of a sample.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Piece {
+    name: WorkName,
+    stack: Node,
+    duration_ns: i64,
+    /// The route of a copy or the memory of a set, and their bytes.
+    transfer: Option<(Result<Route, MemoryKind>, u64)>,
+}
+
+impl Piece {
+    /// `None` unless `record` is a kernel, a copy or a set.
+    #[inline]
+    pub fn of(record: &Record, stack: Node, kernels: &mut Kernels) -> Option<Self> {
+        let (name, transfer) = match record {
+            Record::Kernel(it) => (WorkName::Kernel(kernels.describe(it) as u32), None),
+            Record::Memcpy(it) => {
+                (WorkName::Copy(it.direction), Some((Ok(Route::of(it)), it.bytes)))
+            }
+            Record::Memset(it) => (WorkName::Set, Some((Err(it.memory), it.bytes))),
+            _ => return None,
+        };
+        Some(Self { name, stack, duration_ns: record.work()?.span.duration_ns(), transfer })
+    }
+
+    pub fn name(&self) -> WorkName {
+        self.name
+    }
+}
+
+/// What the estimates are added to.
+pub(crate) struct Totals<'a> {
+    pub kernels: &'a mut Kernels,
+    pub copies: &'a mut Copies,
+    pub by_stack: &'a mut ByStack,
+    /// Whether each stack's totals are kept by name.
+    pub keeps_names: bool,
+    pub tree: &'a CallTree,
+}
+
+/// A row that has an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Row {
+    Kernel(usize),
+    Class(KernelClass),
+    Line(Line),
+}
+
+#[derive(Clone, Debug, Default)]
+struct Sample {
+    pieces: Vec<Piece>,
+    before: Vec<Piece>,
+    /// The runs that it stands for, besides itself.
+    runs: u64,
+    is_preview: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Estimates {
+    /// Whether runs are missing or out of order, so that the samples' weights have to do.
+    pub uses_weights: bool,
+    samples: Latest<Sample>,
+    pieces: usize,
+    /// The variance of each row's total, and how many samples that rests on.
+    variances: HashMap<Row, (f64, u64)>,
+    traced: u64,
+    estimated: u64,
+    has_runs: bool,
+    /// The time of the runs that samples stand for.
+    pub runs_ns: i64,
+    /// How many runs had no sample, and their time.
+    without_sample: (u64, i64),
+}
+
+impl Estimates {
+    /// Takes a node of a graph, or a preview of one. A node has counted for itself already.
+    #[inline]
+    pub fn observe_node(&mut self, work: &Work, piece: Piece, totals: &mut Totals) {
+        if self.pieces >= MAX_PIECES || self.samples.is_full_for(work) {
+            self.settle_all(totals);
+        }
+        let Some((sample, is_new)) = self.samples.of_node(work) else { return };
+        if !is_new {
+            self.pieces += 1;
+            return sample.pieces.push(piece);
+        }
+        let mut done = std::mem::take(sample);
+        self.settle(&done, totals);
+        self.traced += u64::from(!is_preview(work));
+        self.pieces = (self.pieces + 1).saturating_sub(done.before.len());
+        // A preview is the next sample itself, and so says nothing of how samples differ.
+        if !done.is_preview {
+            std::mem::swap(&mut done.pieces, &mut done.before);
+        }
+        done.pieces.clear();
+        done.pieces.push(piece);
+        done.runs = if self.uses_weights { (work.weight - 1.0).round() as u64 } else { 0 };
+        done.is_preview = is_preview(work);
+        if let Some((sample, _)) = self.samples.of_node(work) {
+            *sample = done;
+        }
+    }
+
+    /// Takes a run of a sampled `graph`, and says whether a sample stands for it.
+    #[inline]
+    pub fn observe_run(&mut self, work: &Work, graph: u32) -> bool {
+        let duration_ns = work.span.duration_ns();
+        self.has_runs = true;
+        match self.samples.get(work.process, graph) {
+            _ if self.uses_weights => {}
+            Some(sample) => sample.runs += 1,
+            None => {
+                let (count, time_ns) = self.without_sample;
+                self.without_sample = (count + 1, time_ns.saturating_add(duration_ns));
+                return false;
+            }
+        }
+        self.runs_ns = self.runs_ns.saturating_add(duration_ns);
+        true
+    }
+
+    /// Whether any graph was sampled.
+    pub fn has_sampled_graphs(&self) -> bool {
+        self.has_runs || self.estimated > 0
+    }
+
+    /// Whether any launch had its nodes traced.
+    pub fn has_nodes(&self) -> bool {
+        self.traced > 0
+    }
+
+    /// Adds what the latest samples stand for.
+    pub fn settle_all(&mut self, totals: &mut Totals) {
+        self.samples.take().for_each(|sample| self.settle(&sample, totals));
+        self.pieces = 0;
+    }
+
+    fn settle(&mut self, sample: &Sample, totals: &mut Totals) {
+        let runs = sample.runs;
+        if runs == 0 {
+            return;
+        }
+        self.estimated = self.estimated.saturating_add(runs);
+        for &Piece { name, stack, duration_ns, transfer } in &sample.pieces {
+            name.kernel().inspect(|index| totals.kernels.add_estimate(*index, duration_ns, runs));
+            if let Some((way, bytes)) = transfer {
+                totals.copies.add_estimate(way, bytes, duration_ns, runs);
+            }
+            totals.by_stack.add_runs(stack, totals.keeps_names.then_some(name), duration_ns, runs);
+        }
+
+        let mut sums = HashMap::<Row, [f64; 2]>::default();
+        for (side, pieces) in [&sample.pieces, &sample.before].into_iter().enumerate() {
+            for piece in pieces {
+                let kernel = piece.name.kernel();
+                let class = kernel.map(|index| Row::Class(totals.kernels.traits(index).class));
+                let line = Row::Line(totals.tree.line(piece.stack));
+                for row in kernel.map(Row::Kernel).into_iter().chain(class).chain([line]) {
+                    sums.entry(row).or_default()[side] += piece.duration_ns as f64;
+                }
+            }
+        }
+        for (row, [now, before]) in sums {
+            let of_launch = match sample.before.is_empty() {
+                true => (now * ASSUMED_SPREAD).powi(2),
+                false => (now - before).powi(2) / 2.0,
+            };
+            let (variance, samples) = self.variances.entry(row).or_default();
+            *variance += runs as f64 * (runs as f64 + 1.0) * of_launch;
+            *samples += 1;
+        }
+    }
+
+    /// Half the width of a row's 95% interval, if it is an estimate.
+    fn error_ns(&self, row: Row) -> Option<i64> {
+        let &(variance, samples) = self.variances.get(&row)?;
+        // Close to Student's t, which widens the interval where the variance rests on few samples.
+        let factor = 1.96 + 2.4 / samples as f64 + 3.0 / (samples as f64).powi(2);
+        Some((factor * variance.sqrt()).ceil() as i64)
+    }
+
+    pub fn line_error_ns(&self, line: Line) -> Option<i64> {
+        self.error_ns(Row::Line(line))
+    }
+
+    /// Gives the rows of kernels and classes their errors.
+    pub fn add_errors(&self, report: &mut Report, kernels: &Kernels) {
+        let errors = self.variances.keys().filter_map(|row| match *row {
+            Row::Kernel(index) => Some((kernels.name(index), self.error_ns(*row)?)),
+            _ => None,
+        });
+        let errors = HashMap::from_iter(errors);
+        report.kernels.iter_mut().for_each(|row| row.error_ns = errors.get(&row.name).copied());
+        report
+            .classes
+            .iter_mut()
+            .for_each(|row| row.error_ns = self.error_ns(Row::Class(row.class)));
+    }
+
+    /// What a reader of the totals has to know.
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        if self.estimated > 0 {
+            let all = self.traced.saturating_add(self.estimated);
+            notes.push(format!(
+                "The totals of kernels inside graphs are estimates, from the nodes of {} of {} \
+                 ({}). ± is the 95% interval.",
+                crate::units::count(self.traced),
+                counted(all, "graph launch", "graph launches"),
+                percent(ratio(self.traced as i64, all as i64)),
+            ));
+        }
+        if let (count @ 1.., time_ns) = self.without_sample {
+            notes.push(format!(
+                "No sample here shows the kernels of {} ({}), so the kernels' totals lack them. \
+                 A longer selection may have one.",
+                counted(count, "graph launch", "graph launches"),
+                duration(time_ns as f64),
+            ));
+        }
+        notes
+    }
+}

@@ -1,0 +1,60 @@
+//! What a reader keeps of each graph's latest sample.
+
+use cupti_records::{ProcessId, Record, Work};
+use indexmap::IndexMap;
+
+use super::is_preview;
+
+/// The most graphs. Past it, all are forgotten until their next samples.
+const MAX_GRAPHS: usize = 1 << 14;
+
+/// The id of the graph, if `record` is a run that samples stand for.
+#[inline]
+pub(crate) fn sampled_graph(record: &Record) -> Option<u32> {
+    match record {
+        Record::GraphRun(run) => run.sampled_share.map(|_| run.graph),
+        _ => None,
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Latest<T> {
+    /// With the launch's correlation id, and whether it is a preview.
+    samples: IndexMap<(ProcessId, u32), ((u64, bool), T), foldhash::fast::RandomState>,
+}
+
+impl<T> Default for Latest<T> {
+    fn default() -> Self {
+        Self { samples: IndexMap::default() }
+    }
+}
+
+impl<T: Default> Latest<T> {
+    /// What is kept of the graph that `work` is a node of, and whether `work` begins another sample.
+    #[inline]
+    pub fn of_node(&mut self, work: &Work) -> Option<(&mut T, bool)> {
+        let (graph, launch) = (work.graph?.graph, (work.origin.correlation, is_preview(work)));
+        if self.is_full_for(work) {
+            self.samples.clear();
+        }
+        let (known, sample) = self.samples.entry((work.process, graph)).or_default();
+        Some((sample, std::mem::replace(known, launch) != launch))
+    }
+
+    /// Whether [`Self::of_node`] will forget all other graphs.
+    #[inline]
+    pub fn is_full_for(&self, work: &Work) -> bool {
+        let is_new = |graph| !self.samples.contains_key(&(work.process, graph));
+        self.samples.len() >= MAX_GRAPHS && work.graph.is_some_and(|node| is_new(node.graph))
+    }
+
+    #[inline]
+    pub fn get(&mut self, process: ProcessId, graph: u32) -> Option<&mut T> {
+        self.samples.get_mut(&(process, graph)).map(|(_, sample)| sample)
+    }
+
+    /// Forgets all, and gives them.
+    pub fn take(&mut self) -> impl Iterator<Item = T> + use<T> {
+        std::mem::take(&mut self.samples).into_values().map(|(_, sample)| sample)
+    }
+}

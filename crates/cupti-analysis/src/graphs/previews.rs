@@ -1,0 +1,129 @@
+//! Lets a reader know a sampled graph's nodes before its first run, in a selection that begins
+//! between two samples.
+//!
+//! A *preview* is an early copy of a later sample's node, with a weight that no record has. It is never work.
+
+use std::collections::VecDeque;
+
+use cupti_records::{Batch, Excerpt, ProcessId, Record, Source, StreamError, Work};
+use foldhash::HashMap;
+
+use super::sampled_graph;
+
+/// How many records are read ahead to find a sample. About 50 MiB.
+const MAX_AHEAD: usize = 1 << 17;
+const MAX_GRAPHS: usize = 1 << 18;
+const PREVIEW: f32 = f32::MIN;
+
+type Graph = (ProcessId, u32);
+
+#[inline]
+pub(crate) fn is_preview(work: &Work) -> bool {
+    work.weight == PREVIEW && work.graph.is_some()
+}
+
+/// `None` unless the record is a graph's node.
+pub(crate) fn as_preview(record: &Record) -> Option<Record> {
+    record.work()?.graph?;
+    let mut preview = record.clone();
+    preview.work_mut()?.weight = PREVIEW;
+    Some(preview)
+}
+
+/// An ordered source, with previews in front of each sampled run that has no whole sample before it.
+#[derive(Debug)]
+pub(crate) struct WithPreviews<S> {
+    source: S,
+    ahead: VecDeque<Batch>,
+    has_ended: bool,
+    known: HashMap<Graph, Known>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Known {
+    /// One launch's nodes, by its correlation id. The selection may have cut the first of them off.
+    FirstSample(u64),
+    Enough,
+}
+
+impl<S: Source> WithPreviews<S> {
+    pub fn new(source: S) -> Self {
+        Self { source, ahead: VecDeque::new(), has_ended: false, known: HashMap::default() }
+    }
+
+    fn read(&mut self) -> Result<Option<Batch>, StreamError> {
+        let batch = if self.has_ended { None } else { self.source.next_batch()? };
+        self.has_ended = batch.is_none();
+        Ok(batch)
+    }
+
+    /// The graph of `record`, if that is a run which needs a preview.
+    #[inline]
+    fn follow(&mut self, record: &Record) -> Option<Graph> {
+        let work = record.work()?;
+        let run = sampled_graph(record);
+        let graph = (work.process, run.or(work.graph.map(|node| node.graph))?);
+        if self.known.len() >= MAX_GRAPHS {
+            self.known.clear();
+        }
+        let first = Known::FirstSample(work.origin.correlation);
+        let known = self.known.entry(graph).or_insert(first);
+        let was_enough = *known == Known::Enough;
+        if run.is_some() || *known != first {
+            *known = Known::Enough;
+        }
+        run.filter(|_| !was_enough).map(|_| graph)
+    }
+
+    /// The nodes of the next sample of `graph`, from `rest` on, if something of that graph follows it.
+    fn next_sample(&mut self, graph: Graph, rest: &[Record]) -> Result<Vec<Record>, StreamError> {
+        let mut nodes = Vec::<Record>::new();
+        let mut is_whole_after = |record: &Record| {
+            let Some(work) = record.work().filter(|work| work.process == graph.0) else {
+                return false;
+            };
+            let is_node = work.graph.is_some_and(|node| node.graph == graph.1);
+            let first = nodes.first().and_then(Record::origin).map(|origin| origin.correlation);
+            if is_node && first.is_none_or(|it| it == work.origin.correlation) {
+                nodes.extend(as_preview(record));
+                return false;
+            }
+            first.is_some() && (is_node || sampled_graph(record) == Some(graph.1))
+        };
+        let (mut is_whole, mut index, mut seen) = (rest.iter().any(&mut is_whole_after), 0, 0);
+        while !is_whole && seen < MAX_AHEAD {
+            if index == self.ahead.len() {
+                let Some(batch) = self.read()? else { break };
+                self.ahead.push_back(batch);
+            }
+            is_whole = self.ahead[index].records.iter().any(&mut is_whole_after);
+            (seen, index) = (seen + self.ahead[index].records.len().max(1), index + 1);
+        }
+        Ok(if is_whole { nodes } else { Vec::new() })
+    }
+}
+
+impl<S: Source> Source for WithPreviews<S> {
+    fn next_batch(&mut self) -> Result<Option<Batch>, StreamError> {
+        let Some(mut batch) =
+            self.ahead.pop_front().map_or_else(|| self.read(), |it| Ok(Some(it)))?
+        else {
+            return Ok(None);
+        };
+        let mut index = 0;
+        while let Some(record) = batch.records.get(index) {
+            if let Some(graph) = self.follow(record) {
+                let previews = self.next_sample(graph, &batch.records[index..])?;
+                let count = previews.len();
+                batch.records.splice(index..index, previews);
+                index += count;
+            }
+            index += 1;
+        }
+        Ok(Some(batch))
+    }
+
+    fn excerpt(&self) -> Option<Excerpt> {
+        self.source.excerpt()
+    }
+}
