@@ -38,6 +38,9 @@ step clinic 900 python3 "$gpu/clinic/measure.py" "$logs/clinic"
 step verdicts 120 python3 "$gpu/clinic/judge.py" "$logs/clinic"
 step ranks 480 python3 "$gpu/ranks/measure.py" "$logs/ranks"
 step rank-verdicts 60 python3 "$gpu/ranks/judge.py" "$logs/ranks"
+step switches 90 python3 "$gpu/serving.py" "$logs/switches" switches
+step replays 150 python3 "$gpu/serving.py" "$logs/replays" replays
+step engines 300 python3 "$gpu/serving.py" "$logs/engines" batching static
 step corners 60 python3 "$gpu/corners.py"
 step hosts 100 python3 "$gpu/hosts.py"
 step dram 60 python3 "$gpu/dram_bytes.py" "$bundle"

@@ -32,9 +32,10 @@ class Contestant:
     process: subprocess.Popen[str]
     seconds_per_unit: list[float] = field(default_factory=list)
 
-    def ask(self, seconds: float) -> None:
+    def ask(self, turn: float | str) -> None:
+        """Begin a turn of so many seconds, or of whatever else the workload understands."""
         assert self.process.stdin
-        print(seconds, file=self.process.stdin, flush=True)
+        print(turn, file=self.process.stdin, flush=True)
 
     def answer(self) -> tuple[int, float]:
         """Wait for the turn to end, and give its units of work and its seconds."""
