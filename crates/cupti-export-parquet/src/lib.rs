@@ -12,7 +12,7 @@ mod schema;
 mod sink;
 
 pub use checkpoint::Checkpoint;
-pub use dataset::Dataset;
+pub use dataset::{Dataset, FooterCache};
 pub use error::Error;
 pub use sink::{Builder, Keep, ParquetSink};
 

@@ -10,7 +10,9 @@
 mod by_range;
 mod by_stack;
 mod criteria;
+mod event_span;
 mod health;
+mod located;
 mod nothing;
 mod selected;
 mod steps;
@@ -23,6 +25,8 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use self::by_stack::Lines;
+pub use self::event_span::EventSpan;
+use self::located::LocatedSteps;
 pub use self::nothing::NothingSelected;
 pub use self::selected::Selected;
 pub use self::steps::{EngineStep, Phase, StepCounter};
@@ -37,7 +41,11 @@ use crate::{Name, ProcessId, Record, Source, Span};
 pub struct Selection {
     from: Option<Duration>,
     until: Option<Duration>,
+    last: Option<Duration>,
+    /// The [`EventSpan`] of the trace, once that is known.
+    trace: Option<Span>,
     steps: Option<RangeInclusive<u64>>,
+    located: Option<Arc<LocatedSteps>>,
     work_starts: Option<HashMap<ProcessId, Span>>,
     range: Option<NameTest>,
     kernel: Option<NameTest>,
@@ -66,10 +74,35 @@ impl Selection {
         Self { until: Some(offset), ..self }
     }
 
+    /// Drops what ends more than `length` before the end of the trace's [events](EventSpan). A
+    /// shorter trace is kept whole.
+    ///
+    /// The source has to [know that end](Source::event_span), unless
+    /// [`in_trace`](Self::in_trace) gives it.
+    #[must_use]
+    pub fn last(self, length: Duration) -> Self {
+        Self { last: Some(length), ..self }.placed()
+    }
+
+    /// Counts times in a trace whose events span `events`, whatever a source says. Several reads
+    /// of a trace that is still being written then begin at the same time.
+    ///
+    /// [`last`](Self::last) becomes the [`from`](Self::from) that it stands for.
+    #[must_use]
+    pub fn in_trace(self, events: Span) -> Self {
+        Self { trace: Some(events), ..self }.placed()
+    }
+
+    fn placed(self) -> Self {
+        let Some((trace, last)) = self.trace.zip(self.last) else { return self };
+        let from = Duration::from_nanos(trace.duration_ns() as u64).saturating_sub(last);
+        Self { from: self.from.max(Some(from).filter(|it| !it.is_zero())), last: None, ..self }
+    }
+
     /// Keeps these steps, as a [`StepCounter`] numbers them, and the GPU work that they launched.
     #[must_use]
     pub fn steps(self, steps: RangeInclusive<u64>) -> Self {
-        Self { steps: Some(steps), ..self }
+        Self { steps: Some(steps), located: None, ..self }
     }
 
     /// Of all GPU work, keeps only what starts within the span of its process, before that ends.
@@ -125,7 +158,7 @@ impl Selection {
     /// Keeps only these ranks, or all if there are none. A process with no rank counts as rank 0.
     #[must_use]
     pub fn ranks(self, ranks: impl IntoIterator<Item = u32>) -> Self {
-        Self { ranks: ranks.into_iter().collect(), ..self }
+        Self { ranks: ranks.into_iter().collect(), located: None, ..self }
     }
 
     /// Keeps only what happened on these device ordinals, or on all if there are none.
@@ -148,7 +181,17 @@ impl Selection {
     }
 
     fn by_time(&self) -> bool {
-        self.from.is_some() || self.until.is_some() || self.work_starts.is_some()
+        self.from.or(self.until).or(self.last).is_some() || self.work_starts.is_some()
+    }
+
+    /// The time that all selected records overlap, if the trace's first event is known.
+    fn time_window(&self) -> Option<Span> {
+        let origin_ns = self.trace.filter(|_| self.by_time())?.start_ns();
+        let time = |offset: Duration| {
+            origin_ns.saturating_add(offset.as_nanos().try_into().unwrap_or(i64::MAX))
+        };
+        let from_ns = self.from.filter(|from| !from.is_zero()).map_or(1, time);
+        Some(Span::between(from_ns, self.until.map_or(i64::MAX, time)))
     }
 
     fn by_range(&self) -> bool {
@@ -165,7 +208,7 @@ impl Selection {
 
     fn has_time(&self, span: Span, origin_ns: i64) -> bool {
         let time = |offset: Duration| i128::from(origin_ns) + offset.as_nanos() as i128;
-        self.from.is_none_or(|from| i128::from(span.end_ns()) >= time(from))
+        self.from.is_none_or(|from| from.is_zero() || i128::from(span.end_ns()) >= time(from))
             && self.until.is_none_or(|until| i128::from(span.start_ns()) <= time(until))
     }
 

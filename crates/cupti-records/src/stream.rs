@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::{fmt, io};
 
+use crate::select::EventSpan;
 use crate::{Kinds, Record, Span};
 
 /// Some records, and how far their source has got.
@@ -117,6 +118,13 @@ pub trait Source {
     /// Says, before the first batch, what the reader needs. A source may still yield more.
     fn narrow(&mut self, _needs: &Needs) {}
 
+    /// The [`EventSpan`] of the whole trace, if it can tell without reading all of it. It is asked
+    /// before the first batch. A source that answers should also skip what lies outside a
+    /// [window](Needs::window).
+    fn event_span(&mut self) -> Result<Option<Span>, StreamError> {
+        Ok(None)
+    }
+
     /// How much of it has been read, from 0 to 1, if it can tell.
     fn progress(&self) -> Option<f64> {
         None
@@ -174,6 +182,10 @@ macro_rules! forward {
                 (**self).narrow(needs);
             }
 
+            fn event_span(&mut self) -> Result<Option<Span>, StreamError> {
+                (**self).event_span()
+            }
+
             fn progress(&self) -> Option<f64> {
                 (**self).progress()
             }
@@ -199,6 +211,10 @@ pub struct Needs {
     pub kinds: Kinds,
     /// Only records that overlap this time.
     pub window: Option<Span>,
+    /// With a window, also the ranges that ended before it.
+    pub earlier_ranges: bool,
+    /// With a window, also what was launched before its end and ran after it.
+    pub launched_work: bool,
     /// The [`Origin`](crate::Origin) and the graph node of GPU work, and the correlation, range and
     /// stack of calls.
     pub origins: bool,
@@ -216,6 +232,8 @@ impl Needs {
     pub const ALL: Self = Self {
         kinds: Kinds::ALL,
         window: None,
+        earlier_ranges: false,
+        launched_work: false,
         origins: true,
         shapes: true,
         details: true,
@@ -224,7 +242,7 @@ impl Needs {
 
     /// The times, places, names and bytes of these kinds, and no more.
     pub const fn only(kinds: Kinds) -> Self {
-        Self { kinds, window: None, origins: false, shapes: false, details: false, min_call_ns: 0 }
+        Self { kinds, origins: false, shapes: false, details: false, ..Self::ALL }
     }
 }
 
@@ -268,6 +286,12 @@ impl Source for MemorySource {
 
     fn is_ordered(&self) -> bool {
         true
+    }
+
+    fn event_span(&mut self) -> Result<Option<Span>, StreamError> {
+        let mut events = EventSpan::default();
+        self.records.as_slice().iter().for_each(|record| events.observe(record));
+        Ok(events.get())
     }
 
     fn progress(&self) -> Option<f64> {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Batch, Excerpt, Needs, Source, StreamError};
+use crate::{Batch, Excerpt, Needs, Source, Span, StreamError};
 
 type Watcher = Box<dyn FnMut(Option<&Batch>, Option<f64>) -> Result<(), StreamError> + Send>;
 
@@ -36,6 +36,10 @@ impl<S: Source> Source for Watched<S> {
 
     fn narrow(&mut self, needs: &Needs) {
         self.source.narrow(needs);
+    }
+
+    fn event_span(&mut self) -> Result<Option<Span>, StreamError> {
+        self.source.event_span()
     }
 
     fn progress(&self) -> Option<f64> {

@@ -33,8 +33,7 @@ pub(crate) struct Aligned<S> {
 
 impl<S: Source> Aligned<S> {
     pub fn new(source: S, offsets: Offsets) -> Self {
-        let all = || offsets.by_process.values().copied();
-        let bounds_ns = (all().fold(0, i64::min), all().fold(0, i64::max));
+        let bounds_ns = offsets.bounds_ns();
         let (queues, heads, held, watermark_ns, has_ended) = Default::default();
         Self {
             source,
@@ -127,6 +126,10 @@ impl<S: Source> Source for Aligned<S> {
             )
         });
         self.source.narrow(&needs);
+    }
+
+    fn event_span(&mut self) -> Result<Option<Span>, StreamError> {
+        if self.offsets.by_process.is_empty() { self.source.event_span() } else { Ok(None) }
     }
 
     fn progress(&self) -> Option<f64> {

@@ -27,6 +27,10 @@ const MAX_SAMPLES: usize = 128;
 const MAX_KEPT: usize = 1 << 20;
 /// The trace is read until every clock is tied to the others by so many collectives.
 const ENOUGH_SAMPLES: usize = 48;
+/// For a window, it is read no further than so many kernels and calls for each process.
+const WINDOW_RECORDS: usize = 1 << 18;
+const CUT_SHORT: &str = "The hosts share too few collectives at the start of the trace to show \
+    their clocks. A window is not corrected by later ones.";
 /// A send that is smaller and shorter than this may have ended in a buffer, before its receive began.
 const BUFFERED_BYTES: u64 = 8 << 20;
 const BUFFERED_NS: i64 = 100_000;
@@ -41,17 +45,36 @@ pub(crate) struct Offsets {
 
 impl Offsets {
     /// Reads as much of `source` as it takes, which for one host is only the descriptions.
-    pub fn estimate(mut source: impl Source) -> Result<Self, StreamError> {
+    /// For a window of the trace, it reads only the start.
+    pub fn estimate(mut source: impl Source, is_for_window: bool) -> Result<Self, StreamError> {
         source.narrow(&Needs::only(Kinds::of(&[Kind::Kernel, Kind::CollectiveCall])));
-        let mut survey = Survey::default();
+        let (mut survey, mut records, mut has_communicators) = (Survey::default(), 0, false);
         while let Some(batch) = source.next_batch()? {
-            batch.records.iter().for_each(|record| survey.observe(record));
+            for record in &batch.records {
+                survey.observe(record);
+                has_communicators |= matches!(record, Record::Communicator(_));
+                records += usize::from(record.is_event());
+            }
             let has_all_processes = source.is_ordered() && batch.watermark_ns.is_some();
             if has_all_processes && survey.tied.count() <= 1 {
                 break;
             }
+            if has_all_processes
+                && is_for_window
+                && records > WINDOW_RECORDS * survey.by_process.len()
+            {
+                let offsets = survey.finish();
+                let note = offsets.note.or(has_communicators.then(|| CUT_SHORT.into()));
+                return Ok(Self { note, ..offsets });
+            }
         }
         Ok(survey.finish())
+    }
+
+    /// The least and the greatest offset, with 0 for the processes that have none.
+    pub fn bounds_ns(&self) -> (i64, i64) {
+        let all = || self.by_process.values().copied();
+        (all().fold(0, i64::min), all().fold(0, i64::max))
     }
 }
 

@@ -39,6 +39,13 @@ pub enum QueryError {
         "no range marks a step, and inferring steps takes a second read: save the trace to a file first"
     )]
     NeedsSecondRead,
+    /// The last part of the trace was asked for. Finding its end takes a read of its own, and it can
+    /// be read only once.
+    #[error(
+        "--last needs to know where the trace ends, which takes a second read: save the trace to \
+         a file first"
+    )]
+    UnknownEnd,
     /// Another criterion of the selection keeps nothing.
     #[error(transparent)]
     NothingSelected(NothingSelected),
@@ -80,6 +87,12 @@ pub enum Conflict {
          rows. --kernel can."
     )]
     EfficiencyByPlace,
+    /// The last part of the trace is to have no length.
+    #[error("--last must be longer than 0")]
+    EmptyLast,
+    /// The last part of the trace is asked for together with other times or with steps.
+    #[error("--last counts back from the end, so it does not go with --from, --until or --step")]
+    LastWithOtherTimes,
 }
 
 /// A trace with no event, whose losses say that there were some.

@@ -1,11 +1,14 @@
 //! Fits sampled counters to all the work of a trace while only a part of it is read.
 //!
 //! A sample holds the traffic of whatever ran. A fit that saw only the selected kernels would
-//! credit them with that of the others.
+//! credit them with that of the others. Under a selection by time, it sees all the work of that time.
+
+use std::time::Duration;
 
 use cupti_records::select::Selected;
-use cupti_records::{Batch, Catalog, Excerpt, Kind, Kinds, Needs, Source, StreamError};
+use cupti_records::{Batch, Catalog, Excerpt, Kind, Kinds, Needs, Record, Source, StreamError};
 
+use super::{Input, Part};
 use crate::View;
 use crate::efficiency::{EfficiencyRow, Estimator};
 use crate::view::Views;
@@ -16,11 +19,34 @@ pub(super) struct Fitting<S> {
     source: Selected<S>,
     catalog: Catalog,
     estimator: Estimator,
+    /// The offsets that the fit is limited to, and the start of the trace's first event.
+    times: (Option<Duration>, Option<Duration>),
+    origin_ns: Option<i64>,
 }
 
 impl<S: Source> Fitting<S> {
-    pub fn new(source: Selected<S>) -> Self {
-        Self { source, catalog: Catalog::new(), estimator: Estimator::default() }
+    /// `source` is `part` of `trace`.
+    pub fn new(
+        mut source: Selected<S>,
+        part: &Part,
+        trace: &mut impl Input,
+    ) -> Result<Self, StreamError> {
+        let mut times = part.selection.times();
+        // A few steps are too short for a fit of their own.
+        if part.selects_steps {
+            times = (None, None);
+            if !part.can_skip || has_samples(trace.open()?)? {
+                source = source.reading_all_times();
+            }
+        }
+        let origin_ns = part.selection.trace_span().map(|span| span.start_ns());
+        Ok(Self {
+            source,
+            catalog: Catalog::new(),
+            estimator: Estimator::default(),
+            times,
+            origin_ns,
+        })
     }
 
     /// The rows of the selected launches, and the fit's notes.
@@ -29,12 +55,32 @@ impl<S: Source> Fitting<S> {
     }
 }
 
+fn has_samples(mut source: impl Source) -> Result<bool, StreamError> {
+    source.narrow(&Needs::only(Kinds::of(&[Kind::CounterSample])));
+    while let Some(batch) = source.next_batch()? {
+        if batch.records.iter().any(|record| matches!(record, Record::CounterSample(_))) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 impl<S: Source> Source for Fitting<S> {
     fn next_batch(&mut self) -> Result<Option<Batch>, StreamError> {
         let described = Kinds::of(&[Kind::Device, Kind::Context]);
         self.source.next_batch_with(|record, is_selected| {
             if described.contains(record.kind()) {
                 self.catalog.observe(record);
+            }
+            if let Some(span) = record.span().filter(|_| record.is_event()) {
+                let origin_ns = *self.origin_ns.get_or_insert(span.start_ns());
+                let offset = |time_ns: i64| super::part::offset(time_ns - origin_ns);
+                let (from, until) = self.times;
+                if from.is_some_and(|from| offset(span.end_ns()) < from)
+                    || until.is_some_and(|until| offset(span.start_ns()) > until)
+                {
+                    return;
+                }
             }
             self.estimator.observe_with(record, is_selected, &self.catalog);
         })

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cupti_records::{Batch, Collective, Excerpt, Name, Needs, Record, Source, StreamError};
+use cupti_records::{Batch, Collective, Excerpt, Name, Needs, Record, Source, Span, StreamError};
 
 use crate::groups::{Groups, Shortcuts, others};
 use crate::name_test::NameTest;
@@ -50,6 +50,10 @@ impl<S: Source> Source for Marked<S> {
 
     fn narrow(&mut self, needs: &Needs) {
         self.source.narrow(needs);
+    }
+
+    fn event_span(&mut self) -> Result<Option<Span>, StreamError> {
+        self.source.event_span()
     }
 
     fn progress(&self) -> Option<f64> {

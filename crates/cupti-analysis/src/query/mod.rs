@@ -1,12 +1,16 @@
 //! The one entry that every front end uses: a trace, a selection and views give a report.
 
 mod broken_off;
+mod coverage;
 mod error;
+mod extent;
 mod fit;
 mod input;
 mod marked;
 mod part;
 mod steady;
+mod step_marks;
+mod whole_job;
 
 use cupti_records::select::Selection;
 use cupti_records::{Name, Source};
@@ -100,7 +104,13 @@ impl Query {
 
     /// Finds what is wrong with the query whatever the trace. [`run`](Self::run) does this too.
     pub fn check(&self) -> Result<(), Conflict> {
+        let (last, has_steps) =
+            (self.selection.last_length(), self.selection.step_numbers().is_some());
         match self.selection.times() {
+            _ if last.is_some_and(|last| last.is_zero()) => Err(Conflict::EmptyLast),
+            (from, until) if last.is_some() && (from.or(until).is_some() || has_steps) => {
+                Err(Conflict::LastWithOtherTimes)
+            }
             (Some(from), Some(until)) if from > until => Err(Conflict::ReversedTimes),
             _ if self.views == [View::Efficiency] && self.selection.chooses_places() => {
                 Err(Conflict::EfficiencyByPlace)
@@ -114,13 +124,24 @@ impl Query {
         self.selection_of_records().leaves_holes()
     }
 
-    /// The part of `trace` that it selects, to export or compare. Selecting steps takes a read.
+    /// The part of `trace` that it selects, with its [steps](Part::steps). Selecting steps takes a
+    /// read of all of it.
     pub fn part(&self, trace: &mut impl Input) -> Result<Part, QueryError> {
+        self.find_part(trace, true)
+    }
+
+    /// The same for a reader that wants only its records. Where the names of ranges leave no doubt
+    /// that they mark the steps, it reads only the ranges to select those.
+    pub fn part_for_records(&self, trace: &mut impl Input) -> Result<Part, QueryError> {
+        self.find_part(trace, false)
+    }
+
+    fn find_part(&self, trace: &mut impl Input, needs_steps: bool) -> Result<Part, QueryError> {
         self.check()?;
-        let part = Part::find(self, self.selection_of_records(), trace)?;
+        let mut part = Part::find(self, self.selection_of_records(), trace, needs_steps)?;
         // These views still have something to show of a trace with no events.
-        let needs_events = !matches!(self.views[..], [View::Losses | View::Unfinished]);
-        Ok(Part { needs_events, ..part })
+        part.needs_events &= !matches!(self.views[..], [View::Losses | View::Unfinished]);
+        Ok(part)
     }
 
     /// The report on `trace`, in memory that does not grow with its length.
@@ -128,13 +149,14 @@ impl Query {
     /// It reads the trace once, after as much of its start as shows the hosts' clocks. Selecting
     /// steps takes a read before that. Findings take one after it if more than 3% of the trace lies
     /// outside its [steady state](Report::steady_state), and one for a hang if only a part of a
-    /// distributed job is selected.
+    /// distributed job is selected. Under a selection by time, these reads skip the rest of a trace
+    /// that [knows its times](Source::event_span).
     pub fn run(&self, mut trace: impl Input) -> Result<Report, QueryError> {
-        let part = self.part(&mut trace)?;
+        let shows_steps = Views::with_sources(&self.views).has(View::Steps);
+        let part = self.find_part(&mut trace, shows_steps)?;
         let mut outcome = self.read(&part, &mut trace)?;
         part.relabel(&mut outcome.report.steps);
-        let has_read_steps =
-            part.steps.is_none() && Views::with_sources(&self.views).has(View::Steps);
+        let has_read_steps = part.steps.is_none() && shows_steps;
         if self.step_at.is_some() && has_read_steps && outcome.report.steps.is_empty() {
             return Err(QueryError::NoStepAt);
         }
@@ -173,7 +195,7 @@ impl Query {
             return Ok(pass::read(source, options)?);
         }
         options.views.retain(|view| *view != View::Efficiency);
-        let mut source = Fitting::new(source);
+        let mut source = Fitting::new(source, part, trace)?;
         let mut outcome = pass::read(&mut source, options)?;
         (outcome.report.efficiency, outcome.notes_on_efficiency) = source.finish();
         Ok(outcome)
@@ -186,8 +208,7 @@ impl Query {
         part: &Part,
         trace: &mut impl Input,
     ) -> Result<(), QueryError> {
-        let looks_for_start_up = self.selection.times().0.is_none_or(|from| from.is_zero());
-        let window = steady::window(first, looks_for_start_up);
+        let window = steady::window(first, !part.starts_late);
         let Outcome { report, outline, .. } = first;
         match window {
             None => report.steady_state = SteadyState::of(report, outline, report),
@@ -218,9 +239,8 @@ impl Query {
     ) -> Result<(), QueryError> {
         let is_part = part.selection.drops_concurrent_work() || part.selection.times().0.is_some();
         if is_part && outcome.may_hang {
-            let whole = Part { selection: part.selection.clone().whole_job(), ..part.clone() };
             outcome.hang = match trace.can_reopen() {
-                true => pass::read(whole.open(trace)?, self.options(&[View::Hang]))?.hang,
+                true => whole_job::hang(self, part, trace)?,
                 false => None,
             };
         }

@@ -1,4 +1,4 @@
-//! Turns the steps that a query selects into a selection that a stream can apply.
+//! Turns the times and the steps that a query selects into a selection that a stream can apply.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -9,7 +9,8 @@ use foldhash::HashMap;
 
 use super::broken_off::checked;
 use super::marked::Marked;
-use super::{Input, Query, QueryError};
+use super::step_marks::StepMarks;
+use super::{Input, Query, QueryError, coverage, extent};
 use crate::clocks::{Aligned, Offsets};
 use crate::name_test::NameTest;
 use crate::{StepRow, View, pass};
@@ -19,6 +20,13 @@ use crate::{StepRow, View, pass};
 pub struct Part {
     pub(super) selection: Selection,
     pub(super) steps: Option<Vec<StepRow>>,
+    pub(super) selects_steps: bool,
+    /// Whether the query's own times leave out the trace's beginning.
+    pub(super) starts_late: bool,
+    /// The note on those times.
+    pub(super) coverage: Option<String>,
+    /// Whether a read of some time skips the rest of the trace.
+    pub(super) can_skip: bool,
     /// Whether a trace that broke off before its first event is an error.
     pub(super) needs_events: bool,
     pub(super) offsets: Offsets,
@@ -26,18 +34,14 @@ pub struct Part {
 }
 
 impl Part {
-    /// If `trace` can be opened again, this reads all of it to select steps or to place them.
+    /// `needs_steps` says whether the reader wants the rows of the selected steps.
     pub(super) fn find(
         query: &Query,
         selection: Selection,
         trace: &mut impl Input,
+        needs_steps: bool,
     ) -> Result<Self, QueryError> {
-        let offsets = match query.corrects_clocks && trace.can_reopen() && !trace.has_one_clock() {
-            true => Offsets::estimate(trace.open()?)?,
-            false => Offsets::default(),
-        };
-        let communication = query.communication.clone();
-        let mut part = Self { selection, steps: None, needs_events: true, offsets, communication };
+        let mut part = Self::place(query, selection, trace)?;
         let wanted = part.selection.step_numbers();
         if !trace.can_reopen() && wanted.is_some() && query.step_at.is_some() {
             return Err(QueryError::NeedsSecondRead);
@@ -45,6 +49,59 @@ impl Part {
         if !trace.can_reopen() || wanted.is_none() && query.step_at.is_none() {
             return Ok(part);
         }
+        if let Some(wanted) = wanted.filter(|_| part.can_skip && query.step_at.is_none()) {
+            let mut marks = StepMarks::new(wanted);
+            let open = || Ok(Aligned::new(trace.open()?, part.offsets.clone()));
+            part.selection =
+                part.selection.locate_steps(open, |range, step| marks.observe(range, step))?;
+            if marks.are_the_steps()? && !needs_steps {
+                return Ok(part);
+            }
+        }
+        part.with_steps(query, trace)
+    }
+
+    /// The part with the hosts' clocks and, if its selection counts from them, the trace's ends.
+    fn place(query: &Query, asked: Selection, trace: &mut impl Input) -> Result<Self, QueryError> {
+        let ((from, until), last) = (asked.times(), asked.last_length());
+        if last.is_some() && !trace.can_reopen() {
+            return Err(QueryError::UnknownEnd);
+        }
+        let selects_steps = asked.step_numbers().is_some();
+        let is_window = from.or(until).or(last).is_some() || selects_steps;
+        let surveys_clocks = query.corrects_clocks && !trace.has_one_clock();
+        let (mut raw, mut offsets) = (None, Offsets::default());
+        if trace.can_reopen() && (is_window || surveys_clocks) {
+            let mut source = trace.open()?;
+            if is_window {
+                raw = source.event_span()?;
+            }
+            if surveys_clocks {
+                offsets = Offsets::estimate(source, raw.is_some())?;
+            }
+        }
+        let events = match raw {
+            Some(raw) => extent::corrected(raw, &offsets, trace)?,
+            None if last.is_some() => extent::read(None, &offsets, trace)?,
+            None => None,
+        };
+        let selection = events.into_iter().fold(asked.clone(), Selection::in_trace);
+        Ok(Self {
+            coverage: coverage::note(&asked, &selection),
+            starts_late: selection.times().0.is_some_and(|from| !from.is_zero()),
+            selection,
+            steps: None,
+            selects_steps,
+            can_skip: raw.is_some(),
+            needs_events: events.is_none(),
+            offsets,
+            communication: query.communication.clone(),
+        })
+    }
+
+    /// Reads all of `trace` for its steps, and keeps those that are selected.
+    fn with_steps(self, query: &Query, trace: &mut impl Input) -> Result<Self, QueryError> {
+        let (wanted, mut part) = (self.selection.step_numbers(), self);
         let whole = Self { selection: part.selection.clone().whole_ranks(), ..part.clone() };
         let mut steps = pass::read(whole.open(trace)?, query.options(&[View::Steps]))?.report.steps;
 
@@ -78,13 +135,15 @@ impl Part {
 
     /// The selected steps, as the whole trace numbers and judges them. It is `None` if the query
     /// neither selects steps nor says where they begin, or if the trace can be read only once.
+    /// That of [`Query::part_for_records`] may be `None` too.
     pub fn steps(&self) -> Option<&[StepRow]> {
         self.steps.as_deref()
     }
 
-    /// What a reader of its records should be told, such as that a host's clock is corrected.
+    /// What a reader of its records should be told, such as which time they cover, or that a host's
+    /// clock is corrected.
     pub fn notes(&self) -> impl Iterator<Item = &str> {
-        self.offsets.note.as_deref().into_iter()
+        self.coverage.iter().chain(&self.offsets.note).map(String::as_str)
     }
 
     /// Opens the part. Its errors convert to [`QueryError`]: it fails at its end if nothing was
@@ -115,7 +174,7 @@ impl Part {
     }
 }
 
-fn offset(ns: i64) -> Duration {
+pub(super) fn offset(ns: i64) -> Duration {
     Duration::from_nanos(ns.max(0) as u64)
 }
 

@@ -7,6 +7,11 @@ use super::Step;
 use super::launch::{Content, Launch, Roles};
 use crate::units::Tally;
 
+/// Whether the `name` of a range that marks a step leaves no doubt of that.
+pub(crate) fn surely_marks_a_step(name: &str) -> bool {
+    name.ends_with(|it: char| it.is_ascii_digit()) || EngineStep::of(name).is_some()
+}
+
 #[derive(Debug)]
 pub(super) struct Marked {
     steps: Vec<Step>,
@@ -37,8 +42,7 @@ impl Marked {
             self.steps.last().is_some_and(|last| range.span.end_ns() <= last.span.end_ns());
         if let Some(number) = number.filter(|_| !is_inside) {
             self.are_an_engines |= annotation.is_some();
-            self.is_certain |=
-                annotation.is_some() || range.name.ends_with(|it: char| it.is_ascii_digit());
+            self.is_certain |= surely_marks_a_step(&range.name);
             if self.steps.len() < self.max_steps {
                 self.steps
                     .push(Step { is_cut_off: !range.closed, ..Step::new(number, range.span) });

@@ -19,6 +19,7 @@ use self::inferred::Inferred;
 use self::launch::Progress;
 pub(crate) use self::launch::{Content, Launch, Roles};
 use self::marked::Marked;
+pub(crate) use self::marked::surely_marks_a_step;
 pub(crate) use self::meanings::{Meanings, Nodes, is_forward};
 use self::sampled::Sample;
 use crate::StepRow;

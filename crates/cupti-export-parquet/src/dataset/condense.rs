@@ -53,7 +53,8 @@ pub(super) fn condense(
             }
             file.write(&mut records, &mut encoder)?;
         }
-        runs.extend(Run::new(table, &Footer::open(&file.finish()?.path)?, needs));
+        let run = Run::new(table, &Footer::open(&file.finish()?.path)?);
+        runs.extend(run.and_then(|run| run.narrowed(needs)));
     }
     Ok(())
 }

@@ -29,7 +29,7 @@ pub(super) fn convert(survey: &mut Survey, needs: &Needs, scratch: &Path) -> Res
                 FileWriter::create(table, scratch.join(ProcessId::random().to_string()))?;
             file.write(records, &mut encoder)?;
             records.clear();
-            survey.runs.extend(Run::new(table, &Footer::open(&file.finish()?.path)?, needs));
+            survey.runs.extend(Run::new(table, &Footer::open(&file.finish()?.path)?));
             Ok::<_, Error>(())
         };
         for (_, path) in files {

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use cupti_records::Needs;
 use foldhash::HashMap;
 
+use super::footers::{FooterCache, Stamp};
 use super::merge::Run;
 use super::snapshot::Snapshot;
 use crate::checkpoint::State;
@@ -17,7 +18,7 @@ use crate::schema::Table;
 use crate::{Error, manifest};
 
 /// What is kept of a file's footer.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Item {
     pub table: Table,
     pub path: PathBuf,
@@ -27,7 +28,7 @@ pub(super) struct Item {
     pub id: Option<FileId>,
     pub rows: u64,
     pub names_a_process: bool,
-    /// Its rows that are needed, if it is one of ours.
+    /// Its rows, if it is one of ours.
     pub run: Option<Run>,
     fingerprint: u64,
 }
@@ -46,13 +47,27 @@ pub(super) struct Inventory {
 }
 
 impl Inventory {
-    pub fn take(layout: &Layout, snapshot: &Snapshot, needs: &Needs) -> Result<Self, Error> {
+    pub fn take(
+        layout: &Layout,
+        snapshot: &Snapshot,
+        footers: &FooterCache,
+        needs: &Needs,
+    ) -> Result<Self, Error> {
         let mut inventory = Self::default();
         for entry in &snapshot.entries {
-            match Footer::open(&layout.path(entry)) {
-                Ok(footer) => inventory.add(entry.table, &footer, entry.id(), needs)?,
+            let path = layout.path(entry);
+            let stamp = Stamp::of(&path);
+            if let Some(item) = stamp.and_then(|stamp| footers.get(&path, stamp)) {
+                inventory.items.push(item);
+                continue;
+            }
+            match Footer::open(&path) {
+                Ok(footer) => {
+                    let item = inventory.add(entry.table, &footer, entry.id())?;
+                    stamp.into_iter().for_each(|stamp| footers.insert(stamp, item));
+                }
                 // It has expired since it was listed. A link to nothing is an error.
-                Err(error) if error.is_not_found() && layout.path(entry).read_link().is_err() => {}
+                Err(error) if error.is_not_found() && path.read_link().is_err() => {}
                 Err(error @ Error::Damaged { .. }) if !entry.table.is_needed(needs) => {
                     inventory.unreadable.push(error);
                 }
@@ -61,7 +76,7 @@ impl Inventory {
         }
         for &table in Table::ALL {
             for path in layout.others(table)? {
-                inventory.add_other(table, path, needs)?;
+                inventory.add_other(table, path)?;
             }
         }
         for (writer, checkpoint) in &snapshot.checkpoints {
@@ -92,8 +107,7 @@ impl Inventory {
         table: Table,
         footer: &Footer,
         named: Option<FileId>,
-        needs: &Needs,
-    ) -> Result<(), Error> {
+    ) -> Result<&Item, Error> {
         let id = footer.version.and(footer.id().or(named));
         if let Some((id, state)) = id.as_ref().zip(manifest::load(footer)?)
             && self.states.get(&id.writer).is_none_or(|known| known.next_part < state.next_part)
@@ -107,19 +121,19 @@ impl Inventory {
             id,
             rows: footer.rows(),
             names_a_process: footer.names_a_process(),
-            run: Run::new(table, footer, needs).filter(|_| table.is_needed(needs)),
+            run: Run::new(table, footer),
             fingerprint: footer.fingerprint,
         });
-        Ok(())
+        Ok(&self.items[self.items.len() - 1])
     }
 
     /// Takes in something that is not named like a Parquet file, if it is one all the same.
-    fn add_other(&mut self, table: Table, path: PathBuf, needs: &Needs) -> Result<(), Error> {
+    fn add_other(&mut self, table: Table, path: PathBuf) -> Result<(), Error> {
         if path.is_dir() {
             self.subfolders.push(path);
         } else if path.is_file() {
             match Footer::open(&path) {
-                Ok(footer) => self.add(table, &footer, None, needs)?,
+                Ok(footer) => _ = self.add(table, &footer, None)?,
                 Err(Error::Damaged { .. }) => {}
                 Err(error) => return Err(error),
             }

@@ -3,11 +3,12 @@
 use std::cmp::{Ordering, Reverse};
 use std::collections::binary_heap::{BinaryHeap, PeekMut};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use cupti_records::{Needs, Record, Span};
 
 use crate::Error;
-use crate::file::{FileReader, Footer};
+use crate::file::{Extent, FileReader, Footer};
 use crate::schema::{Table, order};
 
 /// How many of the files that are being merged keep their descriptor, which lets them be read to
@@ -22,19 +23,30 @@ pub(super) struct Run {
     pub rows: u64,
     pub first_start_ns: i64,
     pub last_start_ns: i64,
+    /// Those of all its row groups.
+    extents: Arc<[Extent]>,
 }
 
 impl Run {
-    /// `None` if the file has nothing that is needed.
-    pub fn new(table: Table, footer: &Footer, needs: &Needs) -> Option<Self> {
-        let window = needs.window.filter(|_| !table.is_essential());
-        let extents = || footer.extents.iter().filter(|extent| extent.overlaps(window));
+    /// The whole file, unless it has no rows.
+    pub fn new(table: Table, footer: &Footer) -> Option<Self> {
+        let (path, extents) = (footer.path.clone(), footer.extents.as_slice().into());
+        Self { table, path, rows: 0, first_start_ns: 0, last_start_ns: 0, extents }
+            .narrowed(&Needs::ALL)
+    }
+
+    /// `None` if the file has nothing in the time that is needed.
+    pub fn narrowed(&self, needs: &Needs) -> Option<Self> {
+        let table = self.table;
+        let needs = if table.is_essential() { &Needs::ALL } else { needs };
+        let extents = || self.extents.iter().filter(|extent| extent.is_needed(table, needs));
         Some(Self {
             table,
             rows: extents().map(|extent| extent.rows as u64).sum(),
             first_start_ns: extents().map(|extent| extent.first_start_ns).min()?,
             last_start_ns: extents().map(|extent| extent.last_start_ns).max()?,
-            path: footer.path.clone(),
+            path: self.path.clone(),
+            extents: self.extents.clone(),
         })
     }
 }

@@ -2,6 +2,8 @@
 
 mod condense;
 mod convert;
+mod event_span;
+mod footers;
 mod gaps;
 mod inventory;
 mod merge;
@@ -12,9 +14,10 @@ mod version_1;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use cupti_records::{Batch, Kind, Needs, Source, StreamError};
+use cupti_records::{Batch, Kind, Needs, Source, Span, StreamError};
 use tempfile::TempDir;
 
+pub use self::footers::FooterCache;
 use self::merge::Merge;
 use self::survey::Survey;
 use crate::Error;
@@ -37,6 +40,7 @@ const BATCH_RECORDS: usize = 1024;
 #[derive(Debug)]
 pub struct Dataset {
     layout: Layout,
+    footers: FooterCache,
     needs: Needs,
     merge: Option<Merge>,
     rows: u64,
@@ -79,6 +83,7 @@ impl Dataset {
         }
         Ok(Self {
             layout,
+            footers: FooterCache::default(),
             needs: Needs::ALL,
             merge: None,
             rows: 0,
@@ -87,16 +92,23 @@ impl Dataset {
         })
     }
 
+    /// Reads only the footers that are not in `footers` yet, and adds them to it.
+    #[must_use]
+    pub fn with_footers(self, footers: &FooterCache) -> Self {
+        Self { footers: footers.clone(), ..self }
+    }
+
     fn plan(&mut self) -> Result<Merge, Error> {
         let (needs, scratch) = (&mut self.needs, &mut self.scratch);
-        let mut survey = Survey::take(&self.layout, needs, Table::since)?;
+        let mut survey = Survey::take(&self.layout, &self.footers, needs, Table::since)?;
         // Only its graph and its launch tell which whole runs a sampled node stands for.
         needs.origins |=
             survey.runs.iter().any(|it| it.table.kind == Kind::GraphRun && it.rows > 0);
         if !survey.foreign.is_empty() {
             convert::convert(&mut survey, needs, made(scratch)?)?;
         }
-        let Survey { mut runs, records, live_until_ns, .. } = survey;
+        let Survey { runs, records, live_until_ns, .. } = survey;
+        let mut runs = Vec::from_iter(runs.iter().filter_map(|run| run.narrowed(needs)));
         self.live_until_ns = live_until_ns.filter(|time_ns| *time_ns > 0);
         while let Some(table) = condense::crowded(&runs) {
             condense::condense(&mut runs, table, needs, made(scratch)?)?;
@@ -132,6 +144,11 @@ impl Source for Dataset {
 
     fn narrow(&mut self, needs: &Needs) {
         self.needs = needs.clone();
+    }
+
+    fn event_span(&mut self) -> Result<Option<Span>, StreamError> {
+        let survey = Survey::take(&self.layout, &self.footers, &Needs::ALL, Table::since)?;
+        Ok(event_span::find(&survey)?)
     }
 
     fn progress(&self) -> Option<f64> {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use cupti_records::{Loss, LossCause, Needs, ProcessId, Record, now_ns};
 
+use super::footers::FooterCache;
 use super::gaps::{self, Gap};
 use super::inventory::Inventory;
 use super::merge::Run;
@@ -14,7 +15,7 @@ use crate::schema::Table;
 
 #[derive(Debug, Default)]
 pub(super) struct Survey {
-    /// The files of ours that are needed.
+    /// The files of ours in the tables that are needed, at all times.
     pub runs: Vec<Run>,
     /// The files of other programs that are needed.
     pub foreign: Vec<(Table, PathBuf)>,
@@ -26,12 +27,17 @@ pub(super) struct Survey {
 
 impl Survey {
     /// Surveys a dataset whose tables came with the versions that `since` gives.
-    pub fn take(layout: &Layout, needs: &Needs, since: fn(Table) -> u32) -> Result<Self, Error> {
+    pub fn take(
+        layout: &Layout,
+        footers: &FooterCache,
+        needs: &Needs,
+        since: fn(Table) -> u32,
+    ) -> Result<Self, Error> {
         const TRIES: usize = 3;
         let mut tries = 1;
         loop {
             let snapshot = Snapshot::take(layout)?;
-            let inventory = Inventory::take(layout, &snapshot, needs)?;
+            let inventory = Inventory::take(layout, &snapshot, footers, needs)?;
             let mut gaps = gaps::find(&inventory, since)?;
             // A writer that commits meanwhile renames and removes files, which then seem missing.
             let found = gaps.len();
@@ -60,7 +66,7 @@ impl Survey {
         let mut survey = Self::default();
         let has_files = !inventory.items.is_empty();
         for item in inventory.items {
-            survey.runs.extend(item.run);
+            survey.runs.extend(item.run.filter(|_| item.table.is_needed(needs)));
             if item.version.is_none() && item.rows > 0 && item.table.is_needed(needs) {
                 survey.foreign.push((item.table, item.path));
             }
@@ -115,7 +121,8 @@ mod tests {
 
     /// The details of the losses that the survey adds.
     fn losses(folder: &Path, since: fn(Table) -> u32) -> Vec<String> {
-        let survey = Survey::take(&Layout { root: folder.into() }, &Needs::ALL, since).unwrap();
+        let (layout, footers) = (Layout { root: folder.into() }, FooterCache::default());
+        let survey = Survey::take(&layout, &footers, &Needs::ALL, since).unwrap();
         let detail = |record| match record {
             Record::Loss(loss) => loss.detail.unwrap().to_string(),
             other => panic!("{other:?}"),

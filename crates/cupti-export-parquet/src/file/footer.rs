@@ -7,7 +7,7 @@ use std::panic::catch_unwind;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use cupti_records::Span;
+use cupti_records::{Kind, Needs};
 use parquet::file::FOOTER_SIZE;
 use parquet::file::metadata::{
     ColumnChunkMetaData, FooterTail, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
@@ -41,11 +41,17 @@ pub struct Extent {
     pub first_start_ns: i64,
     pub last_start_ns: i64,
     pub end_ns: i64,
+    /// The earliest start or launch.
+    first_launch_ns: i64,
 }
 
 impl Extent {
-    pub fn overlaps(&self, window: Option<Span>) -> bool {
-        window.is_none_or(|it| self.first_start_ns <= it.end_ns() && it.start_ns() <= self.end_ns)
+    /// Whether a row group of `table` may have rows in the time that a reader `needs`.
+    pub fn is_needed(&self, table: Table, needs: &Needs) -> bool {
+        let Some(window) = needs.window else { return true };
+        let first_ns = if needs.launched_work { self.first_launch_ns } else { self.first_start_ns };
+        let may_be_earlier = needs.earlier_ranges && table.kind == Kind::Range;
+        first_ns <= window.end_ns() && (may_be_earlier || window.start_ns() <= self.end_ns)
     }
 }
 
@@ -180,6 +186,8 @@ fn extent(group: &RowGroupMetaData) -> Option<Extent> {
     let ((first_start_ns, last_start_ns), (_, longest)) =
         times.unwrap_or(((i64::MIN, i64::MIN), (0, 0)));
     let end_ns = if times.is_some() { last_start_ns.saturating_add(longest) } else { i64::MAX };
-    let extent = Extent { rows, first_start_ns, last_start_ns, end_ns };
+    let first_launch_ns =
+        bounds(group, "launch_ns").map_or(i64::MAX, |it| it.0).min(first_start_ns);
+    let extent = Extent { rows, first_start_ns, last_start_ns, end_ns, first_launch_ns };
     (first_start_ns <= last_start_ns).then_some(extent)
 }

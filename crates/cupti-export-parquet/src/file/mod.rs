@@ -7,7 +7,7 @@ mod foreign;
 mod reader;
 mod writer;
 
-pub(crate) use footer::Footer;
+pub(crate) use footer::{Extent, Footer};
 pub(crate) use foreign::ForeignReader;
 pub(crate) use reader::FileReader;
 pub(crate) use writer::{Encoder, FileWriter, Written};

@@ -85,17 +85,18 @@ impl FileReader {
     #[inline]
     pub fn advance(&mut self, moved: &mut u64) -> Result<Option<i64>, Error> {
         // The very first row is kept, since a report counts its times from the first event.
-        let is_first = self.next_group == 0;
+        let mut is_first = self.next_group == 0;
         loop {
             self.row += 1;
             if self.row >= self.rows && !self.next_stride()? {
                 return Ok(None);
             }
             *moved += 1;
-            if is_first || !self.is_short_call() {
+            if (is_first && self.next_group == 1) || !self.is_short_call() {
                 // An instant before 1970 is ordered as if at its first nanosecond.
                 return Ok(Some(self.start.map_or(i64::MIN, |start| self.integer(start).max(1))));
             }
+            is_first = false;
         }
     }
 
@@ -148,7 +149,7 @@ impl FileReader {
     fn next_stride(&mut self) -> Result<bool, Error> {
         while self.rows_left == 0 {
             let Some(&extent) = self.footer.extents.get(self.next_group) else { return Ok(false) };
-            if extent.overlaps(self.needs.window) {
+            if extent.is_needed(self.table, &self.needs) {
                 self.open_group(extent.rows)?;
             }
             self.next_group += 1;

@@ -19,10 +19,17 @@ pub(super) struct Members {
 impl Members {
     const GENERATION: usize = 1 << 19;
 
-    pub fn consider(&mut self, range: &Range, matches: bool) {
-        if matches || self.holds(range.parent) {
+    /// Takes in `range` if it `matches` or lies in a member, and says whether it did.
+    pub fn consider(&mut self, range: &Range, matches: bool) -> bool {
+        let is_member = matches || self.holds(range.parent);
+        if is_member {
             self.insert(range.id);
         }
+        is_member
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.young.is_empty()
     }
 
     fn insert(&mut self, id: RangeId) {

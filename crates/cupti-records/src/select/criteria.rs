@@ -4,11 +4,22 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::Selection;
+use crate::Span;
 
 impl Selection {
     /// The offsets given to [`from`](Self::from) and [`until`](Self::until).
     pub fn times(&self) -> (Option<Duration>, Option<Duration>) {
         (self.from, self.until)
+    }
+
+    /// The length given to [`last`](Self::last), until [`in_trace`](Self::in_trace) places it.
+    pub fn last_length(&self) -> Option<Duration> {
+        self.last
+    }
+
+    /// The span given to [`in_trace`](Self::in_trace).
+    pub fn trace_span(&self) -> Option<Span> {
+        self.trace
     }
 
     /// The numbers given to [`steps`](Self::steps).
@@ -41,7 +52,7 @@ impl Selection {
     /// The same without [`steps`](Self::steps).
     #[must_use]
     pub fn without_steps(self) -> Self {
-        Self { steps: None, ..self }
+        Self { steps: None, located: None, ..self }
     }
 
     /// The same without [`line`](Self::line) and [`function`](Self::function).
@@ -53,7 +64,7 @@ impl Selection {
     /// All that its ranks did, with the same idea of whose code is the user's.
     #[must_use]
     pub fn whole_ranks(self) -> Self {
-        let rest = Self { work_starts: None, ..self.without_steps().without_places() };
+        let rest = Self { work_starts: None, last: None, ..self.without_steps().without_places() };
         Self { from: None, until: None, range: None, kernel: None, devices: Vec::new(), ..rest }
     }
 

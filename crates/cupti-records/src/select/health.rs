@@ -24,7 +24,11 @@ impl EarlyHealth {
         if !self.0.is_empty()
             && let Some(span) = next.span()
         {
-            let lasting = self.0.drain(..).filter(|held| held.span.end_ns() > span.start_ns());
+            // A loss and the like is kept at any time, and so shows no sample to be in the selection.
+            let is_selected =
+                next.is_event() || matches!(next, Record::HostSample(_) | Record::HealthSample(_));
+            let lasting =
+                self.0.drain(..).filter(|held| is_selected && held.span.end_ns() > span.start_ns());
             out.extend(lasting.map(Record::from));
         }
     }

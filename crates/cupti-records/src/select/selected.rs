@@ -9,10 +9,10 @@ use foldhash::{HashMap, HashSet};
 use super::by_range::{EarlySamples, Members};
 use super::by_stack::Holders;
 use super::health::EarlyHealth;
-use super::{NothingSelected, Selection, StepCounter};
+use super::{EventSpan, NothingSelected, Selection, StepCounter};
 use crate::{
-    Batch, Excerpt, HostSample, Kind, Kinds, Needs, ProcessId, RangeId, Record, Source, Span,
-    StreamError,
+    Batch, Excerpt, HostSample, Kind, Kinds, Needs, ProcessId, Range, RangeId, Record, Source,
+    Span, StreamError,
 };
 
 /// The source that [`Selection::apply`] makes.
@@ -23,6 +23,11 @@ pub struct Selected<S> {
     seen: Seen,
     /// The furthest that any record has come, which names the criterion that stopped them all.
     passed: Stage,
+    /// What the reader has said that it needs.
+    needs: Option<Needs>,
+    has_begun: bool,
+    /// Whether the source may skip what lies outside the selected time.
+    skips: bool,
 }
 
 /// The criteria, in the order in which they are applied.
@@ -42,8 +47,11 @@ enum Stage {
 #[derive(Debug, Default)]
 struct Seen {
     ranks: HashMap<ProcessId, Option<u32>>,
-    /// From the first event to the last.
-    extent: Option<Span>,
+    /// The start of the trace's first event.
+    origin_ns: Option<i64>,
+    events: EventSpan,
+    /// Whether the first range of steps that were located is still to come.
+    awaits_steps: bool,
     step_counter: StepCounter,
     steps: Option<RangeInclusive<u64>>,
     /// The ranges of a live stream that have opened and not yet closed.
@@ -62,7 +70,14 @@ struct Seen {
 
 impl<S> Selected<S> {
     pub(super) fn new(source: S, selection: Selection) -> Self {
-        Self { source, selection, seen: Seen::default(), passed: Stage::None }
+        let (seen, passed) = (Seen::default(), Stage::None);
+        Self { source, selection, seen, passed, needs: None, has_begun: false, skips: true }
+    }
+
+    /// Has the source yield all times, for [`next_batch_with`](Self::next_batch_with) to show.
+    #[must_use]
+    pub fn reading_all_times(self) -> Self {
+        Self { skips: false, ..self }
     }
 
     fn keeps(&mut self, record: &Record) -> bool {
@@ -88,9 +103,8 @@ impl<S> Selected<S> {
                 && selection.has_device(record)
                 && seen.admits_health(record, selection);
         }
-        let extent = seen.extent.get_or_insert(span);
-        *extent = Span::between(extent.start_ns(), extent.end_ns().max(span.end_ns()));
-        let origin_ns = extent.start_ns();
+        seen.events.observe(record);
+        let origin_ns = *seen.origin_ns.get_or_insert(span.start_ns());
         if !has_rank {
             return false;
         }
@@ -98,10 +112,16 @@ impl<S> Selected<S> {
 
         let at_line = (!selection.lines.is_empty()).then(|| seen.at_line.admit(record));
         let in_function = selection.function.as_ref().map(|_| seen.in_function.admit(record));
+        let has_time = selection.has_time(span, origin_ns);
+        // Work outside the time may not be read, so it must not prolong the range that launched it.
+        let counts = has_time || matches!(record, Record::Range(_) | Record::RangeOpened(_));
         let verdicts = [
-            (Stage::Time, selection.has_time(span, origin_ns) && selection.has_start(record)),
+            (Stage::Time, has_time && selection.has_start(record)),
             (Stage::Step, selection.steps.is_none() || seen.in_step.admits(record, span)),
-            (Stage::Range, selection.range.is_none() || seen.in_range.admits(record, span)),
+            (
+                Stage::Range,
+                selection.range.is_none() || counts && seen.in_range.admits(record, span),
+            ),
             (Stage::Device, selection.has_device(record)),
             (Stage::Kernel, selection.has_kernel(record)),
             (Stage::Line, at_line.flatten().unwrap_or(true)),
@@ -123,9 +143,19 @@ impl<S> Selected<S> {
         passed == Stage::Function
     }
 
+    /// Whether the steps were found, and none of their records is in the selected time.
+    fn has_steps_at_other_times(&self) -> bool {
+        self.passed <= Stage::Time && !self.seen.in_step.is_empty()
+    }
+
     fn why_empty(&self) -> Option<String> {
-        let extent = self.seen.extent?;
-        Some(match self.passed {
+        let extent = self.selection.trace.or(self.seen.events.get())?;
+        // The source may have skipped every event of the ranks.
+        let has_rank = self.selection.ranks.is_empty()
+            || self.seen.ranks.values().any(|rank| self.selection.has_rank(*rank));
+        let may_be_skipped = has_rank && self.selection.by_time();
+        Some(match self.passed.max(if may_be_skipped { Stage::Rank } else { Stage::None }) {
+            _ if self.has_steps_at_other_times() => "those steps lie outside that time".to_owned(),
             Stage::None => {
                 let ranks = self.seen.ranks.values().map(|rank| rank.unwrap_or(0));
                 let (low, high) = (ranks.clone().min()?, ranks.max()?);
@@ -179,7 +209,7 @@ impl Seen {
     fn admits_sample(&mut self, sample: &HostSample, selection: &Selection) -> bool {
         let span = sample.span;
         // Before the first event, the earliest that the trace can begin is the sample's start.
-        let origin_ns = self.extent.unwrap_or(span).start_ns();
+        let origin_ns = self.origin_ns.unwrap_or(span.start_ns());
         // A loop's data loader often runs between the ranges of its steps.
         let is_between = self.between_steps.contains(&sample.process);
         let is_in_ranges =
@@ -200,7 +230,7 @@ impl Seen {
         let is_in_ranges =
             (selection.steps.is_none() || is_between || self.in_step.lasts_until(span))
                 && (selection.range.is_none() || self.in_range.lasts_until(span));
-        let has_time = selection.has_time(span, self.extent.unwrap_or(span).start_ns());
+        let has_time = selection.has_time(span, self.origin_ns.unwrap_or(span.start_ns()));
         if has_time && !is_in_ranges {
             self.early_health.hold(sample);
         }
@@ -215,7 +245,7 @@ impl Seen {
             _ => return,
         };
         if let Some(wanted) = &selection.steps {
-            let step = self.step_counter.observe(range);
+            let step = self.step_of(range, selection);
             if let Some(step) = step {
                 let known = self.steps.take().unwrap_or(step..=step);
                 self.steps = Some(step.min(*known.start())..=step.max(*known.end()));
@@ -231,16 +261,79 @@ impl Seen {
             self.in_range.consider(range, test.passes(&range.name));
         }
     }
+
+    /// Located steps are counted only within their window, where the source yields every range.
+    fn step_of(&mut self, range: &Range, selection: &Selection) -> Option<u64> {
+        match selection.located.as_deref() {
+            Some(located) if self.awaits_steps => (range.id == located.first.0).then(|| {
+                (self.step_counter, self.awaits_steps) = (located.counter.clone(), false);
+                located.first.1
+            }),
+            Some(located) if range.span.start_ns() > located.window.end_ns() => None,
+            _ => self.step_counter.observe(range),
+        }
+    }
 }
 
 impl<S: Source> Selected<S> {
+    /// Places the selection in the trace, and tells the source what to read.
+    #[cold]
+    fn begin(&mut self) -> Result<(), StreamError> {
+        if self.selection.by_time()
+            && self.selection.trace.is_none()
+            && let Some(events) = self.source.event_span()?
+        {
+            self.selection = mem::take(&mut self.selection).in_trace(events);
+        }
+        let selection = &self.selection;
+        self.seen.origin_ns = selection.trace.map(Span::start_ns);
+        self.seen.awaits_steps = selection.located.is_some();
+        let window = match &selection.located {
+            Some(located) => selection.trace.map(|_| located.window),
+            // Steps are counted from the first, and their work may run at any later time.
+            None if selection.steps.is_some() => None,
+            None => selection.time_window(),
+        };
+        let window = window.filter(|_| self.skips);
+        let Some(mut needs) = self.needs.take().or(window.map(|_| Needs::ALL)) else {
+            return Ok(());
+        };
+        if selection.by_range() {
+            needs.origins = true;
+            needs.kinds = needs.kinds.union(Kinds::of(&[Kind::Range, Kind::RangeOpened]));
+        }
+        if selection.kernel.is_some() || !selection.devices.is_empty() {
+            needs.kinds = needs.kinds.union(Kinds::GPU_WORK);
+        }
+        needs.origins |= selection.by_stack();
+        // The first event, from which times count, must be the same for every reader.
+        if selection.by_time() {
+            needs.kinds = Kinds::ALL;
+        }
+        if selection.by_time() || selection.by_range() {
+            // Work in the window may come from a range that closed long before it.
+            (needs.window, needs.earlier_ranges) = (window, selection.range.is_some());
+        }
+        self.source.narrow(&needs);
+        Ok(())
+    }
+
     /// Like [`next_batch`](Source::next_batch), and shows `each` every record that was read, with
     /// whether it is selected.
     pub fn next_batch_with(
         &mut self,
         mut each: impl FnMut(&Record, bool),
     ) -> Result<Option<Batch>, StreamError> {
+        if !mem::replace(&mut self.has_begun, true) {
+            self.begin()?;
+        }
         let mut batch = self.source.next_batch()?;
+        let mut records = batch.iter().flat_map(|batch| &batch.records);
+        if self.selection.last.is_some() && records.any(Record::is_event) {
+            return Err(StreamError::new(
+                "the last part of this trace cannot be selected in one read: its end is not known",
+            ));
+        }
         if let Some(test) = &mut self.selection.user_code {
             let records = batch.iter_mut().flat_map(|batch| &mut batch.records);
             for record in records {
@@ -279,7 +372,7 @@ impl<S: Source> Selected<S> {
                 if let Some(reason) = self.why_empty() {
                     return Err(StreamError::new(NothingSelected {
                         reason,
-                        is_by_steps: self.passed == Stage::Time,
+                        is_by_steps: self.passed == Stage::Time && !self.has_steps_at_other_times(),
                         marked_steps: self.seen.steps.clone(),
                     }));
                 }
@@ -299,23 +392,7 @@ impl<S: Source> Source for Selected<S> {
     }
 
     fn narrow(&mut self, needs: &Needs) {
-        let mut needs = needs.clone();
-        if self.selection.by_range() {
-            needs.origins = true;
-            needs.window = None;
-            needs.kinds = needs.kinds.union(Kinds::of(&[Kind::Range, Kind::RangeOpened]));
-        }
-        if self.selection.kernel.is_some() || !self.selection.devices.is_empty() {
-            needs.kinds = needs.kinds.union(Kinds::GPU_WORK);
-        }
-        if self.selection.by_stack() {
-            needs.origins = true;
-        }
-        // The first event, from which times count, must be the same for every reader.
-        if self.selection.by_time() {
-            (needs.kinds, needs.window) = (Kinds::ALL, None);
-        }
-        self.source.narrow(&needs);
+        self.needs = Some(needs.clone());
     }
 
     fn progress(&self) -> Option<f64> {
@@ -330,7 +407,7 @@ impl<S: Source> Source for Selected<S> {
         // The source may be a part of a trace itself.
         let was = |property: fn(Excerpt) -> bool| outer.is_some_and(property);
         Some(Excerpt {
-            origin_ns: outer.map_or(self.seen.extent?.start_ns(), |it| it.origin_ns),
+            origin_ns: outer.map_or(self.seen.origin_ns?, |it| it.origin_ns),
             starts_late: selection.from.is_some_and(|from| !from.is_zero())
                 || was(|it| it.starts_late),
             ends_early: selection.until.is_some()

@@ -100,7 +100,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn open(args: &Args, query: Query) -> anyhow::Result<impl Source> {
     let mut trace = progress::input(&args.trace, "Exporting");
-    let part = query.part(&mut trace)?;
+    let part = query.part_for_records(&mut trace)?;
     part.notes().for_each(say);
     Ok(part.open(&mut trace)?)
 }

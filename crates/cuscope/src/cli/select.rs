@@ -15,12 +15,16 @@ use super::pattern::Pattern;
 #[command(next_help_heading = "Selection")]
 pub struct Args {
     /// Start this long after the trace's first event, such as 1.5s or 200ms
-    #[arg(long, value_name = "TIME", value_parser = offset)]
+    #[arg(long, value_name = "TIME", value_parser = offset, allow_hyphen_values = true)]
     from: Option<Duration>,
 
     /// End this long after the trace's first event
-    #[arg(long, value_name = "TIME", value_parser = offset)]
+    #[arg(long, value_name = "TIME", value_parser = offset, allow_hyphen_values = true)]
     until: Option<Duration>,
+
+    /// Only this long before the end of the trace's last event, such as 30s or 5min
+    #[arg(long, value_name = "TIME", value_parser = offset, allow_hyphen_values = true)]
+    last: Option<Duration>,
 
     /// Only this step (3) or these (3-5, or 3- for the rest), as the `steps` view numbers them
     #[arg(long, value_name = "N[-M]", value_parser = steps)]
@@ -112,6 +116,9 @@ impl Args {
         if let Some(offset) = self.until {
             selection = selection.until(offset);
         }
+        if let Some(length) = self.last {
+            selection = selection.last(length);
+        }
         if let Some(steps) = self.step.clone() {
             selection = selection.steps(steps);
         }
@@ -137,11 +144,14 @@ impl Args {
 
     /// Whether the part may begin in the middle of a gap.
     pub fn starts_late(&self) -> bool {
-        self.from.is_some() || self.step.is_some()
+        self.from.or(self.last).is_some() || self.step.is_some()
     }
 }
 
 fn offset(text: &str) -> Result<Duration, String> {
+    if text.starts_with('-') {
+        return Err("a time cannot be negative; --last 30s counts back from the end".to_owned());
+    }
     humantime::parse_duration(text).map_err(|error| format!("{error}; write it like 1.5s or 200ms"))
 }
 

@@ -1,24 +1,54 @@
 //! A path as the input of a query.
 
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use cupti_analysis::Input;
+use cupti_export_parquet::{Dataset, FooterCache};
+use cupti_import::Import;
 use cupti_records::StreamError;
 
-use super::Trace;
+use super::{Trace, Warning, uncollected};
 
 /// A dataset, or any file or folder that `cuscope import` reads, for a
-/// [`Query`](cupti_analysis::Query). It is opened as by [`open`](super::open), but warns only once.
+/// [`Query`](cupti_analysis::Query). It is opened as by [`open`](super::open), but warns only once, and
+/// collects a recording's spool only once.
 #[derive(Clone, Debug)]
 pub struct TracePath {
     path: PathBuf,
-    has_warned: bool,
+    /// Shared with the imports, since the first that is opened may never be read.
+    has_warned: Arc<AtomicBool>,
+    is_collected: bool,
+    footers: FooterCache,
 }
 
 impl TracePath {
     /// The trace at `path`, which is not looked at yet.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), has_warned: false }
+        Self {
+            path: path.into(),
+            has_warned: Arc::default(),
+            is_collected: false,
+            footers: FooterCache::default(),
+        }
+    }
+
+    pub(super) fn open_trace(&mut self) -> anyhow::Result<Trace> {
+        let path = self.path.as_path();
+        if !self.is_collected && path.is_dir() {
+            if let Err(problem) = uncollected::settle(path) {
+                let warns = !self.has_warned.swap(true, Relaxed);
+                return uncollected::open(path, problem, warns, &self.footers);
+            }
+            self.is_collected = true;
+        }
+        Ok(if Dataset::exists(path) {
+            Box::new(Dataset::open(path)?.with_footers(&self.footers))
+        } else {
+            Box::new(Warning { import: Import::open([path])?, has_warned: self.has_warned.clone() })
+        })
     }
 }
 
@@ -26,8 +56,7 @@ impl Input for TracePath {
     type Source = Trace;
 
     fn open(&mut self) -> Result<Trace, StreamError> {
-        let warns = !std::mem::replace(&mut self.has_warned, true);
-        super::open_and_warn(&self.path, warns).map_err(StreamError::new)
+        self.open_trace().map_err(StreamError::new)
     }
 
     /// A path that does not exist is no pipe: opening it says what is wrong.

@@ -2,9 +2,11 @@
 
 use std::io::Write;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use cupti_analysis::{Query, QueryError, Report};
-use cupti_export_parquet::Dataset;
 use cupti_import::{Import, Remark};
 use cupti_records::{Batch, Source, StreamError};
 
@@ -21,7 +23,7 @@ pub type Trace = Box<dyn Source + Send>;
 /// Warnings, such as that a file is cut off, go to stderr. If a recording's spool cannot be
 /// collected, the trace has a loss that says so, or is refused if it has no GPU work without it.
 pub fn open(path: impl AsRef<Path>) -> anyhow::Result<Trace> {
-    open_and_warn(path.as_ref(), true)
+    TracePath::new(path.as_ref()).open_trace()
 }
 
 /// The answer to `query` about a dataset, or about any file or folder that `cuscope import` reads.
@@ -35,28 +37,18 @@ pub fn report(path: impl AsRef<Path>, query: &Query) -> Result<Report, QueryErro
     query.run(TracePath::new(path.as_ref()))
 }
 
-fn open_and_warn(path: &Path, warns: bool) -> anyhow::Result<Trace> {
-    if let Some(problem) = path.is_dir().then(|| uncollected::settle(path).err()).flatten() {
-        return uncollected::open(path, problem, warns);
-    }
-    Ok(if Dataset::exists(path) {
-        Box::new(Dataset::open(path)?)
-    } else {
-        Box::new(Warning { import: Import::open([path])?, warned: !warns })
-    })
-}
-
 /// An import that gives its warnings once it has read its files.
 struct Warning {
     import: Import,
-    warned: bool,
+    has_warned: Arc<AtomicBool>,
 }
 
 impl Source for Warning {
     fn next_batch(&mut self) -> Result<Option<Batch>, StreamError> {
         let batch = self.import.next_batch()?;
-        if !self.warned && batch.as_ref().is_none_or(|batch| !batch.records.is_empty()) {
-            self.warned = true;
+        if batch.as_ref().is_none_or(|batch| !batch.records.is_empty())
+            && !self.has_warned.swap(true, Relaxed)
+        {
             // Events that are not modelled are losses, which every report shows.
             let notes = self.import.notes().iter().filter(|note| note.is_warning());
             for note in notes.filter(|note| !matches!(note.remark, Remark::Unmodelled(_))) {

@@ -3,9 +3,9 @@
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 
-use cupti_export_parquet::Dataset;
+use cupti_export_parquet::{Dataset, FooterCache};
 use cupti_records::{
-    Batch, Kinds, Loss, LossCause, Needs, ProcessId, Record, Source, StreamError, now_ns,
+    Batch, Kinds, Loss, LossCause, Needs, ProcessId, Record, Source, Span, StreamError, now_ns,
 };
 
 use super::Trace;
@@ -28,8 +28,13 @@ pub(super) fn settle(trace: &Path) -> anyhow::Result<()> {
 }
 
 /// What is in Parquet already, with a loss that stands for the rest.
-pub(super) fn open(trace: &Path, problem: anyhow::Error, warns: bool) -> anyhow::Result<Trace> {
-    if !has_gpu_work(trace) {
+pub(super) fn open(
+    trace: &Path,
+    problem: anyhow::Error,
+    warns: bool,
+    footers: &FooterCache,
+) -> anyhow::Result<Trace> {
+    if !has_gpu_work(trace, footers) {
         let mut kinds =
             problem.chain().filter_map(|cause| Some(cause.downcast_ref::<io::Error>()?.kind()));
         let is_denied = kinds
@@ -44,11 +49,12 @@ pub(super) fn open(trace: &Path, problem: anyhow::Error, warns: bool) -> anyhow:
         _ = writeln!(io::stderr(), "cuscope: the newest records are left out: {problem:#}");
     }
     let detail = Some(format!("the rest is still in the spool: {problem:#}"));
-    Ok(Box::new(Incomplete { dataset: Dataset::open(trace)?, detail }))
+    Ok(Box::new(Incomplete { dataset: Dataset::open(trace)?.with_footers(footers), detail }))
 }
 
-fn has_gpu_work(trace: &Path) -> bool {
-    let Ok(mut dataset) = Dataset::open(trace) else { return false };
+fn has_gpu_work(trace: &Path, footers: &FooterCache) -> bool {
+    let Ok(dataset) = Dataset::open(trace) else { return false };
+    let mut dataset = dataset.with_footers(footers);
     dataset.narrow(&Needs::only(Kinds::GPU_WORK));
     std::iter::from_fn(|| dataset.next_batch().ok()?)
         .any(|batch| batch.records.iter().any(|record| record.work().is_some()))
@@ -81,6 +87,10 @@ impl Source for Incomplete {
 
     fn narrow(&mut self, needs: &Needs) {
         self.dataset.narrow(needs);
+    }
+
+    fn event_span(&mut self) -> Result<Option<Span>, StreamError> {
+        self.dataset.event_span()
     }
 
     fn progress(&self) -> Option<f64> {

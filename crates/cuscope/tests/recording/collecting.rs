@@ -126,6 +126,22 @@ fn a_spool_that_cannot_be_taken_over_is_no_empty_trace() {
 }
 
 #[test]
+fn the_last_part_of_a_recording_is_counted_from_the_end_of_its_spool() {
+    let job = Job::new();
+    job.recorded("", "launch 3");
+    std::thread::sleep(std::time::Duration::from_millis(2100));
+    spool_kernels(&job, 5);
+    let mut report = job.cuscope("report trace --last 2s");
+    let lock = job.path("trace/.spool/unwrapped/collector");
+    fs::create_dir(&lock).unwrap();
+    let stale = report.run().ok().says("the newest records are left out");
+    assert!(stale.stdout.starts_with("3 kernels"), "{}", stale.stdout);
+    fs::remove_dir(lock).unwrap();
+    let newest = report.run().ok().stdout;
+    assert!(newest.starts_with("5 kernels"), "{newest}");
+}
+
+#[test]
 fn a_stream_of_which_nothing_is_whole_is_a_loss() {
     let job = Job::new();
     spool_kernels(&job, 5);

@@ -2,6 +2,7 @@
 
 mod lines;
 mod steady;
+mod windows;
 
 use std::path::Path;
 use std::process::{Command, Output};
