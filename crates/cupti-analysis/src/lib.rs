@@ -13,6 +13,7 @@ mod findings;
 mod graphs;
 mod groups;
 mod hang;
+mod health;
 mod host;
 mod live;
 mod name_test;
@@ -37,6 +38,7 @@ mod work_name;
 
 pub use class::KernelClass;
 pub use findings::{Finding, FindingKind};
+pub use health::{GpuErrorRow, HealthRow};
 pub use live::LiveSummary;
 pub use pass::{analyze, analyze_with_stacks};
 pub use query::{BrokenOff, Conflict, Input, Part, Query, QueryError, ReadOnce};

@@ -9,6 +9,7 @@ use crate::blame::Pools;
 use crate::call_tree::Stacks;
 use crate::graphs::{Estimates, IdleInLaunches, Piece, Totals, note_on_cost, sampled_graph};
 use crate::hang::Hangs;
+use crate::health::Errors;
 use crate::range_tree::{Node, RangeTree};
 use crate::stack_totals::ByStack;
 use crate::sweep::{Class, Sweep};
@@ -40,6 +41,7 @@ struct State {
     by_stack: ByStack,
     last_seen: LastSeen,
     hangs: Hangs,
+    gpu_errors: Errors,
     ranges: RangeTree<()>,
     gpus: Gpus,
     lanes: Vec<Lane>,
@@ -103,6 +105,8 @@ impl State {
                     self.ranges.insert(range, range.span.end_ns(), |_| ());
                 }
             }
+            Record::HealthSample(_) => return,
+            Record::GpuError(error) => return self.gpu_errors.observe(error),
             Record::Loss(loss) => self.losses.observe_loss(loss),
             Record::Unfinished(work) => {
                 let range = self.ranges.get(work.origin.range).map(Node::path);
@@ -171,6 +175,7 @@ impl LiveSummary {
             unfinished: [state.losses.unfinished_rows(&state.catalog, tree), threads].concat(),
             lines: line_rows(&by_stack.by_node(tree, &Pools::default()), tree, &estimates),
             notes: estimates.notes(),
+            gpu_errors: state.gpu_errors.rows(&state.catalog, None),
             paths: state.stacks.paths(),
             ..Report::default()
         };

@@ -76,6 +76,7 @@ views! {
     Gaps gaps "Gaps" "The longest idle gaps, each with the line that the host was at",
     Classes classes "Classes" "Kernel time by kind of work: matmul, attention, elementwise and so on",
     Hang hang "Hang" "The ranks of a hung job: who waits, who is absent, and at which lines",
+    Health health "GPU health" "Clocks, throttling, power, energy, temperature and Xid errors of each GPU",
 }
 
 impl View {
@@ -133,6 +134,7 @@ impl View {
             Self::Unfinished => &[Kind::Range, Kind::HostSample],
             Self::Efficiency => &[Kind::CounterSample, Kind::Metric, Kind::Overhead],
             Self::Counters => &[Kind::CounterValue, Kind::Metric],
+            Self::Health => &[Kind::HealthSample, Kind::GpuError],
             Self::Stalls => &[Kind::StallSample],
             _ => &[],
         }

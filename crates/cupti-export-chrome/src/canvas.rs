@@ -146,4 +146,5 @@ categories! {
     ProcessEnd = "process_end",
     SampledLine = "sampled_line",
     SampledFunction = "sampled_function",
+    Health = "gpu_health",
 }

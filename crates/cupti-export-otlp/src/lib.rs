@@ -9,6 +9,7 @@ mod environment;
 mod error;
 mod estimate;
 mod gauges;
+mod health;
 #[cfg(feature = "tracing")]
 mod layer;
 mod metrics;

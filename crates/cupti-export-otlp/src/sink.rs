@@ -10,6 +10,7 @@ use opentelemetry_proto::tonic::metrics::v1::Metric;
 
 use crate::delivery::Delivery;
 use crate::gauges::Gauges;
+use crate::health::Health;
 use crate::metrics::Metrics;
 use crate::packer::Packer;
 use crate::ranges::{Held, Ranges};
@@ -30,6 +31,7 @@ pub struct OtlpSink {
     ranges: Ranges,
     metrics: Metrics,
     gauges: Gauges,
+    health: Health,
     output: Output,
     /// The trace's own time, as far as the stream has got.
     clock_ns: i64,
@@ -56,6 +58,8 @@ impl OtlpSink {
         Kind::RangeOpened,
         Kind::Range,
         Kind::CounterSample,
+        Kind::HealthSample,
+        Kind::GpuError,
     ]));
 
     /// Starts from the defaults, which are those of a live export.
@@ -75,6 +79,7 @@ impl OtlpSink {
         Self {
             ranges: Ranges::default(),
             gauges: Gauges::new(metrics_interval_ns),
+            health: Health::new(metrics_interval_ns),
             metrics: Metrics::default(),
             output: Output { sampler, writer, packer, resources, delivery, sent },
             clock_ns: 0,
@@ -127,6 +132,8 @@ impl OtlpSink {
         match record {
             Record::ApiCall(call) => self.ranges.note_call(call),
             Record::CounterSample(sample) => self.gauges.add(sample),
+            Record::HealthSample(sample) => self.health.add_sample(sample),
+            Record::GpuError(error) => self.health.add_error(error),
             Record::Loss(it) => {
                 self.metrics.count_lost(it.process, it.time_ns, it.cause.label(), it.count);
             }
@@ -171,7 +178,10 @@ impl OtlpSink {
     }
 
     fn send_gauges(&mut self) {
-        self.output.metrics(|catalog, take| self.gauges.drain(catalog, take));
+        self.output.metrics(|catalog, take| {
+            self.gauges.drain(catalog, &mut *take);
+            self.health.drain(take);
+        });
     }
 
     /// Sends what is left of `process`, or of all.
@@ -180,6 +190,7 @@ impl OtlpSink {
         self.output.send();
         self.send_metrics(process);
         self.gauges.end(process);
+        self.health.end(process);
         self.send_gauges();
         process.into_iter().for_each(|process| self.metrics.forget(process));
     }

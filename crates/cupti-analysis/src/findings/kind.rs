@@ -61,6 +61,8 @@ kinds! {
     PageFaults "page_faults" 0.05 "page faults",
     /// Ranks wait in a collective that cannot finish.
     Hang "hang" 0.0 "hangs",
+    /// Kernels run slower because the GPU has lowered its clock, for heat or for power.
+    Throttled "throttled" 0.05 "throttling",
 }
 
 impl FindingKind {

@@ -11,6 +11,7 @@ mod locate;
 mod paging;
 mod places;
 mod straggler;
+mod throttling;
 mod weigh;
 mod wording;
 
@@ -24,6 +25,8 @@ pub(crate) use self::ledger::{HELD_NS, Ledger, PAUSE_NS};
 pub(crate) use self::paging::Paging;
 pub(crate) use self::places::{PlaceBook, Places, Topic, When};
 use self::straggler::Culprits;
+use self::throttling::Slowdown;
+pub(crate) use self::throttling::{SameWork, Throttling};
 use self::weigh::Weighed;
 use crate::call_tree::{CallTree, Location};
 use crate::groups::ranked;
@@ -74,6 +77,7 @@ row! {
 /// What is known of one GPU.
 pub(crate) struct Gpu<'a> {
     pub rank: Option<u32>,
+    pub ordinal: u32,
     pub program: Program<'a>,
     pub matmuls: &'a Matmuls,
     /// What it has computed since it first communicated.
@@ -97,6 +101,8 @@ pub(crate) struct Case<'a> {
     /// Whether any host thread was sampled.
     pub has_samples: bool,
     pub gpus: Vec<Gpu<'a>>,
+    /// By the index of a GPU, or empty if the trace has no clocks.
+    pub slowdowns: Vec<Option<Slowdown>>,
     pub late_ranks: Vec<LateRank>,
     /// Whether a late rank may be passing on a wait that the trace does not show.
     pub lacks_waits: bool,
@@ -106,6 +112,7 @@ pub(crate) struct Case<'a> {
 pub(crate) fn conclude(mut case: Case) -> Vec<Finding> {
     causes::blame_host_work(&mut case.account, &mut case.places, case.tree);
     let culprits = straggler::find(&mut case);
+    throttling::book(&mut case);
     let weighed = ranked(weigh::weigh(&mut case, &culprits), |it| it.at_stake_ns);
     let mut findings = Vec::from_iter(weighed.iter().map(|it| describe(it, &culprits, &case)));
     // The first finding says it for all of them.

@@ -199,7 +199,9 @@ fn weigh_kind(
 ) -> Option<Weighed> {
     let account = &case.account;
     let mut at_stake_ns = account.stakes[kind];
-    let is_notable = |ns| ratio(ns, account.span_ns) >= kind.threshold() && ns >= MIN_STAKE_NS;
+    // One slow GPU holds up a whole job, so throttling was held to that GPU's own time.
+    let threshold = if kind == Throttled { 0.0 } else { kind.threshold() };
+    let is_notable = |ns| ratio(ns, account.span_ns) >= threshold && ns >= MIN_STAKE_NS;
     let gpu = account.worst_gpu(kind).filter(|_| is_notable(at_stake_ns))?;
     let (own, model) = (&account.gpus[gpu], models.of(gpu, &case.gpus, account));
     let (share, untraced) = (own.share(kind), model.untraced_share());
@@ -214,7 +216,7 @@ fn weigh_kind(
         TransferBound => Some(replayed().unwrap_or(share).min(share).min(hidden)),
         ExposedCommunication => Some(share.min(hidden)),
         Straggler => culprits.most_gain_ns().map(|it| ratio(it, own.span_ns).min(share)),
-        HostPauses | HeldBack | PageFaults | Hang => None,
+        HostPauses | HeldBack | PageFaults | Hang | Throttled => None,
     };
     let gain = gain.unwrap_or(share).min(untraced).min(account.slack(gpu, kind));
     if matches!(kind, SlowMatmul | Unfused | TransferBound) {

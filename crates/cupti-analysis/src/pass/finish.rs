@@ -31,7 +31,8 @@ impl Pass {
         estimates.settle_all(&mut totals);
         self.claim_waits(i64::MAX);
 
-        let steps = self.steps();
+        let mut steps = self.steps();
+        self.health.add_joules(&mut steps, &self.gpus);
         let start_ups = self.start_ups(&steps);
         let account = self.account(&start_ups);
         let mut report = self.tables();
@@ -56,11 +57,14 @@ impl Pass {
                 by_node.retain(|_, totals| totals.time_ns() > 0);
                 report.lines_after_start_up = line_rows(&by_node, tree, &self.estimates);
             }
-            report.unchecked = self.unchecked(&report);
+            let slowdowns =
+                std::mem::take(&mut self.throttling).finish(&self.gpus, self.lanes.len());
+            report.unchecked = self.unchecked(&report, slowdowns.is_some());
             let late_ranks =
                 self.collectives.late_ranks(account.start_up_end_ns.unwrap_or(i64::MIN));
             report.findings = findings::conclude(Case {
                 late_ranks,
+                slowdowns: slowdowns.unwrap_or_default(),
                 lacks_waits: self.collectives.lacks_waits(),
                 account,
                 places,
@@ -95,6 +99,7 @@ impl Pass {
         };
         findings::Gpu {
             rank: self.gpus.get(lane.gpu).rank,
+            ordinal: self.gpus.get(lane.gpu).ordinal,
             program,
             matmuls: &lane.matmuls,
             load: lane.load.as_ref(),
@@ -190,6 +195,8 @@ impl Pass {
             stalls: self.counters.stall_rows(),
             losses: self.losses.loss_rows(&self.catalog),
             unfinished: self.losses.unfinished_rows(&self.catalog, tree),
+            health: self.if_asked(View::Health, || self.health.rows(&self.catalog, &self.gpus)),
+            gpu_errors: self.health.errors.rows(&self.catalog, self.origin_ns),
             histograms: if self.views.are_all() { self.kernels.histograms() } else { Vec::new() },
             ..Report::default()
         }

@@ -19,8 +19,8 @@ mod work_curve;
 
 use cupti_records::select::StepCounter;
 use cupti_records::{
-    ApiCall, CallKind, Catalog, GraphNode, GraphRun, HostSample, MemoryKind, Overhead, ProcessId,
-    Range, RangeKind, Record, Source, Span, StreamError, SyncKind, Work,
+    ApiCall, CallKind, Catalog, GraphNode, GraphRun, HealthSample, HostSample, MemoryKind,
+    Overhead, ProcessId, Range, RangeKind, Record, Source, Span, StreamError, SyncKind, Work,
 };
 use foldhash::HashMap;
 
@@ -32,9 +32,10 @@ pub(crate) use self::outcome::{Outcome, Outline};
 use self::savings::Subject;
 pub(crate) use self::window::Window;
 use crate::efficiency::Estimator;
-use crate::findings::Matmuls;
+use crate::findings::{Matmuls, SameWork, Throttling};
 use crate::graphs::{Estimates, WithPreviews, is_preview, sampled_graph};
 use crate::hang::Hangs;
+use crate::health::Health;
 use crate::host::{OpenRanges, SLOW_CALL_NS, Samples, SlowCalls, Waits};
 use crate::ranks::Collectives;
 use crate::rates::Peaks;
@@ -177,11 +178,13 @@ struct Pass {
     ends: Ends,
     estimates: Estimates,
     hangs: Hangs,
+    health: Health,
     kernels: Kernels,
     last_seen: LastSeen,
     losses: Losses,
     memory: Memory,
     ranges: Ranges,
+    throttling: Throttling,
 }
 
 impl Pass {
@@ -218,6 +221,7 @@ impl Pass {
                 let graph =
                     sampled_graph(record).filter(|it| self.estimates.observe_run(&work, *it));
                 self.observe_work(&work, Class::Compute, Subject::Graph(graph), None);
+                self.throttling.observe_work(&work, || SameWork::Graph(run.graph));
             }
             Record::Synchronization(it) if it.kind != SyncKind::StreamWait => {
                 self.observe_sync(it.process, it.span);
@@ -234,7 +238,8 @@ impl Pass {
                 let process = self.process(off.process);
                 self.processes[process].untraced_until_ns = off.span.end_ns();
             }
-            Record::HealthSample(_) | Record::GpuError(_) => return,
+            Record::HealthSample(sample) => return self.observe_health(sample),
+            Record::GpuError(error) => return self.health.errors.observe(error),
             Record::CounterValue(value) => self.counters.observe_value(value),
             Record::StallSample(sample) => self.counters.observe_stall(sample),
             Record::Loss(loss) => self.losses.observe_loss(loss),
@@ -366,6 +371,15 @@ impl Pass {
             let node = self.attribution.stacks.node(Some(sample.stack));
             let process = self.process(sample.process);
             self.processes[process].samples.observe(sample, node);
+        }
+    }
+
+    fn observe_health(&mut self, sample: &HealthSample) {
+        if self.views.has_any(&[View::Health, View::Steps]) {
+            self.health.observe(sample);
+        }
+        if self.views.has(View::Findings) {
+            self.throttling.observe_sample(sample, self.described_processes);
         }
     }
 

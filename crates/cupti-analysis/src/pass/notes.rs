@@ -7,14 +7,14 @@ use crate::groups::MAX_GROUPS;
 use crate::short_name::ellipsize;
 use crate::units::{count, counted, duration, percent, ratio, total};
 use crate::views::gaps::MAX_GAPS;
-use crate::{FindingKind, Report, View};
+use crate::{FindingKind, Report, View, health};
 
 /// From this share of the GPUs' time, what graphs cost or hide gets a note.
 const NOTABLE_SHARE: f64 = 0.05;
 
 impl Pass {
     /// The kinds of finding that the trace lacks the records for.
-    pub(super) fn unchecked(&self, report: &Report) -> Vec<FindingKind> {
+    pub(super) fn unchecked(&self, report: &Report, has_clocks: bool) -> Vec<FindingKind> {
         use FindingKind::*;
         let has_launches = self.lanes.iter().any(|lane| lane.has_launches);
         let has_sizes = report
@@ -38,6 +38,7 @@ impl Pass {
             Straggler => communicates && !self.collectives.has_pairs(),
             Hang => communicates && !self.processes.iter().any(is_ours),
             PageFaults => may_page && !has_paging(report),
+            Throttled => !has_clocks,
             LaunchBound | HostPauses | ExposedCommunication | TransferBound => false,
         };
         FindingKind::all()
@@ -148,6 +149,15 @@ impl Pass {
             notes.extend(self.gpus.notes());
         }
         notes.extend(self.collectives.notes(self.views.has(View::Collectives)));
+        // The default report shows neither of these views.
+        if !self.views.has(View::Findings) {
+            if self.views.has(View::Health) && !self.health.has_samples() {
+                notes.push(health::NO_SAMPLES.into());
+            }
+            if report.steps.iter().any(|row| row.joules.is_some()) {
+                notes.push(health::WHOLE_CARD.into());
+            }
+        }
         notes.extend(self.note_on_unclosed_ranges());
         if self.processes.iter().any(|process| process.steps.is_cut_short()) {
             notes.push("There are too many steps to keep: only the first are counted.".into());

@@ -10,7 +10,7 @@ use super::lane::Traits;
 use super::savings::Subject;
 use crate::blame::Blame;
 use crate::call_tree::Node;
-use crate::findings::Topic;
+use crate::findings::{SameWork, Topic};
 use crate::ranks::{Load, Wait};
 use crate::steps::{Nodes, Observed};
 use crate::sweep::{Class, Underfill};
@@ -92,6 +92,9 @@ impl Pass {
         let node = self.observe_work(&kernel.work, class, Subject::Kernel(name), underfill);
         if self.kernels.count(name) == 1 {
             self.lanes[gpu].ledger.first_use(kernel.work.span.start_ns());
+        }
+        if class == Class::Compute {
+            self.throttling.observe_work(&kernel.work, || SameWork::of(kernel, name, node));
         }
         if class == Class::Communication {
             self.observe_collective(kernel, gpu, node);

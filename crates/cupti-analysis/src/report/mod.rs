@@ -75,6 +75,10 @@ pub struct Report {
     pub classes: Vec<ClassRow>,
     /// The ranks of a hung job.
     pub hang: Vec<HangRow>,
+    /// The health of each physical GPU, in order of rank.
+    pub health: Vec<HealthRow>,
+    /// The errors that the driver reported, the earliest first. They are always filled in.
+    pub gpu_errors: Vec<GpuErrorRow>,
     /// The time of every call stack. Only [`analyze_with_stacks`] fills it in.
     pub stacks: StackTotals,
     /// The short forms of the source files' paths.
@@ -128,11 +132,12 @@ impl Report {
         self.lines.iter().any(|row| row.file.is_some() || row.function.is_some())
     }
 
-    /// Whether the program crashed and what the trace lacks, in sentences. Whoever shows a view
-    /// should show these with it.
+    /// Whether the program crashed, which errors its GPUs had and what the trace lacks, in sentences.
+    /// Whoever shows a view should show these with it.
     pub fn warnings(&self) -> Vec<String> {
         let crash = ends::in_words(&self.failed_ends, false);
-        crash.into_iter().chain(losses::in_words(&self.losses)).collect()
+        let errors = health::in_words(&self.gpu_errors);
+        crash.into_iter().chain(errors).chain(losses::in_words(&self.losses)).collect()
     }
 
     /// The [`notes`](Self::notes) and then [`no_findings`](Self::no_findings), for a format in which

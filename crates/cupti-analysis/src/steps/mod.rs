@@ -216,6 +216,7 @@ impl Steps {
         let has_kinds = kinds.iter().any(|kind| *kind != kinds[0]);
         let mut names: HashMap<_, Name> = HashMap::default();
         let row = |((step, kind), steady): ((&Step, &'static str), bool)| StepRow {
+            joules: None,
             rank: process.rank,
             step: step.number,
             offset_ns: step.span.start_ns() - origin_ns,

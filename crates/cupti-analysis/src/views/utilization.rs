@@ -210,6 +210,11 @@ impl Gpus {
         assumed.into_iter().chain(shared)
     }
 
+    /// Each process and ordinal that has had work.
+    pub fn users(&self) -> impl Iterator<Item = (ProcessId, u32)> {
+        self.indices.keys().copied()
+    }
+
     /// The index of a GPU that has had work.
     pub fn find(&self, process: ProcessId, ordinal: u32) -> Option<usize> {
         self.indices.get(&(process, ordinal)).copied()

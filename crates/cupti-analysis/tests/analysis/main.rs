@@ -7,6 +7,7 @@ mod findings;
 mod gains;
 mod gaps;
 mod hangs;
+mod health;
 mod job;
 mod lines;
 mod pairing;

@@ -79,7 +79,13 @@ impl Counters {
     }
 }
 
-fn set(rows: &mut Rows<impl Canvas>, row: RowId, category: Category, time_ns: i64, value: f64) {
+pub(super) fn set(
+    rows: &mut Rows<impl Canvas>,
+    row: RowId,
+    category: Category,
+    time_ns: i64,
+    value: f64,
+) {
     let (track, name) = (rows.track(row, 0), rows.row(row).name.clone());
     rows.canvas.counter(track, category, &name, time_ns, value);
 }

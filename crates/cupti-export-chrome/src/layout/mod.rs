@@ -2,6 +2,7 @@
 
 mod counters;
 mod flows;
+mod health;
 mod lanes;
 mod projection;
 mod recent;
@@ -20,6 +21,7 @@ use foldhash::HashSet;
 
 use self::counters::Counters;
 use self::flows::Flows;
+use self::health::HealthTracks;
 use self::projection::{Annotations, Projections};
 use self::rows::{Place, Rows};
 use self::samples::Samples;
@@ -28,6 +30,8 @@ use crate::canvas::{Canvas, Category, Flow, Slice, Track};
 
 /// The rows of an ended process are kept for late records, until this many others have ended.
 const ENDED_KEPT: usize = 1024;
+/// How many records of health wait for the first event.
+const EARLY_HEALTH: usize = 4096;
 
 /// A [`Layout`] in any format.
 pub(crate) trait Drawing: Send {
@@ -49,6 +53,9 @@ pub(crate) struct Layout<C> {
     /// By process, device and stream.
     streams: BTreeMap<(ProcessId, u32, u32), Option<Projections>>,
     counters: Counters,
+    health: HealthTracks,
+    /// The latest records of health from before the first event.
+    early_health: VecDeque<Record>,
     samples: Samples,
     /// The oldest first.
     ended: VecDeque<ProcessId>,
@@ -70,6 +77,7 @@ impl<C: Canvas + Send> Drawing for Layout<C> {
             self.rows.declare_group(process, None);
         }
         self.samples.release(first_ns, &mut self.rows);
+        std::mem::take(&mut self.early_health).iter().for_each(|it| self.draw_health(it));
     }
 
     fn draw(&mut self, record: &Record) {
@@ -81,7 +89,7 @@ impl<C: Canvas + Send> Drawing for Layout<C> {
             };
         }
         if Kinds::HEALTH.contains(record.kind()) {
-            return;
+            return self.draw_health(record);
         }
         self.start(span.start_ns());
         self.last = Some((record.process(), span.start_ns()));
@@ -125,7 +133,8 @@ impl<C: Canvas + Send> Drawing for Layout<C> {
     }
 
     fn finish(&mut self) {
-        self.start(self.samples.earliest_held_ns().unwrap_or(0));
+        let health_ns = self.early_health.front().and_then(Record::span).map(Span::start_ns);
+        self.start(self.samples.earliest_held_ns().or(health_ns).unwrap_or(0));
         self.samples.end(|_| true, &mut self.rows);
         for &kind in Kind::ALL {
             if let (count @ 1.., Some((process, time_ns))) =
@@ -138,6 +147,7 @@ impl<C: Canvas + Send> Drawing for Layout<C> {
         for projections in self.streams.values_mut().flatten() {
             projections.close_from(0, &mut self.rows.canvas);
         }
+        self.health.end(None, &mut self.rows);
         self.counters.finish(&mut self.rows);
         self.rows.canvas.finish();
     }
@@ -172,6 +182,8 @@ impl<C: Canvas> Layout<C> {
             annotations: Annotations::default(),
             streams: BTreeMap::new(),
             counters: Counters::default(),
+            health: HealthTracks::default(),
+            early_health: VecDeque::new(),
             samples: Samples::default(),
             ended: VecDeque::new(),
             last: None,
@@ -200,6 +212,29 @@ impl<C: Canvas> Layout<C> {
         }
     }
 
+    /// Health is no event, so it waits for the trace to begin.
+    fn draw_health(&mut self, record: &Record) {
+        match (record, self.first_ns) {
+            (_, None) => {
+                if self.early_health.len() == EARLY_HEALTH {
+                    self.early_health.pop_front();
+                }
+                self.early_health.push_back(record.clone());
+            }
+            (Record::HealthSample(it), Some(first_ns)) => {
+                self.health.add(it, first_ns, &mut self.rows)
+            }
+            (Record::GpuError(it), Some(first_ns)) => {
+                let span = Span::between(it.time_ns.max(first_ns), 0);
+                let track = self.own_track(it.process, Place::Errors(it.device));
+                let name = self.titles.of(record);
+                let slice = plain(record, span, track, Category::Health, &name);
+                self.rows.draw(&Slice { is_instant: true, ..slice });
+            }
+            _ => {}
+        }
+    }
+
     fn end(&mut self, process: ProcessId) {
         self.ended.push_back(process);
         if self.ended.len() < 2 * ENDED_KEPT {
@@ -211,6 +246,7 @@ impl<C: Canvas> Layout<C> {
             projections.close_from(0, &mut self.rows.canvas);
         }
         self.samples.end(|process| ended.contains(&process), &mut self.rows);
+        self.health.end(Some(&ended), &mut self.rows);
         self.counters.forget(&ended);
         self.rows.forget(&ended);
     }

@@ -4,6 +4,7 @@ use cupti_records::{Catalog, Name, ProcessId, ThreadId};
 use foldhash::{HashMap, HashSet};
 
 use super::counters;
+use super::health::Gauge;
 use super::lanes::Lanes;
 use crate::canvas::{Canvas, Group, GroupId, Slice, Track, TrackKind, TrackLabel};
 
@@ -29,6 +30,8 @@ pub(super) enum Place {
     UnifiedMemory(Option<u32>),
     Memory(Option<u32>),
     Metric(u32, Name),
+    Health(u32, Gauge),
+    Errors(u32),
 }
 
 impl Place {
@@ -43,6 +46,8 @@ impl Place {
             Self::Projections(device, _)
             | Self::Stream(device, _)
             | Self::Multiprocessor(device, _)
+            | Self::Health(device, _)
+            | Self::Errors(device)
             | Self::Metric(device, _) => Some(device),
             Self::Synchronization(device) | Self::UnifiedMemory(device) | Self::Memory(device) => {
                 device
@@ -73,7 +78,7 @@ impl Place {
     fn order(&self) -> i32 {
         let section = |index: i32, id: i64| (index << 24) + 2 * id.clamp(0, (1 << 23) - 1) as i32;
         match *self {
-            Self::Losses => 0,
+            Self::Losses | Self::Errors(_) => 0,
             Self::Detached(thread) | Self::Samples(thread) => section(1, thread.0),
             Self::Thread(thread) => section(1, thread.0) + 1,
             Self::Projections(_, stream) => section(1, stream.into()),
@@ -83,6 +88,8 @@ impl Place {
             Self::UnifiedMemory(_) => section(4, 0),
             Self::Memory(_) => section(5, 0),
             Self::Metric(..) => section(6, 0),
+            Self::Health(_, Gauge::Throttled(_)) => section(8, 0),
+            Self::Health(..) => section(7, 0),
         }
     }
 
@@ -114,6 +121,8 @@ impl Place {
             Self::UnifiedMemory(_) => "unified memory".into(),
             Self::Memory(Some(_)) => "memory in use".into(),
             Self::Memory(None) => "pinned memory in use".into(),
+            Self::Health(_, gauge) => gauge.name(),
+            Self::Errors(_) => "GPU errors".into(),
             Self::Metric(_, name) => {
                 let label = catalog.metric(name).map_or(name, |metric| &metric.label);
                 match counters::unit(catalog, name) {
@@ -310,6 +319,7 @@ impl<C: Canvas> Rows<C> {
             Place::Thread(id) => TrackKind::Thread(self.catalog.thread_name(row.process, *id)),
             Place::Memory(_) => TrackKind::Counter("bytes"),
             Place::Metric(_, name) => TrackKind::Counter(counters::unit(&self.catalog, name)),
+            Place::Health(_, gauge) => TrackKind::Counter(gauge.unit()),
             _ => TrackKind::Slices,
         };
         let label = TrackLabel { name: &row.name, order: row.place.order(), kind };

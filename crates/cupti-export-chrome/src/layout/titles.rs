@@ -64,6 +64,10 @@ fn write_title(record: &Record, out: &mut String) -> fmt::Result {
             Some(signal) => write!(out, "Ended by signal {signal}"),
             None => out.write_str("Ended by a signal"),
         },
+        Record::GpuError(error) => match error.xid {
+            Some(xid) => write!(out, "Xid {xid}"),
+            None => out.write_str("The GPU cannot be reached"),
+        },
         other => out.write_str(other.kind().label()),
     }
 }

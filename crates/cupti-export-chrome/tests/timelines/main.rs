@@ -240,3 +240,33 @@ fn more_names_than_are_remembered_keep_their_text() {
 fn an_empty_trace_is_a_valid_file() {
     check(&[], |format| read::ordered([], format));
 }
+
+#[test]
+fn health_is_drawn_under_its_gpu_from_the_first_event_on() {
+    let card = DeviceUuid([1; 16]);
+    let sample = |span, mhz, reasons| {
+        let mut it = HealthSample::new(PROCESS, span, 0, card);
+        (it.sm_clock_mhz, it.throttle_reasons) = (Some(mhz), Some(ThrottleReasons(reasons)));
+        Record::from(it)
+    };
+    let records = vec![
+        sample(at(-20, -10), 345, 1),
+        sample(at(-10, 10), 1980, 0),
+        kernel("gemm", at(0, 90), None).into(),
+        sample(at(10, 20), 1980, 0),
+        sample(at(20, 30), 900, 0x20),
+        sample(at(50, 60), 1400, 0),
+        GpuError::new(PROCESS, T + 55, 0, card, Some(79)).into(),
+    ];
+    let mut counters = read::events(&read::ordered(records.clone(), Format::Chrome));
+    counters.retain(|event| event["ph"] == "C" && event["pid"] == 0);
+    let values = |name: &str| -> Vec<_> {
+        let events = counters.iter().filter(|event| event["name"] == name);
+        events.map(|event| event["args"]["value"].as_f64().unwrap()).collect()
+    };
+    assert_eq!(values("SM clock (MHz)"), [1980.0, 900.0, 0.0, 1400.0, 0.0]);
+    assert_eq!(values("throttled: thermal"), [1.0, 0.0, 0.0, 0.0]);
+    assert_eq!(counters.len(), 9);
+    check(&records, |format| read::ordered(records.clone(), format));
+    assert_eq!(drawn(records, "gpu_health"), [row("Xid 79", 55, 55, "GPU errors")]);
+}

@@ -3,6 +3,7 @@
 mod code;
 mod delivery;
 mod gauges;
+mod health;
 mod layer;
 mod metrics;
 mod ranges;

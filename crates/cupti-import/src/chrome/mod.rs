@@ -189,6 +189,9 @@ fn convert(
         (b"X", b"sampled_line" | b"sampled_function") => {
             return count(&mut harvest.redundant, b"drawings of host samples");
         }
+        (b"C" | b"i", b"gpu_health") => {
+            return count(&mut harvest.redundant, b"drawings of GPU health");
+        }
         (b"C", b"memory") => return count(&mut harvest.redundant, b"memory levels"),
         _ if event.marks_the_window() => return count(&mut harvest.redundant, b"window marks"),
         _ => return count(&mut harvest.unmodelled, &event.kind()),

@@ -3,6 +3,7 @@
 mod blocking;
 mod host;
 mod ranks;
+mod throttled;
 mod work;
 
 use cupti_records::Name;
@@ -73,6 +74,7 @@ pub(super) fn of(it: &Weighed, culprits: &Culprits, case: &Case) -> Words {
         FindingKind::PageFaults => work::page_faults(case),
         FindingKind::ExposedCommunication => ranks::communication(it, case),
         FindingKind::Straggler => ranks::straggler(it, culprits, case),
+        FindingKind::Throttled => throttled::throttled(it, case),
         // No time is booked under it.
         FindingKind::Hang => Words::default(),
     }
