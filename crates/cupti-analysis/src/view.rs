@@ -134,7 +134,6 @@ impl View {
             Self::Unfinished => &[Kind::Range, Kind::HostSample],
             Self::Efficiency => &[Kind::CounterSample, Kind::Metric, Kind::Overhead],
             Self::Counters => &[Kind::CounterValue, Kind::Metric],
-            Self::Health => &[Kind::HealthSample, Kind::GpuError],
             Self::Stalls => &[Kind::StallSample],
             _ => &[],
         }
@@ -182,7 +181,7 @@ impl Views {
             needs.kinds = needs.kinds.union(Kinds::of(view.kinds()));
         }
         // These give times since the first event, which may be of any kind.
-        if self.has_any(&[View::Memory, View::Steps, View::Collectives, View::Gaps]) {
+        if self.has_any(&[View::Memory, View::Steps, View::Collectives, View::Gaps, View::Health]) {
             needs.kinds = Kinds::ALL;
         }
         needs.origins = needs.kinds.contains(Kind::Range) || self.has(View::Delays);

@@ -26,7 +26,7 @@ row! {
         xid: Option<u32> => Id "Xid",
         /// How often it came.
         count: u64 => Count "count",
-        /// When it first came, since the trace's first event.
+        /// When it first came, since the trace's first event, if the views have read that.
         offset_ns: Option<i64> => Offset "at",
         /// What it means, and what to do.
         meaning: &'static str => Text "meaning",

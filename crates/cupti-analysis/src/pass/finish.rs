@@ -1,6 +1,6 @@
 //! Turns the totals of a pass into a report.
 
-use cupti_records::{Process, ProcessId, Span};
+use cupti_records::{Kinds, Process, ProcessId, Span};
 
 use super::Pass;
 use super::attribution::Attribution;
@@ -172,6 +172,8 @@ impl Pass {
         let Attribution { idle, stacks, divider, .. } = &self.attribution;
         let tree = &stacks.tree;
         let kernels = self.kernels.rows();
+        // Views that read only some kinds of record may not have seen the first event.
+        let first_event_ns = self.origin_ns.filter(|_| self.views.needs().kinds == Kinds::ALL);
         Report {
             origin_ns: self.origin_ns(),
             classes: class_rows(&kernels),
@@ -196,7 +198,7 @@ impl Pass {
             losses: self.losses.loss_rows(&self.catalog),
             unfinished: self.losses.unfinished_rows(&self.catalog, tree),
             health: self.if_asked(View::Health, || self.health.rows(&self.catalog, &self.gpus)),
-            gpu_errors: self.health.errors.rows(&self.catalog, self.origin_ns),
+            gpu_errors: self.health.errors.rows(&self.catalog, first_event_ns),
             histograms: if self.views.are_all() { self.kernels.histograms() } else { Vec::new() },
             ..Report::default()
         }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use cupti_analysis::diff::{Profile, compare};
 use cupti_analysis::{Finding, FindingKind, LiveSummary, Query, Report, View};
 use cupti_records::ThrottleReason::*;
 use cupti_records::select::Selection;
@@ -295,19 +296,26 @@ fn steps_that_the_host_queues_ahead_get_the_joules_of_their_work() {
 }
 
 #[test]
-fn health_changes_no_other_view() {
+fn health_changes_no_other_view_and_no_comparison() {
     let mut records = run(&[Phase { serial_ns: 20 * MS, ..CAPPED }]);
     let process = Program::new().id;
     records.extend(
         [-50, 80].map(|at| Record::from(sample(process, START_NS + at * SECOND, CARD, FREE))),
     );
-    let mut with = all_views(&records);
+    let base = run(&[FREE]);
+    let profile = |records: &[Record]| {
+        Profile::of(&Query::default(), || Ok(MemorySource::new(records.to_vec()))).unwrap()
+    };
+    let compared =
+        |records: &[Record]| format!("{:?}", compare(&profile(&base), &profile(records)));
+    let (mut with, compared_with) = (all_views(&records), compared(&records));
     records.retain(|record| record.kind() != Kind::HealthSample);
     let without = all_views(&records);
     assert!(without.unchecked.contains(&FindingKind::Throttled));
     with.steps.iter_mut().for_each(|step| step.joules = None);
     (with.health, with.unchecked) = (Vec::new(), without.unchecked.clone());
     assert!(with == without);
+    assert_eq!(compared_with, compared(&records));
 }
 
 #[test]
@@ -319,7 +327,8 @@ fn an_xid_is_a_warning_with_its_meaning_and_is_counted_once() {
         records
             .push(GpuError::new(Program::rank(rank).id, START_NS + ms * MS, 0, CARD, xid).into());
     }
-    let warnings = ask(Query::new(&[View::Kernels]), &records).warnings();
+    assert_eq!(ask(Query::new(&[View::Kernels]), &records).warnings().len(), 2);
+    let warnings = ask(Query::default(), &records).warnings();
     let starts = [
         "Xid 31 on GPU 0 of rank 0 (node) at 0.500000s: a memory page fault",
         "Contact was lost with GPU 0 of rank 0 (node) at 9.000000s: the GPU has fallen off the bus",
