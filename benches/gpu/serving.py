@@ -118,12 +118,12 @@ class Rig:
 
     def switches(self) -> None:
         """Every launch is in the trace once, with four threads launching."""
-        for flags, times in (("--graph-nodes 10%", 20000), ("--graph-nodes 100%", 2000)):
+        for flags, times in (("--graph-nodes 10%", 30000), ("--graph-nodes 100%", 2000)):
             trace = self.trace("switches", flags)
             command = ["record", "-q", "-o", str(trace), *flags.split(), "--"]
             output = self.cuscope(*command, self.folder / "switches", str(times))
             launches, size, singles = map(int, output.split())
-            columns = ["name", "correlation_id", "weight"]
+            columns = ["name", "correlation_id", "weight", "duration_ns"]
             kernels = parquet.read_table(trace / "kernels", columns=columns).to_pylist()
             nodes = [row for row in kernels if row["name"] == "node()"]
             samples = Counter(row["correlation_id"] for row in nodes)
@@ -134,13 +134,16 @@ class Rig:
                 (a in samples) != (b in samples) for a, b in zip(order, order[1:], strict=False)
             )
             found = len(set(order)), len(order), sum(row["name"] == "single()" for row in kernels)
+            # A kernel whose end a later run has overwritten is far longer than any that adds 1.
+            tiny = [row["duration_ns"] for row in kernels if row["name"] in ("node()", "single()")]
+            too_long = sum(duration_ns > 100_000 for duration_ns in tiny)
             self.verdict(
                 found == (launches, launches, singles)
                 and set(samples.values()) == {size}
-                and not losses(trace),
+                and not (too_long or losses(trace) or rows(trace, "unfinished")),
                 f"{flags}: {len(runs)} runs and {len(samples)} samples of {launches} launches, "
                 f"{changes} switches, weights of {sum(row['weight'] for row in nodes) / size:.0f}, "
-                f"{found[2]} of {singles} single kernels, lost {losses(trace)}",
+                f"{found[2]} of {singles} single kernels, {too_long} too long, lost {losses(trace)}",
             )
 
 

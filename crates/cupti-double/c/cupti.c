@@ -33,6 +33,9 @@ static complete_fn complete;
 static struct buffer *buffers, *current;
 static size_t to_drop, dropped;
 static _Atomic uint32_t switches;
+// By a graph's id, the record of its last traced kernel.
+enum { GRAPHS = 256 };
+static uint8_t *last_nodes[GRAPHS];
 static int zeroed;
 static pid_t owner;
 
@@ -50,6 +53,8 @@ static void deliver(int forced) {
     while (*link && (*link == current || ((*link)->hung && !forced))) link = &(*link)->next;
     struct buffer *buffer = *link;
     if (buffer) *link = buffer->next;
+    for (int graph = 0; buffer && graph < GRAPHS; graph++)
+      if (last_nodes[graph] >= buffer->bytes && last_nodes[graph] < buffer->bytes + buffer->size) last_nodes[graph] = NULL;
     pthread_mutex_unlock(&lock);
     if (!buffer) break;
     complete(NULL, 0, buffer->bytes, buffer->size, buffer->used);
@@ -81,6 +86,8 @@ static void on_activity(const void *bytes, size_t size, int hung) {
     PUT(current->bytes, current->used, uint32_t, slot);
     PUT(current->bytes, current->used + 4, uint32_t, hung);
     memcpy(current->bytes + current->used + HEADER, bytes, size);
+    uint8_t *record = current->bytes + current->used + HEADER;
+    if (record[0] == KIND_KERNEL && size >= 160 && *(uint32_t *)(record + 156)) last_nodes[*(uint32_t *)(record + 156) % GRAPHS] = record;
     current->used += slot, current->hung += hung;
   }
   current->records++;
@@ -108,6 +115,13 @@ static void on_callback(int domain, uint32_t id, const void *data) {
 }
 
 static int is_enabled(int kind) { return kinds[kind]; }
+static void overwrite(uint32_t graph) {
+  pthread_mutex_lock(&lock);
+  uint8_t *record = last_nodes[graph % GRAPHS];
+  if (record && *(uint32_t *)(record + 156) == graph) *(uint64_t *)(record + 24) += 1000000000;
+  pthread_mutex_unlock(&lock);
+}
+
 static uint32_t graph_switches(void) { return switches; }
 static void on_drop(uint32_t count) { to_drop = count; }
 
@@ -119,7 +133,7 @@ static uint32_t in_use(void) {
 }
 
 __attribute__((constructor)) static void attach(void) {
-  static const struct double_tool tool = {on_callback, is_enabled, on_activity, on_release, on_drop, in_use, graph_switches};
+  static const struct double_tool tool = {on_callback, is_enabled, on_activity, on_release, on_drop, in_use, graph_switches, overwrite};
   double_tool = &tool;
 }
 

@@ -31,7 +31,8 @@ void double_capture(void);
 // The same inside the launch of a kernel, after a node that is no kernel, as NCCL's capture has one.
 void double_capture_launch(const char *name);
 // Launches it. Like CUPTI 13.0, this raises SIGSEGV if graphs are traced whole now, and were not
-// when it was made, or if that is switched meanwhile.
+// when it was made, or if that is switched meanwhile. A launch whose nodes are not traced moves the
+// end of the graph's last traced kernel, if that record has not been delivered.
 void double_replay(uint64_t graph, uint32_t stream);
 // Has the next replay of a graph with kernels call this between its two callbacks, as if it blocked.
 void double_during_next_replay(void (*function)(void));

@@ -1,4 +1,4 @@
-// The double's libcuda: graphs, with CUPTI's ways of crashing on them and of slowing them.
+// The double's libcuda: graphs, with CUPTI's ways of crashing on them, slowing them and spoiling their times.
 #include "work.h"
 #include <pthread.h>
 #include <signal.h>
@@ -89,6 +89,7 @@ static void run(const struct call *call, struct graph *graph, uint32_t stream) {
   void (*during)(void) = graph->kernels ? atomic_exchange(&during_launch, NULL) : NULL;
   if (during) during();
   if (graph->is_destroyed) crash();
+  if (double_tool && (is_traced(KIND_GRAPH) || !is_traced(KIND_KERNEL))) double_tool->overwrite(graph->id);
   if (is_traced(KIND_GRAPH)) {
     if (!graph->can_be_whole) crash();
     uint8_t record[56] = {KIND_GRAPH};

@@ -26,6 +26,8 @@ struct double_tool {
   uint32_t (*in_use)(void);
   // How often whole graphs have been turned on or off.
   uint32_t (*graph_switches)(void);
+  // Moves the end of a graph's last traced kernel a second on, if its record is still undelivered.
+  void (*overwrite)(uint32_t graph);
 };
 extern const struct double_tool *double_tool;
 extern const char *double_rival;

@@ -89,7 +89,11 @@ proptest! {
                 (Step::Pause, Some(session)) => is_paused = session.pause().map(|()| true).unwrap(),
                 (Step::Resume, Some(session)) => is_paused = session.resume().map(|()| false).unwrap(),
                 (Step::Flush, Some(session)) => session.flush().unwrap(),
-                (Step::Suspend, _) => suspensions.push(Hub::get().unwrap().suspend_tracing().unwrap()),
+                (Step::Suspend, _) => {
+                    // Otherwise a launch during the pass overwrites the times of the one before.
+                    session.iter().for_each(|session| session.flush().unwrap());
+                    suspensions.push(Hub::get().unwrap().suspend_tracing().unwrap());
+                }
                 (Step::EndSuspension, _) => suspensions.clear(),
                 (Step::Instantiate, _) => graphs.push(gpu.instantiate("node", NODES, 0)),
                 (Step::ReplayAll, _) => {

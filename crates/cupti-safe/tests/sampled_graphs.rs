@@ -43,9 +43,15 @@ fn runs_and_samples(records: &[Record]) -> (usize, usize) {
     let (runs, nodes) = (all!(records, GraphRun), nodes(records));
     let samples = BTreeSet::from_iter(nodes.iter().map(|it| it.work.origin.correlation));
     assert_eq!(nodes.len(), samples.len() * NODES as usize);
+    assert!(nodes.iter().all(|it| it.work.span.duration_ns() == 1000), "a time was overwritten");
     let mut seen = samples.clone();
     assert!(runs.iter().all(|run| seen.insert(run.work.origin.correlation)));
-    assert_eq!(seen, calls);
+    assert!(
+        seen == calls,
+        "{:?}: {:?}",
+        Vec::from_iter(seen.symmetric_difference(&calls)),
+        all!(records, Loss)
+    );
     (runs.len(), samples.len())
 }
 
@@ -65,7 +71,7 @@ fn every_launch_is_recorded_once_and_the_weights_add_up_to_each_graphs_launches(
     });
     let (runs, samples) = runs_and_samples(&records);
     assert_eq!(runs + samples, 10_020);
-    assert!((200..240).contains(&samples), "{samples}");
+    assert!((200..220).contains(&samples), "{samples}");
     assert_eq!(["common", "rare"].map(|name| total_weight(&records, name)), [30_000.0, 60.0]);
 
     let graphs = BTreeSet::from_iter(nodes(&records).iter().map(|it| it.work.graph.unwrap().graph));
@@ -102,7 +108,7 @@ fn a_marker_ends_with_its_graph_and_none_of_its_calls_is_recorded() {
 }
 
 #[test]
-fn where_no_marker_can_run_every_launch_is_still_recorded() {
+fn where_no_marker_can_run_every_node_is_traced() {
     let obstacles =
         ["double_capturing", "cuptiGetGraphExecId", "cuGraphInstantiateWithFlags", "cuGraphLaunch"];
     for obstacle in obstacles {
@@ -110,8 +116,7 @@ fn where_no_marker_can_run_every_launch_is_still_recorded() {
         gpu.fail(obstacle, 1);
         let (records, summary) =
             record(builder, |_| replay(&gpu, gpu.instantiate("node", NODES, 0), 300));
-        let (runs, samples) = runs_and_samples(&records);
-        assert_eq!((runs + samples, gpu.slowed_runs() as usize), (300, runs), "{obstacle}");
+        assert_eq!(runs_and_samples(&records), (0, 300), "{obstacle}");
         assert!(summary.is_complete());
     }
 }
@@ -132,6 +137,34 @@ fn a_pause_traces_graphs_whole_without_timing_code_and_the_default_stays_exact()
     assert_eq!((runs_and_samples(&records), gpu.slowed_runs()), ((0, 10), 0));
     assert_eq!(total_weight(&records, "node"), 30.0);
     assert!(summary.is_complete());
+}
+
+#[test]
+fn a_pause_keeps_the_times_of_the_last_launch_before_it_in_a_late_session_too() {
+    let gpu = Gpu::take();
+    let graph = gpu.instantiate("node", NODES, 0);
+    let (records, summary) = record(builder(), |session| {
+        replay(&gpu, graph, 2);
+        session.pause().unwrap();
+        replay(&gpu, graph, 5);
+    });
+    assert!(runs_and_samples(&records) == (0, 2) && summary.is_complete());
+}
+
+#[test]
+fn nodes_whose_times_a_counter_pass_overwrites_are_counted_as_lost() {
+    let (gpu, builder) = sampling(100.0);
+    let (records, summary) = record(builder, |_| {
+        let graph = gpu.instantiate("node", NODES, 0);
+        replay(&gpu, graph, 2);
+        let _pass = Hub::get().unwrap().suspend_tracing().unwrap();
+        replay(&gpu, graph, 5);
+    });
+    assert_eq!(
+        Vec::from_iter(nodes(&records).iter().map(|it| it.work.span.duration_ns())),
+        [1000; 3]
+    );
+    assert_eq!(Vec::from_iter(summary.losses()), [(LossCause::Dropped, 3)]);
 }
 
 #[test]
@@ -221,9 +254,13 @@ fn a_launch_that_waits_for_another_threads_graph_never_hangs_and_counts_what_it_
         let [graph, other] = [(); 2].map(|()| gpu.instantiate("node", NODES, 0));
         (0..40).for_each(|_| during_launch(&gpu, graph, || gpu.replay(other, 8)));
     });
+    let lost = all!(records, Loss).into_iter().map(|loss| {
+        let is_of_nodes = loss.detail.as_deref().unwrap().starts_with("nodes");
+        loss.count as usize / if is_of_nodes { NODES as usize } else { 1 }
+    });
     let recorded = all!(records, GraphRun).len() + nodes(&records).len() / NODES as usize;
-    let lost: u64 = summary.losses().map(|(_, count)| count).sum();
-    assert_eq!(recorded + lost as usize, 80);
+    assert_eq!((recorded + lost.sum::<usize>(), summary.unlinked()), (80, 0));
+    assert!(nodes(&records).iter().all(|it| it.work.span.duration_ns() == 1000));
 }
 
 #[test]
@@ -236,7 +273,7 @@ fn a_graph_made_during_a_blocked_sample_ends_the_sampling_and_the_trace_says_so(
     });
     assert_eq!(runs_and_samples(&records), (0, 201));
     let [loss] = all!(records, Loss)[..] else { panic!("{records:?}") };
-    assert!(loss.detail.as_deref().unwrap().ends_with("all nodes are traced"));
+    assert!(loss.detail.as_deref().unwrap().ends_with("all their nodes are traced"));
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -279,7 +316,10 @@ proptest! {
                     Step::Share(percent) => session.set_graph_nodes(share(percent)).unwrap(),
                     Step::Pause => is_paused = session.pause().map(|()| true).unwrap(),
                     Step::Resume => is_paused = session.resume().map(|()| false).unwrap(),
-                    Step::Suspend => suspensions.push(Hub::get().unwrap().suspend_tracing().unwrap()),
+                    Step::Suspend => {
+                        session.flush().unwrap();
+                        suspensions.push(Hub::get().unwrap().suspend_tracing().unwrap());
+                    }
                     Step::EndSuspension => suspensions.clear(),
                     Step::Flush => session.flush().unwrap(),
                     Step::Instantiate => graphs.push(gpu.instantiate("node", NODES, 0)),

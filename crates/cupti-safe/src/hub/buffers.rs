@@ -116,10 +116,6 @@ pub(super) fn report_failure(reason: &str) {
     }
 }
 
-pub(super) fn report_unavailable(reason: &str) {
-    consumer().inspect(|(_, consumer)| consumer.unavailable(reason));
-}
-
 fn consumer() -> Option<(&'static Cupti, Arc<dyn Consumer>)> {
     os::lock(&POOL).consumer.clone()
 }

@@ -201,7 +201,7 @@ fn follow_graphs() {
     if !IS_IN_USE.load(Relaxed) {
         let hub = os::lock(&QUEUE).0;
         // After a failure, the kernels of graphs are recorded without their collectives.
-        IS_IN_USE.store(hub.map(Hub::follow_nccl).is_some(), Relaxed);
+        IS_IN_USE.store(hub.map(Hub::watch_nodes).is_some(), Relaxed);
     }
 }
 

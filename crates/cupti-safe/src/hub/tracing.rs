@@ -8,7 +8,7 @@ use cupti_sys::{
     CUpti_ActivityUnifiedMemoryCounterScope as Scope, CallKind, Cupti,
 };
 
-use super::graphs::{self, GRAPH_TRACE, KERNELS, Phase, Sampler};
+use super::graphs::{self, GRAPH_TRACE, NODE_KINDS, Phase, Sampler};
 use super::subscriber::GraphCallbacks;
 use super::{BufferSettings, Consumer, Hub, buffers, drain_calls, nccl};
 use crate::{Error, GraphNodes, os};
@@ -37,25 +37,16 @@ pub(super) struct Tracing {
     pub paused: bool,
     /// Whether the stacks of new graph nodes are noted, during a pause too.
     watches_nodes: bool,
-    /// Whether graphs may hold collectives, whose replays are counted during a pause too.
-    follows_nccl: bool,
     /// The kinds that a pause turns off.
     enabled: Vec<Kind>,
-    /// `None` if CUDA started first, so that graphs can be traced only by node.
+    /// It owns the kinds that decide what happens to a graph. `None` only while tracing begins.
     sampler: Option<&'static Sampler>,
-    /// Whether a sampler is being made, which must see every call on a graph.
-    awaits_sampler: bool,
 }
 
 impl Tracing {
     pub(super) fn graph_callbacks(&self, is_running: bool) -> GraphCallbacks {
-        use CallKind::{GraphDestroy, GraphInstantiate, GraphLaunch};
-        let calls: &[_] = match self.sampler.is_some() || self.awaits_sampler {
-            true => &[GraphInstantiate, GraphLaunch, GraphDestroy],
-            false if self.follows_nccl => &[GraphInstantiate, GraphLaunch],
-            false => &[GraphInstantiate],
-        };
-        let samples = self.sampler.is_some() && self.plan.graph_nodes != GraphNodes::ALL;
+        let calls = &[CallKind::GraphInstantiate, CallKind::GraphLaunch, CallKind::GraphDestroy];
+        let samples = self.plan.graph_nodes != GraphNodes::ALL;
         GraphCallbacks { calls, nodes: self.watches_nodes, kernel_launches: samples && is_running }
     }
 
@@ -68,8 +59,8 @@ impl Tracing {
             if kind == Kind::CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER {
                 configure_unified_memory(cupti)?;
             }
-            match self.sampler.filter(|_| kind == KERNELS) {
-                Some(sampler) => sampler.want_kernels(true)?,
+            match self.sampler.filter(|_| NODE_KINDS.contains(&kind)) {
+                Some(sampler) => sampler.want(kind, true)?,
                 // SAFETY: CUPTI checks the kind, and the buffer callbacks are registered.
                 None => unsafe { cupti.cuptiActivityEnable(kind)? },
             }
@@ -81,8 +72,8 @@ impl Tracing {
     pub(super) fn disable(&mut self, cupti: &Cupti) {
         if let Some(sampler) = self.sampler {
             // After a failure its records come, and are still handled.
-            let _ = sampler.want_kernels(false);
-            self.enabled.retain(|kind| *kind != KERNELS);
+            let owned = self.enabled.extract_if(.., |kind| NODE_KINDS.contains(kind));
+            owned.for_each(|kind| _ = sampler.want(kind, false));
         }
         disable(cupti, self.enabled.drain(..));
     }
@@ -146,10 +137,8 @@ impl Hub {
             plan,
             paused: true,
             watches_nodes: false,
-            follows_nccl: false,
             enabled: Vec::new(),
             sampler: None,
-            awaits_sampler: true,
         });
         drop(state);
         // Calls that were under way when the last session ended.
@@ -160,47 +149,34 @@ impl Hub {
             let system = CUpti_ActivityThreadIdType::CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM;
             // SAFETY: it takes a plain value. It is refused once tracing has run, to no harm.
             let _ = unsafe { self.cupti.cuptiSetThreadIdType(system) };
-            buffers::attach(self.cupti, settings, consumer.clone())?;
+            buffers::attach(self.cupti, settings, consumer)?;
             for kind in DESCRIPTIONS {
                 // SAFETY: CUPTI checks the kind, and the buffer callbacks are registered.
                 unsafe { self.cupti.cuptiActivityEnableAndDump(kind)? };
             }
             // This turns on the callbacks of graphs.
             self.set_paused(true)?;
-            // Without one, a session that wants every node has only a dearer pause.
-            let sampler = graphs::start(self.cupti, self.driver, graph_nodes)
-                .or_else(|error| (graph_nodes == GraphNodes::ALL).then_some(None).ok_or(error))?;
-            self.change(|state| {
-                let tracing = state.tracing.iter_mut();
-                tracing.for_each(|it| (it.sampler, it.awaits_sampler) = (sampler, false));
-            })?;
+            let sampler = Some(graphs::start(self.cupti, self.driver, graph_nodes));
+            self.change(|state| state.tracing.iter_mut().for_each(|it| it.sampler = sampler))?;
             self.set_graph_nodes(graph_nodes)
         };
         begin().inspect_err(|_| self.end_tracing())
     }
 
-    /// The running session's, if it has one.
+    /// The running session's.
     pub(crate) fn graph_sampler(&self) -> Option<&'static Sampler> {
         os::lock(&self.state).tracing.as_ref()?.sampler
     }
 
     /// Sets the share of graphs' launches whose nodes are traced.
     pub(crate) fn set_graph_nodes(&self, share: GraphNodes) -> Result<(), Error> {
-        let mut is_unavailable = false;
         self.change(|state| {
-            if let Some(Tracing { plan, sampler, .. }) = &mut state.tracing {
+            if let Some(Tracing { plan, .. }) = &mut state.tracing {
                 // Without kernel records, a sampled launch would have no record at all.
-                let can_sample = share == GraphNodes::ALL || plan.kinds.contains(&KERNELS);
+                let can_sample = share == GraphNodes::ALL || plan.kinds.contains(&NODE_KINDS[0]);
                 plan.graph_nodes = if can_sample { share } else { GraphNodes::NONE };
-                is_unavailable = sampler.is_none() && share != GraphNodes::ALL;
             }
-        })?;
-        if is_unavailable {
-            buffers::report_unavailable(
-                "whole graphs: CUDA started first, so their nodes are traced",
-            );
-        }
-        Ok(())
+        })
     }
 
     pub(crate) fn set_paused(&self, paused: bool) -> Result<(), Error> {
@@ -211,15 +187,6 @@ impl Hub {
     pub(crate) fn watch_nodes(&self) -> Result<(), Error> {
         self.change(|state| {
             state.tracing.iter_mut().for_each(|tracing| tracing.watches_nodes = true)
-        })
-    }
-
-    /// Follows the nodes and the launches of graphs, until tracing ends.
-    pub(super) fn follow_nccl(&self) -> Result<(), Error> {
-        self.change(|state| {
-            if let Some(tracing) = &mut state.tracing {
-                (tracing.watches_nodes, tracing.follows_nccl) = (true, true);
-            }
         })
     }
 

@@ -14,31 +14,18 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cupti_sys::{CUpti_ActivityKind, Cupti, Error};
+use cupti_sys::{CUpti_ActivityKind as Kind, Error};
 
-use super::{GRAPH_TRACE, KERNELS};
-use crate::hub::buffers;
+use super::switches::{Mode, Switches};
 use crate::os;
 
 /// Longer than a graph's launch takes unless it blocks. It is the wait for what can be done without.
 pub(super) const SHORT_WAIT: Duration = Duration::from_millis(2);
-/// The wait for what the trace would be worse without.
-pub(super) const LONG_WAIT: Duration = Duration::from_secs(1);
-
-/// How CUPTI treats a graph that is launched now.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Mode {
-    /// One record for the run. The graph stays as it is.
-    Whole,
-    /// A record for each node. CUPTI adds its timing code to the graph's kernels.
-    Nodes,
-    /// No record of a kernel. CUPTI takes its timing code out again.
-    Untraced,
-}
+/// The wait for what would otherwise cost a record.
+pub(super) const LONG_WAIT: Duration = Duration::from_millis(250);
 
 #[derive(Debug)]
 pub(super) struct Gate {
-    cupti: &'static Cupti,
     state: Mutex<State>,
     changed: Condvar,
     /// Launches of single kernels that are under way, while graphs are sampled. The upper half
@@ -50,13 +37,7 @@ pub(super) struct Gate {
 
 #[derive(Debug)]
 struct State {
-    traces_whole: bool,
-    /// Cleared for good once a graph may have been instantiated with `GRAPH_TRACE` off.
-    may_trace_whole: bool,
-    /// Whether it was the session's end that cleared that.
-    was_whole_until_end: bool,
-    traces_kernels: bool,
-    wants_kernels: bool,
+    switches: Switches,
     inside: u32,
     /// Whether the one call inside is [alone](Gate::try_alone).
     is_taken: bool,
@@ -65,64 +46,63 @@ struct State {
 }
 
 impl Gate {
-    /// Turns `GRAPH_TRACE` on. No graph may exist yet, and kernel records must be off.
-    pub(super) fn open(cupti: &'static Cupti) -> Result<Self, Error> {
-        set(cupti, GRAPH_TRACE, true)?;
-        let state = State {
-            traces_whole: true,
-            may_trace_whole: true,
-            was_whole_until_end: false,
-            traces_kernels: false,
-            wants_kernels: false,
-            inside: 0,
-            is_taken: false,
-            waiting: VecDeque::new(),
-            next_ticket: 0,
-        };
+    pub(super) fn new(switches: Switches) -> Self {
+        let waiting = VecDeque::new();
+        let state = State { switches, inside: 0, is_taken: false, waiting, next_ticket: 0 };
         let (changed, kernel_launches, holds_kernels) = Default::default();
-        Ok(Self { cupti, state: state.into(), changed, kernel_launches, holds_kernels })
+        Self { state: state.into(), changed, kernel_launches, holds_kernels }
     }
 
-    /// Whether whole graphs were given up while the session ran.
-    pub(super) fn has_given_up(&self) -> bool {
-        let state = os::lock(&self.state);
-        !state.may_trace_whole && !state.was_whole_until_end
+    /// Whether graphs can still be traced whole.
+    pub(super) fn may_trace_whole(&self) -> bool {
+        os::lock(&self.state).switches.may_trace_whole()
+    }
+
+    /// Why graphs cannot be traced whole, unless it is that the session has ended.
+    pub(super) fn obstacle(&self) -> Option<&'static str> {
+        os::lock(&self.state).switches.obstacle()
     }
 
     /// Traces nodes from the next moment at which that is safe, and never whole graphs again.
     pub(super) fn give_up(&self) {
-        os::lock(&self.state).may_trace_whole = false;
+        os::lock(&self.state).switches.give_up();
+    }
+
+    /// Turns the session's records of kernels, copies or sets on or off.
+    pub(super) fn want(&self, kind: Kind, on: bool) -> Result<(), Error> {
+        os::lock(&self.state).switches.want(kind, on)
     }
 
     /// Lets a launch in, as [`Mode::Whole`] or not if that can be had within `patience`. It must be
     /// followed by [`Self::leave`].
     pub(super) fn enter(&self, whole: bool, patience: Duration) -> Mode {
-        self.admit(whole, patience).mode()
+        self.admit(whole, patience).switches.mode()
     }
 
     /// The same for an instantiation.
     pub(super) fn enter_to_instantiate(&self, patience: Duration) {
         let mut state = self.admit(true, patience);
-        state.may_trace_whole &= state.traces_whole;
+        if state.switches.mode() != Mode::Whole {
+            state.switches.give_up();
+        }
     }
 
     fn admit(&self, whole: bool, patience: Duration) -> MutexGuard<'_, State> {
-        let wanted = |state: &State| whole && state.may_trace_whole;
-        let mut state = self.wait(patience, |state| {
-            !state.is_taken && (state.inside == 0 || state.traces_whole == wanted(state))
-        });
-        if state.is_taken && !state.traces_whole {
-            // Joining that call costs it its record, which is worth a longer wait.
+        let is_whole = |state: &State| state.switches.mode() == Mode::Whole;
+        let suits = |state: &State| is_whole(state) == (whole && state.switches.may_trace_whole());
+        let mut state =
+            self.wait(patience, |state| !state.is_taken && (state.inside == 0 || suits(state)));
+        if state.is_taken && patience < LONG_WAIT {
+            // Joining that call may cost a record.
             drop(state);
-            state = self.wait(LONG_WAIT / 4, |state| !state.is_taken);
+            state = self.wait(LONG_WAIT, |state| !state.is_taken);
         }
         if state.is_taken {
-            self.stop_holding_kernels(&mut state);
+            self.restore_records(&mut state);
             state.is_taken = false;
         }
         if state.inside == 0 {
-            let whole = wanted(&state);
-            self.trace_whole(&mut state, whole);
+            state.switches.trace_whole(whole);
         }
         state.inside += 1;
         state
@@ -130,62 +110,57 @@ impl Gate {
 
     pub(super) fn leave(&self) {
         let mut state = os::lock(&self.state);
-        self.stop_holding_kernels(&mut state);
-        (state.inside, state.is_taken) = (state.inside - 1, false);
+        if std::mem::take(&mut state.is_taken) {
+            self.restore_records(&mut state);
+        }
+        state.inside -= 1;
         if !state.waiting.is_empty() {
             self.changed.notify_all();
         }
     }
 
-    /// Lets a launch in as [`Mode::Whole`], with no other launch of a graph or a kernel under way,
-    /// and keeps it so until [`Self::leave`]. If that cannot be had soon, it is not let in.
-    pub(super) fn try_alone(&self) -> bool {
-        let mut state = self.wait(SHORT_WAIT, |state| state.inside == 0);
-        if state.inside > 0 || !state.may_trace_whole {
-            return false;
+    /// Lets a launch in with no other call inside, and keeps the others out until [`Self::leave`],
+    /// for as long as they can wait. If that cannot be had within `patience`, it is not let in.
+    pub(super) fn try_alone(&self, patience: Duration) -> bool {
+        let mut state = self.wait(patience, |state| state.inside == 0);
+        let is_free = state.inside == 0;
+        if is_free {
+            (state.inside, state.is_taken) = (1, true);
         }
-        self.trace_whole(&mut state, true);
-        (state.inside, state.is_taken) = (1, true);
-        self.holds_kernels.store(true, SeqCst);
-        let is_whole = state.traces_whole;
-        drop(state);
+        is_free
+    }
 
+    /// For the call that is alone: keeps single kernels out too, as [`Mode::Untraced`] needs. Says
+    /// whether those under way have left.
+    pub(super) fn hold_kernels(&self) -> bool {
+        let state = os::lock(&self.state);
+        self.holds_kernels.store(state.is_taken, SeqCst);
+        drop(state);
         let deadline = Instant::now() + SHORT_WAIT / 4;
-        let launches_kernels = || self.kernel_launches.load(SeqCst) as u32 > 0;
-        while launches_kernels() && Instant::now() < deadline {
+        let are_under_way = || self.kernel_launches.load(SeqCst) as u32 > 0;
+        while are_under_way() && Instant::now() < deadline {
             thread::yield_now();
         }
-        let is_alone = is_whole && !launches_kernels();
-        if !is_alone {
-            self.leave();
-        }
-        is_alone
+        !are_under_way()
     }
 
-    /// For the call that is [alone](Self::try_alone): switches to [`Mode::Untraced`], unless another
-    /// has had to join it.
-    pub(super) fn stop_tracing(&self) -> Mode {
+    /// For the call that came in alone: changes to `mode`, unless another has had to join it. Gives
+    /// the mode before, and the mode now.
+    pub(super) fn change_to(&self, mode: Mode) -> (Mode, Mode) {
         let mut state = os::lock(&self.state);
-        if state.is_taken && self.holds_kernels.load(SeqCst) {
-            self.trace_whole(&mut state, false);
-            if !state.traces_whole {
-                // If this fails, the graph keeps its timing code, and the markers still time it.
-                let _ = self.trace_kernels(&mut state, false);
+        let before = state.switches.mode();
+        match mode {
+            Mode::Whole if state.inside == 1 => {
+                self.restore_records(&mut state);
+                state.switches.trace_whole(true);
             }
+            Mode::Nodes if state.is_taken => state.switches.trace_nodes(),
+            Mode::Untraced if state.is_taken && self.holds_kernels.load(SeqCst) => {
+                state.switches.trace_no_kernels();
+            }
+            _ => {}
         }
-        state.mode()
-    }
-
-    /// Undoes [`Self::stop_tracing`]. Gives the mode at the end of the launch, and whether graphs
-    /// are traced whole again.
-    pub(super) fn trace_again(&self) -> (Mode, bool) {
-        let mut state = os::lock(&self.state);
-        let mode = state.mode();
-        self.stop_holding_kernels(&mut state);
-        if state.inside == 1 && state.may_trace_whole {
-            self.trace_whole(&mut state, true);
-        }
-        (mode, state.traces_whole)
+        (before, state.switches.mode())
     }
 
     /// Lets the launch of a single kernel in, with kernel records as the session wants them. Gives
@@ -201,7 +176,9 @@ impl Gate {
         let is_held = |_: &mut State| self.holds_kernels.load(SeqCst);
         let waited = self.changed.wait_timeout_while(os::lock(&self.state), SHORT_WAIT, is_held);
         let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
-        self.stop_holding_kernels(&mut state);
+        if self.holds_kernels.load(SeqCst) {
+            self.restore_records(&mut state);
+        }
         count()
     }
 
@@ -217,21 +194,14 @@ impl Gate {
         let _ = self.kernel_launches.fetch_update(SeqCst, SeqCst, reset);
     }
 
-    /// Turns kernel records on or off for the session.
-    pub(super) fn want_kernels(&self, on: bool) -> Result<(), Error> {
-        let mut state = os::lock(&self.state);
-        state.wants_kernels = on;
-        self.trace_kernels(&mut state, on)
-    }
-
     /// Turns `GRAPH_TRACE` off for good. Under a launch that blocks it stays on, which is safe.
     pub(super) fn close(&self) {
-        let mut state = os::lock(&self.state);
-        state.was_whole_until_end = std::mem::take(&mut state.may_trace_whole);
-        drop(state);
-        let mut state = self.wait(LONG_WAIT / 10, |state| state.inside == 0 || !state.traces_whole);
+        os::lock(&self.state).switches.end();
+        let is_off = |state: &State| !state.is_taken && state.switches.mode() != Mode::Whole;
+        let mut state = self.wait(LONG_WAIT, |state| state.inside == 0 || is_off(state));
+        self.restore_records(&mut state);
         if state.inside == 0 {
-            self.trace_whole(&mut state, false);
+            state.switches.trace_whole(false);
         }
     }
 
@@ -253,44 +223,10 @@ impl Gate {
         state
     }
 
-    fn stop_holding_kernels(&self, state: &mut State) {
-        if self.holds_kernels.load(SeqCst) {
-            if let Err(error) = self.trace_kernels(state, state.wants_kernels) {
-                buffers::report_failure(&error.to_string());
-            }
-            self.holds_kernels.store(false, SeqCst);
+    fn restore_records(&self, state: &mut State) {
+        state.switches.restore_records();
+        if self.holds_kernels.swap(false, SeqCst) {
             self.changed.notify_all();
         }
     }
-
-    /// No other call may be inside. After a failure the state still says how the switch stands.
-    fn trace_whole(&self, state: &mut State, on: bool) {
-        if state.traces_whole != on && set(self.cupti, GRAPH_TRACE, on).is_ok() {
-            state.traces_whole = on;
-        }
-    }
-
-    /// CUPTI counts: a kind that is enabled twice is still on after it is disabled once.
-    fn trace_kernels(&self, state: &mut State, on: bool) -> Result<(), Error> {
-        if state.traces_kernels != on {
-            set(self.cupti, KERNELS, on)?;
-            state.traces_kernels = on;
-        }
-        Ok(())
-    }
-}
-
-impl State {
-    fn mode(&self) -> Mode {
-        match (self.traces_whole, self.traces_kernels) {
-            (true, _) => Mode::Whole,
-            (false, true) => Mode::Nodes,
-            (false, false) => Mode::Untraced,
-        }
-    }
-}
-
-fn set(cupti: &Cupti, kind: CUpti_ActivityKind, on: bool) -> Result<(), Error> {
-    // SAFETY: the buffer callbacks are registered, and the gate keeps the rules for `GRAPH_TRACE`.
-    unsafe { if on { cupti.cuptiActivityEnable(kind) } else { cupti.cuptiActivityDisable(kind) } }
 }

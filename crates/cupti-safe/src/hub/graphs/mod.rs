@@ -1,13 +1,12 @@
 //! Follows the program's calls on graphs, so that a [`Sampler`] can trace them whole or by node, and
 //! notices the graphs that a kernel may launch.
-//!
-//! CUPTI crashes on a graph that was instantiated while `GRAPH_TRACE` was off. So there is a sampler
-//! only if the session starts before the driver, when no graph can exist.
 
+mod choice;
 mod gate;
 mod marker;
 mod sampler;
 mod schedule;
+mod switches;
 
 use std::cell::Cell;
 use std::ptr;
@@ -15,29 +14,29 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 
+pub(super) use choice::Phase;
 use cupti_sys::{
     CUgraphExec, CUgraphInstantiate_flags, CUpti_ActivityKind, CUpti_ApiCallbackSite,
-    CUpti_CallbackData, CUresult, CUstream, CallKind, Cupti, Driver, DriverCall, Error,
+    CUpti_CallbackData, CUresult, CUstream, CallKind, Cupti, Driver, DriverCall, Error, Version,
     cuGraphInstantiateWithFlags_params, cuGraphInstantiateWithParams_params, cuGraphLaunch_params,
 };
 pub(super) use marker::is_own_call;
-pub(super) use sampler::Phase;
 pub(crate) use sampler::{Event, Sampler};
+pub(super) use switches::NODE_KINDS;
 
 use self::marker::Marker;
 use self::sampler::Launch;
+use self::switches::Switches;
 use crate::activity::graph_run_correlation;
 use crate::{GraphNodes, os};
 
 pub(super) const GRAPH_TRACE: CUpti_ActivityKind =
     CUpti_ActivityKind::CUPTI_ACTIVITY_KIND_GRAPH_TRACE;
-pub(super) const KERNELS: CUpti_ActivityKind =
-    CUpti_ActivityKind::CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
 /// `CU_STREAM_PER_THREAD`, which a `_ptsz` call means by a null stream.
 const PER_THREAD_STREAM: CUstream = ptr::without_provenance_mut(2);
 
-/// The session's sampler, or null. One is never freed, since a callback may still be using it. A
-/// process makes none once its driver has started.
+/// The session's sampler, or null. One is never freed, since a callback may still be using it, so
+/// each session leaves a few hundred bytes.
 static SAMPLER: AtomicPtr<Sampler> = AtomicPtr::new(ptr::null_mut());
 
 /// Held from asking the driver until there is a sampler. An instantiation waits for it, so another
@@ -58,28 +57,33 @@ static LAUNCHED_IN_PAUSE: [AtomicU64; 1 << 18] = [const { AtomicU64::new(0) }; 1
 /// It is never cleared, since the graph may outlive the session that saw it made.
 static HAS_DEVICE_GRAPHS: AtomicBool = AtomicBool::new(false);
 
-/// Makes the process's sampler, unless a graph may exist already. Graphs' calls must be reaching
-/// [`on_call`].
+/// Makes the sampler of a session that begins with `share`. Graphs' calls must be reaching [`on_call`].
 pub(super) fn start(
     cupti: &'static Cupti,
     driver: &'static Driver,
     share: GraphNodes,
-) -> Result<Option<&'static Sampler>, Error> {
+) -> &'static Sampler {
     let _starting = os::lock(&STARTING);
     // SAFETY: the pointer is to a live integer. The call does not start the driver, and is refused
     // in the same way inside the `cuInit` that loads an injected library.
-    let answer = unsafe { driver.cuDeviceGetCount(&mut 0) };
-    let Err(Error::Driver { status: CUresult::CUDA_ERROR_NOT_INITIALIZED, .. }) = answer else {
-        return Ok(None);
+    let obstacle = match unsafe { driver.cuDeviceGetCount(&mut 0) } {
+        Err(Error::Driver { status: CUresult::CUDA_ERROR_NOT_INITIALIZED, .. }) => {
+            // CUPTI 12.0 adds a kernel of its own to a graph that may be traced whole.
+            let is_too_old = cupti.version() < Version::new(12, 4) && share != GraphNodes::NONE;
+            is_too_old.then_some("sampling them needs CUPTI 12.4")
+        }
+        // A graph may exist, on which CUPTI would crash.
+        _ => Some("CUDA started first"),
     };
-    let sampler: &Sampler = Box::leak(Box::new(Sampler::new(cupti, driver, share)?));
+    let sampler = Sampler::new(cupti, driver, Switches::new(cupti, obstacle));
+    let sampler: &Sampler = Box::leak(Box::new(sampler));
     SAMPLER.store(ptr::from_ref(sampler).cast_mut(), Release);
-    Ok(Some(sampler))
+    sampler
 }
 
 /// Ends what [`start`] began.
 pub(super) fn stop() {
-    sampler().inspect(|sampler| sampler.gate.close());
+    sampler().inspect(|sampler| sampler.close());
     SAMPLER.store(ptr::null_mut(), Release);
 }
 

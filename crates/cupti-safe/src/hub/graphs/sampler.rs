@@ -1,53 +1,40 @@
-//! Decides how each launch of a graph is traced.
-//!
-//! CUPTI leaves its timing code in a graph whose nodes it has traced, which slows every later run by
-//! about 0.3 µs a kernel. Only a launch with no kernel records and no `GRAPH_TRACE` takes it out. So
-//! a graph's launches go round like this, and [`Marker`]s time the one that CUPTI does not:
-//!
-//! ```text
-//! whole … whole │ nodes │ marker, untraced, marker │ whole … whole │ nodes │ …
-//! ```
-//!
-//! A pause traces graphs whole too and drops the records, which costs less than tracing nothing.
+//! Sets CUPTI up for each launch of a graph, as its [`Chooser`] asks and the [`Gate`] allows.
 
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use cupti_records::now_ns;
-use cupti_sys::{CUcontext, CUgraphExec, CUstream, Cupti, Driver, Error};
+use cupti_sys::{CUcontext, CUgraphExec, CUpti_ActivityKind, CUstream, Cupti, Driver, Error};
 use foldhash::HashMap;
 
-use super::gate::{Gate, LONG_WAIT, Mode, SHORT_WAIT};
+use super::choice::{Choice, Chooser, Phase, TimingCode};
+use super::gate::{Gate, LONG_WAIT, SHORT_WAIT};
 use super::marker::Marker;
-use super::schedule::Schedule;
+use super::switches::{Mode, Switches};
 use crate::{GraphNodes, os};
 
 /// The most graphs. Any more have the nodes of every launch traced.
 const MAX_GRAPHS: usize = 1 << 18;
-/// Taking the timing code out costs about as much as this many runs with it.
-const MIN_RUNS_TO_RESTORE: u64 = 4;
 /// While every node is traced, whole graphs only make a later pause cheaper. They are given up once
 /// the program's threads have waited for each other at the gate for this long in all.
 const MAX_WAITING_WHILE_EXACT: Duration = Duration::from_millis(100);
 
-/// What the session does just now.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::hub) enum Phase {
-    Running,
-    Paused,
-    /// A counter pass is under way, which wants CUPTI to do nothing to a graph.
-    Suspended,
-}
-
-/// What the session's thread must know to make sense of the records.
+/// What the session's thread must know of a launch, by its correlation id, to make sense of its
+/// records. It is told before the records can come.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Event {
-    /// This launch of `graph` comes between two markers, which have its correlation id.
-    Marking { correlation: u32, graph: u32 },
-    /// The driver has taken that launch, and the second marker is next.
-    Submitted { correlation: u32, time_ns: i64 },
-    /// The second marker could not be launched, so that launch has no record.
+    /// It is a launch of this graph between two markers, which have its correlation id.
+    Marking(u32),
+    /// The first marker could not run, so it is a launch like any other.
+    NotMarked,
+    /// The driver has taken it at this time, and the second marker is next.
+    Submitted(i64),
+    /// The second marker could not run, so it has no record.
     Untimed,
+    /// It is made in a pause, and its nodes' records are not wanted.
+    Unwanted,
+    /// A later run is about to write over its nodes' times.
+    Overwritten,
 }
 
 /// The arguments of a `cuGraphLaunch`.
@@ -72,37 +59,32 @@ struct State {
     phase: Phase,
     share: GraphNodes,
     /// By the address of the handle.
-    graphs: HashMap<usize, Graph>,
-    events: Vec<Event>,
+    graphs: HashMap<usize, (Chooser, Option<Marker>)>,
+    events: Vec<(u32, Event)>,
     waited_while_exact: Duration,
 }
 
-#[derive(Debug)]
-struct Graph {
-    schedule: Schedule,
-    has_timing_code: bool,
+/// How a launch has come through the gate.
+struct Entry {
+    mode: Mode,
+    /// The marker that ran before it.
     marker: Option<Marker>,
-    /// How many launches go by before the next try to take the timing code out.
-    rest: u64,
+    keeps_nodes: bool,
 }
 
-enum Choice {
-    Whole,
-    Nodes,
-    /// Untraced, between markers.
-    Restore(Option<Marker>),
+impl Entry {
+    fn plain(mode: Mode) -> Self {
+        Self { mode, marker: None, keeps_nodes: true }
+    }
 }
 
 impl Sampler {
-    /// A paused one. No graph may exist yet, and kernel records must be off.
-    pub(super) fn new(
-        cupti: &'static Cupti,
-        driver: &'static Driver,
-        share: GraphNodes,
-    ) -> Result<Self, Error> {
+    /// A paused one.
+    pub(super) fn new(cupti: &'static Cupti, driver: &'static Driver, switches: Switches) -> Self {
         let (graphs, events, waited_while_exact) = Default::default();
-        let state = State { phase: Phase::Paused, share, graphs, events, waited_while_exact };
-        Ok(Self { cupti, driver, gate: Gate::open(cupti)?, state: state.into() })
+        let (phase, share) = (Phase::Paused, GraphNodes::ALL);
+        let state = State { phase, share, graphs, events, waited_while_exact }.into();
+        Self { cupti, driver, gate: Gate::new(switches), state }
     }
 
     pub(in crate::hub) fn steer(&self, phase: Phase, share: GraphNodes) {
@@ -118,18 +100,24 @@ impl Sampler {
         os::lock(&self.state).share
     }
 
-    /// Whether all nodes are traced, whatever the share.
-    pub(crate) fn has_given_up(&self) -> bool {
-        self.gate.has_given_up()
+    /// Why all nodes are traced, whatever the share.
+    pub(crate) fn obstacle(&self) -> Option<&'static str> {
+        self.gate.obstacle()
     }
 
-    /// Turns kernel records on or off.
-    pub(in crate::hub) fn want_kernels(&self, on: bool) -> Result<(), Error> {
-        self.gate.want_kernels(on)
+    /// Turns the session's records of kernels, copies or sets on or off.
+    pub(in crate::hub) fn want(&self, kind: CUpti_ActivityKind, on: bool) -> Result<(), Error> {
+        self.gate.want(kind, on)
     }
 
-    pub(crate) fn take_events(&self) -> Vec<Event> {
+    pub(crate) fn take_events(&self) -> Vec<(u32, Event)> {
         std::mem::take(&mut os::lock(&self.state).events)
+    }
+
+    /// Lets go of what only a running session needs.
+    pub(super) fn close(&self) {
+        self.gate.close();
+        os::lock(&self.state).graphs = HashMap::default();
     }
 
     /// Prepares CUPTI for a launch. Gives the marker that must follow it, and whether a record of
@@ -141,21 +129,24 @@ impl Sampler {
     pub(super) unsafe fn before_launch(&self, launch: Launch) -> (Option<Marker>, bool) {
         let mut state = os::lock(&self.state);
         let (is_running, is_exact) = (state.phase == Phase::Running, state.is_exact());
-        let choice = state.choose(launch.graph.addr());
+        let (choice, follows_sample) = state.choose(launch.graph.addr());
         drop(state);
-        let mut marker = None;
-        let mode = match choice {
-            Choice::Nodes if is_exact => self.while_exact(|| self.gate.enter(false, LONG_WAIT)),
-            Choice::Nodes => self.gate.enter(false, SHORT_WAIT),
-            Choice::Restore(known) if self.gate.try_alone() => {
-                // SAFETY: as this function requires, and the gate traces graphs whole.
-                marker = unsafe { self.mark_start(launch, known) };
-                marker.map_or(Mode::Whole, |_| self.gate.stop_tracing())
+        let patience = if follows_sample { LONG_WAIT } else { SHORT_WAIT };
+        let enter = |whole| Entry::plain(self.gate.enter(whole, patience));
+        // SAFETY: as this function requires.
+        let marked = |mode| unsafe { self.enter_marked(launch, mode) };
+        let entry = match choice {
+            Choice::NotWhole if is_exact => {
+                Entry::plain(self.while_exact(|| self.gate.enter(false, 4 * LONG_WAIT)))
             }
-            Choice::Whole | Choice::Restore(_) => self.gate.enter(true, SHORT_WAIT),
+            Choice::NotWhole => enter(false),
+            Choice::Whole => enter(true),
+            Choice::Redirect if is_running => marked(Mode::Nodes).unwrap_or_else(|| enter(false)),
+            Choice::Redirect => self.redirect_in_pause(launch).unwrap_or_else(|| enter(false)),
+            Choice::Restore => marked(Mode::Untraced).unwrap_or_else(|| enter(true)),
         };
-        self.note(launch.graph, mode);
-        (marker.filter(|_| mode != Mode::Whole), is_running)
+        self.note(launch, entry.mode, entry.keeps_nodes);
+        (entry.marker.filter(|_| entry.mode != Mode::Whole), is_running)
     }
 
     /// # Safety
@@ -163,26 +154,52 @@ impl Sampler {
     /// This thread is leaving that call, and `marker` is from [`Self::before_launch`].
     pub(super) unsafe fn after_launch(&self, launch: Launch, marker: Option<Marker>, is_ok: bool) {
         if let Some(marker) = marker {
-            let (mode, is_whole) = self.gate.trace_again();
-            self.note(launch.graph, mode);
+            // Another thread's launch may have turned kernel records on again meanwhile.
+            let (at_end, now) = self.gate.change_to(Mode::Whole);
+            self.note(launch, at_end, false);
             if is_ok {
-                let correlation = launch.correlation;
-                self.tell(Event::Submitted { correlation, time_ns: now_ns() });
+                self.tell(launch.correlation, Event::Submitted(now_ns()));
                 // SAFETY: the driver has just accepted that stream and the program's graph.
-                if !(is_whole && unsafe { marker.run(self.driver, launch.stream) }) {
-                    self.tell(Event::Untimed);
+                if !(now == Mode::Whole && unsafe { marker.run(self.driver, launch.stream) }) {
+                    self.tell(launch.correlation, Event::Untimed);
                 }
             }
         }
         self.gate.leave();
     }
 
-    /// Runs the graph's marker, which is made if it is not `known`.
+    /// Enters alone, runs the first marker and changes to `mode`. With `None` it has not entered.
+    ///
+    /// # Safety
+    ///
+    /// This thread is entering `launch`.
+    unsafe fn enter_marked(&self, launch: Launch, mode: Mode) -> Option<Entry> {
+        if !self.gate.may_trace_whole() || !self.gate.try_alone(SHORT_WAIT) {
+            return None;
+        }
+        let is_ready = self.gate.change_to(Mode::Whole).1 == Mode::Whole
+            && (mode != Mode::Untraced || self.gate.hold_kernels());
+        // SAFETY: as this function requires, and graphs are traced whole.
+        let marker = is_ready.then(|| unsafe { self.mark_start(launch) }).flatten();
+        if marker.is_none() {
+            self.gate.leave();
+        }
+        marker.map(|_| Entry { mode: self.gate.change_to(mode).1, marker, keeps_nodes: false })
+    }
+
+    fn redirect_in_pause(&self, launch: Launch) -> Option<Entry> {
+        self.gate.try_alone(LONG_WAIT).then(|| {
+            self.tell(launch.correlation, Event::Unwanted);
+            Entry { mode: self.gate.change_to(Mode::Nodes).1, marker: None, keeps_nodes: false }
+        })
+    }
+
+    /// Runs the graph's marker, which is made the first time.
     ///
     /// # Safety
     ///
     /// This thread is entering `launch`, with graphs traced whole.
-    unsafe fn mark_start(&self, launch: Launch, known: Option<Marker>) -> Option<Marker> {
+    unsafe fn mark_start(&self, launch: Launch) -> Option<Marker> {
         let Launch { graph: handle, stream, context, correlation } = launch;
         let mut graph = 0;
         // SAFETY: the program is passing these handles to the driver, and `graph` is a live integer.
@@ -190,23 +207,37 @@ impl Sampler {
             self.cupti.cuptiGetGraphExecId(handle, &mut graph).ok()?;
             Marker::can_run(self.driver, context, stream).then_some(())?;
         }
+        let known = os::lock(&self.state).graphs.get(&handle.addr())?.1;
         let marker = known.or_else(|| Marker::new(self.driver, context))?;
-        os::lock(&self.state).graphs.get_mut(&handle.addr())?.marker = Some(marker);
-        self.tell(Event::Marking { correlation, graph });
+        os::lock(&self.state).graphs.get_mut(&handle.addr())?.1 = Some(marker);
+        self.tell(correlation, Event::Marking(graph));
         // SAFETY: the marker can run on that stream, and the program is launching its graph.
-        (marker.is_of(context) && unsafe { marker.run(self.driver, stream) }).then_some(marker)
-    }
-
-    fn note(&self, graph: CUgraphExec, mode: Mode) {
-        if mode != Mode::Whole
-            && let Some(graph) = os::lock(&self.state).graphs.get_mut(&graph.addr())
-        {
-            graph.has_timing_code = mode == Mode::Nodes;
+        let has_run = marker.is_of(context) && unsafe { marker.run(self.driver, stream) };
+        if !has_run {
+            self.tell(correlation, Event::NotMarked);
         }
+        has_run.then_some(marker)
     }
 
-    fn tell(&self, event: Event) {
-        os::lock(&self.state).events.push(event);
+    /// Takes note of what a launch in `mode` does to its graph's timing code.
+    fn note(&self, launch: Launch, mode: Mode, keeps_nodes: bool) {
+        let State { graphs, events, .. } = &mut *os::lock(&self.state);
+        let Some((Chooser { timing_code, .. }, _)) = graphs.get_mut(&launch.graph.addr()) else {
+            return;
+        };
+        if let (TimingCode::InSample(sample), Mode::Whole | Mode::Untraced) = (*timing_code, mode) {
+            events.push((sample, Event::Overwritten));
+        }
+        *timing_code = match mode {
+            Mode::Nodes if keeps_nodes => TimingCode::InSample(launch.correlation),
+            Mode::Untraced => TimingCode::Harmless,
+            Mode::Whole if *timing_code == TimingCode::Harmless => TimingCode::Harmless,
+            Mode::Whole | Mode::Nodes => TimingCode::Redirected,
+        };
+    }
+
+    fn tell(&self, correlation: u32, event: Event) {
+        os::lock(&self.state).events.push((correlation, event));
     }
 
     /// It must be followed by [`Self::after_instantiation`].
@@ -214,7 +245,7 @@ impl Sampler {
         let is_exact = os::lock(&self.state).is_exact();
         match is_exact {
             true => self.while_exact(|| self.gate.enter_to_instantiate(10 * SHORT_WAIT)),
-            false => self.gate.enter_to_instantiate(LONG_WAIT),
+            false => self.gate.enter_to_instantiate(4 * LONG_WAIT),
         }
     }
 
@@ -229,7 +260,7 @@ impl Sampler {
     /// This thread is entering the call that destroys `graph`.
     pub(super) unsafe fn before_destruction(&self, graph: CUgraphExec) {
         let known = os::lock(&self.state).graphs.remove(&graph.addr());
-        if let Some(marker) = known.and_then(|graph| graph.marker) {
+        if let Some((_, Some(marker))) = known {
             // SAFETY: as this function requires, and the marker has just been forgotten.
             unsafe { marker.destroy(self.driver) };
         }
@@ -255,29 +286,14 @@ impl State {
         self.phase == Phase::Running && self.share == GraphNodes::ALL
     }
 
-    fn choose(&mut self, address: usize) -> Choice {
+    /// Also says whether the graph's last launch was a sample.
+    fn choose(&mut self, address: usize) -> (Choice, bool) {
         if self.graphs.len() >= MAX_GRAPHS && !self.graphs.contains_key(&address) {
-            return if self.share == GraphNodes::NONE { Choice::Whole } else { Choice::Nodes };
+            let is_whole = self.share == GraphNodes::NONE;
+            return (if is_whole { Choice::Whole } else { Choice::NotWhole }, !is_whole);
         }
-        let new =
-            || Graph { schedule: Schedule::new(), has_timing_code: false, marker: None, rest: 0 };
-        let graph = self.graphs.entry(address).or_insert_with(new);
-        let until_sample = match self.phase {
-            Phase::Running => graph.schedule.count_launch(self.share),
-            Phase::Paused => u64::MAX,
-            Phase::Suspended if self.share == GraphNodes::NONE => return Choice::Whole,
-            Phase::Suspended => return Choice::Nodes,
-        };
-        graph.rest = graph.rest.saturating_sub(1);
-        if until_sample == 0 {
-            return Choice::Nodes;
-        }
-        if !graph.has_timing_code || graph.rest > 0 || until_sample <= MIN_RUNS_TO_RESTORE {
-            return Choice::Whole;
-        }
-        // A try that fails has made the program wait, so the next does not follow at once.
-        graph.rest = 2 * MIN_RUNS_TO_RESTORE;
-        // In a pause kernel records are off already, and nothing needs timing.
-        if self.phase == Phase::Paused { Choice::Nodes } else { Choice::Restore(graph.marker) }
+        let (chooser, _) = self.graphs.entry(address).or_insert_with(|| (Chooser::new(), None));
+        let follows_sample = matches!(chooser.timing_code, TimingCode::InSample(_));
+        (chooser.choose(self.phase, self.share), follows_sample)
     }
 }

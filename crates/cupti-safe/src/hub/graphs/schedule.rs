@@ -6,9 +6,9 @@
 
 use crate::GraphNodes;
 
-/// A graph's mean gap starts at 1, and grows by 1 with this many launches, until it is the share's.
-/// So a graph with 10 launches has about 6 samples, and one with 200 about 18.
-const LAUNCHES_TO_WIDEN_GAP: f64 = 4.0;
+/// The mean gap after a graph's second launch. After a later one it is the number of launches so
+/// far, until that is the share's. So 10 launches have about 3 samples, and 200 about 8.
+const FIRST_MEAN_GAP: f64 = 8.0;
 
 #[derive(Debug)]
 pub(super) struct Schedule {
@@ -43,7 +43,8 @@ impl Schedule {
 /// From half the mean to one and a half times it, and at least 1. The first launch is followed by
 /// 1, so that its cold kernels stand for no other launch.
 fn gap_after(number: u64, share: GraphNodes) -> u64 {
-    let mean = (1.0 + number as f64 / LAUNCHES_TO_WIDEN_GAP).min(1.0 / share.fraction());
+    let widest = if number == 0 { 1.0 } else { FIRST_MEAN_GAP.max(number as f64) };
+    let mean = widest.min(1.0 / share.fraction());
     let spread = (mean / 2.0).min(mean - 1.0);
     let bits = mix(number);
     let [place, rounding] = [bits >> 32, bits].map(|it| f64::from(it as u32) / 2f64.powi(32));
@@ -79,8 +80,8 @@ mod tests {
     #[test]
     fn a_rare_graph_is_sampled_more_often() {
         assert_eq!(samples(0.01, 2), [0, 1]);
-        assert!((5..=8).contains(&samples(0.01, 10).len()));
-        assert!((15..=22).contains(&samples(2.0, 200).len()));
+        assert!((3..=5).contains(&samples(0.01, 15).len()));
+        assert!((7..=10).contains(&samples(2.0, 200).len()));
     }
 
     /// Each sample stands for the launches up to the next.

@@ -1,23 +1,37 @@
-//! Makes the run of an untraced launch from the two markers around it.
+//! Makes the run of a launch from the two markers around it, and drops the nodes whose times are of
+//! no use.
 
 use std::collections::VecDeque;
+use std::mem;
 
 use cupti_records::{GraphRun, Kind, Record, Span};
 use foldhash::HashMap;
 
-/// The newest marked launches. The markers of an older one would pass as runs of their own.
-const MAX_LAUNCHES: usize = 1 << 14;
+use crate::hub::GraphEvent;
+
+/// The newest launches that are known. The markers of an older one would pass as runs of their own.
+const MAX_LAUNCHES: usize = 1 << 16;
 /// The most graphs whose last run is remembered.
 const MAX_GRAPHS: usize = 1 << 18;
 
 #[derive(Debug, Default)]
 pub(super) struct MarkedLaunches {
-    launches: HashMap<u32, Marked>,
+    /// By correlation id.
+    launches: HashMap<u32, Launch>,
     order: VecDeque<u32>,
     last_run_ns: HashMap<u32, i64>,
+    untimed_runs: u64,
+    overwritten_nodes: u64,
 }
 
 #[derive(Debug)]
+enum Launch {
+    Marked(Marked),
+    Unwanted,
+    Overwritten,
+}
+
+#[derive(Debug, Default)]
 struct Marked {
     graph: u32,
     /// When the driver had taken the launch.
@@ -27,8 +41,20 @@ struct Marked {
 }
 
 impl MarkedLaunches {
-    pub(super) fn add(&mut self, correlation: u32, graph: u32) {
-        let launch = Marked { graph, submitted_ns: None, first_marker: None, is_unfinished: false };
+    pub(super) fn learn(&mut self, correlation: u32, event: GraphEvent) {
+        let launch = match event {
+            GraphEvent::Marking(graph) => Launch::Marked(Marked { graph, ..Marked::default() }),
+            GraphEvent::Unwanted => Launch::Unwanted,
+            GraphEvent::Overwritten => Launch::Overwritten,
+            GraphEvent::NotMarked => return drop(self.launches.remove(&correlation)),
+            GraphEvent::Untimed => return self.untimed_runs += 1,
+            GraphEvent::Submitted(time_ns) => {
+                if let Some(Launch::Marked(launch)) = self.launches.get_mut(&correlation) {
+                    launch.submitted_ns = Some(time_ns);
+                }
+                return;
+            }
+        };
         self.launches.insert(correlation, launch);
         self.order.push_back(correlation);
         if self.order.len() > MAX_LAUNCHES {
@@ -36,11 +62,22 @@ impl MarkedLaunches {
         }
     }
 
-    pub(super) fn submitted(&mut self, correlation: u32, time_ns: i64) {
-        self.launches.entry(correlation).and_modify(|it| it.submitted_ns = Some(time_ns));
+    /// How many records have been lost since the last call, and what they were.
+    pub(super) fn take_losses(&mut self) -> [(u64, &'static str); 2] {
+        [
+            (mem::take(&mut self.untimed_runs), "runs of graphs that could not be timed"),
+            (mem::take(&mut self.overwritten_nodes), "nodes whose times a later run overwrote"),
+        ]
     }
 
     pub(super) fn join(&mut self, records: &mut Vec<Record>) {
+        // Ids wrap, so one that is this far back would later be taken for another launch's.
+        let newest = records.iter().filter_map(Record::work).map(|it| it.origin.correlation as u32);
+        let newest = newest.rev().find(|id| *id != 0);
+        let is_old = |id: &mut u32| newest.is_some_and(|it| it.wrapping_sub(*id) as i32 > 1 << 30);
+        while let Some(oldest) = self.order.pop_front_if(is_old) {
+            self.launches.remove(&oldest);
+        }
         if !self.launches.is_empty() {
             records.retain_mut(|record| self.keeps(record));
         }
@@ -48,11 +85,11 @@ impl MarkedLaunches {
 
     fn keeps(&mut self, record: &mut Record) -> bool {
         let correlation = record.origin().map_or(0, |origin| origin.correlation as u32);
-        let is_node = record.work().is_some_and(|work| work.graph.is_some());
+        let is_node = record.work().is_some_and(|work| work.graph.is_some())
+            || matches!(record, Record::Unfinished(work) if work.kind != Kind::GraphRun);
         match (record, self.launches.get_mut(&correlation)) {
-            (Record::GraphRun(marker), Some(launch)) if marker.graph != launch.graph => {
-                let usual_ns = self.last_run_ns.get(&launch.graph).copied();
-                launch.takes_marker(marker, usual_ns)
+            (Record::GraphRun(marker), Some(Launch::Marked(it))) if marker.graph != it.graph => {
+                it.takes_marker(marker, self.last_run_ns.get(&it.graph).copied())
             }
             (Record::GraphRun(run), _) => {
                 if self.last_run_ns.len() >= MAX_GRAPHS {
@@ -61,13 +98,16 @@ impl MarkedLaunches {
                 self.last_run_ns.insert(run.graph, run.work.span.duration_ns());
                 true
             }
-            // One unfinished run stands for the launch, be it either marker or a node.
-            (Record::Unfinished(work), Some(launch)) => {
-                (work.kind, work.name) = (Kind::GraphRun, None);
-                !std::mem::replace(&mut launch.is_unfinished, true)
+            // Work that has not begun has no times to lose, and may be what hangs.
+            (Record::Unfinished(_), Some(Launch::Overwritten)) => true,
+            (_, Some(launch)) if is_node => {
+                self.overwritten_nodes += u64::from(matches!(launch, Launch::Overwritten));
+                false
             }
-            // CUPTI still traces a graph's copies and fills, and the run covers them.
-            (_, Some(_)) => !is_node,
+            // One unfinished run stands for the launch, be it either marker.
+            (Record::Unfinished(_), Some(Launch::Marked(it))) => {
+                !mem::replace(&mut it.is_unfinished, true)
+            }
             _ => true,
         }
     }
@@ -112,8 +152,8 @@ mod tests {
 
     fn joined(submitted_ns: i64, mut records: Vec<Record>) -> Vec<Record> {
         let mut marked = MarkedLaunches::default();
-        marked.add(2, GRAPH);
-        marked.submitted(2, submitted_ns);
+        marked.learn(2, GraphEvent::Marking(GRAPH));
+        marked.learn(2, GraphEvent::Submitted(submitted_ns));
         marked.join(&mut records);
         records
     }

@@ -10,7 +10,7 @@ use cupti_records::{Loss, LossCause, ProcessId, Record, now_ns};
 use self::marked::MarkedLaunches;
 use self::weights::Weights;
 use crate::GraphNodes;
-use crate::hub::{GraphEvent, GraphSampler};
+use crate::hub::GraphSampler;
 
 #[derive(Debug)]
 pub(super) struct GraphRecords {
@@ -31,30 +31,14 @@ impl GraphRecords {
     /// Learns what has happened to the launches whose records have been taken. Adds any losses.
     pub(super) fn catch_up(&mut self, out: &mut Vec<Record>) {
         let Some(sampler) = self.sampler else { return };
-        let (events, mut untimed) = (sampler.take_events(), 0);
-        for event in events {
-            match event {
-                GraphEvent::Marking { correlation, graph } => self.marked.add(correlation, graph),
-                GraphEvent::Submitted { correlation, time_ns } => {
-                    self.marked.submitted(correlation, time_ns);
-                }
-                GraphEvent::Untimed => untimed += 1,
-            }
-        }
-        let mut report = |cause, count, detail: &str| {
-            out.push(Loss::new(self.process, now_ns(), cause, count).with_detail(detail).into());
-        };
-        if untimed > 0 {
-            report(LossCause::Dropped, untimed, "runs of graphs that could not be timed");
-        }
+        sampler.take_events().into_iter().for_each(|(launch, it)| self.marked.learn(launch, it));
         self.share = sampler.share();
-        if self.share != GraphNodes::ALL
-            && sampler.has_given_up()
+        if let Some(obstacle) = sampler.obstacle().filter(|_| self.share != GraphNodes::ALL)
             && !std::mem::replace(&mut self.has_said_nodes_only, true)
         {
-            let detail = "whole graphs: one thread made a graph while another launched one, so all \
-                          nodes are traced";
-            report(LossCause::Unavailable, 0, detail);
+            let loss = Loss::new(self.process, now_ns(), LossCause::Unavailable, 0);
+            let detail = format!("whole graphs: {obstacle}, so all their nodes are traced");
+            out.push(loss.with_detail(detail).into());
         }
     }
 
@@ -70,8 +54,13 @@ impl GraphRecords {
         }
     }
 
-    /// The nodes that have been kept back for long enough, or `all` of them.
+    /// The nodes that have been kept back for long enough, or `all` of them, and any losses.
     pub(super) fn release(&mut self, all: bool) -> Vec<Record> {
-        self.weights.release((!all).then(Instant::now))
+        let mut records = self.weights.release((!all).then(Instant::now));
+        for (count, what) in self.marked.take_losses().into_iter().filter(|(count, _)| *count > 0) {
+            let loss = Loss::new(self.process, now_ns(), LossCause::Dropped, count);
+            records.push(loss.with_detail(what).into());
+        }
+        records
     }
 }
