@@ -1,7 +1,8 @@
 """Serves requests with one of transformers' engines: `engines.py batching|static`.
 
-The model has the layers of Qwen2.5-0.5B, with random weights. For each line on standard input it
-answers 8 prompts of 192 tokens with 48 tokens each, and prints `turn TOKENS SECONDS`.
+The model has the layers of Qwen2.5-0.5B, with random weights. It answers a first line of input when it
+is ready. For each further line it gives 8 prompts of 192 tokens an answer of 48 tokens each, and
+prints `turn TOKENS SECONDS`.
 """
 
 import sys
@@ -59,6 +60,9 @@ def static() -> Callable[[torch.Tensor], object]:
 def main() -> None:
     torch.manual_seed(0)
     answer = {"batching": batching, "static": static}[sys.argv[1]]()
+    torch.cuda.synchronize()
+    input()
+    print("turn 0 0", flush=True)
     for _ in sys.stdin:
         prompts, start = torch.randint(1, VOCABULARY, (REQUESTS, PROMPT)), time.perf_counter()
         answer(prompts)

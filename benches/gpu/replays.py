@@ -1,7 +1,7 @@
 """Replays a server's decode step as one CUDA graph, in two sizes.
 
-For each line `SIZE AHEAD STEPS` on standard input it runs that many steps, waits after every AHEAD
-of them, and prints `turn STEPS SECONDS`.
+It answers a first line of input when it is ready. For each further line `SIZE AHEAD STEPS` it runs that
+many steps, waits after every AHEAD of them, and prints `turn STEPS SECONDS`.
 """
 
 import sys
@@ -56,6 +56,9 @@ class Decoder:
 
 def main() -> None:
     decoders = {size: Decoder(*shape) for size, shape in SIZES.items()}
+    torch.cuda.synchronize()
+    input()
+    print("turn 0 0", flush=True)
     for line in sys.stdin:
         size, ahead, steps = line.split()
         start = time.perf_counter()

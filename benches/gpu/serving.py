@@ -43,7 +43,14 @@ class Rig:
     def view(self, trace: Path, view: str) -> list[dict[str, Any]]:
         return list(json.loads(self.cuscope("report", trace, "--view", view, "--format", "json")))
 
-    def race(self, name: str, program: list[str], tracers: list[str], turns: list[str]) -> None:
+    def race(
+        self,
+        name: str,
+        program: list[str],
+        tracers: list[str],
+        warm_up: list[str],
+        turns: list[str],
+    ) -> None:
         """Give each tracer's copy of the program the same turns, and print their mean times."""
         contestants = []
         for tracer in tracers:
@@ -53,13 +60,15 @@ class Rig:
             command = [*wrapper, sys.executable, *program]
             process = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True)
             contestants.append(Contestant(tracer, process))
-        # These also take each graph past its first launches, more of which are sampled.
-        for turn in turns * (6 // len(turns) + 1):
-            for contestant in contestants:
-                contestant.ask(turn)
-            for contestant in contestants:
-                contestant.answer()
+        # Each warms up alone: a kernel that is interrupted for another process lasts far longer.
         for contestant in contestants:
+            contestant.ask("start")
+        for contestant in contestants:
+            contestant.answer()
+        for contestant in contestants:
+            for turn in warm_up:
+                contestant.ask(turn)
+                contestant.answer()
             pin(contestant.process.pid, 4)
         if "cuscope-stopped" in tracers:
             self.cuscope("ctl", "stop", self.trace(name, "cuscope-stopped"))
@@ -102,11 +111,12 @@ class Rig:
     def replays(self) -> None:
         """A decode step that is waited for, and one that is queued 20 ahead."""
         turns = [f"{size} {ahead} 200" for size in ("8B", "0.5B") for ahead in (1, 20)]
-        self.race("replays", [f"{HERE}/replays.py"], TRACERS, turns)
+        self.race("replays", [f"{HERE}/replays.py"], TRACERS, ["8B 20 100", "0.5B 20 100"], turns)
         self.estimates("replays")
 
     def engine(self, name: str) -> None:
-        self.race(name, [f"{HERE}/engines.py", name], ["untraced", "cuscope", SAMPLED], ["answer"])
+        tracers = ["untraced", "cuscope", SAMPLED]
+        self.race(name, [f"{HERE}/engines.py", name], tracers, ["answer"] * 2, ["answer"])
         self.estimates(name)
         print(self.cuscope("report", self.trace(name, SAMPLED)))
 

@@ -131,6 +131,23 @@ impl ParquetSink {
         self.resumed.as_ref()
     }
 
+    /// Like [`Sink::write`], and faster, since it copies no record.
+    pub fn write_owned(&mut self, batch: Batch) -> Result<(), Error> {
+        self.write_all(batch.records.into_iter(), batch.watermark_ns)
+    }
+
+    fn write_all(
+        &mut self,
+        mut records: impl Iterator<Item = Record>,
+        watermark_ns: Option<i64>,
+    ) -> Result<(), Error> {
+        self.attempt(|sink| {
+            records.try_for_each(|record| sink.take_owned(record))?;
+            sink.saw(watermark_ns);
+            if sink.commits_itself() && sink.is_due() { sink.commit_part() } else { Ok(()) }
+        })
+    }
+
     /// Whether it is time to commit, by size or by age.
     pub fn is_due(&self) -> bool {
         let old = self.committed_at.elapsed() >= self.settings.roll_interval;
@@ -166,11 +183,16 @@ impl ParquetSink {
 
     #[inline]
     fn take(&mut self, record: &Record) -> Result<(), Error> {
+        self.take_owned(record.clone())
+    }
+
+    #[inline]
+    fn take_owned(&mut self, record: Record) -> Result<(), Error> {
         let span = record.span();
         // A GPU's health is read from outside, and is no sign that the program lives.
         self.saw(span.filter(|_| !Kinds::HEALTH.contains(record.kind())).map(Span::end_ns));
         let files = &mut self.checkpoint.state.stack_files;
-        match record {
+        match &record {
             Record::RangeOpened(range) => {
                 self.open_ranges.insert(range.id, range.clone());
                 self.ranges_opened = true;
@@ -191,10 +213,10 @@ impl ParquetSink {
             (Some(table), Some(span)) => self.part.push(table, span, record, &mut self.encoder)?,
             (Some(table), None) if table.is_call_stacks() => {
                 let out = Output { part: &mut self.part, files, encoder: &mut self.encoder };
-                self.call_stacks.insert(table, record, out)?;
+                self.call_stacks.insert(table, &record, out)?;
             }
             (Some(table), None) => {
-                self.descriptions.insert(table, record, &mut self.part, &mut self.encoder)?;
+                self.descriptions.insert(table, &record, &mut self.part, &mut self.encoder)?;
             }
             (None, _) => {}
         }
@@ -289,11 +311,7 @@ impl ParquetSink {
 
 impl Sink for ParquetSink {
     fn write(&mut self, batch: &Batch) -> Result<(), StreamError> {
-        Ok(self.attempt(|sink| {
-            batch.records.iter().try_for_each(|record| sink.take(record))?;
-            sink.saw(batch.watermark_ns);
-            if sink.commits_itself() && sink.is_due() { sink.commit_part() } else { Ok(()) }
-        })?)
+        Ok(self.write_all(batch.records.iter().cloned(), batch.watermark_ns)?)
     }
 
     fn flush(&mut self) -> Result<(), StreamError> {

@@ -87,7 +87,7 @@ impl Part {
         &mut self,
         table: Table,
         span: Span,
-        record: &Record,
+        record: Record,
         encoder: &mut Encoder,
     ) -> Result<(), Error> {
         let lanes = &mut self.lanes;
@@ -106,7 +106,7 @@ impl Part {
             lane.pending.reserve_exact(GROUP_ROWS + HELD_BACK - WORTH_A_FILE);
         }
         let is_late = Some(span.start_ns()) <= lane.last_written_ns;
-        if is_late { &mut lane.late } else { &mut lane.pending }.push(record.clone());
+        if is_late { &mut lane.late } else { &mut lane.pending }.push(record);
         self.buffered += 1;
         if lane.pending.len() >= GROUP_ROWS + HELD_BACK || lane.late.len() >= GROUP_ROWS {
             self.buffered -= lane.relieve(&mut self.files, encoder)?;
@@ -116,6 +116,7 @@ impl Part {
         {
             self.buffered -= fullest.relieve(&mut self.files, encoder)?;
             fullest.pending.shrink_to_fit();
+            fullest.late.shrink_to_fit();
         }
         Ok(())
     }
@@ -186,7 +187,7 @@ impl Part {
                 let mut pending = std::mem::take(&mut lane.pending);
                 rest.append(&mut lane.late);
                 if let Some(file) = lane.file.take() {
-                    self.files.complete(file, pending, encoder)?;
+                    self.files.complete(file, &mut pending, encoder)?;
                 } else if pending.len() >= WORTH_A_FILE {
                     self.files.write_whole(table, pending, encoder)?;
                 } else {
@@ -224,9 +225,11 @@ impl Lane {
     fn relieve(&mut self, files: &mut Files, encoder: &mut Encoder) -> Result<usize, Error> {
         let late = self.late.len();
         if late >= self.pending.len() {
-            return files
-                .write_whole(self.table, std::mem::take(&mut self.late), encoder)
-                .map(|()| late);
+            let file = files.begin(self.table)?;
+            files.complete(file, &mut self.late, encoder)?;
+            // Its memory stays, as growing it again would cost page faults.
+            self.late.clear();
+            return Ok(late);
         }
         sort(&mut self.pending);
         let rows = self.pending.len() - self.pending.len() / (GROUP_ROWS / HELD_BACK + 1);
@@ -254,11 +257,11 @@ impl Files {
     fn complete(
         &mut self,
         mut file: FileWriter,
-        mut records: Vec<Record>,
+        records: &mut [Record],
         encoder: &mut Encoder,
     ) -> Result<(), Error> {
-        sort(&mut records);
-        file.write(&mut records, encoder)?;
+        sort(records);
+        file.write(records, encoder)?;
         self.written.push(file.finish()?);
         Ok(())
     }
@@ -266,11 +269,11 @@ impl Files {
     fn write_whole(
         &mut self,
         table: Table,
-        records: Vec<Record>,
+        mut records: Vec<Record>,
         encoder: &mut Encoder,
     ) -> Result<(), Error> {
         let file = self.begin(table)?;
-        self.complete(file, records, encoder)
+        self.complete(file, &mut records, encoder)
     }
 }
 

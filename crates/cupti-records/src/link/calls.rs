@@ -52,7 +52,9 @@ struct Generations {
 
 impl Generations {
     fn age(&mut self) {
-        self.old = mem::take(&mut self.young);
+        // The table stays, as growing it again would cost page faults.
+        mem::swap(&mut self.old, &mut self.young);
+        self.young.clear();
     }
 
     fn get(&self, correlation: u64) -> Option<&Caller> {

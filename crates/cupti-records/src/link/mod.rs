@@ -82,8 +82,17 @@ impl Linker {
 
     /// Takes a batch, and returns the records that are now linked, of this batch or earlier ones.
     pub fn link(&mut self, batch: Batch) -> Batch {
-        let mut out = Batch::new(Vec::with_capacity(batch.records.len()));
-        for record in batch.records {
+        let mut out = Batch::new(batch.records);
+        // Work that need not wait is linked where it lies. Moving records costs as much as the rest.
+        let may_pass = self.held.is_empty();
+        let passed = out.records.iter_mut().position(|it| !(may_pass && self.links_at_once(it)));
+        let waiting = match passed {
+            None => Vec::new(),
+            Some(0) => std::mem::take(&mut out.records),
+            Some(passed) => out.records.split_off(passed),
+        };
+        out.records.reserve(waiting.len());
+        for record in waiting {
             if let Record::ProcessEnd(end) = &record {
                 self.release_all(&mut out);
                 if let Some(state) = self.processes.remove(&end.process) {
@@ -137,14 +146,24 @@ impl Linker {
         }
     }
 
-    /// Does for a record what depends on no other, and queues it.
-    fn hold(&mut self, mut record: Record) {
-        self.demangler.rename(&mut record);
+    /// Links `record` if it is GPU work whose call is known.
+    #[inline]
+    fn links_at_once(&mut self, record: &mut Record) -> bool {
+        record.work().is_some() && {
+            self.prepare(record);
+            self.processes.get_mut(&record.process()).is_some_and(|it| it.calls.stamp(record))
+        }
+    }
+
+    /// Does for a record what depends on no other. For GPU work it may be done twice.
+    #[inline]
+    fn prepare(&mut self, record: &mut Record) {
+        self.demangler.rename(record);
         let span = record.span();
         if record.kind() != Kind::ProcessEnd {
             let state = self.processes.entry(record.process()).or_default();
             state.latest_ns = state.latest_ns.max(span.map_or(0, |span| span.end_ns()));
-            match &mut record {
+            match record {
                 Record::Device(device) => {
                     state.devices.retain(|known| known.ordinal != device.ordinal);
                     state.devices.push(device.clone());
@@ -158,12 +177,16 @@ impl Linker {
                 _ => {}
             }
         }
+    }
+
+    fn hold(&mut self, mut record: Record) {
+        self.prepare(&mut record);
         let tie = match &record {
             Record::Range(range) => Some(-range.span.end_ns()),
             Record::RangeOpened(_) | Record::RangeEnd(_) | Record::ApiCall(_) => Some(0),
             _ => None,
         };
-        if let (Some(span), Some(tie)) = (span, tie) {
+        if let (Some(span), Some(tie)) = (record.span(), tie) {
             let position = self.released + self.held.len();
             self.unswept.push(Event { time_ns: span.start_ns(), tie, position });
         }

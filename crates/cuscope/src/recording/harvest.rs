@@ -10,10 +10,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use cupti_export_parquet::{Keep, ParquetSink};
-use cupti_records::{Batch, FanOut, ProcessId, Record, Sink, StreamError, Summary};
+use cupti_records::{Batch, FanOut, ProcessId, Record, StreamError, Summary};
 use cupti_spool::Bookmark;
 
 use super::RecordError;
+use super::outputs::{LiveSinks, Outputs};
 use super::problems::Problems;
 use super::run::{Run, wait_until};
 use super::stream::{Command, Positions, Progress, Stream};
@@ -38,18 +39,17 @@ pub(super) struct Job {
 /// The sinks other than the dataset. They cannot roll back, so they are spared what is read again.
 #[derive(Debug, Default)]
 pub(super) struct Audience {
-    sinks: FanOut,
-    summary: Summary,
+    sinks: LiveSinks,
     shown: BTreeMap<ProcessId, (Bookmark, bool)>,
 }
 
 impl Audience {
     pub fn new(sinks: FanOut) -> Self {
-        Self { sinks, ..Self::default() }
+        Self { sinks: LiveSinks::new(sinks), ..Self::default() }
     }
 
-    pub fn finish(mut self) -> (Summary, Result<(), StreamError>) {
-        (self.summary, self.sinks.finish())
+    pub fn finish(self) -> (Summary, Result<(), StreamError>) {
+        self.sinks.finish()
     }
 
     fn is_news(&mut self, process: ProcessId, position: (Bookmark, bool)) -> bool {
@@ -60,8 +60,7 @@ impl Audience {
     }
 
     pub fn show(&mut self, batch: &Batch) {
-        // Neither can fail: a fan-out keeps its sinks' failures for the end.
-        _ = (self.summary.write(batch), self.sinks.write(batch));
+        self.sinks.write(batch);
     }
 }
 
@@ -122,7 +121,7 @@ struct Harvest<'a> {
     run: &'a Run,
     job: &'a Job,
     audience: &'a mut Audience,
-    dataset: ParquetSink,
+    outputs: Outputs,
     streams: BTreeMap<ProcessId, Stream>,
 }
 
@@ -148,7 +147,8 @@ impl<'a> Harvest<'a> {
                 streams.insert(process, stream);
             }
         }
-        Ok(Self { run, job, audience, dataset, streams })
+        let outputs = Outputs::start(audience.sinks.clone(), dataset).map_err(run.failure())?;
+        Ok(Self { run, job, audience, outputs, streams })
     }
 
     fn follow(mut self, over: &AtomicBool) -> Result<(), RecordError> {
@@ -172,7 +172,7 @@ impl<'a> Harvest<'a> {
         // While a process lives, its open ranges stay with the checkpoint for the next collector.
         if self.streams.is_empty() {
             self.run.dismiss_dataset_writer().map_err(self.run.failure())?;
-            self.dataset.finish().map_err(RecordError::Dataset)?;
+            self.outputs.finish()?;
         }
         failure.map_or(Ok(()), Err)
     }
@@ -198,7 +198,7 @@ impl<'a> Harvest<'a> {
             is_behind |= self.turn(process)?;
         }
         let is_full = |it: &Stream| it.failure.is_none() && it.reader.should_release();
-        if self.dataset.is_due() || self.streams.values().any(is_full) {
+        if self.outputs.is_due()? || self.streams.values().any(is_full) {
             self.commit()?;
         }
         Ok(is_behind)
@@ -225,10 +225,7 @@ impl<'a> Harvest<'a> {
             self.streams.values().filter(|it| !it.progress().ended && it.failure.is_none());
         let running = running.filter(|it| !it.is_health());
         batch.watermark_ns = running.map(|it| it.watermark_ns).min().unwrap_or(batch.watermark_ns);
-        if is_news {
-            self.audience.show(&batch);
-        }
-        self.dataset.write(&batch).map_err(RecordError::Dataset)
+        self.outputs.write(batch, is_news)
     }
 
     fn commit(&mut self) -> Result<(), RecordError> {
@@ -238,7 +235,7 @@ impl<'a> Harvest<'a> {
         let progress = self.streams.iter().map(|(process, stream)| (process.0, stream.progress()));
         let bookmark = serde_json::to_vec(&Positions { streams: progress.collect() })
             .map_err(RecordError::dataset)?;
-        self.dataset.commit(&bookmark).map_err(RecordError::dataset)?;
+        self.outputs.commit(&bookmark)?;
 
         let awaited = self.streams.values().flat_map(|stream| stream.linker.awaited());
         self.run.set_awaited(&Vec::from_iter(awaited));

@@ -18,6 +18,7 @@ mod health;
 mod in_memory;
 mod live;
 mod os;
+mod outputs;
 mod problems;
 mod run;
 mod stream;

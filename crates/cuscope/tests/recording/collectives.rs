@@ -106,7 +106,7 @@ fn a_captured_call_counts_once_for_each_replay() {
 fn a_graph_that_is_traced_whole_or_sampled_finishes_its_calls() {
     let script =
         format!("comm 1 2 0 capture allreduce 20 instantiate {}", ["replay"; 60].join(" "));
-    for (share, samples) in [("0%", 0..1), ("2%", 10..16)] {
+    for (share, samples) in [("0%", 0..1), ("2%", 4..9)] {
         let job = Job::new();
         let trace = job.recorded(&format!("--graph-nodes {share}"), &script);
         let numbered = (0..60).map(|index| format!("allreduce 20 #{index}"));

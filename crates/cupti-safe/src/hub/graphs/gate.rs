@@ -68,9 +68,21 @@ impl Gate {
         os::lock(&self.state).switches.give_up();
     }
 
-    /// Turns the session's records of kernels, copies or sets on or off.
+    /// Turns the session's records of kernels, copies or sets on or off. One thread at a time calls it.
     pub(super) fn want(&self, kind: Kind, on: bool) -> Result<(), Error> {
-        os::lock(&self.state).switches.want(kind, on)
+        let mut state = os::lock(&self.state);
+        if state.switches.can_change_for_launch() {
+            return state.switches.want(kind, on);
+        }
+        // CUPTI may wait for the GPU here, and launches must not wait for that.
+        let mut copy = state.switches.clone();
+        drop(state);
+        copy.want(kind, on).inspect(|()| os::lock(&self.state).switches.take_records_from(&copy))
+    }
+
+    /// Whether [`Self::change_to`] can turn the records of nodes on or off.
+    pub(super) fn can_change_records(&self) -> bool {
+        os::lock(&self.state).switches.can_change_for_launch()
     }
 
     /// Lets a launch in, as [`Mode::Whole`] or not if that can be had within `patience`. It must be

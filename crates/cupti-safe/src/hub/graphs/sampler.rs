@@ -143,6 +143,7 @@ impl Sampler {
             Choice::Whole => enter(true),
             Choice::Redirect if is_running => marked(Mode::Nodes).unwrap_or_else(|| enter(false)),
             Choice::Redirect => self.redirect_in_pause(launch).unwrap_or_else(|| enter(false)),
+            Choice::Restore if !self.gate.can_change_records() => enter(true),
             Choice::Restore => marked(Mode::Untraced).unwrap_or_else(|| enter(true)),
         };
         self.note(launch, entry.mode, entry.keeps_nodes);
@@ -188,7 +189,7 @@ impl Sampler {
     }
 
     fn redirect_in_pause(&self, launch: Launch) -> Option<Entry> {
-        self.gate.try_alone(LONG_WAIT).then(|| {
+        (self.gate.can_change_records() && self.gate.try_alone(LONG_WAIT)).then(|| {
             self.tell(launch.correlation, Event::Unwanted);
             Entry { mode: self.gate.change_to(Mode::Nodes).1, marker: None, keeps_nodes: false }
         })

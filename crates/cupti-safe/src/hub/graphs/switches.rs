@@ -1,7 +1,7 @@
 //! The activity kinds that decide what CUPTI does to a graph's launch. The [gate](super::gate) says
 //! when each may change.
 
-use cupti_sys::{CUpti_ActivityKind as Kind, Cupti, Error};
+use cupti_sys::{CUpti_ActivityKind as Kind, Cupti, Error, Version};
 
 use super::GRAPH_TRACE;
 use crate::hub::buffers;
@@ -33,7 +33,7 @@ enum WholeGraphs {
     Ended,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Switches {
     cupti: &'static Cupti,
     whole_graphs: WholeGraphs,
@@ -55,6 +55,16 @@ impl Switches {
             switches.whole_graphs = WholeGraphs::Impossible("CUPTI refuses them");
         }
         switches
+    }
+
+    /// Whether the [`NODE_KINDS`] may change for one launch. With CUPTI 12.6 to 12.9, a launch with
+    /// kernel records turned off for it waits for the GPU, which may be waiting for that thread.
+    pub(super) fn can_change_for_launch(&self) -> bool {
+        self.cupti.version() >= Version::new(13, 0)
+    }
+
+    pub(super) fn take_records_from(&mut self, other: &Self) {
+        (self.wanted, self.on) = (other.wanted, other.on);
     }
 
     pub(super) fn mode(&self) -> Mode {
@@ -97,7 +107,9 @@ impl Switches {
     /// Like [`Self::trace_whole`], to [`Mode::Nodes`] until [`Self::restore_records`].
     pub(super) fn trace_nodes(&mut self) {
         self.trace_whole(false);
-        (0..NODE_KINDS.len()).for_each(|index| _ = self.trace(index, true));
+        if !self.on[0] && self.can_change_for_launch() {
+            (0..NODE_KINDS.len()).for_each(|index| _ = self.trace(index, true));
+        }
     }
 
     /// The same, to [`Mode::Untraced`].

@@ -1,0 +1,143 @@
+//! Gives linked batches to the live sinks on one thread, and then to the dataset on another.
+//!
+//! Reading and linking is about half of the recorder's work. With these two beside it, the recorder
+//! keeps up with as many launches as a host can make.
+
+use std::io;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{self, SyncSender};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+
+use cupti_export_parquet::ParquetSink;
+use cupti_records::{Batch, FanOut, Sink, StreamError, Summary};
+
+use super::RecordError;
+
+/// How many batches may wait for each thread. Writing a row group takes as long as linking these.
+const WAITING_BATCHES: usize = 8;
+
+/// The sinks other than the dataset. Clones share them.
+#[derive(Clone, Debug, Default)]
+pub(super) struct LiveSinks(Arc<Mutex<(Summary, FanOut)>>);
+
+impl LiveSinks {
+    pub fn new(sinks: FanOut) -> Self {
+        Self(Arc::new((Summary::default(), sinks).into()))
+    }
+
+    pub fn write(&self, batch: &Batch) {
+        let (summary, sinks) = &mut *lock(&self.0);
+        // Neither can fail: a fan-out keeps its sinks' failures for the end.
+        _ = (summary.write(batch), sinks.write(batch));
+    }
+
+    pub fn finish(self) -> (Summary, Result<(), StreamError>) {
+        let (summary, mut sinks) = std::mem::take(&mut *lock(&self.0));
+        (summary, sinks.finish())
+    }
+}
+
+enum Order {
+    Write {
+        batch: Batch,
+        is_for_live_sinks: bool,
+    },
+    /// It is dropped once all before it are written.
+    Wait(#[expect(dead_code, reason = "its drop is the answer")] mpsc::Sender<()>),
+}
+
+/// A failure to write is reported by a later call.
+pub(super) struct Outputs {
+    shared: Arc<Shared>,
+    threads: Option<(SyncSender<Order>, [JoinHandle<()>; 2])>,
+}
+
+struct Shared {
+    sink: Mutex<ParquetSink>,
+    failure: Mutex<Option<StreamError>>,
+    /// What the sink said after the last batch, for while it is busy with the next.
+    is_due: AtomicBool,
+}
+
+impl Outputs {
+    pub fn start(live_sinks: LiveSinks, sink: ParquetSink) -> io::Result<Self> {
+        let (failure, is_due) = Default::default();
+        let shared = Arc::new(Shared { sink: sink.into(), failure, is_due });
+        let [(orders, for_sinks), (to_dataset, for_dataset)] =
+            [(); 2].map(|()| mpsc::sync_channel(WAITING_BATCHES));
+        let first = thread::Builder::new().name("cuscope-sinks".into()).spawn(move || {
+            for order in for_sinks {
+                if let Order::Write { batch, is_for_live_sinks: true } = &order {
+                    live_sinks.write(batch);
+                }
+                _ = to_dataset.send(order);
+            }
+        })?;
+        let own = shared.clone();
+        let second = thread::Builder::new().name("cuscope-parquet".into()).spawn(move || {
+            for order in for_dataset {
+                let Order::Write { batch, .. } = order else { continue };
+                let mut sink = lock(&own.sink);
+                if let Err(error) = sink.write_owned(batch) {
+                    lock(&own.failure).get_or_insert(error.into());
+                }
+                own.is_due.store(sink.is_due(), Relaxed);
+            }
+        })?;
+        Ok(Self { shared, threads: Some((orders, [first, second])) })
+    }
+
+    pub fn write(&mut self, batch: Batch, is_for_live_sinks: bool) -> Result<(), RecordError> {
+        self.send(Order::Write { batch, is_for_live_sinks });
+        self.check()
+    }
+
+    /// Whether it is time to commit.
+    pub fn is_due(&self) -> Result<bool, RecordError> {
+        let now = self.shared.sink.try_lock().map(|sink| sink.is_due());
+        self.check().map(|()| now.unwrap_or_else(|_| self.shared.is_due.load(Relaxed)))
+    }
+
+    pub fn commit(&mut self, bookmark: &[u8]) -> Result<(), RecordError> {
+        self.up_to_date()?.commit(bookmark).map_err(RecordError::dataset)?;
+        self.shared.is_due.store(false, Relaxed);
+        Ok(())
+    }
+
+    pub fn finish(&mut self) -> Result<(), RecordError> {
+        self.up_to_date()?.finish().map_err(RecordError::Dataset)
+    }
+
+    /// The sink, with every batch written. One that has panicked refuses all further calls.
+    fn up_to_date(&mut self) -> Result<MutexGuard<'_, ParquetSink>, RecordError> {
+        let (sign, written) = mpsc::channel();
+        self.send(Order::Wait(sign));
+        _ = written.recv();
+        self.check().map(|()| lock(&self.shared.sink))
+    }
+
+    fn send(&self, order: Order) {
+        // The fan-out catches its sinks' panics, and after the dataset's the next commit fails.
+        self.threads.as_ref().map(|(orders, _)| orders.send(order));
+    }
+
+    fn check(&self) -> Result<(), RecordError> {
+        lock(&self.shared.failure).take().map_or(Ok(()), |error| Err(RecordError::Dataset(error)))
+    }
+}
+
+/// The next writer of the same name must not begin while this one still writes files.
+impl Drop for Outputs {
+    fn drop(&mut self) {
+        if let Some((orders, threads)) = self.threads.take() {
+            drop(orders);
+            _ = threads.map(JoinHandle::join);
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
