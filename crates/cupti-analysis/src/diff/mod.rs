@@ -54,6 +54,7 @@ use self::unsteady::Unsteady;
 use crate::units::{counted, duration, percent};
 
 const STEP_TIME: &str = "step time";
+const BUSY: &str = "GPU busy";
 const STEP_DURATION: &str = "step duration";
 
 /// The comparison of two runs.
@@ -154,7 +155,7 @@ pub fn compare(base: &Profile, new: &Profile) -> Diff {
         diff.growths.extend(comparison.hidden_growths(Cause::StepTime, Measure::StepTime, row));
     }
     if comparison.is_per_step() {
-        let totals = [("GPU busy", Measure::Busy), (STEP_DURATION, Measure::Duration)];
+        let totals = [(BUSY, Measure::Busy), (STEP_DURATION, Measure::Duration)];
         diff.rows.extend(totals.map(|(name, measure)| comparison.total(name, measure)));
     }
     let mut communication = comparison.total("communication", Measure::Communication);
@@ -186,6 +187,12 @@ pub fn compare(base: &Profile, new: &Profile) -> Diff {
     diff.rows.extend(line_rows::rows(&comparison, &mut diff.notes));
     if diff.unlike_tracing.is_some() {
         diff.withhold_host_verdicts();
+    }
+    // A whole run of a graph is busy between its nodes too.
+    if base.is_estimated != new.is_estimated {
+        let busy =
+            diff.rows.iter_mut().filter(|it| it.subject == Subject::Total && it.name == BUSY);
+        busy.for_each(|row| row.verdict = Verdict::Incomparable);
     }
     diff
 }

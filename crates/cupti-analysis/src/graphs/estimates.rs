@@ -77,6 +77,15 @@ struct Sample {
     /// The runs that it stands for, besides itself.
     runs: u64,
     is_preview: bool,
+    /// The sum of `r·(r + 1)` over the samples before it that had none to be compared with.
+    earlier_factor: f64,
+}
+
+impl Sample {
+    /// What the variance of one launch is multiplied by.
+    fn factor(&self) -> f64 {
+        self.earlier_factor + self.runs as f64 * (self.runs as f64 + 1.0)
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -109,7 +118,13 @@ impl Estimates {
             return sample.pieces.push(piece);
         }
         let mut done = std::mem::take(sample);
-        self.settle(&done, totals);
+        self.add_runs(&done, totals);
+        if done.before.is_empty() {
+            done.earlier_factor = done.factor();
+        } else {
+            self.add_variances(&done, totals);
+            done.earlier_factor = 0.0;
+        }
         self.traced += u64::from(!is_preview(work));
         self.pieces = (self.pieces + 1).saturating_sub(done.before.len());
         // A preview is the next sample itself, and so says nothing of how samples differ.
@@ -155,11 +170,14 @@ impl Estimates {
 
     /// Adds what the latest samples stand for.
     pub fn settle_all(&mut self, totals: &mut Totals) {
-        self.samples.take().for_each(|sample| self.settle(&sample, totals));
+        for sample in self.samples.take() {
+            self.add_runs(&sample, totals);
+            self.add_variances(&sample, totals);
+        }
         self.pieces = 0;
     }
 
-    fn settle(&mut self, sample: &Sample, totals: &mut Totals) {
+    fn add_runs(&mut self, sample: &Sample, totals: &mut Totals) {
         let runs = sample.runs;
         if runs == 0 {
             return;
@@ -172,7 +190,13 @@ impl Estimates {
             }
             totals.by_stack.add_runs(stack, totals.keeps_names.then_some(name), duration_ns, runs);
         }
+    }
 
+    fn add_variances(&mut self, sample: &Sample, totals: &Totals) {
+        let factor = sample.factor();
+        if factor == 0.0 {
+            return;
+        }
         let mut sums = HashMap::<Row, [f64; 2]>::default();
         for (side, pieces) in [&sample.pieces, &sample.before].into_iter().enumerate() {
             for piece in pieces {
@@ -190,7 +214,7 @@ impl Estimates {
                 false => (now - before).powi(2) / 2.0,
             };
             let (variance, samples) = self.variances.entry(row).or_default();
-            *variance += runs as f64 * (runs as f64 + 1.0) * of_launch;
+            *variance += factor * of_launch;
             *samples += 1;
         }
     }

@@ -226,6 +226,8 @@ fn diff_finds_a_slower_kernel_inside_a_sampled_graph_and_invents_no_change() {
     let changed = |base: Server, new: Server| {
         let diff = compare(&base.profile(), &new.profile());
         assert!(diff.notes.iter().any(|note| note.contains("estimates from samples")));
+        let busy = diff.rows.iter().find(|row| row.name == "GPU busy").unwrap();
+        assert_eq!(busy.verdict == Verdict::Incomparable, base.gap.is_none());
         let kernels = diff.rows.iter().filter(|row| row.subject == Subject::Kernel);
         let changed = kernels.filter(|row| row.verdict != Verdict::Same);
         (diff.gpu_time.verdict, Vec::from_iter(changed.map(|row| row.name.to_string())))

@@ -4,19 +4,21 @@
 //! keeps up with as many launches as a host can make.
 
 use std::io;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::{self, SyncSender};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use cupti_export_parquet::ParquetSink;
 use cupti_records::{Batch, FanOut, Sink, StreamError, Summary};
 
 use super::RecordError;
 
-/// How many batches may wait for each thread. Writing a row group takes as long as linking these.
-const WAITING_BATCHES: usize = 8;
+/// How many records may wait for the threads, besides one batch. Writing a row group takes about as
+/// long as linking these.
+const MAX_WAITING: usize = 1 << 17;
 
 /// The sinks other than the dataset. Clones share them.
 #[derive(Clone, Debug, Default)]
@@ -45,13 +47,13 @@ enum Order {
         is_for_live_sinks: bool,
     },
     /// It is dropped once all before it are written.
-    Wait(#[expect(dead_code, reason = "its drop is the answer")] mpsc::Sender<()>),
+    Wait(#[expect(dead_code, reason = "its drop is the answer")] Sender<()>),
 }
 
 /// A failure to write is reported by a later call.
 pub(super) struct Outputs {
     shared: Arc<Shared>,
-    threads: Option<(SyncSender<Order>, [JoinHandle<()>; 2])>,
+    threads: Option<(Sender<Order>, [JoinHandle<()>; 2])>,
 }
 
 struct Shared {
@@ -59,14 +61,14 @@ struct Shared {
     failure: Mutex<Option<StreamError>>,
     /// What the sink said after the last batch, for while it is busy with the next.
     is_due: AtomicBool,
+    waiting: AtomicUsize,
 }
 
 impl Outputs {
     pub fn start(live_sinks: LiveSinks, sink: ParquetSink) -> io::Result<Self> {
-        let (failure, is_due) = Default::default();
-        let shared = Arc::new(Shared { sink: sink.into(), failure, is_due });
-        let [(orders, for_sinks), (to_dataset, for_dataset)] =
-            [(); 2].map(|()| mpsc::sync_channel(WAITING_BATCHES));
+        let (failure, is_due, waiting) = Default::default();
+        let shared = Arc::new(Shared { sink: sink.into(), failure, is_due, waiting });
+        let [(orders, for_sinks), (to_dataset, for_dataset)] = [(); 2].map(|()| mpsc::channel());
         let first = thread::Builder::new().name("cuscope-sinks".into()).spawn(move || {
             for order in for_sinks {
                 if let Order::Write { batch, is_for_live_sinks: true } = &order {
@@ -79,17 +81,25 @@ impl Outputs {
         let second = thread::Builder::new().name("cuscope-parquet".into()).spawn(move || {
             for order in for_dataset {
                 let Order::Write { batch, .. } = order else { continue };
-                let mut sink = lock(&own.sink);
+                let (mut sink, count) = (lock(&own.sink), weight(&batch));
                 if let Err(error) = sink.write_owned(batch) {
                     lock(&own.failure).get_or_insert(error.into());
                 }
                 own.is_due.store(sink.is_due(), Relaxed);
+                own.waiting.fetch_sub(count, Relaxed);
             }
         })?;
         Ok(Self { shared, threads: Some((orders, [first, second])) })
     }
 
     pub fn write(&mut self, batch: Batch, is_for_live_sinks: bool) -> Result<(), RecordError> {
+        let runs = |(_, threads): &(_, [JoinHandle<()>; 2])| !threads[1].is_finished();
+        while self.shared.waiting.load(Relaxed) > MAX_WAITING
+            && self.threads.as_ref().is_some_and(runs)
+        {
+            thread::sleep(Duration::from_millis(1));
+        }
+        self.shared.waiting.fetch_add(weight(&batch), Relaxed);
         self.send(Order::Write { batch, is_for_live_sinks });
         self.check()
     }
@@ -136,6 +146,11 @@ impl Drop for Outputs {
             _ = threads.map(JoinHandle::join);
         }
     }
+}
+
+/// The memory of a batch, in records.
+fn weight(batch: &Batch) -> usize {
+    batch.records.capacity() + 1
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

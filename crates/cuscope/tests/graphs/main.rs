@@ -8,7 +8,7 @@ mod trace;
 
 use std::path::Path;
 
-use cupti_records::{Kind, LossCause};
+use cupti_records::{Kind, LossCause, Record};
 
 use crate::job::{Job, Launch, Live};
 
@@ -75,6 +75,8 @@ fn sampled_nodes_are_scaled_to_the_launches_in_the_summary_and_the_report() {
     assert_eq!(trace.kernels() as u64 / 5 + trace.summary.count(Kind::GraphRun), 2000);
     assert!((40..70).contains(&(trace.kernels() / 5)) && trace.causes().is_empty());
     assert_eq!([&row["count"], &row["total_ns"]], [10_000, 10_000_000]);
+    let weights = trace.records.iter().filter_map(Record::work).filter(|work| work.graph.is_some());
+    assert_eq!(weights.map(|work| work.weight).sum::<f32>(), 10_000.0);
     assert!(row["error_ns"].is_i64());
 }
 

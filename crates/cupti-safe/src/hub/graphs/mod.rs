@@ -68,9 +68,7 @@ pub(super) fn start(
     // in the same way inside the `cuInit` that loads an injected library.
     let obstacle = match unsafe { driver.cuDeviceGetCount(&mut 0) } {
         Err(Error::Driver { status: CUresult::CUDA_ERROR_NOT_INITIALIZED, .. }) => {
-            // CUPTI 12.0 adds a kernel of its own to a graph that may be traced whole.
-            let is_too_old = cupti.version() < Version::new(12, 4) && share != GraphNodes::NONE;
-            is_too_old.then_some("sampling them needs CUPTI 12.4")
+            obstacle_in(cupti.version(), share)
         }
         // A graph may exist, on which CUPTI would crash.
         _ => Some("CUDA started first"),
@@ -79,6 +77,20 @@ pub(super) fn start(
     let sampler: &Sampler = Box::leak(Box::new(sampler));
     SAMPLER.store(ptr::from_ref(sampler).cast_mut(), Release);
     sampler
+}
+
+/// Why this CUPTI cannot switch graphs in a session that begins with `share`.
+///
+/// 12.0 adds a kernel to each graph that may be traced whole, and cannot name a graph for its markers.
+/// Later 12.x can sample, but cannot make a pause cheaper, so they are left alone unless asked.
+fn obstacle_in(version: Version, share: GraphNodes) -> Option<&'static str> {
+    if version >= Version::new(13, 0) || share == GraphNodes::NONE {
+        None
+    } else if version < Version::new(12, 4) {
+        Some("sampling them needs CUPTI 12.4")
+    } else {
+        (share == GraphNodes::ALL).then_some("CUPTI 12 samples them only if it begins that way")
+    }
 }
 
 /// Ends what [`start`] began.

@@ -142,11 +142,15 @@ impl Sampler {
             Choice::NotWhole => enter(false),
             Choice::Whole => enter(true),
             Choice::Redirect if is_running => marked(Mode::Nodes).unwrap_or_else(|| enter(false)),
-            Choice::Redirect => self.redirect_in_pause(launch).unwrap_or_else(|| enter(false)),
+            Choice::Redirect => self.redirect_in_pause().unwrap_or_else(|| enter(false)),
             Choice::Restore if !self.gate.can_change_records() => enter(true),
             Choice::Restore => marked(Mode::Untraced).unwrap_or_else(|| enter(true)),
         };
-        self.note(launch, entry.mode, entry.keeps_nodes);
+        // CUPTI goes on tracing nodes for a moment after it is told to stop.
+        if !is_running && entry.mode != Mode::Whole {
+            self.tell(launch.correlation, Event::Unwanted);
+        }
+        self.note(launch, entry.mode, entry.keeps_nodes && is_running);
         (entry.marker.filter(|_| entry.mode != Mode::Whole), is_running)
     }
 
@@ -188,10 +192,11 @@ impl Sampler {
         marker.map(|_| Entry { mode: self.gate.change_to(mode).1, marker, keeps_nodes: false })
     }
 
-    fn redirect_in_pause(&self, launch: Launch) -> Option<Entry> {
-        (self.gate.can_change_records() && self.gate.try_alone(LONG_WAIT)).then(|| {
-            self.tell(launch.correlation, Event::Unwanted);
-            Entry { mode: self.gate.change_to(Mode::Nodes).1, marker: None, keeps_nodes: false }
+    fn redirect_in_pause(&self) -> Option<Entry> {
+        (self.gate.can_change_records() && self.gate.try_alone(LONG_WAIT)).then(|| Entry {
+            mode: self.gate.change_to(Mode::Nodes).1,
+            marker: None,
+            keeps_nodes: false,
         })
     }
 
@@ -222,11 +227,14 @@ impl Sampler {
 
     /// Takes note of what a launch in `mode` does to its graph's timing code.
     fn note(&self, launch: Launch, mode: Mode, keeps_nodes: bool) {
+        // CUPTI 12 takes all its timing code out of a graph that it has never traced whole.
+        let is_cleared = || !self.gate.can_change_records() && !self.gate.may_trace_whole();
+        let overwrites = mode == Mode::Whole || mode == Mode::Untraced && !is_cleared();
         let State { graphs, events, .. } = &mut *os::lock(&self.state);
         let Some((Chooser { timing_code, .. }, _)) = graphs.get_mut(&launch.graph.addr()) else {
             return;
         };
-        if let (TimingCode::InSample(sample), Mode::Whole | Mode::Untraced) = (*timing_code, mode) {
+        if let (TimingCode::InSample(sample), true) = (*timing_code, overwrites) {
             events.push((sample, Event::Overwritten));
         }
         *timing_code = match mode {
