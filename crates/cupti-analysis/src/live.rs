@@ -7,7 +7,7 @@ use cupti_records::{Batch, Catalog, Record, Sink, Span, StreamError};
 use crate::Report;
 use crate::blame::Pools;
 use crate::call_tree::Stacks;
-use crate::graphs::{Estimates, IdleInLaunches, Piece, Totals, note_on_cost, sampled_graph};
+use crate::graphs::{Estimates, IdleInLaunches, Piece, Totals, note_on_cost};
 use crate::hang::Hangs;
 use crate::health::Errors;
 use crate::range_tree::{Node, RangeTree};
@@ -129,7 +129,7 @@ impl State {
         let node = self.stacks.node(work.origin.blamed_stack());
         // Runs and samples come in no order, so the weights say what each sample stands for.
         self.estimates.uses_weights = true;
-        if !sampled_graph(record).is_some_and(|graph| self.estimates.observe_run(work, graph)) {
+        if !matches!(record, Record::GraphRun(run) if self.estimates.observe_run(run)) {
             self.by_stack.add_work(node, None, work.span.duration_ns());
         }
         if let Some(piece) = work.graph.and_then(|_| Piece::of(record, node, &mut self.kernels)) {
@@ -174,7 +174,7 @@ impl LiveSummary {
             losses: state.losses.loss_rows(&state.catalog),
             unfinished: [state.losses.unfinished_rows(&state.catalog, tree), threads].concat(),
             lines: line_rows(&by_stack.by_node(tree, &Pools::default()), tree, &estimates),
-            notes: estimates.notes(),
+            notes: estimates.notes(true),
             gpu_errors: state.gpu_errors.rows(&state.catalog, None),
             paths: state.stacks.paths(),
             ..Report::default()

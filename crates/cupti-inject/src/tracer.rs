@@ -166,7 +166,7 @@ impl Tracer {
         if let Some(share) = ordered_share(control)
             && Some(share) != ordered_share(self.obeyed)
         {
-            // What was launched under the old share is weighed under it.
+            // What has finished under the old share is weighed under it.
             self.flush(false);
             let session = self.host.gate().session.clone();
             // It fails only where CUPTI has, which the stream reports.

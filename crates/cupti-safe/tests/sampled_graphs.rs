@@ -276,6 +276,22 @@ fn a_graph_made_during_a_blocked_sample_ends_the_sampling_and_the_trace_says_so(
     assert!(loss.detail.as_deref().unwrap().ends_with("all their nodes are traced"));
 }
 
+#[test]
+fn a_session_that_ends_during_a_launch_leaves_graphs_whole_and_the_next_says_so() {
+    let (gpu, sampling) = sampling(0.0);
+    let session = sampling.start().unwrap();
+    let graph = gpu.instantiate("node", NODES, 0);
+    during_launch(&gpu, graph, || drop(session));
+    let (records, summary) = record(builder(), |_| replay(&gpu, graph, 5));
+    let runs = all!(records, GraphRun).into_iter().filter(|it| it.work.origin.launch.is_some());
+    assert_eq!((runs.count(), nodes(&records).len()), (5, 0));
+    assert_eq!(Vec::from_iter(summary.losses()), [(LossCause::Unavailable, 0)]);
+
+    gpu.unload();
+    record(builder(), |_| ());
+    assert!(!gpu.traces_whole_graphs());
+}
+
 #[derive(Clone, Copy, Debug)]
 enum Step {
     Share(f64),

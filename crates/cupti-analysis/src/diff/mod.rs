@@ -49,6 +49,7 @@ pub use self::matching::MatchedBy;
 use self::pairing::Pairing;
 pub use self::profile::Profile;
 pub use self::rows::{ChangeRow, Subject, Verdict};
+use self::sampled::Graphs;
 use self::series::{Communication, Measure};
 use self::unsteady::Unsteady;
 use crate::units::{counted, duration, percent};
@@ -188,12 +189,7 @@ pub fn compare(base: &Profile, new: &Profile) -> Diff {
     if diff.unlike_tracing.is_some() {
         diff.withhold_host_verdicts();
     }
-    // A whole run of a graph is busy between its nodes too.
-    if base.is_estimated != new.is_estimated {
-        let busy =
-            diff.rows.iter_mut().filter(|it| it.subject == Subject::Total && it.name == BUSY);
-        busy.for_each(|row| row.verdict = Verdict::Incomparable);
-    }
+    diff.withhold_graph_verdicts([base.graphs, new.graphs]);
     diff
 }
 
@@ -220,6 +216,22 @@ impl Diff {
             let measure = comparison.gpu_measure;
             self.doubts.extend(unsteady.doubts(Cause::GpuTime, measure, &self.gpu_time));
             self.notes.extend(comparison.notes_on_kinds());
+        }
+    }
+
+    /// A whole run of a graph is busy between its nodes too, and without a sample has no kernels.
+    fn withhold_graph_verdicts(&mut self, graphs: [Graphs; 2]) {
+        for row in &mut self.rows {
+            let is_withheld = match row.subject {
+                Subject::Total => row.name == BUSY && Graphs::only_whole(graphs).is_some(),
+                Subject::Kernel | Subject::Transfer | Subject::Line => {
+                    row.verdict != Verdict::Same && Graphs::only_hidden(graphs).is_some()
+                }
+                _ => false,
+            };
+            if is_withheld {
+                row.verdict = Verdict::Incomparable;
+            }
         }
     }
 

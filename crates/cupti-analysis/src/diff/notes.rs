@@ -2,6 +2,7 @@
 
 use super::comparison::{Comparison, SIDES};
 use super::pairing::Group;
+use super::sampled::Graphs;
 use super::series::{Communication, Measure};
 use super::{ChangeRow, Verdict};
 use crate::units::{counted, duration, number, percent};
@@ -136,11 +137,10 @@ impl Comparison<'_> {
             }
             (_, [true, false]) => "only the base run traced operators (--torch)".into(),
             (_, [false, true]) => "only the new run traced operators (--torch)".into(),
-            _ => match self.runs.map(|run| run.is_estimated) {
-                [true, false] => "only the base run sampled its graphs (--graph-nodes)".into(),
-                [false, true] => "only the new run sampled its graphs (--graph-nodes)".into(),
-                _ => return None,
-            },
+            _ => {
+                let side = SIDES[Graphs::only_whole(self.runs.map(|run| run.graphs))?];
+                format!("only the {side} run traced graphs whole (--graph-nodes)")
+            }
         };
         Some(format!("host times and step time are not comparable, because {why}"))
     }
@@ -154,12 +154,19 @@ impl Comparison<'_> {
                 .map(|run| Vec::from_iter(run.gpus.iter().map(|it| it.as_str())).join(", "));
             notes.push(format!("The GPUs differ: {a} in the base run, {b} in the new one."));
         }
-        if let Some(side) = self.runs.iter().position(|run| run.is_estimated) {
-            let both = base.is_estimated == new.is_estimated;
+        if let Some(side) = self.runs.iter().position(|run| run.graphs.is_estimated) {
+            let both = base.graphs.is_estimated == new.graphs.is_estimated;
             let whose = if both { "both runs".into() } else { format!("the {} run", SIDES[side]) };
             notes.push(format!(
                 "In {whose}, the times of kernels inside graphs are estimates from samples. The \
                  noise includes their error."
+            ));
+        }
+        if let Some(side) = Graphs::only_hidden(self.runs.map(|run| run.graphs)) {
+            notes.push(format!(
+                "In the {} run, graphs that were traced whole have no sample, so their kernels and \
+                 lines cannot be compared.",
+                SIDES[side]
             ));
         }
         for (ranks, side) in self.pairing.lone_ranks.iter().rev().zip(SIDES) {

@@ -6,6 +6,7 @@ use super::Subject;
 use super::endings::{Failure, failures};
 use super::line_times::Lines;
 use super::reader::Reader;
+use super::sampled::Graphs;
 use super::series::{ByItem, Sum, Totals};
 use super::steps::Steps;
 use super::survey::Survey;
@@ -38,8 +39,7 @@ pub struct Profile {
     /// Whether ranks take turns on one card, so that none of their collectives is free of waits.
     pub(super) shares_cards: bool,
     pub(super) has_operators: bool,
-    /// Whether samples of graphs stand for some of their runs.
-    pub(super) is_estimated: bool,
+    pub(super) graphs: Graphs,
     pub(super) failures: Vec<Failure>,
     pub(super) warnings: Vec<String>,
     pub(super) losses: Vec<LossRow>,
@@ -69,16 +69,16 @@ impl Profile {
         steps: Option<&[StepRow]>,
         mut open: impl FnMut() -> Result<S, E>,
     ) -> Result<Self, E> {
-        let uses_weights = options.lacks_graph_runs;
+        let selects_nodes = options.selects_nodes;
         let (mut survey, report) = Survey::read(open()?, options)?;
         let mut gpus = Vec::from_iter(report.utilization.iter().filter_map(|row| row.gpu.clone()));
         gpus.sort();
         gpus.dedup();
         let steps = steps.unwrap_or(&report.steps);
-        let times = Reader::new(&mut survey, steps, uses_weights).read(open()?)?;
+        let times = Reader::new(&mut survey, steps, selects_nodes).read(open()?)?;
         Ok(Self {
             failures: failures(&survey, &times.workers),
-            is_estimated: times.is_estimated,
+            graphs: times.graphs,
             names: times.names,
             whole: times.whole,
             workers: times.workers,

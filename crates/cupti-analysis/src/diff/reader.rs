@@ -9,7 +9,7 @@ use cupti_records::{Source, Span, StreamError, Work};
 use super::Subject;
 use super::line_times::{LineReader, Lines};
 use super::profile::{Key, Worker};
-use super::sampled::{self, Piece, Sample};
+use super::sampled::{self, Graphs, Piece, Sample};
 use super::series::{ByItem, GPU_SPREAD, HOST_SPREAD, Item, Sum, Totals, Variances};
 use super::signature::Family;
 use super::steps::{Launch, Place, Sorter, Timeline};
@@ -26,8 +26,7 @@ pub(super) struct Times {
     pub whole: ByItem<Sum>,
     pub workers: Vec<Worker>,
     pub lines: Option<Lines>,
-    /// Whether samples of graphs stand for some of their runs.
-    pub is_estimated: bool,
+    pub graphs: Graphs,
 }
 
 #[derive(Debug, Default)]
@@ -66,13 +65,13 @@ pub(super) struct Reader<'a> {
     variances: Variances,
     lines: LineReader,
     samples: Latest<Sample>,
-    /// Whether the selection drops whole runs of graphs, so that the samples' weights have to do.
-    uses_weights: bool,
-    estimated_runs: u64,
+    /// Whether the selection keeps only some nodes of a graph.
+    selects_nodes: bool,
+    graphs: Graphs,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(survey: &'a mut Survey, steps: &[StepRow], uses_weights: bool) -> Self {
+    pub fn new(survey: &'a mut Survey, steps: &[StepRow], selects_nodes: bool) -> Self {
         let mut rows = BTreeMap::<ProcessId, Vec<&StepRow>>::new();
         steps.iter().for_each(|row| rows.entry(ProcessId(row.process_id)).or_default().push(row));
         rows.retain(|_, rows| rows.iter().any(|row| row.gpu_busy_ns > 0));
@@ -96,8 +95,8 @@ impl<'a> Reader<'a> {
             variances: Variances::default(),
             lines: LineReader::default(),
             samples: Latest::default(),
-            uses_weights,
-            estimated_runs: 0,
+            selects_nodes,
+            graphs: Graphs::default(),
         }
     }
 
@@ -132,7 +131,7 @@ impl<'a> Reader<'a> {
             self.lines.finish((&tree, &pools), &mut whole, kinds.map(|kind| &mut kind.items))
         });
         let names = self.names.iter().map(|(key, it)| (key.clone(), it.communicates)).collect();
-        Ok(Times { names, whole, workers, lines, is_estimated: self.estimated_runs > 0 })
+        Ok(Times { names, whole, workers, lines, graphs: self.graphs })
     }
 
     fn index(&mut self, subject: Subject, name: impl Into<Name>) -> usize {
@@ -141,7 +140,7 @@ impl<'a> Reader<'a> {
 
     fn take(&mut self, record: &Record) {
         if let Some((run, graph)) = record.work().zip(sampled_graph(record))
-            && (self.uses_weights || self.take_sampled_run(run, graph))
+            && (self.take_sampled_run(run, graph) || self.selects_nodes)
         {
             return;
         }
@@ -163,8 +162,8 @@ impl<'a> Reader<'a> {
 
     fn take_work(&mut self, record: &Record, work: &Work, index: usize, size: u64) {
         let (process, ns) = (work.process, work.span.duration_ns() as f64);
-        let mut own = Sum::one(ns, self.variances.next((process, index, size), ns, GPU_SPREAD));
-        let (threads, graph, mut exchange_ns) = match record {
+        let own = Sum::one(ns, self.variances.next((process, index, size), ns, GPU_SPREAD));
+        let (threads, graph, exchange_ns) = match record {
             Record::Kernel(kernel) => (size, None, self.survey.collectives.exchange_ns(kernel)),
             Record::GraphRun(run) => (0, Some(run.graph), None),
             _ => (0, None, None),
@@ -173,12 +172,9 @@ impl<'a> Reader<'a> {
         let line = self.survey.has_stacks.then(|| self.lines.line_of_work(work.origin.stack, name));
         let is_kernel = matches!(record, Record::Kernel(_));
         let key = sampled::Key { process, index, line: line.flatten(), is_kernel, threads };
-        if self.uses_weights {
-            let weight = f64::from(work.weight.max(1.0)).min(u32::MAX.into());
-            self.estimated_runs += u64::from(weight > 1.0);
-            (own, exchange_ns) = (own.times(weight), exchange_ns.map(|ns| ns * weight));
-            own.sampling_variance = if weight > 1.0 { own.variance } else { 0.0 };
-        } else if let Some((sample, is_new)) = self.samples.of_node(work) {
+        self.graphs.hides_kernels |= graph.is_some();
+        if let Some((sample, is_new)) = self.samples.of_node(work) {
+            self.graphs.has_nodes = true;
             if is_new {
                 sample.begin(is_preview(work));
             }
@@ -196,11 +192,15 @@ impl<'a> Reader<'a> {
         let pieces = sample.next_run();
         let communication = pieces.iter().filter(|piece| piece.exchange_ns.is_some());
         let communication_ns: f64 = communication.map(|piece| piece.own.ns).sum();
-        let mut busy_ns = (self.add_busy_time(run) - communication_ns).max(0.0);
+        let mut busy_ns = self.add_busy_time(run);
+        if self.selects_nodes {
+            busy_ns = busy_ns.min(pieces.iter().map(|piece| piece.own.ns).sum());
+        }
+        busy_ns = (busy_ns - communication_ns).max(0.0);
         for piece in pieces {
             self.book(run, piece, None, std::mem::take(&mut busy_ns));
         }
-        self.estimated_runs += 1;
+        self.graphs.is_estimated = true;
         true
     }
 

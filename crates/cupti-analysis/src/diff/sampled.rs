@@ -25,6 +25,35 @@ pub(super) struct Key {
     pub threads: u64,
 }
 
+/// How a run's graphs were traced.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Graphs {
+    pub has_nodes: bool,
+    /// Whether samples stand for some whole runs.
+    pub is_estimated: bool,
+    /// Whether some whole runs have no sample.
+    pub hides_kernels: bool,
+}
+
+impl Graphs {
+    fn has_runs(self) -> bool {
+        self.is_estimated || self.hides_kernels
+    }
+
+    /// Which of two runs traced graphs whole, if the other traced every node of its own.
+    pub fn only_whole(runs: [Self; 2]) -> Option<usize> {
+        (0..2).find(|&side| {
+            runs[side].has_runs() && runs[1 - side].has_nodes && !runs[1 - side].has_runs()
+        })
+    }
+
+    /// Which of two runs lacks the kernels of graphs, if the other shows all of its own.
+    pub fn only_hidden(runs: [Self; 2]) -> Option<usize> {
+        let shows = |run: Self| run.has_nodes && !run.hides_kernels;
+        (0..2).find(|&side| runs[side].hides_kernels && shows(runs[1 - side]))
+    }
+}
+
 type Pieces = IndexMap<Key, Piece, foldhash::fast::RandomState>;
 
 #[derive(Debug, Default)]
@@ -40,6 +69,10 @@ impl Sample {
         // A preview is the next sample itself, and so says nothing of how samples differ.
         if !std::mem::replace(&mut self.is_preview, is_preview) {
             std::mem::swap(&mut self.pieces, &mut self.before);
+        }
+        // What a preview follows may have been cut off.
+        if is_preview {
+            self.before.clear();
         }
         self.pieces.clear();
         self.runs = 0.0;

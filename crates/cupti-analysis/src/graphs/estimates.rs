@@ -5,7 +5,7 @@
 //! those runs' true total differs from `r·x` with a variance of `r·(r + 1)·s²`. Half the squared
 //! difference from the graph's sample before estimates `s²`, so slow drift counts as little.
 
-use cupti_records::{MemoryKind, Record, Work};
+use cupti_records::{GraphRun, MemoryKind, Record, Work};
 use foldhash::HashMap;
 
 use super::{Latest, is_preview};
@@ -73,6 +73,7 @@ enum Row {
 #[derive(Clone, Debug, Default)]
 struct Sample {
     pieces: Vec<Piece>,
+    total_ns: i64,
     before: Vec<Piece>,
     /// The runs that it stands for, besides itself.
     runs: u64,
@@ -90,7 +91,7 @@ impl Sample {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Estimates {
-    /// Whether runs are missing or out of order, so that the samples' weights have to do.
+    /// Whether runs and samples come out of order, so that the samples' weights have to do.
     pub uses_weights: bool,
     samples: Latest<Sample>,
     pieces: usize,
@@ -100,7 +101,7 @@ pub(crate) struct Estimates {
     estimated: u64,
     has_runs: bool,
     /// The time of the runs that samples stand for.
-    pub runs_ns: i64,
+    runs_ns: i64,
     /// How many runs had no sample, and their time.
     without_sample: (u64, i64),
 }
@@ -115,6 +116,7 @@ impl Estimates {
         let Some((sample, is_new)) = self.samples.of_node(work) else { return };
         if !is_new {
             self.pieces += 1;
+            sample.total_ns = sample.total_ns.saturating_add(piece.duration_ns);
             return sample.pieces.push(piece);
         }
         let mut done = std::mem::take(sample);
@@ -131,6 +133,11 @@ impl Estimates {
         if !done.is_preview {
             std::mem::swap(&mut done.pieces, &mut done.before);
         }
+        // What a preview follows may have been cut off.
+        if is_preview(work) {
+            done.before.clear();
+        }
+        done.total_ns = piece.duration_ns;
         done.pieces.clear();
         done.pieces.push(piece);
         done.runs = if self.uses_weights { (work.weight - 1.0).round() as u64 } else { 0 };
@@ -140,15 +147,15 @@ impl Estimates {
         }
     }
 
-    /// Takes a run of a sampled `graph`, and says whether a sample stands for it.
+    /// Takes a whole run, and says whether a sample stands for it.
     #[inline]
-    pub fn observe_run(&mut self, work: &Work, graph: u32) -> bool {
-        let duration_ns = work.span.duration_ns();
+    pub fn observe_run(&mut self, run: &GraphRun) -> bool {
+        let duration_ns = run.work.span.duration_ns();
         self.has_runs = true;
-        match self.samples.get(work.process, graph) {
-            _ if self.uses_weights => {}
-            Some(sample) => sample.runs += 1,
-            None => {
+        match self.samples.get(run.work.process, run.graph) {
+            _ if self.uses_weights && run.sampled_share.is_some() => {}
+            Some(sample) if run.sampled_share.is_some() => sample.runs += 1,
+            _ => {
                 let (count, time_ns) = self.without_sample;
                 self.without_sample = (count + 1, time_ns.saturating_add(duration_ns));
                 return false;
@@ -156,6 +163,16 @@ impl Estimates {
         }
         self.runs_ns = self.runs_ns.saturating_add(duration_ns);
         true
+    }
+
+    /// The time of the nodes that stand for `run`.
+    pub fn sample_ns(&mut self, run: &GraphRun) -> Option<i64> {
+        self.samples.get(run.work.process, run.graph).map(|sample| sample.total_ns)
+    }
+
+    /// The time of the whole runs, with a sample or without.
+    pub fn whole_runs_ns(&self) -> i64 {
+        self.runs_ns.saturating_add(self.without_sample.1)
     }
 
     /// Whether any graph was sampled.
@@ -197,8 +214,12 @@ impl Estimates {
         if factor == 0.0 {
             return;
         }
+        // The end of a selection may have cut the last sample off.
+        let is_cut = sample.runs == 0 && sample.pieces.len() < sample.before.len();
+        let sides: [&[Piece]; 2] =
+            if is_cut { [&sample.before, &[]] } else { [&sample.pieces, &sample.before] };
         let mut sums = HashMap::<Row, [f64; 2]>::default();
-        for (side, pieces) in [&sample.pieces, &sample.before].into_iter().enumerate() {
+        for (side, pieces) in sides.into_iter().enumerate() {
             for piece in pieces {
                 let kernel = piece.name.kernel();
                 let class = kernel.map(|index| Row::Class(totals.kernels.traits(index).class));
@@ -209,7 +230,7 @@ impl Estimates {
             }
         }
         for (row, [now, before]) in sums {
-            let of_launch = match sample.before.is_empty() {
+            let of_launch = match sides[1].is_empty() {
                 true => (now * ASSUMED_SPREAD).powi(2),
                 false => (now - before).powi(2) / 2.0,
             };
@@ -245,27 +266,35 @@ impl Estimates {
             .for_each(|row| row.error_ns = self.error_ns(Row::Class(row.class)));
     }
 
-    /// What a reader of the totals has to know.
-    pub fn notes(&self) -> Vec<String> {
+    /// What a reader of totals has to know. They may be shown with their errors.
+    pub fn notes(&self, has_errors: bool) -> Vec<String> {
         let mut notes = Vec::new();
-        if self.estimated > 0 {
-            let all = self.traced.saturating_add(self.estimated);
+        if let Some(samples) = self.samples_in_words() {
+            let errors = if has_errors { " ± is the 95% interval." } else { "" };
             notes.push(format!(
-                "The totals of kernels inside graphs are estimates, from the nodes of {} of {} \
-                 ({}). ± is the 95% interval.",
-                crate::units::count(self.traced),
-                counted(all, "graph launch", "graph launches"),
-                percent(ratio(self.traced as i64, all as i64)),
+                "The totals of kernels inside graphs are estimates, from {samples}.{errors}"
             ));
         }
         if let (count @ 1.., time_ns) = self.without_sample {
             notes.push(format!(
-                "No sample here shows the kernels of {} ({}), so the kernels' totals lack them. \
-                 A longer selection may have one.",
+                "The totals lack the kernels inside {} ({}), traced whole with no sample here.",
                 counted(count, "graph launch", "graph launches"),
                 duration(time_ns as f64),
             ));
         }
         notes
+    }
+
+    /// Such as `the nodes of 60 of 2,600 graph launches (2.3%)`, if they stand for others.
+    pub fn samples_in_words(&self) -> Option<String> {
+        let all = self.traced.saturating_add(self.estimated);
+        (self.estimated > 0).then(|| {
+            format!(
+                "the nodes of {} of {} ({})",
+                crate::units::count(self.traced),
+                counted(all, "graph launch", "graph launches"),
+                percent(ratio(self.traced as i64, all as i64)),
+            )
+        })
     }
 }

@@ -37,18 +37,31 @@ pub(crate) struct WithPreviews<S> {
     ahead: VecDeque<Batch>,
     has_ended: bool,
     known: HashMap<Graph, Known>,
+    first_work_ns: Option<i64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Known {
-    /// One launch's nodes, by its correlation id. The selection may have cut the first of them off.
-    FirstSample(u64),
+    /// One launch's nodes, by its correlation id. If it was launched before the first work, a
+    /// selection may have cut the first of them off.
+    FirstSample {
+        correlation: u64,
+        is_early: bool,
+    },
+    /// Only such a sample, which stands for no run.
+    CutSample,
     Enough,
 }
 
 impl<S: Source> WithPreviews<S> {
     pub fn new(source: S) -> Self {
-        Self { source, ahead: VecDeque::new(), has_ended: false, known: HashMap::default() }
+        Self {
+            source,
+            ahead: VecDeque::new(),
+            has_ended: false,
+            known: HashMap::default(),
+            first_work_ns: None,
+        }
     }
 
     fn read(&mut self) -> Result<Option<Batch>, StreamError> {
@@ -57,22 +70,26 @@ impl<S: Source> WithPreviews<S> {
         Ok(batch)
     }
 
-    /// The graph of `record`, if that is a run which needs a preview.
+    /// If `record` is a sampled run with too little before it, its graph and what that is.
     #[inline]
-    fn follow(&mut self, record: &Record) -> Option<Graph> {
+    fn follow(&mut self, record: &Record) -> Option<(Graph, Known)> {
         let work = record.work()?;
+        let first_work_ns = *self.first_work_ns.get_or_insert(work.span.start_ns());
         let run = sampled_graph(record);
         let graph = (work.process, run.or(work.graph.map(|node| node.graph))?);
         if self.known.len() >= MAX_GRAPHS {
             self.known.clear();
         }
-        let first = Known::FirstSample(work.origin.correlation);
+        let is_early =
+            run.is_none() && work.origin.launch.is_none_or(|it| it.time_ns < first_work_ns);
+        let first = Known::FirstSample { correlation: work.origin.correlation, is_early };
         let known = self.known.entry(graph).or_insert(first);
-        let was_enough = *known == Known::Enough;
-        if run.is_some() || *known != first {
+        let before = *known;
+        let stays = if run.is_some() { Known::CutSample } else { first };
+        if before != stays {
             *known = Known::Enough;
         }
-        run.filter(|_| !was_enough).map(|_| graph)
+        (run.is_some() && before != Known::Enough).then_some((graph, before))
     }
 
     /// The nodes of the next sample of `graph`, from `rest` on, if something of that graph follows it.
@@ -112,8 +129,21 @@ impl<S: Source> Source for WithPreviews<S> {
         };
         let mut index = 0;
         while let Some(record) = batch.records.get(index) {
-            if let Some(graph) = self.follow(record) {
-                let previews = self.next_sample(graph, &batch.records[index..])?;
+            if let Some((graph, known)) = self.follow(record) {
+                let previews = match known {
+                    Known::CutSample => Vec::new(),
+                    _ => self.next_sample(graph, &batch.records[index..])?,
+                };
+                let may_be_cut =
+                    matches!(known, Known::CutSample | Known::FirstSample { is_early: true, .. })
+                        && self.source.excerpt().is_some_and(|it| it.starts_late);
+                if let Record::GraphRun(run) = &mut batch.records[index]
+                    && may_be_cut
+                    && previews.is_empty()
+                {
+                    run.sampled_share = None;
+                    self.known.insert(graph, Known::CutSample);
+                }
                 let count = previews.len();
                 batch.records.splice(index..index, previews);
                 index += count;

@@ -78,7 +78,9 @@ pub(crate) struct Waits {
     /// The last copy that counted as a pageable one.
     last_pageable: Option<u64>,
     debts: VecDeque<Debt>,
+    /// Launches so far. A graph's nodes take one place in the queue.
     work: u64,
+    last_graph_launch: u64,
 }
 
 impl Waits {
@@ -94,6 +96,7 @@ impl Waits {
             last_pageable: None,
             debts: VecDeque::new(),
             work: 0,
+            last_graph_launch: 0,
         }
     }
 
@@ -237,7 +240,11 @@ impl Waits {
 
     #[inline]
     pub fn observe_work(&mut self, work: &Work, is_kernel: bool) {
-        let launcher = work.origin.launch.map(|launch| launch.thread).filter(|_| is_kernel);
+        let launcher = work
+            .origin
+            .launch
+            .map(|launch| launch.thread)
+            .filter(|_| is_kernel || work.graph.is_some());
         if let Some(thread) = launcher.filter(|_| launcher != self.last_launcher) {
             self.thread(thread).launches = true;
             self.last_launcher = launcher;
@@ -248,7 +255,10 @@ impl Waits {
                 .iter_mut()
                 .for_each(|debt| debt.from_ns = debt.from_ns.max(work.span.start_ns()));
         }
-        self.work += 1;
+        let launch = work.graph.map_or(0, |_| work.origin.correlation);
+        let is_known =
+            launch != 0 && std::mem::replace(&mut self.last_graph_launch, launch) == launch;
+        self.work += u64::from(!is_known);
     }
 
     /// Blames the latest waits for a gap that `launcher` ended, telling `each` which row and how

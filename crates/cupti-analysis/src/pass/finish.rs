@@ -42,6 +42,7 @@ impl Pass {
         report.steps = steps.concat();
         report.steps.sort_by_key(|row| row.rank);
         self.outline.take_from(&account, origin_ns);
+        self.outline.notes_on_estimates = self.notes_on_estimates();
         report.notes = self.notes(&report, &account);
         report.notes.extend(self.notes_on_stacks(&report));
         if views.has(View::Findings) {

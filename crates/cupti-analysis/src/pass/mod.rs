@@ -19,8 +19,8 @@ mod work_curve;
 
 use cupti_records::select::StepCounter;
 use cupti_records::{
-    ApiCall, CallKind, Catalog, GraphNode, GraphRun, HealthSample, HostSample, MemoryKind,
-    Overhead, ProcessId, Range, RangeKind, Record, Source, Span, StreamError, SyncKind, Work,
+    ApiCall, CallKind, Catalog, GraphRun, HealthSample, HostSample, MemoryKind, Overhead,
+    ProcessId, Range, RangeKind, Record, Source, Span, StreamError, SyncKind, Work,
 };
 use foldhash::HashMap;
 
@@ -32,8 +32,8 @@ pub(crate) use self::outcome::{Outcome, Outline};
 use self::savings::Subject;
 pub(crate) use self::window::Window;
 use crate::efficiency::Estimator;
-use crate::findings::{Matmuls, SameWork, Throttling};
-use crate::graphs::{Estimates, WithPreviews, is_preview, sampled_graph};
+use crate::findings::{Matmuls, Throttling};
+use crate::graphs::{Estimates, WithPreviews, is_preview};
 use crate::hang::Hangs;
 use crate::health::Health;
 use crate::host::{OpenRanges, SLOW_CALL_NS, Samples, SlowCalls, Waits};
@@ -89,7 +89,6 @@ pub(crate) fn read(mut source: impl Source, options: Options) -> Result<Outcome,
     pass.origin_ns = origin_ns;
     pass.starts_late = window.is_some_and(|window| window.from_ns.is_some());
     pass.ends_early = window.is_some_and(|window| window.until_ns.is_some());
-    pass.estimates.uses_weights = pass.options.lacks_graph_runs;
     pass.hangs.expect_descriptions_first();
     pass.hangs.communication = pass.options.communication.clone();
     let live_until_ns =
@@ -216,12 +215,9 @@ impl Pass {
                 return self.observe_run_from_host(run);
             }
             Record::GraphRun(run) => {
-                let mut work = run.work.clone();
-                work.graph = Some(GraphNode { graph: run.graph, node: 0 });
-                let graph =
-                    sampled_graph(record).filter(|it| self.estimates.observe_run(&work, *it));
-                self.observe_work(&work, Class::Compute, Subject::Graph(graph), None);
-                self.throttling.observe_work(&work, || SameWork::Graph(run.graph));
+                if !self.observe_run(run) {
+                    return;
+                }
             }
             Record::Synchronization(it) if it.kind != SyncKind::StreamWait => {
                 self.observe_sync(it.process, it.span);

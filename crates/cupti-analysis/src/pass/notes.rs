@@ -92,17 +92,38 @@ impl Pass {
             .then(|| format!("Ranges that never closed are blamed for no idle time: {listed}."))
     }
 
-    fn notes_on_graphs(&self, account: &Account) -> Vec<String> {
+    /// These hold under any selection.
+    pub(super) fn notes_on_estimates(&self) -> Vec<String> {
         use View::{Classes, Copies, Findings, Functions, Kernels, Lines, Occupancy};
-        let shows_totals = [Kernels, Classes, Copies, Lines, Functions, Occupancy];
-        let mut notes = self.estimates.notes();
-        notes.retain(|_| self.views.has_any(&shows_totals));
-        if !self.views.has(Findings) {
+        let is_asked = |views: &[View]| views.iter().any(|it| self.options.views.contains(it));
+        let has_errors = is_asked(&[Kernels, Classes, Lines, Findings]);
+        let mut notes = self.estimates.notes(has_errors);
+        let has_totals = has_errors || is_asked(&[Copies, Functions, Occupancy]);
+        notes.retain(|_| has_totals || self.options.keeps_stacks);
+        if let Some(samples) = self.estimates.samples_in_words() {
+            if is_asked(&[View::Delays, View::Collectives, View::Stragglers, View::Efficiency]) {
+                notes
+                    .push(format!("Delays, collectives and efficiency come from {samples} alone."));
+            }
+            if self.options.selects_nodes
+                && is_asked(&[View::Utilization, View::Steps, View::Ranges])
+            {
+                notes.push(format!(
+                    "The busy time of the selected kernels is estimated from {samples}."
+                ));
+            }
+        }
+        notes
+    }
+
+    fn notes_on_graphs(&self, account: &Account) -> Vec<String> {
+        let mut notes = Vec::new();
+        if !self.views.has(View::Findings) {
             return notes;
         }
         if self.hides_kernels() {
             notes.push(
-                "Findings about the kernels inside sampled graphs need all their nodes: record a \
+                "Findings about the kernels inside graphs need all their nodes: record a \
                  few seconds with --graph-nodes 100%, which cuscope ctl set can switch to."
                     .into(),
             );
@@ -122,10 +143,11 @@ impl Pass {
         notes
     }
 
-    /// Whether a notable part of the GPUs' time is in runs that only samples show the kernels of.
+    /// Whether a notable part of the GPUs' time is in whole runs of graphs.
     fn hides_kernels(&self) -> bool {
         let spans = self.lanes.iter().filter_map(|lane| lane.sweep.span());
-        ratio(self.estimates.runs_ns, total(spans.map(|it| it.duration_ns()))) >= NOTABLE_SHARE
+        ratio(self.estimates.whole_runs_ns(), total(spans.map(|it| it.duration_ns())))
+            >= NOTABLE_SHARE
     }
 
     pub(super) fn notes(&self, report: &Report, account: &Account) -> Vec<String> {
@@ -154,7 +176,8 @@ impl Pass {
             if self.views.has(View::Health) && !self.health.has_samples() {
                 notes.push(health::NO_SAMPLES.into());
             }
-            if report.steps.iter().any(|row| row.joules.is_some()) {
+            let shows_steps = self.options.views.contains(&View::Steps);
+            if shows_steps && report.steps.iter().any(|row| row.joules.is_some()) {
                 notes.push(health::WHOLE_CARD.into());
             }
         }

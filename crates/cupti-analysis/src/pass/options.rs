@@ -19,8 +19,8 @@ pub(crate) struct Options {
     pub steps: Option<Vec<StepRow>>,
     /// The steady state, if only that is to be read, and when the whole trace's first event began.
     pub window: Option<(Window, i64)>,
-    /// Whether the selection drops whole runs of graphs, and keeps nodes that stand for them.
-    pub lacks_graph_runs: bool,
+    /// Whether the selection keeps only some nodes of a graph, so that only a part of its run counts.
+    pub selects_nodes: bool,
     /// The warm-up steps within it. Their pauses count towards no finding.
     pub warm_ups: Vec<Span>,
 }

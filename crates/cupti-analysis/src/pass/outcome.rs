@@ -33,6 +33,7 @@ pub(crate) struct Outline {
     pub compute: WorkCurve,
     /// When the start-up ends that its findings leave out, and the note that says so.
     pub start_up_end_ns: Option<i64>,
+    pub notes_on_estimates: Vec<String>,
     pub start_up_note: Option<String>,
     /// The GPUs' time in which tracing was off.
     pub untraced_ns: i64,
@@ -122,6 +123,7 @@ impl Outcome {
         report
             .notes
             .splice(..0, ends::in_words(&report.failed_ends, true).filter(|_| has_findings));
+        report.notes.extend(outline.notes_on_estimates);
         report.notes.extend(self.notes_on_efficiency);
         report
     }

@@ -1,13 +1,31 @@
-//! Hands the nodes of graphs to the estimates, for the runs that they stand for.
+//! Hands the runs and the nodes of graphs to the estimates.
 
-use cupti_records::{Record, Work};
+use cupti_records::{GraphNode, GraphRun, Record, Span, Work};
 
 use super::Pass;
+use super::savings::Subject;
 use crate::View;
+use crate::findings::SameWork;
 use crate::graphs::{Estimates, Piece, Totals, is_preview};
 use crate::steps::Nodes;
+use crate::sweep::Class;
 
 impl Pass {
+    /// Takes a whole run, and says whether any of it is selected.
+    pub(super) fn observe_run(&mut self, run: &GraphRun) -> bool {
+        let mut work = run.work.clone();
+        work.graph = Some(GraphNode { graph: run.graph, node: 0 });
+        if self.options.selects_nodes && run.sampled_share.is_some() {
+            let Some(selected_ns) = self.estimates.sample_ns(run) else { return false };
+            let (start_ns, duration_ns) = (work.span.start_ns(), work.span.duration_ns());
+            work.span = Span::between(start_ns, start_ns + selected_ns.min(duration_ns));
+        }
+        let graph = self.estimates.observe_run(run).then_some(run.graph);
+        self.observe_work(&work, Class::Compute, Subject::Graph(graph), None);
+        self.throttling.observe_work(&run.work, || SameWork::Graph(run.graph));
+        true
+    }
+
     /// Takes a node of a graph, or a preview of one.
     #[inline(never)]
     pub(super) fn observe_node(&mut self, record: &Record, work: &Work) {

@@ -176,8 +176,8 @@ impl Query {
 
     pub(crate) fn options(&self, views: &[View]) -> Options {
         let (step_at, communication) = (self.step_at.clone(), self.communication.clone());
-        let lacks_graph_runs = self.selection.chooses_kernels() || self.selection.chooses_places();
-        Options { step_at, communication, lacks_graph_runs, ..Options::new(views) }
+        let selects_nodes = self.selection.chooses_kernels() || self.selection.chooses_places();
+        Options { step_at, communication, selects_nodes, ..Options::new(views) }
     }
 
     /// Reads all of `part` for the views that were asked for.

@@ -7,7 +7,7 @@ use cupti_analysis::*;
 use cupti_records::select::Selection;
 use cupti_records::*;
 
-use crate::program::{LATENCY_NS, MS, Program, US};
+use crate::program::{LATENCY_NS, MS, Program, START_NS, US};
 use crate::query::ask;
 
 const GEMM: &str = "sm90_xmma_gemm_bf16bf16_bf16f32";
@@ -114,7 +114,10 @@ fn kernels_classes_and_lines_are_scaled_and_say_how_far_they_may_be_off() {
     }
     assert_eq!(kernel(&sampled, "argmax_kernel").error_ns, None);
     assert_eq!(kernel(&sampled, GEMM).error_ns, Some(0));
-    assert_eq!([&full, &sampled].map(|it| notes_with(it, "of 1,500 graph launches")), [0, 1]);
+    assert_eq!(
+        [&full, &sampled].map(|it| notes_with(it, "are estimates, from the nodes of")),
+        [0, 1]
+    );
 }
 
 #[test]
@@ -168,15 +171,52 @@ fn a_step_with_no_sample_keeps_its_graph_whole_and_says_so() {
         report.lines.iter().filter(|row| row.line == Some(20)).map(|it| it.launches).sum::<u64>(),
         1
     );
-    assert_eq!(notes_with(&report, "No sample here shows the kernels of 1 graph launch"), 1);
+    assert_eq!(notes_with(&report, "lack the kernels inside 1 graph launch"), 1);
 }
 
 #[test]
-fn a_choice_of_kernels_or_lines_uses_the_weights() {
+fn a_choice_of_kernels_or_lines_keeps_their_counts_and_their_busy_time() {
     let by_name = Selection::new().kernel(|name| name == GEMM);
     for selection in [by_name, Selection::new().line("model.py", Some(12..=12))] {
-        assert_eq!(counts(&SAMPLED.report(selection)), [(GEMM.into(), 3000)]);
+        for (steps, launches) in [(0..=1499, 3000), (200..=330, 262)] {
+            let report =
+                Server { marks_steps: true, ..SAMPLED }.report(selection.clone().steps(steps));
+            assert_eq!(counts(&report), [(GEMM.into(), launches)]);
+            assert_eq!(report.utilization[0].busy_ns, launches as i64 * SAMPLED.gemm_ns);
+            assert_eq!(notes_with(&report, "busy time of the selected kernels is estimated"), 1);
+        }
     }
+}
+
+#[test]
+fn a_sample_that_a_stretch_of_time_cuts_stands_for_no_run() {
+    let records = SAMPLED.records();
+    let nodes = records.iter().filter_map(Record::work).filter(|it| it.graph.is_some());
+    let last_node = nodes.filter(|it| it.weight > 10.0).nth(59).unwrap();
+    let from = Duration::from_nanos((last_node.span.start_ns() + 1 - START_NS) as u64);
+    let report = SAMPLED.report(Selection::new().from(from).until(from + Duration::from_millis(2)));
+    assert_eq!((kernel(&report, GEMM).count, kernel(&report, GEMM).error_ns), (1, None));
+    assert_eq!(notes_with(&report, "traced whole with no sample"), 1);
+}
+
+#[test]
+fn graphs_that_were_never_sampled_are_named_as_missing_and_not_compared() {
+    let mut records = SAMPLED.records();
+    records.retain(|it| it.work().is_none_or(|work| work.graph.is_none()));
+    for record in &mut records {
+        if let Record::GraphRun(run) = record {
+            run.sampled_share = None;
+        }
+    }
+    let open = || Ok::<_, StreamError>(MemorySource::new(records.clone()));
+    let report = analyze(open().unwrap(), &[View::Classes]).unwrap();
+    assert_eq!(
+        [&report, &live(records.clone())].map(|it| notes_with(it, "lack the kernels")),
+        [1, 1]
+    );
+    let diff = compare(&FULL.profile(), &Profile::read(open).unwrap());
+    let gemm = diff.rows.iter().find(|row| row.name == GEMM).unwrap();
+    assert_eq!([gemm.verdict, diff.step_time.unwrap().verdict], [Verdict::Incomparable; 2]);
 }
 
 #[test]

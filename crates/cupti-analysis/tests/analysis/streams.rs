@@ -92,7 +92,7 @@ fn extreme_records_of_every_kind_keep_the_books_straight() {
         let report = analyze(MemorySource::new(records.clone()), View::ALL).unwrap();
         let estimated = report.kernels.iter().any(|row| row.error_ns.is_some());
         let counted = report.kernels.iter().map(|row| row.count).sum::<u64>();
-        assert!(if estimated { counted > kernels } else { counted == kernels }, "{seed}");
+        assert!(if estimated { counted >= kernels } else { counted == kernels }, "{seed}");
         assert!(report.utilization.iter().all(|row| (0..=row.span_ns).contains(&row.busy_ns)));
         assert!(report.findings.iter().map(|finding| finding.share).sum::<f64>() <= 1.0 + 1e-9);
         assert_eq!(live(records).kernels.len(), report.kernels.len());

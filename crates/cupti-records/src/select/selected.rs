@@ -63,6 +63,7 @@ struct Seen {
     early_samples: EarlySamples,
     early_health: EarlyHealth,
     has_stacks: bool,
+    has_sampled_runs: bool,
     at_line: Holders,
     in_function: Holders,
     user_code: Holders,
@@ -140,7 +141,10 @@ impl<S> Selected<S> {
             _ => Stage::Function,
         };
         self.passed = self.passed.max(passed.min(limit));
-        passed == Stage::Function
+        // Only its samples tell what is inside such a run, and they need it to be counted.
+        let is_sampled = matches!(record, Record::GraphRun(run) if run.sampled_share.is_some());
+        self.seen.has_sampled_runs |= is_sampled && passed >= Stage::Device;
+        passed == Stage::Function || is_sampled && passed >= Stage::Device
     }
 
     /// Whether the steps were found, and none of their records is in the selected time.
@@ -177,6 +181,11 @@ impl<S> Selected<S> {
             },
             Stage::Step => "no range matches that name".to_owned(),
             Stage::Range => "no work ran on that device".to_owned(),
+            Stage::Device | Stage::Kernel | Stage::Line if self.seen.has_sampled_runs => {
+                "nothing that was traced matches, and the kernels inside graphs were only sampled; \
+                 a longer selection has more samples"
+                    .to_owned()
+            }
             Stage::Device => "no kernel matches that name".to_owned(),
             Stage::Kernel | Stage::Line if !self.seen.has_stacks => {
                 "the trace has no call stacks".to_owned()

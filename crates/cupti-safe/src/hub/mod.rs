@@ -171,7 +171,10 @@ impl Hub {
         let plan = tracing.as_ref().filter(|_| running).map(|tracing| &tracing.plan);
         let graphs = tracing.as_ref().map(|it| it.graph_callbacks(running)).unwrap_or_default();
         let interests = interests.iter().map(|(_, interests)| interests);
+        let sampler = tracing.as_ref().and_then(|tracing| tracing.sampler);
+        sampler.filter(|_| !graphs.kernel_launches).inspect(|it| it.expect_kernels(false));
         subscriber.select(plan, graphs, interests)?;
+        sampler.inspect(|it| it.expect_kernels(graphs.kernel_launches));
         if running && let Some(tracing) = tracing {
             tracing.enable(self.cupti)?;
             tracing.steer_graphs(false);

@@ -40,7 +40,7 @@ pub(super) struct Tracing {
     /// The kinds that a pause turns off.
     enabled: Vec<Kind>,
     /// It owns the kinds that decide what happens to a graph. `None` only while tracing begins.
-    sampler: Option<&'static Sampler>,
+    pub sampler: Option<&'static Sampler>,
 }
 
 impl Tracing {
@@ -215,6 +215,8 @@ impl Hub {
     /// threads, and breaks graphs when tracing starts again.
     pub(crate) fn end_tracing(&self) {
         let _ = self.set_paused(true);
+        // From here on a launch would overwrite the times of its graph's last traced one.
+        let _ = self.flush(false);
         graphs::stop();
         disable(self.cupti, DESCRIPTIONS);
         if let Err(error) = self.flush(true) {

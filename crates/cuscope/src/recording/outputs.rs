@@ -46,8 +46,8 @@ enum Order {
         batch: Batch,
         is_for_live_sinks: bool,
     },
-    /// It is dropped once all before it are written.
-    Wait(#[expect(dead_code, reason = "its drop is the answer")] Sender<()>),
+    /// It is answered once all before it are written.
+    Wait(Sender<()>),
 }
 
 /// A failure to write is reported by a later call.
@@ -80,7 +80,13 @@ impl Outputs {
         let own = shared.clone();
         let second = thread::Builder::new().name("cuscope-parquet".into()).spawn(move || {
             for order in for_dataset {
-                let Order::Write { batch, .. } = order else { continue };
+                let batch = match order {
+                    Order::Write { batch, .. } => batch,
+                    Order::Wait(answer) => {
+                        _ = answer.send(());
+                        continue;
+                    }
+                };
                 let (mut sink, count) = (lock(&own.sink), weight(&batch));
                 if let Err(error) = sink.write_owned(batch) {
                     lock(&own.failure).get_or_insert(error.into());
@@ -120,16 +126,18 @@ impl Outputs {
         self.up_to_date()?.finish().map_err(RecordError::Dataset)
     }
 
-    /// The sink, with every batch written. One that has panicked refuses all further calls.
+    /// The sink, with every batch written.
     fn up_to_date(&mut self) -> Result<MutexGuard<'_, ParquetSink>, RecordError> {
         let (sign, written) = mpsc::channel();
         self.send(Order::Wait(sign));
-        _ = written.recv();
+        written.recv().map_err(|_| {
+            RecordError::dataset(io::Error::other("a thread that writes has panicked"))
+        })?;
         self.check().map(|()| lock(&self.shared.sink))
     }
 
     fn send(&self, order: Order) {
-        // The fan-out catches its sinks' panics, and after the dataset's the next commit fails.
+        // Only a panic ends a thread early, and then nothing more is committed.
         self.threads.as_ref().map(|(orders, _)| orders.send(order));
     }
 

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use cupti_sys::{CUpti_ActivityKind as Kind, Error};
 
 use super::switches::{Mode, Switches};
-use crate::os;
+use crate::{GraphNodes, os};
 
 /// Longer than a graph's launch takes unless it blocks. It is the wait for what can be done without.
 pub(super) const SHORT_WAIT: Duration = Duration::from_millis(2);
@@ -29,7 +29,7 @@ pub(super) struct Gate {
     state: Mutex<State>,
     changed: Condvar,
     /// Launches of single kernels that are under way, while graphs are sampled. The upper half
-    /// counts the times that the lower was [reset](Self::forget_kernel_launches).
+    /// counts the times that the lower was [reset](Self::expect_kernels).
     kernel_launches: AtomicU64,
     /// Whether those have to wait, because kernel records are off for one graph's launch.
     holds_kernels: AtomicBool,
@@ -41,14 +41,15 @@ struct State {
     inside: u32,
     /// Whether the one call inside is [alone](Gate::try_alone).
     is_taken: bool,
+    expects_kernels: bool,
     waiting: VecDeque<u64>,
     next_ticket: u64,
 }
 
 impl Gate {
     pub(super) fn new(switches: Switches) -> Self {
-        let waiting = VecDeque::new();
-        let state = State { switches, inside: 0, is_taken: false, waiting, next_ticket: 0 };
+        let (inside, is_taken, expects_kernels, waiting, next_ticket) = Default::default();
+        let state = State { switches, inside, is_taken, expects_kernels, waiting, next_ticket };
         let (changed, kernel_launches, holds_kernels) = Default::default();
         Self { state: state.into(), changed, kernel_launches, holds_kernels }
     }
@@ -58,9 +59,9 @@ impl Gate {
         os::lock(&self.state).switches.may_trace_whole()
     }
 
-    /// Why graphs cannot be traced whole, unless it is that the session has ended.
-    pub(super) fn obstacle(&self) -> Option<&'static str> {
-        os::lock(&self.state).switches.obstacle()
+    /// What is traced in place of `share`, and why, if that cannot be had.
+    pub(super) fn unmet(&self, share: GraphNodes) -> Option<String> {
+        os::lock(&self.state).switches.unmet(share)
     }
 
     /// Traces nodes from the next moment at which that is safe, and never whole graphs again.
@@ -101,7 +102,10 @@ impl Gate {
 
     fn admit(&self, whole: bool, patience: Duration) -> MutexGuard<'_, State> {
         let is_whole = |state: &State| state.switches.mode() == Mode::Whole;
-        let suits = |state: &State| is_whole(state) == (whole && state.switches.may_trace_whole());
+        let suits = |state: &State| {
+            state.switches.is_frozen()
+                || is_whole(state) == (whole && state.switches.may_trace_whole())
+        };
         let mut state =
             self.wait(patience, |state| !state.is_taken && (state.inside == 0 || suits(state)));
         if state.is_taken && patience < LONG_WAIT {
@@ -146,7 +150,10 @@ impl Gate {
     /// whether those under way have left.
     pub(super) fn hold_kernels(&self) -> bool {
         let state = os::lock(&self.state);
-        self.holds_kernels.store(state.is_taken, SeqCst);
+        if !(state.is_taken && state.expects_kernels) {
+            return false;
+        }
+        self.holds_kernels.store(true, SeqCst);
         drop(state);
         let deadline = Instant::now() + SHORT_WAIT / 4;
         let are_under_way = || self.kernel_launches.load(SeqCst) as u32 > 0;
@@ -200,8 +207,17 @@ impl Gate {
         let _ = self.kernel_launches.fetch_update(SeqCst, SeqCst, fewer);
     }
 
-    /// For when the callbacks of kernels have been off: a launch that ended meanwhile never left.
-    pub(super) fn forget_kernel_launches(&self) {
+    /// Says whether the launches of single kernels pass the gate: `false` before they stop doing so,
+    /// and `true` after they have begun.
+    pub(super) fn expect_kernels(&self, expected: bool) {
+        let mut state = os::lock(&self.state);
+        if std::mem::replace(&mut state.expects_kernels, expected) == expected {
+            return;
+        }
+        if self.holds_kernels.load(SeqCst) {
+            self.restore_records(&mut state);
+        }
+        // A launch that ended while its callbacks were off has never left.
         let reset = |count: u64| Some((count | u64::from(u32::MAX)).wrapping_add(1));
         let _ = self.kernel_launches.fetch_update(SeqCst, SeqCst, reset);
     }
@@ -215,6 +231,7 @@ impl Gate {
         if state.inside == 0 {
             state.switches.trace_whole(false);
         }
+        state.switches.freeze();
     }
 
     /// Waits in line for `is_ready`, so that calls which overlap without end cannot keep out one

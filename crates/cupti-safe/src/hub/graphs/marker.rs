@@ -33,22 +33,21 @@ fn own_calls<T>(driver: &Driver, calls: impl FnOnce() -> Option<T>) -> Option<T>
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Marker {
     graph: CUgraphExec,
-    context: CUcontext,
 }
 
-// SAFETY: both handles are opaque tokens that the driver accepts from any thread.
+// SAFETY: the handle is an opaque token that the driver accepts from any thread.
 unsafe impl Send for Marker {}
 
 impl Marker {
-    /// Makes one in `context`, which is this thread's. Graphs must be traced whole just now.
-    pub(super) fn new(driver: &Driver, context: CUcontext) -> Option<Self> {
+    /// Makes one in this thread's context. Graphs must be traced whole just now.
+    pub(super) fn new(driver: &Driver) -> Option<Self> {
         let (mut empty, mut graph) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: the pointers are to live handles, and `empty` is not used after it is destroyed.
         own_calls(driver, || unsafe {
             driver.cuGraphCreate(&mut empty, 0).ok()?;
             let made = driver.cuGraphInstantiateWithFlags(&mut graph, empty, 0);
             let _ = driver.cuGraphDestroy(empty);
-            made.ok().map(|()| Self { graph, context })
+            made.ok().map(|()| Self { graph })
         })
     }
 
@@ -66,10 +65,6 @@ impl Marker {
             (status == not_capturing).then(|| driver.cuStreamGetCtx(stream, &mut owner).ok())?
         });
         asked.is_some() && owner == context
-    }
-
-    pub(super) fn is_of(self, context: CUcontext) -> bool {
-        self.context == context
     }
 
     /// # Safety

@@ -200,7 +200,9 @@ unsafe fn after_instantiation(call: &DriverCall, data: &CUpti_CallbackData) {
     let made = unsafe {
         succeeded(data).then(|| (*data.functionParams.cast::<*const CUgraphExec>()).as_ref())
     };
-    INSIDE.take().inspect(|(sampler, _)| sampler.after_instantiation(made.flatten().copied()));
+    INSIDE
+        .take()
+        .inspect(|(sampler, _)| sampler.after_instantiation(made.flatten().copied(), data.context));
     let device_launch = CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH;
     // SAFETY: as this function requires, and the call has succeeded.
     let flags = made.and_then(|_| unsafe { instantiated_with(call, data) });

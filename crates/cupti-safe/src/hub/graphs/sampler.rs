@@ -59,9 +59,23 @@ struct State {
     phase: Phase,
     share: GraphNodes,
     /// By the address of the handle.
-    graphs: HashMap<usize, (Chooser, Option<Marker>)>,
+    graphs: HashMap<usize, Graph>,
     events: Vec<(u32, Event)>,
     waited_while_exact: Duration,
+}
+
+#[derive(Debug)]
+struct Graph {
+    chooser: Chooser,
+    /// The address of the context that it was instantiated in. Its marker must not outlive that.
+    context: Option<usize>,
+    marker: Option<Marker>,
+}
+
+impl Graph {
+    fn new(context: Option<usize>) -> Self {
+        Self { chooser: Chooser::new(), context, marker: None }
+    }
 }
 
 /// How a launch has come through the gate.
@@ -89,10 +103,12 @@ impl Sampler {
 
     pub(in crate::hub) fn steer(&self, phase: Phase, share: GraphNodes) {
         let mut state = os::lock(&self.state);
-        if (state.phase, state.share) != (phase, share) {
-            (state.phase, state.share) = (phase, share);
-            self.gate.forget_kernel_launches();
-        }
+        (state.phase, state.share) = (phase, share);
+    }
+
+    /// See [`Gate::expect_kernels`].
+    pub(in crate::hub) fn expect_kernels(&self, expected: bool) {
+        self.gate.expect_kernels(expected);
     }
 
     /// The share that was asked for.
@@ -100,9 +116,9 @@ impl Sampler {
         os::lock(&self.state).share
     }
 
-    /// Why all nodes are traced, whatever the share.
-    pub(crate) fn obstacle(&self) -> Option<&'static str> {
-        self.gate.obstacle()
+    /// What is traced in place of that share, and why, if it cannot be had.
+    pub(crate) fn unmet(&self) -> Option<String> {
+        self.gate.unmet(self.share())
     }
 
     /// Turns the session's records of kernels, copies or sets on or off.
@@ -213,12 +229,13 @@ impl Sampler {
             self.cupti.cuptiGetGraphExecId(handle, &mut graph).ok()?;
             Marker::can_run(self.driver, context, stream).then_some(())?;
         }
-        let known = os::lock(&self.state).graphs.get(&handle.addr())?.1;
-        let marker = known.or_else(|| Marker::new(self.driver, context))?;
-        os::lock(&self.state).graphs.get_mut(&handle.addr())?.1 = Some(marker);
+        let is_at_home = |it: &&Graph| it.context.is_none_or(|own| own == context.addr());
+        let known = os::lock(&self.state).graphs.get(&handle.addr()).filter(is_at_home)?.marker;
+        let marker = known.or_else(|| Marker::new(self.driver))?;
+        os::lock(&self.state).graphs.get_mut(&handle.addr())?.marker = Some(marker);
         self.tell(correlation, Event::Marking(graph));
         // SAFETY: the marker can run on that stream, and the program is launching its graph.
-        let has_run = marker.is_of(context) && unsafe { marker.run(self.driver, stream) };
+        let has_run = unsafe { marker.run(self.driver, stream) };
         if !has_run {
             self.tell(correlation, Event::NotMarked);
         }
@@ -231,9 +248,8 @@ impl Sampler {
         let is_cleared = || !self.gate.can_change_records() && !self.gate.may_trace_whole();
         let overwrites = mode == Mode::Whole || mode == Mode::Untraced && !is_cleared();
         let State { graphs, events, .. } = &mut *os::lock(&self.state);
-        let Some((Chooser { timing_code, .. }, _)) = graphs.get_mut(&launch.graph.addr()) else {
-            return;
-        };
+        let Some(graph) = graphs.get_mut(&launch.graph.addr()) else { return };
+        let timing_code = &mut graph.chooser.timing_code;
         if let (TimingCode::InSample(sample), true) = (*timing_code, overwrites) {
             events.push((sample, Event::Overwritten));
         }
@@ -258,9 +274,14 @@ impl Sampler {
         }
     }
 
-    pub(super) fn after_instantiation(&self, made: Option<CUgraphExec>) {
+    pub(super) fn after_instantiation(&self, made: Option<CUgraphExec>, context: CUcontext) {
         // A graph that had this address ended with its context, and its marker too.
-        made.map(|graph| os::lock(&self.state).graphs.remove(&graph.addr()));
+        if let Some(address) = made.map(|graph| graph.addr()) {
+            let graphs = &mut os::lock(&self.state).graphs;
+            if graphs.remove(&address).is_some() || graphs.len() < MAX_GRAPHS {
+                graphs.insert(address, Graph::new(Some(context.addr())));
+            }
+        }
         self.gate.leave();
     }
 
@@ -269,7 +290,7 @@ impl Sampler {
     /// This thread is entering the call that destroys `graph`.
     pub(super) unsafe fn before_destruction(&self, graph: CUgraphExec) {
         let known = os::lock(&self.state).graphs.remove(&graph.addr());
-        if let Some((_, Some(marker))) = known {
+        if let Some(marker) = known.and_then(|graph| graph.marker) {
             // SAFETY: as this function requires, and the marker has just been forgotten.
             unsafe { marker.destroy(self.driver) };
         }
@@ -301,7 +322,7 @@ impl State {
             let is_whole = self.share == GraphNodes::NONE;
             return (if is_whole { Choice::Whole } else { Choice::NotWhole }, !is_whole);
         }
-        let (chooser, _) = self.graphs.entry(address).or_insert_with(|| (Chooser::new(), None));
+        let chooser = &mut self.graphs.entry(address).or_insert_with(|| Graph::new(None)).chooser;
         let follows_sample = matches!(chooser.timing_code, TimingCode::InSample(_));
         (chooser.choose(self.phase, self.share), follows_sample)
     }

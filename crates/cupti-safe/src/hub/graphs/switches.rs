@@ -1,9 +1,13 @@
 //! The activity kinds that decide what CUPTI does to a graph's launch. The [gate](super::gate) says
 //! when each may change.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 use cupti_sys::{CUpti_ActivityKind as Kind, Cupti, Error, Version};
 
 use super::GRAPH_TRACE;
+use crate::GraphNodes;
 use crate::hub::buffers;
 
 /// The kinds of a graph's nodes. Kernels are first.
@@ -13,6 +17,10 @@ pub(in crate::hub) const NODE_KINDS: [Kind; 4] = [
     Kind::CUPTI_ACTIVITY_KIND_MEMCPY2,
     Kind::CUPTI_ACTIVITY_KIND_MEMSET,
 ];
+
+/// Whether a session had to leave `GRAPH_TRACE` on. Launches have gone by unseen since, so there is
+/// no moment at which it is known to be safe to turn it off.
+static IS_LEFT_ON: AtomicBool = AtomicBool::new(false);
 
 /// How CUPTI treats a graph that is launched now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +46,8 @@ pub(super) struct Switches {
     cupti: &'static Cupti,
     whole_graphs: WholeGraphs,
     traces_whole: bool,
+    /// Whether launches may be under way that the gate does not know of.
+    is_frozen: bool,
     /// For each of the [`NODE_KINDS`]: whether the session wants it, and whether it is on.
     wanted: [bool; 4],
     on: [bool; 4],
@@ -48,8 +58,11 @@ impl Switches {
     /// `GRAPH_TRACE` on.
     pub(super) fn new(cupti: &'static Cupti, obstacle: Option<&'static str>) -> Self {
         let whole_graphs = obstacle.map_or(WholeGraphs::Possible, WholeGraphs::Impossible);
-        let mut switches =
-            Self { cupti, whole_graphs, traces_whole: false, wanted: [false; 4], on: [false; 4] };
+        // Only the test double's driver can start a second time, and nothing is left of the first.
+        let is_left_on = IS_LEFT_ON.fetch_and(obstacle.is_some(), Relaxed);
+        let (traces_whole, is_frozen) = (is_left_on, is_left_on && obstacle.is_some());
+        let (wanted, on) = Default::default();
+        let mut switches = Self { cupti, whole_graphs, traces_whole, is_frozen, wanted, on };
         switches.trace_whole(true);
         if obstacle.is_none() && !switches.traces_whole {
             switches.whole_graphs = WholeGraphs::Impossible("CUPTI refuses them");
@@ -79,8 +92,30 @@ impl Switches {
         self.whole_graphs == WholeGraphs::Possible
     }
 
-    pub(super) fn obstacle(&self) -> Option<&'static str> {
-        if let WholeGraphs::Impossible(reason) = self.whole_graphs { Some(reason) } else { None }
+    /// Whether the mode can no longer change between whole graphs and the others.
+    pub(super) fn is_frozen(&self) -> bool {
+        self.is_frozen
+    }
+
+    /// What is traced in place of `share`, and why, if that cannot be had.
+    pub(super) fn unmet(&self, share: GraphNodes) -> Option<String> {
+        match self.whole_graphs {
+            WholeGraphs::Impossible(_) if self.is_frozen && self.traces_whole => {
+                let text =
+                    "the nodes of graphs: a session ended during a launch, so graphs stay whole";
+                (share != GraphNodes::NONE).then(|| text.into())
+            }
+            WholeGraphs::Impossible(reason) if share != GraphNodes::ALL => {
+                Some(format!("whole graphs: {reason}, so all their nodes are traced"))
+            }
+            _ => None,
+        }
+    }
+
+    /// Leaves the switches as they are, for a gate that launches no longer pass.
+    pub(super) fn freeze(&mut self) {
+        self.is_frozen = true;
+        IS_LEFT_ON.store(self.traces_whole, Relaxed);
     }
 
     pub(super) fn give_up(&mut self) {
@@ -99,7 +134,7 @@ impl Switches {
     /// No launch or instantiation may be under way. After a failure the mode says how it stands.
     pub(super) fn trace_whole(&mut self, on: bool) {
         let on = on && self.may_trace_whole();
-        if self.traces_whole != on && set(self.cupti, GRAPH_TRACE, on).is_ok() {
+        if !self.is_frozen && self.traces_whole != on && set(self.cupti, GRAPH_TRACE, on).is_ok() {
             self.traces_whole = on;
         }
     }
@@ -107,7 +142,7 @@ impl Switches {
     /// Like [`Self::trace_whole`], to [`Mode::Nodes`] until [`Self::restore_records`].
     pub(super) fn trace_nodes(&mut self) {
         self.trace_whole(false);
-        if !self.on[0] && self.can_change_for_launch() {
+        if !self.is_frozen && !self.on[0] && self.can_change_for_launch() {
             (0..NODE_KINDS.len()).for_each(|index| _ = self.trace(index, true));
         }
     }
@@ -115,7 +150,7 @@ impl Switches {
     /// The same, to [`Mode::Untraced`].
     pub(super) fn trace_no_kernels(&mut self) {
         self.trace_whole(false);
-        if !self.traces_whole {
+        if !self.is_frozen && !self.traces_whole {
             let _ = self.trace(0, false);
         }
     }

@@ -19,9 +19,17 @@ pub(super) struct MarkedLaunches {
     /// By correlation id.
     launches: HashMap<u32, Launch>,
     order: VecDeque<u32>,
-    last_run_ns: HashMap<u32, i64>,
+    latest: HashMap<u32, Latest>,
     untimed_runs: u64,
     overwritten_nodes: u64,
+}
+
+/// What a graph did last.
+#[derive(Clone, Copy, Debug, Default)]
+struct Latest {
+    /// The length of its last run that CUPTI timed.
+    run_ns: Option<i64>,
+    end_ns: i64,
 }
 
 #[derive(Debug)]
@@ -79,8 +87,26 @@ impl MarkedLaunches {
             self.launches.remove(&oldest);
         }
         if !self.launches.is_empty() {
-            records.retain_mut(|record| self.keeps(record));
+            records.retain_mut(|record| self.keeps(record) && self.remember(record));
         }
+    }
+
+    /// Takes note of a graph's run or node that is kept, and gives `true`.
+    fn remember(&mut self, record: &Record) -> bool {
+        let run = if let Record::GraphRun(run) = record { Some(run.graph) } else { None };
+        if let Some(work) = record.work()
+            && let Some(graph) = run.or(work.graph.map(|node| node.graph))
+        {
+            if self.latest.len() >= MAX_GRAPHS {
+                self.latest.clear();
+            }
+            let latest = self.latest.entry(graph).or_default();
+            latest.end_ns = latest.end_ns.max(work.span.end_ns());
+            if run.is_some() && !self.launches.contains_key(&(work.origin.correlation as u32)) {
+                latest.run_ns = Some(work.span.duration_ns());
+            }
+        }
+        true
     }
 
     fn keeps(&mut self, record: &mut Record) -> bool {
@@ -89,14 +115,7 @@ impl MarkedLaunches {
             || matches!(record, Record::Unfinished(work) if work.kind != Kind::GraphRun);
         match (record, self.launches.get_mut(&correlation)) {
             (Record::GraphRun(marker), Some(Launch::Marked(it))) if marker.graph != it.graph => {
-                it.takes_marker(marker, self.last_run_ns.get(&it.graph).copied())
-            }
-            (Record::GraphRun(run), _) => {
-                if self.last_run_ns.len() >= MAX_GRAPHS {
-                    self.last_run_ns.clear();
-                }
-                self.last_run_ns.insert(run.graph, run.work.span.duration_ns());
-                true
+                it.takes_marker(marker, self.latest.get(&it.graph).copied().unwrap_or_default())
             }
             // Work that has not begun has no times to lose, and may be what hangs.
             (Record::Unfinished(_), Some(Launch::Overwritten)) => true,
@@ -118,14 +137,17 @@ impl Marked {
     ///
     /// On a busy stream the run begins as the first marker ends. On an idle one that marker runs at
     /// once, and the graph only when the driver has sent it, some time before `submitted_ns`. Within
-    /// those bounds the run is taken to be as long as the graph's last.
-    fn takes_marker(&mut self, marker: &mut GraphRun, usual_ns: Option<i64>) -> bool {
+    /// those bounds the run is taken to be as long as the graph's last. It never begins before the
+    /// graph's last launch has ended, which may have been on another stream.
+    fn takes_marker(&mut self, marker: &mut GraphRun, latest: Latest) -> bool {
         let own = marker.work.span;
         let Some(other) = self.first_marker.replace(own) else { return false };
         let end_ns = own.start_ns().max(other.start_ns());
-        let earliest_ns = own.end_ns().min(other.end_ns()).min(end_ns);
+        let before_ns = Some(latest.end_ns).filter(|it| *it < end_ns).unwrap_or(0);
+        let earliest_ns = own.end_ns().min(other.end_ns()).max(before_ns).min(end_ns);
         let latest_ns = self.submitted_ns.unwrap_or(0).clamp(earliest_ns, end_ns);
-        let start_ns = usual_ns.map_or(latest_ns, |it| (end_ns - it).clamp(earliest_ns, latest_ns));
+        let start_ns =
+            latest.run_ns.map_or(latest_ns, |it| (end_ns - it).clamp(earliest_ns, latest_ns));
         (marker.graph, marker.work.span) = (self.graph, Span::between(start_ns, end_ns));
         true
     }
@@ -178,6 +200,13 @@ mod tests {
             let records = vec![before, run(2, MARKER, 1000, 1001), run(2, MARKER, 1900, 1901)];
             assert_eq!(joined(1150, records)[1], run(2, GRAPH, start_ns, 1900));
         }
+    }
+
+    #[test]
+    fn a_run_begins_after_its_graphs_last_one_on_another_stream() {
+        let markers = [run(2, MARKER, 1000, 1001), run(2, MARKER, 3000, 3001)];
+        let records = [&[run(1, GRAPH, 900, 2000)][..], &markers].concat();
+        assert_eq!(joined(1050, records)[1], run(2, GRAPH, 2000, 3000));
     }
 
     #[test]

@@ -19,13 +19,13 @@ pub(super) struct GraphRecords {
     share: GraphNodes,
     marked: MarkedLaunches,
     weights: Weights,
-    has_said_nodes_only: bool,
+    has_said_unmet: bool,
 }
 
 impl GraphRecords {
     pub(super) fn new(process: ProcessId, sampler: Option<&'static GraphSampler>) -> Self {
-        let (marked, weights, has_said_nodes_only) = Default::default();
-        Self { process, sampler, share: GraphNodes::ALL, marked, weights, has_said_nodes_only }
+        let (marked, weights, has_said_unmet) = Default::default();
+        Self { process, sampler, share: GraphNodes::ALL, marked, weights, has_said_unmet }
     }
 
     /// Learns what has happened to the launches whose records have been taken. Adds any losses.
@@ -33,11 +33,10 @@ impl GraphRecords {
         let Some(sampler) = self.sampler else { return };
         sampler.take_events().into_iter().for_each(|(launch, it)| self.marked.learn(launch, it));
         self.share = sampler.share();
-        if let Some(obstacle) = sampler.obstacle().filter(|_| self.share != GraphNodes::ALL)
-            && !std::mem::replace(&mut self.has_said_nodes_only, true)
+        if let Some(detail) = sampler.unmet()
+            && !std::mem::replace(&mut self.has_said_unmet, true)
         {
             let loss = Loss::new(self.process, now_ns(), LossCause::Unavailable, 0);
-            let detail = format!("whole graphs: {obstacle}, so all their nodes are traced");
             out.push(loss.with_detail(detail).into());
         }
     }

@@ -38,7 +38,7 @@ struct Sample {
 
 impl Weights {
     pub(super) fn is_in_use(&self) -> bool {
-        !self.held.is_empty()
+        !self.held.is_empty() || !self.runs.is_empty()
     }
 
     pub(super) fn weigh(&mut self, records: &mut Vec<Record>, share: GraphNodes, now: Instant) {
