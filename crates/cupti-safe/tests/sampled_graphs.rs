@@ -152,6 +152,24 @@ fn a_pause_keeps_the_times_of_the_last_launch_before_it_in_a_late_session_too() 
 }
 
 #[test]
+fn pauses_beside_a_launching_thread_overwrite_and_lose_nothing() {
+    for percent in [100.0, 20.0] {
+        let (gpu, builder) = sampling(percent);
+        let (records, summary) = record(builder, |session| {
+            let graph = gpu.instantiate("node", NODES, 0);
+            thread::scope(|scope| {
+                let launcher = scope.spawn(|| replay(&gpu, graph, 20_000));
+                while !launcher.is_finished() {
+                    session.pause().and_then(|()| session.resume()).unwrap();
+                }
+            });
+        });
+        assert!(nodes(&records).iter().all(|it| it.work.span.duration_ns() == 1000));
+        assert!(summary.is_complete(), "{:?}", all!(records, Loss));
+    }
+}
+
+#[test]
 fn nodes_whose_times_a_counter_pass_overwrites_are_counted_as_lost() {
     let (gpu, builder) = sampling(100.0);
     let (records, summary) = record(builder, |_| {

@@ -17,10 +17,12 @@ pub(crate) fn sampled_graph(record: &Record) -> Option<u32> {
     }
 }
 
+/// A sample's correlation id, and whether it is a preview.
+type Launch = (u64, bool);
+
 #[derive(Clone, Debug)]
 pub(crate) struct Latest<T> {
-    /// With the launch's correlation id, and whether it is a preview.
-    samples: IndexMap<(ProcessId, u32), ((u64, bool), T), foldhash::fast::RandomState>,
+    samples: IndexMap<(ProcessId, u32), (Launch, T), foldhash::fast::RandomState>,
 }
 
 impl<T> Default for Latest<T> {

@@ -33,8 +33,9 @@ pub(crate) struct Outline {
     pub compute: WorkCurve,
     /// When the start-up ends that its findings leave out, and the note that says so.
     pub start_up_end_ns: Option<i64>,
-    pub notes_on_estimates: Vec<String>,
     pub start_up_note: Option<String>,
+    /// What is estimated from samples of graphs, and what is missing for lack of them.
+    pub notes_on_estimates: Vec<String>,
     /// The GPUs' time in which tracing was off.
     pub untraced_ns: i64,
     /// Their pauses in the warm-up steps that it was told of.

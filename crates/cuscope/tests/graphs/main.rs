@@ -72,7 +72,7 @@ fn sampled_nodes_are_scaled_to_the_launches_in_the_summary_and_the_report() {
     let (job, live) = start("--graph-nodes 2%", "replay 2000");
     live.finish().ok().says("10,000 kernels").says("of 2,000 graph");
     let (trace, row) = (job.trace(), kernel_row(&job));
-    assert_eq!(trace.kernels() as u64 / 5 + trace.summary.count(Kind::GraphRun), 2000);
+    assert_eq!(trace.kernels() / 5 + trace.summary.count(Kind::GraphRun), 2000);
     assert!((40..70).contains(&(trace.kernels() / 5)) && trace.causes().is_empty());
     assert_eq!([&row["count"], &row["total_ns"]], [10_000, 10_000_000]);
     let weights = trace.records.iter().filter_map(Record::work).filter(|work| work.graph.is_some());

@@ -73,12 +73,15 @@ impl Gate {
     pub(super) fn want(&self, kind: Kind, on: bool) -> Result<(), Error> {
         let mut state = os::lock(&self.state);
         if state.switches.can_change_for_launch() {
-            return state.switches.want(kind, on);
+            // A launch that is alone may need these records, and turns them off as it leaves.
+            let is_later = state.is_taken && !on;
+            return state.switches.want(kind, on, is_later);
         }
         // CUPTI may wait for the GPU here, and launches must not wait for that.
         let mut copy = state.switches.clone();
         drop(state);
-        copy.want(kind, on).inspect(|()| os::lock(&self.state).switches.take_records_from(&copy))
+        copy.want(kind, on, false)
+            .inspect(|()| os::lock(&self.state).switches.take_records_from(&copy))
     }
 
     /// Whether [`Self::change_to`] can turn the records of nodes on or off.

@@ -24,8 +24,7 @@ pub(super) use marker::is_own_call;
 pub(crate) use sampler::{Event, Sampler};
 pub(super) use switches::NODE_KINDS;
 
-use self::marker::Marker;
-use self::sampler::Launch;
+use self::sampler::{Begun, Launch};
 use self::switches::Switches;
 use crate::activity::graph_run_correlation;
 use crate::{GraphNodes, os};
@@ -40,12 +39,13 @@ const PER_THREAD_STREAM: CUstream = ptr::without_provenance_mut(2);
 static SAMPLER: AtomicPtr<Sampler> = AtomicPtr::new(ptr::null_mut());
 
 /// Held from asking the driver until there is a sampler. An instantiation waits for it, so another
-/// thread cannot start CUDA and make a graph in between.
-static STARTING: Mutex<()> = Mutex::new(());
+/// thread cannot start CUDA and make a graph in between. It lists every sampler, so that a leak
+/// checker in the program finds none lost.
+static STARTING: Mutex<Vec<&Sampler>> = Mutex::new(Vec::new());
 
 thread_local! {
-    /// The sampler whose gate this thread's call on a graph is inside, and the marker to follow it.
-    static INSIDE: Cell<Option<(&'static Sampler, Option<Marker>)>> = const { Cell::new(None) };
+    /// The sampler whose gate this thread's call on a graph is inside.
+    static INSIDE: Cell<Option<(&'static Sampler, Begun)>> = const { Cell::new(None) };
     /// The same for the launch of a single kernel.
     static LAUNCHING: Cell<Option<(&'static Sampler, u32)>> = const { Cell::new(None) };
 }
@@ -63,7 +63,7 @@ pub(super) fn start(
     driver: &'static Driver,
     share: GraphNodes,
 ) -> &'static Sampler {
-    let _starting = os::lock(&STARTING);
+    let mut samplers = os::lock(&STARTING);
     // SAFETY: the pointer is to a live integer. The call does not start the driver, and is refused
     // in the same way inside the `cuInit` that loads an injected library.
     let obstacle = match unsafe { driver.cuDeviceGetCount(&mut 0) } {
@@ -75,6 +75,7 @@ pub(super) fn start(
     };
     let sampler = Sampler::new(cupti, driver, Switches::new(cupti, obstacle));
     let sampler: &Sampler = Box::leak(Box::new(sampler));
+    samplers.push(sampler);
     SAMPLER.store(ptr::from_ref(sampler).cast_mut(), Release);
     sampler
 }
@@ -155,7 +156,11 @@ pub(super) unsafe fn on_call(id: u32, data: &CUpti_CallbackData, paused: bool) {
             CallKind::GraphLaunch => after_launch(launch_of(call, data), succeeded(data), paused),
             CallKind::GraphInstantiate if is_entry => {
                 drop(os::lock(&STARTING));
-                INSIDE.set(sampler().inspect(|it| it.before_instantiation()).map(|it| (it, None)));
+                INSIDE.set(
+                    sampler()
+                        .inspect(|it| it.before_instantiation())
+                        .map(|it| (it, Begun::default())),
+                );
             }
             CallKind::GraphInstantiate => after_instantiation(call, data),
             CallKind::GraphDestroy if is_entry => {
@@ -172,24 +177,24 @@ pub(super) unsafe fn on_call(id: u32, data: &CUpti_CallbackData, paused: bool) {
 unsafe fn before_launch(launch: Launch, paused: bool) {
     let Some(sampler) = sampler() else { return };
     // SAFETY: as this function requires, and `after_launch` finds what this leaves in `INSIDE`.
-    let (marker, is_running) = unsafe { sampler.before_launch(launch) };
-    INSIDE.set(Some((sampler, marker)));
+    let begun = unsafe { sampler.before_launch(launch) };
+    INSIDE.set(Some((sampler, begun)));
     // At the entry, since the run may be delivered before the exit.
-    set_launched_in_pause(launch.correlation, paused || !is_running);
+    set_launched_in_pause(launch.correlation, paused || !begun.is_running);
 }
 
 /// # Safety
 ///
 /// This thread is leaving that call.
 unsafe fn after_launch(launch: Launch, is_ok: bool, paused: bool) {
-    let Some((sampler, marker)) = INSIDE.take() else { return };
+    let Some((sampler, begun)) = INSIDE.take() else { return };
     // Here it is decided whether the call is recorded, and the run goes with it. A trace of every
     // node gets no whole run, though.
     if paused || sampler.share() != GraphNodes::ALL {
         set_launched_in_pause(launch.correlation, paused);
     }
-    // SAFETY: as this function requires, and the marker is the one from this call's entry.
-    unsafe { sampler.after_launch(launch, marker, is_ok) };
+    // SAFETY: as this function requires, and `begun` is from this call's entry.
+    unsafe { sampler.after_launch(launch, begun, is_ok) };
 }
 
 /// # Safety

@@ -62,6 +62,8 @@ struct State {
     graphs: HashMap<usize, Graph>,
     events: Vec<(u32, Event)>,
     waited_while_exact: Duration,
+    /// How many launches that began outside a pause are under way.
+    traced_launches: u32,
 }
 
 #[derive(Debug)]
@@ -76,6 +78,15 @@ impl Graph {
     fn new(context: Option<usize>) -> Self {
         Self { chooser: Chooser::new(), context, marker: None }
     }
+}
+
+/// What a launch's exit needs to know of its entry.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Begun {
+    /// The marker that must follow it.
+    marker: Option<Marker>,
+    /// Whether it began outside a pause.
+    pub is_running: bool,
 }
 
 /// How a launch has come through the gate.
@@ -95,15 +106,24 @@ impl Entry {
 impl Sampler {
     /// A paused one.
     pub(super) fn new(cupti: &'static Cupti, driver: &'static Driver, switches: Switches) -> Self {
-        let (graphs, events, waited_while_exact) = Default::default();
+        let (graphs, events, waited_while_exact, traced_launches) = Default::default();
         let (phase, share) = (Phase::Paused, GraphNodes::ALL);
-        let state = State { phase, share, graphs, events, waited_while_exact }.into();
+        let state =
+            State { phase, share, graphs, events, waited_while_exact, traced_launches }.into();
         Self { cupti, driver, gate: Gate::new(switches), state }
     }
 
     pub(in crate::hub) fn steer(&self, phase: Phase, share: GraphNodes) {
         let mut state = os::lock(&self.state);
+        let begins_pause = (state.phase, phase) == (Phase::Running, Phase::Paused);
         (state.phase, state.share) = (phase, share);
+        drop(state);
+        // Kernel records go off next, and a launch that was chosen to be traced still needs them.
+        let deadline = Instant::now() + LONG_WAIT;
+        while begins_pause && os::lock(&self.state).traced_launches > 0 && Instant::now() < deadline
+        {
+            std::thread::sleep(Duration::from_micros(50));
+        }
     }
 
     /// See [`Gate::expect_kernels`].
@@ -136,16 +156,16 @@ impl Sampler {
         os::lock(&self.state).graphs = HashMap::default();
     }
 
-    /// Prepares CUPTI for a launch. Gives the marker that must follow it, and whether a record of
-    /// its whole run is to be kept.
+    /// Prepares CUPTI for a launch.
     ///
     /// # Safety
     ///
     /// This thread is entering that call, and will call [`Self::after_launch`].
-    pub(super) unsafe fn before_launch(&self, launch: Launch) -> (Option<Marker>, bool) {
+    pub(super) unsafe fn before_launch(&self, launch: Launch) -> Begun {
         let mut state = os::lock(&self.state);
         let (is_running, is_exact) = (state.phase == Phase::Running, state.is_exact());
         let (choice, follows_sample) = state.choose(launch.graph.addr());
+        state.traced_launches += u32::from(is_running);
         drop(state);
         let patience = if follows_sample { LONG_WAIT } else { SHORT_WAIT };
         let enter = |whole| Entry::plain(self.gate.enter(whole, patience));
@@ -167,14 +187,14 @@ impl Sampler {
             self.tell(launch.correlation, Event::Unwanted);
         }
         self.note(launch, entry.mode, entry.keeps_nodes && is_running);
-        (entry.marker.filter(|_| entry.mode != Mode::Whole), is_running)
+        Begun { marker: entry.marker.filter(|_| entry.mode != Mode::Whole), is_running }
     }
 
     /// # Safety
     ///
-    /// This thread is leaving that call, and `marker` is from [`Self::before_launch`].
-    pub(super) unsafe fn after_launch(&self, launch: Launch, marker: Option<Marker>, is_ok: bool) {
-        if let Some(marker) = marker {
+    /// This thread is leaving that call, and `begun` is from [`Self::before_launch`].
+    pub(super) unsafe fn after_launch(&self, launch: Launch, begun: Begun, is_ok: bool) {
+        if let Some(marker) = begun.marker {
             // Another thread's launch may have turned kernel records on again meanwhile.
             let (at_end, now) = self.gate.change_to(Mode::Whole);
             self.note(launch, at_end, false);
@@ -187,6 +207,7 @@ impl Sampler {
             }
         }
         self.gate.leave();
+        os::lock(&self.state).traced_launches -= u32::from(begun.is_running);
     }
 
     /// Enters alone, runs the first marker and changes to `mode`. With `None` it has not entered.

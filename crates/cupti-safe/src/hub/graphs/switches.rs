@@ -164,10 +164,15 @@ impl Switches {
         }
     }
 
-    /// Turns one of the [`NODE_KINDS`] on or off for the session.
-    pub(super) fn want(&mut self, kind: Kind, on: bool) -> Result<(), Error> {
+    /// Turns one of the [`NODE_KINDS`] on or off for the session: now, or at the next
+    /// [`Self::restore_records`].
+    pub(super) fn want(&mut self, kind: Kind, on: bool, is_later: bool) -> Result<(), Error> {
         let Some(index) = NODE_KINDS.iter().position(|it| *it == kind) else { return Ok(()) };
-        self.trace(index, on).inspect(|()| self.wanted[index] = on)
+        if !is_later {
+            self.trace(index, on)?;
+        }
+        self.wanted[index] = on;
+        Ok(())
     }
 
     /// CUPTI counts: a kind that is enabled twice is still on after it is disabled once.

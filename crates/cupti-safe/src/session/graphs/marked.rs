@@ -54,7 +54,10 @@ impl MarkedLaunches {
             GraphEvent::Marking(graph) => Launch::Marked(Marked { graph, ..Marked::default() }),
             GraphEvent::Unwanted => Launch::Unwanted,
             GraphEvent::Overwritten => Launch::Overwritten,
-            GraphEvent::NotMarked => return drop(self.launches.remove(&correlation)),
+            GraphEvent::NotMarked => {
+                self.launches.remove(&correlation);
+                return;
+            }
             GraphEvent::Untimed => return self.untimed_runs += 1,
             GraphEvent::Submitted(time_ns) => {
                 if let Some(Launch::Marked(launch)) = self.launches.get_mut(&correlation) {
