@@ -122,9 +122,9 @@ fn where_no_marker_can_run_every_node_is_traced() {
 }
 
 #[test]
-fn a_pause_traces_graphs_whole_without_timing_code_and_the_default_stays_exact() {
-    let (gpu, _) = sampling(100.0);
-    let (records, summary) = record(builder(), |session| {
+fn a_pause_traces_graphs_whole_without_timing_code_and_the_rest_stays_exact() {
+    let (gpu, builder) = sampling(100.0);
+    let (records, summary) = record(builder, |session| {
         let graph = gpu.instantiate("node", NODES, 0);
         replay(&gpu, graph, 5);
         let later = gpu.instantiate("node", NODES, 0);
@@ -186,9 +186,41 @@ fn nodes_whose_times_a_counter_pass_overwrites_are_counted_as_lost() {
 }
 
 #[test]
+fn only_a_session_that_begins_with_a_share_or_paused_ever_traces_graphs_whole() {
+    for paused in [false, true] {
+        let (gpu, _) = sampling(100.0);
+        let before = gpu.graph_switches();
+        let (records, summary) = record(builder().paused(paused), |session| {
+            assert!(!gpu.traces_whole_graphs());
+            let graph = gpu.instantiate("node", NODES, 0);
+            session.resume().and_then(|()| session.set_graph_nodes(share(0.0))).unwrap();
+            replay(&gpu, graph, 5);
+        });
+        assert_eq!(runs_and_samples(&records), if paused { (5, 0) } else { (0, 5) });
+        assert_eq!([gpu.graph_switches() > before, summary.is_complete()], [paused; 2]);
+    }
+}
+
+#[test]
+fn graphs_are_sampled_once_cupti_is_far_behind_and_the_trace_says_so() {
+    let (gpu, builder) = sampling(100.0);
+    let (records, _) = record(builder.records_per_buffer(1), |_| {
+        let graph = gpu.instantiate("node", NODES, 0);
+        replay(&gpu, graph, 100);
+        (0..200).for_each(|_| gpu.launch("holds its buffer", 7, cupti_double::HANG));
+        replay(&gpu, graph, 100);
+        gpu.release();
+    });
+    let (runs, samples) = runs_and_samples(&records);
+    assert!(runs + samples == 200 && (101..110).contains(&samples), "{samples}");
+    let [loss] = all!(records, Loss)[..] else { panic!("{records:?}") };
+    assert!(loss.detail.as_deref().unwrap().ends_with("so 2% are sampled"));
+}
+
+#[test]
 fn the_share_changes_in_a_running_session() {
-    let (gpu, _) = sampling(100.0);
-    let (records, _) = record(builder(), |session| {
+    let (gpu, builder) = sampling(100.0);
+    let (records, _) = record(builder, |session| {
         let graph = gpu.instantiate("node", NODES, 0);
         for percent in [100.0, 0.0, 1.0, 100.0] {
             session.set_graph_nodes(share(percent)).unwrap();
@@ -306,7 +338,7 @@ fn a_session_that_ends_during_a_launch_leaves_graphs_whole_and_the_next_says_so(
     assert_eq!(Vec::from_iter(summary.losses()), [(LossCause::Unavailable, 0)]);
 
     gpu.unload();
-    record(builder(), |_| ());
+    record(builder().paused(true), |_| ());
     assert!(!gpu.traces_whole_graphs());
 }
 

@@ -100,7 +100,9 @@ impl Pass {
         let mut notes = self.estimates.notes(has_errors);
         let has_totals = has_errors || is_asked(&[Copies, Functions, Occupancy]);
         notes.retain(|_| has_totals || self.options.keeps_stacks);
-        if let Some(samples) = self.estimates.samples_in_words() {
+        // The default report shows none of these figures.
+        if let Some(samples) = self.estimates.samples_in_words().filter(|_| !is_asked(&[Findings]))
+        {
             if is_asked(&[View::Delays, View::Collectives, View::Stragglers, View::Efficiency]) {
                 notes
                     .push(format!("Delays, collectives and efficiency come from {samples} alone."));

@@ -183,7 +183,7 @@ fn a_choice_of_kernels_or_lines_keeps_their_counts_and_their_busy_time() {
                 Server { marks_steps: true, ..SAMPLED }.report(selection.clone().steps(steps));
             assert_eq!(counts(&report), [(GEMM.into(), launches)]);
             assert_eq!(report.utilization[0].busy_ns, launches as i64 * SAMPLED.gemm_ns);
-            assert_eq!(notes_with(&report, "busy time of the selected kernels is estimated"), 1);
+            assert_eq!(notes_with(&report, "are estimates"), 1);
         }
     }
 }

@@ -118,13 +118,7 @@ impl Selection {
         const COPIES: [Kind; 2] =
             [Kind::CUPTI_ACTIVITY_KIND_MEMCPY, Kind::CUPTI_ACTIVITY_KIND_MEMCPY2];
         let (kinds, calls, all_driver_calls, all_runtime_calls) = Default::default();
-        let mut plan = Plan {
-            kinds,
-            calls,
-            all_driver_calls,
-            all_runtime_calls,
-            graph_nodes: GraphNodes::ALL,
-        };
+        let mut plan = Plan { kinds, calls, all_driver_calls, all_runtime_calls, graph_nodes };
         for activity in &self.activities {
             match activity {
                 Activity::Kernels => {
@@ -161,8 +155,7 @@ impl Selection {
             plan.kinds.push(Kind::CUPTI_ACTIVITY_KIND_SYNCHRONIZATION);
         }
         let is_whole = plan.kinds.contains(&Kind::CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
-        let implied = if is_whole { GraphNodes::NONE } else { GraphNodes::ALL };
-        plan.graph_nodes = graph_nodes.unwrap_or(implied);
+        plan.graph_nodes = graph_nodes.or(is_whole.then_some(GraphNodes::NONE));
         plan
     }
 

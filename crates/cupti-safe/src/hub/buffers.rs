@@ -2,6 +2,8 @@
 
 use std::ptr::{self, NonNull};
 use std::slice;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use cupti_sys::{CUcontext, CUpti_Activity, CUpti_ActivityAttribute, CUptiResult, Cupti};
@@ -15,6 +17,16 @@ use crate::os;
 const MAX_IDLE_BYTES: usize = 24 << 20;
 /// A thread that launches little needs no warm buffer, so a long list of them gains nothing.
 const MAX_IDLE_BUFFERS: usize = 64;
+
+/// CUPTI is behind once it holds this many buffers and bytes: more than one for each busy thread.
+const BACKLOG: (usize, usize) = (192, 256 << 20);
+
+static HAS_BACKLOG: AtomicBool = AtomicBool::new(false);
+
+/// Whether CUPTI was far behind with its records when it last asked for a buffer.
+pub(super) fn has_backlog() -> bool {
+    HAS_BACKLOG.load(Relaxed)
+}
 
 /// Whoever the records are for.
 pub(crate) trait Consumer: Send + Sync {
@@ -94,6 +106,7 @@ pub(super) fn attach(
     let mut pool = os::lock(&POOL);
     (pool.settings, pool.consumer) = (settings, Some((cupti, consumer)));
     drop(pool);
+    HAS_BACKLOG.store(false, Relaxed);
     set_zeroed(cupti, true)?;
     // SAFETY: both functions keep CUPTI's contract for buffer callbacks, and are never unloaded.
     unsafe { cupti.cuptiActivityRegisterCallbacks(Some(on_request), Some(on_complete)) }
@@ -142,6 +155,8 @@ unsafe extern "C" fn on_request(start: *mut *mut u8, bytes: *mut usize, max_reco
             answer = (buffer.start.as_ptr(), buffer.bytes, settings.max_records);
             pool.lent.push(buffer);
         }
+        let lent = pool.lent.len();
+        HAS_BACKLOG.store(lent >= BACKLOG.0 && lent * settings.bytes >= BACKLOG.1, Relaxed);
     });
     // SAFETY: as this function requires.
     unsafe { (*start, *bytes, *max_records) = answer };

@@ -27,7 +27,8 @@ pub(crate) struct Plan {
     pub calls: Vec<CallKind>,
     pub all_driver_calls: bool,
     pub all_runtime_calls: bool,
-    pub graph_nodes: GraphNodes,
+    /// `None` is all of them, with no wish to change that later.
+    pub graph_nodes: Option<GraphNodes>,
 }
 
 #[derive(Debug)]
@@ -46,7 +47,7 @@ pub(super) struct Tracing {
 impl Tracing {
     pub(super) fn graph_callbacks(&self, is_running: bool) -> GraphCallbacks {
         let calls = &[CallKind::GraphInstantiate, CallKind::GraphLaunch, CallKind::GraphDestroy];
-        let samples = self.plan.graph_nodes != GraphNodes::ALL;
+        let samples = self.plan.graph_nodes.is_some_and(|share| share != GraphNodes::ALL);
         GraphCallbacks { calls, nodes: self.watches_nodes, kernel_launches: samples && is_running }
     }
 
@@ -84,7 +85,8 @@ impl Tracing {
             (false, true) => Phase::Paused,
             (false, false) => Phase::Running,
         };
-        self.sampler.inspect(|sampler| sampler.steer(phase, self.plan.graph_nodes));
+        let share = self.plan.graph_nodes.unwrap_or(GraphNodes::ALL);
+        self.sampler.inspect(|sampler| sampler.steer(phase, share));
     }
 }
 
@@ -119,11 +121,13 @@ fn configure_unified_memory(cupti: &Cupti) -> Result<(), cupti_sys::Error> {
 }
 
 impl Hub {
-    /// Makes `consumer` the process's one tracer, paused, until [`Self::end_tracing`].
+    /// Makes `consumer` the process's one tracer, paused, until [`Self::end_tracing`]. With
+    /// `stays_paused`, it is not about to be resumed.
     pub(crate) fn begin_tracing(
         &'static self,
         holder: &str,
         plan: Plan,
+        stays_paused: bool,
         settings: BufferSettings,
         consumer: Arc<dyn Consumer>,
     ) -> Result<(), Error> {
@@ -156,9 +160,9 @@ impl Hub {
             }
             // This turns on the callbacks of graphs.
             self.set_paused(true)?;
-            let sampler = Some(graphs::start(self.cupti, self.driver, graph_nodes));
+            let sampler = Some(graphs::start(self.cupti, self.driver, graph_nodes, stays_paused));
             self.change(|state| state.tracing.iter_mut().for_each(|it| it.sampler = sampler))?;
-            self.set_graph_nodes(graph_nodes)
+            graph_nodes.map_or(Ok(()), |share| self.set_graph_nodes(share))
         };
         begin().inspect_err(|_| self.end_tracing())
     }
@@ -174,7 +178,7 @@ impl Hub {
             if let Some(Tracing { plan, .. }) = &mut state.tracing {
                 // Without kernel records, a sampled launch would have no record at all.
                 let can_sample = share == GraphNodes::ALL || plan.kinds.contains(&NODE_KINDS[0]);
-                plan.graph_nodes = if can_sample { share } else { GraphNodes::NONE };
+                plan.graph_nodes = Some(if can_sample { share } else { GraphNodes::NONE });
             }
         })
     }

@@ -96,6 +96,9 @@ impl SessionBuilder {
     /// far less. The default is all. A node's [`weight`](cupti_records::Work::weight) says how many
     /// launches it stands for.
     ///
+    /// Any share, [`GraphNodes::ALL`] too, lets [`Session::set_graph_nodes`] change it later, and makes
+    /// a pause cheaper. So does a session that begins [paused](Self::paused).
+    ///
     /// The session must start before CUDA does, because CUPTI crashes on a graph that was made
     /// before it. A later session traces all nodes, and says so in a [`Loss`](cupti_records::Loss).
     pub fn graph_nodes(mut self, share: GraphNodes) -> Self {
@@ -238,6 +241,7 @@ impl SessionBuilder {
         hub.begin_tracing(
             &self.holder,
             selection.plan(self.graph_nodes),
+            self.paused,
             self.buffers,
             inbox.clone(),
         )?;

@@ -22,7 +22,8 @@ pub struct Args {
     #[arg(default_value = "cuscope-trace")]
     trace: PathBuf,
 
-    /// First change the share of each CUDA graph's launches whose kernels are traced
+    /// First change the share of each CUDA graph's launches whose kernels are traced. The job
+    /// must have begun with --graph-nodes, or paused
     #[arg(long, value_name = "SHARE", required_if_eq("action", "set"))]
     graph_nodes: Option<GraphNodes>,
 }

@@ -82,7 +82,8 @@ fn sampled_nodes_are_scaled_to_the_launches_in_the_summary_and_the_report() {
 
 #[test]
 fn ctl_changes_the_share_of_a_job_that_began_with_every_node() {
-    let (job, mut live) = start("", "replay 100 pause replay 1000 pause replay 100");
+    let (job, mut live) =
+        start("--graph-nodes 100%", "replay 100 pause replay 1000 pause replay 100");
     live.paused();
     job.ctl("set --graph-nodes 1%");
     live.resume();

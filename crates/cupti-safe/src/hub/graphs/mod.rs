@@ -61,36 +61,42 @@ static HAS_DEVICE_GRAPHS: AtomicBool = AtomicBool::new(false);
 pub(super) fn start(
     cupti: &'static Cupti,
     driver: &'static Driver,
-    share: GraphNodes,
+    share: Option<GraphNodes>,
+    paused: bool,
 ) -> &'static Sampler {
     let mut samplers = os::lock(&STARTING);
     // SAFETY: the pointer is to a live integer. The call does not start the driver, and is refused
     // in the same way inside the `cuInit` that loads an injected library.
     let obstacle = match unsafe { driver.cuDeviceGetCount(&mut 0) } {
         Err(Error::Driver { status: CUresult::CUDA_ERROR_NOT_INITIALIZED, .. }) => {
-            obstacle_in(cupti.version(), share)
+            obstacle_in(cupti.version(), share, paused)
         }
         // A graph may exist, on which CUPTI would crash.
         _ => Some("CUDA started first"),
     };
-    let sampler = Sampler::new(cupti, driver, Switches::new(cupti, obstacle));
+    let mut switches = Switches::new(cupti, obstacle);
+    // It slows the launches of single kernels by a tenth, so it stays off until a graph needs it.
+    switches.trace_whole(share == Some(GraphNodes::NONE));
+    let sampler = Sampler::new(cupti, driver, switches);
     let sampler: &Sampler = Box::leak(Box::new(sampler));
     samplers.push(sampler);
     SAMPLER.store(ptr::from_ref(sampler).cast_mut(), Release);
     sampler
 }
 
-/// Why this CUPTI cannot switch graphs in a session that begins with `share`.
+/// Why graphs are not to be switched in a session that begins with `share`, if that was asked for.
 ///
-/// 12.0 adds a kernel to each graph that may be traced whole, and cannot name a graph for its markers.
-/// Later 12.x can sample, but cannot make a pause cheaper, so they are left alone unless asked.
-fn obstacle_in(version: Version, share: GraphNodes) -> Option<&'static str> {
-    if version >= Version::new(13, 0) || share == GraphNodes::NONE {
-        None
-    } else if version < Version::new(12, 4) {
-        Some("sampling them needs CUPTI 12.4")
-    } else {
-        (share == GraphNodes::ALL).then_some("CUPTI 12 samples them only if it begins that way")
+/// - CUPTI takes three times as long over each node of a graph that may also be traced whole, so a
+///   session has such graphs only if it asks for a share or begins paused.
+/// - CUPTI 12 can sample, but cannot make a pause after tracing cheaper.
+/// - CUPTI 12.0 adds a kernel to each such graph, and cannot name a graph for its markers.
+fn obstacle_in(version: Version, share: Option<GraphNodes>, paused: bool) -> Option<&'static str> {
+    match share {
+        Some(GraphNodes::NONE) => None,
+        _ if version < Version::new(12, 4) => Some("sampling them needs CUPTI 12.4"),
+        Some(_) => None,
+        None if paused && version >= Version::new(13, 0) => None,
+        None => Some("the recording began without a share of graph nodes"),
     }
 }
 

@@ -11,10 +11,12 @@ use super::choice::{Choice, Chooser, Phase, TimingCode};
 use super::gate::{Gate, LONG_WAIT, SHORT_WAIT};
 use super::marker::Marker;
 use super::switches::{Mode, Switches};
+use crate::hub::buffers;
 use crate::{GraphNodes, os};
 
 /// The most graphs. Any more have the nodes of every launch traced.
 const MAX_GRAPHS: usize = 1 << 18;
+const PERCENT_WHEN_BEHIND: f64 = 2.0;
 /// While every node is traced, whole graphs only make a later pause cheaper. They are given up once
 /// the program's threads have waited for each other at the gate for this long in all.
 const MAX_WAITING_WHILE_EXACT: Duration = Duration::from_millis(100);
@@ -57,6 +59,8 @@ pub(crate) struct Sampler {
 #[derive(Debug)]
 struct State {
     phase: Phase,
+    /// The share that was asked for, and the one in use.
+    asked: GraphNodes,
     share: GraphNodes,
     /// By the address of the handle.
     graphs: HashMap<usize, Graph>,
@@ -108,15 +112,26 @@ impl Sampler {
     pub(super) fn new(cupti: &'static Cupti, driver: &'static Driver, switches: Switches) -> Self {
         let (graphs, events, waited_while_exact, traced_launches) = Default::default();
         let (phase, share) = (Phase::Paused, GraphNodes::ALL);
-        let state =
-            State { phase, share, graphs, events, waited_while_exact, traced_launches }.into();
+        let state = State {
+            phase,
+            asked: share,
+            share,
+            graphs,
+            events,
+            waited_while_exact,
+            traced_launches,
+        }
+        .into();
         Self { cupti, driver, gate: Gate::new(switches), state }
     }
 
     pub(in crate::hub) fn steer(&self, phase: Phase, share: GraphNodes) {
         let mut state = os::lock(&self.state);
         let begins_pause = (state.phase, phase) == (Phase::Running, Phase::Paused);
-        (state.phase, state.share) = (phase, share);
+        state.phase = phase;
+        if std::mem::replace(&mut state.asked, share) != share {
+            state.share = share;
+        }
         drop(state);
         // Kernel records go off next, and a launch that was chosen to be traced still needs them.
         let deadline = Instant::now() + LONG_WAIT;
@@ -131,14 +146,16 @@ impl Sampler {
         self.gate.expect_kernels(expected);
     }
 
-    /// The share that was asked for.
+    /// The share in use.
     pub(crate) fn share(&self) -> GraphNodes {
         os::lock(&self.state).share
     }
 
-    /// What is traced in place of that share, and why, if it cannot be had.
+    /// What is traced in place of the share that was asked for, and why, if that cannot be had.
     pub(crate) fn unmet(&self) -> Option<String> {
-        self.gate.unmet(self.share())
+        let State { asked, share, .. } = *os::lock(&self.state);
+        let behind = || format!("every node of graphs: CUPTI fell behind, so {share} are sampled");
+        self.gate.unmet(asked).or_else(|| (asked != share).then(behind))
     }
 
     /// Turns the session's records of kernels, copies or sets on or off.
@@ -162,7 +179,12 @@ impl Sampler {
     ///
     /// This thread is entering that call, and will call [`Self::after_launch`].
     pub(super) unsafe fn before_launch(&self, launch: Launch) -> Begun {
+        // CUPTI gets slower the more it is behind, and would fill the program's memory.
+        let is_behind = buffers::has_backlog() && self.gate.may_trace_whole();
         let mut state = os::lock(&self.state);
+        if let Some(fewer) = GraphNodes::percent(PERCENT_WHEN_BEHIND).filter(|_| is_behind) {
+            state.share = state.share.min(fewer);
+        }
         let (is_running, is_exact) = (state.phase == Phase::Running, state.is_exact());
         let (choice, follows_sample) = state.choose(launch.graph.addr());
         state.traced_launches += u32::from(is_running);
