@@ -104,8 +104,10 @@ def race(workload: str, folder: Path, options: argparse.Namespace) -> list[Conte
     for contestant in contestants:
         contestant.answer()
         pin(contestant.process.pid, options.cores)
-    if stopped := outputs.get("cuscope-stopped"):
-        subprocess.run([options.cuscope, "ctl", "stop", stopped], check=True, capture_output=True)
+    for tracer, output in outputs.items():
+        if tracer.startswith("cuscope-stopped"):
+            stop = [options.cuscope, "ctl", "stop", output]
+            subprocess.run(stop, check=True, capture_output=True)
     for _ in range(options.rounds):
         for contestant in random.sample(contestants, len(contestants)):
             contestant.ask(options.seconds)

@@ -21,7 +21,8 @@ from pyarrow import parquet
 
 SAMPLED = "cuscope --graph-nodes 2%"
 TRACERS = ["untraced", "idle-cupti", "cuscope", SAMPLED, "cuscope --graph-nodes 0.5%"]
-TRACERS += ["cuscope --graph-nodes 0%", "cuscope --paused", "cuscope-stopped"]
+TRACERS += ["cuscope --graph-nodes 0%", "cuscope --paused"]
+TRACERS += ["cuscope-stopped", "cuscope-stopped --graph-nodes 2%"]
 PIPE = subprocess.PIPE
 
 
@@ -70,8 +71,9 @@ class Rig:
                 contestant.ask(turn)
                 contestant.answer()
             pin(contestant.process.pid, 4)
-        if "cuscope-stopped" in tracers:
-            self.cuscope("ctl", "stop", self.trace(name, "cuscope-stopped"))
+        for tracer in tracers:
+            if tracer.startswith("cuscope-stopped"):
+                self.cuscope("ctl", "stop", self.trace(name, tracer))
         times: dict[tuple[str, str], list[float]] = {}
         for turn in turns * self.options.rounds:
             for contestant in random.sample(contestants, len(contestants)):
@@ -83,12 +85,12 @@ class Rig:
             if contestant.process.returncode:
                 self.verdict(False, f"{name} ended with {contestant.process.returncode}")
 
-        print(f"\n{name:28}", *(f"{turn:>20}" for turn in turns))
+        print(f"\n{name:34}", *(f"{turn:>20}" for turn in turns))
         usual = (statistics.median(times["untraced", turn]) * 1e6 for turn in turns)
-        print(f"{'untraced, us a step':28}", *(f"{time:20.0f}" for time in usual))
+        print(f"{'untraced, us a step':34}", *(f"{time:20.0f}" for time in usual))
         for tracer in tracers[1:]:
             ratios = (ratio(times[tracer, turn], times["untraced", turn]) for turn in turns)
-            print(f"{tracer:28}", *(f"{each:>20}" for each in ratios), flush=True)
+            print(f"{tracer:34}", *(f"{each:>20}" for each in ratios), flush=True)
 
     def estimates(self, name: str) -> None:
         """The top ten kernels of the sampled recording, against those of the full one."""
