@@ -95,6 +95,19 @@ fn ctl_changes_the_share_of_a_job_that_began_with_every_node() {
 }
 
 #[test]
+fn ctl_says_that_a_job_that_began_without_a_share_keeps_every_node() {
+    let (job, mut live) = start("", "replay 100 pause replay 100");
+    live.paused();
+    for action in ["set", "start"] {
+        let command = format!("ctl {action} --graph-nodes 1% trace");
+        job.cuscope(&command).run().exits(1).says("began without a share");
+    }
+    job.ctl("set --graph-nodes 100%");
+    live.finish().ok();
+    assert_eq!(kernel_row(&job)["count"], 1000);
+}
+
+#[test]
 fn a_share_without_its_sign_is_refused() {
     let job = Job::new();
     job.cuscope("record --graph-nodes 0.02 -- true").run().says("such as 2%");
