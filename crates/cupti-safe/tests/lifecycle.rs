@@ -163,7 +163,9 @@ fn a_hundred_starts_and_stops_are_safe_while_threads_launch() {
         }
         let outcomes: Vec<_> = (0..100).map(|_| builder().start()?.finish()).collect();
         stop.store(true, Ordering::Relaxed);
-        assert!(outcomes.into_iter().all(|summary| summary.unwrap().is_complete()));
+        for summary in outcomes.into_iter().map(Result::unwrap) {
+            assert!(summary.is_complete(), "{summary:?}");
+        }
     });
     // Takes back a buffer that a launch may have opened during the last stop.
     builder().start().unwrap().finish().unwrap();

@@ -59,6 +59,11 @@ impl Gate {
         os::lock(&self.state).switches.may_trace_whole()
     }
 
+    /// Whether the switches stay as they are, as after [`Self::close`].
+    pub(super) fn is_frozen(&self) -> bool {
+        os::lock(&self.state).switches.is_frozen()
+    }
+
     /// What is traced in place of `share`, and why, if that cannot be had.
     pub(super) fn unmet(&self, share: GraphNodes) -> Option<String> {
         os::lock(&self.state).switches.unmet(share)

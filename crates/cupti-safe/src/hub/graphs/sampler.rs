@@ -186,6 +186,7 @@ impl Sampler {
             state.share = state.share.min(fewer);
         }
         let (is_running, is_exact) = (state.phase == Phase::Running, state.is_exact());
+        let is_paused = state.phase == Phase::Paused;
         let (choice, follows_sample) = state.choose(launch.graph.addr());
         state.traced_launches += u32::from(is_running);
         drop(state);
@@ -193,7 +194,7 @@ impl Sampler {
         let enter = |whole| Entry::plain(self.gate.enter(whole, patience));
         // SAFETY: as this function requires.
         let marked = |mode| unsafe { self.enter_marked(launch, mode) };
-        let entry = match choice {
+        let mut entry = match choice {
             Choice::NotWhole if is_exact => {
                 Entry::plain(self.while_exact(|| self.gate.enter(false, 4 * LONG_WAIT)))
             }
@@ -204,11 +205,20 @@ impl Sampler {
             Choice::Restore if !self.gate.can_change_records() => enter(true),
             Choice::Restore => marked(Mode::Untraced).unwrap_or_else(|| enter(true)),
         };
+        let mut state = os::lock(&self.state);
+        // Another thread's traced launch of this graph may have passed the gate since the choice.
+        let is_unprepared = is_paused && !follows_sample && entry.mode != Mode::Nodes;
+        if is_unprepared && state.follows_sample(launch.graph.addr()) {
+            drop(state);
+            self.gate.leave();
+            entry = self.redirect_in_pause().unwrap_or_else(|| enter(false));
+            state = os::lock(&self.state);
+        }
         // CUPTI goes on tracing nodes for a moment after it is told to stop.
         if !is_running && entry.mode != Mode::Whole {
-            self.tell(launch.correlation, Event::Unwanted);
+            state.events.push((launch.correlation, Event::Unwanted));
         }
-        self.note(launch, entry.mode, entry.keeps_nodes && is_running);
+        self.note(&mut state, launch, entry.mode, entry.keeps_nodes && is_running);
         Begun { marker: entry.marker.filter(|_| entry.mode != Mode::Whole), is_running }
     }
 
@@ -219,7 +229,7 @@ impl Sampler {
         if let Some(marker) = begun.marker {
             // Another thread's launch may have turned kernel records on again meanwhile.
             let (at_end, now) = self.gate.change_to(Mode::Whole);
-            self.note(launch, at_end, false);
+            self.note(&mut os::lock(&self.state), launch, at_end, false);
             if is_ok {
                 self.tell(launch.correlation, Event::Submitted(now_ns()));
                 // SAFETY: the driver has just accepted that stream and the program's graph.
@@ -286,14 +296,20 @@ impl Sampler {
     }
 
     /// Takes note of what a launch in `mode` does to its graph's timing code.
-    fn note(&self, launch: Launch, mode: Mode, keeps_nodes: bool) {
+    fn note(&self, state: &mut State, launch: Launch, mode: Mode, keeps_nodes: bool) {
         // CUPTI 12 takes all its timing code out of a graph that it has never traced whole.
         let is_cleared = || !self.gate.can_change_records() && !self.gate.may_trace_whole();
-        let overwrites = mode == Mode::Whole || mode == Mode::Untraced && !is_cleared();
-        let State { graphs, events, .. } = &mut *os::lock(&self.state);
+        // A session takes its finished samples from CUPTI before it closes the gate.
+        let overwrites = || {
+            (mode == Mode::Whole || mode == Mode::Untraced && !is_cleared())
+                && !self.gate.is_frozen()
+        };
+        let State { graphs, events, .. } = state;
         let Some(graph) = graphs.get_mut(&launch.graph.addr()) else { return };
         let timing_code = &mut graph.chooser.timing_code;
-        if let (TimingCode::InSample(sample), true) = (*timing_code, overwrites) {
+        if let TimingCode::InSample(sample) = *timing_code
+            && overwrites()
+        {
             events.push((sample, Event::Overwritten));
         }
         *timing_code = match mode {
@@ -357,6 +373,11 @@ impl Sampler {
 impl State {
     fn is_exact(&self) -> bool {
         self.phase == Phase::Running && self.share == GraphNodes::ALL
+    }
+
+    fn follows_sample(&self, address: usize) -> bool {
+        let is_in_sample = |it: &Graph| matches!(it.chooser.timing_code, TimingCode::InSample(_));
+        self.graphs.get(&address).is_some_and(is_in_sample)
     }
 
     /// Also says whether the graph's last launch was a sample.
