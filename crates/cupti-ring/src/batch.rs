@@ -80,6 +80,13 @@ impl<'a> Batch<'a> {
         };
         Messages { slots, ticket, left: self.len }
     }
+
+    /// Visits its messages, and returns how many there were.
+    #[inline]
+    pub(crate) fn visit(self, visit: impl FnMut(Message<'_>)) -> usize {
+        self.iter().for_each(visit);
+        self.len()
+    }
 }
 
 impl Drop for Batch<'_> {

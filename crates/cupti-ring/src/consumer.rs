@@ -71,16 +71,7 @@ impl Consumer {
     ///
     /// It stops after about one lap, so it ends even if senders keep up with it.
     pub fn drain(&mut self, mut visit: impl FnMut(Message<'_>)) -> usize {
-        let (mut count, lap) = (0, self.memory.shape.capacity() as usize);
-        while count < lap {
-            let batch = self.poll();
-            if batch.is_empty() {
-                break;
-            }
-            batch.iter().for_each(&mut visit);
-            count += batch.len();
-        }
-        count
+        drain_lap(self.memory.shape.capacity(), || self.poll().visit(&mut visit))
     }
 
     /// Whether a read has found the producer finished, and nothing left.
@@ -173,6 +164,19 @@ pub(crate) fn wait_for(
         }
         pause(waited);
     }
+}
+
+/// Calls `read` until it reads no message, or `capacity` in all, and returns how many it read.
+#[inline]
+pub(crate) fn drain_lap(capacity: u32, mut read: impl FnMut() -> usize) -> usize {
+    let mut count = 0;
+    while count < capacity as usize {
+        match read() {
+            0 => break,
+            more => count += more,
+        }
+    }
+    count
 }
 
 /// How many tickets of a finished ring lie from `next` to the last one that has a header.

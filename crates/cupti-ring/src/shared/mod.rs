@@ -14,7 +14,7 @@ use std::time::Duration;
 use self::claim::{Claim, Claims};
 use self::release::Releases;
 use crate::batch::{Reader, prefetch_start};
-use crate::consumer::wait_for;
+use crate::consumer::{drain_lap, wait_for};
 use crate::memory::{Arc, Slots};
 use crate::{Batch, Consumer, Counts, Message, WaitError};
 
@@ -133,16 +133,7 @@ impl SharedConsumer {
     ///
     /// It stops after about a ring's worth, so it ends even if senders keep up with it.
     pub fn drain(&mut self, mut visit: impl FnMut(Message<'_>)) -> usize {
-        let (mut count, lap) = (0, self.group.original.memory().shape.capacity() as usize);
-        while count < lap {
-            let batch = self.poll();
-            if batch.is_empty() {
-                break;
-            }
-            batch.iter().for_each(&mut visit);
-            count += batch.len();
-        }
-        count
+        drain_lap(self.group.original.memory().shape.capacity(), || self.poll().visit(&mut visit))
     }
 
     /// Whether a read has found the producer finished, and nothing is left to hand out. Other
