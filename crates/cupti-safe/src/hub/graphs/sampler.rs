@@ -82,6 +82,11 @@ impl Graph {
     fn new(context: Option<usize>) -> Self {
         Self { chooser: Chooser::new(), context, marker: None }
     }
+
+    /// Whether its last launch was a sample.
+    fn follows_sample(&self) -> bool {
+        matches!(self.chooser.timing_code, TimingCode::InSample(_))
+    }
 }
 
 /// What a launch's exit needs to know of its entry.
@@ -376,8 +381,7 @@ impl State {
     }
 
     fn follows_sample(&self, address: usize) -> bool {
-        let is_in_sample = |it: &Graph| matches!(it.chooser.timing_code, TimingCode::InSample(_));
-        self.graphs.get(&address).is_some_and(is_in_sample)
+        self.graphs.get(&address).is_some_and(Graph::follows_sample)
     }
 
     /// Also says whether the graph's last launch was a sample.
@@ -386,8 +390,8 @@ impl State {
             let is_whole = self.share == GraphNodes::NONE;
             return (if is_whole { Choice::Whole } else { Choice::NotWhole }, !is_whole);
         }
-        let chooser = &mut self.graphs.entry(address).or_insert_with(|| Graph::new(None)).chooser;
-        let follows_sample = matches!(chooser.timing_code, TimingCode::InSample(_));
-        (chooser.choose(self.phase, self.share), follows_sample)
+        let graph = self.graphs.entry(address).or_insert_with(|| Graph::new(None));
+        let follows_sample = graph.follows_sample();
+        (graph.chooser.choose(self.phase, self.share), follows_sample)
     }
 }
