@@ -1,12 +1,9 @@
 //! `cuscope ctl`.
 
-use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use cupti_export_parquet::Dataset;
-use cupti_records::{Kind, Kinds, Name, Needs, Record, Source};
-use cuscope::recording::{self, GraphNodes, Order};
+use cuscope::recording::{self, GraphNodes, Order, RecordError};
 
 use super::output::say;
 
@@ -51,40 +48,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Action::Set => (None, "told"),
     };
     let told = args.graph_nodes.map(|share| recording::set_graph_nodes(&args.trace, share));
-    let told = told.transpose()?.unwrap_or(0);
-    let obeyed = order.map_or(Ok(told), |order| recording::order(&args.trace, order))?;
-    let asks_for_samples = told > 0 && args.graph_nodes != Some(GraphNodes::ALL);
-    // The orders were given either way, so a trace that cannot be read now is no failure of theirs.
-    let refusal = asks_for_samples.then(|| why_not_sampled(&args.trace).ok()?).flatten();
-    match obeyed {
-        _ if refusal.is_some() && order.is_none() => {}
+    // A job that cannot sample is still given the order.
+    let (told, refusal) = match told.transpose() {
+        Err(refusal @ RecordError::CannotSample(_)) if order.is_some() => (None, Some(refusal)),
+        told => (told?, None),
+    };
+    match order.map_or(Ok(told.unwrap_or(0)), |order| recording::order(&args.trace, order))? {
         0 => say("no process of the job is using CUDA yet"),
         1 => say(format_args!("{done} 1 process")),
         processes => say(format_args!("{done} {processes} processes")),
     }
-    match refusal {
-        Some(reason) => anyhow::bail!("the job cannot trace {reason}"),
-        None => Ok(ExitCode::SUCCESS),
-    }
-}
-
-/// What a live process has said if it must go on tracing every node. It says that before it obeys.
-fn why_not_sampled(trace: &Path) -> anyhow::Result<Option<Name>> {
-    recording::settle(trace)?;
-    let mut dataset = Dataset::open(trace)?;
-    dataset.narrow(&Needs::only(Kinds::of(&[Kind::Loss, Kind::ProcessEnd])));
-    let mut reasons = HashMap::new();
-    while let Some(batch) = dataset.next_batch()? {
-        for record in batch.records {
-            match record {
-                Record::Loss(loss) => {
-                    let reason = loss.detail.filter(|it| it.starts_with("whole graphs:"));
-                    reasons.extend(reason.map(|reason| (loss.process, reason)));
-                }
-                Record::ProcessEnd(end) => _ = reasons.remove(&end.process),
-                _ => {}
-            }
-        }
-    }
-    Ok(reasons.into_values().min())
+    refusal.map_or(Ok(ExitCode::SUCCESS), |refusal| Err(refusal.into()))
 }

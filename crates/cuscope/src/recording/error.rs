@@ -45,6 +45,9 @@ pub enum RecordError {
     /// Another process is collecting the spool, and has this trouble.
     #[error("the recorder {0}")]
     Collector(String),
+    /// A live process cannot trace graphs whole, and goes on tracing every node.
+    #[error("the job cannot trace {0}")]
+    CannotSample(String),
     /// The dataset cannot be written.
     #[error("cannot write the dataset")]
     Dataset(#[source] StreamError),

@@ -1,12 +1,14 @@
 //! Works on a trace folder from outside its recorder: collects, recovers and gives orders.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::Duration;
 
-use cupti_export_parquet::Keep;
+use cupti_export_parquet::{Dataset, Keep};
+use cupti_records::{Kind, Kinds, Name, Needs, Record, Source};
 use cupti_safe::GraphNodes;
 use cupti_spool::{Control, Spool};
 
@@ -44,9 +46,35 @@ pub fn order(trace: &Path, order: Order) -> Result<usize, RecordError> {
 }
 
 /// Like [`order`], and has the nodes of this share of each graph's launches traced from now on.
+///
+/// It fails with [`RecordError::CannotSample`] if a process must go on tracing every node.
 pub fn set_graph_nodes(trace: &Path, share: GraphNodes) -> Result<usize, RecordError> {
     let per_million = Some(share.per_million());
-    change_control(trace, false, |control| control.graph_nodes_per_million = per_million)
+    let told = change_control(trace, false, |it| it.graph_nodes_per_million = per_million)?;
+    let refusal = (told > 0 && share != GraphNodes::ALL).then(|| why_not_sampled(trace)).flatten();
+    refusal.map_or(Ok(told), |reason| Err(RecordError::CannotSample(reason.to_string())))
+}
+
+/// What a live process has said if it must go on tracing every node. It says that before it obeys.
+/// The order was given either way, so a trace that cannot be read now is no failure.
+fn why_not_sampled(trace: &Path) -> Option<Name> {
+    settle(trace).ok()?;
+    let mut dataset = Dataset::open(trace).ok()?;
+    dataset.narrow(&Needs::only(Kinds::of(&[Kind::Loss, Kind::ProcessEnd])));
+    let mut reasons = HashMap::new();
+    while let Some(batch) = dataset.next_batch().ok()? {
+        for record in batch.records {
+            match record {
+                Record::Loss(loss) => {
+                    let reason = loss.detail.filter(|it| it.starts_with(GraphNodes::REFUSED));
+                    reasons.extend(reason.map(|reason| (loss.process, reason)));
+                }
+                Record::ProcessEnd(end) => _ = reasons.remove(&end.process),
+                _ => {}
+            }
+        }
+    }
+    reasons.into_values().min()
 }
 
 fn change_control(

@@ -106,7 +106,7 @@ impl Switches {
                 (share != GraphNodes::NONE).then(|| text.into())
             }
             WholeGraphs::Impossible(reason) if share != GraphNodes::ALL => {
-                Some(format!("whole graphs: {reason}, so all their nodes are traced"))
+                Some(format!("{}{reason}, so all their nodes are traced", GraphNodes::REFUSED))
             }
             _ => None,
         }
