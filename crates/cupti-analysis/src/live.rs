@@ -170,7 +170,7 @@ impl LiveSummary {
         estimates.settle_all(&mut Totals { kernels, copies, by_stack, keeps_names: false, tree });
         let mut report = Report {
             kernels: kernels.rows(),
-            utilization: lanes.iter().filter_map(|(gpu, lane)| gpu.row(&lane.sweep)).collect(),
+            utilization: lanes.iter().filter_map(|(gpu, lane)| gpu.row(&lane.sweep, 0)).collect(),
             losses: state.losses.loss_rows(&state.catalog),
             unfinished: [state.losses.unfinished_rows(&state.catalog, tree), threads].concat(),
             lines: line_rows(&by_stack.by_node(tree, &Pools::default()), tree, &estimates),

@@ -119,6 +119,7 @@ impl View {
     const fn kinds(self) -> &'static [Kind] {
         match self {
             Self::Idle => &[Kind::ApiCall, Kind::Range, Kind::Overhead, Kind::HostSample],
+            Self::Utilization => &[Kind::Overhead],
             Self::Stragglers => &[Kind::CollectiveCall],
             Self::Hang => &[
                 Kind::CollectiveCall,

@@ -17,4 +17,4 @@ pub use error::Error;
 pub use sink::{Builder, Keep, ParquetSink};
 
 /// The version of the dataset's format that this crate writes. It reads this and every older one.
-pub const FORMAT_VERSION: u32 = 4;
+pub const FORMAT_VERSION: u32 = 5;

@@ -79,7 +79,8 @@ fields! {
     DeviceSpan { process, span, label, device, stream, block, sm }
 
     Allocation {
-        process, time_ns, operation, bytes, address, memory, device, context, stream, origin
+        process, time_ns, operation, bytes, address, memory, device, context, stream, origin,
+        total_allocated_bytes, total_reserved_bytes
     }
     UnifiedMemory { process, span, event, bytes, faults, address, source_device, device }
 

@@ -10,6 +10,7 @@ mod id;
 mod label;
 mod link;
 mod name;
+pub mod native_code;
 mod occupancy;
 mod queue;
 mod record;
@@ -20,6 +21,7 @@ pub mod specimens;
 mod stream;
 mod summary;
 mod time;
+mod torch_range;
 mod trace_context;
 mod watched;
 
@@ -40,5 +42,6 @@ pub use stream::{
 };
 pub use summary::Summary;
 pub use time::{Span, now_ns};
+pub use torch_range::TorchRange;
 pub use trace_context::TraceContext;
 pub use watched::Watched;

@@ -272,6 +272,8 @@ fn timed(d: &mut Dice, kind: Kind, process: ProcessId, id: RangeId) -> Option<Re
             context,
             stream,
             origin,
+            total_allocated_bytes: d.maybe(Dice::u64),
+            total_reserved_bytes: d.maybe(Dice::u64),
         }),
         Kind::UnifiedMemory => Record::from(UnifiedMemory {
             process,

@@ -183,8 +183,13 @@ impl<'a> Comparison<'a> {
     /// only one run was traced so as to have them.
     pub fn named_rows(&self) -> (Vec<ChangeRow>, usize) {
         let mut named = BTreeMap::<&Key, ([Option<Item>; 2], bool)>::new();
+        let respelled = super::spelling::pairs(self.runs.map(|run| {
+            let keys = run.names.iter().map(|(key, _)| key);
+            Vec::from_iter(keys.filter(|(subject, _)| *subject == Subject::Kernel))
+        }));
         for (side, run) in self.runs.iter().enumerate() {
             for (index, (key, communicates)) in run.names.iter().enumerate() {
+                let key = respelled.get(key).copied().unwrap_or(key);
                 let (items, any_communicates) = named.entry(key).or_default();
                 (items[side], *any_communicates) =
                     (Some(Item::Named(index)), *any_communicates | communicates);

@@ -33,6 +33,7 @@ mod rows;
 mod sampled;
 mod series;
 mod signature;
+mod spelling;
 mod steps;
 mod survey;
 mod unsteady;

@@ -6,6 +6,7 @@ use std::hash::BuildHasher;
 use cupti_records::Name;
 
 use super::series::median;
+use super::spelling::Spelling;
 
 /// Two steps that differ by less than this are of one kind.
 pub(super) const ALIKE: f64 = 0.03;
@@ -22,7 +23,8 @@ impl Family {
     /// name a tile are one family. Any other name is a family by itself.
     pub fn of(name: &str, is_transfer: bool) -> Self {
         let is_tile = |it: &[u8]| it[0].is_ascii_digit() && it[1] == b'x' && it[2].is_ascii_digit();
-        let name = if name.as_bytes().windows(3).any(is_tile) { "" } else { name };
+        let has_tile = name.as_bytes().windows(3).any(is_tile);
+        let name = if has_tile { String::new() } else { Spelling::of(name).stem };
         Self { hash: foldhash::quality::FixedState::default().hash_one(name), is_transfer }
     }
 }

@@ -43,6 +43,7 @@ impl Pass {
         report.steps.sort_by_key(|row| row.rank);
         self.outline.take_from(&account, origin_ns);
         self.outline.notes_on_estimates = self.notes_on_estimates();
+        self.outline.notes_on_times = self.impossible_times.notes(&self.kernels);
         report.notes = self.notes(&report, &account);
         report.notes.extend(self.notes_on_stacks(&report));
         if views.has(View::Findings) {
@@ -181,7 +182,9 @@ impl Pass {
             kernels,
             utilization: lanes
                 .iter()
-                .filter_map(|(gpu, lane)| self.gpus.row(gpu, &lane.sweep))
+                .filter_map(|(gpu, lane)| {
+                    self.gpus.row(gpu, &lane.sweep, lane.ledger.totals.untraced_ns)
+                })
                 .collect(),
             idle: idle.rows(&self.ranges, tree, &divider.pools),
             blocked: self.blocked.rows(&self.ranges, tree),

@@ -25,6 +25,20 @@ pub(super) struct Books<'a> {
 }
 
 impl Lane {
+    /// Books the gap that `work` ends if tracing came on again in it, and says whether it did.
+    #[inline]
+    pub fn book_untraced_gap(&mut self, work: &Work, process: &Traced) -> bool {
+        let (start_ns, end_ns) =
+            (self.sweep.span().map_or(i64::MAX, Span::end_ns), work.span.start_ns());
+        // Work that was queued before tracing went off still runs, with gaps of its own.
+        let launch_ns = work.origin.launch.map_or(end_ns, |launch| launch.time_ns);
+        let is_untraced = (start_ns..=launch_ns).contains(&process.untraced_until_ns);
+        if is_untraced {
+            self.ledger.totals.untraced_ns += (end_ns - start_ns).max(0);
+        }
+        is_untraced
+    }
+
     /// Accounts for the gap that `work` ends, if there is one.
     #[inline]
     pub fn explain_gap(&mut self, work: &Work, traits: &Traits, mut books: Books) {
@@ -32,11 +46,8 @@ impl Lane {
         let Some(span) = gap.filter(|gap| gap.duration_ns() > 0) else { return };
         let (gpu, between) = (self.gpu, (self.last_work.0, traits.name));
         let part = |span, cause| Gap { gpu, span, cause, between };
-        // Work that was queued before tracing went off still runs, with gaps of its own.
-        let launch_ns = work.origin.launch.map_or(span.end_ns(), |launch| launch.time_ns);
-        if (span.start_ns()..=launch_ns).contains(&books.process.untraced_until_ns) {
+        if self.book_untraced_gap(work, books.process) {
             let gap_ns = span.duration_ns();
-            self.ledger.totals.untraced_ns += gap_ns;
             books.attribution.idle.observe(Cause::NotTraced, None, gap_ns, gap_ns);
             return books.attribution.list_plain_gap(|| part(span, Cause::NotTraced));
         }

@@ -6,6 +6,7 @@ mod exposure;
 mod finish;
 mod gap;
 mod idle_parts;
+mod impossible_times;
 mod lane;
 mod notes;
 mod options;
@@ -26,6 +27,7 @@ use foldhash::HashMap;
 
 use self::attribution::Attribution;
 pub(crate) use self::idle_parts::{IdlePart, follow_idle_time};
+use self::impossible_times::ImpossibleTimes;
 use self::lane::Lane;
 pub(crate) use self::options::Options;
 pub(crate) use self::outcome::{Outcome, Outline};
@@ -131,6 +133,8 @@ struct Traced {
     steps: Steps,
     /// The end of the latest stretch in which tracing was off.
     untraced_until_ns: i64,
+    /// Whether another tool traced it.
+    is_imported: bool,
     /// The ordinal and the index of the GPU that it used last.
     last_gpu: Option<(u32, usize)>,
 }
@@ -178,6 +182,7 @@ struct Pass {
     estimates: Estimates,
     hangs: Hangs,
     health: Health,
+    impossible_times: ImpossibleTimes,
     kernels: Kernels,
     last_seen: LastSeen,
     losses: Losses,
@@ -290,6 +295,9 @@ impl Pass {
     fn process(&mut self, id: ProcessId) -> usize {
         if self.processes.get(self.last_process).is_none_or(|last| last.id != id) {
             self.last_process = *self.process_indices.entry(id).or_insert_with(|| {
+                let imported = self.catalog.process(id).filter(|it| {
+                    it.tracer.is_some() && !crate::tracer::is_ours(it.tracer.as_deref())
+                });
                 self.processes.push(Traced {
                     id,
                     calls: SlowCalls::new(),
@@ -297,7 +305,9 @@ impl Pass {
                     open_ranges: OpenRanges::default(),
                     samples: Samples::default(),
                     steps: Steps::new(self.described_processes, &self.meanings),
-                    untraced_until_ns: i64::MIN,
+                    // A profiler's windows that were imported one by one share their GPU.
+                    untraced_until_ns: imported.map_or(i64::MIN, |it| it.start_ns),
+                    is_imported: imported.is_some(),
                     last_gpu: None,
                 });
                 self.processes.len() - 1

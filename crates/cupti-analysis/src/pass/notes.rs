@@ -1,5 +1,7 @@
 //! What a reader has to know of a pass: what its trace lacks, and which limits it reached.
 
+use cupti_records::Process;
+
 use super::attribution::Attribution;
 use super::{Pass, Traced};
 use crate::findings::Account;
@@ -23,15 +25,16 @@ impl Pass {
             .any(|it| it.multiprocessors.is_some() || it.occupancy.is_some());
         let communicates = report.utilization.iter().any(|row| row.communication_ns > 0);
         // Our tracer records allocations, so there managed memory would show.
-        let is_ours = |it: &Traced| {
-            let tracer = self.catalog.process(it.id).and_then(|it| it.tracer.as_deref());
-            crate::tracer::is_ours(tracer)
-        };
+        let tracer = |it: &Traced| self.catalog.process(it.id).and_then(|it| it.tracer.as_deref());
+        let is_ours = |it: &Traced| crate::tracer::is_ours(tracer(it));
+        // XLA waits and allocates by its own means.
+        let is_xlas = |it: &Traced| tracer(it) == Some(Process::XLA_PROFILER);
         let may_page = self.has_managed_memory || !self.processes.iter().all(is_ours);
         let communicates_in_graphs = communicates && self.hides_kernels();
         let lacks = |kind: &FindingKind| match kind {
             SlowMatmul | Unfused | LowOccupancy if self.hides_kernels() => true,
             ExposedCommunication | Straggler if communicates_in_graphs => true,
+            BlockingSyncs | Allocations if self.processes.iter().all(is_xlas) => true,
             BlockingSyncs | PageableCopies | Allocations | HeldBack => !has_launches,
             SlowMatmul | Unfused => report.kernels.is_empty(),
             LowOccupancy => !has_sizes,
@@ -154,10 +157,10 @@ impl Pass {
 
     pub(super) fn notes(&self, report: &Report, account: &Account) -> Vec<String> {
         let mut notes = Vec::new();
-        if account.untraced_ns > 0 {
+        if let Some(untraced_ns) = report.utilization.iter().filter_map(|it| it.untraced_ns).max() {
             notes.push(format!(
-                "Tracing was off for {}, which counts as idle time but towards no finding.",
-                duration(account.untraced_ns as f64)
+                "Tracing was off for {}, which is neither busy nor idle time.",
+                duration(untraced_ns as f64)
             ));
         }
         let is_unchecked = self.has_managed_memory && !has_paging(report);

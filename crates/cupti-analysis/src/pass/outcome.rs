@@ -36,6 +36,8 @@ pub(crate) struct Outline {
     pub start_up_note: Option<String>,
     /// What is estimated from samples of graphs, and what is missing for lack of them.
     pub notes_on_estimates: Vec<String>,
+    /// Which of the trace's times cannot be true.
+    pub notes_on_times: Vec<String>,
     /// The GPUs' time in which tracing was off.
     pub untraced_ns: i64,
     /// Their pauses in the warm-up steps that it was told of.
@@ -124,6 +126,7 @@ impl Outcome {
         report
             .notes
             .splice(..0, ends::in_words(&report.failed_ends, true).filter(|_| has_findings));
+        report.notes.splice(..0, outline.notes_on_times);
         report.notes.extend(outline.notes_on_estimates);
         report.notes.extend(self.notes_on_efficiency);
         report

@@ -6,6 +6,7 @@ use cupti_records::{
 
 use super::Pass;
 use super::gap::Books;
+use super::impossible_times::ImpossibleTimes;
 use super::lane::Traits;
 use super::savings::Subject;
 use crate::blame::Blame;
@@ -170,6 +171,11 @@ impl Pass {
                     process.samples.observe_launcher(launch.thread);
                 }
             }
+        } else {
+            lane.book_untraced_gap(work, process);
+        }
+        if process.is_imported && self.views.has_any(ImpossibleTimes::VIEWS) {
+            self.impossible_times.observe(work, name.kernel());
         }
         let busy_ns = lane.add(work, &traits);
         if self.views.has(View::Steps) {

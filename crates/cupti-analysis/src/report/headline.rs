@@ -18,7 +18,7 @@ impl Report {
     /// The trace in a few sentences. The counts of kernels and GPUs are the whole trace's. Steps and
     /// busy time are those of the [steady state](Self::steady_state), if the report has one.
     pub fn headline(&self) -> String {
-        let Some(span) = self.gpu_span() else { return "No GPU work.".into() };
+        let Some(span) = self.gpu_span() else { return self.without_work().into() };
         let (cards, users) = (self.cards().count() as u64, self.utilization.len() as u64);
         let ranks = (cards < users).then(|| format!(" ({} ranks)", count(users)));
         let size = format!(
@@ -29,8 +29,9 @@ impl Report {
             duration(span.duration_ns() as f64),
         );
         let steady = self.steady_state.as_ref();
-        let share = steady.map_or_else(|| self.busy_share(0), |it| it.busy_share);
-        let untraced_ns = steady.map_or(0, |it| it.untraced_ns);
+        let untraced_ns = total(self.utilization.iter().filter_map(|row| row.untraced_ns));
+        let untraced_ns = steady.map_or(untraced_ns, |it| it.untraced_ns);
+        let share = steady.map_or_else(|| self.busy_share(untraced_ns), |it| it.busy_share);
         let span_ns = steady.map_or(span.duration_ns(), |it| it.span_ns);
         let overhang = Some(ratio(self.steps_beyond_ns(span), span_ns));
         let overhang = overhang.filter(|it| *it > NOTABLE_OVERHANG);
@@ -57,6 +58,17 @@ impl Report {
             text += &format!(" Then no GPU work finished for {stall}, until the trace ends.");
         }
         text
+    }
+
+    /// The headline of a report in which no GPU was busy.
+    fn without_work(&self) -> &'static str {
+        if self.unfinished.iter().any(|row| row.device.is_some()) {
+            "None of the GPU's work has usable times."
+        } else if self.copies.iter().any(|row| row.count > 0) {
+            "The GPU only moved unified memory."
+        } else {
+            "No GPU work."
+        }
     }
 
     /// How far the steady steps' ranges reach beyond the `span` of all GPU work, with the GPU idle.

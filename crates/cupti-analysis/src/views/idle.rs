@@ -116,9 +116,10 @@ impl Idle {
         self.plain[index][cause as usize].add(1, idle_ns, gap_ns);
     }
 
-    /// The time of the parts that [`observe`](Self::observe) took.
+    /// The time of the parts that [`observe`](Self::observe) took, unless tracing was off.
     pub fn plain_ns(&self) -> i64 {
-        total(self.plain.iter().flatten().map(|totals| totals.idle_ns))
+        let totals = self.plain.iter().flat_map(|totals| totals.iter().zip(Cause::ALL));
+        total(totals.filter(|(_, cause)| *cause != Cause::NotTraced).map(|(it, _)| it.idle_ns))
     }
 
     /// Takes the parts of a gap that lasts `gap_ns`.

@@ -27,6 +27,8 @@ row! {
         in_use_bytes: u64 => Bytes "in use",
         /// The most that was allocated during the stretch.
         peak_bytes: u64 => Bytes "peak",
+        /// The most that a caching allocator held during the stretch, if it says.
+        reserved_bytes: Option<u64> => Bytes "reserved",
         /// Allocations during the stretch.
         allocations: u64 => Count "allocations",
         /// Frees during the stretch.
@@ -46,6 +48,7 @@ struct Point {
     offset_ns: i64,
     in_use: u64,
     peak: u64,
+    reserved: Option<u64>,
     allocations: u64,
     frees: u64,
     /// The bytes that each line allocated (`true`) and freed.
@@ -67,6 +70,7 @@ impl Series {
                 *last = Point {
                     lines: lines.into_iter().take(MAX_LINES).collect(),
                     peak: last.peak.max(point.peak),
+                    reserved: last.reserved.max(point.reserved),
                     allocations: last.allocations + point.allocations,
                     frees: last.frees + point.frees,
                     ..point
@@ -111,9 +115,16 @@ impl Memory {
         } else {
             in_use = in_use.saturating_sub(bytes);
         }
+        let mut peak = in_use;
+        if let Some(total) = it.total_allocated_bytes {
+            // Only the free that a trace begins with can show a level that no earlier event has.
+            let before = if allocates || !series.points.is_empty() { 0 } else { it.bytes };
+            (in_use, peak, bytes) = (total, total.saturating_add(before), it.bytes);
+        }
+        let reserved = it.total_reserved_bytes;
         let (allocations, frees) = (allocates.into(), (!allocates).into());
         let lines = vec![((allocates, line), bytes.max(1).try_into().unwrap_or(i64::MAX))];
-        series.push(Point { offset_ns, in_use, peak: in_use, allocations, frees, lines });
+        series.push(Point { offset_ns, in_use, peak, reserved, allocations, frees, lines });
     }
 
     pub fn rows(&self, catalog: &Catalog, tree: &CallTree) -> Vec<MemoryRow> {
@@ -133,6 +144,7 @@ impl Memory {
                     offset_ns: point.offset_ns,
                     in_use_bytes: point.in_use,
                     peak_bytes: point.peak,
+                    reserved_bytes: point.reserved,
                     allocations: point.allocations,
                     frees: point.frees,
                     file,

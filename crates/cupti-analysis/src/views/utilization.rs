@@ -19,9 +19,9 @@ row! {
         span_ns: i64 => Nanoseconds "span",
         /// The union of kernels, copies and sets.
         busy_ns: i64 => Nanoseconds "busy",
-        /// The rest of the span.
+        /// The rest of the span, without the time in which tracing was off.
         idle_ns: i64 => Nanoseconds "idle",
-        /// Busy time over the span.
+        /// Busy time over busy and idle time.
         busy_share: f64 => Fraction "busy %" Main,
         /// The union of kernels that do not communicate.
         compute_ns: i64 => Nanoseconds "compute",
@@ -43,6 +43,8 @@ row! {
         uuid: Option<String> => Text,
         /// If several ranks share the card, its busy time over its span with all of them together.
         card_busy_share: Option<f64> => Fraction,
+        /// The gaps in which tracing was off, as between a profiler's windows, if there are any.
+        untraced_ns: Option<i64> => Nanoseconds "not traced",
     }
 }
 
@@ -89,7 +91,7 @@ impl Gpu {
     }
 
     /// Its row, from a sweep that has passed all of its work.
-    pub fn row(&self, sweep: &Sweep) -> Option<UtilizationRow> {
+    pub fn row(&self, sweep: &Sweep, untraced_ns: i64) -> Option<UtilizationRow> {
         let (span, times) = (sweep.span()?, sweep.times());
         let span_ns = span.duration_ns();
         Some(UtilizationRow {
@@ -97,8 +99,8 @@ impl Gpu {
             device: self.ordinal,
             span_ns,
             busy_ns: times.busy_ns,
-            idle_ns: span_ns - times.busy_ns,
-            busy_share: ratio(times.busy_ns, span_ns),
+            idle_ns: span_ns - untraced_ns - times.busy_ns,
+            busy_share: ratio(times.busy_ns, span_ns - untraced_ns),
             compute_ns: times.compute_ns,
             communication_ns: times.communication_ns,
             overlap_ns: times.communication_ns - times.exposed_ns,
@@ -109,6 +111,7 @@ impl Gpu {
             gpu: self.name.clone(),
             uuid: self.uuid.map(|uuid| uuid.to_string()),
             card_busy_share: None,
+            untraced_ns: Some(untraced_ns).filter(|ns| *ns > 0),
         })
     }
 }
@@ -181,10 +184,10 @@ impl Gpus {
     }
 
     /// The row of `gpu`, with the figures of its card.
-    pub fn row(&self, gpu: &Gpu, sweep: &Sweep) -> Option<UtilizationRow> {
+    pub fn row(&self, gpu: &Gpu, sweep: &Sweep, untraced_ns: i64) -> Option<UtilizationRow> {
         let card = gpu.uuid.and_then(|uuid| self.cards.get(&uuid)).filter(|card| card.ranks > 1);
         let share = card.and_then(|card| Some(ratio(card.busy_ns, card.span?.duration_ns())));
-        Some(UtilizationRow { card_busy_share: share, ..gpu.row(sweep)? })
+        Some(UtilizationRow { card_busy_share: share, ..gpu.row(sweep, untraced_ns)? })
     }
 
     /// What was assumed of the cards, and what sharing one does to the figures.

@@ -30,10 +30,10 @@ impl Counters {
         let on_host = matches!(it.memory, MemoryKind::Pinned | MemoryKind::Pageable);
         let device = (!on_host).then_some(it.device);
         let in_use = self.bytes_in_use.entry((it.process, device)).or_default();
-        *in_use = match it.operation {
+        *in_use = it.total_allocated_bytes.unwrap_or(match it.operation {
             MemoryOperation::Free => in_use.saturating_sub(it.bytes),
             _ => in_use.saturating_add(it.bytes),
-        };
+        });
         let row = rows.find_or_add(it.process, Place::Memory(device));
         set(rows, row, Category::Memory, it.time_ns, *in_use as f64);
     }

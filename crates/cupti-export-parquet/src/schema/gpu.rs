@@ -100,6 +100,9 @@ pub fn allocation(it: &mut Allocation, v: &mut impl Visitor) {
     fields!(v, it => device, context, stream);
     origin(v, &mut it.origin);
     fields!(v, it => operation, bytes, address, memory);
+    if v.has_version(5) {
+        fields!(v, it => total_allocated_bytes, total_reserved_bytes);
+    }
 }
 
 pub fn unified_memory(it: &mut UnifiedMemory, v: &mut impl Visitor) {

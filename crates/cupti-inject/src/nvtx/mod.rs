@@ -7,7 +7,6 @@ mod abi;
 mod domains;
 mod extension;
 mod nccl;
-mod operators;
 mod ranges;
 mod recent;
 mod schemas;

@@ -4,11 +4,10 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::ptr;
 
-use cupti_records::{Attributes, Name, RangeId, RangeKind, Value};
+use cupti_records::{Attributes, Name, RangeId, RangeKind, TorchRange, Value};
 
 use super::domains::Domain;
 use super::nccl;
-use super::operators::TorchRange;
 use super::schemas::Datum;
 use crate::Capture;
 use crate::host::Host;

@@ -37,7 +37,7 @@ impl Caller {
         origin.launch = Some(self.launch);
         origin.stack = origin.stack.or(self.stack);
         if let Some(scope) = &self.scope {
-            origin.range = Some(scope.range);
+            origin.range = origin.range.or(Some(scope.range));
             origin.attributes = scope.attributes.clone();
         }
     }

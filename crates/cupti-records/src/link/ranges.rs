@@ -1,6 +1,6 @@
 //! The ranges that are open on each thread of a process, as the sweep moves through time.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use foldhash::HashMap;
 
@@ -46,6 +46,9 @@ impl Open {
 pub(super) struct OpenRanges {
     /// Innermost last. A thread with nothing open has no entry.
     stacks: HashMap<ThreadId, VecDeque<Open>>,
+    /// The threads that may have a range of the program's open. Only these are looked at for a call
+    /// that has no range of its own.
+    annotated: BTreeSet<ThreadId>,
     /// How many stacks there may be before those whose ranges have all ended are dropped.
     prune_at: usize,
     /// The live ranges, which are sent again when they close.
@@ -91,6 +94,7 @@ impl OpenRanges {
             stack.iter().rposition(|open| open.id == end.id).and_then(|index| stack.remove(index));
             if stack.is_empty() {
                 self.stacks.remove(&range.thread);
+                self.annotated.remove(&range.thread);
             }
         }
         (range.span, range.closed) = (Span::between(range.span.start_ns(), end.time_ns), true);
@@ -130,6 +134,13 @@ impl OpenRanges {
             self.prune_at = 2 * self.stacks.len() + MIN_STACKS;
         }
         let stack = self.stacks.entry(range.thread).or_default();
+        let is_in_operator = stack.front().is_some_and(|outermost| {
+            outermost.kind == RangeKind::Operator && end_ns <= outermost.end_ns
+        });
+        // A live range may outlast the operator around it.
+        if range.kind != RangeKind::Operator && !(is_in_operator && end_ns < i64::MAX) {
+            self.annotated.insert(range.thread);
+        }
         stack.push_back(Open { id: range.id, kind: range.kind, start_ns, end_ns, attributes });
         if stack.len() > MAX_DEPTH {
             let outermost = stack.pop_front().and_then(|open| self.live.remove(&open.id));
@@ -156,27 +167,35 @@ impl OpenRanges {
             expire(stack, span);
             !stack.is_empty()
         });
+        self.annotated.retain(|thread| self.stacks.contains_key(thread));
     }
 
     /// The one range that the program has open on another thread, if there is just one.
     fn elsewhere(&mut self, span: Span) -> Option<Scope> {
-        self.prune(span);
-        let mut found = None;
-        for stack in self.stacks.values() {
+        let (mut found, mut ended, mut is_ambiguous) = (None, Vec::new(), false);
+        for thread in &self.annotated {
+            let Some(stack) = self.stacks.get_mut(thread) else { continue };
+            expire(stack, span);
+            if stack.iter().all(|open| open.kind == RangeKind::Operator) {
+                ended.push(*thread);
+                continue;
+            }
             let enclosing = || stack.iter().filter(|open| open.encloses(span));
             // A thread whose outermost range is an operator is the framework's, not the program's.
             if enclosing().next().is_none_or(|open| open.kind == RangeKind::Operator) {
                 continue;
             }
             let mut annotations = enclosing().rev().filter(|open| open.kind != RangeKind::Operator);
-            let innermost = annotations.next()?;
+            let Some(innermost) = annotations.next() else { continue };
             let is_detached = |open: &Open| open.kind == RangeKind::Detached;
             let has_rival = is_detached(innermost) && annotations.any(is_detached);
-            if has_rival || found.replace(innermost).is_some() {
-                return None;
+            is_ambiguous = has_rival || found.replace(innermost.scope(true)).is_some();
+            if is_ambiguous {
+                break;
             }
         }
-        found.map(|open| open.scope(true))
+        ended.iter().for_each(|thread| _ = self.annotated.remove(thread));
+        found.filter(|_| !is_ambiguous)
     }
 }
 

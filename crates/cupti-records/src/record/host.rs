@@ -35,7 +35,10 @@ labelled! {
     }
 }
 
-/// How the names of [`CallKind::StreamWait`] begin, after `cu` or `cuda`.
+/// How the names of functions begin, the longer first. ROCm's are in imported traces.
+const LIBRARIES: &[&str] = &["cuda", "cu", "hipExt", "hipHcc", "hipDrv", "hip"];
+
+/// How the names of [`CallKind::StreamWait`] begin, after that.
 const STREAM_WAITS: &[&str] = &[
     "StreamWait",
     "StreamBatchMemOp",
@@ -52,6 +55,8 @@ const MEMORY_CALLS: &[&str] = &[
     "ArrayDestroy",
     "DeviceGraphMemTrim",
     "HostAlloc",
+    "HostFree",
+    "HostMalloc",
     "HostRegister",
     "HostUnregister",
     "IpcCloseMemHandle",
@@ -88,10 +93,11 @@ impl CallKind {
     /// assert_eq!(CallKind::of("cuMemcpyHtoDAsync_v2"), CallKind::Copy);
     /// assert_eq!(CallKind::of("cudaDeviceSynchronize"), CallKind::Sync);
     /// assert_eq!(CallKind::of("cuGraphAddMemcpyNode"), CallKind::Other);
+    /// assert_eq!(CallKind::of("hipExtModuleLaunchKernel"), CallKind::Launch);
     /// ```
     pub fn of(function: &str) -> Self {
         let stem = function.split('_').next().unwrap_or(function);
-        let Some(verb) = stem.strip_prefix("cuda").or_else(|| stem.strip_prefix("cu")) else {
+        let Some(verb) = LIBRARIES.iter().find_map(|prefix| stem.strip_prefix(prefix)) else {
             return Self::Other;
         };
         let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| verb.starts_with(prefix));
@@ -100,7 +106,7 @@ impl CallKind {
             _ if starts(STREAM_WAITS) => Self::StreamWait,
             _ if MEMORY_CALLS.contains(&verb) => Self::Memory,
             _ if starts(&["LaunchHostFunc"]) => Self::Other,
-            _ if starts(&["Launch"]) => Self::Launch,
+            _ if starts(&["Launch", "ModuleLaunch"]) => Self::Launch,
             _ if starts(&["Memcpy"]) => Self::Copy,
             _ if starts(&["Memset"]) => Self::Set,
             _ if starts(&["MemAlloc", "MemFree", "Malloc", "Free"]) => Self::Memory,

@@ -37,6 +37,11 @@ pub struct Allocation {
     pub stream: Option<u32>,
     /// The call and the range that it came from.
     pub origin: Origin,
+    /// What the allocator had given out on this device afterwards, if it says. That includes the
+    /// blocks from before the trace.
+    pub total_allocated_bytes: Option<u64>,
+    /// What it then held of the device's memory, given out or cached.
+    pub total_reserved_bytes: Option<u64>,
 }
 
 impl Allocation {
@@ -53,6 +58,8 @@ impl Allocation {
             context: 0,
             stream: None,
             origin: Origin::default(),
+            total_allocated_bytes: None,
+            total_reserved_bytes: None,
         }
     }
 }

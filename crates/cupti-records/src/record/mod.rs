@@ -140,45 +140,61 @@ impl From<OtherActivity> for Record {
     }
 }
 
+/// The field that holds a record's process, borrowed as the record is.
+macro_rules! process_of {
+    ($record:expr) => {
+        match $record {
+            Record::Kernel(Kernel { work, .. })
+            | Record::Memcpy(Memcpy { work, .. })
+            | Record::Memset(Memset { work, .. })
+            | Record::GraphRun(GraphRun { work, .. }) => {
+                let Work { process, .. } = work;
+                process
+            }
+            Record::Process(Process { id: process, .. })
+            | Record::ProcessEnd(ProcessEnd { process, .. })
+            | Record::Thread(Thread { process, .. })
+            | Record::Device(Device { process, .. })
+            | Record::Context(Context { process, .. })
+            | Record::Stream(Stream { process, .. })
+            | Record::DeviceSpan(DeviceSpan { process, .. })
+            | Record::Allocation(Allocation { process, .. })
+            | Record::UnifiedMemory(UnifiedMemory { process, .. })
+            | Record::ApiCall(ApiCall { process, .. })
+            | Record::Synchronization(Synchronization { process, .. })
+            | Record::RangeOpened(Range { process, .. })
+            | Record::RangeEnd(RangeEnd { process, .. })
+            | Record::Range(Range { process, .. })
+            | Record::Overhead(Overhead { process, .. })
+            | Record::Metric(Metric { process, .. })
+            | Record::CounterSample(CounterSample { process, .. })
+            | Record::CounterValue(CounterValue { process, .. })
+            | Record::StallSample(StallSample { process, .. })
+            | Record::Unfinished(Unfinished { process, .. })
+            | Record::Loss(Loss { process, .. })
+            | Record::Frame(Frame { process, .. })
+            | Record::Stack(Stack { process, .. })
+            | Record::HostSample(HostSample { process, .. })
+            | Record::Communicator(Communicator { process, .. })
+            | Record::CollectiveCall(CollectiveCall { process, .. })
+            | Record::HealthSample(HealthSample { process, .. })
+            | Record::GpuError(GpuError { process, .. })
+            | Record::Other(OtherActivity { process, .. }) => process,
+        }
+    };
+}
+
 impl Record {
     /// The process that it belongs to.
     #[inline]
     pub fn process(&self) -> ProcessId {
-        match self {
-            Self::Kernel(Kernel { work, .. })
-            | Self::Memcpy(Memcpy { work, .. })
-            | Self::Memset(Memset { work, .. })
-            | Self::GraphRun(GraphRun { work, .. }) => work.process,
-            Self::Process(Process { id: process, .. })
-            | Self::ProcessEnd(ProcessEnd { process, .. })
-            | Self::Thread(Thread { process, .. })
-            | Self::Device(Device { process, .. })
-            | Self::Context(Context { process, .. })
-            | Self::Stream(Stream { process, .. })
-            | Self::DeviceSpan(DeviceSpan { process, .. })
-            | Self::Allocation(Allocation { process, .. })
-            | Self::UnifiedMemory(UnifiedMemory { process, .. })
-            | Self::ApiCall(ApiCall { process, .. })
-            | Self::Synchronization(Synchronization { process, .. })
-            | Self::RangeOpened(Range { process, .. })
-            | Self::RangeEnd(RangeEnd { process, .. })
-            | Self::Range(Range { process, .. })
-            | Self::Overhead(Overhead { process, .. })
-            | Self::Metric(Metric { process, .. })
-            | Self::CounterSample(CounterSample { process, .. })
-            | Self::CounterValue(CounterValue { process, .. })
-            | Self::StallSample(StallSample { process, .. })
-            | Self::Unfinished(Unfinished { process, .. })
-            | Self::Loss(Loss { process, .. })
-            | Self::Frame(Frame { process, .. })
-            | Self::Stack(Stack { process, .. })
-            | Self::HostSample(HostSample { process, .. })
-            | Self::Communicator(Communicator { process, .. })
-            | Self::CollectiveCall(CollectiveCall { process, .. })
-            | Self::HealthSample(HealthSample { process, .. })
-            | Self::GpuError(GpuError { process, .. })
-            | Self::Other(OtherActivity { process, .. }) => *process,
-        }
+        *process_of!(self)
+    }
+
+    /// Gives it to another process. Its other ids stay as they are.
+    #[inline]
+    pub fn set_process(&mut self, process: ProcessId) {
+        *process_of!(self) = process;
     }
 
     /// When it happened: an empty span for an instant, and `None` for a description.

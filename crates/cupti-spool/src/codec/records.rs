@@ -94,7 +94,8 @@ fields! {
     DeviceSpan::new(process, span, label) { device, stream, block, sm }
 
     Allocation::new(process, time_ns, operation, bytes) {
-        address, memory, device, context, stream, origin
+        address, memory, device, context, stream, origin,
+        total_allocated_bytes since 5, total_reserved_bytes since 5
     }
     UnifiedMemory::new(process, span, event) { bytes, faults, address, source_device, device }
 

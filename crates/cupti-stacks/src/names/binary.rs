@@ -5,6 +5,7 @@
 use std::fs::{self, File};
 use std::path::{Component, Path, PathBuf};
 
+use cupti_records::native_code;
 use cupti_records::{Name, Owner};
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection, ReadCache};
@@ -56,7 +57,7 @@ impl Binary {
         let cache = ReadCache::new(&file.file);
         let elf = Elf::parse(&cache).ok()?;
         let path = file.path.to_string_lossy();
-        let is_installed = owners::is_installed_binary(&path);
+        let is_installed = native_code::is_installed_binary(&path);
         let is_packaged = is_installed || owners::is_in_package(&path);
 
         let debug_file =
@@ -108,7 +109,9 @@ impl Binary {
         let function = symbol.map(function_name);
         let file = place.file.as_deref().map(tidy);
         let seems_users = !self.is_packaged
-            && function.as_deref().is_some_and(|it| owners::of_function(it) == Owner::User);
+            && function
+                .as_deref()
+                .is_some_and(|it| native_code::owner_of_function(it) == Owner::User);
         let owner = match &file {
             _ if symbol.is_some_and(|it| self.kernels.is_launch_code(it, callee)) => {
                 Owner::Generated

@@ -99,7 +99,7 @@ impl Shown {
             // Its place tells it apart.
             return self.texts.iter_mut().for_each(|text| *text = cut_end(text, self.width));
         }
-        let mut lookalikes: HashMap<String, Vec<String>> = HashMap::new();
+        let mut lookalikes: HashMap<String, HashMap<String, usize>> = HashMap::new();
         for text in &mut self.texts {
             let whole = std::mem::take(text);
             let fit = |width| match self.unit {
@@ -107,16 +107,15 @@ impl Shown {
                 _ => cut(&whole, width),
             };
             let alike = lookalikes.entry(fit(self.width)).or_default();
-            *text = match alike.iter().position(|known| *known == whole).unwrap_or(alike.len()) {
+            let index = alike.get(&whole).copied().unwrap_or(alike.len());
+            *text = match index {
                 0 => fit(self.width),
                 index => {
                     let number = format!(" #{}", index + 1);
                     fit(self.width.saturating_sub(number.len())) + &number
                 }
             };
-            if !alike.contains(&whole) {
-                alike.push(whole);
-            }
+            alike.insert(whole, index);
         }
     }
 }

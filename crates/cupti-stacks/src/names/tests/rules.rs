@@ -1,5 +1,7 @@
 //! The rules for spelling names and for deciding owners.
 
+use cupti_records::native_code::owner_of_function;
+
 use super::super::kernels::Kernels;
 use super::super::spelling::function_name;
 use super::*;
@@ -54,10 +56,10 @@ fn a_toolkit_is_known_by_its_compiler_wherever_it_is() {
 fn a_statically_linked_runtime_is_not_the_users() {
     for name in ["cudaLaunchKernel", "libcudart_static_4d8b", "__cudart803", "<std::a::B as C>::d"]
     {
-        assert_eq!(owners::of_function(name), Owner::Library, "{name}");
+        assert_eq!(owner_of_function(name), Owner::Library, "{name}");
     }
     for name in ["main", "cuda_step", "_start_training", "<train::Net as core::ops::Drop>::drop"] {
-        assert_eq!(owners::of_function(name), Owner::User, "{name}");
+        assert_eq!(owner_of_function(name), Owner::User, "{name}");
     }
 }
 

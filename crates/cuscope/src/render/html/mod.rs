@@ -85,9 +85,8 @@ fn tiles(report: &Report, f: &mut Formatter<'_>) -> fmt::Result {
         gpus.iter().map(|row| part(row) as f64).sum::<f64>()
     };
     // The headline leaves this idle time out too.
-    let left_out_ns =
-        report.steady_state.as_ref().map_or(0.0, |it| it.untraced_ns as f64 + it.warm_up_ns as f64);
-    let span_ns = sum(|row| row.span_ns) - left_out_ns;
+    let left_out_ns = report.steady_state.as_ref().map_or(0.0, |it| it.warm_up_ns as f64);
+    let span_ns = sum(|row| row.busy_ns + row.idle_ns) - left_out_ns;
     if span_ns <= 0.0 {
         return Ok(());
     }

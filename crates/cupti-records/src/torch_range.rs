@@ -1,15 +1,19 @@
 //! Reads the ranges that PyTorch makes for its operators under `emit_nvtx`.
 
 /// A range such as `aten::mm, seq = 3, op_id = 17, sizes = [[2, 3], [3, 4]], input_op_ids = […]`.
-#[derive(Debug, PartialEq, Eq)]
-pub(super) struct TorchRange<'a> {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TorchRange<'a> {
+    /// Its name, without PyTorch's numbers.
     pub name: &'a str,
+    /// The shapes of its inputs, if PyTorch recorded any.
     pub shapes: Option<&'a str>,
     /// False for the user's own `record_function`, which PyTorch decorates in the same way.
     pub is_operator: bool,
 }
 
 impl<'a> TorchRange<'a> {
+    /// The parts of `text`, unless PyTorch did not write it.
     pub fn parse(text: &'a str) -> Option<Self> {
         let (head, tail) = text.split_once(", op_id = ")?;
         let numbered = head.rsplit_once(", seq = ");
