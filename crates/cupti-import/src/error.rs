@@ -12,7 +12,7 @@ use crate::text::printable;
 #[non_exhaustive]
 pub enum Error {
     /// A file or folder could not be read.
-    #[error("cannot read {}: {cause}", shown(path))]
+    #[error("cannot read {}: {}", shown(path), printable(&cause.to_string()))]
     #[non_exhaustive]
     Read {
         /// The file or folder.
@@ -21,7 +21,7 @@ pub enum Error {
         cause: io::Error,
     },
     /// A file is of some other kind, or a folder holds no traces.
-    #[error("{} is not a trace: {reason}", shown(path))]
+    #[error("{} is not a trace{}: {reason}", shown(path), if *is_other_format { " that cuscope reads" } else { "" })]
     #[non_exhaustive]
     NotATrace {
         /// The file or folder.
@@ -30,6 +30,8 @@ pub enum Error {
         reason: String,
         /// Whether it ends before it shows what it is, and so may have been meant for a trace.
         is_cut_off: bool,
+        /// Whether its format is a known one. The reason then names it, and says what to do.
+        is_other_format: bool,
     },
     /// A JSON trace breaks the format or a limit.
     #[error("{}, line {line}, byte {byte}: {reason}", shown(path))]
@@ -44,7 +46,7 @@ pub enum Error {
         /// What is wrong there.
         reason: String,
     },
-    /// A long trace could not be sorted through a temporary file.
+    /// A temporary file could not be written, to sort a long trace or to unpack one.
     #[error("cannot use a temporary file in {folder}: {0}; TMPDIR names another folder", folder = shown(&std::env::temp_dir()))]
     Scratch(io::Error),
 }
@@ -55,11 +57,18 @@ impl Error {
     }
 
     pub(crate) fn not_a_trace(path: &Path, reason: impl Into<String>) -> Self {
-        Self::NotATrace { path: path.into(), reason: reason.into(), is_cut_off: false }
+        let (path, reason) = (path.into(), reason.into());
+        Self::NotATrace { path, reason, is_cut_off: false, is_other_format: false }
     }
 
     pub(crate) fn cut_off(path: &Path, reason: &str) -> Self {
-        Self::NotATrace { path: path.into(), reason: reason.into(), is_cut_off: true }
+        let (path, reason) = (path.into(), reason.into());
+        Self::NotATrace { path, reason, is_cut_off: true, is_other_format: false }
+    }
+
+    pub(crate) fn other_format(path: &Path, reason: impl Into<String>) -> Self {
+        let (path, reason) = (path.into(), reason.into());
+        Self::NotATrace { path, reason, is_cut_off: false, is_other_format: true }
     }
 }
 

@@ -6,7 +6,11 @@ use std::hash::BuildHasher;
 use cupti_records::*;
 use foldhash::HashMap;
 
-use crate::runs::{Merge, Run, Scratch};
+use crate::repeats::WorkSample;
+use crate::runs::{Merge, Run};
+use crate::scratch::Scratch;
+use crate::text::printable;
+use crate::windows::Extent;
 use crate::{Error, Remark, python, timing};
 
 /// The most records in memory, at about 200 bytes each, give or take one step of a reader.
@@ -35,6 +39,16 @@ pub struct Harvest {
     pub has_python: bool,
     /// Whether 0 may be the id of a thread with calls or operators.
     pub has_thread_0: bool,
+    /// Whether the file has unmodelled events that look like GPU work.
+    pub has_unread_gpu_events: bool,
+    /// Whether the file has several processes, as one that merges ranks does.
+    pub is_merged: bool,
+    /// Whether the file is a timeline of cuscope's.
+    pub is_ours: bool,
+    /// What the file lacks, other than its end or unmodelled events.
+    pub losses: Vec<(LossCause, u64, String)>,
+    work: WorkSample,
+    extents: BTreeMap<ProcessId, Extent>,
     pending: Vec<Record>,
     /// GPU work that starts at 0, which only the rest of the file can show to be true or false.
     at_zero: Vec<Record>,
@@ -54,10 +68,22 @@ pub struct Sheaf {
     pub descriptions: Vec<Record>,
     pub runs: Vec<Run>,
     pub remarks: Vec<Remark>,
-    pub count: u64,
     pub end_ns: i64,
+    pub is_merged: bool,
+    pub is_ours: bool,
+    pub work: WorkSample,
+    /// When each process was at work, from the epoch.
+    pub extents: BTreeMap<ProcessId, Extent>,
     /// Equal for two copies of a trace, however they are saved.
     pub fingerprint: u64,
+}
+
+impl Sheaf {
+    pub fn processes(&self) -> impl Iterator<Item = &Process> {
+        self.descriptions
+            .iter()
+            .filter_map(|it| if let Record::Process(it) = it { Some(it) } else { None })
+    }
 }
 
 impl Harvest {
@@ -73,6 +99,12 @@ impl Harvest {
             remarks: Vec::new(),
             has_python: false,
             has_thread_0: false,
+            has_unread_gpu_events: false,
+            is_merged: false,
+            is_ours: false,
+            losses: Vec::new(),
+            work: WorkSample::default(),
+            extents: BTreeMap::new(),
             pending: Vec::new(),
             at_zero: Vec::new(),
             runs: Vec::new(),
@@ -94,6 +126,13 @@ impl Harvest {
     pub fn range_id(&self, process: ProcessId) -> RangeId {
         // Two exports of one recording have the same processes, so the file goes into the id.
         RangeId::new(process, (self.seed >> 4) + self.count)
+    }
+
+    /// An id for a range that is pushed later, or together with others.
+    pub fn reserve_range_id(&mut self, process: ProcessId) -> RangeId {
+        let id = self.range_id(process);
+        self.count += 1;
+        id
     }
 
     /// A call of `function`, whose name may end in a version such as `_v7000`.
@@ -129,6 +168,8 @@ impl Harvest {
             }
             self.latest_ns = self.latest_ns.max(timing::in_file(span.end_ns()));
             self.digest = self.digest.wrapping_add(digest(&record, span));
+            self.extents.entry(record.process()).or_default().observe(&record, span);
+            self.work.observe(&record);
         }
         self.count += 1;
         if self.pending.len() == LONG_RUN {
@@ -138,8 +179,9 @@ impl Harvest {
         self.pending.push(record);
     }
 
-    /// Takes a record whose times say nothing. It counts as unfinished at the end of the trace.
+    /// Takes GPU work whose times say nothing. It counts as unfinished at the end of the trace.
     pub fn push_timeless(&mut self, record: Record) {
+        self.work.count += 1;
         self.pending.push(timing::unfinished(record, timing::BEFORE_ALL_NS));
     }
 
@@ -155,6 +197,18 @@ impl Harvest {
         let is_far = self.count > 0 && self.earliest_ns > length_ns.max(FIRST_GAP_NS);
         let push = if is_far && self.base_ns > Some(0) { Self::push_timeless } else { Self::push };
         std::mem::take(&mut self.at_zero).into_iter().for_each(|record| push(self, record));
+    }
+
+    /// Why the file has to be refused, if it would seem to have no GPU work although it has.
+    pub fn why_no_gpu_work(&self) -> Option<String> {
+        let has_work = self.work.count > 0 || !self.at_zero.is_empty();
+        let kinds = self.unmodelled.counts().filter(|_| self.has_unread_gpu_events && !has_work)?;
+        let kinds = kinds.iter().map(|(kind, count)| format!("{count} {}", printable(kind)));
+        Some(format!(
+            "its GPU events are of kinds that are not read ({}); profile with torch.profiler, \
+             Nsight Systems or JAX's profiler, or run the program under `cuscope record`",
+            Vec::from_iter(kinds).join(", ")
+        ))
     }
 
     /// The latest end so far, on the provisional clock.
@@ -179,8 +233,10 @@ impl Harvest {
         let mut runs = std::mem::take(&mut self.runs);
         runs.push(Run::new(std::mem::take(&mut self.pending)));
         runs.iter_mut().for_each(|run| run.base_ns = timing::PROVISIONAL_BASE_NS);
-        let (mut merge, mut stacks) =
-            (Merge::new(runs, 0)?, python::Stacks::new(self.has_thread_0));
+        let mut merge = Merge::new(runs, 0)?;
+        // XLA gives a file's name without its folder, which does not tell whose code it is.
+        let has_paths = !self.processes.values().any(is_xlas);
+        let mut stacks = python::Stacks::new(self.has_thread_0, has_paths);
         while let Some(records) = Some(merge.take(LONG_RUN)?).filter(|it| !it.is_empty()) {
             records.into_iter().for_each(|record| stacks.take(record, &mut self.pending));
             if self.in_memory() > MOST_IN_MEMORY {
@@ -195,10 +251,10 @@ impl Harvest {
         Ok(())
     }
 
-    /// Settles the file's clock, and adds the losses. `rank` is for a file that states none.
-    pub fn finish(mut self, rank: Option<u32>) -> Sheaf {
+    /// Settles the file's clock, and adds the losses. `rank` and `host` are from the file's name.
+    pub fn finish(mut self, rank: Option<u32>, host: Option<&str>) -> Sheaf {
         self.settle_work_at_zero();
-        let (empty, fingerprint) = (self.count == 0, self.fingerprint(rank));
+        let (empty, fingerprint) = (self.count == 0, self.fingerprint());
         if empty {
             // With no event to go by, a loss needs some time other than 1970.
             self.latest_ns = if self.base_ns > Some(0) { 0 } else { now_ns() };
@@ -221,14 +277,31 @@ impl Harvest {
         self.runs.iter_mut().for_each(|run| run.base_ns = base_ns);
         for mut process in self.processes.into_values() {
             process.rank = process.rank.or(rank);
+            if let Some(host) = host.filter(|_| is_xlas(&process)) {
+                process.host = host.into();
+            }
             process.start_ns = if process.start_ns > 0 { process.start_ns } else { start_ns };
             self.descriptions.push(process.into());
         }
         self.remarks.extend(self.unmodelled.counts().map(Remark::Unmodelled));
         self.remarks.extend(self.redundant.counts().map(Remark::Redundant));
-        let Self { descriptions, runs, remarks, .. } = self;
-        let count = runs.iter().map(|run| run.length).sum();
-        Sheaf { descriptions, runs, remarks, count, end_ns, fingerprint }
+        let Self { descriptions, runs, remarks, is_merged, is_ours, work, mut extents, .. } = self;
+        extents.retain(|_, it| it.start_ns <= it.end_ns);
+        for extent in extents.values_mut() {
+            let settled = |time_ns| base_ns.saturating_add(timing::in_file(time_ns)).max(start_ns);
+            (extent.start_ns, extent.end_ns) = (settled(extent.start_ns), settled(extent.end_ns));
+        }
+        Sheaf {
+            descriptions,
+            runs,
+            remarks,
+            end_ns,
+            is_merged,
+            is_ours,
+            work,
+            extents,
+            fingerprint,
+        }
     }
 
     fn push_losses(&mut self, cut_off: bool) {
@@ -239,18 +312,24 @@ impl Harvest {
             self.push(loss.with_detail("the imported file is cut off").into());
         }
         let process = processes.first().copied().unwrap_or(self.process_id(0));
-        for (kind, count) in self.unmodelled.counts().into_iter().flatten() {
-            self.push(
-                Loss::new(process, time_ns, LossCause::Unmodelled, count).with_detail(kind).into(),
-            );
+        let unmodelled = self.unmodelled.counts().into_iter().flatten();
+        let unmodelled = unmodelled.map(|(kind, count)| (LossCause::Unmodelled, count, kind));
+        for (cause, count, detail) in std::mem::take(&mut self.losses).into_iter().chain(unmodelled)
+        {
+            self.push(Loss::new(process, time_ns, cause, count).with_detail(detail).into());
         }
     }
 
-    fn fingerprint(&self, rank: Option<u32>) -> u64 {
-        let who = self.processes.values().map(|it| (&it.host, it.pid, it.rank.or(rank)));
+    fn fingerprint(&self) -> u64 {
+        let mut who = Vec::from_iter(self.processes.values().map(|it| (&it.host, it.pid, it.rank)));
+        who.sort();
         let what = (self.base_ns, self.count, self.digest);
-        foldhash::quality::FixedState::default().hash_one((Vec::from_iter(who), what))
+        foldhash::quality::FixedState::default().hash_one((who, what))
     }
+}
+
+fn is_xlas(process: &Process) -> bool {
+    process.tracer.as_deref() == Some(Process::XLA_PROFILER)
 }
 
 /// A hash of when `record` happened and, for GPU work, of what it was and where it ran.

@@ -1,21 +1,20 @@
 //! The source: reads each file through, then merges and links their records.
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::hash::BuildHasher;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use cupti_records::{
-    Batch, Linked, Loss, LossCause, Process, ProcessId, Record, Source, StreamError,
+    Batch, Kind, Linked, Loss, LossCause, Process, ProcessId, Record, Source, StreamError,
 };
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use crate::harvest::{Harvest, MOST_IN_MEMORY, Sheaf};
-use crate::inputs::{self, Content, Input};
-use crate::runs::{Merge, Run, Scratch};
-use crate::{Error, Note, Remark, chrome, collectives, python, timing};
+use crate::inputs::{FileCache, Format, Input, Queue};
+use crate::runs::{Merge, Run};
+use crate::scratch::Scratch;
+use crate::windows::{Described, Windows};
+use crate::{Error, Note, Remark, chrome, collectives, python, repeats, timing};
 
 const BATCH_RECORDS: usize = 1024;
 /// The share of the time that goes to reading the files.
@@ -36,18 +35,27 @@ pub(crate) trait Reader: Send {
 ///
 /// Events are in no order, so every file is read through before the first record comes. Until
 /// then the batches are empty, which lets the caller show progress.
-pub struct Import(Linked<Sorted>);
+pub struct Import(Linked<Sorted>, Described);
 
 impl Import {
-    /// Imports these files, and the traces that lie directly in these folders.
+    /// Imports these files, and the traces in these archives or directly in these folders. The path
+    /// [`-`](crate::STANDARD_INPUT) is standard input.
+    ///
+    /// A report of Nsight Systems is exported by running `nsys`, if that is on the `PATH`.
     pub fn open(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self, Error> {
-        let mut sorted = Sorted::default();
+        Self::open_cached(paths, &FileCache::default())
+    }
+
+    /// Like [`open`](Self::open), for paths that are imported more than once.
+    pub fn open_cached(
+        paths: impl IntoIterator<Item = impl AsRef<Path>>,
+        cache: &FileCache,
+    ) -> Result<Self, Error> {
+        let mut sorted = Sorted { queue: Queue::new(cache), ..Sorted::default() };
         for path in paths {
-            sorted.waiting.extend(inputs::list(path.as_ref())?);
+            sorted.queue.add(path.as_ref(), &mut sorted.notes)?;
         }
-        sorted.bytes = sorted.waiting.iter().map(|input| input.bytes).sum();
-        sorted.barren = sorted.waiting.iter().filter_map(|input| input.folder.clone()).collect();
-        Ok(Self(Linked::new(sorted)))
+        Ok(Self(Linked::new(sorted), Described::default()))
     }
 
     /// What there is to say about the files read so far.
@@ -59,7 +67,10 @@ impl Import {
 impl Source for Import {
     fn next_batch(&mut self) -> Result<Option<Batch>, StreamError> {
         let mut batch = self.0.next_batch()?;
-        batch.iter_mut().flat_map(|batch| &mut batch.records).for_each(collectives::inherit);
+        if let Some(Batch { records, .. }) = &mut batch {
+            records.iter_mut().for_each(collectives::inherit);
+            self.0.get_ref().windows.apply(records, &mut self.1);
+        }
         Ok(batch)
     }
 
@@ -78,25 +89,28 @@ impl fmt::Debug for Import {
     }
 }
 
+/// A trace that has been read.
+pub(crate) struct File {
+    pub path: PathBuf,
+    pub sheaf: Sheaf,
+}
+
+/// A file that is being read.
+type Reading = (Box<dyn Reader>, Harvest);
+
 #[derive(Default)]
 struct Sorted {
-    waiting: VecDeque<Input>,
-    current: Option<(Input, Box<dyn Reader>, Harvest)>,
-    /// The folders in which no trace has been found yet.
-    barren: HashSet<PathBuf>,
+    queue: Queue,
+    current: Option<(Input, Reading)>,
+    files: Vec<File>,
     /// The traces in folders that end before their first event.
     stumps: Vec<Input>,
-    fingerprints: HashMap<u64, PathBuf>,
+    /// The files with each fingerprint, and the rank in the name of each that states none.
+    fingerprints: HashMap<u64, Vec<(PathBuf, Option<u32>)>>,
     notes: Vec<Note>,
-    descriptions: Vec<Record>,
-    runs: Vec<Run>,
+    windows: Windows,
     scratch: Scratch,
-    end_ns: i64,
     merge: Option<Merge>,
-    bytes: u64,
-    bytes_done: u64,
-    /// Of the current file.
-    bytes_taken: Arc<AtomicU64>,
     records: u64,
     records_done: u64,
 }
@@ -105,63 +119,69 @@ impl Sorted {
     /// Takes a step through the current or the next file. Returns false once all are done.
     fn read(&mut self) -> Result<bool, StreamError> {
         let (input, stepped) = match self.current.take() {
-            Some((input, mut reader, mut harvest)) => {
-                let stepped =
-                    reader.step(&mut harvest).map(|more| (more.then_some(reader), harvest));
-                (input, stepped)
-            }
+            Some((input, (mut reader, mut harvest))) => match reader.step(&mut harvest) {
+                Ok(false) => {
+                    let is_trace = self.keep(&input, harvest)?;
+                    self.queue.done(&input, is_trace);
+                    return Ok(true);
+                }
+                stepped => (input, stepped.map(|_| Some((reader, harvest)))),
+            },
             None => {
-                let Some(input) = self.waiting.pop_front() else { return Ok(false) };
-                let opened = self.open(&input).map(|(reader, harvest)| (Some(reader), harvest));
+                let Some(input) = self.queue.pop() else { return Ok(false) };
+                let opened = self.open(&input);
                 (input, opened)
             }
         };
-        let bytes = input.bytes;
         match stepped {
-            Ok((Some(reader), mut harvest)) => {
-                self.make_room(&mut harvest)?;
-                self.current = Some((input, reader, harvest));
+            Ok(Some(mut reading)) => {
+                self.make_room(&mut reading.1)?;
+                self.current = Some((input, reading));
                 return Ok(true);
             }
-            Ok((None, mut harvest)) => {
-                harvest.make_stacks(&mut self.scratch)?;
-                self.keep(&input, harvest.finish(input.rank_in_name()));
-            }
-            Err(Error::NotATrace { reason, is_cut_off, .. }) if input.folder.is_some() => {
-                self.notes.push(Note { path: input.path.clone(), remark: Remark::Skipped(reason) });
-                if is_cut_off && input.is_named_like_a_trace() {
-                    self.stumps.push(input);
-                }
-            }
-            Err(error) => return Err(error.into()),
+            Ok(None) => {}
+            Err(error) => self.skip(&input, error)?,
         }
-        self.bytes_done += bytes;
+        self.queue.done(&input, false);
         Ok(true)
     }
 
-    fn open(&mut self, input: &Input) -> Result<(Box<dyn Reader>, Harvest), Error> {
-        self.bytes_taken.store(0, Relaxed);
-        let (content, hash) = input.open(&self.bytes_taken)?;
-        let place = self.fingerprints.len() as u64;
-        let harvest = Harvest::new(hash ^ place.reverse_bits());
-        let reader: Box<dyn Reader> = match content {
-            Content::Text(text) => Box::new(chrome::Reader::new(&input.path, text, &harvest)),
+    /// Makes a note of `error` if it only says that a file in a folder is no trace.
+    fn skip(&mut self, input: &Input, error: Error) -> Result<(), Error> {
+        match error {
+            Error::NotATrace { reason, is_cut_off, .. } if input.folder.is_some() => {
+                self.notes.push(Note { path: input.path.clone(), remark: Remark::Skipped(reason) });
+                if is_cut_off && input.is_named_like_a_trace() {
+                    self.stumps.push(input.clone());
+                }
+                Ok(())
+            }
+            error => Err(error),
+        }
+    }
+
+    fn open(&mut self, input: &Input) -> Result<Option<Reading>, Error> {
+        let Some(content) = self.queue.open(input, &mut self.notes)? else { return Ok(None) };
+        let place = self.files.len() as u64;
+        let harvest = Harvest::new(content.hash ^ place.reverse_bits());
+        let reader: Box<dyn Reader> = match content.format {
             #[cfg(feature = "nsys")]
-            Content::Database => Box::new(crate::nsys::Reader::open(&input.path)?),
+            Format::Database => Box::new(crate::nsys::Reader::open(&input.path, content)?),
             #[cfg(not(feature = "nsys"))]
-            Content::Database => {
+            Format::Database => {
                 let reason = "it is a database, and this build lacks the feature `nsys`";
                 return Err(Error::not_a_trace(&input.path, reason));
             }
+            _ => Box::new(chrome::Reader::new(&input.path, content.bytes, &harvest)),
         };
-        Ok((reader, harvest))
+        Ok(Some((reader, harvest)))
     }
 
     fn make_room(&mut self, harvest: &mut Harvest) -> Result<(), Error> {
-        if harvest.in_memory() + self.runs.iter().map(Run::in_memory).sum::<usize>()
-            > MOST_IN_MEMORY
-        {
-            self.runs.iter_mut().try_for_each(|run| run.spill(&mut self.scratch))?;
+        let runs = self.files.iter().flat_map(|file| &file.sheaf.runs);
+        if harvest.in_memory() + runs.map(Run::in_memory).sum::<usize>() > MOST_IN_MEMORY {
+            let mut runs = self.files.iter_mut().flat_map(|file| &mut file.sheaf.runs);
+            runs.try_for_each(|run| run.spill(&mut self.scratch))?;
         }
         if harvest.in_memory() > MOST_IN_MEMORY {
             harvest.spill(&mut self.scratch)?;
@@ -169,33 +189,74 @@ impl Sorted {
         Ok(())
     }
 
-    fn keep(&mut self, input: &Input, mut sheaf: Sheaf) {
-        let note = |remark| Note { path: input.path.clone(), remark };
-        input.folder.iter().for_each(|folder| _ = self.barren.remove(folder));
-        if let Some(first) = self.fingerprints.get(&sheaf.fingerprint) {
-            return self.notes.push(note(Remark::Duplicate(first.clone())));
+    /// Takes a file that has been read to its end, and says whether it was a trace.
+    fn keep(&mut self, input: &Input, mut harvest: Harvest) -> Result<bool, StreamError> {
+        if let Some(reason) = harvest.why_no_gpu_work() {
+            self.skip(input, Error::other_format(&input.path, reason))?;
+            return Ok(false);
         }
-        self.fingerprints.insert(sheaf.fingerprint, input.path.clone());
-        self.notes.extend(sheaf.remarks.into_iter().map(note));
-        self.descriptions.append(&mut sheaf.descriptions);
-        self.runs.append(&mut sheaf.runs);
-        self.records += sheaf.count;
-        self.end_ns = self.end_ns.max(sheaf.end_ns);
+        harvest.make_stacks(&mut self.scratch)?;
+        let is_unranked = harvest.processes.values().any(|it| it.rank.is_none());
+        let rank = input.rank_in_name().filter(|_| is_unranked);
+        let (path, sheaf) = (input.path.clone(), harvest.finish(rank, input.host_in_name()));
+        let alike = self.fingerprints.entry(sheaf.fingerprint).or_default();
+        match alike.iter().find(|(_, other)| other.zip(rank).is_none_or(|(a, b)| a == b)) {
+            Some((first, _)) => {
+                self.notes.push(Note { path, remark: Remark::Duplicate(first.clone()) })
+            }
+            None => {
+                alike.push((path.clone(), rank));
+                let note = |remark: &Remark| Note { path: path.clone(), remark: remark.clone() };
+                self.notes.extend(sheaf.remarks.iter().map(note));
+                self.files.push(File { path, sheaf });
+            }
+        }
+        Ok(true)
     }
 
-    /// Gives each stump a process whose end is missing, when the other traces end.
-    fn add_stumps(&mut self) {
+    /// Leaves out the files that repeat others, along with what was said of them.
+    fn drop_repeats(&mut self) {
+        let mut remarks = repeats::find(&self.files).into_iter();
+        self.files.retain(|file| {
+            let Some(remark) = remarks.next().flatten() else { return true };
+            self.notes
+                .retain(|it| it.path != file.path || !file.sheaf.remarks.contains(&it.remark));
+            self.notes.push(Note { path: file.path.clone(), remark });
+            false
+        });
+    }
+
+    /// Begins to merge the files, and gives their descriptions.
+    fn start_merge(&mut self) -> Result<Vec<Record>, StreamError> {
+        self.queue.finish(&mut self.notes)?;
+        self.drop_repeats();
+        let mut others = self.windows.join(&self.files, &mut self.notes);
+        let (mut descriptions, mut runs, mut end_ns) = (Vec::new(), Vec::new(), 0);
+        for File { mut sheaf, .. } in std::mem::take(&mut self.files) {
+            descriptions.append(&mut sheaf.descriptions);
+            runs.append(&mut sheaf.runs);
+            end_ns = end_ns.max(sheaf.end_ns);
+        }
+        let first = descriptions.iter().find(|it| it.kind() == Kind::Process).map(Record::process);
+        if self.notes.iter().any(|note| note.remark == Remark::ArchiveCutOff) {
+            let loss = first.map(|it| Loss::new(it, end_ns, LossCause::MissingEnd, 0));
+            others.extend(loss.map(|it| it.with_detail("the imported archive is cut off").into()));
+        }
+        // Each stump is a process whose end is missing, when the other traces end.
         for input in std::mem::take(&mut self.stumps) {
             let name = input.path.file_name().unwrap_or_default().to_string_lossy();
-            let hash = foldhash::quality::FixedState::default().hash_one((&name, self.end_ns));
-            let mut process = Process::new(ProcessId::from_bits(hash), "", 0, self.end_ns);
+            let hash = foldhash::quality::FixedState::default().hash_one((&name, end_ns));
+            let mut process = Process::new(ProcessId::from_bits(hash), "", 0, end_ns);
             process.rank = input.rank_in_name();
-            let time_ns = timing::provisional(self.end_ns).unwrap_or(i64::MAX);
-            let loss = Loss::new(process.id, time_ns, LossCause::MissingEnd, 0);
-            self.runs
-                .push(Run::new(vec![loss.with_detail(format!("{name} has no events")).into()]));
-            self.descriptions.push(process.into());
+            let loss = Loss::new(process.id, end_ns, LossCause::MissingEnd, 0);
+            others.push(loss.with_detail(format!("{name} has no events")).into());
+            descriptions.push(process.into());
         }
+        runs.push_mut(Run::new(others)).base_ns = timing::PROVISIONAL_BASE_NS;
+        self.records = runs.iter().map(|run| run.length).sum();
+        self.merge = Some(Merge::new(runs, end_ns)?);
+        descriptions.sort_by_key(Record::order);
+        Ok(descriptions)
     }
 }
 
@@ -207,16 +268,7 @@ impl Source for Sorted {
             self.records_done += records.len() as u64;
             return Ok((!records.is_empty()).then(|| Batch::ordered(records)));
         }
-        if self.read()? {
-            return Ok(Some(Batch::default()));
-        }
-        if let Some(folder) = self.barren.iter().min() {
-            return Err(inputs::no_traces(folder, &self.notes).into());
-        }
-        self.add_stumps();
-        self.merge = Some(Merge::new(std::mem::take(&mut self.runs), self.end_ns)?);
-        self.descriptions.sort_by_key(Record::order);
-        Ok(Some(Batch::new(std::mem::take(&mut self.descriptions))))
+        Ok(Some(if self.read()? { Batch::default() } else { Batch::new(self.start_merge()?) }))
     }
 
     fn is_ordered(&self) -> bool {
@@ -224,13 +276,9 @@ impl Source for Sorted {
     }
 
     fn progress(&self) -> Option<f64> {
-        let current = self.current.as_ref().map_or(0.0, |(input, reader, _)| {
-            let taken = self.bytes_taken.load(Relaxed).min(input.bytes);
-            reader.progress().map_or(taken as f64, |share| share * input.bytes as f64)
-        });
-        let read = (self.bytes_done as f64 + current) / self.bytes.max(1) as f64;
+        let current = self.current.as_ref().map(|(input, (reader, _))| (input, reader.progress()));
         let merged = self.records_done as f64 / self.records.max(1) as f64;
-        Some(READING_SHARE * read + (1.0 - READING_SHARE) * merged)
+        Some(READING_SHARE * self.queue.progress(current) + (1.0 - READING_SHARE) * merged)
     }
 }
 

@@ -38,6 +38,38 @@ pub enum Remark {
     FunctionLines,
     /// The file has this many Python events that do not say which thread they are of.
     UnknownThreads(u64),
+    /// Some events, or members of the header, were not valid JSON and were read as they were meant.
+    #[non_exhaustive]
+    Mended {
+        /// How many.
+        count: u64,
+        /// The line of the first, from 1.
+        line: u64,
+    },
+    /// Some events were not valid JSON and could not be mended. A loss counts them too.
+    #[non_exhaustive]
+    Unreadable {
+        /// How many.
+        count: u64,
+        /// The line of the first, from 1.
+        line: u64,
+    },
+    /// The file's GPU work is all in this other one, which has more. It was left out.
+    PartOf(PathBuf),
+    /// The file only merges this many of the other files, and was left out.
+    MergedFrom(usize),
+    /// The file is a later profiler window of the process in this one, and was joined to it.
+    LaterWindow(PathBuf),
+    /// The file has the host, pid and rank of this other one, at the same time.
+    Overlaps(PathBuf),
+    /// The archive breaks off, and may have had more files. A loss says so too.
+    ArchiveCutOff,
+    /// The archive has traces in this many folders, which were read as one job.
+    SeveralFolders(usize),
+    /// The profiler kept only its first events, as it has a limit. A loss says so too.
+    EventLimit,
+    /// The tool that made the file has put this warning or error into it.
+    Diagnostic(String),
 }
 
 impl Note {
@@ -45,7 +77,10 @@ impl Note {
     pub fn is_warning(&self) -> bool {
         !matches!(
             self.remark,
-            Remark::Redundant(_) | Remark::FunctionLines | Remark::UnknownThreads(_)
+            Remark::Redundant(_)
+                | Remark::FunctionLines
+                | Remark::UnknownThreads(_)
+                | Remark::LaterWindow(_)
         )
     }
 }
@@ -74,6 +109,37 @@ impl fmt::Display for Note {
             Remark::UnknownThreads(count) => {
                 write!(f, "{count} Python events were left out, as their thread is not named")
             }
+            Remark::Mended { count: 1, line } => {
+                write!(f, "line {line} is not valid JSON, and was mended")
+            }
+            Remark::Mended { count, line } => {
+                write!(f, "{count} events are not valid JSON, and were mended; the first is at line {line}")
+            }
+            Remark::Unreadable { count: 1, line } => {
+                write!(f, "the event at line {line} is not valid JSON, and was skipped")
+            }
+            Remark::Unreadable { count, line } => {
+                write!(f, "{count} events are not valid JSON, and were skipped; the first is at line {line}")
+            }
+            Remark::PartOf(other) => write!(f, "skipped, as its work is also in {}", shown(other)),
+            Remark::MergedFrom(count) => write!(f, "skipped, as it merges {count} of the other files"),
+            Remark::LaterWindow(first) => {
+                write!(f, "read as a later window of the process in {}", shown(first))
+            }
+            Remark::Overlaps(other) => write!(
+                f,
+                "it has the host, pid and rank of {} at the same time, but other events; both count",
+                shown(other)
+            ),
+            Remark::ArchiveCutOff => f.write_str("the archive is cut off, and may lack files"),
+            Remark::SeveralFolders(count) => {
+                write!(f, "its traces lie in {count} folders, and were read as one job")
+            }
+            Remark::EventLimit => f.write_str(
+                "the profiler kept only its first million events; for more, set \
+                 TF_PROFILER_TRACE_VIEWER_MAX_EVENTS when you profile",
+            ),
+            Remark::Diagnostic(text) => write!(f, "its profiler says: {}", printable(text)),
         }
     }
 }

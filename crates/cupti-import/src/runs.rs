@@ -3,21 +3,15 @@
 
 use std::cmp::Ordering;
 use std::collections::binary_heap::{BinaryHeap, PeekMut};
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
-use std::sync::Arc;
 
 use cupti_records::{Record, Source, StreamError};
 use cupti_spool::{FrameReader, write_frames};
 
+use crate::scratch::{Scratch, Section};
 use crate::{Error, timing};
 
 /// How many records of a spilled run are in memory while it is merged.
 const FRAME_RECORDS: usize = 512;
-
-/// The one temporary file of an import, made when it is first needed.
-#[derive(Debug, Default)]
-pub struct Scratch(Option<Arc<File>>);
 
 /// Some records of one file, sorted on its provisional clock.
 #[derive(Debug)]
@@ -67,17 +61,14 @@ impl Run {
         if self.in_memory() == 0 {
             return Ok(());
         }
-        let mut write = || {
-            let file = scratch.0.take().map_or_else(|| tempfile::tempfile().map(Arc::new), Ok)?;
-            let mut file = scratch.0.insert(file).clone();
-            let at = file.seek(SeekFrom::End(0))?;
+        let section = scratch.append(|file| {
             while self.in_memory() > 0 {
                 let frame = std::iter::from_fn(|| self.pop()).take(FRAME_RECORDS);
-                write_frames(&mut file, &Vec::from_iter(frame))?;
+                write_frames(file, &Vec::from_iter(frame)).map_err(Error::Scratch)?;
             }
-            Ok(Section { end: file.stream_position()?, at, file })
-        };
-        self.spilled = Some(FrameReader::new(write().map_err(Error::Scratch)?));
+            Ok(())
+        })?;
+        self.spilled = Some(FrameReader::new(section));
         self.fill(Vec::new());
         Ok(())
     }
@@ -100,23 +91,6 @@ impl Run {
                 return Ok(false);
             }
         }
-    }
-}
-
-/// A stretch of the temporary file.
-#[derive(Debug)]
-struct Section {
-    file: Arc<File>,
-    at: u64,
-    end: u64,
-}
-
-impl Read for Section {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.file.seek(SeekFrom::Start(self.at))?;
-        let count = (&*self.file).take(self.end - self.at).read(buffer)?;
-        self.at += count as u64;
-        Ok(count)
     }
 }
 

@@ -1,7 +1,8 @@
 //! Processes, threads and devices, pieced together from a file's header and metadata events.
 //!
-//! A file of torch.profiler is one process. One of cuscope may hold several, and then says whose
-//! each `pid` is before it uses it.
+//! A file of torch.profiler is one process. One that merges ranks has a label before each `pid`, as in
+//! `[TP01] 4711`. One of cuscope may hold several processes, and says whose each `pid` is before it
+//! uses it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,23 +14,37 @@ use crate::Remark;
 use crate::harvest::Harvest;
 use crate::json::{Object, Value};
 
+const MOST_LABELS: usize = 1 << 14;
+
 pub struct Descriptions {
-    /// The process of a file that names none.
+    /// What the header says of the file's process.
     implied: Process,
-    implied_is_used: bool,
+    /// The processes that the file does not name: first the one without a label.
+    parts: Vec<Part>,
+    labels: BTreeMap<Vec<u8>, usize>,
+    /// The part that the last event belongs to.
+    current: usize,
     /// The process behind each `pid`, where the file says.
     owners: HashMap<i64, ProcessId>,
-    /// The `pid`s that have host events.
-    hosts: BTreeSet<i64>,
     /// The `pid` of the last host event, as it was written.
     last_host: Option<Vec<u8>>,
-    programs: HashMap<i64, Name>,
-    thread_names: BTreeMap<(i64, i64), Name>,
     /// What the header says of each ordinal.
     properties: BTreeMap<u32, Device>,
     /// The name and the UUID of each device that a named process used.
     devices: BTreeMap<(ProcessId, u32), (Name, Option<DeviceUuid>)>,
     driver_version: u32,
+}
+
+/// The events with one label.
+#[derive(Default)]
+struct Part {
+    /// Given when it has its first event.
+    id: Option<ProcessId>,
+    /// The `pid`s that have host events.
+    hosts: BTreeSet<i64>,
+    ordinals: BTreeSet<u32>,
+    programs: HashMap<i64, Name>,
+    thread_names: BTreeMap<(i64, i64), Name>,
 }
 
 impl Descriptions {
@@ -38,12 +53,11 @@ impl Descriptions {
         implied.tracer = Some("torch.profiler".into());
         Self {
             implied,
-            implied_is_used: false,
+            parts: vec![Part::default()],
+            labels: BTreeMap::new(),
+            current: 0,
             owners: HashMap::default(),
-            hosts: BTreeSet::new(),
             last_host: None,
-            programs: HashMap::default(),
-            thread_names: BTreeMap::new(),
             properties: BTreeMap::new(),
             devices: BTreeMap::new(),
             driver_version: 0,
@@ -55,20 +69,55 @@ impl Descriptions {
         !self.owners.is_empty()
     }
 
-    /// The process that `event` belongs to.
-    #[inline]
-    pub fn owner(&mut self, event: &Event<'_>) -> ProcessId {
-        let named = if self.owners.is_empty() { None } else { self.owners.get(&id(event.pid)) };
-        self.implied_is_used |= named.is_none();
-        named.copied().unwrap_or(self.implied.id)
+    /// Whether the file has the events of several ranks.
+    pub fn has_ranks(&self) -> bool {
+        self.labels.len() > 1 || self.parts[0].hosts.len() > 1
     }
 
+    /// Makes the part that `event` belongs to the current one.
+    #[inline]
+    fn find_part(&mut self, event: &Event<'_>) -> Result<&mut Part, String> {
+        self.current = 0;
+        if let Some(pid) = event.pid.raw().strip_prefix(b"[")
+            && let Some(length) = memchr::memchr(b']', pid)
+        {
+            if !self.labels.contains_key(&pid[..length]) {
+                if self.labels.len() == MOST_LABELS {
+                    return Err(format!(
+                        "the file merges more ranks than the limit of {MOST_LABELS}"
+                    ));
+                }
+                self.labels.insert(pid[..length].into(), self.parts.len());
+                self.parts.push(Part::default());
+            }
+            self.current = self.labels[&pid[..length]];
+        }
+        Ok(&mut self.parts[self.current])
+    }
+
+    /// The process that `event` belongs to.
+    #[inline]
+    pub fn owner(&mut self, event: &Event<'_>, harvest: &Harvest) -> Result<ProcessId, String> {
+        self.find_part(event)?;
+        let named = if self.owners.is_empty() { None } else { self.owners.get(&id(event.pid)) };
+        let (index, part) = (self.current, &mut self.parts[self.current]);
+        Ok(*named
+            .unwrap_or_else(|| part.id.get_or_insert_with(|| harvest.process_id(index as i64))))
+    }
+
+    /// Notes that the last event was of a host thread.
     #[inline]
     pub fn saw_host(&mut self, event: &Event<'_>) {
         if self.last_host.as_deref() != Some(event.pid.raw()) {
             self.last_host = Some(event.pid.raw().into());
-            self.hosts.insert(id(event.pid));
+            self.parts[self.current].hosts.insert(id(event.pid));
         }
+    }
+
+    /// Notes that the last event was work on this device.
+    #[inline]
+    pub fn saw_device(&mut self, ordinal: u32) {
+        self.parts[self.current].ordinals.insert(ordinal);
     }
 
     /// Takes note of a member of the object around the events.
@@ -110,14 +159,17 @@ impl Descriptions {
             b"process_name" => match args.get("process")? {
                 Some(process) => self.named_process(pid, ProcessId(process), args, harvest)?,
                 None => {
-                    self.programs.extend(args.name("name", &mut harvest.names).map(|it| (pid, it)))
+                    let name = args.name("name", &mut harvest.names);
+                    self.find_part(event)?.programs.extend(name.map(|it| (pid, it)))
                 }
             },
             b"thread_name" => {
                 // cuscope labels every track, and says apart what the program called the thread.
                 let key = if self.owners.contains_key(&pid) { "thread name" } else { "name" };
                 let name = args.name(key, &mut harvest.names);
-                self.thread_names.extend(name.map(|name| ((pid, id(event.tid)), name)));
+                self.find_part(event)?
+                    .thread_names
+                    .extend(name.map(|name| ((pid, id(event.tid)), name)));
             }
             _ => harvest.redundant.add(b"layout hints", 1),
         }
@@ -146,15 +198,24 @@ impl Descriptions {
         Ok(())
     }
 
-    /// Hands the descriptions over.
-    pub fn finish(&mut self, harvest: &mut Harvest) {
-        harvest.has_thread_0 = self.hosts.contains(&0);
-        for (&(pid, tid), name) in &self.thread_names {
-            let implied = self.hosts.contains(&pid).then_some(self.implied.id);
-            let process = self.owners.get(&pid).copied().or(implied);
-            harvest
-                .descriptions
-                .extend(process.map(|it| Thread::new(it, ThreadId(tid), name).into()));
+    /// Hands the descriptions over. A file of XLA's has its process described already.
+    pub fn finish(&mut self, is_xlas: bool, harvest: &mut Harvest) {
+        harvest.has_thread_0 = self.parts.iter().any(|part| part.hosts.contains(&0));
+        harvest.is_ours = self.are_ours();
+        if is_xlas {
+            return;
+        }
+        harvest.is_merged = !self.are_ours() && (self.has_ranks() || !self.labels.is_empty());
+        if !self.are_ours() && self.parts.iter().all(|part| part.id.is_none()) {
+            self.parts[0].id = Some(self.implied.id);
+        }
+        for part in &self.parts {
+            for (&(pid, tid), name) in &part.thread_names {
+                let implied = part.id.filter(|_| part.hosts.contains(&pid));
+                let process = self.owners.get(&pid).copied().or(implied);
+                let thread = process.map(|it| Thread::new(it, ThreadId(tid), name).into());
+                harvest.descriptions.extend(thread);
+            }
         }
         for (&(process, ordinal), (name, uuid)) in &self.devices {
             // The header has one device per ordinal, which may be another process's.
@@ -163,19 +224,50 @@ impl Descriptions {
             (device.process, device.ordinal, device.uuid) = (process, ordinal, *uuid);
             harvest.descriptions.push(device.into());
         }
-        if !self.implied_is_used && self.are_ours() {
-            return;
-        }
-        let mut hosts = self.hosts.iter().filter(|pid| !self.owners.contains_key(pid));
-        self.implied.pid = hosts.next().copied().unwrap_or(0);
-        self.implied.name = self.programs.get(&self.implied.pid).cloned();
-        harvest.remarks.extend(hosts.next().map(|_| Remark::SeveralProcesses));
-        harvest.processes.insert(self.implied.id, self.implied.clone());
-        for mut device in std::mem::take(&mut self.properties).into_values() {
-            device.driver_version = self.driver_version;
-            harvest.descriptions.push(device.into());
+        self.describe(&self.parts[0], self.implied.clone(), harvest);
+        let ranks = BTreeSet::from_iter(self.labels.keys().filter_map(|label| rank_in(label)));
+        for (label, index) in &self.labels {
+            // The header is that of one of the merged files.
+            let mut process = self.implied.clone();
+            process.rank = rank_in(label).filter(|_| ranks.len() == self.labels.len());
+            self.describe(&self.parts[*index], process, harvest);
         }
     }
+
+    /// Adds the process of `part`, which is like `process`, and its devices.
+    fn describe(&self, part: &Part, mut process: Process, harvest: &mut Harvest) {
+        let Some(id) = part.id else { return };
+        let mut hosts = part.hosts.iter().filter(|pid| !self.owners.contains_key(pid));
+        (process.id, process.pid) = (id, hosts.next().copied().unwrap_or(0));
+        process.name = part.programs.get(&process.pid).cloned();
+        if hosts.next().is_some() && !harvest.remarks.contains(&Remark::SeveralProcesses) {
+            harvest.remarks.push(Remark::SeveralProcesses);
+        }
+        harvest.processes.insert(id, process);
+        // On ROCm, work names its GPU by another number than the header does.
+        let first = self.properties.values().next().filter(|it| is_amds(it));
+        let any = first.filter(|first| self.properties.values().all(|it| it.name == first.name));
+        // Each of many merged ranks would repeat the whole header.
+        let listed = self.properties.keys().filter(|_| self.labels.is_empty());
+        for &ordinal in BTreeSet::from_iter(listed.chain(&part.ordinals)) {
+            if let Some(mut device) = self.properties.get(&ordinal).or(any).cloned() {
+                (device.process, device.ordinal) = (id, ordinal);
+                device.driver_version = self.driver_version;
+                harvest.descriptions.push(device.into());
+            }
+        }
+    }
+}
+
+/// The number in a label such as `TP01`, if it has just one.
+fn rank_in(label: &[u8]) -> Option<u32> {
+    let mut numbers = label.split(|it| !it.is_ascii_digit()).filter(|it| !it.is_empty());
+    str::from_utf8(numbers.next().filter(|_| numbers.next().is_none())?).ok()?.parse().ok()
+}
+
+fn is_amds(device: &Device) -> bool {
+    device.limits.threads_per_warp == 64
+        || ["AMD", "Radeon"].iter().any(|it| device.name.contains(it))
 }
 
 fn device(
@@ -198,5 +290,9 @@ fn device(
     limits.shared_bytes_per_sm = it.or_zero("sharedMemPerMultiprocessor")?;
     let threads_per_sm: u32 = it.or_zero("maxThreadsPerMultiprocessor")?;
     limits.warps_per_sm = threads_per_sm.checked_div(limits.threads_per_warp).unwrap_or(0);
+    // AMD's numbers, such as 9.4 for gfx942, would pass for those of an NVIDIA GPU.
+    if is_amds(&device) {
+        device.compute_capability = (0, 0);
+    }
     Ok(device)
 }

@@ -95,6 +95,12 @@ impl<'a> Event<'a> {
     /// What to call it when it is only counted.
     pub fn kind(&self) -> Cow<'a, [u8]> {
         match (self.phase, self.category) {
+            (b"i" | b"I", _) if self.name.raw() == b"[memory]" => {
+                b"allocations of host memory".into()
+            }
+            (b"i" | b"I", _) if self.name.raw() == b"[OutOfMemory]" => {
+                b"out-of-memory errors".into()
+            }
             (b"", _) => b"without a phase".into(),
             (b"X" | b"i" | b"I" | b"C", category @ [_, ..]) => category.into(),
             (phase, b"") => [b"of phase ", phase].concat().into(),

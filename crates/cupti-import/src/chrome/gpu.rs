@@ -82,7 +82,7 @@ fn in_brackets(name: &str) -> &str {
     name.split(['(', ')']).nth(1).unwrap_or_default()
 }
 
-fn memory_kind(text: &str) -> MemoryKind {
+pub fn memory_kind(text: &str) -> MemoryKind {
     let label = text.trim().to_ascii_lowercase().replace(' ', "_");
     MemoryKind::from_label(&label).unwrap_or(MemoryKind::Unknown)
 }
@@ -90,7 +90,8 @@ fn memory_kind(text: &str) -> MemoryKind {
 /// Whether it is PyTorch's note that its allocator gave out or took back GPU memory.
 pub fn is_allocation(event: &Event<'_>) -> bool {
     const CUDA: i64 = 1;
-    event.name.raw() == b"[memory]" && event.args.get("Device Type") == Ok(Some(CUDA))
+    const HIP: i64 = 6;
+    event.name.raw() == b"[memory]" && matches!(event.args.get("Device Type"), Ok(Some(CUDA | HIP)))
 }
 
 pub fn allocation(event: &Event<'_>, at: Place, _: &mut Harvest) -> Result<Record, String> {
@@ -99,6 +100,10 @@ pub fn allocation(event: &Event<'_>, at: Place, _: &mut Harvest) -> Result<Recor
     let mut it = Allocation::new(at.process, at.span.start_ns(), operation, change.unsigned_abs());
     (it.address, it.device) = (event.args.or_zero("Addr")?, event.args.or_zero("Device Id")?);
     it.memory = MemoryKind::Device;
+    // PyTorch writes -1 for a total that it does not know.
+    let total = |key| event.args.get::<i64>(key).map(|it| it.and_then(|it| it.try_into().ok()));
+    (it.total_allocated_bytes, it.total_reserved_bytes) =
+        (total("Total Allocated")?, total("Total Reserved")?);
     carried::set_allocating_thread(&mut it, event.thread()?);
     Ok(it.into())
 }

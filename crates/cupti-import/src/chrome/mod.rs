@@ -1,21 +1,24 @@
-//! Chrome's trace format as torch.profiler writes it, and as cuscope does, which adds to that.
+//! Chrome's trace format as torch.profiler, JAX and cuscope write it: the file around the events.
 
 mod descriptions;
 mod event;
+mod events;
 mod gpu;
 mod host;
 mod notices;
+mod others;
+mod repairs;
+mod xla;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use cupti_records::{Api, RangeKind, Record};
-
-use self::descriptions::Descriptions;
-use self::event::{Event, Place};
-use crate::harvest::{Harvest, Tally};
+use self::event::Event;
+use self::events::Events;
+use self::repairs::Repairs;
+use crate::harvest::Harvest;
 use crate::json::{Fault, Scanner, Stop, Stream};
-use crate::{Error, Remark, timing};
+use crate::{Error, Remark};
 
 const EVENTS_PER_STEP: usize = 4096;
 
@@ -27,7 +30,8 @@ pub struct Reader {
     bare: bool,
     /// Whether the file has shown itself to be a trace, so that a fault in it is damage.
     is_trace: bool,
-    descriptions: Descriptions,
+    events: Events,
+    repairs: Repairs,
 }
 
 /// What comes next in the file.
@@ -43,15 +47,15 @@ enum State {
 
 impl Reader {
     pub fn new(path: &Path, text: Box<dyn Read + Send>, harvest: &Harvest) -> Self {
-        let (stream, descriptions) = (Stream::new(text), Descriptions::new(harvest.process_id(0)));
-        let state = State::Start;
-        Self { path: path.into(), stream, state, bare: false, is_trace: false, descriptions }
+        let (stream, events) = (Stream::new(text), Events::new(harvest));
+        let (state, repairs) = (State::Start, Repairs::default());
+        Self { path: path.into(), stream, state, bare: false, is_trace: false, events, repairs }
     }
 
     /// Reads the next piece of the file.
     #[inline]
     fn advance(&mut self, harvest: &mut Harvest) -> Result<State, Stop> {
-        let Self { stream, bare, is_trace, descriptions, .. } = self;
+        let Self { stream, bare, is_trace, events, repairs, .. } = self;
         let after_events = if *bare { State::End } else { State::AfterMember };
         let either = |more, then, otherwise| if more { then } else { otherwise };
         match self.state {
@@ -67,11 +71,16 @@ impl Reader {
                 }
             }),
             State::Member => stream.next(|scanner| {
-                let (key, _, start) = (scanner.key()?, scanner.peek()?, scanner.at);
+                let key = scanner.key()?;
+                events.others.header(key.raw());
+                scanner.peek()?;
                 *is_trace |= matches!(key.raw(), b"traceEvents" | b"deviceProperties");
-                if key.raw() != b"traceEvents" {
-                    let noted = descriptions.header(key.raw(), scanner.value()?, harvest);
-                    noted.map(|()| State::AfterMember).map_err(invalid_at(start))
+                if events.others.format.is_some() {
+                    Ok(State::End)
+                } else if key.raw() != b"traceEvents" {
+                    let repairs = Some(&mut *repairs).filter(|_| *is_trace);
+                    take_member(scanner, key.raw(), events, repairs, harvest)
+                        .map(|()| State::AfterMember)
                 } else if scanner.take(b'[')? {
                     Ok(either(scanner.take(b']')?, State::AfterMember, State::Event))
                 } else {
@@ -81,7 +90,7 @@ impl Reader {
             State::AfterMember => stream
                 .next(|scanner| Ok(either(scanner.separator(b'}')?, State::Member, State::End))),
             State::Event => stream.next(|scanner| {
-                take_event(scanner, is_trace, descriptions, harvest).map(|()| State::AfterEvent)
+                take_event(scanner, is_trace, events, repairs, harvest).map(|()| State::AfterEvent)
             }),
             State::AfterEvent => stream
                 .next(|scanner| Ok(either(scanner.separator(b']')?, State::Event, after_events))),
@@ -115,7 +124,8 @@ impl Reader {
                 return Err(Error::cut_off(&path, "it is cut off before its first event"));
             }
         }
-        self.descriptions.finish(harvest);
+        self.repairs.finish(harvest);
+        self.events.finish(harvest);
         Ok(())
     }
 }
@@ -126,6 +136,10 @@ impl crate::import::Reader for Reader {
             match self.advance(harvest) {
                 Ok(next) => self.state = next,
                 Err(stop) => return self.conclude(stop, harvest).map(|()| false),
+            }
+            self.repairs.count(&self.stream);
+            if let Some(format) = self.events.others.format {
+                return Err(Error::other_format(&self.path, format));
             }
         }
         Ok(true)
@@ -140,77 +154,53 @@ fn invalid_at(start: usize) -> impl Fn(String) -> Fault {
 fn take_event(
     scanner: &mut Scanner<'_>,
     is_trace: &mut bool,
-    descriptions: &mut Descriptions,
+    events: &mut Events,
+    repairs: &mut Repairs,
     harvest: &mut Harvest,
 ) -> Result<(), Fault> {
     scanner.peek()?;
     let start = scanner.at;
-    let event = Event::scan(scanner)?;
+    let mended;
+    let event = match Event::scan(scanner) {
+        Ok(event) => event,
+        Err(fault) => {
+            let Some(json) = repairs.event(scanner, start, fault)? else { return Ok(()) };
+            mended = json;
+            Event::scan(&mut Scanner::new(&mended)).map_err(|_| unmendable(start))?
+        }
+    };
     if event.phase.is_empty() && !*is_trace {
         return Err(Fault::Invalid(start, "expected an event, with a `ph`".into()));
     }
     *is_trace = true;
-    convert(&event, descriptions, harvest).map_err(invalid_at(start))
+    events.take(&event, harvest).map_err(invalid_at(start))
 }
 
-/// Turns an event into a record, or counts it.
-fn convert(
-    event: &Event<'_>,
-    descriptions: &mut Descriptions,
+/// Takes the value of `key` in the object around the events.
+fn take_member(
+    scanner: &mut Scanner<'_>,
+    key: &[u8],
+    events: &mut Events,
+    repairs: Option<&mut Repairs>,
     harvest: &mut Harvest,
-) -> Result<(), String> {
-    type Make = fn(&Event<'_>, Place, &mut Harvest) -> Result<Record, String>;
-    let count = |tally: &mut Tally, kind: &[u8]| {
-        tally.add(kind, 1);
-        Ok(())
+) -> Result<(), Fault> {
+    let mended;
+    let (start, is_string) = (scanner.at, scanner.peek()? == b'"');
+    let scanned =
+        scanner.value().and_then(|value| match is_string && !b",}\0".contains(&scanner.peek()?) {
+            true => Err(scanner.expected("`,` or `}`")),
+            false => Ok(value),
+        });
+    let value = match (scanned, repairs) {
+        (Err(fault), Some(repairs)) => {
+            mended = repairs.member(scanner, start, fault)?;
+            Scanner::new(&mended).value().map_err(|_| unmendable(start))?
+        }
+        (scanned, _) => scanned?,
     };
-    let mut lowercase = [0; 24];
-    let make: Make = match (event.phase, event.lowercase_category(&mut lowercase)) {
-        (b"M", _) => return descriptions.metadata(event, harvest),
-        (b"X", b"cpu_op" | b"operator") => |e, at, h| host::range(e, at, h, RangeKind::Operator),
-        (b"X", b"user_annotation") => |e, at, h| host::range(e, at, h, RangeKind::Nested),
-        (b"i" | b"I", b"user_annotation") => |e, at, h| host::range(e, at, h, RangeKind::Mark),
-        (b"X", b"cuda_runtime" | b"runtime") => |e, at, h| host::call(e, at, h, Api::Runtime),
-        (b"X", b"cuda_driver" | b"driver") => |e, at, h| host::call(e, at, h, Api::Driver),
-        (b"X", b"python_function") if host::is_function(event) => host::function,
-        (b"X", b"cuda_sync") => host::synchronization,
-        (b"X", b"overhead") => host::overhead,
-        (b"X", b"kernel") => gpu::kernel,
-        (b"X", b"gpu_memcpy" | b"memcpy") => gpu::memcpy,
-        (b"X", b"gpu_memset" | b"memset") => gpu::memset,
-        (b"X" | b"i", b"device_span") => gpu::device_span,
-        (b"X" | b"i", b"unified_memory") => gpu::unified_memory,
-        (b"i" | b"I", _) if gpu::is_allocation(event) => gpu::allocation,
-        (b"i", b"loss") => notices::loss,
-        (b"i", b"unfinished") => notices::unfinished,
-        (b"i", b"process_end") => notices::process_end,
-        (b"s" | b"t" | b"f", _) => return count(&mut harvest.redundant, b"flow arrows"),
-        (b"X", b"gpu_user_annotation") => return count(&mut harvest.redundant, event.category),
-        (b"X", b"sampled_line" | b"sampled_function") => {
-            return count(&mut harvest.redundant, b"drawings of host samples");
-        }
-        (b"C" | b"i", b"gpu_health") => {
-            return count(&mut harvest.redundant, b"drawings of GPU health");
-        }
-        (b"C", b"memory") => return count(&mut harvest.redundant, b"memory levels"),
-        _ if event.marks_the_window() => return count(&mut harvest.redundant, b"window marks"),
-        _ => return count(&mut harvest.unmodelled, &event.kind()),
-    };
-    let (span, ended) = event.span()?;
-    let record = make(event, Place { process: descriptions.owner(event), span }, harvest)?;
-    if matches!(record, Record::Range(_) | Record::ApiCall(_)) {
-        descriptions.saw_host(event);
-    }
-    // CUPTI gives a zero for a time that it could not take. cuscope writes no such work.
-    if timing::in_file(span.start_ns()) == 0 && record.work().is_some() && !descriptions.are_ours()
-    {
-        if span.duration_ns() == 0 {
-            harvest.push_timeless(record);
-        } else {
-            harvest.push_at_zero(record);
-        }
-    } else {
-        harvest.push(if ended { record } else { timing::unfinished(record, span.start_ns()) });
-    }
-    Ok(())
+    events.descriptions.header(key, value, harvest).map_err(invalid_at(start))
+}
+
+fn unmendable(start: usize) -> Fault {
+    Fault::Invalid(start, "this is not valid JSON, and cannot be mended".into())
 }

@@ -3,6 +3,7 @@
 //! serde_json would refuse a whole trace for one invalid byte in a name or one `inf`, would round
 //! times through a float, and cannot tell a file that is cut off from one that is damaged.
 
+pub mod mend;
 mod scan;
 mod stream;
 mod value;

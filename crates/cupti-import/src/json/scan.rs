@@ -3,7 +3,7 @@
 use super::Value;
 
 /// The deepest that arrays and objects may nest within one event.
-const MOST_NESTING: usize = 64;
+pub(super) const MOST_NESTING: usize = 64;
 
 /// A 1 in each byte of a word.
 const ONES: u64 = u64::MAX / 0xff;
@@ -27,6 +27,16 @@ pub struct Scanner<'a> {
 impl<'a> Scanner<'a> {
     pub fn new(text: &'a [u8]) -> Self {
         Self { text, at: 0, depth: 0 }
+    }
+
+    /// A scanner at `at` in the same text, outside any array or object.
+    pub fn restarted(&self, at: usize) -> Self {
+        Self { text: self.text, at, depth: 0 }
+    }
+
+    /// The text that has not been taken.
+    pub fn rest(&self) -> &'a [u8] {
+        &self.text[self.at..]
     }
 
     /// Skips white space, and gives the byte after it.

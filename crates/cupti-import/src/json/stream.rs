@@ -60,6 +60,12 @@ impl Stream {
         }
     }
 
+    /// The line that lies `back` bytes before the end of the last piece, from 1.
+    pub fn line(&self, back: usize) -> u64 {
+        let before = &self.window[..self.at - back];
+        self.passed.1 + memchr::memchr_iter(b'\n', before).count() as u64 + 1
+    }
+
     fn only_zeros_from(&self, at: usize) -> bool {
         self.window.last() == Some(&0)
             && self.window[at..]

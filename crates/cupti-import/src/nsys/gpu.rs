@@ -8,6 +8,7 @@ use super::row::Row;
 fn work(row: &mut Row<'_>) -> Result<Work> {
     let mut work = Work::new(row.process()?, row.span()?);
     (work.device, work.context) = (row.or_zero("deviceId")?, row.or_zero("contextId")?);
+    row.known.devices.used.insert((work.process, work.device));
     work.stream = row.or_zero("streamId")?;
     work.origin.correlation = row.unsigned("correlationId")?;
     // CUPTI puts a graph's id in the upper half of its nodes' ids.
@@ -37,11 +38,15 @@ pub fn kernel(row: &mut Row<'_>) -> Result<()> {
 }
 
 pub fn memcpy(row: &mut Row<'_>) -> Result<()> {
+    let is_migration = row.or_zero::<i64>("migrationCause")? != 0;
     // CUPTI's kinds, with three of Nsight's own after them for unified memory.
     let direction = match row.or_zero("copyKind")? {
         11 => return migration(row, UnifiedMemoryEvent::HostToDevice),
         12 => return migration(row, UnifiedMemoryEvent::DeviceToHost),
         13 => return migration(row, UnifiedMemoryEvent::DeviceToDevice),
+        1 if is_migration => return migration(row, UnifiedMemoryEvent::HostToDevice),
+        2 if is_migration => return migration(row, UnifiedMemoryEvent::DeviceToHost),
+        8 | 10 if is_migration => return migration(row, UnifiedMemoryEvent::DeviceToDevice),
         1 | 3 => Direction::HostToDevice,
         2 | 4 => Direction::DeviceToHost,
         5..=8 => Direction::DeviceToDevice,
@@ -67,6 +72,20 @@ fn migration(row: &mut Row<'_>, event: UnifiedMemoryEvent) -> Result<()> {
     if event != UnifiedMemoryEvent::DeviceToHost {
         it.device = row.id("dstDeviceId")?.or(device);
     }
+    row.push(it)
+}
+
+pub fn host_fault(row: &mut Row<'_>) -> Result<()> {
+    let mut it = UnifiedMemory::new(row.process()?, row.span()?, UnifiedMemoryEvent::CpuFault);
+    (it.faults, it.address) = (1, row.unsigned("address")?);
+    row.harvest.push(it.into());
+    Ok(())
+}
+
+pub fn device_fault(row: &mut Row<'_>) -> Result<()> {
+    let mut it = UnifiedMemory::new(row.process()?, row.span()?, UnifiedMemoryEvent::GpuFault);
+    (it.faults, it.address) = (row.unsigned("numberOfPageFaults")?, row.unsigned("address")?);
+    it.device = row.id("deviceId")?;
     row.push(it)
 }
 

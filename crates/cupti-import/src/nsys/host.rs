@@ -14,6 +14,7 @@ pub fn call(row: &mut Row<'_>) -> Result<()> {
     call.api = if call.name.starts_with("cuda") { Api::Runtime } else { Api::Driver };
     (call.correlation, call.result) =
         (row.unsigned("correlationId")?, row.unsigned("returnValue")? as u32);
+    call.stack = super::stacks::of_call(row, process)?;
     row.push(call)
 }
 
@@ -93,6 +94,14 @@ pub fn nvtx(row: &mut Row<'_>) -> Result<()> {
     let named = |category| row.known.nvtx.names.get(&(process, domain, category)).cloned();
     range.kind = kind;
     range.domain = named(None);
+    let text = range.name.clone();
+    if let Some(torch) = TorchRange::parse(&text).filter(|_| kind == RangeKind::Nested) {
+        range.name = row.harvest.names.intern(torch.name);
+        if torch.is_operator {
+            range.kind = RangeKind::Operator;
+            range.shapes = torch.shapes.map(|shapes| row.harvest.names.intern(shapes));
+        }
+    }
     range.category = category.map(|it| named(category).unwrap_or_else(|| it.to_string().into()));
     for column in ["uint64Value", "int64Value", "uint32Value", "int32Value"] {
         row.get::<i64>(column)?.into_iter().for_each(|it| range.attributes.insert("payload", it));

@@ -4,9 +4,12 @@
 //! missing counts as null.
 
 mod descriptions;
+mod devices;
+mod diagnostics;
 mod gpu;
 mod host;
 mod row;
+mod stacks;
 
 use std::collections::VecDeque;
 use std::io;
@@ -17,8 +20,9 @@ use foldhash::HashMap;
 use rusqlite::{Connection, OpenFlags, Result};
 
 use self::row::Row;
-use crate::Error;
 use crate::harvest::Harvest;
+use crate::inputs::Content;
+use crate::{Error, other_formats};
 
 const ROWS_PER_STEP: u64 = 4096;
 
@@ -28,12 +32,14 @@ type Take = fn(&mut Row<'_>) -> Result<()>;
 const TABLES: &[(&str, Take)] = &[
     ("TARGET_INFO_SESSION_START_TIME", descriptions::session),
     ("TARGET_INFO_SYSTEM_ENV", descriptions::system),
-    ("TARGET_INFO_GPU", descriptions::gpu),
+    ("TARGET_INFO_GPU", devices::gpu),
     ("CUPTI_ACTIVITY_KIND_KERNEL", gpu::kernel),
     ("CUPTI_ACTIVITY_KIND_MEMCPY", gpu::memcpy),
     ("CUPTI_ACTIVITY_KIND_MEMSET", gpu::memset),
     ("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", gpu::graph_run),
     ("CUDA_GPU_MEMORY_USAGE_EVENTS", gpu::allocation),
+    ("CUDA_UM_CPU_PAGE_FAULT_EVENTS", gpu::host_fault),
+    ("CUDA_UM_GPU_PAGE_FAULT_EVENTS", gpu::device_fault),
     ("CUPTI_ACTIVITY_KIND_RUNTIME", host::call),
     ("CUPTI_ACTIVITY_KIND_SYNCHRONIZATION", host::synchronization),
     ("CUPTI_ACTIVITY_KIND_OVERHEAD", host::overhead),
@@ -41,10 +47,14 @@ const TABLES: &[(&str, Take)] = &[
     ("PROFILER_OVERHEAD", host::profiler_overhead),
     ("PROCESSES", descriptions::process),
     ("ThreadNames", descriptions::thread),
-    ("TARGET_INFO_CUDA_DEVICE", descriptions::device),
+    ("TARGET_INFO_CUDA_DEVICE", devices::device),
     ("TARGET_INFO_CUDA_CONTEXT_INFO", descriptions::context),
     ("TARGET_INFO_CUDA_STREAM", descriptions::stream),
+    ("DIAGNOSTIC_EVENT", diagnostics::message),
 ];
+
+/// How the names end of other tables with GPU work, such as Vulkan's or CUDA's own nested kernels.
+const OTHER_WORK: &[&str] = &["_WORKLOAD", "KERNEL"];
 
 pub struct Reader {
     path: PathBuf,
@@ -70,33 +80,41 @@ struct Known {
     strings: HashMap<i64, Name>,
     session_ns: Option<i64>,
     host: Name,
-    gpus: HashMap<i64, cupti_records::Device>,
+    devices: devices::Devices,
+    diagnostics: diagnostics::Diagnostics,
     nvtx: host::Nvtx,
+    stacks: stacks::Stacks,
 }
 
 impl Reader {
-    pub fn open(path: &Path) -> Result<Self, Error> {
+    pub fn open(path: &Path, content: Content) -> Result<Self, Error> {
+        // SQLite needs a path. Once it has opened the copy, the copy needs none.
+        let copy = (!content.is_on_disk).then(|| content.save(path, ".sqlite")).transpose()?;
         // SQLite would take a relative path that starts with `file:` for a URI.
-        let absolute = std::path::absolute(path).map_err(Error::reading(path))?;
+        let absolute =
+            std::path::absolute(copy.as_deref().unwrap_or(path)).map_err(Error::reading(path))?;
         let database = Connection::open_with_flags(absolute, OpenFlags::SQLITE_OPEN_READ_ONLY);
         let database = database.map_err(unreadable(path))?;
-        let tables = tables(&database).map_err(unreadable(path))?.ok_or_else(|| {
-            Error::not_a_trace(path, "it is a database, but no export of Nsight Systems")
-        })?;
+        let names = table_names(&database).map_err(unreadable(path))?;
+        let has = |start: &str| names.iter().any(|name| name.starts_with(start));
+        if !has("StringIds") {
+            return Err(match () {
+                _ if has("StringTable") => Error::other_format(path, other_formats::NVPROF),
+                _ if has("rocpd_") => Error::other_format(path, other_formats::ROCPROF),
+                _ => Error::not_a_trace(path, "it is a database, but no export of Nsight Systems"),
+            });
+        }
+        let known = Known { stacks: stacks::Stacks::new(has(stacks::TABLE)), ..Known::default() };
+        let tables = tables(&database, names).map_err(unreadable(path))?;
         let rows = tables.iter().map(|table| table.rows).sum();
-        Ok(Self {
-            path: path.into(),
-            database,
-            tables,
-            known: Known::default(),
-            rows,
-            rows_read: 0,
-        })
+        Ok(Self { path: path.into(), database, tables, known, rows, rows_read: 0 })
     }
 
     fn read_some(&mut self, harvest: &mut Harvest) -> Result<bool> {
         let Some(table) = self.tables.front_mut() else {
             host::close_ranges(&mut self.known.nvtx, harvest);
+            self.known.devices.finish(harvest);
+            self.known.diagnostics.finish(harvest);
             return Ok(false);
         };
         let mut count = 0;
@@ -114,6 +132,8 @@ impl Reader {
             self.rows_read += count;
         } else {
             harvest.unmodelled.add(table.name.as_bytes(), table.rows);
+            harvest.has_unread_gpu_events |=
+                table.rows > 0 && OTHER_WORK.iter().any(|it| table.name.ends_with(it));
             self.rows_read += table.rows;
         }
         self.tables.pop_front_if(|_| count < ROWS_PER_STEP);
@@ -135,13 +155,13 @@ impl crate::import::Reader for Reader {
     }
 }
 
-/// The tables to read and then those to count, or `None` if the database is something else.
-fn tables(database: &Connection) -> Result<Option<VecDeque<Table>>> {
+fn table_names(database: &Connection) -> Result<Vec<String>> {
     let mut select = database.prepare("SELECT name FROM sqlite_master WHERE type = 'table'")?;
-    let mut names = select.query_map([], |row| row.get(0))?.collect::<Result<Vec<String>>>()?;
-    if !names.iter().any(|name| name == "StringIds") {
-        return Ok(None);
-    }
+    select.query_map([], |row| row.get(0))?.collect()
+}
+
+/// The tables to read, and then those to count.
+fn tables(database: &Connection, mut names: Vec<String>) -> Result<VecDeque<Table>> {
     let position = |name: &str| TABLES.iter().position(|(known, _)| *known == name);
     names.sort_by_key(|name| position(name).unwrap_or(usize::MAX));
 
@@ -150,15 +170,14 @@ fn tables(database: &Connection) -> Result<Option<VecDeque<Table>>> {
         let select = database.prepare(&format!("SELECT * FROM {}", quoted(&name)))?;
         let columns: HashMap<_, _> = select.column_names().map(Into::into).zip(0..).collect();
         let take = position(&name).map(|index| TABLES[index].1);
-        // Nsight's diagnostics are its log, and no part of the trace.
         let is_timed = ["start", "timestamp"].iter().any(|column| columns.contains_key(*column));
-        if take.is_some() || (is_timed && name != "DIAGNOSTIC_EVENT") {
+        if take.is_some() || is_timed {
             let count = format!("SELECT count(*) FROM {}", quoted(&name));
             let rows = database.query_row(&count, [], |row| row.get::<_, i64>(0))? as u64;
             tables.push_back(Table { name, take, columns, rows, last_row: i64::MIN });
         }
     }
-    Ok(Some(tables))
+    Ok(tables)
 }
 
 fn quoted(name: &str) -> String {
@@ -166,8 +185,5 @@ fn quoted(name: &str) -> String {
 }
 
 fn unreadable(path: &Path) -> impl Fn(rusqlite::Error) -> Error {
-    move |error| {
-        let cause = io::Error::other(crate::text::printable(&error.to_string()));
-        Error::Read { path: path.into(), cause }
-    }
+    move |error| Error::Read { path: path.into(), cause: io::Error::other(error) }
 }

@@ -44,11 +44,15 @@ impl Row<'_> {
     /// The text in a column, or the one that its number stands for.
     pub fn text(&mut self, column: &str) -> Result<Option<Name>> {
         let Some(index) = self.columns.get(column) else { return Ok(None) };
-        let id = match self.values.get_ref(*index)? {
-            ValueRef::Integer(id) => id,
-            ValueRef::Text(text) => return Ok(Some(self.harvest.names.intern(text))),
-            _ => return Ok(None),
-        };
+        match self.values.get_ref(*index)? {
+            ValueRef::Integer(id) => self.string(id),
+            ValueRef::Text(text) => Ok(Some(self.harvest.names.intern(text))),
+            _ => Ok(None),
+        }
+    }
+
+    /// The text with this id in `StringIds`.
+    pub fn string(&mut self, id: i64) -> Result<Option<Name>> {
         if let Some(name) = self.known.strings.get(&id) {
             return Ok(Some(name.clone()));
         }
@@ -62,7 +66,7 @@ impl Row<'_> {
         Ok(name.optional()?.inspect(|name| _ = self.known.strings.insert(id, name.clone())))
     }
 
-    fn global_id(&self) -> Result<i64> {
+    pub fn global_id(&self) -> Result<i64> {
         Ok(self.get("globalPid")?.or(self.get("globalTid")?).unwrap_or(0))
     }
 

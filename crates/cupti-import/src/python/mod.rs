@@ -30,6 +30,8 @@ pub struct Stacks {
     processes: BTreeMap<ProcessId, Process>,
     /// Whether thread 0 is a thread. PyTorch puts there all that ran no operator, mixed together.
     has_thread_0: bool,
+    /// Whether files have paths. Without them, no frame is taken for the user's.
+    has_paths: bool,
     /// How many events were left out because their thread is not known.
     pub threadless: u64,
 }
@@ -45,8 +47,8 @@ struct Process {
 }
 
 impl Stacks {
-    pub fn new(has_thread_0: bool) -> Self {
-        Self { has_thread_0, ..Self::default() }
+    pub fn new(has_thread_0: bool, has_paths: bool) -> Self {
+        Self { has_thread_0, has_paths, ..Self::default() }
     }
 
     /// Takes the next record in time, and appends to `out` what it becomes and any host samples.
@@ -79,7 +81,7 @@ impl Stacks {
         for Process { mut tree, threads, .. } in self.processes.into_values() {
             threads.into_values().for_each(|thread| thread.finish(&mut tree, out));
             refused += tree.refused;
-            tree.finish(out);
+            tree.finish(self.has_paths, out);
         }
         refused
     }

@@ -2,7 +2,7 @@
 
 use std::iter;
 
-use cupti_records::{Frame, FrameId, Language, Name, ProcessId, Record, Stack, StackId};
+use cupti_records::{Frame, FrameId, Language, Name, Owner, ProcessId, Record, Stack, StackId};
 use foldhash::HashMap;
 
 use super::names::Function;
@@ -93,7 +93,7 @@ impl Tree {
     }
 
     /// Appends the frames, with their owners, and the stacks.
-    pub fn finish(mut self, out: &mut Vec<Record>) {
+    pub fn finish(mut self, has_paths: bool, out: &mut Vec<Record>) {
         let index = |id: i64| id.wrapping_sub(self.process.0) as usize - 1;
         // Other threads start in libraries, such as a progress bar's.
         let main = self.first_call.or(self.stacks.last().map(|stack| stack.id));
@@ -101,7 +101,11 @@ impl Tree {
         let outwards = iter::successors(main.map(stack), |it| it.parent.map(stack));
         let mut main = Vec::from_iter(outwards.map(|it| index(it.frame.0.get())));
         main.reverse();
-        owners::decide(&mut self.frames, &main);
+        if has_paths {
+            owners::decide(&mut self.frames, &main);
+        } else {
+            self.frames.iter_mut().for_each(|frame| frame.owner = Owner::Library);
+        }
         out.extend(self.frames.into_iter().map(Record::from));
         out.extend(self.stacks.into_iter().map(Record::from));
     }

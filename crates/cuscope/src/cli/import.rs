@@ -1,6 +1,6 @@
 //! `cuscope import`.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -9,7 +9,7 @@ use anyhow::{Context, bail, ensure};
 use cupti_export_parquet::{Dataset, ParquetSink};
 use cupti_import::Import;
 use cupti_records::{
-    Collector, Kind, Kinds, Needs, ProcessId, Record, Sink, Source, Summary, pump,
+    Collector, Kind, Kinds, Needs, Overhead, Process, Record, Sink, Source, Summary, pump,
 };
 
 use super::output::say;
@@ -19,18 +19,21 @@ const EXAMPLES: &str = "\
 Examples:
   cuscope import trace.json.gz -o trace      a trace of torch.profiler
   cuscope import profiles/ -o trace          a folder with a file for each rank
-  cuscope import report.sqlite -o trace      after `nsys export --type sqlite report.nsys-rep`";
+  cuscope import report.nsys-rep -o trace    Nsight Systems, if `nsys` is on the PATH; else its .sqlite
+  cuscope import /tmp/jax-trace -o trace     the folder given to JAX's profiler
+  ssh gpu cat run.tgz | cuscope import - -o trace";
 
 /// How the names of an import's files start.
 const WRITER: &str = "import-";
 /// What a reader of the dataset is told until the import is over.
 const UNFINISHED: &str = "the import did not finish; unless it is still running, run it again";
 
-/// Turn traces of torch.profiler or Nsight Systems into a Parquet dataset
+/// Turn traces of torch.profiler, Nsight Systems or JAX into a Parquet dataset
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// JSON traces (plain or gzipped), SQLite exports, or folders that hold them
+    /// JSON traces or Nsight's reports and SQLite exports, plain or compressed; folders or archives
+    /// that hold them; or - for standard input
     #[arg(required = true, value_name = "FILE_OR_FOLDER")]
     inputs: Vec<PathBuf>,
 
@@ -127,16 +130,32 @@ fn writer_name(descriptions: &[Record]) -> String {
     format!("{WRITER}{hash:016x}")
 }
 
-fn process_ids(records: &[Record]) -> HashSet<ProcessId> {
-    records.iter().filter(|it| it.kind() == Kind::Process).map(Record::process).collect()
+fn processes(records: &[Record]) -> impl Iterator<Item = &Process> {
+    records.iter().filter_map(|it| if let Record::Process(it) = it { Some(it) } else { None })
 }
 
 /// A process's id comes from its file's contents, so one that the dataset has is a file imported before.
+/// So is a file that begins just when a profiler window of the same process did.
 fn refuse_repeats(descriptions: &[Record], output: &Path) -> anyhow::Result<()> {
     let (mut dataset, known) = (Dataset::open(output)?, Collector::new());
-    dataset.narrow(&Needs::only(Kinds::of(&[Kind::Process])));
+    dataset.narrow(&Needs::only(Kinds::of(&[Kind::Process, Kind::Overhead])));
     pump(dataset, known.clone())?;
-    let is_new = process_ids(&known.take()).is_disjoint(&process_ids(descriptions));
+    let known = known.take();
+    let by_id: HashMap<_, _> = processes(&known).map(|it| (it.id, it)).collect();
+    let window = |it: &Process, start_ns| (it.host.clone(), it.pid, it.rank, start_ns);
+    let windows: HashSet<_> = (known.iter())
+        .filter_map(|record| match record {
+            Record::Process(it) => Some(window(it, it.start_ns)),
+            Record::Overhead(off) if off.name == Overhead::TRACING_OFF => {
+                Some(window(by_id.get(&off.process)?, off.span.end_ns()))
+            }
+            _ => None,
+        })
+        .collect();
+    let is_known = |it: &Process| {
+        by_id.contains_key(&it.id) || it.pid != 0 && windows.contains(&window(it, it.start_ns))
+    };
+    let is_new = !processes(descriptions).any(is_known);
     ensure!(is_new, "{} has this trace already, and would count it twice", output.display());
     Ok(())
 }

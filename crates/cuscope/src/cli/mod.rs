@@ -25,6 +25,8 @@ mod progress;
 mod record;
 mod report;
 mod select;
+#[cfg(feature = "record")]
+mod shell;
 
 use std::process::ExitCode;
 

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use cupti_analysis::Input;
 use cupti_export_parquet::{Dataset, FooterCache};
-use cupti_import::Import;
+use cupti_import::{FileCache, Import, STANDARD_INPUT};
 use cupti_records::StreamError;
 
 use super::{Trace, Warning, uncollected};
@@ -22,6 +22,7 @@ pub struct TracePath {
     has_warned: Arc<AtomicBool>,
     is_collected: bool,
     footers: FooterCache,
+    files: FileCache,
 }
 
 impl TracePath {
@@ -32,22 +33,28 @@ impl TracePath {
             has_warned: Arc::default(),
             is_collected: false,
             footers: FooterCache::default(),
+            files: FileCache::default(),
         }
+    }
+
+    fn is_standard_input(&self) -> bool {
+        self.path.as_os_str() == STANDARD_INPUT
     }
 
     pub(super) fn open_trace(&mut self) -> anyhow::Result<Trace> {
         let path = self.path.as_path();
-        if !self.is_collected && path.is_dir() {
+        if !self.is_collected && path.is_dir() && !self.is_standard_input() {
             if let Err(problem) = uncollected::settle(path) {
                 let warns = !self.has_warned.swap(true, Relaxed);
                 return uncollected::open(path, problem, warns, &self.footers);
             }
             self.is_collected = true;
         }
-        Ok(if Dataset::exists(path) {
+        Ok(if Dataset::exists(path) && !self.is_standard_input() {
             Box::new(Dataset::open(path)?.with_footers(&self.footers))
         } else {
-            Box::new(Warning { import: Import::open([path])?, has_warned: self.has_warned.clone() })
+            let import = Import::open_cached([path], &self.files)?;
+            Box::new(Warning { import, has_warned: self.has_warned.clone() })
         })
     }
 }
@@ -59,14 +66,15 @@ impl Input for TracePath {
         self.open_trace().map_err(StreamError::new)
     }
 
-    /// A path that does not exist is no pipe: opening it says what is wrong.
+    /// A path that does not exist is no pipe: opening it says what is wrong. Standard input is kept.
     fn can_reopen(&self) -> bool {
-        self.path.is_file() || self.path.is_dir() || !self.path.exists()
+        self.is_standard_input() || self.path.is_file() || self.path.is_dir() || !self.path.exists()
     }
 
     /// A file is one process, one session of Nsight Systems, or a timeline that has been corrected.
+    /// An archive is like a folder.
     fn has_one_clock(&self) -> bool {
-        self.path.is_file()
+        (self.path.is_file() || self.is_standard_input()) && !self.files.holds_files(&self.path)
     }
 
     fn name(&self) -> String {

@@ -18,6 +18,7 @@ use cuscope::recording::{self, Keep, Outcome, RecordError, Recording, Settings};
 use cuscope::render;
 
 use super::output::say;
+use super::shell;
 
 /// Run a command, and record what it and its children do on the GPU
 #[derive(Debug, clap::Args)]
@@ -134,7 +135,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             if args.keep.is_some() {
                 say("that is of the whole run; with --keep the trace holds only its newest part");
             }
-            say(format_args!("the trace is in {output:?}; next: cuscope report {output:?}"));
+            let output = shell::word(&output);
+            say(format_args!("the trace is in {output}; next: cuscope report {output}"));
         }
     }
     Ok(recording::end_as(status))
@@ -160,17 +162,18 @@ pub(super) fn refuse(error: RecordError) -> ExitCode {
 
 /// Says what went wrong around the trace, and whether there is one to speak of.
 pub(super) fn report_problems(outcome: Outcome, output: &Path) -> bool {
+    let output = shell::word(output);
     outcome.notes.iter().for_each(say);
     if let Some(error) = outcome.unsaved {
         say(format_args!(
-            "{:#}. The records are in the spool: mend that, and run `cuscope collect {output:?}`",
+            "{:#}. The records are in the spool: mend that, and run `cuscope collect {output}`",
             anyhow::Error::new(error)
         ));
         return false;
     }
     if outcome.survivors > 0 {
         say(format_args!(
-            "traced processes outlive the command ({}); `cuscope collect {output:?}` adds the rest",
+            "traced processes outlive the command ({}); `cuscope collect {output}` adds the rest",
             outcome.survivors
         ));
     }

@@ -1,0 +1,138 @@
+//! Unpacks tar and zip archives into one temporary file. The names in them are only ever shown.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::cache::Unpacked;
+use super::content::{self, Content, Format, HEAD_BYTES};
+use super::{Input, folder};
+use crate::scratch::{Scratch, Section};
+use crate::{Error, Note, Remark};
+
+const MOST_FILES: usize = 1 << 16;
+/// A CI job's artifact is often a zip around a tgz.
+const MOST_NESTING: u8 = 2;
+/// Of a file that is no trace, this much is kept to say what it is.
+const TELLING_BYTES: usize = 4096;
+
+pub fn unpack(
+    archive: &Input,
+    content: Content,
+    taken: &Arc<AtomicU64>,
+) -> Result<Unpacked, Error> {
+    if archive.archives >= MOST_NESTING {
+        let reason = format!("archives nest deeper than the limit of {MOST_NESTING}");
+        return Err(Error::not_a_trace(&archive.path, reason));
+    }
+    let (scratch, unpacked) = Default::default();
+    let mut files = Files { archive, taken, scratch, unpacked, entries: 0, bytes: 0 };
+    if content.format == Format::Zip { files.zip(content) } else { files.tar(content) }?;
+    let mut unpacked = files.unpacked;
+    let archive_bytes = archive.size_on_disk(taken.load(Relaxed));
+    unpacked.inputs.iter_mut().for_each(|input| input.archive_bytes = archive_bytes);
+    folder::choose(&mut unpacked.inputs, &mut unpacked.notes);
+    Ok(unpacked)
+}
+
+struct Files<'a> {
+    archive: &'a Input,
+    taken: &'a Arc<AtomicU64>,
+    scratch: Scratch,
+    unpacked: Unpacked,
+    /// How many entries and bytes have been read.
+    entries: usize,
+    bytes: u64,
+}
+
+impl Files<'_> {
+    fn tar(&mut self, content: Content) -> Result<(), Error> {
+        let reading = Error::reading(&self.archive.path);
+        let mut tar = tar::Archive::new(Ending { bytes: content.bytes, has_ended: false });
+        let read = tar.entries().map_err(&reading)?.try_for_each(|entry| {
+            let entry = entry.map_err(&reading)?;
+            let kind = entry.header().entry_type();
+            let is_file = kind.is_file() || kind.is_gnu_sparse() || kind.is_contiguous();
+            let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+            self.add(is_file.then_some(name), entry)
+        });
+        // A whole archive closes with blocks of zeros, at which reading stops.
+        let mut rest = tar.into_inner();
+        if rest.has_ended && matches!(read, Ok(()) | Err(Error::Read { .. })) {
+            let path = self.archive.path.clone();
+            self.unpacked.notes.push(Note { path, remark: Remark::ArchiveCutOff });
+            return Ok(());
+        }
+        // The checksum of its compression comes last.
+        read.and_then(|()| io::copy(&mut rest, &mut io::sink()).map(drop).map_err(reading))
+    }
+
+    fn zip(&mut self, content: Content) -> Result<(), Error> {
+        let path = &self.archive.path;
+        let file = match content.is_on_disk {
+            true => File::open(path).and_then(Section::whole).map_err(Error::reading(path))?,
+            false => Scratch::default().append(|file| content::copy(path, content.bytes, file))?,
+        };
+        let unreadable = |error| Error::reading(path)(io::Error::other(error));
+        let mut zip = zip::ZipArchive::new(BufReader::new(file)).map_err(unreadable)?;
+        for index in 0..zip.len() {
+            let entry = zip.by_index(index).map_err(unreadable)?;
+            let name = String::from_utf8_lossy(entry.name_raw()).replace('\\', "/");
+            self.add(entry.is_file().then_some(name), entry)?;
+        }
+        Ok(())
+    }
+
+    /// Takes an entry, which has a `name` if it is a file.
+    fn add(&mut self, name: Option<String>, entry: impl Read) -> Result<(), Error> {
+        let archive = self.archive;
+        self.entries += 1;
+        if self.entries > MOST_FILES {
+            let reason = format!("the archive has more entries than the limit of {MOST_FILES}");
+            return Err(Error::not_a_trace(&archive.path, reason));
+        }
+        let Some(name) = name.and_then(|name| visible(Path::new(&name))) else { return Ok(()) };
+        let is_parquet = name.extension().is_some_and(|it| it == "parquet");
+        if is_parquet && name.parent().is_some_and(|it| it.ends_with("processes")) {
+            let reason = "it is an archive of a dataset; unpack it, and name the dataset's folder";
+            return Err(Error::not_a_trace(&archive.path, reason));
+        }
+        let (path, mut head) = (archive.path.join(name), Vec::new());
+        let mut entry = archive.bounded(entry, self.taken);
+        entry.given = self.bytes;
+        entry.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(Error::reading(&path))?;
+        let is_wanted =
+            content::may_hold_a_trace(&head) || path.extension() == Some("nsys-rep".as_ref());
+        let section = self.scratch.append(|file| match is_wanted {
+            true => content::copy(&path, head.chain(&mut entry), file),
+            false => content::copy(&path, &head[..head.len().min(TELLING_BYTES)], file),
+        })?;
+        self.bytes = entry.given;
+        let folder = archive.folder.clone().or_else(|| Some(archive.path.clone()));
+        let archives = archive.archives + 1;
+        self.unpacked.inputs.push(Input { path, folder, archives, ..archive.replaced_by(section) });
+        Ok(())
+    }
+}
+
+/// `name` without a root or dots, unless a part of it is hidden.
+fn visible(name: &Path) -> Option<PathBuf> {
+    let parts = name.components().filter(|part| matches!(part, Component::Normal(_)));
+    Some(PathBuf::from_iter(parts)).filter(|name| !name.iter().any(folder::is_hidden))
+}
+
+/// Notes whether its reader has come to the end.
+struct Ending<R> {
+    bytes: R,
+    has_ended: bool,
+}
+
+impl<R: Read> Read for Ending<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.bytes.read(buffer)?;
+        self.has_ended |= count == 0 && !buffer.is_empty();
+        Ok(count)
+    }
+}

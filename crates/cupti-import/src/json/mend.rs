@@ -1,0 +1,280 @@
+//! Rewrites as JSON the events that PyTorch's profiler has written without escaping.
+//!
+//! It pastes text between quotes, or leaves the quotes out, which gives these:
+//!
+//! | as written | as read |
+//! | --- | --- |
+//! | `"name": "load "train" split"` | `load "train" split` |
+//! | `"name": "C:\data\"` | `C:\data\` |
+//! | `"Process Group Description": default_pg,` | `default_pg` |
+//! | `"Process Group Description": ,` | null |
+//!
+//! That happens only in an event's name and arguments. Other faults are damage, and are not mended.
+
+use super::scan::MOST_NESTING;
+use super::{Fault, Scanner};
+
+/// The keys that an event may have.
+const EVENT_KEYS: &[&[u8]] =
+    &[b"ph", b"cat", b"name", b"pid", b"tid", b"ts", b"dur", b"args", b"id", b"s", b"bp", b"cname"];
+/// A string that would run over one of these has lost its end.
+const NEXT_PIECE: &[&[u8]] = &[b"ph", b"traceEvents", b"baseTimeNanoseconds"];
+const LONGEST_KEY: usize = 200;
+
+/// Why there is no mended text.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// The text ends too soon.
+    Short,
+    /// A string has no end that can be told.
+    Endless,
+    /// The fault is of another kind.
+    Damaged,
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        if fault == Fault::Short { Self::Short } else { Self::Damaged }
+    }
+}
+
+/// What a value is directly inside of.
+#[derive(Clone, Copy, PartialEq)]
+enum Within {
+    Event,
+    Object,
+    Array,
+}
+
+struct Mender<'a, 'b> {
+    scanner: &'b mut Scanner<'a>,
+    out: Vec<u8>,
+    /// What the current value is in, the outermost first.
+    around: Vec<Within>,
+    /// The keys that the event has had.
+    seen: Vec<&'a [u8]>,
+}
+
+/// Takes an event, and gives it as JSON.
+pub fn event(scanner: &mut Scanner<'_>) -> Result<Vec<u8>, Failure> {
+    let mut mender = Mender { scanner, out: Vec::new(), around: Vec::new(), seen: Vec::new() };
+    mender.sequence(Within::Event).map(|()| mender.out)
+}
+
+/// Takes the value of a member of the object around the events, and gives it as JSON.
+pub fn member(scanner: &mut Scanner<'_>) -> Result<Vec<u8>, Failure> {
+    let around = vec![Within::Object];
+    let mut mender = Mender { scanner, out: Vec::new(), around, seen: Vec::new() };
+    mender.value()?;
+    // The scanner needs a byte after a number to know that it has ended.
+    mender.out.push(b' ');
+    Ok(mender.out)
+}
+
+/// Moves from the start of an event to just before the comma that the next one follows.
+pub fn skip_event(scanner: &mut Scanner<'_>) -> Result<(), Fault> {
+    let text = scanner.rest();
+    let mut ends = memchr::memchr_iter(b'}', text);
+    let end = ends.find(|at| begins_next_event(&text[at + 1..]) == Ok(true));
+    end.map(|at| scanner.at += at + 1).ok_or(Fault::Short)
+}
+
+fn begins_next_event(text: &[u8]) -> Result<bool, Fault> {
+    let mut scanner = Scanner::new(text);
+    Ok(scanner.take(b',')?
+        && scanner.take(b'{')?
+        && key(&mut scanner)?.is_some_and(|key| EVENT_KEYS.contains(&key)))
+}
+
+/// Takes a key and its colon, if that is what comes next.
+fn key<'a>(scanner: &mut Scanner<'a>) -> Result<Option<&'a [u8]>, Fault> {
+    if !scanner.take(b'"')? {
+        return Ok(None);
+    }
+    let rest = scanner.rest();
+    let Some(length) = rest.iter().take(LONGEST_KEY).position(|it| matches!(it, b'"' | b'\n'))
+    else {
+        return if rest.len() < LONGEST_KEY { Err(Fault::Short) } else { Ok(None) };
+    };
+    scanner.at += length;
+    Ok((scanner.rest()[0] == b'"' && scanner.take(b'"')? && scanner.take(b':')?)
+        .then(|| &rest[..length]))
+}
+
+impl Mender<'_, '_> {
+    fn sequence(&mut self, kind: Within) -> Result<(), Failure> {
+        let [open, close] = if kind == Within::Array { *b"[]" } else { *b"{}" };
+        if !self.scanner.take(open)? || self.around.len() >= MOST_NESTING {
+            return Err(Failure::Damaged);
+        }
+        self.around.push(kind);
+        self.out.push(open);
+        let mut more = !self.scanner.take(close)?;
+        while more {
+            let mut is_text = true;
+            if kind != Within::Array {
+                let key = self.scanner.key()?;
+                self.out.extend([key.0, b":"].concat());
+                if kind == Within::Event {
+                    self.seen.push(key.raw());
+                    is_text = matches!(key.raw(), b"name" | b"args");
+                }
+            }
+            if is_text {
+                self.value()?
+            } else {
+                self.out.extend(self.scanner.value()?.0)
+            }
+            more = self.scanner.separator(close)?;
+            self.out.extend(more.then_some(b','));
+        }
+        self.out.push(close);
+        self.around.pop();
+        Ok(())
+    }
+
+    fn value(&mut self) -> Result<(), Failure> {
+        match self.scanner.peek()? {
+            b'{' => self.sequence(Within::Object),
+            b'[' => self.sequence(Within::Array),
+            b'"' => self.string(),
+            _ => self.bare(),
+        }
+    }
+
+    /// A string ends at the first quote after which the text can go on.
+    fn string(&mut self) -> Result<(), Failure> {
+        let text = &self.scanner.rest()[1..];
+        let mut ends = None;
+        for at in memchr::memchr_iter(b'"', text) {
+            let is_escaped =
+                text[..at].iter().rev().take_while(|it| **it == b'\\').count() % 2 == 1;
+            if self.can_go_on(&text[at + 1..])? {
+                ends = Some((at, is_escaped));
+                break;
+            }
+            if key(&mut Scanner::new(&text[at..]))?.is_some_and(|key| NEXT_PIECE.contains(&key)) {
+                return Err(Failure::Endless);
+            }
+        }
+        let (length, ends_in_backslash) = ends.ok_or(Failure::Short)?;
+        self.scanner.at += length + 2;
+        self.quote(&text[..length], ends_in_backslash);
+        Ok(())
+    }
+
+    /// A number or a literal, or text that has no quotes, or nothing.
+    fn bare(&mut self) -> Result<(), Failure> {
+        let (text, mut length) = (self.scanner.rest(), 0);
+        loop {
+            match *text.get(length).ok_or(Failure::Short)? {
+                b',' | b'}' | b']' if self.can_go_on(&text[length..])? => break,
+                b'\n' | b'\r' | b'\t' => {}
+                // A quote shows that a comma is missing.
+                b'"' | ..b' ' => return Err(Failure::Damaged),
+                _ => {}
+            }
+            length += 1;
+        }
+        let word = text[..length].trim_ascii_end();
+        match Scanner::new(text).value() {
+            _ if word.is_empty() => self.out.extend(b"null"),
+            Ok(value) if value.0 == word => self.out.extend(word),
+            _ => self.quote(word, true),
+        }
+        self.scanner.at += length;
+        Ok(())
+    }
+
+    /// Appends `text` as a string. Its backslashes begin escapes, unless it `is_verbatim`.
+    fn quote(&mut self, text: &[u8], is_verbatim: bool) {
+        self.out.push(b'"');
+        let mut is_escaped = false;
+        for &byte in text {
+            if byte == b'"' && !is_escaped || byte == b'\\' && is_verbatim {
+                self.out.push(b'\\');
+            }
+            self.out.push(byte);
+            is_escaped = byte == b'\\' && !is_escaped && !is_verbatim;
+        }
+        self.out.push(b'"');
+    }
+
+    /// Whether `text` is what may follow the current value.
+    fn can_go_on(&self, text: &[u8]) -> Result<bool, Fault> {
+        let mut scanner = Scanner::new(text);
+        for &kind in self.around.iter().rev() {
+            let has_comma = scanner.take(b',')?;
+            if scanner.take(if kind == Within::Array { b']' } else { b'}' })? {
+                continue;
+            }
+            return Ok(has_comma
+                && (kind == Within::Array
+                    || key(&mut scanner)?.is_some_and(|key| {
+                        kind == Within::Object
+                            || EVENT_KEYS.contains(&key) && !self.seen.contains(&key)
+                    })));
+        }
+        // All is closed: the file ends, or the list of events, or the next event begins.
+        let rest = scanner.rest();
+        if self.around[0] != Within::Event {
+            return Ok(true);
+        }
+        scanner.take(b',')?;
+        Ok(scanner.peek()? == b']' || begins_next_event(rest)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::json::Object;
+
+    /// The name and the argument `a` of an event with these members.
+    fn mended(members: &str) -> Result<[String; 2], Failure> {
+        let text = format!(r#"{{"ph": "X", {members}, "ts": 1}}, {{"ph": "X", "name": "next"}}]"#);
+        let mut scanner = Scanner::new(text.as_bytes());
+        let json = event(&mut scanner)?;
+        assert!(scanner.rest().starts_with(br#", {"ph": "X", "name": "next""#));
+        let event = Object::scan(&mut Scanner::new(&json)).unwrap();
+        let argument = event.find("args").and_then(|it| it.object()?.find("a"));
+        let text = |it: crate::json::Value<'_>| String::from_utf8(it.text().into()).unwrap();
+        Ok([event.find("name"), argument].map(|it| it.map(text).unwrap_or_default()))
+    }
+
+    #[test]
+    fn text_is_read_as_it_was_meant() {
+        for name in [
+            r#"say "hi""#,
+            r#"6" nail"#,
+            r#"a", "b"#,
+            r#"{"name": "x", "y": "z"}"#,
+            r"C:\new\",
+            "\"\n\"",
+        ] {
+            assert_eq!(mended(&format!(r#""name": "{name}""#)).unwrap()[0], name);
+        }
+        for (written, meant) in [
+            ("", ""),
+            ("default_pg", "default_pg"),
+            ("12 monkeys, or [13]", "12 monkeys, or [13]"),
+            ("-1.5e3 ", "-1.5e3"),
+            (r#""f("x");g("y")""#, r#"f("x");g("y")"#),
+            (r#""a\tb "c"""#, "a\tb \"c\""),
+            ("[1, two]", "[1, two]"),
+        ] {
+            for after in ["", r#", "b": 2"#] {
+                let members = format!(r#""name": "n", "args": {{"a": {written}{after}}}"#);
+                assert_eq!(mended(&members), Ok(["n".into(), meant.into()]));
+            }
+        }
+    }
+
+    #[test]
+    fn other_faults_are_not_guessed_at() {
+        assert_eq!(mended(r#""dur": soon"#), Err(Failure::Damaged));
+        assert_eq!(mended(r#""cat": "a" "name": "b""#), Err(Failure::Damaged));
+        assert_eq!(mended(r#""args": {"a": 1 "b": 2}"#), Err(Failure::Damaged));
+        assert_eq!(mended(r#""name": "no end"#), Err(Failure::Endless));
+    }
+}

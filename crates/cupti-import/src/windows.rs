@@ -1,0 +1,137 @@
+//! Joins the files that one process wrote for several profiler windows.
+//!
+//! Each window is linked as a process of its own, because its correlation ids may start again. Its
+//! records then go to the first window's process, and the time between is marked as not traced.
+
+use std::collections::BTreeMap;
+
+use cupti_records::*;
+use foldhash::{HashMap, HashSet};
+
+use crate::import::File;
+use crate::{Note, Remark};
+
+/// What one process did in one file.
+#[derive(Clone, Copy, Debug)]
+pub struct Extent {
+    pub start_ns: i64,
+    pub end_ns: i64,
+    /// The lowest and highest correlation id, or `(u64::MAX, 0)`.
+    correlations: (u64, u64),
+}
+
+impl Default for Extent {
+    fn default() -> Self {
+        Self { start_ns: i64::MAX, end_ns: i64::MIN, correlations: (u64::MAX, 0) }
+    }
+}
+
+impl Extent {
+    #[inline]
+    pub fn observe(&mut self, record: &Record, span: Span) {
+        let correlation = match record {
+            Record::ApiCall(call) => call.correlation,
+            Record::Range(_) => 0,
+            _ => match record.work() {
+                Some(work) => work.origin.correlation,
+                None => return,
+            },
+        };
+        self.start_ns = self.start_ns.min(span.start_ns());
+        self.end_ns = self.end_ns.max(span.end_ns());
+        if correlation != 0 {
+            let (lowest, highest) = self.correlations;
+            self.correlations = (lowest.min(correlation), highest.max(correlation));
+        }
+    }
+
+    /// Work may run on into the next window, but not for a tenth of either.
+    fn precedes(&self, next: &Self) -> bool {
+        let length_ns = |it: &Self| it.end_ns.saturating_sub(it.start_ns);
+        self.start_ns < next.start_ns
+            && self.end_ns.saturating_sub(next.start_ns)
+                <= length_ns(self).min(length_ns(next)) / 10
+    }
+}
+
+#[derive(Default)]
+pub struct Windows {
+    /// For each later window, the first one's process and what to add to its correlation ids.
+    later: HashMap<ProcessId, (ProcessId, u64)>,
+}
+
+/// What has been described of each process, so that its windows do not repeat it.
+pub type Described = HashSet<(ProcessId, Kind, i64)>;
+
+impl Windows {
+    /// Finds the windows in `files`, and gives a record for each stretch between two of them.
+    pub fn join(&mut self, files: &[File], notes: &mut Vec<Note>) -> Vec<Record> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for file in files {
+            // Our own timelines say which process is which, and XLA's traces have no pid.
+            for process in file.sheaf.processes().filter(|it| it.pid != 0 && !file.sheaf.is_ours) {
+                let who = (&process.tracer, &process.host, process.pid, process.rank);
+                let extent = file.sheaf.extents.get(&process.id);
+                groups.entry(who).or_default().extend(extent.map(|it| (*it, process, &file.path)));
+            }
+        }
+        let mut between = Vec::new();
+        for mut windows in groups.into_values().filter(|it| it.len() > 1) {
+            windows.sort_by_key(|(extent, ..)| extent.start_ns);
+            let pairs = windows.iter().zip(&windows[1..]);
+            if let Some((one, other)) = pairs.clone().find(|(one, next)| !one.0.precedes(&next.0)) {
+                if one.2 != other.2 {
+                    notes.push(Note {
+                        path: other.2.clone(),
+                        remark: Remark::Overlaps(one.2.clone()),
+                    });
+                }
+                continue;
+            }
+            let (first, &Process { id: process, .. }, first_path) = windows[0];
+            let mut highest = first.correlations.1;
+            for ((before, ..), (extent, later, path)) in pairs {
+                let offset = if extent.correlations.0 > highest { 0 } else { highest };
+                highest = highest.max(extent.correlations.1.saturating_add(offset));
+                self.later.insert(later.id, (process, offset));
+                let start_ns = Some(later.start_ns).filter(|it| *it >= before.end_ns);
+                let start_ns = start_ns.unwrap_or(i64::MAX).min(extent.start_ns);
+                let span = Span::between(before.end_ns.min(start_ns), start_ns);
+                between.push(Overhead::new(process, span, Overhead::TRACING_OFF).into());
+                let remark = Remark::LaterWindow(first_path.clone());
+                notes.push(Note { path: (*path).clone(), remark });
+            }
+        }
+        between
+    }
+
+    /// Gives the linked records of later windows to the first one's process.
+    pub fn apply(&self, records: &mut Vec<Record>, described: &mut Described) {
+        if self.later.is_empty() {
+            return;
+        }
+        records.retain_mut(|record| {
+            if let Some(&(process, offset)) = self.later.get(&record.process()) {
+                if record.kind() == Kind::Process {
+                    return false;
+                }
+                record.set_process(process);
+                let correlation = match &mut *record {
+                    Record::ApiCall(call) => Some(&mut call.correlation),
+                    other => other.origin_mut().map(|origin| &mut origin.correlation),
+                };
+                if let Some(id) = correlation.filter(|id| **id != 0) {
+                    *id = id.saturating_add(offset);
+                }
+            }
+            let id = match record {
+                Record::Thread(it) => it.id.0,
+                Record::Device(it) => it.ordinal.into(),
+                Record::Context(it) => it.id.into(),
+                Record::Stream(it) => it.id.into(),
+                _ => return true,
+            };
+            described.insert((record.process(), record.kind(), id))
+        });
+    }
+}
