@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use crate::workspace::{build, cargo, renew, root, target};
 
 const INJECTED: &str = "libcupti_inject.so";
-const MOST_BYTES: u64 = 40 << 20;
+const MOST_BYTES: u64 = 48 << 20;
 
 /// Builds the bundle and prints where it is.
 pub fn run() -> Result<()> {

@@ -9,11 +9,6 @@ use cupti_import::Remark;
 use cupti_records::{LossCause, Record};
 use proptest::prelude::*;
 
-#[track_caller]
-fn refusal(bytes: impl AsRef<[u8]>) -> String {
-    try_import(bytes).unwrap_err().to_string()
-}
-
 /// Puts quotes around every number.
 fn quote_numbers(text: &str) -> String {
     let (mut out, mut in_string, mut in_number) = (String::new(), false, false);
@@ -44,6 +39,26 @@ fn the_way_a_file_is_saved_makes_no_difference() {
         ("gzip twice", gzip(gzip(TRACE))),
         ("gzip in two members", [gzip(head), gzip(tail)].concat()),
         ("gzip and padding", [gzip(TRACE), vec![0; 100_000]].concat()),
+        ("zstd", zstd(TRACE)),
+        ("zstd in two frames", [zstd(head), zstd(tail)].concat()),
+        (
+            "zstd after a skippable frame",
+            [b"\x50\x2a\x4d\x18\x01\0\0\0?".into(), zstd(TRACE)].concat(),
+        ),
+        ("tar", tar(&[("run/a.json", TRACE)])),
+        ("tgz of a gzipped file", gzip(tar(&[("a.json.gz", gzip(TRACE))]))),
+        ("tar and zstd", zstd(tar(&[("a.json", TRACE)]))),
+        ("zip", zip(&[("a.json", TRACE), ("__MACOSX/._a.json", "[]")])),
+        ("zip of a tgz", zip(&[("a.tgz", gzip(tar(&[("a.json", TRACE)])))])),
+        ("UTF-16", format!("\u{feff}{TRACE}").encode_utf16().flat_map(u16::to_le_bytes).collect()),
+        (
+            "UTF-16, big-endian",
+            format!("\u{feff}{TRACE}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        ),
+        (
+            "UTF-16 with no mark",
+            gzip(Vec::from_iter(TRACE.encode_utf16().flat_map(u16::to_le_bytes))),
+        ),
         ("BOM", format!("\u{feff}{TRACE}").into()),
         ("CRLF and tabs", TRACE.replace('\n', "\r\n\t").into()),
         ("key order", reordered.into()),
@@ -170,9 +185,9 @@ fn a_rank_whose_file_ends_before_its_first_event_is_a_loss() {
 #[test]
 fn a_folder_without_traces_is_refused() {
     let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("run.nsys-rep"), "NVIDIA Tegra Profiler Report").unwrap();
+    fs::write(folder.path().join("run.json.xz"), b"\xfd7zXZ").unwrap();
     let error = import_paths(&[folder.path()]).unwrap_err().to_string();
-    assert!(error.contains("is not a trace") && error.contains("nsys export"), "{error}");
+    assert!(error.contains("is not a trace") && error.contains("compressed with xz"), "{error}");
 }
 
 #[test]
@@ -207,18 +222,17 @@ fn a_refusal_gives_the_cause_and_the_position() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 1000,
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded(1500))]
 
     /// Importing also checks that what comes out is in order.
     #[test]
-    fn a_mangled_trace_is_read_or_refused(edits in prop::collection::vec((0..TRACE.len(), 0..30usize, piece()), 1..5)) {
-        let mut bytes = Vec::from(TRACE);
+    fn a_mangled_trace_is_read_or_refused(
+        trace in prop::sample::select(&[TRACE, TRACE, JAX][..]),
+        edits in prop::collection::vec((0..TRACE.len(), 0..30usize, piece()), 1..5),
+    ) {
+        let mut bytes = Vec::from(trace);
         for (at, length, piece) in edits {
+            let at = at % trace.len();
             // Half of the edits replace a number, as those get past the scanner.
             let digit = bytes.iter().skip(at).position(u8::is_ascii_digit).map(|ahead| at + ahead);
             let range = match digit.filter(|_| length % 2 == 0) {

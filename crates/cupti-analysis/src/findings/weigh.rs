@@ -147,7 +147,7 @@ fn put_many_syncs_first(case: &mut Case) {
     let times =
         Vec::from_iter(syncs.map(|call| call.span.start_ns()).filter(|ns| *ns >= own.from_ns));
     let Some((first_ns, last_ns)) = times.iter().min().zip(times.iter().max()) else { return };
-    let step_ns = gain::pace(program.steps).map_or(0.0, |(_, step_ns)| step_ns);
+    let step_ns = gain::pace(program).map_or(0.0, |(_, step_ns)| step_ns);
     let each_step =
         times.len() as f64 * (step_ns / last_ns.saturating_sub(*first_ns).max(1) as f64).min(1.0);
     let is_between = |work: &&Launched| (*first_ns..*last_ns).contains(&work.queued_ns);
@@ -226,7 +226,7 @@ fn weigh_kind(
     if !is_notable(at_stake_ns) || gain / untraced < MIN_GAIN {
         return None;
     }
-    let pace = gain::pace(case.gpus[gpu].program.steps);
+    let pace = gain::pace(&case.gpus[gpu].program);
     let step = |share: f64| pace.map(|(_, step_ns)| (step_ns * share).round() as i64);
     // Idle time may lie outside the steps, and removing it leaves their work.
     let is_idle_time = matches!(kind, HostPauses | HeldBack);

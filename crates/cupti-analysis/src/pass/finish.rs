@@ -98,6 +98,7 @@ impl Pass {
             has_one_host: lane.foreign_work <= 1 + lane.ledger.totals.work / 10,
             overhead: Overhead::of(tracer, self.outline.tracer_of_operators.is_some()),
             steps: &steps[lane.last.0],
+            tracing_off_ns: lane.ledger.totals.untraced_ns,
         };
         findings::Gpu {
             rank: self.gpus.get(lane.gpu).rank,

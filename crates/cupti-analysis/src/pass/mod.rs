@@ -298,13 +298,16 @@ impl Pass {
                 let imported = self.catalog.process(id).filter(|it| {
                     it.tracer.is_some() && !crate::tracer::is_ours(it.tracer.as_deref())
                 });
+                let is_xlas = imported.is_some_and(|it| {
+                    it.tracer.as_deref() == Some(cupti_records::Process::XLA_PROFILER)
+                });
                 self.processes.push(Traced {
                     id,
                     calls: SlowCalls::new(),
                     waits: Waits::new(self.described_processes),
                     open_ranges: OpenRanges::default(),
                     samples: Samples::default(),
-                    steps: Steps::new(self.described_processes, &self.meanings),
+                    steps: Steps::new(self.described_processes, is_xlas, &self.meanings),
                     // A profiler's windows that were imported one by one share their GPU.
                     untraced_until_ns: imported.map_or(i64::MIN, |it| it.start_ns),
                     is_imported: imported.is_some(),

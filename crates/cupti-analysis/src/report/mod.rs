@@ -3,7 +3,7 @@
 mod headline;
 mod serialize;
 mod steady_state;
-mod step_times;
+pub(crate) mod step_times;
 
 pub(crate) use self::steady_state::by_process;
 pub use self::steady_state::{SteadyState, StepKindRow};

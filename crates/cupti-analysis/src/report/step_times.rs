@@ -35,7 +35,7 @@ pub(super) fn range_end_ns(row: &StepRow) -> i64 {
 }
 
 /// Between a profiler's windows, step numbers are skipped or tracing is off.
-fn are_followed(steps: &[StepRow], mut untraced_ns: i64) -> Vec<bool> {
+pub(crate) fn are_followed(steps: &[StepRow], mut untraced_ns: i64) -> Vec<bool> {
     let is_next = |pair: &[StepRow]| pair[0].step.checked_add(1) == Some(pair[1].step);
     let mut followed = Vec::from_iter(steps.windows(2).map(is_next).chain([false]));
     if untraced_ns > 0 {

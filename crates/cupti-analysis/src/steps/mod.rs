@@ -96,11 +96,15 @@ pub(crate) struct Steps {
     first_thread: Option<ThreadId>,
     /// Whether a selection took work out from between other work.
     pub has_holes: bool,
+    /// Whether all GPUs run the same program, each launched by a thread of its own. Their launches
+    /// then mix in no fixed order, so only those of the first are searched for a loop.
+    is_replicated: bool,
+    first_device: Option<u32>,
 }
 
 impl Steps {
     /// The steps of one of `processes`, which share the memory.
-    pub fn new(processes: usize, meanings: &Meanings) -> Self {
+    pub fn new(processes: usize, is_replicated: bool, meanings: &Meanings) -> Self {
         let max_steps = (MAX_STEPS / processes.max(1)).max(128);
         let window = (MAX_WINDOWS / processes.max(1)).clamp(1024, MAX_WINDOW);
         let is_chosen = meanings.step_at.is_some();
@@ -113,6 +117,8 @@ impl Steps {
             progress: Progress::default(),
             first_thread: None,
             has_holes: false,
+            is_replicated,
+            first_device: None,
         }
     }
 
@@ -176,7 +182,11 @@ impl Steps {
         } else {
             self.marked.observe_work(work.span, &described, (kernels, None), busy_ns);
         }
-        if self.infers() {
+        // Work outside the program, such as the copies of its input, has no range.
+        let is_searched = !self.is_replicated
+            || work.origin.range.is_some()
+                && *self.first_device.get_or_insert(work.device) == work.device;
+        if self.infers() && is_searched {
             // Only their correlation id tells which nodes belong to one launch.
             let is_whole = work.origin.correlation != 0 || name == WorkName::Graph;
             let graph = work.graph.filter(|_| is_whole).map(|node| node.graph);

@@ -14,7 +14,7 @@ pub fn call(row: &mut Row<'_>) -> Result<()> {
     call.api = if call.name.starts_with("cuda") { Api::Runtime } else { Api::Driver };
     (call.correlation, call.result) =
         (row.unsigned("correlationId")?, row.unsigned("returnValue")? as u32);
-    call.stack = super::stacks::of_call(row, process)?;
+    call.stack = super::stacks::of_call(row, &call)?;
     row.push(call)
 }
 

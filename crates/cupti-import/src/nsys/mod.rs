@@ -104,7 +104,7 @@ impl Reader {
                 _ => Error::not_a_trace(path, "it is a database, but no export of Nsight Systems"),
             });
         }
-        let known = Known { stacks: stacks::Stacks::new(has(stacks::TABLE)), ..Known::default() };
+        let known = Known { stacks: stacks::Stacks::new(&database), ..Known::default() };
         let tables = tables(&database, names).map_err(unreadable(path))?;
         let rows = tables.iter().map(|table| table.rows).sum();
         Ok(Self { path: path.into(), database, tables, known, rows, rows_read: 0 })

@@ -3,11 +3,11 @@
 use cupti_records::native_code::{is_in_installed_folder, is_installed_binary, owner_of_function};
 use cupti_records::*;
 use foldhash::HashMap;
-use rusqlite::Result;
+use rusqlite::{Connection, Result};
 
 use super::row::Row;
 
-pub const TABLE: &str = "CUDA_CALLCHAINS";
+const TABLE: &str = "CUDA_CALLCHAINS";
 /// For the whole file. A recorded process may have as many.
 const MOST_STACKS: usize = 1 << 18;
 const MOST_DEPTH: usize = 4000;
@@ -16,8 +16,9 @@ const PROFILERS: &[&str] = &["libcupti.", "libcuda.", "libToolsInjection"];
 
 #[derive(Default)]
 pub struct Stacks {
-    has_table: bool,
-    chains: HashMap<(ProcessId, i64), Option<StackId>>,
+    /// What to add to a call's `callchainId`, if the export has chains.
+    offset: Option<i64>,
+    chains: HashMap<(ProcessId, i64, Name), Option<StackId>>,
     frames: HashMap<(ProcessId, Place), FrameId>,
     stacks: HashMap<(Option<StackId>, FrameId), StackId>,
 }
@@ -26,21 +27,38 @@ pub struct Stacks {
 type Place = (Option<Name>, Name);
 
 impl Stacks {
-    pub fn new(has_table: bool) -> Self {
-        Self { has_table, ..Self::default() }
+    pub fn new(database: &Connection) -> Self {
+        // Version 2022.2 numbers the chains from 1, and refers to them from 0.
+        let query = format!(
+            "SELECT min(callchainId) = 0 AND (SELECT min(id) FROM {TABLE}) = 1
+                 AND (SELECT max(id) FROM {TABLE}) = max(callchainId) + 1
+             FROM CUPTI_ACTIVITY_KIND_RUNTIME"
+        );
+        let offset = database.query_row(&query, [], |row| row.get(0)).unwrap_or(None);
+        Self { offset, ..Self::default() }
     }
 }
 
 /// The stack of the call in `row`. Its frames and stacks are described as they are first met.
-pub fn of_call(row: &mut Row<'_>, process: ProcessId) -> Result<Option<StackId>> {
-    let Some(chain) = row.get("callchainId")?.filter(|_| row.known.stacks.has_table) else {
+pub fn of_call(row: &mut Row<'_>, call: &ApiCall) -> Result<Option<StackId>> {
+    let Some((chain, offset)) = row.get::<i64>("callchainId")?.zip(row.known.stacks.offset) else {
         return Ok(None);
     };
-    if let Some(stack) = row.known.stacks.chains.get(&(process, chain)) {
+    let (process, chain) = (call.process, chain.saturating_add(offset));
+    let key = (process, chain, call.name.clone());
+    if let Some(stack) = row.known.stacks.chains.get(&key) {
         return Ok(*stack);
     }
+    let places = places(row, chain)?;
+    let innermost = places.last().and_then(|(function, _)| function.as_deref());
+    let called =
+        innermost.filter(|it| it.starts_with("cuda") && CallKind::of(it) != CallKind::Other);
+    if call.api == Api::Runtime && called.is_some_and(|it| CallKind::of(it) != call.kind) {
+        row.harvest.unmodelled.add(b"call stacks that do not fit their call", 1);
+        return Ok(None);
+    }
     let mut stack = None;
-    for place in places(row, chain)? {
+    for place in places {
         stack = inside(row, process, stack, place);
         if stack.is_none() {
             row.harvest.unmodelled.add(b"call stacks past the limit", 1);
@@ -51,7 +69,7 @@ pub fn of_call(row: &mut Row<'_>, process: ProcessId) -> Result<Option<StackId>>
     if chains.len() >= MOST_STACKS {
         chains.clear();
     }
-    chains.insert((process, chain), stack);
+    chains.insert(key, stack);
     Ok(stack)
 }
 

@@ -39,7 +39,7 @@ pub struct Process {
 
 impl Process {
     /// The [`tracer`](Self::tracer) of a trace that JAX or TensorFlow has written.
-    pub const XLA_PROFILER: &str = "the XLA profiler";
+    pub const XLA_PROFILER: &str = "XLA's profiler";
 
     /// A process that belongs to no distributed job.
     pub fn new(id: ProcessId, host: impl Into<Name>, pid: i64, start_ns: i64) -> Self {

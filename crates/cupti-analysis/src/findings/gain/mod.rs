@@ -14,6 +14,7 @@ pub(crate) use self::overhead::Overhead;
 pub(crate) use self::recent::{Delay, Launched, Recent, Role, SlowCall};
 use self::replay::Replay;
 use crate::StepRow;
+use crate::report::step_times::are_followed;
 use crate::units::total;
 
 /// What is known of the program that feeds one GPU.
@@ -24,6 +25,8 @@ pub(crate) struct Program<'a> {
     pub has_one_host: bool,
     pub overhead: Overhead,
     pub steps: &'a [StepRow],
+    /// How long tracing was off among them.
+    pub tracing_off_ns: i64,
 }
 
 /// Predicts for one GPU. All shares are of its span after start-up.
@@ -77,9 +80,12 @@ impl Model {
 ///
 /// Marked steps may leave time between them, and their work may run long after they have closed. So
 /// it is the longer of the host's and the GPU's time for all of them.
-pub(super) fn pace(steps: &[StepRow]) -> Option<(u64, f64)> {
+pub(super) fn pace(&Program { steps, tracing_off_ns, .. }: &Program) -> Option<(u64, f64)> {
     let (mut count, mut total_ns) = (0, 0.0);
-    for run in steps.chunk_by(|a, b| a.steady == b.steady).filter(|run| run[0].steady) {
+    let mut followed = are_followed(steps, tracing_off_ns).into_iter();
+    let windows = steps.split_inclusive(|_| tracing_off_ns > 0 && followed.next() == Some(false));
+    let runs = windows.flat_map(|window| window.chunk_by(|a, b| a.steady == b.steady));
+    for run in runs.filter(|run| run[0].steady) {
         let on_host = length_ns(run.iter().map(|it| (it.start_ns, it.duration_ns)));
         let on_gpu =
             length_ns(run.iter().filter_map(|it| Some((it.gpu_start_ns?, it.gpu_span_ns))));

@@ -11,7 +11,18 @@ use cupti_records::*;
 use crate::harvest::Harvest;
 
 /// How the names of the runtime's events and threads begin, in lower case.
-const RUNTIME: &[&str] = &["pjit", "pjrt", "xla", "py_xla", "tf_", "tsl", "ifrt", "jaxcompiled"];
+const RUNTIME: &[&str] = &[
+    "pjit",
+    "pjrt",
+    "xla",
+    "py_xla",
+    "tf_",
+    "tsl",
+    "ifrt",
+    "jaxcompiled",
+    "wait for donation",
+    "wait for usage",
+];
 
 #[derive(Default)]
 pub struct Annotations(Vec<Annotation>);

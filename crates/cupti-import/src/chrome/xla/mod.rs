@@ -138,19 +138,18 @@ impl Xla {
                 harvest.call(at.process, at.span, thread, function)
             }
             // On CUDA, a call is named after its work.
-            None if name.starts_with("Memcpy") => {
-                ApiCall::new(at.process, at.span, thread, name, CallKind::Copy)
+            None => {
+                let details =
+                    event.args.find("memcpy_details").or(event.args.find("memset_details"));
+                let waits = details.is_some_and(|it| it.raw().ends_with(b"async:0"));
+                let suffix = if waits { "" } else { "Async" };
+                let (name, kind) = match name.get(..6) {
+                    Some("Memcpy") => (format!("{name}{suffix}"), CallKind::Copy),
+                    Some("Memset") => (format!("{name}{suffix}"), CallKind::Set),
+                    _ => ("kernel launch".into(), CallKind::Launch),
+                };
+                ApiCall::new(at.process, at.span, thread, harvest.names.intern(name), kind)
             }
-            None if name.starts_with("Memset") => {
-                ApiCall::new(at.process, at.span, thread, name, CallKind::Set)
-            }
-            None => ApiCall::new(
-                at.process,
-                at.span,
-                thread,
-                harvest.names.intern("kernel launch"),
-                CallKind::Launch,
-            ),
         };
         call.correlation = correlation;
         call.api = if call.name.starts_with("cuda") || call.name.starts_with("hip") {

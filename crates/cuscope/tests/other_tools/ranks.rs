@@ -1,0 +1,98 @@
+//! Jobs of several processes, in which the second is late ten times by half a millisecond.
+
+use super::trace::{ALL_REDUCE, Trace, folder, late_job};
+use super::*;
+
+#[track_caller]
+fn assert_second_is_late(traces: impl IntoIterator<Item = Trace>, times: i64) -> Value {
+    let trace = folder(traces);
+    assert_eq!(column(&trace, "stragglers", "pid")[0], 101);
+    assert_eq!(column(&trace, "stragglers", "late_ns")[0], times * 500_000);
+    report(trace)
+}
+
+#[test]
+fn with_any_librarys_all_reduce() {
+    for name in
+        [ALL_REDUCE, "multimem_all_reduce_kernel", "flashinfer::trtllm_allreduce_fusion_kernel"]
+    {
+        assert_second_is_late(late_job(name), 10);
+    }
+}
+
+#[test]
+fn in_all_windows() {
+    let later =
+        [0, 1].map(|rank| Trace::of_rank(rank, 2).train(10, 1_000_000, ALL_REDUCE, 500 * rank));
+    let report = assert_second_is_late(late_job(ALL_REDUCE).into_iter().chain(later), 20);
+    assert_eq!(report["steps"].as_array().unwrap().len(), 2 * 20);
+    assert!(!report["findings"].to_string().contains("host_pauses"));
+}
+
+#[test]
+fn beside_a_file_that_merges_them_and_in_that_alone() {
+    let merged = || {
+        let mut merged = Trace::of_rank(0, 2);
+        for (rank, trace) in late_job(ALL_REDUCE).into_iter().enumerate() {
+            for mut event in trace.events {
+                event["pid"] = format!("[TP0{rank}] {}", event["pid"]).into();
+                merged.events.push(event);
+            }
+        }
+        merged
+    };
+    assert_second_is_late([merged()], 10);
+    let all = || late_job(ALL_REDUCE).into_iter().chain([merged()]);
+    assert_eq!(assert_second_is_late(all(), 10)["utilization"].as_array().unwrap().len(), 2);
+    assert_eq!(column(folder(all()), "kernels", "count"), json!([20, 20]));
+}
+
+#[test]
+fn with_no_ranks_on_devices_of_one_number() {
+    let job = [0, 1].map(|index| {
+        let mut trace = Trace::new(index);
+        trace.device = 0;
+        trace.train(0, 1000, ALL_REDUCE, 500 * index)
+    });
+    let report = assert_second_is_late(job, 10);
+    assert_eq!(report["utilization"].as_array().unwrap().len(), 2);
+    assert_note(&report, "Each is assumed to have its own");
+}
+
+#[test]
+fn when_one_rank_names_no_group_or_counts_from_elsewhere() {
+    for details in [
+        [json!({"Seq": 0}), json!({"Seq": 0, "Process Group Name": "0"})],
+        [json!({"Seq": 0}), json!({"Seq": 40})],
+    ] {
+        let mut job = late_job(ALL_REDUCE);
+        for (trace, details) in job.iter_mut().zip(details) {
+            for (event, index) in
+                trace.events.iter_mut().filter(|it| it["name"] == ALL_REDUCE).zip(0..)
+            {
+                let args = &mut event["args"];
+                args.as_object_mut().unwrap().extend(details.as_object().unwrap().clone());
+                args["Collective name"] = "allreduce".into();
+                args["Seq"] = (details["Seq"].as_i64().unwrap() + index).into();
+            }
+        }
+        assert_second_is_late(job, 10);
+    }
+}
+
+#[test]
+fn nobody_is_late_for_the_sends_of_a_pipeline() {
+    let stages = [0, 1, 2]
+        .map(|rank| Trace::of_rank(rank, 3).train(0, 1000, "ncclDevKernel_SendRecv", 300 * rank));
+    assert!(!column(folder(stages), "findings", "kind").to_string().contains("straggler"));
+}
+
+#[test]
+fn two_engines_that_are_both_rank_0_have_a_gpu_each() {
+    let engines = [0, 1].map(|index| {
+        let mut trace = Trace::new(index);
+        (trace.header["distributedInfo"], trace.device) = (json!({"rank": 0, "world_size": 1}), 0);
+        trace.train(0, 1000, "add", 0)
+    });
+    assert_eq!(column(folder(engines), "utilization", "device"), json!([0, 0]));
+}
