@@ -47,7 +47,7 @@ fn a_newer_file_is_refused_by_name() {
     write(folder.path(), &stored(3, 30));
     let path = &files(folder.path(), "kernels")[0];
     let mut bytes = fs::read(path).unwrap();
-    let key = b"format_version\x18\x014";
+    let key = b"format_version\x18\x015";
     let at = bytes.windows(key.len()).position(|window| window == key).unwrap();
     bytes[at + key.len() - 1] = b'7';
     fs::write(path, bytes).unwrap();

@@ -23,7 +23,7 @@ fn an_archive_reads_like_its_folder() {
 
 #[test]
 fn a_name_in_an_archive_is_never_written_to() {
-    let folder = tempfile::tempdir().unwrap();
+    let folder = tempfile::TempDir::with_prefix("seen").unwrap();
     let name = folder.path().join("rank-5.json");
     let unranked = TRACE.replace(r#""rank": 3"#, r#""other": 3"#);
     let trace =
@@ -97,7 +97,7 @@ proptest! {
 
     /// A tar has no checksum of its files, but zip, gzip and this zstd do.
     #[test]
-    fn a_damaged_archive_never_gives_other_kernels(kind in 0..3, at in any::<prop::sample::Index>(), bit in 0..8) {
+    fn a_damaged_archive_never_gives_other_kernels(kind in 0..3, at in any::<prop::sample::Index>(), bit in 0..8u8) {
         let mut zstd = zstd::Encoder::new(Vec::new(), 1).unwrap();
         zstd.include_checksum(true).unwrap();
         std::io::Write::write_all(&mut zstd, TRACE.as_bytes()).unwrap();
@@ -106,7 +106,7 @@ proptest! {
             1 => gzip(tar(&[("a.json", TRACE)])),
             _ => zstd.finish().unwrap(),
         };
-        *at.get_mut(&mut bytes) ^= 1 << bit;
+        *at.get_mut(&mut bytes) ^= 1u8 << bit;
         if let Ok(trace) = try_import(bytes) {
             let is_cut = trace.remarks.iter().any(|it| matches!(it, Remark::CutOff | Remark::ArchiveCutOff));
             prop_assert!(is_cut || trace.records == import(TRACE).records);

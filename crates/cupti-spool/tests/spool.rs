@@ -27,7 +27,7 @@ impl Bench {
     }
 
     fn segment(&self, number: u64) -> PathBuf {
-        self.spool.path().join(format!("{PROCESS}.v4/{number:08}.frames"))
+        self.spool.path().join(format!("{PROCESS}.v5/{number:08}.frames"))
     }
 
     fn read_all(&self) -> Vec<Record> {
@@ -293,7 +293,7 @@ fn only_the_owner_can_reach_anything() {
     let (bench, mut writer) = Bench::new();
     writer.write(&kernels(0..1)).unwrap();
     bench.spool.order(|_| ()).unwrap();
-    for name in ["", "control", "7.v4", "7.v4.presence", "7.v4/00000001.frames"] {
+    for name in ["", "control", "7.v5", "7.v5.presence", "7.v5/00000001.frames"] {
         let mode = fs::metadata(bench.spool.path().join(name)).unwrap().permissions().mode();
         assert_eq!(mode & 0o077, 0, "{name}");
     }

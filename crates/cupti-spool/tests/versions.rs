@@ -75,7 +75,7 @@ fn a_stream_whose_name_has_a_later_version_is_listed_refused_and_kept() {
 fn frames_of_a_later_version_are_refused_and_not_skipped_as_damage() {
     let folder = tempfile::tempdir().unwrap();
     let (spool, _) = written(folder.path());
-    let segment = folder.path().join("7.v4/00000001.frames");
+    let segment = folder.path().join("7.v5/00000001.frames");
     let mut bytes = fs::read(&segment).unwrap();
     bytes[..4].copy_from_slice(b"CSP9");
     fs::write(segment, bytes).unwrap();

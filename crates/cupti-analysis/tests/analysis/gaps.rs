@@ -160,7 +160,7 @@ fn queued_work_is_not_blamed_on_the_host() {
 }
 
 #[test]
-fn time_with_tracing_off_has_no_line() {
+fn time_with_tracing_off_is_no_lines_idle_time() {
     let mut program = Program::new();
     work(&mut program, MS);
     let off = Span::with_duration(program.now_ns, 90 * MS).unwrap();
@@ -169,7 +169,7 @@ fn time_with_tracing_off_has_no_line() {
     work(&mut program, MS);
     let report = program.sampled(1).report();
     assert_eq!((report.gaps[0].cause, report.gaps[0].line), ("not_traced", None));
-    assert_eq!((report.lines[0].line, report.lines[0].idle_ns), (None, report.gaps[0].duration_ns));
+    assert_eq!(report.lines.iter().map(|row| row.idle_ns).sum::<i64>(), 0);
 }
 
 #[test]

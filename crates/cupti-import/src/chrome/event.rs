@@ -52,6 +52,12 @@ impl<'a> Event<'a> {
         Ok(event)
     }
 
+    /// Whether a `"}` in its name, which PyTorch does not escape, may have been taken for its end.
+    #[inline]
+    pub fn has_ended_early(&self) -> bool {
+        self.start.is_none() && matches!(self.category, b"user_annotation" | b"cpu_op")
+    }
+
     /// Old versions of PyTorch write `Kernel` and `Runtime`.
     #[inline]
     pub fn lowercase_category<'b>(&self, buffer: &'b mut [u8]) -> &'b [u8] {

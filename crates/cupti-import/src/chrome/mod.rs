@@ -161,7 +161,11 @@ fn take_event(
     scanner.peek()?;
     let start = scanner.at;
     let mended;
-    let event = match Event::scan(scanner) {
+    let scanned = Event::scan(scanner).and_then(|event| match event.has_ended_early() {
+        true => Err(Fault::Invalid(start, "the event has no `ts`".into())),
+        false => Ok(event),
+    });
+    let event = match scanned {
         Ok(event) => event,
         Err(fault) => {
             let Some(json) = repairs.event(scanner, start, fault)? else { return Ok(()) };

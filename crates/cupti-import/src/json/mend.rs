@@ -220,6 +220,10 @@ impl Mender<'_, '_> {
         if self.around[0] != Within::Event {
             return Ok(true);
         }
+        // PyTorch writes the name first, so an event does not end with it.
+        if self.seen.last() == Some(&&b"name"[..]) && !self.seen.contains(&&b"ts"[..]) {
+            return Ok(false);
+        }
         scanner.take(b',')?;
         Ok(scanner.peek()? == b']' || begins_next_event(rest)?)
     }

@@ -104,7 +104,7 @@ impl Reader {
                 _ => Error::not_a_trace(path, "it is a database, but no export of Nsight Systems"),
             });
         }
-        let known = Known { stacks: stacks::Stacks::new(&database), ..Known::default() };
+        let known = Known { stacks: stacks::Stacks::new(&database, &names), ..Known::default() };
         let tables = tables(&database, names).map_err(unreadable(path))?;
         let rows = tables.iter().map(|table| table.rows).sum();
         Ok(Self { path: path.into(), database, tables, known, rows, rows_read: 0 })
@@ -156,8 +156,10 @@ impl crate::import::Reader for Reader {
 }
 
 fn table_names(database: &Connection) -> Result<Vec<String>> {
-    let mut select = database.prepare("SELECT name FROM sqlite_master WHERE type = 'table'")?;
-    select.query_map([], |row| row.get(0))?.collect()
+    let mut select =
+        database.prepare("SELECT name, sql FROM sqlite_master WHERE type = 'table'")?;
+    // rusqlite would panic later on the name of a column that is not UTF-8.
+    select.query_map([], |row| row.get::<_, String>(1).and(row.get(0)))?.collect()
 }
 
 /// The tables to read, and then those to count.

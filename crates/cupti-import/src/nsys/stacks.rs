@@ -8,6 +8,7 @@ use rusqlite::{Connection, Result};
 use super::row::Row;
 
 const TABLE: &str = "CUDA_CALLCHAINS";
+const CALLS: &str = "CUPTI_ACTIVITY_KIND_RUNTIME";
 /// For the whole file. A recorded process may have as many.
 const MOST_STACKS: usize = 1 << 18;
 const MOST_DEPTH: usize = 4000;
@@ -27,12 +28,15 @@ pub struct Stacks {
 type Place = (Option<Name>, Name);
 
 impl Stacks {
-    pub fn new(database: &Connection) -> Self {
+    pub fn new(database: &Connection, tables: &[String]) -> Self {
+        if ![TABLE, CALLS].iter().all(|wanted| tables.iter().any(|it| it == wanted)) {
+            return Self::default();
+        }
         // Version 2022.2 numbers the chains from 1, and refers to them from 0.
         let query = format!(
             "SELECT min(callchainId) = 0 AND (SELECT min(id) FROM {TABLE}) = 1
                  AND (SELECT max(id) FROM {TABLE}) = max(callchainId) + 1
-             FROM CUPTI_ACTIVITY_KIND_RUNTIME"
+             FROM {CALLS}"
         );
         let offset = database.query_row(&query, [], |row| row.get(0)).unwrap_or(None);
         Self { offset, ..Self::default() }

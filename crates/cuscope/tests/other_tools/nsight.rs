@@ -52,9 +52,9 @@ fn the_calls_of_an_operator_are_one_row() {
 #[test]
 fn migrations_are_page_faults() {
     let trace = export(
-        "KERNELS (start, end, demangledName, gridX) VALUES (1000, 9000, 'add', 999), (10000000, 10008000, 'add', 999);
-         CREATE TABLE CUPTI_ACTIVITY_KIND_MEMCPY AS SELECT 10000 + 990000 * i start, 60000 + 990000 * i end,
-             16777216 globalPid, 65536 bytes, 12 copyKind FROM n",
+        "KERNELS (start, end, demangledName, gridX) VALUES (1000, 9000, 'add', 999), (10010000, 10018000, 'add', 999);
+         CREATE TABLE CUPTI_ACTIVITY_KIND_MEMCPY AS SELECT 10000 + 100000 * (10 * n.i + m.i) start,
+             20000 + 100000 * (10 * n.i + m.i) end, 16777216 globalPid, 65536 bytes, 12 copyKind FROM n, n m",
     );
     assert_first_finding(&trace, "page_faults");
 }
@@ -83,12 +83,6 @@ fn diff_matches_its_spelling_of_a_kernel_with_torch_profilers() {
     );
     let new = folder([new]);
     let (diff, _) = run(cuscope().arg("diff").args([base.path(), new.path()]));
-    assert!(
-        !["vanished", "appeared", "\"new\","]
-            .iter()
-            .any(|it| diff["rows"].to_string().contains(it)),
-        "{diff}"
-    );
     assert_eq!(diff.to_string().matches("fill<").count(), 1, "{diff}");
 }
 

@@ -82,8 +82,19 @@ fn when_one_rank_names_no_group_or_counts_from_elsewhere() {
 
 #[test]
 fn nobody_is_late_for_the_sends_of_a_pipeline() {
-    let stages = [0, 1, 2]
-        .map(|rank| Trace::of_rank(rank, 3).train(0, 1000, "ncclDevKernel_SendRecv", 300 * rank));
+    let stages = [0, 1, 2].map(|rank| {
+        let mut trace = Trace::of_rank(rank, 3);
+        for at in (1000 * (rank + 1)..).step_by(1000).take(10) {
+            if rank > 0 {
+                trace.work("ncclDevKernel_SendRecv", 20, at - 50, 50);
+            }
+            trace.work("gemm", 7, at, 940);
+            if rank < 2 {
+                trace.work("ncclDevKernel_SendRecv", 21, at + 950, 50);
+            }
+        }
+        trace
+    });
     assert!(!column(folder(stages), "findings", "kind").to_string().contains("straggler"));
 }
 

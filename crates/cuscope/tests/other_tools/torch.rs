@@ -101,6 +101,10 @@ fn copies_that_run_alone_are_the_finding() {
         trace.work("Memcpy HtoD (Pinned -> Device)", 7, at, 9500)["bytes"] = (1 << 28).into();
         trace.work("add", 7, at + 9500, 490);
     }
+    // The host runs ahead.
+    for (call, ts) in trace.events.iter_mut().filter(|it| it["cat"] == "cuda_runtime").zip(10..) {
+        call["ts"] = (5 * ts).into();
+    }
     assert_first_finding(folder([trace]), "transfer_bound");
 }
 

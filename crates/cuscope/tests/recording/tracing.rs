@@ -12,8 +12,12 @@ use crate::trace::all;
 fn a_program_runs_as_it_would_and_leaves_a_whole_trace_and_a_summary() {
     let job = Job::new();
     let script = "name _Z4gemmPf launch 300 copy 4096 sync say hello exit 3";
-    let ended =
-        job.record("", script).run().exits(3).says("gemm").says("the trace is in \"trace\"");
+    let ended = job
+        .record("", script)
+        .run()
+        .exits(3)
+        .says("gemm")
+        .says("the trace is in trace; next: cuscope report trace");
     assert_eq!(ended.stdout, "hello\n");
 
     let trace = job.trace();

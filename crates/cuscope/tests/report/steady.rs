@@ -56,6 +56,7 @@ fn the_pages_idle_share_leaves_out_what_its_headline_does() {
     let steady = report.steady_state.as_mut().unwrap();
     assert_eq!([steady.span_ns, steady.utilization[0].busy_ns], [183 * MS, 57 * MS]);
     (steady.warm_up_ns, steady.untraced_ns) = (100 * MS, 7 * MS);
+    steady.utilization[0].idle_ns -= steady.untraced_ns;
     let mut page = Vec::new();
     render::html::write(&report, "", true, &mut page).unwrap();
     let page = String::from_utf8(page).unwrap();
