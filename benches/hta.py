@@ -27,7 +27,7 @@ analysis = TraceAnalysis(trace_dir=sys.argv[1], include_last_profiler_step=True)
 analysis.get_temporal_breakdown(visualize=False)
 print(time.perf_counter() - wall, sum(os.times()[:4]) - cpu)
 """
-IDS = ("correlation", "External id")
+IDS = ("correlation", "External id", "Python id", "Python parent id", "Sequence number")
 
 
 class Cost(NamedTuple):
@@ -51,7 +51,7 @@ def lengthen(trace: Path, longer: Path, megabytes: int) -> None:
             for event in timed:
                 event["ts"] += period
                 for holder, key in [(event, "id"), *((event.get("args", {}), key) for key in IDS)]:
-                    if key in holder:
+                    if holder.get(key) is not None:
                         holder[key] += 10**7
                 out.write(",\n" + json.dumps(event))
         out.write("\n]}\n")

@@ -13,7 +13,7 @@ use crate::harvest::{Harvest, MOST_IN_MEMORY, Sheaf};
 use crate::inputs::{FileCache, Format, Input, Queue};
 use crate::runs::{Merge, Run};
 use crate::scratch::Scratch;
-use crate::windows::{Described, Windows};
+use crate::windows::Windows;
 use crate::{Error, Note, Remark, chrome, collectives, python, repeats, timing};
 
 const BATCH_RECORDS: usize = 1024;
@@ -35,7 +35,7 @@ pub(crate) trait Reader: Send {
 ///
 /// Events are in no order, so every file is read through before the first record comes. Until
 /// then the batches are empty, which lets the caller show progress.
-pub struct Import(Linked<Sorted>, Described);
+pub struct Import(Linked<Sorted>);
 
 impl Import {
     /// Imports these files, and the traces in these archives or directly in these folders. The path
@@ -55,7 +55,7 @@ impl Import {
         for path in paths {
             sorted.queue.add(path.as_ref(), &mut sorted.notes)?;
         }
-        Ok(Self(Linked::new(sorted), Described::default()))
+        Ok(Self(Linked::new(sorted)))
     }
 
     /// What there is to say about the files read so far.
@@ -69,7 +69,7 @@ impl Source for Import {
         let mut batch = self.0.next_batch()?;
         if let Some(Batch { records, .. }) = &mut batch {
             records.iter_mut().for_each(collectives::inherit);
-            self.0.get_ref().windows.apply(records, &mut self.1);
+            self.0.get_ref().windows.apply(records);
         }
         Ok(batch)
     }

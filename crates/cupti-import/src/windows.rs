@@ -58,10 +58,24 @@ impl Extent {
 pub struct Windows {
     /// For each later window, the first one's process and what to add to its correlation ids.
     later: HashMap<ProcessId, (ProcessId, u64)>,
+    /// The descriptions of later windows that an earlier one has too.
+    repeated: HashSet<(ProcessId, Subject)>,
 }
 
-/// What has been described of each process, so that its windows do not repeat it.
-pub type Described = HashSet<(ProcessId, Kind, i64)>;
+/// What a description is of.
+type Subject = (Kind, i64);
+
+fn subject(record: &Record) -> Option<Subject> {
+    let id = match record {
+        Record::Process(_) => 0,
+        Record::Thread(it) => it.id.0,
+        Record::Device(it) => it.ordinal.into(),
+        Record::Context(it) => it.id.into(),
+        Record::Stream(it) => it.id.into(),
+        _ => return None,
+    };
+    Some((record.kind(), id))
+}
 
 impl Windows {
     /// Finds the windows in `files`, and gives a record for each stretch between two of them.
@@ -102,36 +116,37 @@ impl Windows {
                 notes.push(Note { path: (*path).clone(), remark });
             }
         }
+        let mut described = HashSet::default();
+        let descriptions = files.iter().flat_map(|file| &file.sheaf.descriptions);
+        let (later, first): (Vec<_>, Vec<_>) =
+            descriptions.partition(|it| self.later.contains_key(&it.process()));
+        for record in first.into_iter().chain(later) {
+            let own = record.process();
+            let joined = self.later.get(&own).map_or(own, |(process, _)| *process);
+            self.repeated.extend(
+                subject(record).filter(|it| !described.insert((joined, *it))).map(|it| (own, it)),
+            );
+        }
         between
     }
 
     /// Gives the linked records of later windows to the first one's process.
-    pub fn apply(&self, records: &mut Vec<Record>, described: &mut Described) {
+    pub fn apply(&self, records: &mut Vec<Record>) {
         if self.later.is_empty() {
             return;
         }
         records.retain_mut(|record| {
-            if let Some(&(process, offset)) = self.later.get(&record.process()) {
-                if record.kind() == Kind::Process {
-                    return false;
-                }
-                record.set_process(process);
-                let correlation = match &mut *record {
-                    Record::ApiCall(call) => Some(&mut call.correlation),
-                    other => other.origin_mut().map(|origin| &mut origin.correlation),
-                };
-                if let Some(id) = correlation.filter(|id| **id != 0) {
-                    *id = id.saturating_add(offset);
-                }
-            }
-            let id = match record {
-                Record::Thread(it) => it.id.0,
-                Record::Device(it) => it.ordinal.into(),
-                Record::Context(it) => it.id.into(),
-                Record::Stream(it) => it.id.into(),
-                _ => return true,
+            let own = record.process();
+            let Some(&(process, offset)) = self.later.get(&own) else { return true };
+            record.set_process(process);
+            let correlation = match &mut *record {
+                Record::ApiCall(call) => Some(&mut call.correlation),
+                other => other.origin_mut().map(|origin| &mut origin.correlation),
             };
-            described.insert((record.process(), record.kind(), id))
+            if let Some(id) = correlation.filter(|id| **id != 0) {
+                *id = id.saturating_add(offset);
+            }
+            subject(record).is_none_or(|it| !self.repeated.contains(&(own, it)))
         });
     }
 }
