@@ -49,6 +49,7 @@ step accuracy 60 python3 "$gpu/accuracy.py" "$bundle"
 step sampling 90 python3 "$gpu/sampling.py" -- bash -c "$job"
 step hold 90 python3 "$gpu/sampling.py"
 step health 60 python3 "$gpu/health.py" "$logs/health"
+step imports 120 python3 "$gpu/imports.py" "$logs/imports"
 step endure 240 python3 "$gpu/endure.py"
 step storms 150 "${compare[@]}" --workloads storm-1 storm-8 graphs --rounds 6 --seconds 0.1 \
     --tracers "${ours[@]}" "cuscope --enable whole-graphs" "cuscope --stacks native" \

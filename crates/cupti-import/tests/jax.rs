@@ -104,3 +104,8 @@ fn a_trace_that_has_just_the_profilers_limit_of_events_is_cut_off() {
     assert!(trace.remarks.contains(&Remark::EventLimit));
     assert_eq!(all!(trace, Loss)[0].cause, LossCause::MissingEnd);
 }
+
+#[test]
+fn work_is_known_by_its_details_whatever_its_track_is_called() {
+    assert_eq!(all!(import(JAX.replace("Stream #14", "Queue")), Kernel).len(), 3);
+}

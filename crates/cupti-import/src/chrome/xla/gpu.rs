@@ -16,7 +16,8 @@ pub fn work(
 ) -> Result<Option<Record>, String> {
     // Such as `Stream #14(Compute,MemcpyH2D)`. The other tracks group the same work by operator.
     let stream = line.map(|line| line.strip_prefix("Stream #"));
-    if stream == Some(None) {
+    let has_details = event.args.members().iter().any(|(key, _)| key.raw().ends_with(b"_details"));
+    if stream == Some(None) && !has_details {
         harvest.redundant.add(b"groupings of GPU work", 1);
         return Ok(None);
     }
