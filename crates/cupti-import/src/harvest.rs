@@ -45,6 +45,8 @@ pub struct Harvest {
     pub is_merged: bool,
     /// Whether the file is a timeline of cuscope's.
     pub is_ours: bool,
+    /// The device of each process's allocations, where they give another number than its work does.
+    pub memory_devices: Vec<(ProcessId, u32)>,
     /// What the file lacks, other than its end or unmodelled events.
     pub losses: Vec<(LossCause, u64, String)>,
     work: WorkSample,
@@ -102,6 +104,7 @@ impl Harvest {
             has_unread_gpu_events: false,
             is_merged: false,
             is_ours: false,
+            memory_devices: Vec::new(),
             losses: Vec::new(),
             work: WorkSample::default(),
             extents: BTreeMap::new(),
@@ -264,6 +267,7 @@ impl Harvest {
         let own_base = || if starts_at_zero { 1_000_000_000 - self.earliest_ns } else { 0 };
         let base_ns = self.base_ns.filter(|base_ns| *base_ns > 0).unwrap_or_else(own_base);
         let end_ns = base_ns.saturating_add(self.latest_ns).max(1);
+        self.work.base_ns = self.base_ns;
         let starts =
             [self.earliest_ns, self.earliest_positive_ns].map(|it| base_ns.saturating_add(it));
         let start_ns = starts.into_iter().find(|it| *it > 0).unwrap_or(end_ns).min(end_ns);
@@ -286,11 +290,9 @@ impl Harvest {
         self.remarks.extend(self.unmodelled.counts().map(Remark::Unmodelled));
         self.remarks.extend(self.redundant.counts().map(Remark::Redundant));
         let Self { descriptions, runs, remarks, is_merged, is_ours, work, mut extents, .. } = self;
-        extents.retain(|_, it| it.start_ns <= it.end_ns);
-        for extent in extents.values_mut() {
-            let settled = |time_ns| base_ns.saturating_add(timing::in_file(time_ns)).max(start_ns);
-            (extent.start_ns, extent.end_ns) = (settled(extent.start_ns), settled(extent.end_ns));
-        }
+        extents.retain(|_, it| {
+            it.settle(|time_ns| base_ns.saturating_add(timing::in_file(time_ns)).max(start_ns))
+        });
         Sheaf {
             descriptions,
             runs,

@@ -10,7 +10,7 @@ use cupti_records::{
 use foldhash::HashMap;
 
 use crate::harvest::{Harvest, MOST_IN_MEMORY, Sheaf};
-use crate::inputs::{FileCache, Format, Input, Queue};
+use crate::inputs::{FileCache, Format, Input, Outcome, Queue};
 use crate::runs::{Merge, Run};
 use crate::scratch::Scratch;
 use crate::windows::Windows;
@@ -109,6 +109,8 @@ struct Sorted {
     fingerprints: HashMap<u64, Vec<(PathBuf, Option<u32>)>>,
     notes: Vec<Note>,
     windows: Windows,
+    /// See [`Harvest::memory_devices`].
+    memory_devices: HashMap<ProcessId, u32>,
     scratch: Scratch,
     merge: Option<Merge>,
     records: u64,
@@ -121,8 +123,8 @@ impl Sorted {
         let (input, stepped) = match self.current.take() {
             Some((input, (mut reader, mut harvest))) => match reader.step(&mut harvest) {
                 Ok(false) => {
-                    let is_trace = self.keep(&input, harvest)?;
-                    self.queue.done(&input, is_trace);
+                    let outcome = self.keep(&input, harvest)?;
+                    self.queue.done(&input, outcome);
                     return Ok(true);
                 }
                 stepped => (input, stepped.map(|_| Some((reader, harvest)))),
@@ -142,7 +144,7 @@ impl Sorted {
             Ok(None) => {}
             Err(error) => self.skip(&input, error)?,
         }
-        self.queue.done(&input, false);
+        self.queue.done(&input, Outcome::NoTrace);
         Ok(true)
     }
 
@@ -189,16 +191,18 @@ impl Sorted {
         Ok(())
     }
 
-    /// Takes a file that has been read to its end, and says whether it was a trace.
-    fn keep(&mut self, input: &Input, mut harvest: Harvest) -> Result<bool, StreamError> {
+    /// Takes a file that has been read to its end.
+    fn keep(&mut self, input: &Input, mut harvest: Harvest) -> Result<Outcome, StreamError> {
         if let Some(reason) = harvest.why_no_gpu_work() {
             self.skip(input, Error::other_format(&input.path, reason))?;
-            return Ok(false);
+            return Ok(Outcome::NoTrace);
         }
         harvest.make_stacks(&mut self.scratch)?;
+        let memory_devices = std::mem::take(&mut harvest.memory_devices);
         let is_unranked = harvest.processes.values().any(|it| it.rank.is_none());
         let rank = input.rank_in_name().filter(|_| is_unranked);
         let (path, sheaf) = (input.path.clone(), harvest.finish(rank, input.host_in_name()));
+        let is_empty = sheaf.remarks.contains(&Remark::Empty);
         let alike = self.fingerprints.entry(sheaf.fingerprint).or_default();
         match alike.iter().find(|(_, other)| other.zip(rank).is_none_or(|(a, b)| a == b)) {
             Some((first, _)) => {
@@ -208,10 +212,11 @@ impl Sorted {
                 alike.push((path.clone(), rank));
                 let note = |remark: &Remark| Note { path: path.clone(), remark: remark.clone() };
                 self.notes.extend(sheaf.remarks.iter().map(note));
+                self.memory_devices.extend(memory_devices);
                 self.files.push(File { path, sheaf });
             }
         }
-        Ok(true)
+        Ok(if is_empty { Outcome::Empty } else { Outcome::Trace })
     }
 
     /// Leaves out the files that repeat others, along with what was said of them.
@@ -264,7 +269,12 @@ impl Source for Sorted {
     fn next_batch(&mut self) -> Result<Option<Batch>, StreamError> {
         if let Some(merge) = &mut self.merge {
             let mut records = merge.take(BATCH_RECORDS)?;
-            records.iter_mut().for_each(python::carried::remove);
+            for record in &mut records {
+                python::carried::remove(record);
+                if let Record::Allocation(it) = record {
+                    it.device = self.memory_devices.get(&it.process).copied().unwrap_or(it.device);
+                }
+            }
             self.records_done += records.len() as u64;
             return Ok((!records.is_empty()).then(|| Batch::ordered(records)));
         }

@@ -54,7 +54,7 @@ pub enum Remark {
         /// The line of the first, from 1.
         line: u64,
     },
-    /// The file's GPU work is all in this other one, which has more. It was left out.
+    /// The file's GPU work is all in this other one, which is no less complete. It was left out.
     PartOf(PathBuf),
     /// The file only merges this many of the other files, and was left out.
     MergedFrom(usize),
@@ -64,7 +64,9 @@ pub enum Remark {
     Overlaps(PathBuf),
     /// The archive breaks off, and may have had more files. A loss says so too.
     ArchiveCutOff,
-    /// The archive has traces in this many folders, which were read as one job.
+    /// The export is older than the report beside it, and was read in its place.
+    OlderThanReport,
+    /// The archive or folder has traces in this many folders, which were read as one job.
     SeveralFolders(usize),
     /// The profiler kept only its first events, as it has a limit. A loss says so too.
     EventLimit,
@@ -122,6 +124,7 @@ impl fmt::Display for Note {
                 write!(f, "{count} events are not valid JSON, and were skipped; the first is at line {line}")
             }
             Remark::PartOf(other) => write!(f, "skipped, as its work is also in {}", shown(other)),
+            Remark::MergedFrom(1) => f.write_str("skipped, as it was made from another of the files"),
             Remark::MergedFrom(count) => write!(f, "skipped, as it merges {count} of the other files"),
             Remark::LaterWindow(first) => {
                 write!(f, "read as a later window of the process in {}", shown(first))
@@ -130,6 +133,9 @@ impl fmt::Display for Note {
                 f,
                 "it has the host, pid and rank of {} at the same time, but other events; both count",
                 shown(other)
+            ),
+            Remark::OlderThanReport => f.write_str(
+                "it is older than the .nsys-rep beside it; name that one to export it again",
             ),
             Remark::ArchiveCutOff => f.write_str("the archive is cut off, and may lack files"),
             Remark::SeveralFolders(count) => {

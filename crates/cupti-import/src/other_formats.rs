@@ -12,6 +12,9 @@ pub const ROCPROF: &str = "it is a trace of rocprof; no tool converts it, so pro
     torch.profiler or JAX's profiler, whose ROCm traces are read";
 const NSIGHT_PARQUET: &str = "it is part of a Parquet export of Nsight Systems; name the `.nsys-rep` \
     instead, or run `nsys export --type sqlite` on that";
+const NSIGHT_JSON: &str = "it is a JSON export of Nsight Systems; name the `.nsys-rep` instead, or run \
+    `nsys export --type sqlite` on that";
+const NSIGHT_JSON_KEYS: &[&str] = &[r#"{"type":"String","id":"#, r#""CudaEvent":{"#];
 const PERFETTO: &str = "it is a Perfetto trace; if it was made from a trace of torch.profiler, JAX or \
     cuscope, use that, or convert it with `traceconv json FILE trace.json`";
 pub const ONNX_RUNTIME: &str = "it is a profile of ONNX Runtime; no tool converts it, so run the program \
@@ -48,6 +51,10 @@ const PHRASES: &[(&str, &str)] = &[
     ),
     ("NVPROF is profiling", NVPROF),
     ("== Profiling result:", NVPROF),
+    (
+        "Total Time (ns)",
+        "it is a table of `nsys stats`; name the `.nsys-rep` or its SQLite export instead",
+    ),
     ("BeginNs", ROCPROF),
     ("Start_Timestamp", ROCPROF),
     ("TotalDurationNs", ROCPROF),
@@ -76,6 +83,10 @@ fn advice(path: &Path, head: &[u8]) -> Option<&'static str> {
         return Some(if is_plane { XPLANE } else { PERFETTO });
     }
     let text = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head).trim_ascii_start();
+    if text.starts_with(b"{") && !has("traceEvents") && NSIGHT_JSON_KEYS.iter().any(|key| has(key))
+    {
+        return Some(NSIGHT_JSON);
+    }
     let phrase = PHRASES.iter().find(|(phrase, _)| has(phrase));
     phrase.filter(|_| !matches!(text, [b'{' | b'[', ..])).map(|(_, advice)| *advice)
 }

@@ -12,40 +12,47 @@ use crate::import::File;
 use crate::{Note, Remark};
 
 /// What one process did in one file.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Extent {
-    pub start_ns: i64,
-    pub end_ns: i64,
-    /// The lowest and highest correlation id, or `(u64::MAX, 0)`.
+    /// The time of its calls and ranges, or, if it has none, of its GPU work. The GPU's times can be wrong.
+    start_ns: i64,
+    end_ns: i64,
+    has_host_events: bool,
+    /// The lowest and highest correlation id, or zeros.
     correlations: (u64, u64),
-}
-
-impl Default for Extent {
-    fn default() -> Self {
-        Self { start_ns: i64::MAX, end_ns: i64::MIN, correlations: (u64::MAX, 0) }
-    }
 }
 
 impl Extent {
     #[inline]
     pub fn observe(&mut self, record: &Record, span: Span) {
-        let correlation = match record {
-            Record::ApiCall(call) => call.correlation,
-            Record::Range(_) => 0,
-            _ => match record.work() {
-                Some(work) => work.origin.correlation,
-                None => return,
-            },
+        let (correlation, is_of_host) = match (record, record.work()) {
+            (Record::ApiCall(call), _) => (call.correlation, true),
+            (Record::Range(_), _) => (0, true),
+            (_, Some(work)) => (work.origin.correlation, false),
+            _ => return,
         };
-        self.start_ns = self.start_ns.min(span.start_ns());
-        self.end_ns = self.end_ns.max(span.end_ns());
+        if self.start_ns == 0 || is_of_host && !self.has_host_events {
+            (self.start_ns, self.end_ns, self.has_host_events) =
+                (span.start_ns(), span.end_ns(), is_of_host);
+        } else if is_of_host == self.has_host_events {
+            self.start_ns = self.start_ns.min(span.start_ns());
+            self.end_ns = self.end_ns.max(span.end_ns());
+        }
         if correlation != 0 {
             let (lowest, highest) = self.correlations;
-            self.correlations = (lowest.min(correlation), highest.max(correlation));
+            let lowest = if lowest == 0 { correlation } else { lowest.min(correlation) };
+            self.correlations = (lowest, highest.max(correlation));
         }
     }
 
-    /// Work may run on into the next window, but not for a tenth of either.
+    /// Moves it to the epoch, and says whether it has any events.
+    pub fn settle(&mut self, to_epoch: impl Fn(i64) -> i64) -> bool {
+        let has_events = self.start_ns != 0;
+        (self.start_ns, self.end_ns) = (to_epoch(self.start_ns), to_epoch(self.end_ns));
+        has_events
+    }
+
+    /// A range may run on into the next window, but not for a tenth of either.
     fn precedes(&self, next: &Self) -> bool {
         let length_ns = |it: &Self| it.end_ns.saturating_sub(it.start_ns);
         self.start_ns < next.start_ns

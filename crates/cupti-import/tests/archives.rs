@@ -38,6 +38,7 @@ fn a_name_in_an_archive_is_never_written_to() {
 fn archives_in_a_folder_are_read_unless_it_has_traces() {
     let [a, b] = [0, 1].map(|it| zip(&[("trace.json", rank(it))]));
     assert_eq!(all!(import_folder(&[("a.zip", &a), ("b.zip", &b)]), Process).len(), 2);
+    assert_eq!(all!(import_folder(&[("a.zip", &a[..]), ("errors.json", b"[]")]), Kernel).len(), 2);
     let trace = import_folder(&[("a.zip", a), ("z.json", rank(1).into())]);
     assert_eq!(all!(trace, Process).len(), 1);
     assert!(
@@ -70,10 +71,10 @@ fn a_bad_archive_is_refused_with_its_cause() {
     for (bytes, cause) in [
         (tar(&[("notes.txt", "hello")]), "the archive holds no JSON trace"),
         (zip::<&str>(&[]), "the archive holds no JSON trace"),
-        (tar(&[("t/processes/1.parquet", "PAR1")]), "an archive of a dataset"),
+        (tar(&[("t/processes/1.parquet", "PAR1")]), "it is a dataset; unpack the archive"),
         (zip(&[("b.zip", zip(&[("c.zip", &zipped)]))]), "nest deeper than the limit of 2"),
         (tar(&vec![(".hidden", ""); 65_537]), "more entries than the limit of 65536"),
-        (zipped[..zipped.len() - 30].into(), "cannot read"),
+        (zipped[..zipped.len() - 30].into(), "the zip archive is cut off"),
         (wrong_checksum, "checksum"),
         (tar(&[("a.json", TRACE.replace("3.808,", "3.808"))]), "/a.json, line 13"),
     ] {

@@ -109,3 +109,26 @@ fn a_trace_that_has_just_the_profilers_limit_of_events_is_cut_off() {
 fn work_is_known_by_its_details_whatever_its_track_is_called() {
     assert_eq!(all!(import(JAX.replace("Stream #14", "Queue")), Kernel).len(), 3);
 }
+
+#[test]
+fn hosts_that_began_a_second_apart_are_one_run() {
+    let at = |time, host| format!("plugins/profile/2026_01_02_10_{time}/{host}.trace.json.gz");
+    let names = [at("00_00", "c"), at("30_50", "b"), at("30_59", "a"), at("31_00", "b")];
+    let mut files = Vec::from_iter(
+        names.iter().zip(1..).map(|(name, n)| (&**name, JAX.replace("100.5", &n.to_string()))),
+    );
+    files.push(("config.json", "{}".into()));
+    let mut lengths = Vec::from_iter(
+        all!(import_folder(&files), Kernel).iter().map(|it| it.work.span.duration_ns()),
+    );
+    lengths.retain(|ns| *ns < 5000);
+    assert_eq!(lengths, [3000, 4000]);
+}
+
+#[test]
+fn an_annotation_may_have_any_name() {
+    for name in ["data::load", "tf_data_next", "xla_step"] {
+        let trace = import(JAX.replace(r#""train","args":{"step_num":"7"}"#, &format!("{name:?}")));
+        assert_eq!(path(&trace, &all!(trace, Kernel)[0].work)[0], name);
+    }
+}

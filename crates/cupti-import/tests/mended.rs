@@ -52,8 +52,7 @@ fn the_header_is_mended_too() {
     for member in
         [r#""note": "a "b" c""#, r#""note": plain words"#, r#""config": {"desc": , "size": 2}"#]
     {
-        let trace =
-            import(TRACE.replacen(r#""traceEvents""#, &format!(r#"{member}, "traceEvents""#), 1));
+        let trace = import(TRACE.replacen('{', &format!("{{{member}, "), 1));
         assert_eq!(anonymous(&trace.records), expected, "{member}");
         assert!(matches!(trace.remarks[0], Remark::Mended { count: 1, .. }));
     }

@@ -42,9 +42,13 @@ fn gpu_events_of_an_unknown_kind_never_read_as_no_work() {
     let named = r#"[{"ph": "M", "pid": 3, "name": "process_name", "args": {"name": "GPU 0"}},
         {"ph": "B", "pid": 3, "name": "gemm", "ts": 1}, {"ph": "E", "pid": 3, "ts": 2}]"#;
     let tpu = JAX.replace("/device:GPU:1", "/device:TPU:0");
-    for bytes in
-        [event(r#""cat": "gpu_op""#), event(r#""args": {"stream": 7}"#), named.into(), tpu.into()]
-    {
+    for bytes in [
+        event(r#""cat": "cuda""#),
+        event(r#""tid": "Stream 7""#),
+        event(r#""args": {"stream": 7}"#),
+        named.into(),
+        tpu.into(),
+    ] {
         let error = refusal(bytes);
         assert!(error.contains("its GPU events are of kinds that are not read"), "{error}");
     }

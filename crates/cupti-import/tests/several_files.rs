@@ -50,13 +50,21 @@ fn windows_are_one_process_with_no_tracing_between() {
         ("c.json", window(1, 5000, 1)),
     ]);
     assert_eq!((all!(trace, Process).len(), all!(trace, Device).len()), (2, 4));
-    assert_eq!(untraced(&trace), [[1031, 9000]]);
+    assert_eq!(untraced(&trace), [[1005, 9000]]);
     let [first, _, last] = all!(trace, Kernel)[..] else { panic!("{trace:?}") };
     assert_eq!(first.work.process, last.work.process);
     // Both files number their launch 1.
     assert_eq!([first, last].map(|it| it.work.origin.correlation), [1, 2]);
     assert_eq!(last.work.origin.launch.unwrap().time_ns, BASE_NS + 9_000_000);
     assert_eq!(all!(trace, ApiCall)[2].correlation, 2);
+}
+
+#[test]
+fn windows_may_differ_in_their_base_alone() {
+    let later =
+        window(0, 1000, 3).replace(&BASE_NS.to_string(), &(BASE_NS + 8_000_000).to_string());
+    let trace = import_folder(&[("a.json", window(0, 1000, 3)), ("b.json", later)]);
+    assert_eq!((all!(trace, Kernel).len(), untraced(&trace)), (6, vec![[1205, 9000]]));
 }
 
 #[test]
@@ -67,6 +75,20 @@ fn windows_that_a_tool_has_joined_have_no_tracing_between_either() {
     let trace =
         import(file(0, &[mark(1000), events(0, "", 1000, 2), mark(9000), events(0, "", 9000, 2)]));
     assert_eq!(untraced(&trace), [[1500, 9000]]);
+
+    let ranks = [events(0, "[0] ", 1000, 2), events(1, "[1] ", 9000, 2)];
+    let trace = import(file(0, &[&ranks[..], &[mark(1000), mark(9000)]].concat()));
+    assert_eq!(untraced(&trace), [[1500, 9000]; 2]);
+}
+
+#[test]
+fn a_kernel_that_lasts_into_the_next_window_does_not_part_them() {
+    let first = window(0, 1000, 1).replace(r#""dur":21"#, r#""dur":99000"#);
+    let trace = import_folder(&[("a.json", first), ("b.json", window(0, 9000, 1))]);
+    assert_eq!(
+        (all!(trace, Process).len(), all!(trace, Kernel)[0].work.span.duration_ns()),
+        (1, 99_000_000)
+    );
 }
 
 #[test]
@@ -115,6 +137,10 @@ fn a_file_counts_once_however_it_is_given_twice() {
     let folder = folder_of(&[("rank0.json", &*whole), ("part.json", &whole[..whole.len() / 2])]);
     let trace = import_paths(&[folder.path(), &folder.path().join("rank0.json")]).unwrap();
     assert_eq!((all!(trace, Kernel).len(), all!(trace, Loss).len()), (20, 0));
+
+    let without_calls = whole.replace("cuda_runtime", "gpu_user_annotation");
+    let trace = import_folder(&[("a.json", without_calls), ("b.json", whole.clone())]);
+    assert_eq!((all!(trace, Kernel).len(), all!(trace, ApiCall).len()), (20, 20));
 
     let unranked = whole.replace("distributedInfo", "other");
     let kernels =

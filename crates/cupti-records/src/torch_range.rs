@@ -15,7 +15,9 @@ pub struct TorchRange<'a> {
 impl<'a> TorchRange<'a> {
     /// The parts of `text`, unless PyTorch did not write it.
     pub fn parse(text: &'a str) -> Option<Self> {
-        let (head, tail) = text.split_once(", op_id = ")?;
+        let Some((head, tail)) = text.split_once(", op_id = ") else {
+            return Self::parse_old(text);
+        };
         let numbered = head.rsplit_once(", seq = ");
         let name = numbered.map_or(head, |(name, _)| name);
         let tail = tail.split_once(", input_op_ids = ").map_or(tail, |(tail, _)| tail);
@@ -26,6 +28,18 @@ impl<'a> TorchRange<'a> {
         let is_operator =
             name.contains("::") || numbered.is_some() || ["detach", "detach_"].contains(&name);
         Some(Self { name, shapes: Some(shapes).filter(|shapes| *shapes != "[]"), is_operator })
+    }
+
+    /// PyTorch 1 wrote no `op_id`, so only the name tells its ranges from the user's.
+    fn parse_old(text: &'a str) -> Option<Self> {
+        let (head, shapes) = text.split_once(", sizes = ").unwrap_or((text, "[]"));
+        let (name, sequence) = head.split_once(", seq = ").unwrap_or((head, "0"));
+        let is_operator = name.starts_with("aten::") || name.contains("Backward");
+        (is_operator && name.len() < text.len() && sequence.parse::<i64>().is_ok()).then(|| Self {
+            name,
+            shapes: Some(shapes).filter(|shapes| *shapes != "[]"),
+            is_operator,
+        })
     }
 }
 
@@ -42,6 +56,10 @@ mod tests {
         let text = "aten::mm, seq = 3, op_id = 17, sizes = [[2, 3], []], input_op_ids = [(1,0)]";
         assert_eq!(parts(text), Some(("aten::mm", Some("[[2, 3], []]"), true)));
         assert_eq!(parts("MmBackward0, seq = 3, op_id = 9"), Some(("MmBackward0", None, true)));
+        assert_eq!(
+            parts("aten::mm, seq = 3, sizes = [[2]]"),
+            Some(("aten::mm", Some("[[2]]"), true))
+        );
         assert_eq!(parts("detach, op_id = 9"), Some(("detach", None, true)));
     }
 
@@ -49,6 +67,6 @@ mod tests {
     fn the_users_text_stays_theirs() {
         assert_eq!(parts("step, op_id = 4, sizes = []"), Some(("step", None, false)));
         assert_eq!(parts("load, op_id = mine"), None);
-        assert_eq!(parts("forward"), None);
+        assert_eq!([parts("forward"), parts("request, seq = 3")], [None, None]);
     }
 }

@@ -238,6 +238,7 @@ impl Pass {
             Record::Overhead(off) if off.name == Overhead::TRACING_OFF => {
                 let process = self.process(off.process);
                 self.processes[process].untraced_until_ns = off.span.end_ns();
+                self.processes[process].steps.observe_tracing_off(off.span);
             }
             Record::HealthSample(sample) => return self.observe_health(sample),
             Record::GpuError(error) => return self.health.errors.observe(error),

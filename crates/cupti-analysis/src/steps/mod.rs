@@ -100,6 +100,8 @@ pub(crate) struct Steps {
     /// then mix in no fixed order, so only those of the first are searched for a loop.
     is_replicated: bool,
     first_device: Option<u32>,
+    /// The stretches in which tracing was off, in order.
+    tracing_off: Vec<Span>,
 }
 
 impl Steps {
@@ -119,6 +121,7 @@ impl Steps {
             has_holes: false,
             is_replicated,
             first_device: None,
+            tracing_off: Vec::new(),
         }
     }
 
@@ -145,6 +148,27 @@ impl Steps {
             self.marked.observe_update(range.span);
             self.inferred.observe_update(range.span);
         }
+    }
+
+    pub fn observe_tracing_off(&mut self, span: Span) {
+        if self.tracing_off.len() < MAX_STEPS {
+            self.tracing_off.push(span);
+        }
+    }
+
+    /// An inferred step lasts until the next begins, but no longer than tracing was on.
+    fn end_at_tracing_off(&self, step: &mut Step) {
+        let (start_ns, end_ns) = (step.span.start_ns(), step.span.end_ns());
+        let next = self.tracing_off.partition_point(|off| off.end_ns() <= start_ns);
+        let Some(off) = self.tracing_off.get(next).filter(|off| off.end_ns() <= end_ns) else {
+            return;
+        };
+        // What it has from after the stretch is of another step.
+        if let Some(gpu) = step.gpu.as_mut().filter(|gpu| gpu.end_ns() > off.end_ns()) {
+            (*gpu, step.is_cut_off) = (Span::between(gpu.start_ns(), off.start_ns()), true);
+        }
+        let work_end_ns = step.gpu.map_or(start_ns, Span::end_ns).min(off.end_ns());
+        step.span = Span::between(start_ns, off.start_ns().max(work_end_ns));
     }
 
     /// Takes note that the host began to wait for the GPU.
@@ -211,6 +235,7 @@ impl Steps {
         let mut steps = Vec::new();
         if !self.marked.hold(self.progress.kernels) {
             steps = self.inferred.finish(self.progress, tree);
+            steps.iter_mut().for_each(|step| self.end_at_tracing_off(step));
         }
         // A filter that leaves one kernel makes each of its launches look like a step.
         let single = steps.iter().filter(|step| step.content.kernels <= 1).count();

@@ -6,7 +6,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cupti_records::{Device, DeviceUuid, Name, Process, ProcessId, Thread, ThreadId};
+use cupti_records::{
+    Device, DeviceUuid, Name, Overhead, Process, ProcessId, Span, Thread, ThreadId,
+};
 use foldhash::HashMap;
 
 use super::event::{Event, id};
@@ -42,7 +44,11 @@ struct Part {
     id: Option<ProcessId>,
     /// The `pid`s that have host events.
     hosts: BTreeSet<i64>,
+    /// The devices of its work, and those of its allocations.
     ordinals: BTreeSet<u32>,
+    memory_ordinals: BTreeSet<u32>,
+    /// The stretches in which the profiler says that it was on.
+    windows: Vec<Span>,
     programs: HashMap<i64, Name>,
     thread_names: BTreeMap<(i64, i64), Name>,
 }
@@ -70,7 +76,7 @@ impl Descriptions {
     }
 
     /// Whether the file has the events of several ranks.
-    pub fn has_ranks(&self) -> bool {
+    fn has_ranks(&self) -> bool {
         self.labels.len() > 1 || self.parts[0].hosts.len() > 1
     }
 
@@ -118,6 +124,16 @@ impl Descriptions {
     #[inline]
     pub fn saw_device(&mut self, ordinal: u32) {
         self.parts[self.current].ordinals.insert(ordinal);
+    }
+
+    /// Notes that the last event was an allocation on this device.
+    pub fn saw_memory(&mut self, ordinal: u32) {
+        self.parts[self.current].memory_ordinals.insert(ordinal);
+    }
+
+    /// Takes the profiler's mark of the time in which it was on.
+    pub fn saw_window(&mut self, event: &Event<'_>, span: Span) -> Result<(), String> {
+        self.find_part(event).map(|part| part.windows.push(span))
     }
 
     /// Takes note of a member of the object around the events.
@@ -244,9 +260,16 @@ impl Descriptions {
             harvest.remarks.push(Remark::SeveralProcesses);
         }
         harvest.processes.insert(id, process);
+        let marked = if part.windows.is_empty() { &self.parts[0] } else { part };
+        mark_time_between(marked.windows.clone(), id, harvest);
         // On ROCm, work names its GPU by another number than the header does.
         let first = self.properties.values().next().filter(|it| is_amds(it));
         let any = first.filter(|first| self.properties.values().all(|it| it.name == first.name));
+        if let ([ordinal], 1, Some(_)) =
+            (&Vec::from_iter(&part.ordinals)[..], part.memory_ordinals.len(), first)
+        {
+            harvest.memory_devices.push((id, **ordinal));
+        }
         // Each of many merged ranks would repeat the whole header.
         let listed = self.properties.keys().filter(|_| self.labels.is_empty());
         for &ordinal in BTreeSet::from_iter(listed.chain(&part.ordinals)) {
@@ -256,6 +279,19 @@ impl Descriptions {
                 harvest.descriptions.push(device.into());
             }
         }
+    }
+}
+
+/// A tool may have joined the files of several windows.
+fn mark_time_between(mut windows: Vec<Span>, process: ProcessId, harvest: &mut Harvest) {
+    windows.sort_by_key(|it| it.start_ns());
+    let mut end_ns = windows.first().map_or(0, |it| it.end_ns());
+    for window in windows {
+        if window.start_ns() > end_ns {
+            let between = Span::between(end_ns, window.start_ns());
+            harvest.push(Overhead::new(process, between, Overhead::TRACING_OFF).into());
+        }
+        end_ns = end_ns.max(window.end_ns());
     }
 }
 

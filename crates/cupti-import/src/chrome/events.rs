@@ -1,6 +1,6 @@
 //! Decides what each event becomes.
 
-use cupti_records::{Api, Overhead, RangeKind, Record, Span};
+use cupti_records::{Api, RangeKind, Record};
 
 use super::descriptions::Descriptions;
 use super::event::{Event, Place};
@@ -15,19 +15,12 @@ pub struct Events {
     pub descriptions: Descriptions,
     pub others: Others,
     xla: Xla,
-    /// The stretches in which the profiler says that it was on.
-    windows: Vec<Span>,
 }
 
 impl Events {
     pub fn new(harvest: &Harvest) -> Self {
         let (process, others) = (harvest.process_id(0), Others::default());
-        Self {
-            descriptions: Descriptions::new(process),
-            others,
-            xla: Xla::new(process),
-            windows: Vec::new(),
-        }
+        Self { descriptions: Descriptions::new(process), others, xla: Xla::new(process) }
     }
 
     pub fn finish(&mut self, harvest: &mut Harvest) {
@@ -36,23 +29,11 @@ impl Events {
             self.xla.finish(harvest);
         }
         self.descriptions.finish(self.xla.is_found(), harvest);
-        // A tool has joined the files of several windows.
-        self.windows.sort_by_key(|it| it.start_ns());
-        let mut end_ns = self.windows.first().map_or(0, |it| it.end_ns());
-        for window in self.windows.iter().filter(|_| !self.descriptions.has_ranks()) {
-            if let Some(process) =
-                harvest.processes.keys().next().filter(|_| window.start_ns() > end_ns)
-            {
-                let between = Span::between(end_ns, window.start_ns());
-                harvest.push(Overhead::new(*process, between, Overhead::TRACING_OFF).into());
-            }
-            end_ns = end_ns.max(window.end_ns());
-        }
     }
 
     /// Turns an event into a record, or counts it.
     pub fn take(&mut self, event: &Event<'_>, harvest: &mut Harvest) -> Result<(), String> {
-        let Self { descriptions, others, xla, windows } = self;
+        let Self { descriptions, others, xla } = self;
         if event.category.is_empty() && xla.take(event, harvest)? {
             return Ok(());
         }
@@ -97,7 +78,7 @@ impl Events {
             (b"C", b"memory") => return count(&mut harvest.redundant, b"memory levels"),
             _ if event.marks_the_window() => {
                 if let (b"X", Ok((span, true))) = (event.phase, event.span()) {
-                    windows.push(span);
+                    descriptions.saw_window(event, span)?;
                 }
                 return count(&mut harvest.redundant, b"window marks");
             }
@@ -113,6 +94,8 @@ impl Events {
             descriptions.saw_host(event);
         } else if let Some(work) = record.work() {
             descriptions.saw_device(work.device);
+        } else if let Record::Allocation(it) = &record {
+            descriptions.saw_memory(it.device);
         }
         // CUPTI gives a zero for a time that it could not take. cuscope writes no such work.
         if timing::in_file(span.start_ns()) == 0

@@ -78,7 +78,6 @@ impl Reader {
                 if events.others.format.is_some() {
                     Ok(State::End)
                 } else if key.raw() != b"traceEvents" {
-                    let repairs = Some(&mut *repairs).filter(|_| *is_trace);
                     take_member(scanner, key.raw(), events, repairs, harvest)
                         .map(|()| State::AfterMember)
                 } else if scanner.take(b'[')? {
@@ -185,7 +184,7 @@ fn take_member(
     scanner: &mut Scanner<'_>,
     key: &[u8],
     events: &mut Events,
-    repairs: Option<&mut Repairs>,
+    repairs: &mut Repairs,
     harvest: &mut Harvest,
 ) -> Result<(), Fault> {
     let mended;
@@ -195,12 +194,12 @@ fn take_member(
             true => Err(scanner.expected("`,` or `}`")),
             false => Ok(value),
         });
-    let value = match (scanned, repairs) {
-        (Err(fault), Some(repairs)) => {
+    let value = match scanned {
+        Ok(value) => value,
+        Err(fault) => {
             mended = repairs.member(scanner, start, fault)?;
             Scanner::new(&mended).value().map_err(|_| unmendable(start))?
         }
-        (scanned, _) => scanned?,
     };
     events.descriptions.header(key, value, harvest).map_err(invalid_at(start))
 }

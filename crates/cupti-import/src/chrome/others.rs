@@ -7,7 +7,7 @@ use crate::harvest::Harvest;
 use crate::other_formats::{OLD_AUTOGRAD, ONNX_RUNTIME, ROCPROF};
 
 /// Words that show an event's category, or the name of its process, to be of a GPU.
-const GPU_WORDS: &[&str] = &["kernel", "gpu", "xpu", "device", "memcpy"];
+const GPU_WORDS: &[&str] = &["kernel", "gpu", "cuda", "xpu", "device", "memcpy"];
 /// Arguments that only GPU work has.
 const GPU_ARGUMENTS: &[&str] = &["stream", "grid", "kernel_details", "memcpy_details"];
 const MOST_PIDS: usize = 4096;
@@ -55,7 +55,7 @@ impl Others {
         });
         if matches!(event.phase, b"X" | b"B" | b"b") {
             harvest.has_unread_gpu_events |= is_of_gpu(event.category)
-                || event.category == b"cuda_profiler_range"
+                || event.tid.raw().to_ascii_lowercase().starts_with(b"stream")
                 || is_of_gpu(event.pid.raw())
                 || GPU_ARGUMENTS.iter().any(has);
             if self.unread.len() < MOST_PIDS {

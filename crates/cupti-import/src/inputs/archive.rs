@@ -1,5 +1,6 @@
 //! Unpacks tar and zip archives into one temporary file. The names in them are only ever shown.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::{Component, Path, PathBuf};
@@ -27,10 +28,17 @@ pub fn unpack(
         let reason = format!("archives nest deeper than the limit of {MOST_NESTING}");
         return Err(Error::not_a_trace(&archive.path, reason));
     }
-    let (scratch, unpacked) = Default::default();
-    let mut files = Files { archive, taken, scratch, unpacked, entries: 0, bytes: 0 };
+    let (scratch, unpacked, datasets) = Default::default();
+    let mut files = Files { archive, taken, scratch, unpacked, datasets, entries: 0, bytes: 0 };
     if content.format == Format::Zip { files.zip(content) } else { files.tar(content) }?;
-    let mut unpacked = files.unpacked;
+    let Files { mut unpacked, datasets, .. } = files;
+    // A dataset's files lie in a folder for each table.
+    unpacked
+        .inputs
+        .retain(|it| !it.path.ancestors().nth(2).is_some_and(|it| datasets.contains(it)));
+    let remark =
+        Remark::Skipped("it is a dataset; unpack the archive, and name that folder".into());
+    unpacked.notes.extend(datasets.into_iter().map(|path| Note { path, remark: remark.clone() }));
     let archive_bytes = archive.size_on_disk(taken.load(Relaxed));
     unpacked.inputs.iter_mut().for_each(|input| input.archive_bytes = archive_bytes);
     folder::choose(&mut unpacked.inputs, &mut unpacked.notes);
@@ -42,6 +50,7 @@ struct Files<'a> {
     taken: &'a Arc<AtomicU64>,
     scratch: Scratch,
     unpacked: Unpacked,
+    datasets: BTreeSet<PathBuf>,
     /// How many entries and bytes have been read.
     entries: usize,
     bytes: u64,
@@ -76,7 +85,10 @@ impl Files<'_> {
             false => Scratch::default().append(|file| content::copy(path, content.bytes, file))?,
         };
         let unreadable = |error| Error::reading(path)(io::Error::other(error));
-        let mut zip = zip::ZipArchive::new(BufReader::new(file)).map_err(unreadable)?;
+        let mut zip = zip::ZipArchive::new(BufReader::new(file)).map_err(|error| {
+            let cause = format!("the zip archive is cut off or damaged ({error})");
+            Error::reading(path)(io::Error::other(cause))
+        })?;
         for index in 0..zip.len() {
             let entry = zip.by_index(index).map_err(unreadable)?;
             let name = String::from_utf8_lossy(entry.name_raw()).replace('\\', "/");
@@ -94,10 +106,9 @@ impl Files<'_> {
             return Err(Error::not_a_trace(&archive.path, reason));
         }
         let Some(name) = name.and_then(|name| visible(Path::new(&name))) else { return Ok(()) };
-        let is_parquet = name.extension().is_some_and(|it| it == "parquet");
-        if is_parquet && name.parent().is_some_and(|it| it.ends_with("processes")) {
-            let reason = "it is an archive of a dataset; unpack it, and name the dataset's folder";
-            return Err(Error::not_a_trace(&archive.path, reason));
+        let table = name.parent().filter(|_| name.extension() == Some("parquet".as_ref()));
+        if let Some(dataset) = table.filter(|it| it.ends_with("processes")).and_then(Path::parent) {
+            self.datasets.insert(archive.path.join(dataset));
         }
         let (path, mut head) = (archive.path.join(name), Vec::new());
         let mut entry = archive.bounded(entry, self.taken);

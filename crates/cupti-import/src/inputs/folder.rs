@@ -1,24 +1,29 @@
 //! Chooses the files of a folder or an archive that are read.
 
-use std::ffi::OsStr;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 
 use super::Input;
 use crate::{Error, Note, Remark};
 
-/// The files directly in `folder` that are not hidden, or else those that JAX has put below it.
+/// Hosts that begin to profile together name their runs within this many seconds.
+const ONE_RUN_SECONDS: u64 = 60;
+/// Copying two files may give them times this far apart.
+const COPYING: Duration = Duration::from_secs(60);
+
+/// The files directly in `folder` that are not hidden, and those that JAX has put below it.
 pub fn list(folder: &Path) -> Result<Vec<Input>, Error> {
     let mut inputs = files_in(folder, folder)?;
-    if !inputs.iter().any(Input::is_named_like_a_trace) {
-        let places = [folder.join("plugins/profile"), folder.join("profile"), folder.into()];
-        for runs in places.iter().filter(|it| it.ends_with("plugins/profile") && it.is_dir()) {
-            inputs.retain(|input| !input.name().starts_with("events.out.tfevents"));
-            for (run, _) in entries(runs)?.iter().filter(|(_, it)| it.is_dir()) {
-                inputs.extend(files_in(run, folder)?);
-            }
+    let places = [folder.join("plugins/profile"), folder.join("profile"), folder.into()];
+    for runs in places.iter().filter(|it| it.ends_with("plugins/profile") && it.is_dir()) {
+        inputs.retain(|input| !input.name().starts_with("events.out.tfevents"));
+        for (run, _) in entries(runs)?.iter().filter(|(_, it)| it.is_dir()) {
+            inputs.extend(files_in(run, folder)?);
         }
     }
     Ok(inputs)
@@ -51,28 +56,62 @@ pub fn xla_run(path: &Path) -> Option<&Path> {
 /// Sorts `inputs`, and leaves out JAX's earlier runs and what a tool writes in two formats.
 pub fn choose(inputs: &mut Vec<Input>, notes: &mut Vec<Note>) {
     inputs.sort_by(|a, b| a.path.cmp(&b.path));
-    let runs = Vec::from_iter(inputs.iter().filter_map(|it| xla_run(&it.path).map(PathBuf::from)));
-    let newest = HashMap::from_iter(runs.iter().map(|run| (run.parent(), &**run)));
-    let is_older = |run: &Path| newest[&run.parent()] != run;
-    let mut older = Vec::from_iter(runs.iter().filter(|run| is_older(run)));
-    older.dedup();
-    let remark = Remark::Skipped("a newer run lies beside it; name this one to read it".into());
-    notes.extend(older.into_iter().map(|run| Note { path: run.clone(), remark: remark.clone() }));
-    inputs.retain(|it| !xla_run(&it.path).is_some_and(is_older));
+    drop_older_runs(inputs, notes);
 
-    let paths = HashSet::from_iter(inputs.iter().map(|it| it.path.clone()));
+    let sizes = HashMap::from_iter(inputs.iter().map(|it| (it.path.clone(), it.bytes)));
     let of_jax = inputs.iter().filter(|it| it.name().ends_with(".trace.json.gz"));
     let of_jax = HashSet::from_iter(of_jax.map(|it| it.path.with_file_name("")));
     inputs.retain(|input| {
         let name = input.path.file_name().and_then(OsStr::to_str).unwrap_or_default();
-        let has_twin = |ending: &str, twin: &str| {
-            let stem = name.strip_suffix(ending);
-            stem.is_some_and(|it| paths.contains(&input.path.with_file_name(it.to_owned() + twin)))
+        let twin = |ending: &str, other: &str| {
+            let path = input.path.with_file_name(name.strip_suffix(ending)?.to_owned() + other);
+            sizes.get(&path).is_some_and(|bytes| *bytes > 0).then_some(path)
         };
-        !(has_twin(".xplane.pb", ".trace.json.gz")
-            || has_twin(".nsys-rep", ".sqlite")
+        if let Some(export) = twin(".nsys-rep", ".sqlite") {
+            let modified = |path: &Path| fs::metadata(path).and_then(|it| it.modified()).ok();
+            if modified(&export).zip(modified(&input.path)).is_some_and(|(a, b)| a + COPYING < b) {
+                notes.push(Note { path: export, remark: Remark::OlderThanReport });
+            }
+            return false;
+        }
+        !(twin(".xplane.pb", ".trace.json.gz").is_some()
+            || input.bytes == 0 && twin(".sqlite", ".nsys-rep").is_some()
             || name == "perfetto_trace.json.gz" && of_jax.contains(&input.path.with_file_name("")))
     });
+}
+
+/// Keeps the newest of JAX's runs, and those just before it that are of other hosts.
+fn drop_older_runs(inputs: &mut Vec<Input>, notes: &mut Vec<Note>) {
+    let mut runs = BTreeMap::<PathBuf, Vec<OsString>>::new();
+    for input in inputs.iter() {
+        let name = input.path.file_name().filter(|_| input.name() != "perfetto_trace.json.gz");
+        if let Some(run) = xla_run(&input.path) {
+            runs.entry(run.into()).or_default().extend(name.map(Into::into));
+        }
+    }
+    // For each folder of runs, when its newest began, and the files of the runs that are kept.
+    let (mut kept, mut older) = (HashMap::default(), HashSet::default());
+    for (run, names) in runs.iter().rev() {
+        let (newest, seen) = kept.entry(run.parent()).or_insert((run, HashSet::default()));
+        let apart = seconds_in_name(newest).zip(seconds_in_name(run)).map(|(a, b)| a.abs_diff(b));
+        let is_with_it = apart.is_some_and(|seconds| seconds <= ONE_RUN_SECONDS);
+        if *newest == run || is_with_it && !names.iter().any(|name| seen.contains(name)) {
+            seen.extend(names);
+        } else {
+            let remark =
+                Remark::Skipped("a newer run lies beside it; name this one to read it".into());
+            notes.push(Note { path: run.clone(), remark });
+            older.insert(&**run);
+        }
+    }
+    inputs.retain(|it| !xla_run(&it.path).is_some_and(|run| older.contains(run)));
+}
+
+/// A count of seconds for a name such as `2026_01_31_23_59_58`, exact within a month.
+fn seconds_in_name(run: &Path) -> Option<u64> {
+    let mut numbers = run.file_name()?.to_str()?.split('_').map(|it| it.parse::<u16>().ok());
+    let add = |total: u64, base: u64| Some(total * base + u64::from(numbers.next()??));
+    [1, 12, 31, 24, 60, 60].into_iter().try_fold(0, add)
 }
 
 /// The refusal of a folder or archive in which every file was skipped with one of `notes`.

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 
 pub use self::cache::FileCache;
 pub use self::content::{Content, Format};
-pub use self::queue::Queue;
+pub use self::queue::{Outcome, Queue};
 use crate::scratch::Section;
 
 /// The path that stands for standard input.

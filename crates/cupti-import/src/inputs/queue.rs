@@ -25,11 +25,21 @@ pub struct Queue {
     bytes_taken: Arc<AtomicU64>,
 }
 
+/// What a file has turned out to be.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Outcome {
+    NoTrace,
+    /// Such as `[]`, which may well be something else.
+    Empty,
+    Trace,
+}
+
 #[derive(Default)]
 struct Found {
+    has_any: bool,
     /// How many archives are around the traces.
     depths: BTreeSet<u8>,
-    /// The folders within an archive that hold them.
+    /// The folders that hold them, except within the archives of a folder.
     folders: BTreeSet<PathBuf>,
 }
 
@@ -100,25 +110,26 @@ impl Queue {
     }
 
     /// Notes that the current file has been dealt with.
-    pub fn done(&mut self, input: &Input, is_trace: bool) {
+    pub fn done(&mut self, input: &Input, outcome: Outcome) {
         self.bytes_done += input.bytes;
-        if let Some(found) = input.folder.as_ref().and_then(|it| self.found.get_mut(it))
-            && is_trace
-        {
+        let Some(named) = &input.folder else { return };
+        let found = self.found.entry(named.clone()).or_default();
+        found.has_any |= outcome != Outcome::NoTrace;
+        if outcome == Outcome::Trace {
             found.depths.insert(input.archives);
-            found.folders.extend(input.path.parent().map(Into::into));
+            let counts = input.archives == u8::from(!named.is_dir());
+            found.folders.extend(input.path.parent().filter(|_| counts).map(Into::into));
         }
     }
 
     /// Refuses a folder or an archive in which there was no trace.
     pub fn finish(&self, notes: &mut Vec<Note>) -> Result<(), Error> {
         for (path, found) in &self.found {
-            match found.folders.len() {
-                0 => return Err(folder::no_traces(path, notes)),
-                count if count > 1 && !path.is_dir() => {
-                    notes.push(Note { path: path.clone(), remark: Remark::SeveralFolders(count) });
-                }
-                _ => {}
+            if !found.has_any {
+                return Err(folder::no_traces(path, notes));
+            }
+            if let count @ 2.. = found.folders.len() {
+                notes.push(Note { path: path.clone(), remark: Remark::SeveralFolders(count) });
             }
         }
         Ok(())

@@ -53,18 +53,31 @@ struct Mender<'a, 'b> {
     around: Vec<Within>,
     /// The keys that the event has had.
     seen: Vec<&'a [u8]>,
+    /// Whether a string so far had a quote or a backslash that was not escaped.
+    has_mended: bool,
 }
 
 /// Takes an event, and gives it as JSON.
 pub fn event(scanner: &mut Scanner<'_>) -> Result<Vec<u8>, Failure> {
-    let mut mender = Mender { scanner, out: Vec::new(), around: Vec::new(), seen: Vec::new() };
-    mender.sequence(Within::Event).map(|()| mender.out)
+    let mut mender = Mender {
+        scanner,
+        out: Vec::new(),
+        around: Vec::new(),
+        seen: Vec::new(),
+        has_mended: false,
+    };
+    match mender.sequence(Within::Event) {
+        // What follows makes no sense if that string's end was guessed wrongly.
+        Err(Failure::Damaged) if mender.has_mended => Err(Failure::Endless),
+        mended => mended.map(|()| mender.out),
+    }
 }
 
 /// Takes the value of a member of the object around the events, and gives it as JSON.
 pub fn member(scanner: &mut Scanner<'_>) -> Result<Vec<u8>, Failure> {
     let around = vec![Within::Object];
-    let mut mender = Mender { scanner, out: Vec::new(), around, seen: Vec::new() };
+    let mut mender =
+        Mender { scanner, out: Vec::new(), around, seen: Vec::new(), has_mended: false };
     mender.value()?;
     // The scanner needs a byte after a number to know that it has ended.
     mender.out.push(b' ');
@@ -142,23 +155,38 @@ impl Mender<'_, '_> {
         }
     }
 
-    /// A string ends at the first quote after which the text can go on.
+    /// A string ends at the first quote after which the text can go on. If that is not its first
+    /// quote, it may be JSON itself, and a quote outside its brackets is preferred.
     fn string(&mut self) -> Result<(), Failure> {
         let text = &self.scanner.rest()[1..];
-        let mut ends = None;
-        for at in memchr::memchr_iter(b'"', text) {
+        let (mut end, mut is_first, mut depth) = (Err(Failure::Short), true, 0);
+        for (at, byte) in text.iter().enumerate() {
+            depth += i64::from(b"{[".contains(byte)) - i64::from(b"}]".contains(byte));
+            if *byte != b'"' {
+                continue;
+            }
             let is_escaped =
                 text[..at].iter().rev().take_while(|it| **it == b'\\').count() % 2 == 1;
             if self.can_go_on(&text[at + 1..])? {
-                ends = Some((at, is_escaped));
+                let is_sure = is_first || depth <= 0;
+                if is_sure || end.is_err() {
+                    end = Ok((at, is_escaped));
+                }
+                if is_sure {
+                    break;
+                }
+            }
+            is_first &= is_escaped;
+            let next = key(&mut Scanner::new(&text[at..]))?;
+            // A later member's string is not the end of this one.
+            if next.is_some_and(|key| NEXT_PIECE.contains(&key) || end.is_ok() && key == b"ts") {
+                end = end.or(Err(Failure::Endless));
                 break;
             }
-            if key(&mut Scanner::new(&text[at..]))?.is_some_and(|key| NEXT_PIECE.contains(&key)) {
-                return Err(Failure::Endless);
-            }
         }
-        let (length, ends_in_backslash) = ends.ok_or(Failure::Short)?;
+        let (length, ends_in_backslash) = end?;
         self.scanner.at += length + 2;
+        self.has_mended |= !is_first || ends_in_backslash;
         self.quote(&text[..length], ends_in_backslash);
         Ok(())
     }
@@ -170,8 +198,11 @@ impl Mender<'_, '_> {
             match *text.get(length).ok_or(Failure::Short)? {
                 b',' | b'}' | b']' if self.can_go_on(&text[length..])? => break,
                 b'\n' | b'\r' | b'\t' => {}
-                // A quote shows that a comma is missing.
-                b'"' | ..b' ' => return Err(Failure::Damaged),
+                ..b' ' => return Err(Failure::Damaged),
+                // A comma is missing.
+                b'"' if key(&mut Scanner::new(&text[length..]))?.is_some() => {
+                    return Err(Failure::Damaged);
+                }
                 _ => {}
             }
             length += 1;
@@ -252,6 +283,7 @@ mod tests {
             r#"say "hi""#,
             r#"6" nail"#,
             r#"a", "b"#,
+            r#"req {"model": "x", "id": "a1", "args": 2}"#,
             r#"{"name": "x", "y": "z"}"#,
             r"C:\new\",
             "\"\n\"",
@@ -261,6 +293,8 @@ mod tests {
         for (written, meant) in [
             ("", ""),
             ("default_pg", "default_pg"),
+            (r#"my "pg""#, r#"my "pg""#),
+            (r#""{"a": "b", "c": 1}""#, r#"{"a": "b", "c": 1}"#),
             ("12 monkeys, or [13]", "12 monkeys, or [13]"),
             ("-1.5e3 ", "-1.5e3"),
             (r#""f("x");g("y")""#, r#"f("x");g("y")"#),

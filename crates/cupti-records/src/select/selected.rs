@@ -114,6 +114,10 @@ impl<S> Selected<S> {
         let at_line = (!selection.lines.is_empty()).then(|| seen.at_line.admit(record));
         let in_function = selection.function.as_ref().map(|_| seen.in_function.admit(record));
         let has_time = selection.has_time(span, origin_ns);
+        // It lies between steps and ranges, and without it their gap would pass for idle time.
+        if matches!(record, Record::Overhead(it) if it.name == crate::Overhead::TRACING_OFF) {
+            return has_time && selection.has_start(record);
+        }
         // Work outside the time may not be read, so it must not prolong the range that launched it.
         let counts = has_time || matches!(record, Record::Range(_) | Record::RangeOpened(_));
         let verdicts = [

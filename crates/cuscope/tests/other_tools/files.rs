@@ -68,3 +68,18 @@ fn jax_on_two_gpus_has_its_kernels_and_a_step_for_each_call() {
     assert_eq!(column(&trace, "kernels", "count"), json!([16, 16, 16]));
     assert_eq!(column(&trace, "steps", "step").as_array().unwrap().len(), 8);
 }
+
+#[test]
+fn our_timeline_beside_the_files_that_it_was_made_from_counts_once() {
+    let [one, other] = late_job(ALL_REDUCE);
+    for (files, count) in
+        [(folder([Trace::new(0).train(0, 1000, "add", 0)]), 10), (folder([one, other]), 20)]
+    {
+        let elsewhere = tempfile::tempdir().unwrap();
+        let mut export = cuscope();
+        export.current_dir(&elsewhere).arg("export").arg(files.path());
+        assert!(export.args(["--to", "chrome", "-o", "t.json"]).output().unwrap().status.success());
+        fs::rename(elsewhere.path().join("t.json"), files.path().join("t.json")).unwrap();
+        assert_eq!(column(&files, "kernels", "count"), json!([count, count]));
+    }
+}

@@ -19,7 +19,23 @@ fn the_time_between_windows_is_neither_idle_nor_part_of_a_step() {
         }
         trace
     };
-    let report = report(folder([window(5, 1000), window(16, 400_000_000)]));
+    let windows = || [window(5, 1000), window(16, 400_000_000)];
+    let trace = folder(windows());
+    for flags in [["--step", "7-"], ["--range", "ProfilerStep"]] {
+        let (part, _) = run(cuscope().arg("report").arg(trace.path()).args(flags));
+        assert!(part["utilization"][0]["busy_share"].as_f64() > Some(0.6), "{flags:?}");
+    }
+    let unmarked = windows().map(|mut trace| {
+        trace.events.retain(|it| it["cat"] != "user_annotation");
+        trace
+    });
+    let durations = column(folder(unmarked), "steps", "duration_ns");
+    assert_eq!(
+        durations.as_array().unwrap().iter().map(Value::as_i64).max(),
+        Some(Some(10_000_000))
+    );
+
+    let report = report(trace);
     assert_eq!(report["steps"].as_array().unwrap().len(), 12);
     let busy = report["utilization"][0]["busy_share"].as_f64().unwrap();
     assert!((0.6..0.65).contains(&busy), "{busy}");
@@ -73,7 +89,10 @@ fn rocms_calls_block_and_its_gpu_has_a_name() {
         trace.work("gemm", 7, at, 100);
         trace.host("cuda_runtime", "hipFree", at + 50, 4800);
     }
+    let memory = json!({"Device Type": 6, "Device Id": 0, "Bytes": 512});
+    trace.events.push(json!({"ph": "i", "name": "[memory]", "ts": 2000, "args": memory}));
     let trace = folder([trace]);
+    assert_eq!(column(&trace, "memory", "device"), json!([2]));
     assert_first_finding(&trace, "allocations");
     assert_eq!(column(&trace, "utilization", "gpu"), json!(["AMD Instinct MI300X"]));
 }

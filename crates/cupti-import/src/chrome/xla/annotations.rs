@@ -1,7 +1,7 @@
 //! Tells the program's annotations from those of XLA's runtime, which look the same.
 //!
 //! The runtime's become operators, so that they stay out of the paths of ranges. They are those on its
-//! own threads, those with its kinds of names, and all that lie inside one of them.
+//! own threads, those with its known names, and all that lie inside one of them.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -10,18 +10,24 @@ use cupti_records::*;
 
 use crate::harvest::Harvest;
 
-/// How the names of the runtime's events and threads begin, in lower case.
-const RUNTIME: &[&str] = &[
-    "pjit",
-    "pjrt",
-    "xla",
-    "py_xla",
-    "tf_",
-    "tsl",
-    "ifrt",
-    "jaxcompiled",
-    "wait for donation",
-    "wait for usage",
+/// How the names of the runtime's threads begin.
+const THREADS: &[&str] = &["pjrt", "py_xla", "tf_", "xla"];
+/// How the names begin of the events with which it starts on a thread of the program's.
+const EVENTS: &[&str] = &[
+    "BufferSequencingEvent::",
+    "CommonPjRt",
+    "DevicePut",
+    "GpuExecutable::",
+    "JaxCompiledFunction",
+    "PJRT_",
+    "PjRt",
+    "PjitFunction",
+    "PythonRefManager::",
+    "ThreadpoolListener::",
+    "Wait for donation holds",
+    "Wait for usage holds",
+    "tsl::",
+    "xla::",
 ];
 
 #[derive(Default)]
@@ -57,10 +63,11 @@ impl Annotations {
         self.0.sort_by_key(|it| (it.thread, it.span.start_ns(), Reverse(it.span.end_ns())));
         for of_thread in self.0.chunk_by(|a, b| a.thread == b.thread) {
             let thread = of_thread[0].thread;
-            let is_runtimes_thread = threads.get(&thread).is_some_and(|name| is_runtimes(name));
+            let is_runtimes_thread =
+                threads.get(&thread).is_some_and(|name| begins_with(THREADS, name));
             let mut in_runtime_until_ns = if is_runtimes_thread { i64::MAX } else { i64::MIN };
             for Annotation { span, name, step, is_instant, .. } in of_thread {
-                if step.is_none() && (name.contains("::") || is_runtimes(name)) {
+                if step.is_none() && begins_with(EVENTS, name) {
                     in_runtime_until_ns = in_runtime_until_ns.max(span.end_ns());
                 }
                 let kind = match (span.end_ns() <= in_runtime_until_ns, is_instant) {
@@ -84,8 +91,6 @@ impl Annotations {
     }
 }
 
-fn is_runtimes(name: &str) -> bool {
-    RUNTIME
-        .iter()
-        .any(|it| name.get(..it.len()).is_some_and(|start| start.eq_ignore_ascii_case(it)))
+fn begins_with(starts: &[&str], name: &str) -> bool {
+    starts.iter().any(|start| name.starts_with(start))
 }
