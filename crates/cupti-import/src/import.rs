@@ -22,7 +22,7 @@ const READING_SHARE: f64 = 0.7;
 
 /// One format's way through one file.
 pub(crate) trait Reader: Send {
-    /// Reads a few thousand events. Returns false once the file is done.
+    /// Reads about a thousand events. Returns false once the file is done.
     fn step(&mut self, harvest: &mut Harvest) -> Result<bool, Error>;
 
     /// How much is done, from 0 to 1, if the bytes taken from the file do not tell.
@@ -174,7 +174,7 @@ impl Sorted {
                 let reason = "it is a database, and this build lacks the feature `nsys`";
                 return Err(Error::not_a_trace(&input.path, reason));
             }
-            _ => Box::new(chrome::Reader::new(&input.path, content.bytes, &harvest)),
+            _ => Box::new(chrome::Reader::new(&input.path, content.bytes, &harvest)?),
         };
         Ok(Some((reader, harvest)))
     }

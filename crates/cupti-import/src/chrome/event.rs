@@ -52,6 +52,24 @@ impl<'a> Event<'a> {
         Ok(event)
     }
 
+    /// All but its arguments, as text.
+    #[inline]
+    pub fn parts(&self) -> [&'a [u8]; 7] {
+        let [name, pid, tid] = [self.name, self.pid, self.tid].map(Value::written);
+        let [start, duration] =
+            [self.start, self.duration].map(|it| it.map_or(&[][..], Value::written));
+        [self.phase, self.category, name, pid, tid, start, duration]
+    }
+
+    /// The reverse of [`parts`](Self::parts), of which those that the event lacks are empty.
+    #[inline]
+    pub fn from_parts([phase, category, values @ ..]: [&'a [u8]; 7], args: Object<'a>) -> Self {
+        let [name, pid, tid, start, duration] =
+            values.map(|it| (!it.is_empty()).then(|| Value::scanned(it)));
+        let [name, pid, tid] = [name, pid, tid].map(|it| it.unwrap_or(Value::EMPTY));
+        Self { phase, category, name, pid, tid, args, start, duration }
+    }
+
     /// Whether a `"}` in its name, which PyTorch does not escape, may have been taken for its end.
     #[inline]
     pub fn has_ended_early(&self) -> bool {

@@ -1,4 +1,4 @@
-//! Chrome's trace format as torch.profiler, JAX and cuscope write it: the file around the events.
+//! Chrome's trace format as torch.profiler, JAX and cuscope write it.
 
 mod descriptions;
 mod event;
@@ -7,203 +7,57 @@ mod gpu;
 mod host;
 mod notices;
 mod others;
+mod pieces;
 mod repairs;
+mod splitter;
 mod xla;
 
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{Receiver, Sender};
 
-use self::event::Event;
 use self::events::Events;
-use self::repairs::Repairs;
+use self::pieces::{Piece, Pieces};
+use self::splitter::Handed;
 use crate::harvest::Harvest;
-use crate::json::{Fault, Scanner, Stop, Stream};
+use crate::json::Position;
 use crate::{Error, Remark};
-
-const EVENTS_PER_STEP: usize = 4096;
 
 pub struct Reader {
     path: PathBuf,
-    stream: Stream,
-    state: State,
-    /// Whether the file is an array of events with no object around it.
-    bare: bool,
-    /// Whether the file has shown itself to be a trace, so that a fault in it is damage.
-    is_trace: bool,
+    handed: Receiver<Handed>,
+    spent: Sender<Pieces>,
     events: Events,
-    repairs: Repairs,
-}
-
-/// What comes next in the file.
-#[derive(Clone, Copy)]
-enum State {
-    Start,
-    Member,
-    AfterMember,
-    Event,
-    AfterEvent,
-    End,
 }
 
 impl Reader {
-    pub fn new(path: &Path, text: Box<dyn Read + Send>, harvest: &Harvest) -> Self {
-        let (stream, events) = (Stream::new(text), Events::new(harvest));
-        let (state, repairs) = (State::Start, Repairs::default());
-        Self { path: path.into(), stream, state, bare: false, is_trace: false, events, repairs }
-    }
-
-    /// Reads the next piece of the file.
-    #[inline]
-    fn advance(&mut self, harvest: &mut Harvest) -> Result<State, Stop> {
-        let Self { stream, bare, is_trace, events, repairs, .. } = self;
-        let after_events = if *bare { State::End } else { State::AfterMember };
-        let either = |more, then, otherwise| if more { then } else { otherwise };
-        match self.state {
-            State::Start => stream.next(|scanner| {
-                *bare = scanner.take(b'[')?;
-                if *bare {
-                    *is_trace = scanner.take(b']')?;
-                    Ok(either(*is_trace, State::End, State::Event))
-                } else if scanner.take(b'{')? {
-                    Ok(either(scanner.take(b'}')?, State::End, State::Member))
-                } else {
-                    Err(scanner.expected("JSON"))
-                }
-            }),
-            State::Member => stream.next(|scanner| {
-                let key = scanner.key()?;
-                events.others.header(key.raw());
-                scanner.peek()?;
-                *is_trace |= matches!(key.raw(), b"traceEvents" | b"deviceProperties");
-                if events.others.format.is_some() {
-                    Ok(State::End)
-                } else if key.raw() != b"traceEvents" {
-                    take_member(scanner, key.raw(), events, repairs, harvest)
-                        .map(|()| State::AfterMember)
-                } else if scanner.take(b'[')? {
-                    Ok(either(scanner.take(b']')?, State::AfterMember, State::Event))
-                } else {
-                    Err(scanner.expected("an array of events"))
-                }
-            }),
-            State::AfterMember => stream
-                .next(|scanner| Ok(either(scanner.separator(b'}')?, State::Member, State::End))),
-            State::Event => stream.next(|scanner| {
-                take_event(scanner, is_trace, events, repairs, harvest).map(|()| State::AfterEvent)
-            }),
-            State::AfterEvent => stream
-                .next(|scanner| Ok(either(scanner.separator(b']')?, State::Event, after_events))),
-            State::End => stream.next(|scanner| {
-                scanner.peek()?;
-                Err(scanner.expected("the end of the file"))
-            }),
-        }
-    }
-
-    /// Makes what it can of the reason that the text went no further.
-    fn conclude(&mut self, stop: Stop, harvest: &mut Harvest) -> Result<(), Error> {
-        let path = self.path.clone();
-        let refuse = |reason: &str| Err(Error::not_a_trace(&path, reason));
-        match (stop, self.state) {
-            (Stop::Io(cause), _) => return Err(Error::Read { path, cause }),
-            (Stop::Invalid { line, byte, reason }, _) if self.is_trace => {
-                return Err(Error::Malformed { path, line, byte, reason });
-            }
-            (_, State::End) if !self.is_trace => return refuse("it is JSON with no `traceEvents`"),
-            (Stop::Invalid { .. }, State::Start) => return refuse("it is neither JSON nor SQLite"),
-            (Stop::Invalid { line, byte, reason }, _) => {
-                return refuse(&format!("at line {line}, byte {byte}, {reason}"));
-            }
-            (Stop::CutOff, State::End) => {}
-            (Stop::CutOff, _) if self.is_trace => harvest.remarks.push(Remark::CutOff),
-            (Stop::CutOff, State::Start) if !self.bare => {
-                return Err(Error::cut_off(&path, "it is empty"));
-            }
-            (Stop::CutOff, _) => {
-                return Err(Error::cut_off(&path, "it is cut off before its first event"));
-            }
-        }
-        self.repairs.finish(harvest);
-        self.events.finish(harvest);
-        Ok(())
+    pub fn new(path: &Path, text: Box<dyn Read + Send>, harvest: &Harvest) -> Result<Self, Error> {
+        let (handed, spent) = splitter::spawn(path, text).map_err(Error::reading(path))?;
+        Ok(Self { path: path.into(), handed, spent, events: Events::new(harvest) })
     }
 }
 
 impl crate::import::Reader for Reader {
     fn step(&mut self, harvest: &mut Harvest) -> Result<bool, Error> {
-        for _ in 0..2 * EVENTS_PER_STEP {
-            match self.advance(harvest) {
-                Ok(next) => self.state = next,
-                Err(stop) => return self.conclude(stop, harvest).map(|()| false),
-            }
-            self.repairs.count(&self.stream);
-            if let Some(format) = self.events.others.format {
-                return Err(Error::other_format(&self.path, format));
-            }
-        }
-        Ok(true)
-    }
-}
-
-fn invalid_at(start: usize) -> impl Fn(String) -> Fault {
-    move |reason| Fault::Invalid(start, reason.into())
-}
-
-#[inline]
-fn take_event(
-    scanner: &mut Scanner<'_>,
-    is_trace: &mut bool,
-    events: &mut Events,
-    repairs: &mut Repairs,
-    harvest: &mut Harvest,
-) -> Result<(), Fault> {
-    scanner.peek()?;
-    let start = scanner.at;
-    let mended;
-    let scanned = Event::scan(scanner).and_then(|event| match event.has_ended_early() {
-        true => Err(Fault::Invalid(start, "the event has no `ts`".into())),
-        false => Ok(event),
-    });
-    let event = match scanned {
-        Ok(event) => event,
-        Err(fault) => {
-            let Some(json) = repairs.event(scanner, start, fault)? else { return Ok(()) };
-            mended = json;
-            Event::scan(&mut Scanner::new(&mended)).map_err(|_| unmendable(start))?
-        }
-    };
-    if event.phase.is_empty() && !*is_trace {
-        return Err(Fault::Invalid(start, "expected an event, with a `ph`".into()));
-    }
-    *is_trace = true;
-    events.take(&event, harvest).map_err(invalid_at(start))
-}
-
-/// Takes the value of `key` in the object around the events.
-fn take_member(
-    scanner: &mut Scanner<'_>,
-    key: &[u8],
-    events: &mut Events,
-    repairs: &mut Repairs,
-    harvest: &mut Harvest,
-) -> Result<(), Fault> {
-    let mended;
-    let (start, is_string) = (scanner.at, scanner.peek()? == b'"');
-    let scanned =
-        scanner.value().and_then(|value| match is_string && !b",}\0".contains(&scanner.peek()?) {
-            true => Err(scanner.expected("`,` or `}`")),
-            false => Ok(value),
+        let Self { path, events, .. } = self;
+        let (pieces, ending) =
+            self.handed.recv().map_err(io::Error::other).map_err(Error::reading(path))?;
+        let taken = pieces.try_for_each(|piece| match piece {
+            Piece::Member(key, value) => events.descriptions.header(key.raw(), value, harvest),
+            Piece::Event(event) => events.take(event, harvest),
         });
-    let value = match scanned {
-        Ok(value) => value,
-        Err(fault) => {
-            mended = repairs.member(scanner, start, fault)?;
-            Scanner::new(&mended).value().map_err(|_| unmendable(start))?
+        if let Some(format) = events.others.format {
+            return Err(Error::other_format(path, format));
         }
-    };
-    events.descriptions.header(key, value, harvest).map_err(invalid_at(start))
-}
-
-fn unmendable(start: usize) -> Fault {
-    Fault::Invalid(start, "this is not valid JSON, and cannot be mended".into())
+        if let Err((reason, Position { line, byte })) = taken {
+            return Err(Error::Malformed { path: path.clone(), line, byte, reason });
+        }
+        // The splitter may have ended.
+        _ = self.spent.send(pieces);
+        let Some(ending) = ending.transpose()? else { return Ok(true) };
+        harvest.remarks.extend(ending.is_cut_off.then_some(Remark::CutOff));
+        ending.repairs.finish(harvest);
+        events.finish(harvest);
+        Ok(false)
+    }
 }

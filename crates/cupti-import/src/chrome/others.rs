@@ -22,12 +22,6 @@ pub struct Others {
 }
 
 impl Others {
-    pub fn header(&mut self, key: &[u8]) {
-        if key == b"rocprofiler-sdk-tool" {
-            self.format = Some(ROCPROF);
-        }
-    }
-
     pub fn metadata(&mut self, event: &Event<'_>) {
         let name = event.args.find("name").or(event.args.find("labels"));
         if event.name.raw().starts_with(b"process_")

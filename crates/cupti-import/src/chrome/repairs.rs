@@ -63,11 +63,11 @@ impl Repairs {
 
     /// Counts the repair in the piece that `stream` has just passed, if there was one.
     #[inline]
-    pub fn count(&mut self, stream: &Stream) {
+    pub fn count(&mut self, stream: &mut Stream) {
         if let Some((is_mended, back)) = self.last.take() {
             let places = if is_mended { &mut self.mended } else { &mut self.skipped };
             if places.count == 0 {
-                places.first_line = stream.line(back);
+                places.first_line = stream.position_before(back).line;
             }
             places.count += 1;
         }

@@ -9,5 +9,5 @@ mod stream;
 mod value;
 
 pub use scan::{Fault, Scanner};
-pub use stream::{Stop, Stream};
+pub use stream::{Position, Stop, Stream};
 pub use value::{FromJson, Object, Value};

@@ -21,19 +21,28 @@ pub enum Stop {
     Io(io::Error),
 }
 
+/// A place in a text: its line from 1, and its offset from 0.
+#[derive(Clone, Copy, Debug)]
+pub struct Position {
+    pub line: u64,
+    pub byte: u64,
+}
+
 pub struct Stream {
     source: Box<dyn Read + Send>,
     window: Vec<u8>,
     /// How much of the window has been taken.
     at: usize,
     ended: bool,
-    /// The bytes and the line breaks before the window.
-    passed: (u64, u64),
+    /// The bytes before the window.
+    passed: u64,
+    /// An offset in the window, and the line breaks in all the text before it.
+    counted: (usize, u64),
 }
 
 impl Stream {
     pub fn new(source: Box<dyn Read + Send>) -> Self {
-        Self { source, window: Vec::new(), at: 0, ended: false, passed: (0, 0) }
+        Self { source, window: Vec::new(), at: 0, ended: false, passed: 0, counted: (0, 0) }
     }
 
     /// Lets `scan` take the next piece of the text. If that runs short, `scan` is called again
@@ -60,10 +69,10 @@ impl Stream {
         }
     }
 
-    /// The line that lies `back` bytes before the end of the last piece, from 1.
-    pub fn line(&self, back: usize) -> u64 {
-        let before = &self.window[..self.at - back];
-        self.passed.1 + memchr::memchr_iter(b'\n', before).count() as u64 + 1
+    /// The place that lies `back` bytes before the end of the last piece.
+    #[inline]
+    pub fn position_before(&mut self, back: usize) -> Position {
+        self.position(self.at - back)
     }
 
     fn only_zeros_from(&self, at: usize) -> bool {
@@ -80,7 +89,7 @@ impl Stream {
             return Err(Stop::CutOff);
         }
         self.at = self.window.len() - self.window[self.at..].trim_ascii_start().len();
-        self.passed = self.position(0);
+        (self.passed, self.counted.0) = (self.position(self.at).byte, 0);
         self.window.drain(..std::mem::take(&mut self.at));
         let held = self.window.len();
         if held > MOST_BYTES {
@@ -99,21 +108,27 @@ impl Stream {
             }
         }
         self.window.truncate(filled);
-        if self.passed.0 == 0 && self.window.starts_with("\u{feff}".as_bytes()) {
+        if self.passed == 0 && self.window.starts_with("\u{feff}".as_bytes()) {
             self.at = 3;
         }
         Ok(())
     }
 
-    /// The bytes and the line breaks before what is `ahead` of the part that has been taken.
-    fn position(&self, ahead: usize) -> (u64, u64) {
-        let before = &self.window[..self.at + ahead];
-        let lines = memchr::memchr_iter(b'\n', before).count();
-        (self.passed.0 + before.len() as u64, self.passed.1 + lines as u64)
+    /// The place of this offset in the window. Lines are counted on from the last that was asked for.
+    #[inline]
+    fn position(&mut self, at: usize) -> Position {
+        let (counted, lines) = self.counted;
+        let breaks = |text| memchr::memchr_iter(b'\n', text).count() as u64;
+        let lines = match at < counted {
+            true => lines - breaks(&self.window[at..counted]),
+            false => lines + breaks(&self.window[counted..at]),
+        };
+        self.counted = (at, lines);
+        Position { line: lines + 1, byte: self.passed + at as u64 }
     }
 
-    fn invalid(&self, ahead: usize, reason: String) -> Stop {
-        let (byte, lines) = self.position(ahead);
-        Stop::Invalid { line: lines + 1, byte, reason }
+    fn invalid(&mut self, ahead: usize, reason: String) -> Stop {
+        let Position { line, byte } = self.position(self.at + ahead);
+        Stop::Invalid { line, byte, reason }
     }
 }

@@ -13,6 +13,17 @@ pub struct Value<'a>(pub(super) &'a [u8]);
 impl<'a> Value<'a> {
     pub const EMPTY: Self = Self(b"\"\"");
 
+    /// The value that was [`written`](Self::written) so.
+    #[inline]
+    pub fn scanned(text: &'a [u8]) -> Self {
+        Self(text)
+    }
+
+    #[inline]
+    pub fn written(self) -> &'a [u8] {
+        self.0
+    }
+
     pub fn is_null(self) -> bool {
         self.0 == b"null"
     }
@@ -171,6 +182,13 @@ impl<'a> Object<'a> {
         let mut members = Vec::with_capacity(16);
         scanner.object(|key, scanner| scanner.value().map(|value| members.push((key, value))))?;
         Ok(Self(members))
+    }
+
+    /// Makes it another object, in the same memory.
+    #[inline]
+    pub fn refill(&mut self, members: impl Iterator<Item = (Value<'a>, Value<'a>)>) {
+        self.0.clear();
+        self.0.extend(members);
     }
 
     pub fn members(&self) -> &[(Value<'a>, Value<'a>)] {

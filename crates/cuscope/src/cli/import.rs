@@ -4,12 +4,15 @@ use std::collections::{HashMap, HashSet};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::mpsc;
+use std::thread;
 
 use anyhow::{Context, bail, ensure};
 use cupti_export_parquet::{Dataset, ParquetSink};
 use cupti_import::Import;
 use cupti_records::{
-    Collector, Kind, Kinds, Needs, Overhead, Process, Record, Sink, Source, Summary, pump,
+    Batch, Collector, Kind, Kinds, Needs, Overhead, Process, Record, Sink, Source, StreamError,
+    Summary, pump,
 };
 
 use super::output::say;
@@ -23,6 +26,7 @@ Examples:
   cuscope import /tmp/jax-trace -o trace     the folder given to JAX's profiler
   ssh gpu cat run.tgz | cuscope import - -o trace";
 
+const BATCHES_AHEAD: usize = 4;
 /// How the names of an import's files start.
 const WRITER: &str = "import-";
 /// What a reader of the dataset is told until the import is over.
@@ -94,16 +98,43 @@ fn copy(mut source: impl Source, args: &Args) -> anyhow::Result<Summary> {
         let output = args.output.display();
         say(format!("{output} has an unfinished import of these files; starting it again"));
     }
+    let summary = write_all(next, source, sink);
+    summary.context("the import did not finish; mend the cause and run it again")
+}
+
+/// Writes `first` and the rest of `source`. One thread links the records while another encodes them.
+fn write_all(
+    first: Option<Batch>,
+    mut source: impl Source,
+    mut sink: ParquetSink,
+) -> Result<Summary, StreamError> {
     let mut summary = Summary::new();
-    let mut write_all = || {
-        while let Some(batch) = next.take() {
-            sink.write(&batch)?;
+    let (to_writer, batches) = mpsc::sync_channel::<Batch>(BATCHES_AHEAD);
+    // Batches come back to be dropped by the thread that allocated them, which is much faster.
+    let (to_reader, written) = mpsc::channel();
+    let mut sink = thread::scope(|scope| {
+        let writer =
+            thread::Builder::new().name("write".into()).spawn_scoped(scope, move || {
+                for batch in batches {
+                    sink.write(&batch)?;
+                    _ = to_reader.send(batch);
+                }
+                Ok::<_, StreamError>(sink)
+            })?;
+        let (mut next, to_writer) = (first, to_writer);
+        while let Some(batch) = next {
             summary.write(&batch)?;
+            // If the writer has failed, joining it gives the reason.
+            if to_writer.send(batch).is_err() {
+                break;
+            }
+            written.try_iter().for_each(drop);
             next = source.next_batch()?;
         }
-        sink.finish()
-    };
-    write_all().context("the import did not finish; mend the cause and run it again")?;
+        drop(to_writer);
+        writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })?;
+    sink.finish()?;
     Ok(summary)
 }
 
