@@ -233,17 +233,28 @@ impl Harvest {
         if !self.has_python {
             return Ok(());
         }
-        let mut runs = std::mem::take(&mut self.runs);
-        runs.push(Run::new(std::mem::take(&mut self.pending)));
-        runs.iter_mut().for_each(|run| run.base_ns = timing::PROVISIONAL_BASE_NS);
-        let mut merge = Merge::new(runs, 0)?;
         // XLA gives a file's name without its folder, which does not tell whose code it is.
         let has_paths = !self.processes.values().any(is_xlas);
         let mut stacks = python::Stacks::new(self.has_thread_0, has_paths);
-        while let Some(records) = Some(merge.take(LONG_RUN)?).filter(|it| !it.is_empty()) {
-            records.into_iter().for_each(|record| stacks.take(record, &mut self.pending));
-            if self.in_memory() > MOST_IN_MEMORY {
-                self.spill(scratch)?;
+        let mut last = Run::new(std::mem::take(&mut self.pending));
+        if self.runs.is_empty() {
+            // Moving the records would take as long as the rest.
+            last.retain(|record| stacks.take(record, &mut self.pending));
+            self.runs.push(last);
+        } else {
+            let mut runs = std::mem::take(&mut self.runs);
+            runs.push(last);
+            runs.iter_mut().for_each(|run| run.base_ns = timing::PROVISIONAL_BASE_NS);
+            let mut merge = Merge::new(runs, 0)?;
+            while let Some(records) = Some(merge.take(LONG_RUN)?).filter(|it| !it.is_empty()) {
+                for mut record in records {
+                    if stacks.take(&mut record, &mut self.pending) {
+                        self.pending.push(record);
+                    }
+                }
+                if self.in_memory() > MOST_IN_MEMORY {
+                    self.spill(scratch)?;
+                }
             }
         }
         self.remarks.push(Remark::FunctionLines);

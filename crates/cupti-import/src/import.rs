@@ -321,4 +321,23 @@ mod tests {
         assert!(starts.eq((0..2 * EVENTS).map(|n| 5000 + n / 2 * 1000 + n % 2)));
         assert_eq!(import.progress(), Some(1.0));
     }
+
+    #[test]
+    fn calls_get_their_stacks_in_a_file_too_long_for_memory() {
+        let event = |category, name, n| {
+            format!(
+                r#"{{"ph":"X","cat":"{category}","name":"{name}","tid":1,"ts":{},"dur":5}}"#,
+                10 * n + 1
+            )
+        };
+        let calls = (0..5000).map(|n| event("cuda_runtime", "cudaFree", n));
+        let functions = (0..5000).map(|n| event("python_function", "a.py(1): f", n));
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, format!("[{}]", Vec::from_iter(functions.chain(calls)).join(",")))
+            .unwrap();
+        let records = Collector::new();
+        pump(Import::open([&file]).unwrap(), records.clone()).unwrap();
+        let has_stack = |it: &&Record| matches!(it, Record::ApiCall(call) if call.stack.is_some());
+        assert_eq!(records.take().iter().filter(has_stack).count(), 5000);
+    }
 }

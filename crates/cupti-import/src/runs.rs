@@ -44,8 +44,17 @@ impl Run {
         self.records.shrink_to_fit();
     }
 
+    /// How many records it has room for in memory.
     pub fn in_memory(&self) -> usize {
-        self.order.len()
+        self.records.len()
+    }
+
+    /// Shows `keep` the records that are in memory, in order, and drops those that it refuses.
+    pub fn retain(&mut self, mut keep: impl FnMut(&mut Record) -> bool) {
+        self.order.reverse();
+        self.order.retain(|index| self.records[*index as usize].take_if(|it| !keep(it)).is_none());
+        self.order.reverse();
+        self.length = self.order.len() as u64;
     }
 
     fn first(&self) -> Option<&Record> {
@@ -62,7 +71,7 @@ impl Run {
             return Ok(());
         }
         let section = scratch.append(|file| {
-            while self.in_memory() > 0 {
+            while !self.order.is_empty() {
                 let frame = std::iter::from_fn(|| self.pop()).take(FRAME_RECORDS);
                 write_frames(file, &Vec::from_iter(frame)).map_err(Error::Scratch)?;
             }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use foldhash::HashMap;
 
-use super::{Input, STANDARD_INPUT, content};
+use super::{Input, STANDARD_INPUT, content, folder};
 use crate::scratch::Scratch;
 use crate::{Error, Note};
 
@@ -26,13 +26,18 @@ pub(super) struct Unpacked {
 }
 
 impl FileCache {
-    /// Whether `path` is a folder or an archive, and so may hold the traces of several machines.
+    /// Whether `path` is an archive or a folder of several files, and so may hold the traces of several
+    /// machines.
     /// It is false for a pipe, which cannot be looked at without using it up.
     pub fn holds_files(&self, path: &Path) -> bool {
         let input = match path {
             _ if path.as_os_str() == STANDARD_INPUT => self.standard_input().ok(),
             _ if path.is_file() => Some(Input::file(path.into(), 0, None)),
-            _ => return path.is_dir(),
+            _ if path.is_dir() => match folder::list(path).as_deref() {
+                Ok([only]) => Some(only.clone()),
+                _ => return true,
+            },
+            _ => None,
         };
         input.is_some_and(|it| it.open(&Arc::default()).is_ok_and(|it| it.format.is_archive()))
     }

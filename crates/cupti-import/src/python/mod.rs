@@ -51,15 +51,16 @@ impl Stacks {
         Self { has_thread_0, has_paths, ..Self::default() }
     }
 
-    /// Takes the next record in time, and appends to `out` what it becomes and any host samples.
-    pub fn take(&mut self, mut record: Record, out: &mut Vec<Record>) {
+    /// Takes the next record in time, gives it its stack, and says whether it stays. Appends any
+    /// host samples to `out`.
+    pub fn take(&mut self, record: &mut Record, out: &mut Vec<Record>) -> bool {
         let id = record.process();
         let process = self.processes.entry(id).or_insert_with(|| Process::new(id));
-        match &mut record {
+        match record {
             Record::RangeOpened(event) => {
                 let is_known = event.thread != ThreadId(0) || self.has_thread_0;
                 self.threadless += u64::from(!(is_known && process.function(event, out)));
-                return;
+                return false;
             }
             Record::Range(operator) => process.operator(operator, out),
             Record::ApiCall(call) => {
@@ -72,7 +73,7 @@ impl Stacks {
             }
             _ => {}
         }
-        out.push(record);
+        true
     }
 
     /// Appends the last samples, and the frames and stacks. Says how often a stack found no room.

@@ -72,9 +72,10 @@ impl Input for TracePath {
     }
 
     /// A file is one process, one session of Nsight Systems, or a timeline that has been corrected.
-    /// An archive is like a folder.
     fn has_one_clock(&self) -> bool {
-        (self.path.is_file() || self.is_standard_input()) && !self.files.holds_files(&self.path)
+        let is_imported =
+            self.is_standard_input() || self.can_reopen() && !Dataset::exists(&self.path);
+        is_imported && !self.files.holds_files(&self.path)
     }
 
     fn name(&self) -> String {
