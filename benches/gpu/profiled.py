@@ -20,15 +20,15 @@ def run_jax(folder: str) -> None:
             batch = jax.nn.gelu(batch @ layer)
         return jnp.mean(batch**2)
 
-    @jax.jit
     def update(weights: list[Any], batch: Any) -> tuple[list[Any], Any]:
         value, gradients = jax.value_and_grad(loss)(weights, batch)
         return [layer - 0.01 * it for layer, it in zip(weights, gradients)], value
 
+    compiled = jax.jit(update)
     weights = [jnp.full((1024, 1024), 0.001) for _ in range(3)]
     batch = numpy.ones((2048, 1024), numpy.float32)
     for _ in range(3):
-        weights, value = update(weights, jax.device_put(batch))
+        weights, value = compiled(weights, jax.device_put(batch))
     float(value)
     with jax.profiler.trace(folder, create_perfetto_trace=True):
         for step in range(JAX_STEPS):
@@ -36,7 +36,7 @@ def run_jax(folder: str) -> None:
                 with jax.profiler.TraceAnnotation("load"):
                     time.sleep(0.005)
                     on_gpu = jax.device_put(batch)
-                weights, value = update(weights, on_gpu)
+                weights, value = compiled(weights, on_gpu)
                 float(value)
 
 

@@ -61,7 +61,7 @@ with tempfile.TemporaryDirectory() as folder:
     dataset = Path(folder, "imported")
     expected = [row for rank in range(2) for row in write_rank(Path(folder, f"{rank}.json"), rank)]
     subprocess.run([sys.argv[1], "import", folder, "-o", dataset], check=True)
-    check_agreement(dataset, b"4")
+    check_agreement(dataset, b"5")
     columns = "rank, name, start_ns, duration_ns, correlation_id, launch_ns, total_threads"
     kernels = f"SELECT {columns} FROM '{dataset}/kernels/*.parquet'"
     assert duckdb.sql(f"{kernels} ORDER BY rank, start_ns").fetchall() == expected
