@@ -16,6 +16,7 @@ mod python;
 mod repeats;
 mod runs;
 mod scratch;
+mod tally;
 pub mod text;
 mod timing;
 mod windows;

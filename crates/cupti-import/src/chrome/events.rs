@@ -7,7 +7,8 @@ use super::event::{Event, Place};
 use super::others::Others;
 use super::xla::Xla;
 use super::{gpu, host, notices};
-use crate::harvest::{Harvest, Tally};
+use crate::harvest::Harvest;
+use crate::tally::Tally;
 use crate::timing;
 
 /// What the events so far have said.
