@@ -9,8 +9,7 @@ use foldhash::HashMap;
 use crate::repeats::WorkSample;
 use crate::runs::{Merge, Run};
 use crate::scratch::Scratch;
-use crate::tally::Tally;
-use crate::text::printable;
+use crate::tally::{self, Tally};
 use crate::windows::Extent;
 use crate::{Error, Remark, python, timing};
 
@@ -183,6 +182,12 @@ impl Harvest {
         self.pending.push(record);
     }
 
+    /// Takes `record` if it `has_ended`, and else what stands for it as unfinished at its start.
+    #[inline]
+    pub fn push_if_ended(&mut self, record: Record, start_ns: i64, has_ended: bool) {
+        self.push(if has_ended { record } else { timing::unfinished(record, start_ns) });
+    }
+
     /// Takes GPU work whose times say nothing. It counts as unfinished at the end of the trace.
     pub fn push_timeless(&mut self, record: Record) {
         self.work.count += 1;
@@ -207,11 +212,10 @@ impl Harvest {
     pub fn why_no_gpu_work(&self) -> Option<String> {
         let has_work = self.work.count > 0 || !self.at_zero.is_empty();
         let kinds = self.unmodelled.counts().filter(|_| self.has_unread_gpu_events && !has_work)?;
-        let kinds = kinds.iter().map(|(kind, count)| format!("{count} {}", printable(kind)));
         Some(format!(
             "its GPU events are of kinds that are not read ({}); profile with torch.profiler, \
              Nsight Systems or JAX's profiler, or run the program under `cuscope record`",
-            Vec::from_iter(kinds).join(", ")
+            tally::list(&kinds)
         ))
     }
 

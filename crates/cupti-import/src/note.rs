@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use crate::error::shown;
+use crate::tally::list;
 use crate::text::printable;
 
 /// A remark on one file.
@@ -89,10 +90,6 @@ impl Note {
 
 impl fmt::Display for Note {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let list = |kinds: &[(String, u64)]| {
-            let counts = kinds.iter().map(|(kind, count)| format!("{count} {}", printable(kind)));
-            Vec::from_iter(counts).join(", ")
-        };
         write!(f, "{}: ", shown(&self.path))?;
         match &self.remark {
             Remark::Skipped(reason) => write!(f, "skipped, as {reason}"),

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::Error;
+use crate::{Error, json};
 
 const XPLANE: &str = "it is an xplane of JAX or TensorFlow; use the `.trace.json.gz` that JAX writes \
     beside it, or save what xprof's `xspace_to_tool_data([FILE], \"trace_viewer\", {})` returns";
@@ -82,7 +82,7 @@ fn advice(path: &Path, head: &[u8]) -> Option<&'static str> {
         let is_plane = names.iter().any(|it| memchr::memmem::find(start, it.as_bytes()).is_some());
         return Some(if is_plane { XPLANE } else { PERFETTO });
     }
-    let text = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head).trim_ascii_start();
+    let text = json::trim_start(head);
     if text.starts_with(b"{") && !has("traceEvents") && NSIGHT_JSON_KEYS.iter().any(|key| has(key))
     {
         return Some(NSIGHT_JSON);

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use cupti_records::Name;
 
+use crate::text::printable;
+
 /// Counts events by kind.
 #[derive(Default)]
 pub struct Tally(BTreeMap<Vec<u8>, u64>);
@@ -27,4 +29,10 @@ impl Tally {
             self.0.iter().map(|(kind, count)| (Name::from_bytes(kind).to_string(), *count));
         (!self.0.is_empty()).then(|| counts.collect())
     }
+}
+
+/// Such as `3 gpu_op, 1 counter`.
+pub fn list(counts: &[(String, u64)]) -> String {
+    let counts = counts.iter().map(|(kind, count)| format!("{count} {}", printable(kind)));
+    Vec::from_iter(counts).join(", ")
 }

@@ -123,6 +123,13 @@ impl Windows {
                 notes.push(Note { path: (*path).clone(), remark });
             }
         }
+        if !self.later.is_empty() {
+            self.find_repeated(files);
+        }
+        between
+    }
+
+    fn find_repeated(&mut self, files: &[File]) {
         let mut described = HashSet::default();
         let descriptions = files.iter().flat_map(|file| &file.sheaf.descriptions);
         let (later, first): (Vec<_>, Vec<_>) =
@@ -134,7 +141,6 @@ impl Windows {
                 subject(record).filter(|it| !described.insert((joined, *it))).map(|it| (own, it)),
             );
         }
-        between
     }
 
     /// Gives the linked records of later windows to the first one's process.

@@ -299,9 +299,7 @@ impl Pass {
                 let imported = self.catalog.process(id).filter(|it| {
                     it.tracer.is_some() && !crate::tracer::is_ours(it.tracer.as_deref())
                 });
-                let is_xlas = imported.is_some_and(|it| {
-                    it.tracer.as_deref() == Some(cupti_records::Process::XLA_PROFILER)
-                });
+                let is_xlas = crate::tracer::is_xlas(imported.and_then(|it| it.tracer.as_deref()));
                 self.processes.push(Traced {
                     id,
                     calls: SlowCalls::new(),

@@ -1,7 +1,5 @@
 //! What a reader has to know of a pass: what its trace lacks, and which limits it reached.
 
-use cupti_records::Process;
-
 use super::attribution::Attribution;
 use super::{Pass, Traced};
 use crate::findings::Account;
@@ -28,7 +26,7 @@ impl Pass {
         let tracer = |it: &Traced| self.catalog.process(it.id).and_then(|it| it.tracer.as_deref());
         let is_ours = |it: &Traced| crate::tracer::is_ours(tracer(it));
         // XLA waits and allocates by its own means.
-        let is_xlas = |it: &Traced| tracer(it) == Some(Process::XLA_PROFILER);
+        let is_xlas = |it: &Traced| crate::tracer::is_xlas(tracer(it));
         let may_page = self.has_managed_memory || !self.processes.iter().all(is_ours);
         let communicates_in_graphs = communicates && self.hides_kernels();
         let lacks = |kind: &FindingKind| match kind {

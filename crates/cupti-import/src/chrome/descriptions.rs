@@ -75,11 +75,6 @@ impl Descriptions {
         !self.owners.is_empty()
     }
 
-    /// Whether the file has the events of several ranks.
-    fn has_ranks(&self) -> bool {
-        self.labels.len() > 1 || self.parts[0].hosts.len() > 1
-    }
-
     /// Makes the part that `event` belongs to the current one.
     #[inline]
     fn find_part(&mut self, event: &Event<'_>) -> Result<&mut Part, String> {
@@ -151,11 +146,8 @@ impl Descriptions {
             b"cuda_driver_version" => self.driver_version = value.decode("").unwrap_or(0),
             b"distributedInfo" => {
                 let info = value.object().unwrap_or_default();
-                // PyTorch gives -1 for a process outside the group.
-                let count =
-                    |key| info.get::<i64>(key).map(|it| it.and_then(|it| it.try_into().ok()));
-                (self.implied.rank, self.implied.world_size) =
-                    (count("rank")?, count("world_size")?);
+                self.implied.rank = info.unless_negative("rank")?;
+                self.implied.world_size = info.unless_negative("world_size")?;
             }
             b"deviceProperties" => {
                 let devices = value.elements().unwrap_or_default().into_iter();
@@ -221,7 +213,8 @@ impl Descriptions {
         if is_xlas {
             return;
         }
-        harvest.is_merged = !self.are_ours() && (self.has_ranks() || !self.labels.is_empty());
+        harvest.is_merged =
+            !self.are_ours() && (!self.labels.is_empty() || self.parts[0].hosts.len() > 1);
         if !self.are_ours() && self.parts.iter().all(|part| part.id.is_none()) {
             self.parts[0].id = Some(self.implied.id);
         }

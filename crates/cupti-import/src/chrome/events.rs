@@ -109,7 +109,7 @@ impl Events {
                 harvest.push_at_zero(record);
             }
         } else {
-            harvest.push(if ended { record } else { timing::unfinished(record, span.start_ns()) });
+            harvest.push_if_ended(record, span.start_ns(), ended);
         }
         Ok(())
     }

@@ -100,10 +100,8 @@ pub fn allocation(event: &Event<'_>, at: Place, _: &mut Harvest) -> Result<Recor
     let mut it = Allocation::new(at.process, at.span.start_ns(), operation, change.unsigned_abs());
     (it.address, it.device) = (event.args.or_zero("Addr")?, event.args.or_zero("Device Id")?);
     it.memory = MemoryKind::Device;
-    // PyTorch writes -1 for a total that it does not know.
-    let total = |key| event.args.get::<i64>(key).map(|it| it.and_then(|it| it.try_into().ok()));
-    (it.total_allocated_bytes, it.total_reserved_bytes) =
-        (total("Total Allocated")?, total("Total Reserved")?);
+    it.total_allocated_bytes = event.args.unless_negative("Total Allocated")?;
+    it.total_reserved_bytes = event.args.unless_negative("Total Reserved")?;
     carried::set_allocating_thread(&mut it, event.thread()?);
     Ok(it.into())
 }

@@ -121,9 +121,8 @@ impl Files<'_> {
             false => content::copy(&path, &head[..head.len().min(TELLING_BYTES)], file),
         })?;
         self.bytes = entry.given;
-        let folder = archive.folder.clone().or_else(|| Some(archive.path.clone()));
         let archives = archive.archives + 1;
-        self.unpacked.inputs.push(Input { path, folder, archives, ..archive.replaced_by(section) });
+        self.unpacked.inputs.push(Input { path, archives, ..archive.replaced_by(section) });
         Ok(())
     }
 }

@@ -12,7 +12,7 @@ use encoding_rs_io::DecodeReaderBytes;
 use super::Input;
 use super::ahead::Ahead;
 use super::gzip::Inflated;
-use crate::{Error, other_formats};
+use crate::{Error, json, other_formats};
 
 pub const HEAD_BYTES: u64 = 1 << 16;
 /// Any file may expand to this, and to [`MOST_EXPANSION`] times its size more.
@@ -94,7 +94,7 @@ impl Coding {
 
 /// Whether a file that begins so has to be read on to tell if it is a trace.
 pub fn may_hold_a_trace(head: &[u8]) -> bool {
-    let text = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head).trim_ascii_start();
+    let text = json::trim_start(head);
     Coding::of(head).is_some()
         || Format::of(head) != Format::Text
         || matches!(text, [] | [b'{' | b'[', ..])

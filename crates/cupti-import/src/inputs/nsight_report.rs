@@ -8,7 +8,6 @@ use super::cache::Unpacked;
 use super::{Content, Format, Input};
 use crate::Error;
 use crate::scratch::Section;
-use crate::text::printable;
 
 /// Gives the SQLite export of `report`. Nothing is written beside the report.
 pub fn export(report: &Input, content: Content) -> Result<Unpacked, Error> {
@@ -40,7 +39,7 @@ pub fn export(report: &Input, content: Content) -> Result<Unpacked, Error> {
                 if output.stderr.trim_ascii().is_empty() { output.stdout } else { output.stderr };
             let said = String::from_utf8_lossy(&said);
             let lines = said.lines().map(str::trim).filter(|line| !line.is_empty());
-            let mut last = Vec::from_iter(lines.rev().take(3).map(printable));
+            let mut last = Vec::from_iter(lines.rev().take(3));
             last.reverse();
             let cause = format!("`nsys export` failed ({}): {}", output.status, last.join(" "));
             Err(Error::reading(path)(io::Error::other(cause)))

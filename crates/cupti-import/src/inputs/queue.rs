@@ -100,7 +100,7 @@ impl Queue {
         };
         notes.extend(unpacked.notes);
         for mut file in unpacked.inputs.into_iter().rev() {
-            // The cache may have it from an import that came to it by another way.
+            // An archive that the user named is the folder of its files.
             let is_packed = file.archives > input.archives;
             file.folder = input.folder.clone().or(is_packed.then(|| input.path.clone()));
             self.bytes += file.bytes;

@@ -11,3 +11,8 @@ mod value;
 pub use scan::{Fault, Scanner};
 pub use stream::{Position, Stop, Stream};
 pub use value::{FromJson, Object, Value};
+
+/// The first bytes of a file, without the byte order mark and the space that may precede JSON.
+pub fn trim_start(head: &[u8]) -> &[u8] {
+    head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head).trim_ascii_start()
+}

@@ -217,6 +217,11 @@ impl<'a> Object<'a> {
         self.get(key).map(Option::unwrap_or_default)
     }
 
+    /// Like [`get`](Self::get), for a number that PyTorch writes as -1 where there is none.
+    pub fn unless_negative<T: TryFrom<i64>>(&self, key: &str) -> Result<Option<T>, String> {
+        Ok(self.get::<i64>(key)?.and_then(|number| number.try_into().ok()))
+    }
+
     pub fn name(&self, key: &str, names: &mut Interner) -> Option<Name> {
         self.find(key).map(|value| value.name(names))
     }

@@ -117,7 +117,7 @@ impl Row<'_> {
         if start == 0 && record.work().is_some() {
             self.harvest.push_timeless(record);
         } else {
-            self.harvest.push(if finished { record } else { timing::unfinished(record, start_ns) });
+            self.harvest.push_if_ended(record, start_ns, finished);
         }
         Ok(())
     }

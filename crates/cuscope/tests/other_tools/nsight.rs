@@ -113,3 +113,21 @@ fn a_report_is_exported_once_by_the_nsys_on_the_path() {
     assert_eq!(report["kernels"][0]["name"], "add");
     assert_eq!(fs::read_to_string(at("calls")).unwrap(), "export --type sqlite --output\n");
 }
+
+#[test]
+fn gpu_events_that_make_no_busy_time_are_not_called_no_work() {
+    let timeless = export("KERNELS (start, end, demangledName, deviceId) VALUES (0, 0, 'add', 0)");
+    assert_eq!(report(&timeless)["summary"], "None of the GPU's work has usable times.");
+}
+
+#[test]
+fn an_export_that_is_older_than_its_report_gets_a_warning() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("run.sqlite");
+    fs::copy(export(ONE_KERNEL), &path).unwrap();
+    fs::write(path.with_extension("nsys-rep"), "NVIDIA Tegra Profiler Report").unwrap();
+    let warnings = || run(cuscope().arg("report").arg(folder.path())).1;
+    assert_eq!(warnings(), "");
+    fs::File::open(&path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    assert!(warnings().contains("older than the .nsys-rep"));
+}

@@ -102,11 +102,7 @@ impl Xla {
             }
         };
         if let Some(record) = record {
-            harvest.push(if ended {
-                record
-            } else {
-                crate::timing::unfinished(record, span.start_ns())
-            });
+            harvest.push_if_ended(record, span.start_ns(), ended);
         }
         Ok(true)
     }
