@@ -50,6 +50,23 @@ impl Unit {
     }
 }
 
+/// What all the cells of a column are stored as, in a format that has types.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CellType {
+    /// [`Cell::Int`], or a [`Cell::Float`] for a count past 2⁶³.
+    Int,
+    /// [`Cell::Float`], or in a column of your own any number.
+    Float,
+    /// [`Cell::Text`].
+    Text,
+}
+
+/// A field of a row.
+pub(crate) trait Typed {
+    const TYPE: CellType = CellType::Text;
+}
+
 /// What a column is worth to a table with too little room. The lowest goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
@@ -85,6 +102,8 @@ pub struct Column {
     pub description: &'static str,
     /// How long it keeps its place as a table gets narrower.
     pub priority: Priority,
+    /// The type of its cells that are not empty, whatever the trace.
+    pub cell_type: CellType,
 }
 
 impl Column {
@@ -95,7 +114,12 @@ impl Column {
         unit: Unit,
         description: &'static str,
     ) -> Self {
-        Self { key, title, unit, description, priority: Priority::of(unit) }
+        let cell_type = match unit {
+            Unit::Id => CellType::Int,
+            _ if unit.is_numeric() => CellType::Float,
+            _ => CellType::Text,
+        };
+        Self { key, title, unit, description, priority: Priority::of(unit), cell_type }
     }
 }
 
@@ -155,7 +179,11 @@ impl Cell {
 }
 
 macro_rules! cell_from {
-    ($($source:ty => $convert:expr;)+) => {$(
+    ($($source:ty: $type:ident => $convert:expr;)+) => {$(
+        impl Typed for $source {
+            const TYPE: CellType = CellType::$type;
+        }
+
         impl From<$source> for Cell {
             fn from(value: $source) -> Self {
                 $convert(value)
@@ -165,14 +193,18 @@ macro_rules! cell_from {
 }
 
 cell_from! {
-    i64 => Self::Int;
-    u32 => |value: u32| Self::Int(value.into());
-    u64 => |value: u64| value.try_into().map_or(Self::Float(value as f64), Self::Int);
-    f64 => |value: f64| if value.is_finite() { Self::Float(value) } else { Self::Empty };
-    bool => |value| Self::from(if value { "yes" } else { "no" });
-    Name => Self::Text;
-    String => |text: String| Self::Text(text.into());
-    &str => |text: &str| Self::Text(text.into());
+    i64: Int => Self::Int;
+    u32: Int => |value: u32| Self::Int(value.into());
+    u64: Int => |value: u64| value.try_into().map_or(Self::Float(value as f64), Self::Int);
+    f64: Float => |value: f64| if value.is_finite() { Self::Float(value) } else { Self::Empty };
+    bool: Text => |value| Self::from(if value { "yes" } else { "no" });
+    Name: Text => Self::Text;
+    String: Text => |text: String| Self::Text(text.into());
+    &str: Text => |text: &str| Self::Text(text.into());
+}
+
+impl<T: Typed> Typed for Option<T> {
+    const TYPE: CellType = T::TYPE;
 }
 
 impl<T: Into<Cell>> From<Option<T>> for Cell {
@@ -248,6 +280,7 @@ macro_rules! row {
                 unit: $crate::Unit::$unit,
                 description: concat!($($doc),+).trim_ascii(),
                 priority: $crate::table::row!(@priority $unit $($($priority)?)?),
+                cell_type: <$type as $crate::table::Typed>::TYPE,
             },)+];
 
             fn cells(&self) -> Vec<$crate::Cell> {
@@ -382,6 +415,15 @@ mod tests {
     #[test]
     fn a_field_documents_its_column() {
         assert_eq!(Sample::COLUMNS[0].description, "How long, if known.");
+    }
+
+    #[test]
+    fn a_column_has_the_type_of_its_field() {
+        let steps = crate::Report::default().table(crate::View::Steps);
+        let type_of = |key| steps.columns[steps.column(key).unwrap()].cell_type;
+        assert_eq!(type_of("duration_ns"), CellType::Int);
+        assert_eq!(type_of("steady"), CellType::Text);
+        assert_eq!(Column::new("mean_ns", None, Unit::Nanoseconds, "").cell_type, CellType::Float);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod checkpoint;
+pub mod columns;
 mod dataset;
 mod encoding;
 mod error;

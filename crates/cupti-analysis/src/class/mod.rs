@@ -86,6 +86,8 @@ impl fmt::Display for KernelClass {
     }
 }
 
+impl crate::table::Typed for KernelClass {}
+
 impl From<KernelClass> for Cell {
     fn from(class: KernelClass) -> Self {
         class.label().into()

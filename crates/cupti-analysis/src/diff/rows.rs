@@ -78,11 +78,15 @@ impl Verdict {
     }
 }
 
+impl crate::table::Typed for Verdict {}
+
 impl From<Verdict> for Cell {
     fn from(verdict: Verdict) -> Self {
         verdict.label().into()
     }
 }
+
+impl crate::table::Typed for Subject {}
 
 impl From<Subject> for Cell {
     fn from(subject: Subject) -> Self {

@@ -72,6 +72,8 @@ impl FindingKind {
     }
 }
 
+impl crate::table::Typed for FindingKind {}
+
 impl From<FindingKind> for Cell {
     fn from(kind: FindingKind) -> Self {
         kind.label().into()

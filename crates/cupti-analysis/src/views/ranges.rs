@@ -122,6 +122,23 @@ struct Tag {
     call: Option<Box<Call>>,
 }
 
+/// Gives numbered steps one name, which ends in `N`. It keeps the last, to save making it again.
+#[derive(Debug, Default)]
+pub(crate) struct StepNames(Name);
+
+impl StepNames {
+    pub fn of(&mut self, name: &Name) -> Name {
+        let stem = name.trim_end_matches(|last: char| last.is_ascii_digit());
+        if stem.len() == name.len() {
+            return name.clone();
+        }
+        if self.0.strip_suffix('N') != Some(stem) {
+            self.0 = format!("{stem}N").into();
+        }
+        self.0.clone()
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Ranges {
     tree: RangeTree<Tag>,
@@ -130,8 +147,7 @@ pub(crate) struct Ranges {
     /// For ranges, and for operators.
     shortcuts: [Shortcuts; 2],
     shapes: Groups<(Label, Name), Totals>,
-    /// The last name of numbered steps, to save making it again.
-    step_name: Name,
+    step_names: StepNames,
     all_ns: i64,
     forgotten: u64,
 }
@@ -144,7 +160,7 @@ impl Ranges {
     pub fn observe(&mut self, range: &Range, is_step: bool, views: Views) -> Label {
         let by_shapes = views.has(View::Shapes);
         let is_operator = range.kind == RangeKind::Operator;
-        let step_name = is_step.then(|| self.step_name(&range.name));
+        let step_name = is_step.then(|| self.step_names.of(&range.name));
         let name = step_name.as_ref().unwrap_or(&range.name);
         let label = self.shortcuts[usize::from(is_operator)].index_of(name, || {
             self.names.index_of(&(name.clone(), is_operator), || (others(), is_operator))
@@ -193,17 +209,6 @@ impl Ranges {
         let name = &self.names.key(label as usize).0;
         let formula = self.names[label as usize].formula.get_or_init(|| Formula::of(name));
         Call::of((*formula)?, operator).map(Box::new)
-    }
-
-    fn step_name(&mut self, name: &Name) -> Name {
-        let stem = name.trim_end_matches(|last: char| last.is_ascii_digit());
-        if stem.len() == name.len() {
-            return name.clone();
-        }
-        if self.step_name.strip_suffix('N') != Some(stem) {
-            self.step_name = format!("{stem}N").into();
-        }
-        self.step_name.clone()
     }
 
     /// Credits work to the range that launched it and to those around that one.

@@ -4,13 +4,17 @@ mod column_reader;
 mod column_writer;
 mod footer;
 mod foreign;
+pub(crate) mod pandas;
 mod reader;
+mod row;
 mod writer;
 
+pub(crate) use column_writer::ColumnWriter;
 pub(crate) use footer::{Extent, Footer};
 pub(crate) use foreign::ForeignReader;
 pub(crate) use reader::FileReader;
-pub(crate) use writer::{Encoder, FileWriter, Written};
+pub(crate) use row::RowWriter;
+pub(crate) use writer::{Encoder, FileWriter, Written, begin, write_group};
 
 use parquet::basic::Type as Physical;
 

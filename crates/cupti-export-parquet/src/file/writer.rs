@@ -1,23 +1,24 @@
 //! Writes records, in order, to one file.
 
 use std::fs::File;
+use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use cupti_records::{Attributes, Needs, Process, ProcessId, Record};
+use cupti_records::{Needs, Process, ProcessId, Record};
 use foldhash::HashMap;
 use parquet::basic::{LogicalType, Repetition};
 use parquet::errors::Result;
 use parquet::file::metadata::{KeyValue, SortingColumn};
-use parquet::file::properties::WriterProperties;
+use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::Type as Field;
 use zstd::bulk::Compressor;
 
 use super::column_writer::ColumnWriter;
-use super::{CREATOR, GROUP_ROWS, ID_KEY, VERSION_KEY, physical};
+use super::{CREATOR, GROUP_ROWS, ID_KEY, RowWriter, VERSION_KEY, pandas, physical};
 use crate::layout::{FileId, Layout};
-use crate::schema::{AttributesJson, Cell, Column, Put, Table, Type, Visitor, walk};
+use crate::schema::{Column, Table, Type};
 use crate::{Error, FORMAT_VERSION};
 
 const ZSTD_LEVEL: i32 = 3;
@@ -73,26 +74,11 @@ impl FileWriter {
     fn row_group(&mut self, records: &mut [Record], encoder: &mut Encoder) -> Result<()> {
         let Encoder { processes, columns, compressor } = encoder;
         columns.resize_with(columns.len().max(self.columns.len()), Default::default);
-        let attributes = AttributesJson::default();
-        let mut row = RowWriter { columns, next: 0, processes, process: None, attributes };
+        let mut row = RowWriter::new(columns, processes);
         for record in records.iter_mut() {
-            row.next = 0;
-            walk(record, &mut row);
+            row.append(record);
         }
-
-        let compressor = match compressor {
-            Some(compressor) => compressor,
-            None => compressor.insert(Compressor::new(ZSTD_LEVEL)?),
-        };
-        compressor.include_checksum(true)?;
-        let descriptors = self.file.schema_descr().columns().to_vec();
-        let mut group = self.file.next_row_group()?;
-        for ((values, column), descriptor) in columns.iter_mut().zip(&self.columns).zip(descriptors)
-        {
-            let (chunk, closed) = values.finish(records.len(), *column, descriptor, compressor)?;
-            group.append_column(&chunk, closed)?;
-        }
-        group.close().map(drop)
+        write_group(&mut self.file, &self.columns, (columns, records.len()), compressor)
     }
 
     /// Adds a key and its value to the footer.
@@ -113,6 +99,24 @@ impl FileWriter {
 }
 
 fn start(table: Table, columns: &[Column], file: File) -> Result<SerializedFileWriter<File>> {
+    let start_ns = columns.iter().position(|column| column.name == "start_ns");
+    let sorting = start_ns.filter(|_| !table.describes()).map(|index| {
+        vec![SortingColumn { column_idx: index as i32, descending: false, nulls_first: false }]
+    });
+    let properties = WriterProperties::builder().set_sorting_columns(sorting);
+    let mut file = begin(file, table.name(), columns, CREATOR, properties)?;
+    file.append_key_value_metadata(KeyValue::new(VERSION_KEY.into(), FORMAT_VERSION.to_string()));
+    Ok(file)
+}
+
+/// Begins a file of any table. `creator` is what comes before the version in `created_by`.
+pub fn begin<W: Write + Send>(
+    out: W,
+    name: &str,
+    columns: &[Column],
+    creator: &str,
+    properties: WriterPropertiesBuilder,
+) -> Result<SerializedFileWriter<W>> {
     let field = |column: &Column| {
         let repetition = if column.nullable { Repetition::OPTIONAL } else { Repetition::REQUIRED };
         Field::primitive_type_builder(column.name, physical(column.type_))
@@ -122,65 +126,32 @@ fn start(table: Table, columns: &[Column], file: File) -> Result<SerializedFileW
             .map(Arc::new)
     };
     let fields = columns.iter().map(field).collect::<Result<_>>()?;
-    let schema = Field::group_type_builder(table.name()).with_fields(fields).build()?;
-
-    let start_ns = columns.iter().position(|column| column.name == "start_ns");
-    let sorting = start_ns.filter(|_| !table.describes()).map(|index| {
-        vec![SortingColumn { column_idx: index as i32, descending: false, nulls_first: false }]
-    });
-    let version = KeyValue::new(VERSION_KEY.into(), FORMAT_VERSION.to_string());
-    let properties = WriterProperties::builder()
-        .set_created_by(format!("{CREATOR}{} (build release)", env!("CARGO_PKG_VERSION")))
-        .set_key_value_metadata(Some(vec![version]))
-        .set_sorting_columns(sorting)
+    let schema = Field::group_type_builder(name).with_fields(fields).build()?;
+    let for_pandas = KeyValue::new(pandas::KEY.into(), pandas::metadata(columns.iter().copied()));
+    let properties = properties
+        .set_created_by(format!("{creator}{} (build release)", env!("CARGO_PKG_VERSION")))
+        .set_key_value_metadata(Some(vec![for_pandas]))
         .build();
-    SerializedFileWriter::new(file, Arc::new(schema), Arc::new(properties))
+    SerializedFileWriter::new(out, Arc::new(schema), Arc::new(properties))
 }
 
-/// Appends the fields of a record to the columns of a row group.
-struct RowWriter<'a> {
-    columns: &'a mut [ColumnWriter],
-    next: usize,
-    processes: &'a HashMap<ProcessId, Process>,
-    /// The process of the row before.
-    process: Option<&'a Process>,
-    attributes: AttributesJson,
-}
-
-impl RowWriter<'_> {
-    #[inline(always)]
-    fn column(&mut self) -> &mut ColumnWriter {
-        self.next += 1;
-        &mut self.columns[self.next - 1]
+/// Appends the `rows` rows that `values` have gathered as a row group, and empties those.
+pub fn write_group<W: Write + Send>(
+    file: &mut SerializedFileWriter<W>,
+    columns: &[Column],
+    (values, rows): (&mut [ColumnWriter], usize),
+    compressor: &mut Option<Compressor<'static>>,
+) -> Result<()> {
+    let compressor = match compressor {
+        Some(compressor) => compressor,
+        None => compressor.insert(Compressor::new(ZSTD_LEVEL)?),
+    };
+    compressor.include_checksum(true)?;
+    let descriptors = file.schema_descr().columns().to_vec();
+    let mut group = file.next_row_group()?;
+    for ((values, column), descriptor) in values.iter_mut().zip(columns).zip(descriptors) {
+        let (chunk, closed) = values.finish(rows, *column, descriptor, compressor)?;
+        group.append_column(&chunk, closed)?;
     }
-}
-
-impl Visitor for RowWriter<'_> {
-    #[inline(always)]
-    fn field<T: Cell>(&mut self, _: &'static str, value: &mut T) {
-        value.put(self.column());
-    }
-
-    #[inline(always)]
-    fn derived<T: Cell>(&mut self, _: &'static str, value: impl FnOnce() -> T) {
-        value().put(self.column());
-    }
-
-    #[inline(always)]
-    fn identity(&mut self, id: ProcessId) {
-        let process = self.process.filter(|it| it.id == id).or_else(|| self.processes.get(&id));
-        self.process = process;
-        match process {
-            Some(process) => self.column().text(&process.host),
-            None => self.column().null(),
-        }
-        process.and_then(|it| it.rank).put(self.column());
-        process.map(|it| it.pid).put(self.column());
-    }
-
-    #[inline(always)]
-    fn attributes(&mut self, attributes: &mut Attributes) {
-        self.attributes.show(attributes).put(&mut self.columns[self.next]);
-        self.next += 1;
-    }
+    group.close().map(drop)
 }

@@ -7,10 +7,14 @@ use cupti_records::*;
 
 /// The types of column. There are no unsigned or timestamp ones, as Spark misreads those.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Type {
+pub enum Type {
+    /// A signed 64-bit integer.
     Int,
+    /// A 64-bit float.
     Float,
+    /// True or false.
     Bool,
+    /// UTF-8.
     Text,
 }
 

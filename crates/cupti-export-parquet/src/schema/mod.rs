@@ -21,7 +21,8 @@ mod readings;
 mod stacks;
 
 pub(crate) use attributes::AttributesJson;
-pub(crate) use cell::{Cell, Put, Type};
+pub use cell::Type;
+pub(crate) use cell::{Cell, Put};
 
 use cupti_records::*;
 

@@ -81,6 +81,8 @@ impl MatchedBy {
     }
 }
 
+impl crate::table::Typed for MatchedBy {}
+
 impl From<MatchedBy> for Cell {
     fn from(how: MatchedBy) -> Self {
         how.label().into()

@@ -1,0 +1,76 @@
+//! Gathers one of a dataset's tables from a stream.
+
+use cupti_records::{Kind, Kinds, Needs, Process, ProcessId, Record};
+use foldhash::HashMap;
+
+use super::Column;
+use crate::FORMAT_VERSION;
+use crate::file::RowWriter;
+use crate::schema::Table;
+
+/// The columns that a dataset would have for one kind of record.
+#[derive(Debug)]
+pub struct RecordColumns {
+    table: Table,
+    columns: Vec<Column>,
+    /// The indices of those that are wanted, in the order in which they are.
+    kept: Vec<usize>,
+    processes: HashMap<ProcessId, Process>,
+}
+
+impl RecordColumns {
+    /// The names of a dataset's tables.
+    pub fn tables() -> impl Iterator<Item = &'static str> {
+        Table::ALL.iter().map(|table| table.name())
+    }
+
+    /// Those of the table with this name, if there is one.
+    pub fn new(table: &str) -> Option<Self> {
+        let table = *Table::ALL.iter().find(|it| it.name() == table)?;
+        let declared = table.columns(&Needs::ALL, FORMAT_VERSION).into_iter();
+        let columns = Vec::from_iter(declared.map(|it| Column::new(it.name, it.type_, it.nullable)));
+        let kept = (0..columns.len()).collect();
+        Some(Self { table, columns, kept, processes: HashMap::default() })
+    }
+
+    /// Keeps only the columns at these places of [`take`](Self::take)'s result, in this order. A
+    /// place that is given twice counts once.
+    ///
+    /// # Panics
+    ///
+    /// If there is no such place.
+    pub fn keep(&mut self, places: &[usize]) {
+        let known = std::mem::take(&mut self.kept);
+        for index in places.iter().map(|place| known[*place]) {
+            self.kept.extend((!self.kept.contains(&index)).then_some(index));
+        }
+        for (index, column) in self.columns.iter_mut().enumerate() {
+            column.is_skipped = !self.kept.contains(&index);
+        }
+    }
+
+    /// What a source has to yield for it.
+    pub fn needs(&self) -> Needs {
+        let mut needs = Needs::ALL;
+        needs.kinds = Kinds::of(&[self.table.kind, Kind::Process]);
+        needs
+    }
+
+    /// Adds a row for each of the `records` that belongs in the table. They are left as they were.
+    pub fn append(&mut self, records: &mut [Record]) {
+        for record in records.iter() {
+            if let Record::Process(process) = record {
+                self.processes.insert(process.id, process.clone());
+            }
+        }
+        let mut row = RowWriter::new(&mut self.columns, &self.processes);
+        for record in records.iter_mut().filter(|record| record.kind() == self.table.kind) {
+            row.append(record);
+        }
+    }
+
+    /// Takes the rows so far.
+    pub fn take(&mut self) -> Vec<Column> {
+        self.kept.iter().map(|index| self.columns[*index].take()).collect()
+    }
+}
