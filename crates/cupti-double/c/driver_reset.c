@@ -28,3 +28,10 @@ int cuDevicePrimaryCtxRetain(void **context, int device) {
   if (double_tool) double_tool->callback(DOMAIN_RESOURCE, RESOURCE_CONTEXT_CREATED, resource);
   return 0;
 }
+
+int cuDevicePrimaryCtxRelease_v2(int device) { return 0; }
+
+int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) {
+  *flags = 0, *active = device == 0 && live_id;
+  return 0;
+}

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 void (*double_on_launch)(const char *name, int64_t duration_ns);
 static _Atomic uint32_t next_correlation = 1;
@@ -135,7 +136,15 @@ void double_sync_stream(uint32_t stream) { plain_call(DOMAIN_DRIVER, STREAM_SYNC
 void double_sync_event(uint64_t event) { plain_call(DOMAIN_DRIVER, EVENT_SYNCHRONIZE, event, 0); }
 void double_wait_event(uint32_t stream, uint64_t event) { plain_call(DOMAIN_DRIVER, STREAM_WAIT_EVENT, stream, event); }
 void double_call(uint32_t id, uint64_t first, uint64_t second) { plain_call(DOMAIN_DRIVER, id, first, second); }
-int cuCtxSynchronize(void) { return plain_call(DOMAIN_DRIVER, CTX_SYNCHRONIZE, 0, 0); }
+
+// It blocks, for at most a minute, while double_wait_blocks "fails", and ends the hung kernels if
+// double_wait_releases does.
+int cuCtxSynchronize(void) {
+  for (int turn = 0; turn < 60000 && double_status("double_wait_blocks"); turn++) usleep(1000);
+  if (double_status("double_wait_releases") && double_tool) double_tool->release();
+  return plain_call(DOMAIN_DRIVER, CTX_SYNCHRONIZE, 0, 0);
+}
+
 int cuProfilerStart(void) { return plain_call(DOMAIN_DRIVER, PROFILER_START, 0, 0); }
 int cuProfilerStop(void) { return plain_call(DOMAIN_DRIVER, PROFILER_STOP, 0, 0); }
 void double_use_device(uint32_t ordinal) { device = ordinal; }

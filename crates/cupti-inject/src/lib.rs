@@ -10,6 +10,7 @@ mod host;
 mod last_thread;
 mod nvtx;
 mod outlet;
+mod program_ranges;
 mod schedule;
 mod settings;
 mod tracer;
@@ -20,6 +21,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Once;
 
 pub use counters::{Replay, sample_stalls};
+pub use program_ranges::Injected;
 pub use settings::{Capture, Settings, SettingsError};
 pub use untraced::{Untraced, UntracedListener};
 

@@ -13,6 +13,7 @@ mod process;
 pub mod profiler;
 mod session;
 mod share;
+mod wait;
 
 pub use activity::Activity;
 #[cfg(feature = "capture")]
@@ -25,3 +26,4 @@ pub use os::with_signals_blocked;
 pub use process::this_process;
 pub use session::{Session, SessionBuilder};
 pub use share::GraphNodes;
+pub use wait::GpuWait;

@@ -38,6 +38,7 @@ pub const CUPTI_FUNCTIONS: &[&str] = &[
 pub const DRIVER_FUNCTIONS: &[&str] = &[
     "cuCtx(GetCurrent|GetDevice|GetId|SetCurrent|Synchronize)",
     "cuDeviceGet(Attribute|Count|Name|Uuid_v2)?",
+    "cuDevicePrimaryCtx(GetState|Release_v2|Retain)",
     "cuDriverGetVersion",
     "cuGetErrorName",
     "cuGraph(Create|Destroy|ExecDestroy|InstantiateWithFlags|Launch)",

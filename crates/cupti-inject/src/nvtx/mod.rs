@@ -7,7 +7,7 @@ mod abi;
 mod domains;
 mod extension;
 mod nccl;
-mod ranges;
+pub(crate) mod ranges;
 mod recent;
 mod schemas;
 mod strings;

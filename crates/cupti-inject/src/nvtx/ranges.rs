@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::ptr;
 
-use cupti_records::{Attributes, Name, RangeId, RangeKind, TorchRange, Value};
+use cupti_records::{Attributes, Name, RangeBuilder, RangeId, RangeKind, TorchRange, Value};
 
 use super::domains::Domain;
 use super::nccl;
@@ -80,13 +80,7 @@ pub(super) fn open(domain: Option<&'static Domain>, event: Event, kind: RangeKin
     let host = Host::get();
     let torch = TorchRange::parse(&event.text).filter(|_| kind == RangeKind::Nested);
     let name = torch.as_ref().map_or_else(|| event.text.clone(), |torch| torch.name.into());
-    let capture = host.settings.as_ref().ok().and_then(|settings| settings.capture.as_ref());
-    let captured = kind != RangeKind::Mark
-        && matches!(capture, Some(Capture::Range(wanted)) if name == **wanted);
-    if captured {
-        host.steer(|schedule| schedule.captures = schedule.captures.map(|open| open + 1));
-    }
-
+    let captured = kind != RangeKind::Mark && begin_capture(host, &name);
     let domain = host.domains.or_default(domain);
     let mut range = host.feed.build_range(name).kind(kind);
     if let Some(TorchRange { is_operator: true, shapes, .. }) = torch {
@@ -107,12 +101,37 @@ pub(super) fn open(domain: Option<&'static Domain>, event: Event, kind: RangeKin
     if let Some(payload) = event.payload {
         range = range.attribute("payload", payload);
     }
+    token(range, captured)
+}
+
+/// The same for a range that does not come through NVTX.
+pub(crate) fn open_plain(name: Name, attributes: &Attributes) -> u64 {
+    let host = Host::get();
+    let captured = begin_capture(host, &name);
+    token(host.feed.build_range(name).attributes(attributes), captured)
+}
+
+/// Turns tracing on if this is the name of the range that is to be captured, and says whether it is.
+fn begin_capture(host: &Host, name: &Name) -> bool {
+    let capture = host.settings.as_ref().ok().and_then(|settings| settings.capture.as_ref());
+    let captured = matches!(capture, Some(Capture::Range(wanted)) if *name == **wanted);
+    if captured {
+        host.steer(|schedule| schedule.captures = schedule.captures.map(|open| open + 1));
+    }
+    captured
+}
+
+fn token(range: RangeBuilder<'_>, captured: bool) -> u64 {
     range.open().0 as u64 | if captured { CAPTURED } else { 0 }
 }
 
 pub(super) fn close(token: u64, fields: Fields) {
+    close_with(token, fields.into_attributes());
+}
+
+pub(crate) fn close_with(token: u64, attributes: Attributes) {
     let host = Host::get();
-    host.feed.close_with(RangeId((token & !CAPTURED) as i64), fields.into_attributes());
+    host.feed.close_with(RangeId((token & !CAPTURED) as i64), attributes);
     if token & CAPTURED != 0 {
         host.steer(|schedule| {
             schedule.captures = schedule.captures.map(|open| open.saturating_sub(1))

@@ -25,6 +25,7 @@ const LAUNCHERS: &[&str] = &[
     "celery",
     "click",
     "coverage",
+    "cuscope",
     "debugpy",
     "deepspeed",
     "distributed",

@@ -20,7 +20,7 @@ pub(in crate::hub) fn is_own_call() -> bool {
 }
 
 /// Runs calls that are not recorded, and that another thread's stream capture does not forbid.
-fn own_calls<T>(driver: &Driver, calls: impl FnOnce() -> Option<T>) -> Option<T> {
+pub(crate) fn own_calls<T>(driver: &Driver, calls: impl FnOnce() -> Option<T>) -> Option<T> {
     IS_CALLING.set(true);
     let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
     // SAFETY: the pointer is to a live mode, and the second call gives the thread its own back.

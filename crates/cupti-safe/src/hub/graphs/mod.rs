@@ -21,6 +21,7 @@ use cupti_sys::{
     cuGraphInstantiateWithFlags_params, cuGraphInstantiateWithParams_params, cuGraphLaunch_params,
 };
 pub(super) use marker::is_own_call;
+pub(crate) use marker::own_calls;
 pub(crate) use sampler::{Event, Sampler};
 pub(super) use switches::NODE_KINDS;
 
