@@ -1,5 +1,6 @@
 //! Where the workspace's files are, and how tasks run other programs.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
@@ -19,7 +20,12 @@ pub fn target() -> PathBuf {
 
 /// The Cargo that started this program, run from the root.
 pub fn cargo() -> Command {
-    let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    command(env::var_os("CARGO").unwrap_or("cargo".into()))
+}
+
+/// A program that may run Cargo, run from the root.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
     command.current_dir(root());
     // These describe xtask's own package. A build script that watches one would run again.
     for (name, _) in env::vars_os() {

@@ -60,7 +60,8 @@ mod tests {
         let rows = (1..).zip(ranges).map(|(id, (name, parent))| {
             let span = Span::between(id, if id < 4 { 4 } else { 9 });
             let mut range = Range::new(ProcessId(1), RangeId(id), span, ThreadId(1), name);
-            range.parent = (parent > 0).then_some(RangeRef { id: RangeId(parent), inferred: false });
+            range.parent =
+                (parent > 0).then_some(RangeRef { id: RangeId(parent), inferred: false });
             let row = paths.observe(&range);
             format!("{} {} {}", row.range_id, row.depth, row.path)
         });

@@ -53,7 +53,11 @@ type Identify = extern "C" fn() -> i64;
 /// # Safety
 /// `attributes` is the start of a slice of `count`, and all the texts are alive.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn cuscope_open_range(name: Text, attributes: *const Attribute, count: usize) -> u64 {
+unsafe extern "C" fn cuscope_open_range(
+    name: Text,
+    attributes: *const Attribute,
+    count: usize,
+) -> u64 {
     // SAFETY: by this function's contract.
     let open = || unsafe {
         let attributes = slice::from_raw_parts(attributes, count).iter().map(|it| {
@@ -101,7 +105,8 @@ impl Injected {
         let library = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL) };
         let function = |name: &CStr| {
             // SAFETY: the handle is live, and the name ends in a zero.
-            let found = (!library.is_null()).then(|| unsafe { libc::dlsym(library, name.as_ptr()) });
+            let found =
+                (!library.is_null()).then(|| unsafe { libc::dlsym(library, name.as_ptr()) });
             found.filter(|address| !address.is_null())
         };
         // SAFETY: these are the functions above, with their signatures.

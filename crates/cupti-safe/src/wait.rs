@@ -29,7 +29,9 @@ impl GpuWait {
         {
             let current = current.expose_provenance();
             let wait = move || {
-                own_calls(driver, || wait_for_all(driver, ptr::with_exposed_provenance_mut(current)));
+                own_calls(driver, || {
+                    wait_for_all(driver, ptr::with_exposed_provenance_mut(current))
+                });
                 drop(running);
             };
             let thread = thread::Builder::new().name("cupti-wait".into());
@@ -47,7 +49,9 @@ impl GpuWait {
 
 fn wait_for_all(driver: &Driver, current: CUcontext) -> Option<()> {
     // SAFETY: the handle is one that the driver gave out, and the driver checks it.
-    let wait = |context| unsafe { driver.cuCtxSetCurrent(context).and_then(|()| driver.cuCtxSynchronize()) };
+    let wait = |context| unsafe {
+        driver.cuCtxSetCurrent(context).and_then(|()| driver.cuCtxSynchronize())
+    };
     if !current.is_null() {
         _ = wait(current);
     }

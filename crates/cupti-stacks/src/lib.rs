@@ -20,7 +20,7 @@ mod walker;
 pub use describer::Describer;
 pub use error::Error;
 #[cfg(feature = "names")]
-pub use names::Namer;
+pub use names::{Namer, source_text};
 pub use sampler::{Sample, Sampler};
 pub use tree::StackRef;
 pub use walker::{Stacks, Walker, capture};

@@ -1,6 +1,29 @@
 #![doc = include_str!("../README.md")]
 
+pub mod export;
+mod filters;
 #[cfg(feature = "record")]
 pub mod recording;
 pub mod render;
+pub mod tables;
 pub mod trace;
+
+pub use filters::Filters;
+
+/// A request that is wrong whatever the trace, such as for a column that does not exist.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Misuse(String);
+
+impl Misuse {
+    /// One with this message.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}
+
+impl From<cupti_analysis::Conflict> for Misuse {
+    fn from(conflict: cupti_analysis::Conflict) -> Self {
+        Self::new(conflict.to_string())
+    }
+}

@@ -12,6 +12,9 @@ fn main() -> ExitCode {
         Ok(code) => code,
         // `cuscope report … | head` is no failure.
         Err(error) if error.chain().any(is_broken_pipe) => ExitCode::SUCCESS,
+        Err(error) if error.is::<cuscope::Misuse>() => {
+            cli::output::misuse(&cuscope::render::printable(&error.to_string()))
+        }
         Err(error) => {
             cli::output::say(format_args!("{error:#}"));
             ExitCode::FAILURE

@@ -1,12 +1,15 @@
-//! Packs a bundle as a tarball and a wheel: `pack BUNDLE OUTPUT`. `cargo xtask dist` runs it.
+//! Packs a bundle as a tarball, and has maturin make the wheel: `pack BUNDLE OUTPUT`.
+//! `cargo xtask dist` runs it.
 #![forbid(unsafe_code)]
 
 mod glibc;
-mod wheel;
+#[path = "../workspace.rs"]
+#[allow(dead_code, reason = "the other tasks use the rest")]
+mod workspace;
 
 use std::env::consts::ARCH;
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::{Path, PathBuf, absolute};
 
 use anyhow::{Context, Result};
 use clap::Parser;
@@ -19,6 +22,9 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 struct Args {
     bundle: PathBuf,
     output: PathBuf,
+    /// Cargo's profile for the Python module
+    #[arg(long, default_value = "release")]
+    profile: String,
 }
 
 /// A file to pack.
@@ -39,10 +45,10 @@ fn read<const N: usize>(folder: &Path, names: [&'static str; N], mode: u32) -> R
 }
 
 fn main() -> Result<()> {
-    let Args { bundle, output } = Args::parse();
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let Args { bundle, output, profile } = Args::parse();
+    let (root, bundle) = (workspace::root(), absolute(bundle)?);
     let programs = read(&bundle, ["cuscope", "cupti-probe", "libcupti_inject.so"], 0o755)?;
-    let texts = read(&root, ["README.md", "LICENSE-MIT", "LICENSE-APACHE"], 0o644)?;
+    let texts = read(root, ["README.md", "LICENSE-MIT", "LICENSE-APACHE"], 0o644)?;
     let (major, minor) = glibc::oldest(&programs)?;
 
     let stem = format!("cuscope-{VERSION}-{ARCH}-linux");
@@ -51,12 +57,16 @@ fn main() -> Result<()> {
         .with_context(|| format!("cannot write {}", tarball.display()))?;
     println!("{}", tarball.display());
 
-    // cuscope carries the injected library inside it, so the wheel needs nothing else.
-    let tag = format!("py3-none-manylinux_{major}_{minor}_{ARCH}");
-    let wheel = output.join(format!("cuscope-{VERSION}-{tag}.whl"));
-    wheel::write(&wheel, &tag, &programs[0], &texts[0], &texts[1..])
-        .with_context(|| format!("cannot write {}", wheel.display()))?;
-    println!("{}", wheel.display());
+    // maturin holds the module to this glibc, but does not look at the command beside it.
+    let options = format!("--profile {profile} --compatibility manylinux_{major}_{minor}");
+    workspace::run(
+        workspace::command("python3")
+            .args(["-m", "pip", "wheel", "--no-deps", "--disable-pip-version-check", "--wheel-dir"])
+            .args([absolute(output)?, root.join("crates/cuscope-python")])
+            .env("MATURIN_PEP517_ARGS", options)
+            .env("CUSCOPE_COMMAND", bundle.join("cuscope"))
+            .env("CUSCOPE_INJECT_LIBRARY", bundle.join("libcupti_inject.so")),
+    )?;
     eprintln!("Both run on glibc {major}.{minor} or later.");
     Ok(())
 }

@@ -28,7 +28,8 @@ impl RecordColumns {
     pub fn new(table: &str) -> Option<Self> {
         let table = *Table::ALL.iter().find(|it| it.name() == table)?;
         let declared = table.columns(&Needs::ALL, FORMAT_VERSION).into_iter();
-        let columns = Vec::from_iter(declared.map(|it| Column::new(it.name, it.type_, it.nullable)));
+        let columns =
+            Vec::from_iter(declared.map(|it| Column::new(it.name, it.type_, it.nullable)));
         let kept = (0..columns.len()).collect();
         Some(Self { table, columns, kept, processes: HashMap::default() })
     }

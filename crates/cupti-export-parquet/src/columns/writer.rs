@@ -32,7 +32,13 @@ impl<W: Write + Send> ColumnsWriter<W> {
         let declarations = Vec::from_iter(like.iter().map(|column| column.declaration));
         let file = begin(out, name, &declarations, CREATOR, WriterProperties::builder());
         let group = like.iter().map(|_| ColumnWriter::default()).collect();
-        Ok(Self { file: file.map_err(IntoIo::into_io)?, declarations, group, rows: 0, compressor: None })
+        Ok(Self {
+            file: file.map_err(IntoIo::into_io)?,
+            declarations,
+            group,
+            rows: 0,
+            compressor: None,
+        })
     }
 
     /// Appends the rows of `columns`, which are like the first and all of one length.

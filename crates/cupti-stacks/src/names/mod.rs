@@ -23,6 +23,7 @@ use self::binaries::Binaries;
 use self::binary::Call;
 use self::inlining::Inlining;
 use self::source::Sources;
+pub use self::source::source_text;
 use crate::expected_text;
 
 /// How far the time of a process's creation may be off, against that of a file.

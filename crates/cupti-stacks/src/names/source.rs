@@ -81,6 +81,14 @@ impl Sources {
     }
 }
 
+/// What a frame keeps of a line with no space around it: the first 200 characters, if it has any.
+pub fn source_text(line: &str) -> Option<Name> {
+    match line.char_indices().nth(MAX_CHARACTERS) {
+        Some((end, _)) => Some(format!("{}…", &line[..end]).into()),
+        None => (!line.is_empty()).then(|| line.into()),
+    }
+}
+
 /// Whether the program wrote the file as it ran. One that is named by a hash is never edited.
 fn is_generated(frame: &Frame, path: &str) -> bool {
     let stem = name_of(path).split('.').next().unwrap_or_default();
@@ -128,10 +136,7 @@ impl Text {
             Some(encoding) => Name::new(encoding.decode_without_bom_handling(bytes).0),
             None => Name::from_bytes(bytes),
         };
-        match text.char_indices().nth(MAX_CHARACTERS) {
-            Some((end, _)) => Some(format!("{}…", &text[..end]).into()),
-            None => Some(text).filter(|text| !text.is_empty()),
-        }
+        source_text(&text)
     }
 
     /// What a comment such as `# -*- coding: latin-1 -*-` on one of the first two lines declares.

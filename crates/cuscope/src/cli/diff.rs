@@ -1,24 +1,17 @@
 //! `cuscope diff`.
 
-mod lines;
-
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
-use cupti_analysis::diff::{
-    ChangeRow, Diff, Limits, Outcome, Profile, Ruling, Subject, Verdict, compare,
-};
-use cupti_analysis::units::counted;
-use cupti_analysis::{Table, Unit};
+use cupti_analysis::diff::{Diff, Limits, Outcome, Profile, Ruling, compare};
+use cuscope::Filters;
 use cuscope::render::{self, Style, printable};
 
 use super::output::say;
 
 const REGRESSION: u8 = 3;
-/// How many rows each table shows to people, unless they ask for more.
-const TABLE_ROWS: usize = 10;
 
 /// Say what got slower or faster between two runs, or between two ranks
 #[derive(Debug, clap::Args)]
@@ -63,7 +56,7 @@ pub struct Args {
     full_names: bool,
 
     #[command(flatten)]
-    select: super::select::Args,
+    select: Filters,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -113,7 +106,7 @@ impl Args {
     fn read(&self, trace: &Path, rank: Option<u32>) -> anyhow::Result<Profile> {
         let is_pipe = trace.exists() && !trace.is_file() && !trace.is_dir();
         ensure!(!is_pipe, "diff reads {} twice: save it to a file first", trace.display());
-        let query = rank.map_or(self.select.clone(), |rank| self.select.of_rank(rank)).query();
+        let query = rank.map_or(self.select.clone(), |rank| self.select.of_rank(rank)).query()?;
         let profile = Profile::of(&query, super::progress::input(trace, "Reading"));
         let profile = profile.with_context(|| format!("in {}", trace.display()))?;
         Ok(if self.whole { profile.ignoring_steps() } else { profile })
@@ -122,78 +115,16 @@ impl Args {
     fn write(&self, diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
         let mut style = Style::for_terminal();
         style.full_names = self.full_names;
-        let usual = (self.format == Format::Table).then_some(TABLE_ROWS);
+        let usual = (self.format == Format::Table).then_some(render::diff::TABLE_ROWS);
         style.top = self.top.or(usual).filter(|&top| top > 0);
         let format = match self.format {
             Format::Json => render::Format::Json,
             Format::Csv => render::Format::Csv,
-            Format::Table => return self.write_tables(diff, &style, out),
+            Format::Table => return render::diff::write(diff, self.all, &style, out),
         };
-        render::table(&Table::of("diff", "Changes", &diff.rows), format, &style, out)?;
-        write_notes(diff, &mut io::stderr())
+        render::table(&render::diff::table(diff), format, &style, out)?;
+        render::diff::notes(diff, &mut io::stderr())
     }
-
-    fn write_tables(&self, diff: &Diff, style: &Style, out: &mut dyn Write) -> io::Result<()> {
-        use Subject::{Host, Kernel, Kind, KindTime, LeftOut, Line, LineIdle};
-        use Subject::{Operator, Process, Range, Total, Transfer};
-        writeln!(out, "{}", diff.headline())?;
-        diff.step_headline().iter().try_for_each(|line| writeln!(out, "{line}"))?;
-        write_notes(diff, out)?;
-
-        let has_steps = diff.gpu_time.per_step;
-        let is_shown = |row: &&ChangeRow| {
-            self.all
-                || matches!(row.subject, Total | Kind | KindTime | LeftOut)
-                || row.verdict != Verdict::Same
-        };
-        let sections: [(_, &[Subject], _); 13] = [
-            ("Totals per step", &[Total], true),
-            ("GPU time by kind of step", &[Kind], true),
-            ("Step time by kind of step", &[KindTime], true),
-            ("GPU time per step by process", &[Process], true),
-            ("GPU time by line", &[Line], has_steps),
-            ("Idle time by line", &[LineIdle], has_steps),
-            ("Kernels and copies", &[Kernel, Transfer], has_steps),
-            ("GPU time in ranges", &[Range], has_steps),
-            ("GPU time in operators", &[Operator], has_steps),
-            ("Host time in ranges", &[Host], has_steps),
-            ("GPU time left out of the steps, in all", &[LeftOut], false),
-            (
-                "Only outside the steps, in all",
-                if has_steps { &[Kernel, Transfer] } else { &[] },
-                false,
-            ),
-            ("Lines only outside the steps, in all", if has_steps { &[Line] } else { &[] }, false),
-        ];
-        for (title, subjects, per_step) in sections {
-            let belongs =
-                |row: &&ChangeRow| row.per_step == per_step && subjects.contains(&row.subject);
-            let rows = Vec::from_iter(diff.rows.iter().filter(belongs).filter(is_shown).cloned());
-            if !rows.is_empty() {
-                let mut table = match subjects {
-                    [Line | LineIdle] => lines::table(title, &rows),
-                    _ => Table::of("diff", title, &rows),
-                };
-                if !subjects.contains(&Kernel) {
-                    // Only a kernel's name can be shortened as C++.
-                    let symbols = table.columns.iter_mut().filter(|it| it.unit == Unit::Symbol);
-                    symbols.for_each(|column| column.unit = Unit::Text);
-                }
-                writeln!(out, "\n{title}")?;
-                render::table(&table, render::Format::Table, style, out)?;
-            }
-        }
-        match diff.rows.iter().filter(|row| !is_shown(row)).count() as u64 {
-            0 => Ok(()),
-            same => {
-                writeln!(out, "\n{} within the noise (--all).", counted(same, "row is", "rows are"))
-            }
-        }
-    }
-}
-
-fn write_notes(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
-    diff.notes.iter().try_for_each(|note| writeln!(out, "{}", printable(note)))
 }
 
 fn ranks(text: &str) -> Result<(u32, u32), &'static str> {

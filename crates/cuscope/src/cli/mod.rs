@@ -19,12 +19,10 @@ mod metrics;
 #[cfg(feature = "otlp")]
 mod otlp;
 pub mod output;
-mod pattern;
 mod progress;
 #[cfg(feature = "record")]
 mod record;
 mod report;
-mod select;
 #[cfg(feature = "record")]
 mod shell;
 

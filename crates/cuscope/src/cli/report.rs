@@ -7,11 +7,13 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use cupti_analysis::{FindingsStatus, Query, Report, Table, View};
+use cupti_analysis::{FindingsStatus, Query, Report, View};
 use cuscope::render::{self, Style};
+use cuscope::tables::Order;
+use cuscope::trace::protect;
+use cuscope::{Filters, Misuse};
 
-use super::output::{misuse, protect};
-use super::{progress, select};
+use super::progress;
 
 /// How many rows a view shows to people, unless they ask for more.
 const TABLE_ROWS: usize = 50;
@@ -52,7 +54,7 @@ pub struct Args {
     full_names: bool,
 
     #[command(flatten)]
-    select: select::Args,
+    select: Filters,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -63,7 +65,7 @@ enum Format {
     Html,
 }
 
-fn views() -> impl TypedValueParser<Value = View> {
+pub(super) fn views() -> impl TypedValueParser<Value = View> {
     let names = PossibleValuesParser::new(View::ALL.iter().map(|view| view.name()));
     names.try_map(|name| View::from_name(&name).ok_or("no such view"))
 }
@@ -74,8 +76,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         View::ALL.iter().try_for_each(|view| writeln!(out, "{view:<13}{}", view.description()))?;
         return Ok(ExitCode::SUCCESS);
     };
-    let plan = Plan::new(&args).unwrap_or_else(|why| misuse(&render::printable(&why)));
-    let query = args.select.narrow(plan.query());
+    let plan = Plan::new(&args)?;
+    let query = args.select.narrow(plan.query())?;
     let output = args.output.as_deref().filter(|path| *path != Path::new("-"));
     output.map(|output| protect(trace, output)).transpose()?;
     let report = query.run(progress::input(trace, "Reading"))?;
@@ -105,31 +107,35 @@ struct Plan {
     format: Format,
     /// `None` is the default report.
     view: Option<View>,
-    /// A column's index, and whether its values fall.
-    sort: Option<(usize, bool)>,
+    sort: Option<Order>,
     style: Style,
     /// Whether the flags may choose none of the gaps that the trace has.
     chooses_gaps: bool,
 }
 
 impl Plan {
-    fn new(args: &Args) -> Result<Self, String> {
+    fn new(args: &Args) -> Result<Self, Misuse> {
         let extension = args.output.as_deref().and_then(Path::extension).and_then(|it| it.to_str());
         if extension == Some("gz") {
-            return Err("a report is not compressed: leave out .gz, or pipe it to gzip".into());
+            return Err(Misuse::new(
+                "a report is not compressed: leave out .gz, or pipe it to gzip",
+            ));
         }
         let by_extension = extension.and_then(|it| clap::ValueEnum::from_str(it, true).ok());
         let format = args.format.or(by_extension).unwrap_or(Format::Table);
         if format == Format::Html && (args.view.is_some() || args.sort.is_some()) {
-            return Err(
-                "the HTML page holds every view and sorts them itself: leave out --view and --sort"
-                    .into(),
-            );
+            return Err(Misuse::new(
+                "the HTML page holds every view and sorts them itself: leave out --view and --sort",
+            ));
         }
         let needs_view = format == Format::Csv || args.sort.is_some();
         let view = args.view.or(needs_view.then_some(View::Kernels));
-        let sort =
-            args.sort.as_deref().zip(view).map(|(text, view)| sort(text, view)).transpose()?;
+        let sort = args
+            .sort
+            .as_deref()
+            .zip(view)
+            .map(|(text, view)| Order::parse(text, view))
+            .transpose()?;
 
         let mut style =
             if args.output.is_some() { Style::default() } else { Style::for_terminal() };
@@ -139,7 +145,7 @@ impl Plan {
             None if view.is_some() && format == Format::Table => Some(TABLE_ROWS),
             top => top,
         };
-        Ok(Self { format, view, sort, style, chooses_gaps: args.select.query().leaves_holes() })
+        Ok(Self { format, view, sort, style, chooses_gaps: args.select.query()?.leaves_holes() })
     }
 
     fn query(&self) -> Query {
@@ -164,9 +170,7 @@ impl Plan {
             };
         };
         let mut table = report.table(view);
-        if let Some((column, descending)) = self.sort {
-            table.sort_by(column, descending);
-        }
+        self.sort.inspect(|order| order.apply(&mut table));
         match self.format {
             Format::Json => render::table(&table, render::Format::Json, style, out),
             Format::Csv => render::table(&table, render::Format::Csv, style, out),
@@ -179,48 +183,11 @@ impl Plan {
                     View::Gaps | View::Idle if table.rows.is_empty() && self.chooses_gaps => {
                         writeln!(out, "No gap is selected.")?;
                     }
-                    _ if table.rows.is_empty() => writeln!(out, "{}", why_empty(view))?,
+                    _ if table.rows.is_empty() => writeln!(out, "{}", render::why_empty(view))?,
                     _ => render::table(&table, render::Format::Table, style, out)?,
                 }
                 render::caveats(report, style, out)
             }
         }
-    }
-}
-
-fn sort(text: &str, view: View) -> Result<(usize, bool), String> {
-    let table: Table = Report::default().table(view);
-    let (name, descending) = match text.rsplit_once(':') {
-        Some((name, "asc")) => (name, Some(false)),
-        Some((name, "desc")) => (name, Some(true)),
-        _ => (text, None),
-    };
-    let column = table.column(name).ok_or_else(|| {
-        let keys: Vec<_> = table.columns.iter().map(|column| column.key).collect();
-        format!("the {view} view has no column `{name}`; it has {}", keys.join(", "))
-    })?;
-    Ok((column, descending.unwrap_or(table.columns[column].unit.is_numeric())))
-}
-
-fn why_empty(view: View) -> &'static str {
-    match view {
-        View::Idle | View::Gaps => "The trace has no gaps between GPU work.",
-        View::Blocked => "No traced call blocked the host.",
-        View::Memory => "The trace has no allocations.",
-        View::Ranges => {
-            "The trace has no ranges. NVTX and torch.profiler.record_function make them."
-        }
-        View::Operators | View::Shapes => {
-            "The trace has none. Record with --torch, or with torch.profiler's record_shapes=True."
-        }
-        View::Steps => "No range marks a step, and no sequence of kernels repeats.",
-        View::Stragglers => "No collective was matched on two ranks.",
-        View::Hang => "No hang was found.",
-        View::Efficiency => "The trace has no sampled counters. Record with --sample.",
-        View::Counters => "The trace has no replayed counters. `cuscope counters` measures them.",
-        View::Stalls => "The trace has no stall samples. Record with --pc-sampling.",
-        View::Losses => "Nothing was lost.",
-        View::Unfinished => "All work finished.",
-        _ => "The trace has nothing for this view.",
     }
 }

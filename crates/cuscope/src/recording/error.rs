@@ -54,6 +54,9 @@ pub enum RecordError {
     /// The injected library is missing, or has nowhere to go.
     #[error("{0}")]
     Library(String),
+    /// This process cannot be traced, or its trace could not be completed.
+    #[error(transparent)]
+    Session(cupti_safe::Error),
     /// Nothing is being recorded into the folder.
     #[error("no job is being recorded into {0:?}")]
     NotLive(PathBuf),

@@ -45,6 +45,11 @@ pub fn order(trace: &Path, order: Order) -> Result<usize, RecordError> {
     })
 }
 
+/// Puts all the work that has finished into the dataset, and unlike a snapshot costs the rest nothing.
+pub(super) fn flush(trace: &Path) -> Result<(), RecordError> {
+    change_control(trace, true, |_| ()).map(drop)
+}
+
 /// Like [`order`], and has the nodes of this share of each graph's launches traced from now on.
 ///
 /// It fails with [`RecordError::CannotSample`] if a process must go on tracing every node.

@@ -3,6 +3,7 @@
 //! Names come from traced programs and may hold anything. Each format keeps them as inert text.
 
 mod data;
+pub mod diff;
 pub mod html;
 mod last_seen;
 mod screen;
@@ -11,7 +12,7 @@ mod text;
 use std::io::{self, IsTerminal, Write};
 
 use cupti_analysis::units::duration;
-use cupti_analysis::{Finding, Report, Table};
+use cupti_analysis::{Finding, Report, Table, View};
 pub use cupti_import::text::printable;
 use cupti_records::Name;
 
@@ -82,6 +83,30 @@ fn gain(finding: &Finding) -> Option<String> {
     let [now, then] = [finding.step_ns?, finding.predicted_step_ns?].map(|ns| duration(ns as f64));
     let unit = then.trim_start_matches(|it| it != ' ');
     Some(format!("{} → {then}", now.strip_suffix(unit).unwrap_or(&now)))
+}
+
+/// What to say in place of a view that has no rows.
+pub fn why_empty(view: View) -> &'static str {
+    match view {
+        View::Idle | View::Gaps => "The trace has no gaps between GPU work.",
+        View::Blocked => "No traced call blocked the host.",
+        View::Memory => "The trace has no allocations.",
+        View::Ranges => {
+            "The trace has no ranges. NVTX and torch.profiler.record_function make them."
+        }
+        View::Operators | View::Shapes => {
+            "The trace has none. Record with --torch, or with torch.profiler's record_shapes=True."
+        }
+        View::Steps => "No range marks a step, and no sequence of kernels repeats.",
+        View::Stragglers => "No collective was matched on two ranks.",
+        View::Hang => "No hang was found.",
+        View::Efficiency => "The trace has no sampled counters. Record with --sample.",
+        View::Counters => "The trace has no replayed counters. `cuscope counters` measures them.",
+        View::Stalls => "The trace has no stall samples. Record with --pc-sampling.",
+        View::Losses => "Nothing was lost.",
+        View::Unfinished => "All work finished.",
+        _ => "The trace has nothing for this view.",
+    }
 }
 
 /// Writes one table.

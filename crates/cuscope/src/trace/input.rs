@@ -2,15 +2,13 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
 use cupti_analysis::Input;
 use cupti_export_parquet::{Dataset, FooterCache};
 use cupti_import::{FileCache, Import, STANDARD_INPUT};
 use cupti_records::StreamError;
 
-use super::{Trace, Warning, uncollected};
+use super::{Trace, Warning, Warnings, uncollected};
 
 /// A dataset, or any file or folder that `cuscope import` reads, for a
 /// [`Query`](cupti_analysis::Query). It is opened as by [`open`](super::open), but warns only once, and
@@ -18,8 +16,7 @@ use super::{Trace, Warning, uncollected};
 #[derive(Clone, Debug)]
 pub struct TracePath {
     path: PathBuf,
-    /// Shared with the imports, since the first that is opened may never be read.
-    has_warned: Arc<AtomicBool>,
+    warnings: Warnings,
     is_collected: bool,
     footers: FooterCache,
     files: FileCache,
@@ -30,11 +27,18 @@ impl TracePath {
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self {
             path: path.into(),
-            has_warned: Arc::default(),
+            warnings: Warnings::default(),
             is_collected: false,
             footers: FooterCache::default(),
             files: FileCache::default(),
         }
+    }
+
+    /// Gives its warnings to `listener`, and not to stderr.
+    #[must_use]
+    pub fn on_warning(mut self, listener: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.warnings.listener = Some(Arc::new(listener));
+        self
     }
 
     fn is_standard_input(&self) -> bool {
@@ -45,8 +49,7 @@ impl TracePath {
         let path = self.path.as_path();
         if !self.is_collected && path.is_dir() && !self.is_standard_input() {
             if let Err(problem) = uncollected::settle(path) {
-                let warns = !self.has_warned.swap(true, Relaxed);
-                return uncollected::open(path, problem, warns, &self.footers);
+                return uncollected::open(path, problem, &self.warnings, &self.footers);
             }
             self.is_collected = true;
         }
@@ -54,7 +57,7 @@ impl TracePath {
             Box::new(Dataset::open(path)?.with_footers(&self.footers))
         } else {
             let import = Import::open_cached([path], &self.files)?;
-            Box::new(Warning { import, has_warned: self.has_warned.clone() })
+            Box::new(Warning { import, warnings: self.warnings.clone() })
         })
     }
 }

@@ -1,19 +1,19 @@
 //! Opens whatever a user names as a trace.
 
-use std::io::Write;
 use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
 use cupti_analysis::{Query, QueryError, Report};
 use cupti_import::{Import, Remark};
 use cupti_records::{Batch, Source, StreamError};
 
 pub use self::input::TracePath;
+pub use self::protect::protect;
+use self::warnings::Warnings;
 
 mod input;
+mod protect;
 mod uncollected;
+mod warnings;
 
 /// An ordered, linked trace.
 pub type Trace = Box<dyn Source + Send>;
@@ -40,19 +40,19 @@ pub fn report(path: impl AsRef<Path>, query: &Query) -> Result<Report, QueryErro
 /// An import that gives its warnings once it has read its files.
 struct Warning {
     import: Import,
-    has_warned: Arc<AtomicBool>,
+    warnings: Warnings,
 }
 
 impl Source for Warning {
     fn next_batch(&mut self) -> Result<Option<Batch>, StreamError> {
         let batch = self.import.next_batch()?;
         if batch.as_ref().is_none_or(|batch| !batch.records.is_empty())
-            && !self.has_warned.swap(true, Relaxed)
+            && self.warnings.is_first_time()
         {
             // Events that are not modelled are losses, which every report shows.
             let notes = self.import.notes().iter().filter(|note| note.is_warning());
             for note in notes.filter(|note| !matches!(note.remark, Remark::Unmodelled(_))) {
-                _ = writeln!(std::io::stderr(), "cuscope: warning: {note}");
+                self.warnings.give("warning: ", &note.to_string());
             }
         }
         Ok(batch)

@@ -1,6 +1,6 @@
 //! Opens a recording whose spool could not be collected, so that it does not pass for whole.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use cupti_export_parquet::{Dataset, FooterCache};
@@ -8,7 +8,7 @@ use cupti_records::{
     Batch, Kinds, Loss, LossCause, Needs, ProcessId, Record, Source, Span, StreamError, now_ns,
 };
 
-use super::Trace;
+use super::{Trace, Warnings};
 
 /// Puts what is spooled into the dataset.
 #[cfg(feature = "record")]
@@ -31,7 +31,7 @@ pub(super) fn settle(trace: &Path) -> anyhow::Result<()> {
 pub(super) fn open(
     trace: &Path,
     problem: anyhow::Error,
-    warns: bool,
+    warnings: &Warnings,
     footers: &FooterCache,
 ) -> anyhow::Result<Trace> {
     if !has_gpu_work(trace, footers) {
@@ -45,8 +45,8 @@ pub(super) fn open(
             problem.context(format!("the records of {trace:?} are still in its spool{needs}"))
         );
     }
-    if warns {
-        _ = writeln!(io::stderr(), "cuscope: the newest records are left out: {problem:#}");
+    if warnings.is_first_time() {
+        warnings.give("", &format!("the newest records are left out: {problem:#}"));
     }
     let detail = Some(format!("the rest is still in the spool: {problem:#}"));
     Ok(Box::new(Incomplete { dataset: Dataset::open(trace)?.with_footers(footers), detail }))

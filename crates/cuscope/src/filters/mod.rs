@@ -1,4 +1,6 @@
-//! The flags that choose part of a trace, for every command that reads one.
+//! The filters that choose part of a trace, for every command that reads one, and for Python.
+
+mod pattern;
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -7,13 +9,14 @@ use cupti_analysis::Query;
 use cupti_records::select::Selection;
 use regex::Regex;
 
-use super::output::misuse;
-use super::pattern::Pattern;
+use self::pattern::Pattern;
+use crate::Misuse;
 
-#[derive(Clone, Debug, clap::Args)]
+/// The command line's filters, as flags or [by name](Self::set).
+#[derive(Clone, Debug, Default, clap::Args)]
 #[group(id = "selection")]
-#[command(next_help_heading = "Selection")]
-pub struct Args {
+#[command(next_help_heading = "Selection", about = None, long_about = None)]
+pub struct Filters {
     /// Start this long after the trace's first event, such as 1.5s or 200ms
     #[arg(long, value_name = "TIME", value_parser = offset, allow_hyphen_values = true)]
     from: Option<Duration>,
@@ -78,9 +81,72 @@ pub struct Args {
 /// The end of a file's path, and some lines of it or all.
 type Lines = (String, Option<RangeInclusive<u32>>);
 
-impl Args {
-    /// `query` of the part that the flags choose. If they do not go with it, the command ends.
-    pub fn narrow(&self, query: Query) -> Query {
+impl Filters {
+    /// The names of the flags, with `_` for `-`.
+    pub const NAMES: &[&str] = &[
+        "from",
+        "until",
+        "last",
+        "step",
+        "step_at",
+        "range",
+        "rank",
+        "device",
+        "kernel",
+        "name",
+        "line",
+        "function",
+        "user_code",
+        "communication",
+        "raw_clocks",
+    ];
+
+    /// Gives one of the [`NAMES`](Self::NAMES) a value, written as on the command line. A flag that
+    /// can be repeated gains one, and `raw_clocks` takes `true` or `false`.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<(), Misuse> {
+        self.parse(name, value).map_err(|why| match Self::NAMES.contains(&name) {
+            true => Misuse::new(format!("{value:?} is no value for `{name}`: {why}")),
+            false => Misuse::new(why),
+        })
+    }
+
+    fn parse(&mut self, name: &str, value: &str) -> Result<(), String> {
+        let pattern = || Pattern::new(value).map(Some).map_err(|error| error.to_string());
+        let numbers = || {
+            let numbers = value.split(',').map(|number| number.trim().parse::<u32>());
+            numbers.collect::<Result<Vec<_>, _>>().map_err(|_| "give whole numbers from 0")
+        };
+        match name {
+            "from" => self.from = Some(offset(value)?),
+            "until" => self.until = Some(offset(value)?),
+            "last" => self.last = Some(offset(value)?),
+            "step" => self.step = Some(steps(value)?),
+            "step_at" => self.step_at = pattern()?,
+            "range" => self.range = pattern()?,
+            "rank" => self.rank.extend(numbers()?),
+            "device" => self.device.extend(numbers()?),
+            "kernel" => self.kernel = pattern()?,
+            "name" => self.name = pattern()?,
+            "line" => self.line.push(lines(value)?),
+            "function" => self.function = pattern()?,
+            "user_code" => self.user_code.push(Regex::new(value).map_err(|it| it.to_string())?),
+            "communication" => self.communication = pattern()?,
+            "raw_clocks" => self.raw_clocks = value.parse().map_err(|_| "it is true or false")?,
+            _ => {
+                return Err(format!(
+                    "there is no filter `{name}`; there are {}",
+                    Self::NAMES.join(", ")
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// `query` of the part that they choose.
+    pub fn narrow(&self, query: Query) -> Result<Query, Misuse> {
+        if self.kernel.is_some() && self.name.is_some() {
+            return Err(Misuse::new("--name does not go with --kernel"));
+        }
         let mut query = query.select(self.selection());
         if let Some(pattern) = self.name.clone() {
             query = query.name(move |name| pattern.matches(name));
@@ -94,16 +160,17 @@ impl Args {
         if self.raw_clocks {
             query = query.with_raw_clocks();
         }
-        query.check().unwrap_or_else(|conflict| misuse(&conflict.to_string()));
-        query
+        query.check()?;
+        Ok(query)
     }
 
-    /// The query of a command that reads the records themselves.
-    pub fn query(&self) -> Query {
+    /// The query of a reader that wants the records themselves.
+    pub fn query(&self) -> Result<Query, Misuse> {
         self.narrow(Query::new(&[]))
     }
 
-    /// The same flags with this `--rank`.
+    /// The same filters with this `--rank`.
+    #[must_use]
     pub fn of_rank(&self, rank: u32) -> Self {
         Self { rank: vec![rank], ..self.clone() }
     }
@@ -143,7 +210,7 @@ impl Args {
     }
 
     /// Whether the part may begin in the middle of a gap.
-    pub fn starts_late(&self) -> bool {
+    pub(crate) fn starts_late(&self) -> bool {
         self.from.or(self.last).is_some() || self.step.is_some()
     }
 }
@@ -206,6 +273,27 @@ mod tests {
                 .iter()
                 .all(Result::is_err)
         );
+    }
+
+    #[test]
+    fn every_flag_can_be_set_by_name_to_the_same_effect() {
+        use clap::{Args, FromArgMatches};
+
+        let command = Filters::augment_args(clap::Command::new("test"));
+        let flags = Vec::from_iter(command.get_arguments().map(|it| it.get_id().as_str()));
+        assert_eq!(flags, Filters::NAMES);
+        for name in Filters::NAMES {
+            let flag = format!("--{}", name.replace('_', "-"));
+            let (value, flag) = match *name {
+                "raw_clocks" => ("true", flag),
+                "from" | "until" | "last" => ("2s", format!("{flag}=2s")),
+                _ => ("2", format!("{flag}=2")),
+            };
+            let parsed = Filters::from_arg_matches(&command.clone().get_matches_from(["", &flag]));
+            let mut set = Filters::default();
+            set.set(name, value).unwrap();
+            assert_eq!(format!("{set:?}"), format!("{:?}", parsed.unwrap()));
+        }
     }
 
     #[test]

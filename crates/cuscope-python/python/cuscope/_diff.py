@@ -1,0 +1,93 @@
+"""The comparison of two runs."""
+
+from __future__ import annotations
+
+import html
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+from . import _native, _notebook, _trace
+from ._errors import UsageError
+from ._filters import Filters, Path
+from ._store import warn_of
+from ._table import Table
+from ._trace import Trace
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class Ruling(NamedTuple):
+    """What `Diff.judge` decides. It is true only if the new run has passed."""
+
+    outcome: str
+    """One of "passed", "regressed" and, if the runs cannot show either, "undecided"."""
+    reasons: list[str]
+    """Why."""
+    warnings: list[str]
+    """What did not decide it, and should be known."""
+
+    def __bool__(self) -> bool:
+        return self.outcome == "passed"
+
+
+class Diff(Table):
+    """What changed between two runs: a table with a row for each kernel, range, line and total.
+
+    It prints as `cuscope diff` does, with only what changed beyond the noise.
+    """
+
+    def __init__(self, compared: _native.Diff) -> None:
+        super().__init__("diff", compared.rows())
+        self._compared = compared
+        headline, step_headline = compared.headlines()
+        self.headline: str = headline
+        """The change in GPU time, in a sentence."""
+        self.step_headline: str | None = step_headline
+        """The change in step time, if steps can be compared."""
+
+    def judge(
+        self, *, max_regression: float | None = None, max_step_regression: float | None = None
+    ) -> Ruling:
+        """Decide whether GPU time or step time grew by more than so many percent, beyond noise."""
+        limits = [max_regression, max_step_regression]
+        given = [limit for limit in limits if limit is not None]
+        if not given or not all(0 <= limit < math.inf for limit in given):
+            raise UsageError("give `max_regression` or `max_step_regression`, 0 percent or more")
+        return Ruling(*self._compared.judge(*(None if it is None else it / 100 for it in limits)))
+
+    def __repr__(self) -> str:
+        return self._compared.text()
+
+    def _repr_html_(self) -> str:
+        return _notebook.plain(f"<pre>{html.escape(repr(self))}</pre>")
+
+
+def diff(
+    base: Trace | Path,
+    new: Trace | Path | None = None,
+    *,
+    ranks: tuple[int, int] | None = None,
+    whole: bool = False,
+    **filters: Unpack[Filters],
+) -> Diff:
+    """Say what got slower or faster from `base` to `new`, which are traces or their paths.
+
+    `ranks=(0, 3)` compares one rank of `base` with one of `new`, which is then `base` by default.
+    `whole` compares the whole runs, even if they have steps. `filters` apply to both.
+    """
+    if new is None and ranks is None:
+        raise UsageError("give a `new` trace to compare with, or two `ranks`")
+    if ranks is not None and (len(ranks) != 2 or filters.get("rank") is not None):
+        raise UsageError("`ranks` is two numbers, and does not go with `rank`")
+    given = [base, base if new is None else new]
+    traces = [(it if isinstance(it, Trace) else _trace.open(it)).select(**filters) for it in given]
+    if ranks is not None:
+        traces = [trace.select(rank=rank) for trace, rank in zip(traces, ranks)]
+    first, second = ((trace._store.source, trace._pairs({})) for trace in traces)
+    traces[1]._store.prepare()
+    with traces[0]._store.reading() as progress:
+        compared = _native.compare(first, second, whole, progress)
+    for trace in traces:
+        warn_of(trace._store)
+    return Diff(compared)

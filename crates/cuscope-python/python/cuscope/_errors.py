@@ -1,0 +1,57 @@
+"""The exceptions and the warning."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """The base of every exception of cuscope's."""
+
+
+class UsageError(Error, ValueError):
+    """An argument is wrong whatever the trace, such as the name of a view that does not exist."""
+
+
+class SelectionError(Error, LookupError):
+    """The filters choose nothing of this trace."""
+
+
+class ReadError(Error):
+    """The trace cannot be read, or is no trace."""
+
+
+class NotFoundError(ReadError, FileNotFoundError):
+    """There is nothing at the trace's path."""
+
+
+class WriteError(Error):
+    """A file cannot be written, or a collector does not take the trace."""
+
+
+class RecordError(Error):
+    """This process cannot be recorded, or the recording is not over."""
+
+
+class BusyError(RecordError):
+    """Another profiler, or another recording, is tracing this process."""
+
+
+class TraceWarning(UserWarning):
+    """The trace lacks something, so figures from it may be too low."""
+
+
+for _class in (Error, *Error.__subclasses__(), NotFoundError, BusyError, TraceWarning):
+    _class.__module__ = "cuscope"
+
+
+def warn(sentences: Iterable[str]) -> None:
+    """Warn at the line that called into this package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and os.path.dirname(frame.f_code.co_filename) == os.path.dirname(__file__):
+        frame, level = frame.f_back, level + 1
+    for sentence in sentences:
+        warnings.warn(sentence, TraceWarning, stacklevel=level)

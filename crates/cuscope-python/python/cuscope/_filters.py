@@ -1,0 +1,104 @@
+"""The command line's filters as keywords."""
+
+from __future__ import annotations
+
+import builtins
+import math
+import numbers
+import os
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from typing import TypedDict, Union
+
+from . import _native
+from ._errors import UsageError
+
+Time = Union[str, float, timedelta]
+Path = Union[str, "os.PathLike[str]"]
+
+
+class Filters(TypedDict, total=False):
+    """The keywords that choose part of a trace. They are the command line's flags.
+
+    A time is "200ms", a number of seconds or a timedelta. A pattern is a regular expression, or a
+    name as a table shows it. `None` is no filter.
+
+    from_, until: times after the trace's first event
+    last: a time before its end
+    step: 3, "3-5", "3-" or range(3, 6), as the view "steps" numbers them
+    step_at: a pattern for the range, kernel, function or line at which a step begins
+    range: a pattern; those ranges, with all that they enclose and launch
+    rank, device: a number or several
+    kernel: a pattern; of all GPU work, only those kernels
+    name: the same, but in a view of calls, ranges or operators it chooses the rows
+    line: "train.py:51", "train.py:40-60", "train.py", or several
+    function: a pattern for a function in the stack
+    user_code: patterns for the paths of your own code
+    communication: a pattern for kernels that count as communication too
+    raw_clocks: do not correct each host's clock
+    """
+
+    from_: Time | None
+    until: Time | None
+    last: Time | None
+    step: int | str | builtins.range | None
+    step_at: str | None
+    range: str | None
+    rank: int | Iterable[int] | None
+    device: int | Iterable[int] | None
+    kernel: str | None
+    name: str | None
+    line: Path | Iterable[Path] | None
+    function: str | None
+    user_code: str | Iterable[str] | None
+    communication: str | None
+    raw_clocks: bool | None
+
+
+# Each filter's values as the command line writes them.
+Chosen = dict[str, list[str]]
+
+
+def merge(chosen: Chosen, keywords: Mapping[str, object]) -> Chosen:
+    """`chosen`, in which each of the `keywords` takes the place of that filter."""
+    merged = dict(chosen)
+    for keyword, value in keywords.items():
+        name = "from" if keyword == "from_" else keyword
+        if keyword not in Filters.__annotations__ and name != "from":
+            known = ", ".join(Filters.__annotations__)
+            raise UsageError(f"there is no filter `{keyword}`; there are {known}")
+        merged[name] = [] if value is None else _spell(name, value)
+    _native.check_filters(pairs(merged))
+    return merged
+
+
+def pairs(chosen: Chosen) -> list[tuple[str, str]]:
+    return [(name, value) for name, values in chosen.items() for value in values]
+
+
+def _spell(name: str, value: object) -> list[str]:
+    takes_several = name in ("rank", "device", "line", "user_code")
+    if not takes_several or isinstance(value, (str, bytes)) or not isinstance(value, Iterable):
+        return [_spell_one(name, value)]
+    values = [_spell_one(name, one) for one in value]
+    if not values:
+        raise UsageError(f"`{name}` is empty; for no filter, give None")
+    return values
+
+
+def _spell_one(name: str, value: object) -> str:
+    is_time = name in ("from", "until", "last")
+    if isinstance(value, timedelta) and is_time:
+        return f"{value // timedelta(microseconds=1)}us"
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        if is_time and math.isfinite(value):
+            return f"{round(float(value) * 1e9)}ns"
+        if name in ("step", "rank", "device"):
+            return str(value)
+    if isinstance(value, range) and name == "step" and value.step == 1 and value:
+        return f"{value[0]}-{value[-1]}"
+    if isinstance(value, bool) and name == "raw_clocks":
+        return str(value).lower()
+    if isinstance(value, (str, os.PathLike)):
+        return os.fsencode(value).decode(errors="backslashreplace")
+    raise UsageError(f"{value!r} is no value for `{name}`; see help(cuscope.Filters)")

@@ -1,0 +1,71 @@
+"""What a trace says is worth changing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+
+class Finding(Mapping[str, Any]):
+    """Something that wastes GPU time. Its fields are attributes and also keys, as in the JSON."""
+
+    kind: str
+    """What it is."""
+    at_stake_ns: int
+    """The GPU time that it wastes."""
+    share: float
+    """That time's part of the GPUs' spans, from 0 to 1."""
+    headline: str
+    """The finding in a few words."""
+    evidence: str
+    """What in the trace shows it."""
+    next_step: str
+    """What to try."""
+    file: str | None
+    """The file of the line to change, or a notebook's cell, such as "In[3]"."""
+    line: int | None
+    """That line's number."""
+    function: str | None
+    """The function that it is in."""
+    source: str | None
+    """Its text."""
+    rank: int | None
+    """The rank that it is about."""
+    call: str | None
+    """The CUDA function that blocks the host, if it is about one."""
+    range: str | None
+    """The range that holds most of its time."""
+    step_ns: int | None
+    """The mean time of a steady step, without the cost of tracing."""
+    predicted_step_ns: int | None
+    """What a step should take once this finding, and no other, is mended."""
+    pid: int | None
+    """For a hang or a straggler, the guilty process."""
+
+    def __init__(self, fields: Mapping[str, Any]) -> None:
+        vars(self).update(fields)
+
+    def __getitem__(self, key: str) -> Any:
+        return vars(self)[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(vars(self))
+
+    def __len__(self) -> int:
+        return len(vars(self))
+
+    def __repr__(self) -> str:
+        fields = (f"{key}={value!r}" for key, value in self.items() if value is not None)
+        return f"Finding({', '.join(fields)})"
+
+
+class Findings(list[Finding]):
+    """A list of findings, from the most time at stake. It prints as `cuscope report` words them."""
+
+    def __init__(self, findings: Iterable[Finding], text: str) -> None:
+        super().__init__(findings)
+        self._worded = (list(self), text)
+
+    def __repr__(self) -> str:
+        findings, text = self._worded
+        return text if self == findings else super().__repr__()

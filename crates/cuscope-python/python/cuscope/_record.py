@@ -1,0 +1,150 @@
+"""Recording this process."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import os
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from . import _native, _notebook
+from ._errors import BusyError, RecordError, UsageError, warn
+from ._filters import Path
+from ._progress import Progress, shown
+from ._store import Store
+from ._trace import Trace, absolute
+
+# After Ctrl-C the GPU may be what hangs, so it gets only this many seconds.
+INTERRUPTED_WAIT = 1.0
+
+_recording = threading.Lock()
+
+
+@contextlib.contextmanager
+def record(
+    path: Path | None = None,
+    *,
+    name: str = "cuscope.record",
+    stacks: Literal["python", "native", "none"] = "python",
+    source: bool = True,
+    enable: Iterable[str] = (),
+    disable: Iterable[str] = (),
+    health: bool = True,
+    shared: bool = False,
+    wait: float = 30.0,
+    progress: Progress = True,
+) -> Iterator[Trace]:
+    """Record what this process does on the GPU during a `with` block, from all its threads.
+
+        with cuscope.record() as trace:
+            step()
+        print(trace)
+
+    The trace can be read once the block has ended, by an exception too. CUDA and PyTorch may have
+    started long before. Under `cuscope record` the block is a range of that recording instead, and
+    the trace is that part of it. Beside another profiler it raises `BusyError`.
+
+    path: the folder for the dataset; with none, a temporary one that lasts as long as the trace
+    name: the title of its page, and the name of the range under `cuscope record`
+    stacks: which call stacks to take
+    source: whether to keep the text of your lines
+    enable, disable: activities, as for `cuscope record --enable`
+    health: whether to read the GPUs' clocks, power and temperature
+    shared: let the folder hold other recordings too, such as the other ranks'
+    wait: the most seconds to wait for the GPUs, before the block and after it; 0 is no wait
+    progress: as for `cuscope.open`
+    """
+    if not wait >= 0:
+        raise UsageError(f"`wait` is a number of seconds, not {wait}")
+    store = Store(None if path is None else absolute(path), name, progress)
+    store.pending = _refuse_early_read
+    if _native.outer_trace() is not None:
+        recording = _marked(store, wait)
+    else:
+        activities = {"enable": _names(enable), "disable": _names(disable)}
+        options = {"stacks": stacks, "source": source, "health": health, "shared": shared}
+        recording = _traced(store, {**options, **activities}, wait)
+    with recording:
+        yield Trace(store, {})
+
+
+def _names(activities: Iterable[str]) -> list[str]:
+    return activities.split(",") if isinstance(activities, str) else list(activities)
+
+
+def _refuse_early_read(store: Store) -> None:
+    raise RecordError("the trace is still being recorded: read it after the `with` block")
+
+
+@contextlib.contextmanager
+def _traced(store: Store, options: dict[str, object], wait: float) -> Iterator[None]:
+    _refuse_torch_profiler()
+    lock, pid = _recording, os.getpid()
+    if not lock.acquire(blocking=False):
+        raise BusyError("cuscope.record() is recording already; mark a part with cuscope.range()")
+    try:
+        _wait_for_gpus(wait, "earlier work may delay the block's own, unseen")
+        recording = _native.Recording(store.path, options, _notebook.snippets())
+        atexit.register(recording.finish)
+        try:
+            yield
+        except KeyboardInterrupt:
+            wait = min(wait, INTERRUPTED_WAIT)
+            raise
+        finally:
+            try:
+                if os.getpid() == pid:
+                    _wait_for_gpus(wait, "what still runs is recorded as unfinished")
+            finally:
+                atexit.unregister(recording.finish)
+                store.pending = None
+                recording.finish()
+    finally:
+        lock.release()
+
+
+@contextlib.contextmanager
+def _marked(store: Store, wait: float) -> Iterator[None]:
+    start_ns = _native.now_ns()
+    try:
+        with _native.range(store.title):
+            yield
+    finally:
+        store.pending = functools.partial(_copy_part, (start_ns, _native.now_ns()), wait)
+
+
+def _copy_part(times_ns: tuple[int, int], wait: float, store: Store) -> None:
+    _wait_for_gpus(wait, "what still runs is left out")
+    with shown(store.progress, "Collecting") as progress:
+        _native.copy_part(times_ns, store.path, progress)
+
+
+def _wait_for_gpus(seconds: float, consequence: str) -> None:
+    # Waiting would make the capture of a graph fail.
+    cuda = sys.modules.get("torch.cuda")
+    if not seconds or cuda and cuda.is_initialized() and cuda.is_current_stream_capturing():
+        return
+    if not _native.wait_for_gpus(seconds):
+        warn([f"the GPU was still busy after {seconds:g} s (see `wait`): {consequence}"])
+
+
+def _refuse_torch_profiler() -> None:
+    profiler = sys.modules.get("torch.autograd.profiler")
+    if getattr(profiler, "_is_profiler_enabled", False):
+        raise BusyError(
+            "torch.profiler is running, and CUPTI serves one profiler at a time: "
+            "use either that or cuscope.record()"
+        )
+
+
+def _in_forked_child() -> None:
+    global _recording
+    _recording = threading.Lock()
+    _native.forget_recording()
+
+
+os.register_at_fork(after_in_child=_in_forked_child)

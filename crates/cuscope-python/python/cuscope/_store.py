@@ -1,0 +1,53 @@
+"""Where a trace's records are. The traces that select parts of them share this."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pathlib
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator
+from typing import Callable
+
+from . import _native, _progress
+from ._errors import warn
+from ._progress import Progress
+
+
+class Store:
+    def __init__(self, path: pathlib.Path | None, title: str, progress: Progress) -> None:
+        """With no path it has a temporary folder, for as long as it lives."""
+        if path is None:
+            path = pathlib.Path(tempfile.mkdtemp(prefix="cuscope-"))
+            weakref.finalize(self, _remove, path, os.getpid())
+        self.path = path
+        self.title = title
+        self.progress = progress
+        self.source = _native.Source(path)
+        # What must succeed before the records can be read.
+        self.pending: Callable[[Store], None] | None = None
+
+    def prepare(self) -> None:
+        if self.pending is not None:
+            self.pending(self)
+            self.pending = None
+
+    @contextlib.contextmanager
+    def reading(self, label: str = "Reading") -> Iterator[Callable[[float], object]]:
+        """Gives what shows the progress of a read."""
+        self.prepare()
+        with _progress.shown(self.progress, label) as progress:
+            yield progress
+
+
+def _remove(folder: pathlib.Path, owner: int) -> None:
+    # A forked child also runs this as it exits.
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def warn_of(store: Store) -> None:
+    """Pass on the warnings that reads have left."""
+    warn(store.source.take_warnings())

@@ -1,0 +1,111 @@
+//! Runs long work without the GIL, with progress, and until Ctrl-C.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
+
+use cupti_analysis::Input;
+use cupti_records::{Source, StreamError, Watched};
+use cuscope::trace::{Trace, TracePath};
+use pyo3::prelude::*;
+
+use crate::errors::{self, exception};
+
+/// How often Python looks for signals while it waits.
+pub const TICK: Duration = Duration::from_millis(50);
+/// How long work that was told to stop may take to remove its files, before it is left to itself.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// As much as a program's main thread has, on which the command line does the same work.
+const STACK_BYTES: usize = 8 << 20;
+
+/// What the work and the thread that waits for it share.
+#[derive(Clone, Debug, Default)]
+pub struct Job(Arc<Shared>);
+
+#[derive(Debug, Default)]
+struct Shared {
+    is_stopped: AtomicBool,
+    /// The bits of how much of the current read is done.
+    done: AtomicU64,
+}
+
+impl Job {
+    /// Does `work` on a thread of its own. `other` makes the exception for a failure of no known kind.
+    pub fn run<T: Send + 'static>(
+        progress: &Bound<'_, PyAny>,
+        other: fn(String) -> PyErr,
+        work: impl FnOnce(&Self) -> anyhow::Result<T> + Send + 'static,
+    ) -> PyResult<T> {
+        let (py, job, (sender, outcome)) = (progress.py(), Self::default(), mpsc::channel());
+        let own = job.clone();
+        let thread = thread::Builder::new().name("cuscope".into()).stack_size(STACK_BYTES);
+        cupti_safe::with_signals_blocked(|| thread.spawn(move || _ = sender.send(work(&own))))
+            .map_err(|error| errors::Error::new_err(format!("cannot start a thread: {error}")))?;
+        let outcome = Mutex::new(outcome);
+        let wait = |time| {
+            py.detach(|| outcome.lock().expect("only this thread locks it").recv_timeout(time))
+        };
+        loop {
+            match wait(TICK) {
+                Ok(outcome) => return outcome.map_err(|error| exception(error, other)),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(errors::Error::new_err("cuscope has a bug; stderr says where"));
+                }
+            }
+            let done = f64::from_bits(job.0.done.load(Relaxed));
+            if let Err(error) = py.check_signals().and_then(|()| progress.call1((done,))) {
+                job.0.is_stopped.store(true, Relaxed);
+                _ = wait(PATIENCE);
+                return Err(error);
+            }
+        }
+    }
+
+    /// `source`, which reports its progress and fails once the job is stopped.
+    pub fn watch<S: Source>(&self, source: S) -> Watched<S> {
+        let shared = self.0.clone();
+        Watched::new(source, move |_, progress| {
+            progress.inspect(|done| shared.done.store(done.clamp(0.0, 1.0).to_bits(), Relaxed));
+            if shared.is_stopped.load(Relaxed) {
+                Err(StreamError::new("interrupted"))
+            } else {
+                Ok(())
+            }
+        })
+    }
+
+    /// `trace`, with each read of it watched.
+    pub fn input(&self, trace: TracePath) -> WatchedInput {
+        WatchedInput { trace, job: self.clone() }
+    }
+}
+
+#[derive(Debug)]
+pub struct WatchedInput {
+    trace: TracePath,
+    job: Job,
+}
+
+impl Input for WatchedInput {
+    type Source = Watched<Trace>;
+
+    fn open(&mut self) -> Result<Self::Source, StreamError> {
+        Ok(self.job.watch(self.trace.open()?))
+    }
+
+    fn can_reopen(&self) -> bool {
+        self.trace.can_reopen()
+    }
+
+    fn has_one_clock(&self) -> bool {
+        self.trace.has_one_clock()
+    }
+
+    fn name(&self) -> String {
+        self.trace.name()
+    }
+}

@@ -1,0 +1,53 @@
+//! Copies what one process did in some time out of a recording that is still going on.
+
+use std::path::Path;
+
+use cupti_export_parquet::{Dataset, ParquetSink};
+use cupti_records::{
+    Batch, Ending, Needs, ProcessEnd, ProcessId, Record, Sink, Source, Span, StreamError,
+};
+
+use super::{RecordError, live};
+
+/// Makes a dataset in `folder` of what `process` began during `time`, in the live recording `trace`.
+///
+/// `watch` is given the source, and may wrap it. Work that has not finished is left out.
+pub fn copy_part<S: Source>(
+    trace: &Path,
+    (process, time): (ProcessId, Span),
+    folder: &Path,
+    watch: impl FnOnce(Dataset) -> S,
+) -> Result<(), RecordError> {
+    live::flush(trace)?;
+    let mut needs = Needs::ALL;
+    (needs.window, needs.launched_work) = (Some(time), true);
+    let mut source = watch(Dataset::open(trace).map_err(RecordError::dataset)?);
+    source.narrow(&needs);
+    let sink = ParquetSink::builder(folder).restartable("part", "the copy did not finish").create();
+    let mut copy = |mut sink: ParquetSink| -> Result<(), StreamError> {
+        let mut end_ns = time.end_ns();
+        while let Some(Batch { mut records, .. }) = source.next_batch()? {
+            records.retain(|record| record.process() == process && belongs(record, time));
+            let ends = records.iter().filter_map(|record| Some(record.work()?.span.end_ns()));
+            end_ns = ends.fold(end_ns, i64::max);
+            sink.write(&Batch::ordered(records))?;
+        }
+        sink.write(&Batch::new(vec![ProcessEnd::new(process, end_ns, Ending::Stopped).into()]))?;
+        sink.finish()
+    };
+    copy(sink.map_err(RecordError::dataset)?).map_err(RecordError::Dataset)
+}
+
+fn belongs(record: &Record, time: Span) -> bool {
+    let Some(span) = record.span() else { return true };
+    let is_within = |time_ns| (time.start_ns()..=time.end_ns()).contains(&time_ns);
+    match record {
+        // A loss is noted some time after it happens.
+        Record::Loss(loss) => loss.time_ns >= time.start_ns() || loss.count == 0,
+        Record::HostSample(_) => is_within(span.end_ns()),
+        Record::ProcessEnd(_) => false,
+        _ => is_within(
+            record.origin().and_then(|it| it.launch).map_or(span.start_ns(), |it| it.time_ns),
+        ),
+    }
+}
