@@ -19,8 +19,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-WORKLOADS = ["storm-1", "storm-8", "graphs", "decode", "train"]
-IN_PYTHON = ["torch.profiler", "proton"]
+WORKLOADS = ["storm-1", "storm-8", "graphs", "decode", "decode-graph", "train"]
+IN_PYTHON = ["torch.profiler", "proton", "recorded-before"]
 NSYS = "profile -t cuda,nvtx -s none --cpuctxsw=none --cuda-graph-trace=node -o"
 
 
@@ -66,7 +66,8 @@ def workload_command(workload: str, folder: Path) -> list[str]:
         return [f"{folder}/storm", "graphs", "1"]
     if workload.startswith("storm-"):
         return [f"{folder}/storm", "launches", workload.removeprefix("storm-")]
-    return [sys.executable, f"{HERE}/{workload}.py"]
+    script, *arguments = workload.split("-")
+    return [sys.executable, f"{HERE}/{script}.py", *arguments]
 
 
 def tracer_command(
@@ -153,7 +154,8 @@ def main() -> None:
         "--tracers",
         nargs="+",
         default=["untraced", "floor", "cuscope"],
-        help="also idle-cupti, cuscope-stopped, torch.profiler, proton, nsys, and 'cuscope FLAGS'",
+        help="also idle-cupti, cuscope-stopped, recorded-before (by cuscope.record()), "
+        "torch.profiler, proton, nsys, and 'cuscope FLAGS'",
     )
     parser.add_argument("--cuscope", default="cuscope", help="the executable")
     parser.add_argument("--nsys", default="nsys", help="the executable")

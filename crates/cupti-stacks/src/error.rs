@@ -5,7 +5,9 @@
 #[non_exhaustive]
 pub enum Error {
     /// The program runs in this version or build of Python, whose structs are not known.
-    #[error("call stacks: {0} is not supported, only release builds of CPython 3.9 to 3.14")]
+    #[error(
+        "call stacks: {0} is not supported, only release builds of CPython 3.9 to 3.15, or free-threaded ones to 3.14"
+    )]
     UnknownInterpreter(String),
     /// The interpreter's structs are not as they are in other builds of its version.
     #[error("call stacks: this build of Python {0} does not lay out its frames as others do")]

@@ -103,7 +103,17 @@ impl Source {
 
     /// Reads as far as it takes to know that this is a trace.
     fn check(&self, progress: &Bound<'_, PyAny>) -> PyResult<()> {
-        self.read(progress, |mut trace| Ok(trace.open()?.next_batch().map(drop)?))
+        // An import's first batches are empty, and the first of all comes before it opens a file.
+        const BATCHES: usize = 3;
+        self.read(progress, |mut trace| {
+            let mut source = trace.open()?;
+            for _ in 0..BATCHES {
+                if source.next_batch()?.is_none_or(|batch| !batch.records.is_empty()) {
+                    break;
+                }
+            }
+            Ok(())
+        })
     }
 
     fn view(
@@ -121,7 +131,11 @@ impl Source {
             let mut table = report.table(view);
             order.inspect(|order| order.apply(&mut table));
             table.rows.truncate(top.filter(|top| *top > 0).unwrap_or(usize::MAX));
-            Ok(Rows::of_view(table)?.remarked(&report.warnings(), &report.all_notes()))
+            let mut notes = report.all_notes();
+            if table.rows.is_empty() && notes.is_empty() && pairs.is_empty() {
+                notes.push(render::why_empty(view).into());
+            }
+            Ok(Rows::of_view(table)?.remarked(&report.warnings(), &notes))
         })
     }
 

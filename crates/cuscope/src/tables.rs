@@ -151,8 +151,9 @@ impl TableReader {
             self.append(&mut batch.records);
             each(self)?;
         }
-        let warning = crate::export::incompleteness(&losses)
-            .map(|words| format!("{words}; the view `losses` says what is missing"));
+        let warning = crate::export::incompleteness(&losses).map(|words| {
+            format!("{words}; the views `losses` and `unfinished` say what is missing")
+        });
         Ok(Remarks { warning, notes: part.notes().map(String::from).collect() })
     }
 

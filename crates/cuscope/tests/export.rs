@@ -195,3 +195,33 @@ fn flags_of_the_other_kind_of_export_are_refused() {
     fails(&folder, "trace --to otlp -o spans.json", 2, "writes no file");
     fails(&folder, "trace --to chrome --otlp http://127.0.0.1:1", 2, "--to otlp");
 }
+
+#[test]
+fn a_view_or_a_table_goes_to_a_parquet_file_or_to_a_pipe() {
+    let folder = folder_with(job());
+    for (what, rows) in [("--view kernels --rank 1", 3), ("--table range_paths", 6)] {
+        let output = export(&folder, &format!("trace --to parquet {what} -o out.parquet"));
+        assert!(String::from_utf8_lossy(&output.stderr).contains(&format!("(rows: {rows})")));
+        let piped = succeeds(&folder, &format!("trace --to parquet {what}"));
+        assert!(piped.starts_with(b"PAR1") && piped.ends_with(b"PAR1"));
+        assert_eq!(fs::read(folder.path().join("out.parquet")).unwrap(), piped);
+    }
+}
+
+#[test]
+fn a_parquet_export_says_what_is_wrong_with_its_flags() {
+    let folder = folder_with(job());
+    for (args, status, words) in [
+        ("--to parquet -o a.parquet", 2, "--view or --table"),
+        ("--to chrome --view steps", 2, "go with --to parquet"),
+        ("--to parquet --view steps -o a.parquet.gz", 2, "compressed already"),
+        ("--to parquet --view steps -o folder/", 2, "one file"),
+        ("--to parquet --view steps -o trace/steps.parquet", 1, "would change the trace"),
+        ("--to parquet --table kernels -o absent/a.parquet", 1, "cannot write absent/a.parquet"),
+    ] {
+        let output = export(&folder, &format!("trace {args}"));
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(status) && stderr.contains(words), "{args}: {stderr}");
+    }
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+}

@@ -19,8 +19,12 @@ const GIL_SWITCHES: usize = 24;
 const GIL_CONDITION: usize = 32;
 /// Before the flag come the counts of three generations, each starting with its collections.
 const GENERATION_BYTES: usize = 24;
-/// After the flag comes the list `gc.garbage`.
-const GARBAGE: usize = 8;
+/// From 3.15 a pointer comes before it, to the statistics of each generation's latest collections.
+/// These are where each generation's begin, and how many it has.
+const HISTORIES: [(usize, usize); 3] = [(0, 11), (712, 3), (912, 3)];
+const STATISTICS_BYTES: usize = 64;
+/// In one collection's statistics: how many there had been.
+const COLLECTIONS: usize = 16;
 /// What a thread's state says of it in a free-threaded Python.
 const ATTACHED: i32 = 1;
 const SUSPENDED: i32 = 2;
@@ -165,14 +169,27 @@ impl Addresses {
             1 => {}
             _ => return None,
         }
-        let mut counts =
-            (1..=3).map(|index| memory.word(self.flag.wrapping_sub(index * GENERATION_BYTES), 0));
-        let number = counts.try_fold(0, |sum: usize, count| Some(sum.wrapping_add(count?)))?;
-        let garbage = memory.word(self.flag, GARBAGE)?;
+        let number = self.count_collections(python, memory)?;
+        // The list `gc.garbage` follows the flag, and from 3.15 a frame as well.
+        let garbage = memory.word(self.flag, if python.layout.minor >= 15 { 16 } else { 8 })?;
         python.objects(memory).check(garbage, python.types.list)?;
         memory.forget();
         (self.read_gil(memory)?.switches == gil.switches)
             .then_some(Snapshot { collection: Some(number), gil })
+    }
+
+    /// A number that grows with every collection.
+    fn count_collections(self, python: &Interpreter, memory: &mut Guarded) -> Option<usize> {
+        let places = if python.layout.minor >= 15 {
+            let all = memory.word(self.flag.wrapping_sub(8), 0)?;
+            let history =
+                |(start, length)| (0..length).map(move |it| start + it * STATISTICS_BYTES);
+            let offsets = HISTORIES.into_iter().flat_map(history);
+            Vec::from_iter(offsets.map(|offset| all.wrapping_add(offset + COLLECTIONS)))
+        } else {
+            Vec::from_iter((1..=3).map(|index| self.flag.wrapping_sub(index * GENERATION_BYTES)))
+        };
+        places.into_iter().try_fold(0, |sum: usize, at| Some(sum.wrapping_add(memory.word(at, 0)?)))
     }
 
     fn read_gil(self, memory: &mut Guarded) -> Option<Gil> {

@@ -158,6 +158,12 @@ const V14: Layout = Layout {
     collector: CollectorLayout { state: Offset::Listed(88), flag: 192, ..V13.collector },
     ..V13
 };
+const V15: Layout = Layout {
+    minor: 15,
+    thread_handle: 176,
+    collector: CollectorLayout { flag: 112, ..V14.collector },
+    ..V14
+};
 const V13_FREE: Layout = Layout {
     header: 32,
     code_file: 128,
@@ -194,6 +200,7 @@ impl Layout {
             ("12", false) => &V12,
             ("13", false) => &V13,
             ("14", false) => &V14,
+            ("15", false) => &V15,
             ("13", true) => &V13_FREE,
             ("14", true) => &V14_FREE,
             _ => return None,
@@ -226,7 +233,7 @@ mod tests {
         let shape = |version| Layout::of(version).map(|it| (it.minor, it.header));
         assert_eq!(shape("3.12.3 (main, Jun 18 2025) [GCC 13.3.0]"), Some((12, 16)));
         assert_eq!(shape("3.14.0rc3 free-threading build (main)"), Some((14, 32)));
-        for unknown in ["3.8.10 (default)", "3.15.0 (main)", "3.14.0a4 (main)", "2.7.18", "3.1", ""]
+        for unknown in ["3.8.10 (default)", "3.16.0 (main)", "3.14.0a4 (main)", "2.7.18", "3.1", ""]
         {
             assert_eq!(shape(unknown), None, "{unknown}");
         }

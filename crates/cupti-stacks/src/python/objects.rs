@@ -210,7 +210,12 @@ impl<M: Memory> Objects<'_, M> {
                 dictionary => return self.lookup(dictionary, name),
             },
         };
-        let shared_keys = self.memory.word(class, header + if minor == 11 { 856 } else { 864 })?;
+        let keys_at = match minor {
+            11 => 856,
+            12..=14 => 864,
+            _ => 872,
+        };
+        let shared_keys = self.memory.word(class, header + keys_at)?;
         let entries = self.entries_of(shared_keys, values)?;
         self.value_of(&entries, name)
     }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import warnings
 from collections.abc import Iterable
@@ -51,7 +50,9 @@ for _class in (Error, *Error.__subclasses__(), NotFoundError, BusyError, TraceWa
 def warn(sentences: Iterable[str]) -> None:
     """Warn at the line that called into this package."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and os.path.dirname(frame.f_code.co_filename) == os.path.dirname(__file__):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(
+        ("cuscope.", "contextlib")
+    ):
         frame, level = frame.f_back, level + 1
     for sentence in sentences:
         warnings.warn(sentence, TraceWarning, stacklevel=level)

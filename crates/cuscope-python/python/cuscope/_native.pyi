@@ -21,7 +21,6 @@ def range(name: str | None = None, /, **attributes: object) -> Range:
 
 @overload
 def range(name: _Function, /, **attributes: object) -> _Function: ...
-
 @final
 class Range:
     def __enter__(self) -> None: ...

@@ -116,7 +116,9 @@ class Table:
             tagged = [("th", title, about), *(("td", *cell) for cell in cells)]
             columns.append([_cell(*cell, is_numeric) for cell in tagged])
         rows = [f"<tr>{''.join(row)}</tr>" for row in zip(*columns)]
-        table = f"<table><thead>{''.join(rows[:1])}</thead><tbody>{''.join(rows[1:])}</tbody></table>"
+        table = (
+            f"<table><thead>{''.join(rows[:1])}</thead><tbody>{''.join(rows[1:])}</tbody></table>"
+        )
         remarks = "".join(f"<p>{html.escape(remark)}</p>" for remark in self._remarks())
         return _notebook.plain(table + remarks)
 

@@ -153,7 +153,7 @@ fn a_thread_with_no_python_gets_a_line_only_while_xla_compiles() {
 
 #[test]
 #[ignore = "needs Python"]
-fn a_later_python_gets_no_stacks_and_one_message() {
+fn a_python_of_another_version_gets_no_stacks_and_one_message() {
     for python in interpreters("UNKNOWN_PYTHONS") {
         let job = Job::new();
         let ended = record(&job, "", &python).arg(program(&job, "graph.py")).run().ok();

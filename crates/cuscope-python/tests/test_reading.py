@@ -1,0 +1,135 @@
+"""Views, tables and findings, against what the command and the files say."""
+
+import datetime
+import gzip
+import json
+import os
+import shutil
+
+import cuscope
+import pyarrow.parquet
+import pytest
+from conftest import command, write_rank
+
+
+@pytest.mark.parametrize("name", cuscope.VIEWS)
+def test_a_view_has_the_rows_of_the_commands_json(trace, dataset, name):
+    expected = command("report", dataset, "--view", name, "--format", "json").stdout
+    assert list(trace.view(name)) == json.loads(expected)
+
+
+@pytest.mark.parametrize("name", [it for it in cuscope.TABLES if it != "range_paths"])
+def test_a_table_has_the_rows_of_its_files(trace, dataset, name):
+    table, stored = trace.table(name), pyarrow.parquet.read_table(dataset / name)
+    assert list(table.columns) == stored.column_names
+    assert sorted(table, key=str) == sorted(stored.to_pylist(), key=str)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "flags"),
+    [
+        ({"step": 3}, "--step 3"),
+        ({"step": range(2, 5), "rank": 1}, "--step 2-4 --rank 1"),
+        ({"step": "6-", "rank": [0, 1], "device": 0}, "--step 6- --rank 0,1 --device 0"),
+        ({"from_": 0.01, "until": "20ms"}, "--from 10ms --until 20ms"),
+        ({"last": datetime.timedelta(milliseconds=7)}, "--last 7ms"),
+        ({"range": "^back", "kernel": None}, "--range ^back"),
+        ({"kernel": "gemm", "raw_clocks": True}, "--kernel gemm --raw-clocks"),
+        ({"step_at": "backward", "step": 1}, "--step-at backward --step 1"),
+        ({"sort": "kernel", "top": 1}, "--sort kernel --top 1"),
+    ],
+)
+def test_filters_are_the_commands(trace, dataset, keywords, flags):
+    expected = command("report", dataset, "--view", "kernels", "--format", "json", *flags.split())
+    assert list(trace.view("kernels", **keywords)) == json.loads(expected.stdout)
+    assert list(trace.view("kernels", **keywords)) != list(trace.view("kernels"))
+
+
+def test_a_later_filter_takes_the_place_of_an_earlier_one(dataset):
+    trace = cuscope.open(dataset, rank=1, step=2)
+    assert trace.table("kernels")["rank"] == [1, 1]
+    assert len(trace.select(step=None).table("kernels")) == 16
+    assert trace.table("kernels", rank=0, columns=["rank", "name"])[-1] == {
+        "rank": 0,
+        "name": "relu_backward",
+    }
+    assert len(trace.table("memcpys")) == 0
+
+
+def test_a_kernel_finds_its_ranges_path_whatever_is_selected(trace):
+    part = trace.select(kernel="relu", last="1ms")
+    paths = {row["range_id"]: row["path"] for row in part.table("range_paths")}
+    assert {paths[it] for it in part.table("kernels")["range_id"]} == {"ProfilerStep#N > backward"}
+
+
+def test_findings_are_the_commands_and_have_every_key_as_an_attribute(trace, dataset):
+    expected = json.loads(command("report", dataset, "--format", "json").stdout)
+    assert trace.findings and [dict(it) for it in trace.findings] == expected["findings"]
+    assert set(trace.findings[0]) == set(cuscope.Finding.__annotations__)
+    assert trace.findings[0].at_stake_ns == expected["findings"][0]["at_stake_ns"]
+    assert trace.headline == expected["summary"] and trace.headline[:40] in str(trace)
+    assert repr(trace.findings).startswith("Findings, by GPU time at stake\n1. ")
+
+
+def test_a_selection_with_holes_has_no_findings_and_says_why(trace):
+    with pytest.warns(cuscope.TraceWarning):
+        assert trace.select(kernel="gemm").findings == []
+
+
+def test_a_file_opens_as_people_save_it(tmp_path, monkeypatch):
+    text = write_rank(tmp_path / "plain.json").read_text()
+    name = os.fsdecode(b"caf\xe9 run.json.gz")
+    (tmp_path / name).write_bytes(gzip.compress(text.encode("utf-8-sig")))
+    monkeypatch.chdir(tmp_path)
+    trace = cuscope.open(name)
+    monkeypatch.chdir("/")
+    assert trace.view("kernels")["count"] == [8, 8] and " run.json.gz" in trace.to_html()
+
+
+def test_a_file_that_is_cut_off_warns_at_the_callers_line(tmp_path):
+    path = write_rank(tmp_path / "cut.json")
+    path.write_text(path.read_text()[:3000])
+    with pytest.warns(cuscope.TraceWarning) as warned:
+        table = cuscope.open(path).table("kernels")
+    assert 0 < len(table) < 16 and "incomplete" in table.warnings[0]
+    assert {warning.filename for warning in warned} == {__file__}
+
+
+@pytest.mark.parametrize(
+    ("ask", "error", "words"),
+    [
+        (lambda it: it.view("memcpys"), cuscope.UsageError, "though there is a table"),
+        (lambda it: it.table("steps"), cuscope.UsageError, "though there is a view"),
+        (lambda it: it.table("kernels", columns=["x"]), cuscope.UsageError, "no column `x`"),
+        (lambda it: it.table("kernels", columns=[]), cuscope.UsageError, "at least one"),
+        (lambda it: it.view("kernels", sort="x"), cuscope.UsageError, "no column `x`"),
+        (lambda it: it.view("kernels", top=-1), cuscope.UsageError, "number of rows"),
+        (lambda it: it.view("kernels", steps=1), cuscope.UsageError, "no filter `steps`"),
+        (lambda it: it.select(kernel="gemm("), cuscope.UsageError, "unclosed group"),
+        (lambda it: it.select(rank=[]), cuscope.UsageError, "is empty"),
+        (lambda it: it.select(rank=-1), cuscope.UsageError, "whole numbers"),
+        (lambda it: it.select(step=True), cuscope.UsageError, "no value for `step`"),
+        (lambda it: it.select(last=float("nan")), cuscope.UsageError, "no value for `last`"),
+        (lambda it: it.select(from_=2, until=1), cuscope.UsageError, "`from_` is later than"),
+        (lambda it: it.view("kernels", step=99), cuscope.SelectionError, "from 0 to 7"),
+        (lambda it: it.view("steps", step_at="x9"), cuscope.SelectionError, "`step_at` matches no"),
+        (lambda it: it.table("kernels", rank=5), cuscope.SelectionError, "rank"),
+    ],
+)
+def test_a_wrong_question_has_a_typed_error(trace, ask, error, words):
+    with pytest.raises(error, match=words):
+        ask(trace)
+
+
+def test_what_is_no_trace_is_refused_when_it_is_opened(tmp_path, dataset):
+    with pytest.raises(cuscope.NotFoundError) as raised:
+        cuscope.open(tmp_path / "absent")
+    assert isinstance(raised.value, FileNotFoundError) and "absent" in str(raised.value)
+    (tmp_path / "notes.txt").write_text("hello")
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "empty").mkdir()
+    damaged = shutil.copytree(dataset, tmp_path / "damaged")
+    next((damaged / "kernels").iterdir()).write_bytes(b"PAR1")
+    for name in ["notes.txt", "pipe", "empty", "damaged"]:
+        with pytest.raises(cuscope.ReadError, match=name):
+            cuscope.open(tmp_path / name)
