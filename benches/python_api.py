@@ -38,8 +38,8 @@ def write_trace(path: Path) -> None:
                 {"cat": "kernel", "name": names[name], "ts": now + 6, "dur": dice.uniform(1, 12)},
             ]
             events[1]["args"], events[2]["args"] = {"correlation": serial}, args
-            file.writelines(json.dumps({"ph": "X", **event}) + ",\n" for event in events)
-        file.write("{}]}")
+            file.write(",\n".join(json.dumps({"ph": "X", **event}) for event in events))
+            file.write(",\n" if serial < KERNELS else "]}")
 
 
 def median_seconds(work: Callable[[], object]) -> float:

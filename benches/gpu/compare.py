@@ -81,6 +81,7 @@ def tracer_command(
         "untraced": [],
         "floor": floor,
         "idle-cupti": [*floor, "FLOOR=nothing"],
+        "used-cupti": [*floor, "FLOOR=off"],
         "cuscope": record,
         "cuscope-stopped": record,
         "nsys": [options.nsys, *NSYS.split(), f"{output}/report"],
@@ -154,7 +155,7 @@ def main() -> None:
         "--tracers",
         nargs="+",
         default=["untraced", "floor", "cuscope"],
-        help="also idle-cupti, cuscope-stopped, recorded-before (by cuscope.record()), "
+        help="also idle-cupti, used-cupti, cuscope-stopped, recorded-before (in Python), "
         "torch.profiler, proton, nsys, and 'cuscope FLAGS'",
     )
     parser.add_argument("--cuscope", default="cuscope", help="the executable")
@@ -173,7 +174,9 @@ def main() -> None:
             for _ in range(options.starts):
                 for contestant in race(workload, Path(name), options):
                     times.setdefault(contestant.tracer, []).extend(contestant.seconds_per_unit)
-            bases = [base for base in ("untraced", "idle-cupti", "floor") if base in times]
+            bases = [
+                base for base in ("untraced", "idle-cupti", "used-cupti", "floor") if base in times
+            ]
             print(f"\n{workload:32}{'us/unit':>10}", *(f"{'/ ' + base:>18}" for base in bases))
             for tracer, own in times.items():
                 ratios = (f"{ratio(own, times[base]):>18}" for base in bases)

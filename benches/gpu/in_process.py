@@ -119,7 +119,7 @@ def graphs() -> None:
 @case
 def backward_compiled_and_workers() -> None:
     linear = torch.nn.Linear(64, 64).cuda()
-    compiled = torch.compile(lambda x: x.sin().cos())
+    compiled = torch.compile(cuscope.range("inside")(lambda x: x.sin().cos()), fullgraph=True)
     loader = torch.utils.data.DataLoader(torch.ones(32, 64), 8, num_workers=2, pin_memory=True)
 
     def epoch() -> None:

@@ -63,7 +63,7 @@ fn rows_fill_their_groups_however_they_come() {
 #[test]
 fn a_datasets_footer_asks_pandas_to_keep_ids_whole() {
     let folder = tempfile::tempdir().unwrap();
-    pump(MemorySource::new(specimens::stored(1, 500)), ParquetSink::create(&folder).unwrap())
+    pump(MemorySource::new(specimens::stored(1, 500)), ParquetSink::create(folder.path()).unwrap())
         .unwrap();
     for path in files(&folder.path().join("ranges")) {
         let file = open(&path);

@@ -26,7 +26,10 @@ fn a_second_session_is_told_who_has_cupti_and_the_first_is_unharmed() {
 #[test]
 fn another_profiler_is_named_and_left_alone() {
     let gpu = Gpu::take();
-    gpu.set_rival(Some(c"Kineto"));
+    // These are as CUPTI 13.0 words them.
+    gpu.set_rival(Some(c"CUPTI for <not provided>"));
+    assert!(builder().start().unwrap_err().to_string().contains("torch.profiler"));
+    gpu.set_rival(Some(c"CUPTI for Kineto"));
     assert!(builder().start().unwrap_err().to_string().contains("`Kineto` has it"));
     assert_eq!(gpu.in_use(), 0);
 }

@@ -30,7 +30,7 @@ pub fn exception(error: anyhow::Error, other: fn(String) -> PyErr) -> PyErr {
         }
         (Some(_), _) => SelectionError::new_err(shown(&with_keywords(&message))),
         (_, Some(failure)) => recording(failure),
-        _ => other(shown(&message)),
+        _ => other(shown(&message.replace("choose another -o", "choose another path"))),
     }
 }
 

@@ -22,7 +22,7 @@ mod _native {
     #[pymodule_export]
     use crate::diff::{Diff, compare};
     #[pymodule_export]
-    use crate::ranges::{Range, forget_recording, range};
+    use crate::ranges::{OpenRange, forget_recording, open_range};
     #[pymodule_export]
     use crate::recording::{Recording, copy_part, now_ns, outer_trace, wait_for_gpus};
     #[pymodule_export]

@@ -1,13 +1,11 @@
-//! `cuscope.range`, and where its ranges go.
+//! Where the ranges of `cuscope.range` go.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
-use std::thread::{self, ThreadId};
 
 use cupti_inject::Injected;
 use cupti_records::{Attributes, Feed, Name, RangeId, Value};
-use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyString};
 
@@ -45,106 +43,43 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Name a stretch of the program, as a context manager or as a decorator.
-///
-/// The GPU work that is launched inside belongs to the range, and inherits its
-/// attributes. A range named "step" marks the steps of a loop. While nobody
-/// records, it does nothing.
-///
-///     with cuscope.range("step", batch=32):
-///         step()
-///
-///     @cuscope.range("forward")  # or @cuscope.range, for the function's name
-///     def forward(x): ...
+/// Opens a range on this thread, if anybody records.
 #[pyfunction]
-#[pyo3(signature = (name = None, /, **attributes))]
-pub fn range<'py>(
-    py: Python<'py>,
-    name: Option<Bound<'py, PyAny>>,
-    attributes: Option<Py<PyDict>>,
-) -> PyResult<Bound<'py, PyAny>> {
-    let made = |name| Bound::new(py, Range { name, attributes, open: Mutex::default() });
-    match name.map(Bound::cast_into::<PyString>).transpose().map_err(|error| error.into_inner()) {
-        Ok(name) => Ok(made(name.map(Bound::unbind))?.into_any()),
-        Err(function) if function.is_callable() => made(None)?.call1((function,)),
-        Err(other) => Err(PyTypeError::new_err(format!(
-            "a range's name is a str, not {}",
-            other.get_type().name()?
-        ))),
+#[pyo3(signature = (name, attributes, /))]
+pub fn open_range(name: &Bound<'_, PyString>, attributes: &Bound<'_, PyDict>) -> Option<OpenRange> {
+    if injected().is_none() && !HAS_FEED.load(Relaxed) {
+        return None;
     }
+    // Making text of a value runs the program's code, which may change the dictionary.
+    let entries = Vec::from_iter(attributes.iter());
+    let entries = entries.iter().map(|(key, it)| (text(key).unwrap_or_default(), value(it)));
+    let (name, attributes) = (name.to_string_lossy(), Attributes::from_iter(entries));
+    if let Some(injected) = injected() {
+        return Some(OpenRange(Open::Injected(injected, injected.open_range(&name, &attributes))));
+    }
+    let feed = lock(&FEED).clone()?;
+    let id = feed.build_range(&*name).attributes(&attributes).open();
+    Some(OpenRange(Open::Fed(feed, id, FORKS.load(Relaxed))))
 }
 
-/// What `cuscope.range` gives. It can be entered again, inside itself, and by several threads.
 #[derive(Debug)]
-#[pyclass(frozen, module = "cuscope")]
-pub struct Range {
-    /// With none, it takes that of the function which it decorates.
-    name: Option<Py<PyString>>,
-    attributes: Option<Py<PyDict>>,
-    open: Mutex<Vec<(ThreadId, Open)>>,
-}
+#[pyclass(frozen, module = "cuscope._native")]
+pub struct OpenRange(Open);
 
 #[derive(Debug)]
 enum Open {
-    Unrecorded,
     /// With the number of [`FORKS`] at that time.
     Fed(Feed, RangeId, u64),
     Injected(&'static Injected, u64),
 }
 
 #[pymethods]
-impl Range {
-    fn __enter__(&self, py: Python<'_>) -> PyResult<()> {
-        let name =
-            self.name.as_ref().ok_or_else(|| PyTypeError::new_err("a range needs a name"))?;
-        let open = match injected() {
-            None if !HAS_FEED.load(Relaxed) => Open::Unrecorded,
-            injected => self.open(name.bind(py), injected),
-        };
-        lock(&self.open).push((thread::current().id(), open));
-        Ok(())
-    }
-
-    fn __exit__(
-        &self,
-        _type: &Bound<'_, PyAny>,
-        _value: &Bound<'_, PyAny>,
-        _traceback: &Bound<'_, PyAny>,
-    ) {
-        let (thread, mut open) = (thread::current().id(), lock(&self.open));
-        // A generator may be resumed on another thread.
-        let index = open.iter().rposition(|(own, _)| *own == thread).or(open.len().checked_sub(1));
-        match index.map(|index| open.remove(index).1) {
-            Some(Open::Fed(feed, id, forks)) if forks == FORKS.load(Relaxed) => feed.close(id),
-            Some(Open::Injected(injected, token)) => injected.close_range(token),
-            _ => {}
-        }
-    }
-
-    fn __call__<'py>(&self, function: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-        let decorate = function.py().import("cuscope._decorator")?.getattr("decorate")?;
-        decorate.call1((function, &self.name, &self.attributes))
-    }
-}
-
-impl Range {
-    #[cold]
-    fn open(&self, name: &Bound<'_, PyString>, injected: Option<&'static Injected>) -> Open {
-        // Making text of a value runs the program's code, which may change the dictionary.
-        let entries =
-            self.attributes.as_ref().map(|all| Vec::from_iter(all.bind(name.py()).iter()));
-        let entries =
-            entries.iter().flatten().map(|(key, it)| (text(key).unwrap_or_default(), value(it)));
-        let (name, attributes) = (name.to_string_lossy(), Attributes::from_iter(entries));
-        match (injected, &*lock(&FEED)) {
-            (Some(injected), _) => {
-                Open::Injected(injected, injected.open_range(&name, &attributes))
-            }
-            (None, Some(feed)) => {
-                let id = feed.build_range(&*name).attributes(&attributes).open();
-                Open::Fed(feed.clone(), id, FORKS.load(Relaxed))
-            }
-            (None, None) => Open::Unrecorded,
+impl OpenRange {
+    fn close(&self) {
+        match &self.0 {
+            Open::Fed(feed, id, forks) if *forks == FORKS.load(Relaxed) => feed.close(*id),
+            Open::Fed(..) => {}
+            Open::Injected(injected, token) => injected.close_range(*token),
         }
     }
 }

@@ -123,12 +123,15 @@ pub fn now_ns() -> i64 {
 pub fn copy_part(
     times_ns: (i64, i64),
     folder: PathBuf,
+    shared: bool,
     progress: &Bound<'_, PyAny>,
 ) -> PyResult<()> {
     let injected = ranges::injected().ok_or_else(|| RecordError::new_err("nobody is recording"))?;
     let part = (injected.process(), Span::between(times_ns.0, times_ns.1));
     Job::run(progress, RecordError::new_err, move |job| {
         let trace = &injected.settings().output;
-        Ok(cuscope::recording::copy_part(trace, part, &folder, |source| job.watch(source))?)
+        Ok(cuscope::recording::copy_part(trace, part, (&folder, shared), |source| {
+            job.watch(source)
+        })?)
     })
 }

@@ -50,6 +50,9 @@ impl Report {
     }
 
     fn text(&self) -> PyResult<String> {
-        text(|style, out| render::report(&self.0, has_findings(&self.0), &style, out))
+        let text = text(|style, out| render::report(&self.0, has_findings(&self.0), &style, out))?;
+        let report =
+            text.rsplit_once("\nFor more, see").map_or(text.as_str(), |(report, _)| report);
+        Ok(format!("{report}\nFor more, see cuscope.VIEWS, .view(NAME) or .to_html()."))
     }
 }

@@ -150,7 +150,7 @@ impl Source {
             let mut reader =
                 columns.iter().try_fold(TableReader::new(&name)?, |it, names| it.keep(names))?;
             let remarks = reader.read(&filters(&pairs)?, &mut trace, |_| Ok(()))?;
-            Ok(Rows::of_table(reader.take())?.remarked(remarks.warning.as_slice(), &remarks.notes))
+            Ok(Rows::of_table(reader.take())?.remarked(&remarks.warnings, &remarks.notes))
         })
     }
 

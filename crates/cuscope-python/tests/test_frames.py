@@ -31,6 +31,11 @@ def test_ids_stay_whole_and_a_join_gives_one_row_for_each(trace, read):
     assert len(joined) == len(ranges) and joined.range_id_y.nunique() == 16
 
 
+def test_pandas_constructor_cannot_round_them(trace):
+    with pytest.raises(cuscope.UsageError, match="to_pandas"):
+        pandas.DataFrame(trace.table("ranges"))
+
+
 def test_every_reader_finds_the_same_in_every_view_and_table(trace):
     for table in [*map(trace.view, cuscope.VIEWS), *map(trace.table, cuscope.TABLES)]:
         expected, arrow = list(table), pyarrow.table(table)

@@ -1,8 +1,10 @@
 """`cuscope.range` as a context manager and as a decorator."""
 
 import asyncio
+import copy
 import inspect
 import json
+import pickle
 import threading
 
 import cuscope
@@ -54,16 +56,46 @@ def test_a_generators_range_leaves_out_its_consumer(gpu):
     assert paths(trace) == ["produce", None, "produce"]
 
 
-def test_a_coroutines_range_lasts_until_it_returns(gpu):
-    @cuscope.range("request")
+def test_each_of_two_tasks_has_its_own_work(gpu):
     async def handle():
         await asyncio.sleep(0)
         gpu.launch()
+        await asyncio.sleep(0)
         return 7
 
+    first, second = cuscope.range("first")(handle), cuscope.range("second")(handle)
+
+    async def both():
+        return await asyncio.gather(first(), second())
+
     with cuscope.record() as trace:
-        assert asyncio.run(handle()) == 7
-    assert paths(trace) == ["request"] and inspect.iscoroutinefunction(handle)
+        assert asyncio.run(both()) == [7, 7]
+    assert paths(trace) == ["first", "second"] and inspect.iscoroutinefunction(first)
+
+
+def test_any_kind_of_method_is_decorated(gpu):
+    class Model:
+        @cuscope.range("static")
+        @staticmethod
+        def static(name):
+            gpu.launch(name)
+
+        @cuscope.range("bound")
+        @classmethod
+        def bound(cls, name):
+            cls.static(name)
+
+    with cuscope.record() as trace:
+        Model().bound("kernel")
+    assert paths(trace) == ["bound > static"]
+
+
+def test_a_range_is_copied_and_pickled_while_it_is_open(gpu):
+    with cuscope.record() as trace:
+        original = cuscope.range("layer", index=3)
+        with original, copy.deepcopy(original), pickle.loads(pickle.dumps(original)):
+            gpu.launch()
+    assert paths(trace) == ["layer > layer > layer"]
 
 
 def test_threads_share_a_range_and_each_closes_its_own(gpu):

@@ -64,7 +64,7 @@ def test_a_kernel_finds_its_ranges_path_whatever_is_selected(trace):
 
 def test_findings_are_the_commands_and_have_every_key_as_an_attribute(trace, dataset):
     expected = json.loads(command("report", dataset, "--format", "json").stdout)
-    assert trace.findings and [dict(it) for it in trace.findings] == expected["findings"]
+    assert trace.findings and json.loads(json.dumps(trace.findings)) == expected["findings"]
     assert set(trace.findings[0]) == set(cuscope.Finding.__annotations__)
     assert trace.findings[0].at_stake_ns == expected["findings"][0]["at_stake_ns"]
     assert trace.headline == expected["summary"] and trace.headline[:40] in str(trace)
@@ -86,12 +86,19 @@ def test_a_file_opens_as_people_save_it(tmp_path, monkeypatch):
     assert trace.view("kernels")["count"] == [8, 8] and " run.json.gz" in trace.to_html()
 
 
+def test_a_file_that_another_run_has_replaced_is_not_taken_for_the_first(tmp_path):
+    first = cuscope.open(write_rank(tmp_path / "run.json"))
+    second = cuscope.open(write_rank(tmp_path / "run.json", gemm_us=1800))
+    with pytest.raises(cuscope.ReadError, match="has changed since it was opened"):
+        cuscope.diff(first, second)
+
+
 def test_a_file_that_is_cut_off_warns_at_the_callers_line(tmp_path):
     path = write_rank(tmp_path / "cut.json")
     path.write_text(path.read_text()[:3000])
     with pytest.warns(cuscope.TraceWarning) as warned:
-        table = cuscope.open(path).table("kernels")
-    assert 0 < len(table) < 16 and "incomplete" in table.warnings[0]
+        table, view = cuscope.open(path).table("kernels"), cuscope.open(path).view("kernels")
+    assert 0 < len(table) < 16 and table.warnings and table.warnings == view.warnings
     assert {warning.filename for warning in warned} == {__file__}
 
 

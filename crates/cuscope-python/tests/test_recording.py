@@ -88,7 +88,8 @@ def test_a_gpu_that_hangs_is_given_up(gpu):
             gpu.launch("hung", gpu.HANG)
             gpu.switch("double_wait_blocks", True)
     assert warned[0].filename == __file__
-    assert trace.table("unfinished")["name"] == ["hung"]
+    with pytest.warns(cuscope.TraceWarning, match="unfinished work"):
+        assert trace.table("unfinished")["name"] == ["hung"]
 
 
 def test_ctrl_c_ends_the_wait_and_keeps_the_trace(gpu):
@@ -132,14 +133,14 @@ def test_a_named_folder_is_kept_and_never_replaced(gpu, tmp_path):
     assert sorted(row["name"] for row in json.loads(shown)) == ["first", "second"]
 
 
-@pytest.mark.parametrize("keywords", [{"stacks": "all"}, {"enable": "x"}, {"wait": -1}])
+@pytest.mark.parametrize("keywords", [{"stacks": "all"}, {"enable": "x"}, {"wait": None}])
 def test_a_wrong_setting_is_refused(gpu, keywords):
     with pytest.raises(cuscope.UsageError):
         cuscope.record(**keywords).__enter__()
 
 
 def test_another_profiler_is_named_and_left_alone(gpu, monkeypatch, tmp_path):
-    gpu.cuda.double_set_rival(b"")
+    gpu.cuda.double_set_rival(b"CUPTI for <not provided>")
     with pytest.raises(cuscope.BusyError, match="torch.profiler"):
         cuscope.record(tmp_path / "trace").__enter__()
     assert not (tmp_path / "trace").exists()
@@ -220,6 +221,20 @@ def test_under_the_command_it_marks_a_range_and_gives_that_part(script, tmp_path
     assert whole.table("range_paths")["path"] == ["before CUDA", "part", "part > step"]
     attributes = [it and json.loads(it) for it in whole.table("kernels")["attributes"]]
     assert attributes == [None, {"batch": 32, "kind": "train"}, None]
+
+
+def test_under_the_command_a_named_folder_is_written_and_a_refusal_only_warns(script, tmp_path):
+    source = """
+        import gpu, cuscope, warnings
+        gpu.start()
+        with warnings.catch_warnings(record=True) as warned:
+            for name, shared in [("first", False), ("second", True), ("refused", False)]:
+                with cuscope.record("kept", shared=shared):
+                    gpu.launch(name)
+        print(*(warning.message for warning in warned))
+    """
+    assert "already holds a trace" in script(source, under=[COMMAND, "record", "-o", "whole", "--"])
+    assert cuscope.open(tmp_path / "kept").table("kernels")["name"] == ["first", "second"]
 
 
 def test_the_command_can_capture_just_that_range(script, tmp_path):

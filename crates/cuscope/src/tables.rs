@@ -2,14 +2,18 @@
 
 use cupti_analysis::{
     Cell, CellType, Input, Query, QueryError, RangePathRow, RangePaths, Report, Row, Table, View,
+    analyze,
 };
 use cupti_export_parquet::columns::{Column, RecordColumns, Type};
-use cupti_records::{Kind, Kinds, Needs, Record, Sink, Source, Summary};
+use cupti_records::{Kind, Kinds, MemorySource, Needs, Record, Source};
 
 use crate::{Filters, Misuse};
 
 /// The one table that is worked out, and not stored.
 const RANGE_PATHS: &str = "range_paths";
+/// What a report's warnings are made from. Every source yields these, whatever it is asked for.
+const CAVEATS: Kinds =
+    Kinds::of(&[Kind::Process, Kind::ProcessEnd, Kind::Loss, Kind::Unfinished, Kind::GpuError]);
 
 /// The order of a view's rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -143,18 +147,15 @@ impl TableReader {
             }
         };
         let part = query.part_for_records(trace)?;
-        let (mut source, mut losses) =
-            (part.open(trace).map_err(QueryError::from)?, Summary::new());
+        let (mut source, mut caveats) = (part.open(trace).map_err(QueryError::from)?, Vec::new());
         source.narrow(&needs);
         while let Some(mut batch) = source.next_batch().map_err(QueryError::from)? {
-            losses.write(&batch)?;
+            caveats.extend(batch.records.iter().filter(|it| CAVEATS.contains(it.kind())).cloned());
             self.append(&mut batch.records);
             each(self)?;
         }
-        let warning = crate::export::incompleteness(&losses).map(|words| {
-            format!("{words}; the views `losses` and `unfinished` say what is missing")
-        });
-        Ok(Remarks { warning, notes: part.notes().map(String::from).collect() })
+        let report = analyze(MemorySource::new(caveats), &[View::Losses, View::Unfinished])?;
+        Ok(Remarks { warnings: report.warnings(), notes: part.notes().map(String::from).collect() })
     }
 
     fn append(&mut self, records: &mut [Record]) {
@@ -187,8 +188,8 @@ impl TableReader {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Remarks {
-    /// That the trace lacks records.
-    pub warning: Option<String>,
+    /// What the trace lacks, and whether its program crashed, as a report says it.
+    pub warnings: Vec<String>,
     /// Which time it covers, or that a host's clock is corrected.
     pub notes: Vec<String>,
 }

@@ -174,6 +174,7 @@ pub(super) fn let_injected_tool_go_first(driver: &Driver) {
 
 /// CUPTI names the subscriber from 13.0 on, if that gave a name. Otherwise this guesses.
 fn describe_holder(reported: &str) -> String {
+    let reported = reported.trim_start_matches("CUPTI for ").trim_start_matches("<not provided>");
     match injected_tool() {
         Some(tool) if tool.to_string_lossy().contains("cupti_inject") => "`cuscope record`".into(),
         Some(tool) => format!("the injected tool {}", tool.display()),

@@ -26,8 +26,8 @@ from ._errors import (
 from ._filters import Filters
 from ._findings import Finding, Findings
 from ._magic import load_ipython_extension as load_ipython_extension
-from ._native import Range
-from ._native import range as range
+from ._range import Range
+from ._range import range as range
 from ._record import record
 from ._table import Table
 from ._trace import Trace

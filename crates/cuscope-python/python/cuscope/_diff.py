@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import math
+from collections.abc import Sized
 from typing import TYPE_CHECKING, NamedTuple
 
 from . import _native, _notebook, _trace
@@ -78,7 +79,9 @@ def diff(
     """
     if new is None and ranks is None:
         raise UsageError("give a `new` trace to compare with, or two `ranks`")
-    if ranks is not None and (len(ranks) != 2 or filters.get("rank") is not None):
+    if ranks is not None and (
+        not isinstance(ranks, Sized) or len(ranks) != 2 or filters.get("rank") is not None
+    ):
         raise UsageError("`ranks` is two numbers, and does not go with `rank`")
     given = [base, base if new is None else new]
     traces = [(it if isinstance(it, Trace) else _trace.open(it)).select(**filters) for it in given]

@@ -8,7 +8,7 @@ import numbers
 import os
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
-from typing import TypedDict, Union
+from typing import Any, TypedDict, Union, cast
 
 from . import _native
 from ._errors import UsageError
@@ -90,6 +90,8 @@ def _spell_one(name: str, value: object) -> str:
     is_time = name in ("from", "until", "last")
     if isinstance(value, timedelta) and is_time:
         return f"{value // timedelta(microseconds=1)}us"
+    if type(value).__name__ == "timedelta64" and is_time:
+        return f"{cast(Any, value).astype('timedelta64[ns]').astype(int)}ns"
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
         if is_time and math.isfinite(value):
             return f"{round(float(value) * 1e9)}ns"

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 
-class Finding(Mapping[str, Any]):
-    """Something that wastes GPU time. Its fields are attributes and also keys, as in the JSON."""
+class Finding(dict[str, Any]):
+    """Something that wastes GPU time. It is the JSON's object, whose keys are attributes too."""
 
     kind: str
     """What it is."""
@@ -42,17 +42,9 @@ class Finding(Mapping[str, Any]):
     pid: int | None
     """For a hang or a straggler, the guilty process."""
 
-    def __init__(self, fields: Mapping[str, Any]) -> None:
+    def __init__(self, fields: dict[str, Any]) -> None:
+        super().__init__(fields)
         vars(self).update(fields)
-
-    def __getitem__(self, key: str) -> Any:
-        return vars(self)[key]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(vars(self))
-
-    def __len__(self) -> int:
-        return len(vars(self))
 
     def __repr__(self) -> str:
         fields = (f"{key}={value!r}" for key, value in self.items() if value is not None)

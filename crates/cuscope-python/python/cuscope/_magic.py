@@ -28,10 +28,10 @@ def load_ipython_extension(shell: Any) -> None:
 def record_cell(line: str, cell: str) -> Trace | None:
     """Run the cell under `cuscope.record()`, and show the report.
 
-    %%cuscope [NAME] [-o DIR] [--stacks python|native|none] [--no-source] [--quiet]
+    %%cuscope [NAME] [-o DIR] [--shared] [--stacks python|native|none] [--no-source] [--quiet]
 
     NAME is a variable for the trace, which is set even if the cell fails. DIR keeps the trace, and
-    --quiet shows no report.
+    --quiet shows no report. The other flags are the keywords of `cuscope.record`.
     """
     shell, options = _notebook.shell(), _parse(line)
     number = _running_cell() or shell.execution_count
@@ -45,7 +45,7 @@ def record_cell(line: str, cell: str) -> Trace | None:
     expression = shell.compile(ast.Expression(last), path, "eval") if last else None
 
     settings = {"name": f"In[{number}]", "stacks": options.stacks, "source": not options.no_source}
-    with record(options.output, **settings) as trace:
+    with record(options.output, shared=options.shared, **settings) as trace:
         if options.name:
             shell.user_ns[options.name] = trace
         exec(statements, shell.user_global_ns, shell.user_ns)
@@ -78,6 +78,7 @@ def _parse(line: str) -> argparse.Namespace:
     parser = _Parser(prog="%%cuscope", add_help=False)
     parser.add_argument("name", nargs="?", metavar="NAME")
     parser.add_argument("-o", "--output", metavar="DIR")
+    parser.add_argument("--shared", action="store_true")
     parser.add_argument("--stacks", choices=["python", "native", "none"], default="python")
     parser.add_argument("--no-source", action="store_true")
     parser.add_argument("-q", "--quiet", action="store_true")

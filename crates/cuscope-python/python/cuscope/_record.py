@@ -5,16 +5,19 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
+import numbers
 import os
 import sys
 import threading
 from collections.abc import Iterable, Iterator
-from typing import Literal
+from contextlib import AbstractContextManager
+from typing import Any, Callable, Literal
 
 from . import _native, _notebook
-from ._errors import BusyError, RecordError, UsageError, warn
+from ._errors import BusyError, Error, RecordError, UsageError, warn
 from ._filters import Path
 from ._progress import Progress, shown
+from ._range import Range
 from ._store import Store
 from ._trace import Trace, absolute
 
@@ -24,7 +27,6 @@ INTERRUPTED_WAIT = 1.0
 _recording = threading.Lock()
 
 
-@contextlib.contextmanager
 def record(
     path: Path | None = None,
     *,
@@ -37,7 +39,7 @@ def record(
     shared: bool = False,
     wait: float = 30.0,
     progress: Progress = True,
-) -> Iterator[Trace]:
+) -> AbstractContextManager[Trace]:
     """Record what this process does on the GPU during a `with` block, from all its threads.
 
         with cuscope.record() as trace:
@@ -47,6 +49,7 @@ def record(
     The trace can be read once the block has ended, by an exception too. CUDA and PyTorch may have
     started long before. Under `cuscope record` the block is a range of that recording instead, and
     the trace is that part of it. Beside another profiler it raises `BusyError`.
+    If the process is killed, the last 30 s are lost; `cuscope record` keeps those too.
 
     path: the folder for the dataset; with none, a temporary one that lasts as long as the trace
     name: the title of its page, and the name of the range under `cuscope record`
@@ -58,18 +61,39 @@ def record(
     wait: the most seconds to wait for the GPUs, before the block and after it; 0 is no wait
     progress: as for `cuscope.open`
     """
-    if not wait >= 0:
-        raise UsageError(f"`wait` is a number of seconds, not {wait}")
-    store = Store(None if path is None else absolute(path), name, progress)
-    store.pending = _refuse_early_read
-    if _native.outer_trace() is not None:
-        recording = _marked(store, wait)
-    else:
-        activities = {"enable": _names(enable), "disable": _names(disable)}
-        options = {"stacks": stacks, "source": source, "health": health, "shared": shared}
-        recording = _traced(store, {**options, **activities}, wait)
-    with recording:
-        yield Trace(store, {})
+    if not isinstance(wait, numbers.Real) or not wait >= 0:
+        raise UsageError(f"`wait` is a number of seconds, not {wait!r}")
+    if stacks not in ("python", "native", "none"):
+        raise UsageError(f'`stacks` is "python", "native" or "none", not {stacks!r}')
+    folder = None if path is None else absolute(path)
+    switches = {"source": bool(source), "health": bool(health), "shared": bool(shared)}
+    options = {"stacks": stacks, "enable": _names(enable), "disable": _names(disable), **switches}
+
+    def begin() -> AbstractContextManager[Trace]:
+        store = Store(folder, name, progress)
+        store.pending = _refuse_early_read
+        if _native.outer_trace() is None:
+            return _traced(store, options, wait)
+        return _marked(store, folder is not None, bool(shared), wait)
+
+    return _Recording(begin)
+
+
+class _Recording:
+    """Makes a new trace each time that it is entered."""
+
+    def __init__(self, begin: Callable[[], AbstractContextManager[Trace]]) -> None:
+        self._begin = begin
+        self._entered: list[AbstractContextManager[Trace]] = []
+
+    def __enter__(self) -> Trace:
+        recording = self._begin()
+        trace = recording.__enter__()
+        self._entered.append(recording)
+        return trace
+
+    def __exit__(self, *exception: Any) -> None:
+        self._entered.pop().__exit__(*exception)
 
 
 def _names(activities: Iterable[str]) -> list[str]:
@@ -81,7 +105,7 @@ def _refuse_early_read(store: Store) -> None:
 
 
 @contextlib.contextmanager
-def _traced(store: Store, options: dict[str, object], wait: float) -> Iterator[None]:
+def _traced(store: Store, options: dict[str, object], wait: float) -> Iterator[Trace]:
     _refuse_torch_profiler()
     lock, pid = _recording, os.getpid()
     if not lock.acquire(blocking=False):
@@ -91,7 +115,7 @@ def _traced(store: Store, options: dict[str, object], wait: float) -> Iterator[N
         recording = _native.Recording(store.path, options, _notebook.snippets())
         atexit.register(recording.finish)
         try:
-            yield
+            yield Trace(store, {})
         except KeyboardInterrupt:
             wait = min(wait, INTERRUPTED_WAIT)
             raise
@@ -108,19 +132,25 @@ def _traced(store: Store, options: dict[str, object], wait: float) -> Iterator[N
 
 
 @contextlib.contextmanager
-def _marked(store: Store, wait: float) -> Iterator[None]:
-    start_ns = _native.now_ns()
+def _marked(store: Store, is_named: bool, shared: bool, wait: float) -> Iterator[Trace]:
+    start_ns, pid = _native.now_ns(), os.getpid()
     try:
-        with _native.range(store.title):
-            yield
+        with Range(store.title, {}):
+            yield Trace(store, {})
     finally:
-        store.pending = functools.partial(_copy_part, (start_ns, _native.now_ns()), wait)
+        store.pending = functools.partial(_copy_part, (start_ns, _native.now_ns()), shared, wait)
+    # The copy holds the program up, so it waits for a reader unless its folder was asked for.
+    if is_named and os.getpid() == pid:
+        try:
+            store.prepare()
+        except Error as error:
+            warn([f"the block is only in the trace of `cuscope record`: {error}"])
 
 
-def _copy_part(times_ns: tuple[int, int], wait: float, store: Store) -> None:
+def _copy_part(times_ns: tuple[int, int], shared: bool, wait: float, store: Store) -> None:
     _wait_for_gpus(wait, "what still runs is left out")
     with shown(store.progress, "Collecting") as progress:
-        _native.copy_part(times_ns, store.path, progress)
+        _native.copy_part(times_ns, store.path, shared, progress)
 
 
 def _wait_for_gpus(seconds: float, consequence: str) -> None:

@@ -6,13 +6,14 @@ import contextlib
 import os
 import pathlib
 import shutil
+import stat
 import tempfile
 import weakref
 from collections.abc import Iterator
 from typing import Callable
 
 from . import _native, _progress
-from ._errors import warn
+from ._errors import ReadError, warn
 from ._progress import Progress
 
 
@@ -26,10 +27,13 @@ class Store:
         self.title = title
         self.progress = progress
         self.source = _native.Source(path)
+        self._version = _version(path)
         # What must succeed before the records can be read.
         self.pending: Callable[[Store], None] | None = None
 
     def prepare(self) -> None:
+        if self._version not in (None, _version(self.path)):
+            raise ReadError(f"{str(self.path)!r} has changed since it was opened: open it again")
         if self.pending is not None:
             self.pending(self)
             self.pending = None
@@ -40,6 +44,15 @@ class Store:
         self.prepare()
         with _progress.shown(self.progress, label) as progress:
             yield progress
+
+
+def _version(path: pathlib.Path) -> tuple[int, int] | None:
+    """What tells a file from another that takes its name. A folder may grow, and has none."""
+    try:
+        about = path.stat()
+    except OSError:
+        return None
+    return (about.st_mtime_ns, about.st_size) if stat.S_ISREG(about.st_mode) else None
 
 
 def _remove(folder: pathlib.Path, owner: int) -> None:

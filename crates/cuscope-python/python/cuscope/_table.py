@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import html
+import operator
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, NoReturn, overload
 
 from . import _native, _notebook
 from ._errors import UsageError
@@ -23,6 +24,8 @@ class Table:
 
     pyarrow, Polars and DuckDB take it as it is, through Arrow's stream interface and with no copy.
     With none of them, `for row in table` and `table[0]` give dicts, and `table["name"]` a list.
+
+    The text in a table of records is categorical, since a long name may be in millions of rows.
     """
 
     def __init__(self, name: str, rows: _native.Rows) -> None:
@@ -53,7 +56,9 @@ class Table:
         if isinstance(key, slice):
             return [self[row] for row in range(len(self))[key]]
         if not isinstance(key, str):
-            row = range(len(self))[key]
+            if not -len(self) <= operator.index(key) < len(self):
+                raise IndexError(f"{self.name} has no row {key}; it has {len(self)}")
+            row = key % len(self)
             return self._dicts(row, row + 1)[0]
         if key not in self.columns:
             raise UsageError(f"{self.name} has no column `{key}`; it has {', '.join(self.columns)}")
@@ -62,6 +67,13 @@ class Table:
     def _dicts(self, start: int, stop: int) -> list[dict[str, Any]]:
         columns = [self._rows.values(index, start, stop) for index in range(len(self.columns))]
         return [dict(zip(self.columns, row)) for row in zip(*columns)]
+
+    def __contains__(self, column: object) -> bool:
+        return column in self.columns
+
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+        # `pandas.DataFrame(table)` comes here, and would otherwise round the ids in the rows.
+        raise UsageError("call the table's to_pandas(), which keeps its ids whole")
 
     def __arrow_c_schema__(self) -> object:
         return self._rows.arrow_schema()
@@ -84,8 +96,7 @@ class Table:
     def to_pandas(self, *, copy: bool = True) -> pandas.DataFrame:
         """A pandas frame whose ids and times are whole: what may be null is `Int64`, not a float.
 
-        A table's text is categorical. With `copy=False` the frame has Arrow's types and shares
-        this table's memory, which needs pyarrow.
+        With `copy=False` it has Arrow's types and shares this table's memory, which needs pyarrow.
         """
         import pandas
 

@@ -7,6 +7,7 @@ import operator
 import os
 import pathlib
 import stat
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Literal
 
@@ -112,7 +113,7 @@ class Trace:
         """One of `cuscope.VIEWS`, such as "kernels", "lines", "steps" or "gaps".
 
         Its columns are the keys of the command line's JSON. `sort` is one of them, which ":asc" or
-        ":desc" may follow, and `top` keeps the first rows.
+        ":desc" may follow, and `top` keeps the first rows, or for 0 all.
         """
         if top is not None and not 0 <= operator.index(top) < 2**63:
             raise UsageError(f"`top` is a number of rows, not {top}")
@@ -123,7 +124,7 @@ class Trace:
         return Table(name, rows)
 
     def table(
-        self, name: str, /, *, columns: list[str] | None = None, **filters: Unpack[Filters]
+        self, name: str, /, *, columns: Sequence[str] | None = None, **filters: Unpack[Filters]
     ) -> Table:
         """One of `cuscope.TABLES`, with a row for each record: "kernels", "ranges" and so on.
 
@@ -157,16 +158,16 @@ class Trace:
     ) -> pathlib.Path:
         """Write a timeline, a profile, the page, or one `view` or `table` as Parquet.
 
-        By default the name says which: .json, .pftrace, .pprof, .folded, .html or .parquet. A path
-        that ends in "/" gets one timeline for each rank. `weight` is what a profile measures.
+        By default the name says which: .json, .pftrace, .pprof, .folded, .html or .parquet. A folder,
+        or a str that ends in "/", gets one timeline for each rank. `weight` is what a profile measures.
         """
         name, output = os.fsdecode(path), absolute(path)
         target = _export.target(name, to, view, table, weight)
         self._store.prepare()
         self._store.source.protect(output)
         if target[0] == "html":
-            if gzip or name.endswith(".gz"):
-                raise UsageError("the page is not compressed: leave out `gzip` and .gz")
+            if gzip or name.endswith((".gz", "/")):
+                raise UsageError("the page is one plain file: leave out `gzip`, .gz or /")
             try:
                 output.write_text(self.to_html(**filters), encoding="utf-8")
             except OSError as error:

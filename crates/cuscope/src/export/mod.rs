@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 
 use cupti_analysis::{Input, Query, QueryError, View};
 use cupti_export_chrome::Format;
-use cupti_records::{Kinds, LossCause, Needs, Sink, Source, Summary};
+use cupti_records::{Kinds, Needs, Sink, Source};
 
 pub use self::profile::Weight;
 use crate::Filters;
@@ -116,11 +116,4 @@ fn open<I: Input>(
 
 fn is_folder(path: &Path) -> bool {
     path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/")
-}
-
-/// Such as `the trace is incomplete`, if it is.
-pub(crate) fn incompleteness(summary: &Summary) -> Option<&'static str> {
-    let is_known = summary.lost() > 0 || summary.losses().any(|it| it.0 != LossCause::Unverified);
-    let words = if is_known { "the trace is incomplete" } else { "the trace may be incomplete" };
-    (!summary.is_complete()).then_some(words)
 }

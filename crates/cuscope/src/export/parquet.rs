@@ -50,7 +50,7 @@ pub(super) fn table(
             Ok(file.write(&columns)?)
         })?;
         file.finish()?;
-        remarks.warning.iter().chain(&remarks.notes).for_each(|note| say(&printable(note)));
+        remarks.warnings.iter().chain(&remarks.notes).for_each(|note| say(&printable(note)));
         Ok(())
     })?;
     Ok(format!("rows: {}", count(rows)))

@@ -5,9 +5,9 @@ use std::io;
 use cupti_analysis::units::count;
 use cupti_analysis::{Input, QueryError};
 use cupti_export_chrome::{Format, RankFiles, TimelineSink};
-use cupti_records::{Kind, Sink, Source, Summary};
+use cupti_records::{Kind, LossCause, Sink, Source, Summary};
 
-use super::{Export, Say, incompleteness, is_folder, open};
+use super::{Export, Say, is_folder, open};
 use crate::Filters;
 
 pub(super) fn write(
@@ -36,8 +36,11 @@ pub(super) fn write(
             copy(source, sink, TimelineSink::bytes, format, say)?
         }
     };
-    if let Some(words) = incompleteness(&summary) {
-        say(&format!("{words}; see its track \"missing from this trace\""));
+    if !summary.is_complete() {
+        let is_known =
+            summary.lost() > 0 || summary.losses().any(|it| it.0 != LossCause::Unverified);
+        let verb = if is_known { "is" } else { "may be" };
+        say(&format!("the trace {verb} incomplete; see its track \"missing from this trace\""));
     }
     Ok(format!("kernels: {}", count(summary.count(Kind::Kernel))))
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::mpsc;
+use std::time::Duration;
 
 use cupti_export_parquet::ParquetSink;
 use cupti_health::HealthSampler;
@@ -11,6 +12,9 @@ use cupti_records::{Batch, Feed, Name, Record, Sink, StreamError, Summary};
 use cupti_safe::{Session, SessionBuilder};
 
 use super::RecordError;
+
+/// The time between commits.
+const COMMITS: Duration = Duration::from_secs(30);
 
 /// Code that is in no file, such as a notebook's cell.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,7 +42,7 @@ pub struct InProcessBuilder {
 
 /// A recording of this process, with no recorder beside it.
 ///
-/// Unlike a [`Recording`](super::Recording) it has no spool, so a crash loses the last minutes. It
+/// Unlike a [`Recording`](super::Recording) it has no spool, so a crash loses up to 30 s. It
 /// does not wait for the GPU: see [`GpuWait`](cupti_safe::GpuWait).
 #[derive(Debug)]
 pub struct InProcess {
@@ -75,7 +79,8 @@ impl InProcessBuilder {
             health.iter().fold(self.session.sink(sink), |it, health| it.sink(health.follower()));
         let session = session.start().map_err(RecordError::Session)?;
         // The folder comes second, so that none is left where CUPTI refuses.
-        let dataset = ParquetSink::builder(folder).shared(self.shared).create();
+        let dataset =
+            ParquetSink::builder(folder).shared(self.shared).roll_interval(COMMITS).create();
         match dataset {
             Ok(dataset) => _ = to_sink.send(dataset),
             Err(error) => {

@@ -11,11 +11,11 @@ use super::{RecordError, live};
 
 /// Makes a dataset in `folder` of what `process` began during `time`, in the live recording `trace`.
 ///
-/// `watch` is given the source, and may wrap it. Work that has not finished is left out.
+/// If it is `shared`, the folder may hold other recordings. `watch` is given the source, and may wrap it. Work that has not finished is left out.
 pub fn copy_part<S: Source>(
     trace: &Path,
     (process, time): (ProcessId, Span),
-    folder: &Path,
+    (folder, shared): (&Path, bool),
     watch: impl FnOnce(Dataset) -> S,
 ) -> Result<(), RecordError> {
     live::flush(trace)?;
@@ -23,7 +23,9 @@ pub fn copy_part<S: Source>(
     (needs.window, needs.launched_work) = (Some(time), true);
     let mut source = watch(Dataset::open(trace).map_err(RecordError::dataset)?);
     source.narrow(&needs);
-    let sink = ParquetSink::builder(folder).restartable("part", "the copy did not finish").create();
+    let writer = format!("part-{:x}-{}", process.0, time.start_ns());
+    let sink = ParquetSink::builder(folder).shared(shared);
+    let sink = sink.restartable(writer, "the copy did not finish").create();
     let mut copy = |mut sink: ParquetSink| -> Result<(), StreamError> {
         let mut end_ns = time.end_ns();
         while let Some(Batch { mut records, .. }) = source.next_batch()? {
