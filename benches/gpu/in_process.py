@@ -189,6 +189,7 @@ def inside_torch_profiler() -> str:
 def after_torch_profiler_teardown() -> str:
     os.environ["TEARDOWN_CUPTI"] = "1"
     x = torch.empty(8, device="cuda")
+    recorded_adds(1, x)
     with torch.profiler.profile(activities=CUDA):
         add(4, x)
     time.sleep(1)
@@ -224,6 +225,21 @@ def under_the_command() -> None:
         subprocess.run(["cuscope", "record", "--quiet", "-o", folder, "--", *command], check=True)
         whole = cuscope.open(folder)
         assert [len(whole.table("kernels", range=it)) for it in (None, "part")] == [13, 6]
+
+
+@case
+def kernel_that_fails() -> None:
+    x = torch.zeros(8, device="cuda")
+    try:
+        with cuscope.record() as trace:
+            add(3, x)
+            x.sum().item()
+            x[torch.tensor([99], device="cuda")].item()
+    except RuntimeError as error:
+        assert "device-side assert" in str(error) and error.__context__ is None
+    else:
+        raise AssertionError("the failure did not reach the program")
+    assert len(trace.table("kernels")) >= 4
 
 
 @case

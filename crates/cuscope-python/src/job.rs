@@ -7,9 +7,8 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use cupti_analysis::Input;
 use cupti_records::{Source, StreamError, Watched};
-use cuscope::trace::{Trace, TracePath};
+use cuscope::trace::{Trace, TracePath, WatchedPath};
 use pyo3::prelude::*;
 
 use crate::errors::{self, exception};
@@ -80,32 +79,9 @@ impl Job {
 
     /// `trace`, with each read of it watched.
     pub fn input(&self, trace: TracePath) -> WatchedInput {
-        WatchedInput { trace, job: self.clone() }
+        let job = self.clone();
+        trace.watched(Box::new(move |source| job.watch(source)))
     }
 }
 
-#[derive(Debug)]
-pub struct WatchedInput {
-    trace: TracePath,
-    job: Job,
-}
-
-impl Input for WatchedInput {
-    type Source = Watched<Trace>;
-
-    fn open(&mut self) -> Result<Self::Source, StreamError> {
-        Ok(self.job.watch(self.trace.open()?))
-    }
-
-    fn can_reopen(&self) -> bool {
-        self.trace.can_reopen()
-    }
-
-    fn has_one_clock(&self) -> bool {
-        self.trace.has_one_clock()
-    }
-
-    fn name(&self) -> String {
-        self.trace.name()
-    }
-}
+pub type WatchedInput = WatchedPath<Box<dyn Fn(Trace) -> Watched<Trace>>>;

@@ -237,6 +237,16 @@ def test_under_the_command_a_named_folder_is_written_and_a_refusal_only_warns(sc
     assert cuscope.open(tmp_path / "kept").table("kernels")["name"] == ["first", "second"]
 
 
+def test_under_the_command_a_block_with_no_cuda_is_an_empty_trace(script):
+    source = """
+        import cuscope
+        with cuscope.record() as trace:
+            pass
+        print(trace.findings == [], len(trace.table("kernels")))
+    """
+    assert script(source, under=[COMMAND, "record", "-o", "whole", "--"]) == "True 0\n"
+
+
 def test_the_command_can_capture_just_that_range(script, tmp_path):
     flags = ["--capture-range", "part", "-o", "whole"]
     script(UNDER_THE_COMMAND, under=[COMMAND, "record", *flags, "--"])

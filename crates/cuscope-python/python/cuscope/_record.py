@@ -137,14 +137,17 @@ def _marked(store: Store, is_named: bool, shared: bool, wait: float) -> Iterator
     try:
         with Range(store.title, {}):
             yield Trace(store, {})
+    except KeyboardInterrupt:
+        wait = min(wait, INTERRUPTED_WAIT)
+        raise
     finally:
         store.pending = functools.partial(_copy_part, (start_ns, _native.now_ns()), shared, wait)
-    # The copy holds the program up, so it waits for a reader unless its folder was asked for.
-    if is_named and os.getpid() == pid:
-        try:
-            store.prepare()
-        except Error as error:
-            warn([f"the block is only in the trace of `cuscope record`: {error}"])
+        # The copy holds the program up, so it waits for a reader unless its folder was asked for.
+        if is_named and os.getpid() == pid:
+            try:
+                store.prepare()
+            except Error as error:
+                warn([f"the block is only in the trace of `cuscope record`: {error}"])
 
 
 def _copy_part(times_ns: tuple[int, int], shared: bool, wait: float, store: Store) -> None:
@@ -155,11 +158,17 @@ def _copy_part(times_ns: tuple[int, int], shared: bool, wait: float, store: Stor
 
 def _wait_for_gpus(seconds: float, consequence: str) -> None:
     # Waiting would make the capture of a graph fail.
-    cuda = sys.modules.get("torch.cuda")
-    if not seconds or cuda and cuda.is_initialized() and cuda.is_current_stream_capturing():
-        return
-    if not _native.wait_for_gpus(seconds):
+    if seconds and not _is_capturing() and not _native.wait_for_gpus(seconds):
         warn([f"the GPU was still busy after {seconds:g} s (see `wait`): {consequence}"])
+
+
+def _is_capturing() -> bool:
+    cuda = sys.modules.get("torch.cuda")
+    try:
+        return bool(cuda and cuda.is_initialized() and cuda.is_current_stream_capturing())
+    except (AttributeError, RuntimeError):
+        # A GPU's failure is for the program's own calls to raise.
+        return False
 
 
 def _refuse_torch_profiler() -> None:

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use cupti_analysis::Input;
-use cupti_records::{Source, StreamError, Watched};
-use cuscope::trace::{Trace, TracePath};
+use cupti_records::{Source, Watched};
+use cuscope::trace::TracePath;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// Work that is over sooner than this shows no bar.
@@ -26,33 +26,8 @@ pub fn show<S: Source>(source: S, label: &'static str) -> Watched<S> {
 }
 
 /// The trace at `path`, with a progress bar for each read.
-pub fn input(path: &Path, label: &'static str) -> ShownInput {
-    ShownInput { trace: TracePath::new(path), label }
-}
-
-pub struct ShownInput {
-    trace: TracePath,
-    label: &'static str,
-}
-
-impl Input for ShownInput {
-    type Source = Watched<Trace>;
-
-    fn open(&mut self) -> Result<Self::Source, StreamError> {
-        Ok(show(self.trace.open()?, self.label))
-    }
-
-    fn can_reopen(&self) -> bool {
-        self.trace.can_reopen()
-    }
-
-    fn has_one_clock(&self) -> bool {
-        self.trace.has_one_clock()
-    }
-
-    fn name(&self) -> String {
-        self.trace.name()
-    }
+pub fn input(path: &Path, label: &'static str) -> impl Input + use<> {
+    TracePath::new(path).watched(move |trace| show(trace, label))
 }
 
 fn bar(label: &'static str) -> ProgressBar {

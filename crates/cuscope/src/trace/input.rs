@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cupti_analysis::Input;
 use cupti_export_parquet::{Dataset, FooterCache};
 use cupti_import::{FileCache, Import, STANDARD_INPUT};
-use cupti_records::StreamError;
+use cupti_records::{Source, StreamError};
 
 use super::{Trace, Warning, Warnings, uncollected};
 
@@ -39,6 +39,11 @@ impl TracePath {
     pub fn on_warning(mut self, listener: impl Fn(&str) + Send + Sync + 'static) -> Self {
         self.warnings.listener = Some(Arc::new(listener));
         self
+    }
+
+    /// The same trace, each of whose reads goes through `watch`, as to show progress or to stop.
+    pub fn watched<F>(self, watch: F) -> WatchedPath<F> {
+        WatchedPath { trace: self, watch }
     }
 
     fn is_standard_input(&self) -> bool {
@@ -83,5 +88,32 @@ impl Input for TracePath {
 
     fn name(&self) -> String {
         self.path.display().to_string()
+    }
+}
+
+/// What [`TracePath::watched`] gives. `F` makes a source of a [`Trace`].
+#[derive(Clone, Debug)]
+pub struct WatchedPath<F> {
+    trace: TracePath,
+    watch: F,
+}
+
+impl<S: Source, F: FnMut(Trace) -> S> Input for WatchedPath<F> {
+    type Source = S;
+
+    fn open(&mut self) -> Result<S, StreamError> {
+        self.trace.open().map(&mut self.watch)
+    }
+
+    fn can_reopen(&self) -> bool {
+        self.trace.can_reopen()
+    }
+
+    fn has_one_clock(&self) -> bool {
+        self.trace.has_one_clock()
+    }
+
+    fn name(&self) -> String {
+        self.trace.name()
     }
 }

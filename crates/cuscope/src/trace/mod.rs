@@ -6,7 +6,7 @@ use cupti_analysis::{Query, QueryError, Report};
 use cupti_import::{Import, Remark};
 use cupti_records::{Batch, Source, StreamError};
 
-pub use self::input::TracePath;
+pub use self::input::{TracePath, WatchedPath};
 pub use self::protect::protect;
 use self::warnings::Warnings;
 
