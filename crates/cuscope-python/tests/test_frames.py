@@ -44,7 +44,8 @@ def test_every_reader_finds_the_same_in_every_view_and_table(trace):
         assert table.to_polars().to_dicts() == expected, table.name
         assert rows_of(table.to_pandas()) == expected, table.name
         assert list(table.to_pandas().columns) == list(table.columns)
-        found = duckdb.connect().register("given", table).sql("FROM given").fetchall()
+        with duckdb.connect() as database:
+            found = database.register("given", table).sql("FROM given").fetchall()
         assert found == [tuple(row.values()) for row in expected], table.name
 
 
