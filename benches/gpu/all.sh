@@ -53,8 +53,7 @@ step imports 120 python3 "$gpu/imports.py" "$logs/imports"
 step endure 240 python3 "$gpu/endure.py"
 step notebook 150 python3 "$gpu/notebook.py" "$logs/notebook.ipynb"
 step in-process 120 python3 "$gpu/in_process.py"
-step left-behind 150 "${compare[@]}" --workloads decode decode-graph --rounds 12 --seconds 0.1 \
-    --tracers untraced idle-cupti used-cupti recorded-before
+step left-behind 150 python3 "$gpu/left_behind.py"
 step storms 150 "${compare[@]}" --workloads storm-1 storm-8 graphs --rounds 6 --seconds 0.1 \
     --tracers "${ours[@]}" "cuscope --enable whole-graphs" "cuscope --stacks native" \
     ${NSYS:+nsys}

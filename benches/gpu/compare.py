@@ -19,8 +19,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-WORKLOADS = ["storm-1", "storm-8", "graphs", "decode", "decode-graph", "train"]
-IN_PYTHON = ["torch.profiler", "proton", "recorded-before"]
+WORKLOADS = ["storm-1", "storm-8", "graphs", "decode", "train"]
+IN_PYTHON = ["torch.profiler", "proton"]
 NSYS = "profile -t cuda,nvtx -s none --cpuctxsw=none --cuda-graph-trace=node -o"
 
 
@@ -66,8 +66,7 @@ def workload_command(workload: str, folder: Path) -> list[str]:
         return [f"{folder}/storm", "graphs", "1"]
     if workload.startswith("storm-"):
         return [f"{folder}/storm", "launches", workload.removeprefix("storm-")]
-    script, *arguments = workload.split("-")
-    return [sys.executable, f"{HERE}/{script}.py", *arguments]
+    return [sys.executable, f"{HERE}/{workload}.py"]
 
 
 def tracer_command(
@@ -81,7 +80,6 @@ def tracer_command(
         "untraced": [],
         "floor": floor,
         "idle-cupti": [*floor, "FLOOR=nothing"],
-        "used-cupti": [*floor, "FLOOR=off"],
         "cuscope": record,
         "cuscope-stopped": record,
         "nsys": [options.nsys, *NSYS.split(), f"{output}/report"],
@@ -155,8 +153,7 @@ def main() -> None:
         "--tracers",
         nargs="+",
         default=["untraced", "floor", "cuscope"],
-        help="also idle-cupti, used-cupti, cuscope-stopped, recorded-before (in Python), "
-        "torch.profiler, proton, nsys, and 'cuscope FLAGS'",
+        help="also idle-cupti, cuscope-stopped, torch.profiler, proton, nsys, and 'cuscope FLAGS'",
     )
     parser.add_argument("--cuscope", default="cuscope", help="the executable")
     parser.add_argument("--nsys", default="nsys", help="the executable")
@@ -174,9 +171,7 @@ def main() -> None:
             for _ in range(options.starts):
                 for contestant in race(workload, Path(name), options):
                     times.setdefault(contestant.tracer, []).extend(contestant.seconds_per_unit)
-            bases = [
-                base for base in ("untraced", "idle-cupti", "used-cupti", "floor") if base in times
-            ]
+            bases = [base for base in ("untraced", "idle-cupti", "floor") if base in times]
             print(f"\n{workload:32}{'us/unit':>10}", *(f"{'/ ' + base:>18}" for base in bases))
             for tracer, own in times.items():
                 ratios = (f"{ratio(own, times[base]):>18}" for base in bases)

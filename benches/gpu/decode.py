@@ -1,9 +1,4 @@
-"""A launch-bound loop: a GPT-2-sized model decodes one token at a time. A unit is a token.
-
-With the argument `graph`, each token is the replay of a CUDA graph.
-"""
-
-import sys
+"""A launch-bound loop: a GPT-2-sized model decodes one token at a time. A unit is a token."""
 
 import torch
 from torch.nn import functional
@@ -40,19 +35,14 @@ def main() -> None:
     torch.manual_seed(0)
     blocks, embedding = [Block() for _ in range(LAYERS)], random(1, WIDTH)
 
-    def token() -> torch.Tensor:
+    def token() -> object:
         state = embedding
         for block in blocks:
             state = block(state)
-        return state.argmax()
+        return state.argmax().item()
 
     with torch.no_grad():
-        if sys.argv[1:] != ["graph"]:
-            return take_turns(lambda: token().item())
-        graph, chosen = torch.cuda.CUDAGraph(), token()
-        with torch.cuda.graph(graph):
-            chosen = token()
-        take_turns(lambda: (graph.replay(), chosen.item()))
+        take_turns(token)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 // The least that any CUPTI tracer can cost: it asks for kernel records and throws them away.
-// With FLOOR=nothing it only starts CUPTI, with FLOOR=off it turns the records on and off again,
-// and with FLOOR=count it prints how many came.
+// With FLOOR=nothing it only starts CUPTI, and with FLOOR=count it prints how many records came.
 // Load it through CUDA_INJECTION64_PATH.
 #include <cupti.h>
 
@@ -52,6 +51,5 @@ extern "C" int InitializeInjection() {
   counts = mode && strcmp(mode, "count") == 0;
   if (counts) atexit(print_count);
   if (cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) != CUPTI_SUCCESS) abort();
-  if (mode && strcmp(mode, "off") == 0) cuptiActivityDisable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
   return 1;
 }

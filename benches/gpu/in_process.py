@@ -239,7 +239,8 @@ def kernel_that_fails() -> None:
         assert "device-side assert" in str(error) and error.__context__ is None
     else:
         raise AssertionError("the failure did not reach the program")
-    assert len(trace.table("kernels")) >= 4
+    # CUPTI has no times for what it had not delivered before the failure.
+    assert len(trace.table("kernels")) + len(trace.table("unfinished")) >= 5
 
 
 @case

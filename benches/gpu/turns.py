@@ -35,11 +35,6 @@ def take_turns(unit: Callable[[], object]) -> None:
     """Serve turns until standard input ends. `unit` must wait for its GPU work."""
     for _ in range(5):
         unit()
-    if os.environ.get("PEER") == "recorded-before":
-        import cuscope
-
-        with cuscope.record():
-            unit()
     with peer(os.environ.get("PEER", "")):
         for line in sys.stdin:
             units, start = 0, time.perf_counter()

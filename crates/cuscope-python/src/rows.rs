@@ -1,5 +1,7 @@
 //! The rows of a view or a table, and the ways in which Python takes them.
 
+use std::collections::HashMap;
+
 use arrow_array::cast::AsArray;
 use arrow_array::ffi::FFI_ArrowSchema;
 use arrow_array::ffi_stream::FFI_ArrowArrayStream;
@@ -176,23 +178,33 @@ fn shown_view(table: &Table, count: usize) -> Vec<Shown> {
     let has_values = |index: usize| table.rows.iter().any(|row| row[index] != Cell::Empty);
     let columns = table.columns.iter().enumerate().filter(|(index, _)| has_values(*index));
     let shown = columns.filter_map(|(index, column)| {
+        let mut labels = Labels::default();
         let cells = table.rows.iter().take(count).map(|row| {
-            let short = table.display(row, index, false);
-            let short = if column.unit == Unit::Symbol {
-                short_name(&short, NAME_CHARS).to_string()
-            } else {
-                short
+            let whole = table.display(row, index, true);
+            let short = match column.unit {
+                Unit::Symbol => labels.of(&whole),
+                _ => table.display(row, index, false),
             };
-            (cut(&short, MAX_CHARS), cut(&table.display(row, index, true), MAX_CHARS))
+            (cut(&short, MAX_CHARS), cut(&whole, MAX_CHARS))
         });
-        Some((
-            column.title?.into(),
-            column.description.into(),
-            column.unit.is_numeric(),
-            cells.collect(),
-        ))
+        let (about, is_numeric) = (column.description.into(), column.unit.is_numeric());
+        Some((column.title?.into(), about, is_numeric, cells.collect()))
     });
     shown.collect()
+}
+
+/// Shortens kernels' names. Those that end up alike get `#2`, `#3` and so on, as in a terminal.
+#[derive(Default)]
+struct Labels(HashMap<String, Vec<String>>);
+
+impl Labels {
+    fn of(&mut self, whole: &str) -> String {
+        let short = short_name(whole, NAME_CHARS).to_string();
+        let alike = self.0.entry(short.clone()).or_default();
+        let place = alike.iter().position(|known| known == whole).unwrap_or(alike.len());
+        alike.extend((place == alike.len()).then(|| whole.into()));
+        if place == 0 { short } else { format!("{short} #{}", place + 1) }
+    }
 }
 
 fn cut(text: &str, most: usize) -> String {

@@ -126,3 +126,10 @@ def test_a_programs_names_stay_text(tmp_path):
 def test_a_view_shows_its_units_and_how_many_rows_are_left_out(trace):
     assert ">14.4 ms</td>" in trace.view("kernels")._repr_html_()
     assert repr(trace.table("kernels")).endswith("kernels: the first 20 of 32 rows")
+
+
+def test_kernels_whose_short_names_are_alike_are_numbered(tmp_path):
+    for rank, name in enumerate(["void scale(int)", "void scale(float)"]):
+        write_rank(tmp_path / f"{rank}.json", rank, name=name)
+    shown = cuscope.open(tmp_path).view("kernels")._repr_html_()
+    assert ">scale</td>" in shown and ">scale #2</td>" in shown
