@@ -43,15 +43,17 @@ fill_conda() {
     micromamba create --quiet --yes --override-channels --channel conda-forge --prefix "$@"
 }
 
-install_once() {
+install_once() (
     local fill=$1 folder=$tools/${2:?a name is needed}
     shift 2
+    mkdir -p "$tools"
+    # Another check may be installing the same.
+    exec {lock}>"$folder.lock" && flock "$lock"
     # The stamp is written last, so an interrupted install starts over.
     if [[ ! -f $folder/.installed || $(<"$folder/.installed") != "$*" ]]; then
         rm -rf "$folder"
-        mkdir -p "$tools"
         "$fill" "$folder" "$@" >&2 || return
         echo "$*" >"$folder/.installed"
     fi
     echo "$folder"
-}
+)

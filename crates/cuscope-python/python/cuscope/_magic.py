@@ -14,6 +14,8 @@ from . import _notebook
 from ._record import record
 from ._trace import Trace
 
+USAGE = "%%cuscope [NAME] [-o DIR] [--shared] [--stacks python|native|none] [--no-source] [--quiet]"
+
 
 def register() -> None:
     if (shell := _notebook.shell()) is not None:
@@ -71,13 +73,13 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         from IPython.core.error import UsageError
 
-        raise UsageError(f"{message}\n{self.format_usage()}")
+        raise UsageError(f"{message}\nusage: {USAGE}")
 
 
 def _parse(line: str) -> argparse.Namespace:
-    parser = _Parser(prog="%%cuscope", add_help=False)
-    parser.add_argument("name", nargs="?", metavar="NAME")
-    parser.add_argument("-o", "--output", metavar="DIR")
+    parser = _Parser(add_help=False)
+    parser.add_argument("name", nargs="?")
+    parser.add_argument("-o", "--output")
     parser.add_argument("--shared", action="store_true")
     parser.add_argument("--stacks", choices=["python", "native", "none"], default="python")
     parser.add_argument("--no-source", action="store_true")

@@ -7,6 +7,8 @@ _Path = str | os.PathLike[str]
 _Pairs = list[tuple[str, str]]
 _Progress = Callable[[float], object]
 
+__all__: list[str]
+
 TABLES: list[str]
 VERSION: str
 VIEWS: list[tuple[str, str]]
