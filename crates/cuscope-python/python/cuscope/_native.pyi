@@ -7,7 +7,25 @@ _Path = str | os.PathLike[str]
 _Pairs = list[tuple[str, str]]
 _Progress = Callable[[float], object]
 
-__all__: list[str]
+__all__ = [
+    "TABLES",
+    "VERSION",
+    "VIEWS",
+    "Diff",
+    "OpenRange",
+    "Recording",
+    "Report",
+    "Rows",
+    "Source",
+    "check_filters",
+    "compare",
+    "copy_part",
+    "forget_recording",
+    "now_ns",
+    "open_range",
+    "outer_trace",
+    "wait_for_gpus",
+]
 
 TABLES: list[str]
 VERSION: str
