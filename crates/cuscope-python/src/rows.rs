@@ -1,7 +1,5 @@
 //! The rows of a view or a table, and the ways in which Python takes them.
 
-use std::collections::HashMap;
-
 use arrow_array::cast::AsArray;
 use arrow_array::ffi::FFI_ArrowSchema;
 use arrow_array::ffi_stream::FFI_ArrowArrayStream;
@@ -10,7 +8,7 @@ use arrow_array::{Array, RecordBatch, RecordBatchIterator};
 use arrow_schema::DataType;
 use cupti_analysis::{Cell, Table, Unit, short_name};
 use cupti_export_parquet::columns::Column;
-use cuscope::render::printable;
+use cuscope::render::{Lookalikes, printable};
 use cuscope::tables::columns_of;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -178,11 +176,14 @@ fn shown_view(table: &Table, count: usize) -> Vec<Shown> {
     let has_values = |index: usize| table.rows.iter().any(|row| row[index] != Cell::Empty);
     let columns = table.columns.iter().enumerate().filter(|(index, _)| has_values(*index));
     let shown = columns.filter_map(|(index, column)| {
-        let mut labels = Labels::default();
+        let mut lookalikes = Lookalikes::default();
         let cells = table.rows.iter().take(count).map(|row| {
             let whole = table.display(row, index, true);
             let short = match column.unit {
-                Unit::Symbol => labels.of(&whole),
+                Unit::Symbol => {
+                    let short = short_name(&whole, NAME_CHARS).to_string();
+                    short.clone() + &lookalikes.number(short, &whole)
+                }
                 _ => table.display(row, index, false),
             };
             (cut(&short, MAX_CHARS), cut(&whole, MAX_CHARS))
@@ -191,20 +192,6 @@ fn shown_view(table: &Table, count: usize) -> Vec<Shown> {
         Some((column.title?.into(), about, is_numeric, cells.collect()))
     });
     shown.collect()
-}
-
-/// Shortens kernels' names. Those that end up alike get `#2`, `#3` and so on, as in a terminal.
-#[derive(Default)]
-struct Labels(HashMap<String, Vec<String>>);
-
-impl Labels {
-    fn of(&mut self, whole: &str) -> String {
-        let short = short_name(whole, NAME_CHARS).to_string();
-        let alike = self.0.entry(short.clone()).or_default();
-        let place = alike.iter().position(|known| known == whole).unwrap_or(alike.len());
-        alike.extend((place == alike.len()).then(|| whole.into()));
-        if place == 0 { short } else { format!("{short} #{}", place + 1) }
-    }
 }
 
 fn cut(text: &str, most: usize) -> String {

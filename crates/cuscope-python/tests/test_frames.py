@@ -62,6 +62,9 @@ def test_readers_share_the_tables_memory_and_may_outlive_it(trace):
     table = trace.table("kernels")
     starts, first, second = table["start_ns"], table.to_arrow(), table.to_arrow()
     assert len({it["start_ns"].chunk(0).buffers()[1].address for it in (first, second)}) == 1
+    shared = [table.to_polars()["start_ns"], table.to_pandas(copy=False)["start_ns"]]
+    addresses = {it.to_numpy().ctypes.data for it in shared}
+    assert addresses == {first["start_ns"].chunk(0).buffers()[1].address}
     frame = table.to_pandas()
     frame.loc[:, "start_ns"] = 0
     del table, second

@@ -56,6 +56,14 @@ def test_a_later_filter_takes_the_place_of_an_earlier_one(dataset):
     assert len(trace.table("memcpys")) == 0
 
 
+@pytest.mark.parametrize("name", ["ranges", "range_paths"])
+def test_chosen_columns_come_once_and_in_the_order_given(trace, name):
+    whole = trace.table(name)
+    first, last = whole.columns[0], whole.columns[-1]
+    part = trace.table(name, columns=[last, first, last])
+    assert part.columns == (last, first) and part[first] == whole[first]
+
+
 def test_a_kernel_finds_its_ranges_path_whatever_is_selected(trace):
     part = trace.select(kernel="relu", last="1ms")
     paths = {row["range_id"]: row["path"] for row in part.table("range_paths")}

@@ -81,12 +81,27 @@ fn append(columns: &mut [Column], row: &[Cell]) {
 
 /// Reads one table of any trace: a dataset's, or `range_paths`.
 #[derive(Debug)]
-pub struct TableReader(Rows);
+pub struct TableReader {
+    rows: Rows,
+    /// The names of the columns that are wanted, in their order.
+    kept: Vec<&'static str>,
+}
 
 #[derive(Debug)]
 enum Rows {
     Stored(RecordColumns),
-    Paths { paths: Box<RangePaths>, kept: Vec<usize>, columns: Vec<Column> },
+    Paths { paths: Box<RangePaths>, columns: Vec<Column> },
+}
+
+impl Rows {
+    fn take(&mut self) -> Vec<Column> {
+        match self {
+            Self::Stored(columns) => columns.take(),
+            Self::Paths { columns, .. } => {
+                std::mem::replace(columns, declare(RangePathRow::COLUMNS))
+            }
+        }
+    }
 }
 
 impl TableReader {
@@ -97,35 +112,34 @@ impl TableReader {
 
     /// A reader of all the columns of the table `name`.
     pub fn new(name: &str) -> Result<Self, Misuse> {
-        if name == RANGE_PATHS {
-            let (paths, columns) = (Box::default(), declare(RangePathRow::COLUMNS));
-            return Ok(Self(Rows::Paths { paths, kept: (0..columns.len()).collect(), columns }));
-        }
-        RecordColumns::new(name).map(|it| Self(Rows::Stored(it))).ok_or_else(|| {
-            let names = Vec::from_iter(Self::names()).join(", ");
-            let view =
-                if View::from_name(name).is_some() { ", though there is a view" } else { "" };
-            Misuse::new(format!("there is no table `{name}`{view}; the tables are {names}"))
-        })
+        let mut rows = match RecordColumns::new(name) {
+            Some(columns) => Rows::Stored(columns),
+            None if name == RANGE_PATHS => {
+                Rows::Paths { paths: Box::default(), columns: declare(RangePathRow::COLUMNS) }
+            }
+            None => {
+                let names = Vec::from_iter(Self::names()).join(", ");
+                let view = View::from_name(name).map_or("", |_| ", though there is a view");
+                let message = format!("there is no table `{name}`{view}; the tables are {names}");
+                return Err(Misuse::new(message));
+            }
+        };
+        Ok(Self { kept: rows.take().iter().map(Column::name).collect(), rows })
     }
 
     /// Reads only these columns, in this order.
     pub fn keep(mut self, names: &[impl AsRef<str>]) -> Result<Self, Misuse> {
-        let known = Vec::from_iter(self.take().iter().map(Column::name));
-        let mut places = Vec::new();
+        let known = std::mem::take(&mut self.kept);
         for name in names.iter().map(AsRef::as_ref) {
-            let place = known.iter().position(|it| *it == name).ok_or_else(|| {
-                Misuse::new(format!(
-                    "the table has no column `{name}`; it has {}",
-                    known.join(", ")
-                ))
-            })?;
-            places.extend((!places.contains(&place)).then_some(place));
+            self.kept.push(known.iter().find(|it| **it == name).ok_or_else(|| {
+                let known = known.join(", ");
+                Misuse::new(format!("the table has no column `{name}`; it has {known}"))
+            })?);
         }
-        match &mut self.0 {
-            _ if places.is_empty() => return Err(Misuse::new("name at least one column")),
-            Rows::Stored(columns) => columns.keep(&places),
-            Rows::Paths { kept, .. } => *kept = places.iter().map(|place| kept[*place]).collect(),
+        match &mut self.rows {
+            _ if names.is_empty() => return Err(Misuse::new("name at least one column")),
+            Rows::Stored(columns) => columns.retain(|name| self.kept.contains(&name)),
+            Rows::Paths { .. } => {}
         }
         Ok(self)
     }
@@ -140,7 +154,7 @@ impl TableReader {
         trace: &mut impl Input,
         mut each: impl FnMut(&mut Self) -> anyhow::Result<()>,
     ) -> anyhow::Result<Remarks> {
-        let (query, needs) = match &self.0 {
+        let (query, needs) = match &self.rows {
             Rows::Stored(columns) => (filters.query()?, columns.needs()),
             Rows::Paths { .. } => {
                 (Query::new(&[]).with_raw_clocks(), Needs::only(Kinds::of(&[Kind::Range])))
@@ -159,9 +173,9 @@ impl TableReader {
     }
 
     fn append(&mut self, records: &mut [Record]) {
-        match &mut self.0 {
+        match &mut self.rows {
             Rows::Stored(columns) => columns.append(records),
-            Rows::Paths { paths, columns, .. } => {
+            Rows::Paths { paths, columns } => {
                 for record in records {
                     if let Record::Range(range) = record {
                         append(columns, &paths.observe(range).cells());
@@ -173,14 +187,11 @@ impl TableReader {
 
     /// Takes the rows so far.
     pub fn take(&mut self) -> Vec<Column> {
-        match &mut self.0 {
-            Rows::Stored(columns) => columns.take(),
-            Rows::Paths { kept, columns, .. } => {
-                let mut all = Vec::from_iter(columns.drain(..).map(Some));
-                *columns = declare(RangePathRow::COLUMNS);
-                kept.iter().filter_map(|index| all[*index].take()).collect()
-            }
-        }
+        let place = |column: &Column| self.kept.iter().position(|name| *name == column.name());
+        let mut columns = self.rows.take();
+        columns.retain(|column| place(column).is_some());
+        columns.sort_by_cached_key(place);
+        columns
     }
 }
 

@@ -17,10 +17,10 @@ mod records;
 mod writer;
 
 use cupti_records::Name;
-use foldhash::HashMap;
 
 pub use self::records::RecordColumns;
 pub use self::writer::ColumnsWriter;
+use crate::encoding::dictionary::Dictionary;
 use crate::file::pandas;
 pub use crate::schema::Type;
 use crate::schema::{Column as Declaration, Put};
@@ -37,10 +37,7 @@ pub struct Column {
     /// A bit for each row that has a value, as far as the last of those.
     present: Vec<u64>,
     nulls: usize,
-    texts: Vec<Name>,
-    indices: HashMap<Name, u32>,
-    /// The index in `texts` of each variant of an enum.
-    labels: Vec<Option<u32>>,
+    texts: Dictionary<Name>,
     is_skipped: bool,
 }
 
@@ -61,8 +58,8 @@ impl Column {
     /// A column with no rows yet. Unless it is `nullable`, it must be given no null.
     pub fn new(name: &'static str, type_: Type, nullable: bool) -> Self {
         let declaration = Declaration { name, type_, nullable, derived: false };
-        let (rows, bits, present, nulls, texts, indices, labels, is_skipped) = Default::default();
-        Self { declaration, rows, bits, present, nulls, texts, indices, labels, is_skipped }
+        let (rows, bits, present, nulls, texts, is_skipped) = Default::default();
+        Self { declaration, rows, bits, present, nulls, texts, is_skipped }
     }
 
     /// Its name.
@@ -113,7 +110,7 @@ impl Column {
     /// Its values.
     pub fn into_values(self) -> Values {
         let present = (self.nulls > 0).then(|| padded(self.present, self.rows.div_ceil(64)));
-        Values { bits: padded(self.bits, self.rows), present, texts: self.texts }
+        Values { bits: padded(self.bits, self.rows), present, texts: self.texts.entries }
     }
 
     /// The bits of a row, unless it is null.
@@ -125,20 +122,7 @@ impl Column {
     /// Leaves an empty column of the same kind in its place.
     fn take(&mut self) -> Self {
         let empty = Self::new(self.name(), self.type_(), self.is_nullable());
-        std::mem::replace(self, Self { is_skipped: self.is_skipped, ..empty })
-    }
-
-    #[inline(always)]
-    fn index(&mut self, text: &Name) -> u32 {
-        self.indices.get(text).copied().unwrap_or_else(|| self.add(text))
-    }
-
-    #[cold]
-    fn add(&mut self, text: &Name) -> u32 {
-        let index = self.texts.len() as u32;
-        self.texts.push(text.clone());
-        self.indices.insert(text.clone(), index);
-        index
+        std::mem::replace(self, empty)
     }
 }
 
@@ -175,17 +159,13 @@ impl Put for Column {
 
     #[inline(always)]
     fn text(&mut self, text: &Name) {
-        let index = if self.is_skipped { 0 } else { self.index(text) };
+        let index = if self.is_skipped { 0 } else { self.texts.index(text) };
         self.bits(index.into());
     }
 
     #[inline(always)]
     fn label(&mut self, variant: usize, label: &'static str) {
-        let index = self.labels.get(variant).copied().flatten().unwrap_or_else(|| {
-            self.labels.resize(self.labels.len().max(variant + 1), None);
-            let index = self.index(&label.into());
-            *self.labels[variant].insert(index)
-        });
+        let index = self.texts.label(variant, label);
         self.bits(index.into());
     }
 

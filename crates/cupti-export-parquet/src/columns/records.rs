@@ -13,8 +13,6 @@ use crate::schema::Table;
 pub struct RecordColumns {
     table: Table,
     columns: Vec<Column>,
-    /// The indices of those that are wanted, in the order in which they are.
-    kept: Vec<usize>,
     processes: HashMap<ProcessId, Process>,
 }
 
@@ -30,24 +28,12 @@ impl RecordColumns {
         let declared = table.columns(&Needs::ALL, FORMAT_VERSION).into_iter();
         let columns =
             Vec::from_iter(declared.map(|it| Column::new(it.name, it.type_, it.nullable)));
-        let kept = (0..columns.len()).collect();
-        Some(Self { table, columns, kept, processes: HashMap::default() })
+        Some(Self { table, columns, processes: HashMap::default() })
     }
 
-    /// Keeps only the columns at these places of [`take`](Self::take)'s result, in this order. A
-    /// place that is given twice counts once.
-    ///
-    /// # Panics
-    ///
-    /// If there is no such place.
-    pub fn keep(&mut self, places: &[usize]) {
-        let known = std::mem::take(&mut self.kept);
-        for index in places.iter().map(|place| known[*place]) {
-            self.kept.extend((!self.kept.contains(&index)).then_some(index));
-        }
-        for (index, column) in self.columns.iter_mut().enumerate() {
-            column.is_skipped = !self.kept.contains(&index);
-        }
+    /// Leaves out, from now on, the columns whose name fails `test`.
+    pub fn retain(&mut self, test: impl Fn(&str) -> bool) {
+        self.columns.iter_mut().for_each(|column| column.is_skipped |= !test(column.name()));
     }
 
     /// What a source has to yield for it.
@@ -72,6 +58,6 @@ impl RecordColumns {
 
     /// Takes the rows so far.
     pub fn take(&mut self) -> Vec<Column> {
-        self.kept.iter().map(|index| self.columns[*index].take()).collect()
+        self.columns.iter_mut().filter(|column| !column.is_skipped).map(Column::take).collect()
     }
 }

@@ -49,7 +49,7 @@ impl<W: Write + Send> ColumnsWriter<W> {
             for (column, out) in columns.iter().zip(&mut self.group) {
                 rows.clone().for_each(|row| match column.get(row) {
                     Some(index) if column.type_() == Type::Text => {
-                        out.text(&column.texts[index as usize])
+                        out.text(&column.texts.entries[index as usize])
                     }
                     Some(bits) => out.bits(bits),
                     None => out.null(),

@@ -8,6 +8,7 @@
 
 pub(crate) mod bits;
 pub(crate) mod delta;
+pub(crate) mod dictionary;
 pub(crate) mod hybrid;
 
 #[cfg(test)]

@@ -1,10 +1,7 @@
 //! Gathers one column of a row group, and turns it into pages.
 
-use std::hash::Hash;
-
 use bytes::Bytes;
 use cupti_records::Name;
-use foldhash::HashMap;
 use parquet::basic::{Compression, Encoding};
 use parquet::column::page::{CompressedPage, Page, PageWriter};
 use parquet::column::writer::ColumnCloseResult;
@@ -15,6 +12,7 @@ use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 use zstd::bulk::Compressor;
 
+use crate::encoding::dictionary::Dictionary;
 use crate::encoding::{bits, delta, hybrid};
 use crate::schema::{Column, Put, Type};
 
@@ -31,8 +29,6 @@ pub struct ColumnWriter {
     marked: usize,
     trailing_nulls: usize,
     texts: Dictionary<Name>,
-    /// The index in `texts` of each variant of an enum.
-    labels: Vec<Option<u32>>,
 }
 
 impl Put for ColumnWriter {
@@ -58,8 +54,7 @@ impl Put for ColumnWriter {
 
     #[inline(always)]
     fn label(&mut self, variant: usize, label: &'static str) {
-        let known = self.labels.get(variant).copied().flatten();
-        let index = known.unwrap_or_else(|| self.add_label(variant, label));
+        let index = self.texts.label(variant, label);
         self.bits(index.into());
     }
 
@@ -89,12 +84,6 @@ impl ColumnWriter {
         self.present.extend(std::iter::repeat_n(true, self.count() - self.marked));
         self.present.extend(std::iter::repeat_n(false, std::mem::take(&mut self.trailing_nulls)));
         self.marked = self.count();
-    }
-
-    #[cold]
-    fn add_label(&mut self, variant: usize, label: &str) -> u32 {
-        self.labels.resize(self.labels.len().max(variant + 1), None);
-        *self.labels[variant].insert(self.texts.index(&label.into()))
     }
 
     /// Turns the `rows` rows gathered into a column chunk, and starts afresh.
@@ -231,27 +220,5 @@ impl ColumnWriter {
         let widen = |(least, most): (i64, i64), value: &i64| (least.min(*value), most.max(*value));
         let (least, most) = first.map(|it| self.values.iter().fold((it, it), widen)).unzip();
         Statistics::int64(least, most, None, Some((rows - self.count()) as u64), false)
-    }
-}
-
-/// Numbers values in the order of their first appearance.
-#[derive(Debug, Default)]
-struct Dictionary<T> {
-    entries: Vec<T>,
-    indices: HashMap<T, u32>,
-}
-
-impl<T: Clone + Eq + Hash> Dictionary<T> {
-    #[inline(always)]
-    fn index(&mut self, value: &T) -> u32 {
-        self.indices.get(value).copied().unwrap_or_else(|| self.add(value))
-    }
-
-    #[cold]
-    fn add(&mut self, value: &T) -> u32 {
-        let index = self.entries.len() as u32;
-        self.entries.push(value.clone());
-        self.indices.insert(value.clone(), index);
-        index
     }
 }

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from . import _native, _notebook, _trace
 from ._errors import UsageError
 from ._filters import Filters, Path
-from ._store import warn_of
 from ._table import Table
 from ._trace import Trace
 
@@ -83,14 +82,10 @@ def diff(
         not isinstance(ranks, Sized) or len(ranks) != 2 or filters.get("rank") is not None
     ):
         raise UsageError("`ranks` is two numbers, and does not go with `rank`")
-    given = [base, base if new is None else new]
+    given = [base] if new is None else [base, new]
     traces = [(it if isinstance(it, Trace) else _trace.open(it)).select(**filters) for it in given]
     if ranks is not None:
-        traces = [trace.select(rank=rank) for trace, rank in zip(traces, ranks)]
+        traces = [traces[0].select(rank=ranks[0]), traces[-1].select(rank=ranks[1])]
     first, second = ((trace._store.source, trace._pairs({})) for trace in traces)
-    traces[1]._store.prepare()
-    with traces[0]._store.reading() as progress:
-        compared = _native.compare(first, second, whole, progress)
-    for trace in traces:
-        warn_of(trace._store)
-    return Diff(compared)
+    with traces[0]._store.reading() as progress, traces[1]._store.reading():
+        return Diff(_native.compare(first, second, whole, progress))

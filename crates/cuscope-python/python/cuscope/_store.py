@@ -40,10 +40,11 @@ class Store:
 
     @contextlib.contextmanager
     def reading(self, label: str = "Reading") -> Iterator[Callable[[float], object]]:
-        """Gives what shows the progress of a read."""
+        """Gives what shows the progress of a read, and afterwards passes on its warnings."""
         self.prepare()
         with _progress.shown(self.progress, label) as progress:
             yield progress
+        warn(self.source.take_warnings())
 
 
 def _version(path: pathlib.Path) -> tuple[int, int] | None:
@@ -59,8 +60,3 @@ def _remove(folder: pathlib.Path, owner: int) -> None:
     # A forked child also runs this as it exits.
     if os.getpid() == owner:
         shutil.rmtree(folder, ignore_errors=True)
-
-
-def warn_of(store: Store) -> None:
-    """Pass on the warnings that reads have left."""
-    warn(store.source.take_warnings())

@@ -16,7 +16,7 @@ from ._errors import NotFoundError, ReadError, UsageError, WriteError, warn
 from ._filters import Chosen, Filters, Path
 from ._findings import Finding, Findings
 from ._progress import Progress
-from ._store import Store, warn_of
+from ._store import Store
 from ._table import Table
 
 if TYPE_CHECKING:
@@ -41,7 +41,6 @@ def open(path: Path, *, progress: Progress = True, **filters: Unpack[Filters]) -
     store = Store(whole, os.fsencode(whole.name).decode(errors="replace"), progress)
     with store.reading() as shown:
         store.source.check(shown)
-    warn_of(store)
     return Trace(store, chosen)
 
 
@@ -82,7 +81,6 @@ class Trace:
         if self._report is None:
             with self._store.reading() as progress:
                 self._report = self._store.source.report(self._pairs({}), progress)
-            warn_of(self._store)
         return self._report
 
     @property
@@ -119,7 +117,6 @@ class Trace:
             raise UsageError(f"`top` is a number of rows, not {top}")
         with self._store.reading() as progress:
             rows = self._store.source.view(name, self._pairs(filters), (sort, top), progress)
-        warn_of(self._store)
         warn(rows.warnings)
         return Table(name, rows)
 
@@ -134,7 +131,6 @@ class Trace:
         names = [columns] if isinstance(columns, str) else columns
         with self._store.reading() as progress:
             rows = self._store.source.table(name, self._pairs(filters), names, progress)
-        warn_of(self._store)
         warn(rows.warnings)
         return Table(name, rows)
 
@@ -142,7 +138,6 @@ class Trace:
         """The report as one page, which needs no network."""
         with self._store.reading() as progress:
             page = self._store.source.page(self._store.title, self._pairs(filters), progress)
-        warn_of(self._store)
         return page
 
     def export(
@@ -176,7 +171,6 @@ class Trace:
         spelled = os.path.join(output, "") if name.endswith("/") else str(output)
         with self._store.reading("Exporting") as progress:
             self._store.source.export(target, (spelled, gzip), self._pairs(filters), progress)
-        warn_of(self._store)
         return output
 
     def send(
@@ -200,7 +194,6 @@ class Trace:
         limits = {"threshold": threshold, "trace_all": trace_all, "wait": wait}
         with self._store.reading("Exporting") as progress:
             self._store.source.send({**collector, **limits}, self._pairs(filters), progress)
-        warn_of(self._store)
 
     def save(self, folder: Path) -> Trace:
         """Write the whole trace, whatever its filters, as a dataset, and open that."""
@@ -210,7 +203,6 @@ class Trace:
             raise WriteError(f"{str(output)!r} is inside the trace itself; choose another folder")
         with self._store.reading("Saving") as progress:
             self._store.source.save(output, progress)
-        warn_of(self._store)
         return open(output, progress=self._store.progress)
 
     def __str__(self) -> str:

@@ -17,6 +17,7 @@ pub use cupti_import::text::printable;
 use cupti_records::Name;
 
 pub use self::screen::summary;
+pub use self::text::Lookalikes;
 
 /// How a table is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

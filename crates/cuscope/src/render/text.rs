@@ -99,23 +99,30 @@ impl Shown {
             // Its place tells it apart.
             return self.texts.iter_mut().for_each(|text| *text = cut_end(text, self.width));
         }
-        let mut lookalikes: HashMap<String, HashMap<String, usize>> = HashMap::new();
+        let mut lookalikes = Lookalikes::default();
         for text in &mut self.texts {
-            let whole = std::mem::take(text);
             let fit = |width| match self.unit {
-                Unit::Symbol => cut(&short_name(&whole, width), width),
-                _ => cut(&whole, width),
+                Unit::Symbol => cut(&short_name(text, width), width),
+                _ => cut(text, width),
             };
-            let alike = lookalikes.entry(fit(self.width)).or_default();
-            let index = alike.get(&whole).copied().unwrap_or(alike.len());
-            *text = match index {
-                0 => fit(self.width),
-                index => {
-                    let number = format!(" #{}", index + 1);
-                    fit(self.width.saturating_sub(number.len())) + &number
-                }
-            };
-            alike.insert(whole, index);
+            let number = lookalikes.number(fit(self.width), text);
+            *text = fit(self.width.saturating_sub(number.len())) + &number;
+        }
+    }
+}
+
+/// Tells apart the texts of a column that look alike once they are shortened.
+#[derive(Debug, Default)]
+pub struct Lookalikes(HashMap<String, HashMap<String, usize>>);
+
+impl Lookalikes {
+    /// What is to follow `short`: nothing for the first text of that form, then ` #2` and so on.
+    pub fn number(&mut self, short: String, whole: &str) -> String {
+        let alike = self.0.entry(short).or_default();
+        let next = alike.len();
+        match *alike.entry(whole.into()).or_insert(next) {
+            0 => String::new(),
+            index => format!(" #{}", index + 1),
         }
     }
 }
