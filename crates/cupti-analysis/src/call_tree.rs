@@ -115,6 +115,12 @@ impl CallTree {
         keys.map(|(key, _)| (key.frame, &self.frames[key.frame]))
     }
 
+    pub fn frames_from_outermost(&self, node: Node) -> Vec<&Frame> {
+        let mut frames = Vec::from_iter(self.frames(node).map(|(_, frame)| frame));
+        frames.reverse();
+        frames
+    }
+
     /// The frames of a stack from the innermost outwards, each after the stack that called it.
     pub fn calls(&self, node: Node) -> impl Iterator<Item = (Node, &Frame)> {
         let keys = iter::successors(self.get(node), |(key, _)| self.get(key.parent));
@@ -179,7 +185,8 @@ impl CallTree {
     }
 }
 
-fn is_wrapper(function: &str) -> bool {
+/// Whether a library's function of this name only passes a call on, as `Module._call_impl` does.
+pub fn is_wrapper(function: &str) -> bool {
     let name = function.rsplit('.').next().unwrap_or(function);
     name.starts_with("__")
         || name.starts_with('<')

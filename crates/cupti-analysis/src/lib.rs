@@ -6,6 +6,7 @@ mod call_tree;
 mod class;
 mod clocks;
 mod cycle;
+pub mod detail;
 pub mod diff;
 mod distribution;
 pub mod efficiency;

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 
 use crate::blame::{Blame, Pools};
 use crate::call_tree::{CallTree, MAX_NODES, Node};
+use crate::detail::SourceLine;
 use crate::groups::others;
 use crate::units::Tally;
 use crate::views::kernels::Kernels;
@@ -44,9 +45,12 @@ impl StackTotals {
     /// Frames that are equal but for their process and id are given as one of them, so within one
     /// report a frame's id identifies it.
     pub fn frames(&self, row: &StackTotal) -> Vec<&Frame> {
-        let mut frames = Vec::from_iter(self.tree.frames(row.node).map(|(_, frame)| frame));
-        frames.reverse();
-        frames
+        self.tree.frames_from_outermost(row.node)
+    }
+
+    /// The user's line in a row's stack, which the `lines` view gives its time to.
+    pub fn line(&self, row: &StackTotal) -> Option<SourceLine> {
+        SourceLine::of(self.tree.line(row.node), &self.tree)
     }
 }
 

@@ -53,6 +53,8 @@ pub(crate) struct Stretch {
     pub end_ns: i64,
     /// The first class, in the order declared, of which some work runs.
     pub class: Class,
+    /// Whether communication runs beside compute.
+    pub overlaps: bool,
     /// Set if such a kernel has the GPU to itself.
     pub underfill: Option<Underfill>,
 }
@@ -145,7 +147,15 @@ impl Sweep {
             if until_ns > self.now_ns {
                 let underfill = underfill.filter(|_| self.later.is_empty());
                 let class = self.count(until_ns - self.now_ns);
-                each(Stretch { start_ns: self.now_ns, end_ns: until_ns, class, underfill });
+                let overlaps =
+                    class == Class::Compute && self.counts[Class::Communication as usize] > 0;
+                each(Stretch {
+                    start_ns: self.now_ns,
+                    end_ns: until_ns,
+                    class,
+                    overlaps,
+                    underfill,
+                });
                 self.now_ns = until_ns;
             }
             if end_ns > time_ns {

@@ -35,15 +35,15 @@ fn number<T: PartialEq>(value: T, seen: &mut Vec<T>) -> usize {
 }
 
 fn scrub(record: &mut Record, seen: &mut Seen) {
+    let mut card = |uuid| DeviceUuid((number(uuid, &mut seen.cards) as u128).to_be_bytes());
     match record {
         Record::Process(process) => {
             let host = number(process.host.clone(), &mut seen.hosts);
             (process.host, process.command) = (format!("host-{host}").into(), None);
         }
-        Record::Device(device) => {
-            let card = device.uuid.map(|uuid| number(uuid, &mut seen.cards) as u128);
-            device.uuid = card.map(|card| DeviceUuid(card.to_be_bytes()));
-        }
+        Record::Device(device) => device.uuid = device.uuid.map(card),
+        Record::HealthSample(sample) => sample.uuid = card(sample.uuid),
+        Record::GpuError(error) => error.uuid = card(error.uuid),
         Record::Frame(frame) => {
             frame.file = frame.file.as_deref().map(shorten);
             frame.binary = frame.binary.as_deref().map(shorten);

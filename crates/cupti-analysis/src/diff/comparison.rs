@@ -164,6 +164,11 @@ impl<'a> Comparison<'a> {
 
     /// The row of an item: per step if that is possible and a step has it, and else in all.
     pub fn item(&self, subject: Subject, name: &str, items: [Option<Item>; 2]) -> ChangeRow {
+        self.items(subject, name, items.each_ref().map(Option::as_slice))
+    }
+
+    /// The same for the sum of several.
+    pub fn items(&self, subject: Subject, name: &str, items: [&[Item]; 2]) -> ChangeRow {
         let is_host_time = matches!(subject, Subject::Host | Subject::LineIdle);
         let question = Question::new(Quantity::Items { items, is_host_time }, Confidence::Strict);
         let per_step = self
@@ -172,21 +177,27 @@ impl<'a> Comparison<'a> {
         match per_step.filter(|it| it.sums.iter().any(|sum| sum.count > 0.0)) {
             Some(estimate) => change(subject, name, estimate, true),
             None => {
-                let whole = |side: usize| self.runs[side].whole.get(&items[side]?).copied();
-                let sums = [0, 1].map(|side| whole(side).unwrap_or_default());
+                let sums = [0, 1].map(|side| {
+                    items[side].iter().filter_map(|it| self.runs[side].whole.get(it)).copied().sum()
+                });
                 change(subject, name, Estimate::of_wholes(sums, Confidence::Strict), false)
             }
         }
+    }
+
+    /// The kernels that the two runs' tracers spell differently, each with the spelling to use.
+    pub fn respelled(&self) -> BTreeMap<&'a Key, &'a Key> {
+        super::spelling::pairs(self.runs.map(|run| {
+            let keys = run.names.iter().map(|(key, _)| key);
+            Vec::from_iter(keys.filter(|(subject, _)| *subject == Subject::Kernel))
+        }))
     }
 
     /// The rows of kernels, copies, ranges and operators, and how many were not compared because
     /// only one run was traced so as to have them.
     pub fn named_rows(&self) -> (Vec<ChangeRow>, usize) {
         let mut named = BTreeMap::<&Key, ([Option<Item>; 2], bool)>::new();
-        let respelled = super::spelling::pairs(self.runs.map(|run| {
-            let keys = run.names.iter().map(|(key, _)| key);
-            Vec::from_iter(keys.filter(|(subject, _)| *subject == Subject::Kernel))
-        }));
+        let respelled = self.respelled();
         for (side, run) in self.runs.iter().enumerate() {
             for (index, (key, communicates)) in run.names.iter().enumerate() {
                 let key = respelled.get(key).copied().unwrap_or(key);

@@ -7,16 +7,16 @@ use super::steps::Kind;
 
 /// Whose time is estimated.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Quantity {
+pub(super) enum Quantity<'a> {
     Total(Measure),
-    /// The item in each run that has it.
+    /// The sum of some items in each run.
     Items {
-        items: [Option<Item>; 2],
+        items: [&'a [Item]; 2],
         is_host_time: bool,
     },
 }
 
-impl Quantity {
+impl Quantity<'_> {
     /// Its index in what is kept for GPU times and for host times.
     fn clock(self) -> usize {
         usize::from(match self {
@@ -52,15 +52,15 @@ pub(super) struct Estimator<'a> {
 
 /// What is to be estimated.
 #[derive(Clone, Copy)]
-pub(super) struct Question {
-    pub quantity: Quantity,
+pub(super) struct Question<'a> {
+    pub quantity: Quantity<'a>,
     pub confidence: Confidence,
     /// Whether the variants of a kind, which only one run has, count.
     pub with_variants: bool,
 }
 
-impl Question {
-    pub fn new(quantity: Quantity, confidence: Confidence) -> Self {
+impl<'a> Question<'a> {
+    pub fn new(quantity: Quantity<'a>, confidence: Confidence) -> Self {
         Self { quantity, confidence, with_variants: true }
     }
 }
@@ -135,11 +135,11 @@ impl Steps {
             }
             Quantity::Items { items, .. } => {
                 let scale = resize.map_or(1.0, |it| it.scales[side][clock]);
-                let is_idle_time = items.iter().flatten().any(|item| item.is_idle_time());
+                let is_idle_time = items.into_iter().flatten().any(|item| item.is_idle_time());
                 for kind in kinds {
                     let sizes = kind.block_sizes[usize::from(is_idle_time)];
                     blocks.iter_mut().zip(sizes).for_each(|(it, size)| it.0 += f64::from(size));
-                    if let Some(series) = items[side].and_then(|item| kind.items.get(&item)) {
+                    for series in items[side].iter().filter_map(|item| kind.items.get(item)) {
                         sum.add(Sum { count: series.sum.count, ..series.sum.times(scale) });
                         series
                             .blocks

@@ -25,6 +25,10 @@ pub(super) struct Lines {
 }
 
 impl Lines {
+    pub fn index(&self, frame: &Frame) -> Option<usize> {
+        self.indices.get(&Location::of(frame)).copied()
+    }
+
     /// The index of a frame's line, unless there are too many.
     fn index_of(&mut self, frame: &Frame) -> Option<usize> {
         let location = Location::of(frame);

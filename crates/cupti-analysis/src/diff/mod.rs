@@ -34,6 +34,8 @@ mod sampled;
 mod series;
 mod signature;
 mod spelling;
+mod stack_rows;
+mod stack_times;
 mod steps;
 mod survey;
 mod unsteady;
@@ -49,9 +51,11 @@ use self::gate::{Doubt, Growth};
 pub use self::matching::MatchedBy;
 use self::pairing::Pairing;
 pub use self::profile::Profile;
+pub(crate) use self::profile::title;
 pub use self::rows::{ChangeRow, Subject, Verdict};
 use self::sampled::Graphs;
 use self::series::{Communication, Measure};
+pub use self::stack_rows::StackChange;
 use self::unsteady::Unsteady;
 use crate::units::{counted, duration, percent};
 
@@ -78,6 +82,10 @@ pub struct Diff {
     pub base_failures: Vec<Failure>,
     /// Those of the new run.
     pub new_failures: Vec<Failure>,
+    /// The GPU time of each call stack, if both runs were read [with stacks](Profile::of). It is
+    /// per step if [`gpu_time`](Self::gpu_time) is.
+    #[serde(skip)]
+    pub stacks: Vec<StackChange>,
     #[serde(skip)]
     growths: Vec<Growth>,
     #[serde(skip)]
@@ -144,6 +152,7 @@ pub fn compare(base: &Profile, new: &Profile) -> Diff {
         step_time: has_steps.then(|| comparison.total(STEP_TIME, Measure::StepTime)),
         base_failures: base.failures.clone(),
         new_failures: new.failures.clone(),
+        stacks: stack_rows::rows(&comparison),
         growths: vec![Growth::of_row(Cause::GpuTime, &gpu_time, "")],
         doubts: Vec::new(),
         has_gpu_work: [base, new].map(Profile::has_gpu_work),
@@ -222,7 +231,7 @@ impl Diff {
 
     /// A whole run of a graph is busy between its nodes too, and without a sample has no kernels.
     fn withhold_graph_verdicts(&mut self, graphs: [Graphs; 2]) {
-        for row in &mut self.rows {
+        for row in self.rows.iter_mut().chain(self.stacks.iter_mut().map(|it| &mut it.change)) {
             let is_withheld = match row.subject {
                 Subject::Total => row.name == BUSY && Graphs::only_whole(graphs).is_some(),
                 Subject::Kernel | Subject::Transfer | Subject::Line => {

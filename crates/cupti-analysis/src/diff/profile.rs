@@ -8,6 +8,7 @@ use super::line_times::Lines;
 use super::reader::Reader;
 use super::sampled::Graphs;
 use super::series::{ByItem, Sum, Totals};
+use super::stack_times::Leaves;
 use super::steps::Steps;
 use super::survey::Survey;
 use crate::pass::Options;
@@ -33,6 +34,8 @@ pub struct Profile {
     pub(super) workers: Vec<Worker>,
     /// The lines, if the trace has stacks.
     pub(super) lines: Option<Lines>,
+    /// The work by stack, if that was asked for.
+    pub(super) leaves: Option<Leaves>,
     pub(super) gpus: Vec<Name>,
     /// How many of them communicate.
     pub(super) ranks: usize,
@@ -48,10 +51,11 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// Reads the part of `trace` that `query` selects, with the steps that it would report.
+    /// Reads the part of `trace` that `query` selects, with the steps that it would report. If
+    /// the query is [with stacks](Query::with_stacks), a comparison has [theirs](super::Diff::stacks).
     pub fn of(query: &Query, mut trace: impl Input) -> Result<Self, QueryError> {
         let part = query.part(&mut trace)?;
-        let options = query.options(&[View::Steps]);
+        let options = Options { keeps_stacks: query.keeps_stacks, ..query.options(&[View::Steps]) };
         let profile = Self::read_with(options, part.steps(), || part.open(&mut trace))?;
         Ok(Self { ignores_idle_time: query.leaves_holes(), ..profile })
     }
@@ -69,13 +73,13 @@ impl Profile {
         steps: Option<&[StepRow]>,
         mut open: impl FnMut() -> Result<S, E>,
     ) -> Result<Self, E> {
-        let selects_nodes = options.selects_nodes;
-        let (mut survey, report) = Survey::read(open()?, options)?;
+        let of_survey = Options { keeps_stacks: false, ..options.clone() };
+        let (mut survey, report) = Survey::read(open()?, of_survey)?;
         let mut gpus = Vec::from_iter(report.utilization.iter().filter_map(|row| row.gpu.clone()));
         gpus.sort();
         gpus.dedup();
         let steps = steps.unwrap_or(&report.steps);
-        let times = Reader::new(&mut survey, steps, selects_nodes).read(open()?)?;
+        let times = Reader::new(&mut survey, steps, &options).read(open()?)?;
         Ok(Self {
             failures: failures(&survey, &times.workers),
             graphs: times.graphs,
@@ -83,6 +87,7 @@ impl Profile {
             whole: times.whole,
             workers: times.workers,
             lines: times.lines,
+            leaves: times.leaves,
             gpus,
             ranks: survey.collectives.ranks(),
             shares_cards: survey.collectives.shares_cards,
@@ -129,7 +134,7 @@ impl Worker {
     }
 }
 
-pub(super) fn title(process: &Process) -> String {
+pub(crate) fn title(process: &Process) -> String {
     match (process.rank, &process.name) {
         (Some(rank), _) => format!("rank {rank}"),
         (None, Some(name)) => format!("{name} (pid {})", process.pid),

@@ -12,12 +12,13 @@ use super::profile::{Key, Worker};
 use super::sampled::{self, Graphs, Piece, Sample};
 use super::series::{ByItem, GPU_SPREAD, HOST_SPREAD, Item, Sum, Totals, Variances};
 use super::signature::Family;
+use super::stack_times::{LeafReader, Leaves};
 use super::steps::{Launch, Place, Sorter, Timeline};
 use super::survey::Survey;
 use crate::StepRow;
 use crate::graphs::{Latest, WithPreviews, is_preview, sampled_graph};
 use crate::groups::{Groups, others};
-use crate::pass::{IdlePart, follow_idle_time};
+use crate::pass::{IdlePart, Options, follow_idle_time};
 use crate::range_tree::{Node, RangeTree};
 use crate::reorder::Reordered;
 
@@ -26,6 +27,7 @@ pub(super) struct Times {
     pub whole: ByItem<Sum>,
     pub workers: Vec<Worker>,
     pub lines: Option<Lines>,
+    pub leaves: Option<Leaves>,
     pub graphs: Graphs,
 }
 
@@ -64,6 +66,7 @@ pub(super) struct Reader<'a> {
     step_counter: StepCounter,
     variances: Variances,
     lines: LineReader,
+    leaves: Option<LeafReader>,
     samples: Latest<Sample>,
     /// Whether the selection keeps only some nodes of a graph.
     selects_nodes: bool,
@@ -71,7 +74,7 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(survey: &'a mut Survey, steps: &[StepRow], selects_nodes: bool) -> Self {
+    pub fn new(survey: &'a mut Survey, steps: &[StepRow], options: &Options) -> Self {
         let mut rows = BTreeMap::<ProcessId, Vec<&StepRow>>::new();
         steps.iter().for_each(|row| rows.entry(ProcessId(row.process_id)).or_default().push(row));
         rows.retain(|_, rows| rows.iter().any(|row| row.gpu_busy_ns > 0));
@@ -94,8 +97,9 @@ impl<'a> Reader<'a> {
             step_counter: StepCounter::default(),
             variances: Variances::default(),
             lines: LineReader::default(),
+            leaves: options.keeps_stacks.then(LeafReader::default),
             samples: Latest::default(),
-            selects_nodes,
+            selects_nodes: options.selects_nodes,
             graphs: Graphs::default(),
         }
     }
@@ -131,7 +135,8 @@ impl<'a> Reader<'a> {
             self.lines.finish((&tree, &pools), &mut whole, kinds.map(|kind| &mut kind.items))
         });
         let names = self.names.iter().map(|(key, it)| (key.clone(), it.communicates)).collect();
-        Ok(Times { names, whole, workers, lines, graphs: self.graphs })
+        let leaves = self.leaves.map(LeafReader::finish);
+        Ok(Times { names, whole, workers, lines, leaves, graphs: self.graphs })
     }
 
     fn index(&mut self, subject: Subject, name: impl Into<Name>) -> usize {
@@ -155,7 +160,10 @@ impl<'a> Reader<'a> {
             Record::GraphRun(it) => {
                 (self.index(Subject::Kernel, "(whole graphs)"), it.graph.into())
             }
-            _ => return self.lines.observe(record),
+            _ => {
+                self.leaves.iter_mut().for_each(|leaves| leaves.observe(record));
+                return self.lines.observe(record);
+            }
         };
         record.work().into_iter().for_each(|work| self.take_work(record, work, index, size));
     }
@@ -180,9 +188,12 @@ impl<'a> Reader<'a> {
             }
             sample.add(Piece { key, own, exchange_ns });
         }
+        let piece = Piece { key, own, exchange_ns };
+        let leaf = self.leaves.as_mut().map(|leaves| leaves.leaf_of(work, piece));
         if !is_preview(work) {
             let busy_ns = if exchange_ns.is_some() { 0.0 } else { self.add_busy_time(work) };
-            self.book(work, Piece { key, own, exchange_ns }, graph, busy_ns);
+            self.book(work, piece, graph, busy_ns);
+            self.book_leaves(work, leaf);
         }
     }
 
@@ -200,8 +211,17 @@ impl<'a> Reader<'a> {
         for piece in pieces {
             self.book(run, piece, None, std::mem::take(&mut busy_ns));
         }
+        let leaves = self.leaves.as_mut().map(|leaves| leaves.leaves_of_run(run, graph));
+        self.book_leaves(run, leaves.into_iter().flatten());
         self.graphs.is_estimated = true;
         true
+    }
+
+    fn book_leaves(&mut self, work: &Work, leaves: impl IntoIterator<Item = Piece>) {
+        for leaf in leaves {
+            let place = self.sums.sorter(work.process).place(launch_ns(work), work.span.start_ns());
+            self.sums.add(work.process, place, Item::Leaf(leaf.key.index), leaf.counted());
+        }
     }
 
     fn add_busy_time(&mut self, work: &Work) -> f64 {
@@ -219,18 +239,14 @@ impl<'a> Reader<'a> {
         let (named, is_transfer) = (&mut self.names[index], subject == Subject::Transfer);
         let family = *named.family.get_or_insert_with(|| Family::of(&name, is_transfer));
         let mut totals = Totals { busy_ns, ..Totals::default() };
-        // What the ranges around it and its line get, which leaves out the wait for other ranks.
-        let counted = if let Some(exchange_ns) = piece.exchange_ns {
+        if let Some(exchange_ns) = piece.exchange_ns {
             named.communicates = true;
             (totals.communication, totals.exchange_ns) = (own, exchange_ns);
-            Sum { count: own.count, ..Sum::one(exchange_ns, (exchange_ns * GPU_SPREAD).powi(2)) }
         } else {
             (totals.work, totals.transfer_ns) = (own, if is_transfer { own.ns } else { 0.0 });
-            own
-        };
+        }
 
-        let span = work.span;
-        let launch_ns = work.origin.launch.map_or(span.start_ns(), |launch| launch.time_ns);
+        let (span, launch_ns, counted) = (work.span, launch_ns(work), piece.counted());
         let sorter = self.sums.sorter(process);
         let place = sorter.place(launch_ns, span.start_ns());
         let launch =
@@ -275,4 +291,8 @@ impl<'a> Reader<'a> {
         let place = self.sums.sorter(part.process).place_of_gap(part.launch_ns, part.gap);
         self.sums.add(part.process, place, item, sum);
     }
+}
+
+fn launch_ns(work: &Work) -> i64 {
+    work.origin.launch.map_or(work.span.start_ns(), |launch| launch.time_ns)
 }

@@ -14,6 +14,16 @@ pub(super) struct Piece {
     pub exchange_ns: Option<f64>,
 }
 
+impl Piece {
+    /// What its line, its stack and the ranges around it get, which leaves out the wait for other ranks.
+    pub fn counted(&self) -> Sum {
+        self.exchange_ns.map_or(self.own, |ns| Sum {
+            count: self.own.count,
+            ..Sum::one(ns, (ns * GPU_SPREAD).powi(2))
+        })
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Key {
     pub process: ProcessId,

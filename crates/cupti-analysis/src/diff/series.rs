@@ -20,6 +20,8 @@ pub(super) enum Item {
     Named(usize),
     /// The GPU time of a line, or of what has none.
     Line(Option<usize>),
+    /// The GPU time of the work of one name that one stack launched.
+    Leaf(usize),
     /// The idle time of a stack or a pool of stacks, until that is divided among lines.
     Blame(usize),
     /// The idle time of a line, or of what has none.

@@ -1,6 +1,6 @@
 //! The kinds of finding, with their names and thresholds.
 
-use crate::Cell;
+use crate::{Cell, View};
 
 /// Declares [`FindingKind`] from one list: variant, label, threshold and description.
 macro_rules! kinds {
@@ -69,6 +69,23 @@ impl FindingKind {
     /// Every kind that a report looks for.
     pub const fn all() -> &'static [Self] {
         &Self::ALL
+    }
+
+    /// The views whose rows show it, the best first.
+    pub const fn views(self) -> &'static [View] {
+        match self {
+            Self::LaunchBound => &[View::Idle],
+            Self::HostPauses | Self::HeldBack => &[View::Gaps, View::Idle],
+            Self::BlockingSyncs | Self::Allocations => &[View::Blocked],
+            Self::PageableCopies => &[View::Blocked, View::Copies],
+            Self::LowOccupancy => &[View::Occupancy],
+            Self::ExposedCommunication => &[View::Collectives, View::Utilization],
+            Self::Straggler => &[View::Stragglers],
+            Self::SlowMatmul | Self::Unfused => &[View::Kernels],
+            Self::TransferBound | Self::PageFaults => &[View::Copies],
+            Self::Hang => &[View::Hang],
+            Self::Throttled => &[View::Health],
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use super::lane::Lane;
 use super::outcome::Outline;
 use crate::blame::Blame;
 use crate::call_tree::Node;
+use crate::detail::{Breakdown, Detail};
 use crate::findings::{self, Account, Case, Overhead, Program, Topic};
 use crate::hang::Hang;
 use crate::units::{ratio, total};
@@ -79,14 +80,25 @@ impl Pass {
                 gpus: self.lanes.iter().map(|lane| self.describe(lane, &steps)).collect(),
             });
         }
+        report.detail = self.options.keeps_detail.then(|| self.detail());
         if self.options.keeps_stacks {
             let Attribution { by_stack, stacks, divider, .. } = self.attribution;
             report.stacks = by_stack.into_totals(stacks.tree, &divider.pools, &self.kernels);
+        }
+        if let Some(detail) = &mut report.detail {
+            detail.breakdowns.extend(Breakdown::of_kernels(&self.kernels, &report.stacks));
         }
         let lanes = self.gpus.in_order(self.lanes).into_iter();
         report.overview =
             Overview::of(lanes.filter_map(|(gpu, it)| Some((gpu.label(), it.buckets?))).collect());
         (report, self.outline)
+    }
+
+    fn detail(&self) -> Box<Detail> {
+        let (mut detail, tree) = (Box::<Detail>::default(), &self.attribution.stacks.tree);
+        detail.breakdowns = self.breakdowns.rows(self.calls.histograms(), &self.ranges, tree);
+        detail.by_range = self.breakdowns.by_range(&self.ranges, &self.kernels);
+        detail
     }
 
     fn describe<'a>(&'a self, lane: &'a Lane, steps: &'a [Vec<StepRow>]) -> findings::Gpu<'a> {

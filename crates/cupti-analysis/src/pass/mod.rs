@@ -33,6 +33,7 @@ pub(crate) use self::options::Options;
 pub(crate) use self::outcome::{Outcome, Outline};
 use self::savings::Subject;
 pub(crate) use self::window::Window;
+use crate::detail::Breakdowns;
 use crate::efficiency::Estimator;
 use crate::findings::{Matmuls, Throttling};
 use crate::graphs::{Estimates, WithPreviews, is_preview};
@@ -48,7 +49,7 @@ use crate::view::Views;
 use crate::views::blocked::Blocked;
 use crate::views::calls::Calls;
 use crate::views::charts::Buckets;
-use crate::views::copies::Copies;
+use crate::views::copies::{Copies, Transfer};
 use crate::views::counters::Counters;
 use crate::views::ends::Ends;
 use crate::views::kernels::Kernels;
@@ -173,6 +174,7 @@ struct Pass {
 
     attribution: Attribution,
     blocked: Blocked,
+    breakdowns: Breakdowns,
     calls: Calls,
     collectives: Collectives,
     copies: Copies,
@@ -214,6 +216,7 @@ impl Pass {
             Record::Memcpy(copy) => self.observe_copy(copy),
             Record::Memset(set) => {
                 self.copies.observe_set(set);
+                self.break_down_transfer(Transfer::Set(set.memory), &set.work);
                 self.observe_work(&set.work, Class::Transfer, Subject::Set, None);
             }
             Record::GraphRun(run) if run.work.device == GraphRun::ON_HOST => {
@@ -335,7 +338,8 @@ impl Pass {
         let gpu = self.gpus.index_of(&self.catalog, work.process, work.device);
         if gpu == self.lanes.len() {
             let start_ns = *self.first_work_ns.get_or_insert(work.span.start_ns());
-            let buckets = self.views.are_all().then(|| Buckets::new(start_ns, gpu));
+            let has_overview = self.views.are_all() || self.options.keeps_detail;
+            let buckets = has_overview.then(|| Buckets::new(start_ns, gpu));
             let matmuls = Matmuls::new(self.gpus.get(gpu).compute_capability);
             self.lanes.push(Lane::new(gpu, buckets, matmuls, self.described_processes));
             self.begin_with_step(gpu, work);
@@ -352,6 +356,10 @@ impl Pass {
         }
         if self.views.has(View::Calls) {
             self.calls.observe(call);
+            if self.options.keeps_detail {
+                let line = self.attribution.stacks.line(call.stack);
+                self.breakdowns.observe_call(&call.name, line, call.span.duration_ns());
+            }
         }
         if self.views.has(View::Idle) {
             let process = self.process(call.process);
@@ -398,6 +406,9 @@ impl Pass {
         }
         let step = self.step_counter.observe(range);
         let label = self.ranges.observe(range, step.is_some(), self.views);
+        if self.options.keeps_detail && range.kind != RangeKind::Mark {
+            self.breakdowns.observe_range(label, range.span.duration_ns());
+        }
         let process = self.process(range.process);
         let process = &mut self.processes[process];
         process.open_ranges.observe(range, label);

@@ -11,6 +11,8 @@ pub(crate) struct Options {
     pub views: Vec<View>,
     /// Whether the totals of each stack and name are asked for, and the `lines` view with them.
     pub keeps_stacks: bool,
+    /// Whether the breakdowns of rows and the overview are asked for.
+    pub keeps_detail: bool,
     /// The names at which the user says that a step begins.
     pub step_at: Option<NameTest>,
     /// The names of the kernels that the user says communicate.

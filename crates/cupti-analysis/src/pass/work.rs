@@ -15,7 +15,7 @@ use crate::findings::{SameWork, Topic};
 use crate::ranks::{Load, Wait};
 use crate::steps::{Nodes, Observed};
 use crate::sweep::{Class, Underfill};
-use crate::views::copies::Route;
+use crate::views::copies::{Route, Transfer};
 use crate::work_name::WorkName;
 use crate::{FindingKind, View};
 
@@ -26,6 +26,7 @@ const MIN_BULK_NS: i64 = 20_000;
 impl Pass {
     pub(super) fn observe_copy(&mut self, copy: &Memcpy) {
         self.copies.observe_copy(copy);
+        self.break_down_transfer(Transfer::Copy(Route::of(copy)), &copy.work);
         let process = self.process(copy.work.process);
         self.processes[process].waits.observe_copy(copy, &mut self.blocked);
         let leaves_gpu = matches!(
@@ -39,6 +40,13 @@ impl Pass {
             false => Class::Transfer,
         };
         self.observe_work(&copy.work, class, Subject::Copy(copy), None);
+    }
+
+    pub(super) fn break_down_transfer(&mut self, transfer: Transfer, work: &Work) {
+        if self.options.keeps_detail {
+            let line = self.attribution.stacks.line(work.origin.blamed_stack());
+            self.breakdowns.observe_transfer(transfer, line, work.span.duration_ns());
+        }
     }
 
     pub(super) fn observe_paging(&mut self, event: &UnifiedMemory) {
@@ -197,6 +205,10 @@ impl Pass {
         }
         if self.views.has_any(&[View::Ranges, View::Operators, View::Shapes]) {
             self.ranges.observe_work(work);
+        }
+        if self.options.keeps_detail {
+            let line = self.attribution.stacks.tree.line(traits.node);
+            self.breakdowns.observe_work(work, name, line, &self.ranges);
         }
         if self.views.has(View::Findings) {
             self.find_savings(gpu, work, &traits, subject, busy_ns);

@@ -19,6 +19,8 @@ pub use self::error::{BrokenOff, Conflict, QueryError};
 use self::fit::Fitting;
 pub use self::input::{Input, ReadOnce};
 pub use self::part::Part;
+pub(crate) use self::steady::warm_ups;
+use crate::detail::{self, SteadyDetail};
 use crate::name_test::NameTest;
 use crate::pass::{self, Options, Outcome};
 use crate::view::Views;
@@ -35,7 +37,8 @@ pub struct Query {
     step_at: Option<NameTest>,
     communication: Option<NameTest>,
     corrects_clocks: bool,
-    keeps_stacks: bool,
+    pub(crate) keeps_stacks: bool,
+    keeps_detail: bool,
 }
 
 /// The views of the default report, of the whole trace.
@@ -58,6 +61,7 @@ impl Query {
             communication,
             corrects_clocks: true,
             keeps_stacks: false,
+            keeps_detail: false,
         }
     }
 
@@ -100,6 +104,13 @@ impl Query {
     #[must_use]
     pub fn with_stacks(self) -> Self {
         Self { keeps_stacks: true, ..self }
+    }
+
+    /// Also fills in [`Report::detail`], and the [stacks](Self::with_stacks). That takes one more
+    /// read of the windows that it chooses from the `steps`, `gaps` and `findings` views.
+    #[must_use]
+    pub fn with_detail(self) -> Self {
+        Self { keeps_detail: true, ..self.with_stacks() }
     }
 
     /// Finds what is wrong with the query whatever the trace. [`run`](Self::run) does this too.
@@ -167,6 +178,10 @@ impl Query {
         let mut report = outcome.into_report(&self.views);
         report.notes.extend(part.notes().map(String::from));
         self.choose_rows(&mut report);
+        if let Some(mut detail) = report.detail.take_if(|_| trace.can_reopen()) {
+            detail::add_windows(&mut detail, &report, &part, &mut trace)?;
+            report.detail = Some(detail);
+        }
         if part.selection.chooses_kernels() {
             let rows = [&mut report.ranges, &mut report.operators, &mut report.shapes];
             rows.into_iter().flatten().for_each(crate::RangeRow::forget_rates);
@@ -183,7 +198,7 @@ impl Query {
     /// Reads all of `part` for the views that were asked for.
     fn read(&self, part: &Part, trace: &mut impl Input) -> Result<Outcome, QueryError> {
         let mut options = self.options(&self.views);
-        options.keeps_stacks = self.keeps_stacks;
+        (options.keeps_stacks, options.keeps_detail) = (self.keeps_stacks, self.keeps_detail);
         // A part may be too short to show a loop.
         options.steps = part.steps.clone().filter(|steps| steps.iter().all(|row| row.inferred));
         let source = part.open_selected(trace)?;
@@ -218,13 +233,19 @@ impl Query {
                 options.steps = Some(steady::steps_in(&window, &report.steps));
                 options.window = Some((window, report.origin_ns));
                 options.warm_ups = steady::warm_ups(&report.steps);
+                (options.keeps_stacks, options.keeps_detail) =
+                    (self.keeps_detail, self.keeps_detail);
                 let mut second = pass::read(part.open(trace)?, options)?;
                 second.report.steps.retain(|row| row.steady);
                 let steady = SteadyState::of(&second.report, &second.outline, report);
                 let Some(steady) = steady else { return Ok(()) };
                 outline.start_up_note = steady::left_out(&steady).or(second.outline.start_up_note);
                 outline.busy_share = steady.busy_share;
-                (report.findings, report.steady_state) = (second.report.findings, Some(steady));
+                let Report { findings, stacks, overview, detail, .. } = second.report;
+                (report.findings, report.steady_state) = (findings, Some(steady));
+                if let Some((whole, own)) = report.detail.as_mut().zip(detail) {
+                    whole.steady = Some(SteadyDetail { stacks, by_range: own.by_range, overview });
+                }
             }
         }
         Ok(())

@@ -112,7 +112,7 @@ pub(super) fn steps_in(window: &Window, steps: &[StepRow]) -> Vec<StepRow> {
 
 /// The warm-up steps that lie between steady ones, as the first evaluation after training does. One
 /// counts only if later steps of its kind are steady, so that what it always costs is still seen.
-pub(super) fn warm_ups(steps: &[StepRow]) -> Vec<Span> {
+pub(crate) fn warm_ups(steps: &[StepRow]) -> Vec<Span> {
     let mut spans = Vec::new();
     for (steps, _) in by_process(steps) {
         let first_steady = steps.iter().position(|row| row.steady).unwrap_or(steps.len());

@@ -31,6 +31,15 @@ impl Report {
         let steady = self.steady_state.as_ref();
         let untraced_ns = total(self.utilization.iter().filter_map(|row| row.untraced_ns));
         let untraced_ns = steady.map_or(untraced_ns, |it| it.untraced_ns);
+        let usual_steps = || {
+            let steps = steps(&step_kinds(&self.steps, untraced_ns));
+            steps.map(|text| format!(" {text}.")).unwrap_or_default()
+        };
+        if self.findings_status == FindingsStatus::Hidden {
+            // How busy a GPU was is not known without the rest of its work.
+            let busy = duration(self.busy_ns() as f64);
+            return format!("{size}, where the selected work runs for {busy}.{}", usual_steps());
+        }
         let share = steady.map_or_else(|| self.busy_share(untraced_ns), |it| it.busy_share);
         let span_ns = steady.map_or(span.duration_ns(), |it| it.span_ns);
         let overhang = Some(ratio(self.steps_beyond_ns(span), span_ns));
@@ -47,10 +56,8 @@ impl Report {
             Some(steady) => format!("{} {}", with_busy(&steady.steps), left_out(steady)),
             None if overhang.is_some() => with_busy(&step_kinds(&self.steps, untraced_ns)),
             None => {
-                let steps = steps(&step_kinds(&self.steps, untraced_ns));
-                let steps = steps.map(|text| format!(" {text}.")).unwrap_or_default();
                 let time = if untraced_ns > 0 { "traced time" } else { "time" };
-                format!("{size}, busy {busy} of the {time}.{steps}")
+                format!("{size}, busy {busy} of the {time}.{}", usual_steps())
             }
         };
         if let Some(stall_ns) = self.stall_ns {

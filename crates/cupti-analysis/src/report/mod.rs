@@ -5,8 +5,8 @@ mod serialize;
 mod steady_state;
 pub(crate) mod step_times;
 
-pub(crate) use self::steady_state::by_process;
 pub use self::steady_state::{SteadyState, StepKindRow};
+pub(crate) use self::steady_state::{busiest, by_process};
 use crate::efficiency::EfficiencyRow;
 use crate::views::{ends, losses};
 use crate::*;
@@ -101,6 +101,8 @@ pub struct Report {
     pub failed_ends: Vec<FailedEnd>,
     /// How long a job that was killed or still runs went on after its last GPU work, if long.
     pub stall_ns: Option<i64>,
+    /// What lies behind the figures. Only [`Query::with_detail`] fills it in.
+    pub detail: Option<Box<detail::Detail>>,
 }
 
 /// Whether a [`Report`] looked for findings.

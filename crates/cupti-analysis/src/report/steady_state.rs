@@ -132,7 +132,7 @@ pub(crate) fn by_process(steps: &[StepRow]) -> impl DoubleEndedIterator<Item = (
 }
 
 /// One process speaks for all: a median over a trainer and its helper would describe neither.
-pub(super) fn busiest(steps: &[StepRow]) -> &[StepRow] {
+pub(crate) fn busiest(steps: &[StepRow]) -> &[StepRow] {
     let busiest = by_process(steps).rev().max_by_key(|(steps, busy_ns)| (*busy_ns, steps.len()));
     busiest.map_or(steps, |(steps, _)| steps)
 }

@@ -2,6 +2,7 @@
 
 use cupti_records::{ApiCall, Name};
 
+use crate::Histogram;
 use crate::distribution::Distribution;
 use crate::groups::{Groups, others, ranked};
 use crate::table::row;
@@ -42,6 +43,10 @@ impl Calls {
         let (durations, failed) = self.groups.group(&call.name, others);
         durations.add(call.span.duration_ns());
         *failed += u64::from(call.result != 0);
+    }
+
+    pub fn histograms(&self) -> Vec<Histogram> {
+        self.groups.iter().map(|(name, (durations, _))| Histogram::of(name, durations)).collect()
     }
 
     pub fn rows(&self) -> Vec<CallRow> {

@@ -10,11 +10,11 @@ const MAX_BINS: i64 = 40;
 const BUCKETS_IN_ALL: usize = 1 << 16;
 const MIN_BUCKETS: usize = 16;
 
-/// How often one kernel took how long.
+/// How often one kernel, call or range took how long.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Histogram {
-    /// The kernel's demangled name.
+    /// Its name. A kernel's is demangled.
     pub name: Name,
     /// Adjoining bins from its shortest duration to its longest, evenly spaced on a log scale.
     pub bins: Vec<Bin>,
@@ -62,7 +62,7 @@ pub struct Overview {
     pub lanes: Vec<OverviewLane>,
 }
 
-/// One GPU in an [`Overview`]. Its three series add up to the busy time of each bucket.
+/// One GPU in an [`Overview`]. Its first three series add up to the busy time of each bucket.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct OverviewLane {
@@ -74,6 +74,8 @@ pub struct OverviewLane {
     pub communication_ns: Vec<i64>,
     /// Time with only copies and sets.
     pub transfer_ns: Vec<i64>,
+    /// The part of the compute time that has communication beside it.
+    pub overlap_ns: Vec<i64>,
 }
 
 /// One GPU's buckets, which double in length whenever the trace outgrows them.
@@ -82,7 +84,7 @@ pub(crate) struct Buckets {
     start_ns: i64,
     most: usize,
     shift: u32,
-    times: Vec<[i64; 3]>,
+    times: Vec<[i64; 4]>,
 }
 
 impl Buckets {
@@ -104,16 +106,19 @@ impl Buckets {
             let index = from >> self.shift;
             let until = to.min((index + 1).saturating_mul(1 << self.shift));
             if self.times.len() <= index as usize {
-                self.times.resize(index as usize + 1, [0; 3]);
+                self.times.resize(index as usize + 1, [0; 4]);
             }
             self.times[index as usize][series] += until - from;
+            if stretch.overlaps {
+                self.times[index as usize][3] += until - from;
+            }
             from = until;
         }
     }
 
     fn coarsen(&mut self) {
         let sum =
-            |pair: &[[i64; 3]]| [0, 1, 2].map(|series| pair.iter().map(|it| it[series]).sum());
+            |pair: &[[i64; 4]]| [0, 1, 2, 3].map(|series| pair.iter().map(|it| it[series]).sum());
         self.times = self.times.chunks(2).map(sum).collect();
         self.shift += 1;
     }
@@ -139,10 +144,10 @@ impl Overview {
             length = length.max(buckets.times.len());
         }
         let lane = |(label, mut buckets): (String, Buckets)| {
-            buckets.times.resize(length, [0; 3]);
-            let [compute_ns, communication_ns, transfer_ns] =
-                [0, 1, 2].map(|series| buckets.times.iter().map(|it| it[series]).collect());
-            OverviewLane { label, compute_ns, communication_ns, transfer_ns }
+            buckets.times.resize(length, [0; 4]);
+            let [compute_ns, communication_ns, transfer_ns, overlap_ns] =
+                [0, 1, 2, 3].map(|series| buckets.times.iter().map(|it| it[series]).collect());
+            OverviewLane { label, compute_ns, communication_ns, transfer_ns, overlap_ns }
         };
         Self { start_ns, bucket_ns: 1 << shift, lanes: lanes.into_iter().map(lane).collect() }
     }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use cupti_records::{Direction, Memcpy, MemoryKind, Memset, UnifiedMemory, UnifiedMemoryEvent};
+use cupti_records::{
+    Direction, Memcpy, MemoryKind, Memset, Name, UnifiedMemory, UnifiedMemoryEvent,
+};
 
 use crate::groups::ranked;
 use crate::table::row;
@@ -58,10 +60,31 @@ impl Route {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Transfer {
+pub(crate) enum Transfer {
     Copy(Route),
     Set(MemoryKind),
     Unified(UnifiedMemoryEvent),
+}
+
+impl Transfer {
+    /// Its operation, direction, source and destination.
+    fn parts(self) -> (&'static str, Option<&'static str>, Option<MemoryKind>, Option<MemoryKind>) {
+        match self {
+            Self::Copy(Route(way, from, to)) => ("copy", Some(way.label()), Some(from), Some(to)),
+            Self::Set(memory) => ("set", None, None, Some(memory)),
+            Self::Unified(UnifiedMemoryEvent::CpuFault) => ("fault", Some("host"), None, None),
+            Self::Unified(UnifiedMemoryEvent::GpuFault) => ("fault", Some("device"), None, None),
+            Self::Unified(event) => ("migration", Some(event.label()), None, None),
+        }
+    }
+
+    /// Those that it has, such as `copy HtoD pinned device`.
+    pub fn name(self) -> Name {
+        let (operation, direction, from, to) = self.parts();
+        let words =
+            [Some(operation), direction, from.map(MemoryKind::label), to.map(MemoryKind::label)];
+        Vec::from_iter(words.into_iter().flatten()).join(" ").into()
+    }
 }
 
 #[derive(Debug, Default)]
@@ -107,19 +130,7 @@ impl Copies {
 
     pub fn rows(&self, blocked_ns: impl Fn(Route) -> Option<i64>) -> Vec<CopyRow> {
         let rows = self.0.iter().map(|(transfer, totals)| {
-            let (operation, direction, source, destination) = match *transfer {
-                Transfer::Copy(Route(way, from, to)) => {
-                    ("copy", Some(way.label()), Some(from), Some(to))
-                }
-                Transfer::Set(memory) => ("set", None, None, Some(memory)),
-                Transfer::Unified(UnifiedMemoryEvent::CpuFault) => {
-                    ("fault", Some("host"), None, None)
-                }
-                Transfer::Unified(UnifiedMemoryEvent::GpuFault) => {
-                    ("fault", Some("device"), None, None)
-                }
-                Transfer::Unified(event) => ("migration", Some(event.label()), None, None),
-            };
+            let (operation, direction, source, destination) = transfer.parts();
             CopyRow {
                 operation,
                 direction,

@@ -294,6 +294,11 @@ impl Kernels {
         ranked(self.groups.iter().filter_map(row), |row| (row.unused_ns, row.total_ns))
     }
 
+    /// Each kernel's durations and delays.
+    pub fn distributions(&self) -> impl Iterator<Item = (&Name, &Distribution, &Distribution)> {
+        self.heaviest_first().into_iter().map(|(name, it)| (name, &it.durations, &it.delays))
+    }
+
     pub fn histograms(&self) -> Vec<Histogram> {
         let heaviest = self.heaviest_first().into_iter().take(HISTOGRAMS);
         heaviest.map(|(name, group)| Histogram::of(name, &group.durations)).collect()

@@ -211,6 +211,16 @@ impl Ranges {
         Call::of((*formula)?, operator).map(Box::new)
     }
 
+    /// The labels of `range` and of those around it.
+    pub fn labels(&self, range: Option<RangeRef>) -> impl Iterator<Item = Label> {
+        self.tree.get(range).into_iter().flat_map(Node::lineage).map(|it| it.value.by_name.group)
+    }
+
+    /// A label's name, and whether it is an operator's.
+    pub fn key(&self, label: Label) -> &(Name, bool) {
+        self.names.key(label as usize)
+    }
+
     /// Credits work to the range that launched it and to those around that one.
     #[inline]
     pub fn observe_work(&mut self, work: &Work) {

@@ -3,6 +3,8 @@
 mod busy;
 mod causes;
 mod classes;
+mod detail;
+mod diff_stacks;
 mod findings;
 mod gains;
 mod gaps;

@@ -284,3 +284,15 @@ fn diff_finds_a_slower_kernel_inside_a_sampled_graph_and_invents_no_change() {
     let slower = Server { gemm_ns: 115 * US, seed: 2, ..SAMPLED };
     assert_eq!(changed(SAMPLED, slower), (Verdict::Slower, vec![GEMM.into()]));
 }
+
+#[test]
+fn a_differential_flame_graph_counts_the_runs_that_samples_stand_for() {
+    let slower = Server { gemm_ns: 115 * US, seed: 2, ..SAMPLED };
+    let runs = [&SAMPLED.records(), &slower.records()];
+    let diff = crate::diff_stacks::diff(&Query::default().with_stacks(), runs);
+    assert_eq!(diff.rows, crate::diff_stacks::diff(&Query::default(), runs).rows);
+    let gemm = diff.stacks.iter().find(|it| it.change.name == GEMM).unwrap();
+    assert_eq!([gemm.change.base_ns, gemm.change.new_ns], [200e3, 230e3]);
+    assert_eq!(diff.stacks[gemm.parent.unwrap()].lines[1][0].line, Some(12));
+    assert_eq!(diff.stacks[0].change.new_ns, diff.gpu_time.new_ns);
+}

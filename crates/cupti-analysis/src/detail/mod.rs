@@ -1,0 +1,80 @@
+//! What lies behind a report's figures, for a reader who does not have the trace.
+//!
+//! [`Query::with_detail`](crate::Query::with_detail) asks for it.
+
+mod breakdown;
+mod choice;
+mod reader;
+mod window;
+
+use cupti_records::{Frame, Name};
+
+pub(crate) use self::breakdown::Breakdowns;
+pub use self::breakdown::{Breakdown, LineTime, RangeTotal};
+pub(crate) use self::reader::add_windows;
+pub use self::window::{Event, EventKind, Lane, Place, Purpose, StackRef, Window};
+pub use crate::call_tree::is_wrapper;
+use crate::call_tree::{CallTree, Line, Location};
+use crate::{Overview, StackTotals};
+
+/// The parts of a report that are too large for a table.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Detail {
+    /// What the rows of kernels, delays, calls, copies, ranges and operators are made of.
+    pub breakdowns: Vec<Breakdown>,
+    /// All GPU time, by the ranges that it was launched in.
+    pub by_range: Vec<RangeTotal>,
+    /// The steady state by itself, if that leaves something out.
+    pub steady: Option<SteadyDetail>,
+    /// Stretches of time with their events. A trace that can be read only once has none.
+    pub windows: Vec<Window>,
+    /// For each of the report's findings, the index of the window that shows it best.
+    pub windows_of_findings: Vec<Option<usize>>,
+    tree: CallTree,
+}
+
+/// The totals of the [steady state](crate::SteadyState).
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct SteadyDetail {
+    /// Its time by stack.
+    pub stacks: StackTotals,
+    /// Its GPU time by range.
+    pub by_range: Vec<RangeTotal>,
+    /// Its activity, in finer buckets than those of the whole trace.
+    pub overview: Overview,
+}
+
+impl Detail {
+    /// The frames of an event's stack, the outermost first.
+    pub fn frames(&self, stack: StackRef) -> Vec<&Frame> {
+        self.tree.frames_from_outermost(stack.0)
+    }
+
+    /// The user's line in an event's stack.
+    pub fn line(&self, stack: StackRef) -> Option<SourceLine> {
+        SourceLine::of(self.tree.line(stack.0), &self.tree)
+    }
+}
+
+/// A line of the user's code.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub struct SourceLine {
+    /// Its file.
+    pub file: Option<Name>,
+    /// Its number.
+    pub line: Option<u32>,
+    /// The function that it is in.
+    pub function: Option<Name>,
+    /// Its text.
+    pub source: Option<Name>,
+}
+
+impl SourceLine {
+    pub(crate) fn of(id: Line, tree: &CallTree) -> Option<Self> {
+        let Location { file, line, function } = tree.location(id);
+        (id != Line::default()).then(|| Self { file, line, function, source: tree.source(id) })
+    }
+}
