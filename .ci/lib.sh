@@ -13,6 +13,12 @@ wheels() { install_once fill_wheels "$@"; }
 # conda NAME SPEC…: an environment with these packages of conda-forge.
 conda() { install_once fill_conda "$@"; }
 
+# npm_packages NAME FOLDER: the packages that FOLDER's lock file pins. It prints their node_modules.
+npm_packages() {
+    local folder
+    folder=$(install_once fill_npm "$1" "$2" "$(cksum <"$2/package-lock.json")") && echo "$folder/node_modules"
+}
+
 # nvrtc: prints the path of the libnvrtc that the checks compile with, for CUSCOPE_NVRTC.
 nvrtc() {
     local folder
@@ -20,11 +26,18 @@ nvrtc() {
 }
 
 # debian PACKAGE…: installs these for the whole system, and prints nothing.
-debian() {
+debian() (
     local as_root=()
+    mkdir -p "$tools"
+    # Another check may be installing too.
+    exec {lock}>"$tools/debian.lock" && flock "$lock"
     ((EUID == 0)) || as_root=(sudo)
     "${as_root[@]}" apt-get update -qq
     "${as_root[@]}" apt-get install -qq --yes --no-install-recommends "$@" >/dev/null
+)
+
+fill_npm() {
+    mkdir "$1" && cp "$2"/package{,-lock}.json "$1" && npm ci --silent --ignore-scripts --prefix "$1"
 }
 
 fill_venv() {

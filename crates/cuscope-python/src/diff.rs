@@ -26,7 +26,7 @@ pub fn compare(
     let [base, new] = [base, new].map(|(source, pairs)| (source.trace.clone(), pairs));
     Job::run(progress, ReadError::new_err, move |job| {
         let read = |(trace, pairs)| {
-            let (trace, query) = (job.input(trace), filters(&pairs)?.query()?);
+            let (trace, query) = (job.input(trace), filters(&pairs)?.query()?.with_stacks());
             let name = trace.name();
             let profile = Profile::of(&query, trace).with_context(|| format!("in {name}"))?;
             anyhow::Ok(if whole { profile.ignoring_steps() } else { profile })
@@ -53,6 +53,28 @@ impl Diff {
             style.top = Some(render::diff::TABLE_ROWS);
             render::diff::write(&self.0, false, &style, out)
         })
+    }
+
+    /// `runs` has the name and the filters of each.
+    fn page(
+        &self,
+        py: Python<'_>,
+        runs: [(String, Pairs); 2],
+        ranks: Option<(u32, u32)>,
+    ) -> PyResult<String> {
+        let page = py.detach(|| {
+            let [(base, of_base), (new, of_new)] = runs;
+            let title = match [filters(&of_base)?, filters(&of_new)?] {
+                [both, _] if of_base == of_new => {
+                    both.title(&render::diff::title([base, new], ranks))
+                }
+                [a, b] => render::diff::title([a.title(&base), b.title(&new)], ranks),
+            };
+            let mut page = Vec::new();
+            render::html::write_diff(&self.0, &title, None, &mut page)?;
+            anyhow::Ok(String::from_utf8(page)?)
+        });
+        page.map_err(|error| exception(error, errors::Error::new_err))
     }
 
     /// The outcome, its reasons and any warnings, for limits that are fractions.

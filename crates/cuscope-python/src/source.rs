@@ -162,9 +162,9 @@ impl Source {
 
     fn page(&self, title: String, pairs: Pairs, progress: &Bound<'_, PyAny>) -> PyResult<String> {
         self.read(progress, move |trace| {
-            let (report, mut page) =
-                (filters(&pairs)?.narrow(Query::new(View::ALL))?.run(trace)?, Vec::new());
-            render::html::write(&report, &title, has_findings(&report), &mut page)?;
+            let (filters, mut page) = (filters(&pairs)?, Vec::new());
+            let report = filters.narrow(render::html::query())?.run(trace)?;
+            render::html::write(&report, &filters.title(&title), has_findings(&report), &mut page)?;
             Ok(String::from_utf8(page)?)
         })
     }

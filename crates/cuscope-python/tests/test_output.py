@@ -101,6 +101,14 @@ def test_a_diff_is_the_commands_and_judges(tmp_path):
         diff.judge()
 
 
+def test_a_diffs_page_is_the_commands_and_names_each_runs_filters(tmp_path):
+    base, new = write_rank(tmp_path / "a.json"), write_rank(tmp_path / "b.json", gemm_us=1800)
+    page = command("diff", base, new, "--kernel", "gemm", "--format", "html").stdout
+    assert cuscope.diff(base, new, kernel="gemm").to_html() == page
+    page = cuscope.diff(cuscope.open(base).select(kernel="gemm"), new).to_html()
+    assert "<title>a.json (only kernels matching “gemm”) → b.json" in page
+
+
 def test_two_ranks_are_compared(trace):
     assert "no clear change" in cuscope.diff(trace, ranks=(0, 1)).headline
     with pytest.raises(cuscope.SelectionError):

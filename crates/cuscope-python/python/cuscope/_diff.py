@@ -31,15 +31,24 @@ class Ruling(NamedTuple):
         return self.outcome == "passed"
 
 
+class _Title(NamedTuple):
+    """What the title of a comparison's page is made of."""
+
+    runs: list[tuple[str, list[tuple[str, str]]]]
+    """The name and the filters of each."""
+    ranks: tuple[int, int] | None
+
+
 class Diff(Table):
     """What changed between two runs: a table with a row for each kernel, range, line and total.
 
     It prints as `cuscope diff` does, with only what changed beyond the noise.
     """
 
-    def __init__(self, compared: _native.Diff) -> None:
+    def __init__(self, compared: _native.Diff, title: _Title | None = None) -> None:
         super().__init__("diff", compared.rows())
         self._compared = compared
+        self._title = title or _Title([("base", []), ("new", [])], None)
         headline, step_headline = compared.headlines()
         self.headline: str = headline
         """The change in GPU time, in a sentence."""
@@ -55,6 +64,10 @@ class Diff(Table):
         if not given or not all(0 <= limit < math.inf for limit in given):
             raise UsageError("give `max_regression` or `max_step_regression`, 0 percent or more")
         return Ruling(*self._compared.judge(*(None if it is None else it / 100 for it in limits)))
+
+    def to_html(self) -> str:
+        """The comparison as one page with a differential flame graph, which needs no network."""
+        return self._compared.page(*self._title)
 
     def __repr__(self) -> str:
         return self._compared.text()
@@ -84,8 +97,10 @@ def diff(
         raise UsageError("`ranks` is two numbers, and does not go with `rank`")
     given = [base] if new is None else [base, new]
     traces = [(it if isinstance(it, Trace) else _trace.open(it)).select(**filters) for it in given]
+    runs = [(trace._store.title, trace._pairs({})) for trace in (traces[0], traces[-1])]
+    title = _Title(runs, None if ranks is None else (ranks[0], ranks[1]))
     if ranks is not None:
         traces = [traces[0].select(rank=ranks[0]), traces[-1].select(rank=ranks[1])]
     first, second = ((trace._store.source, trace._pairs({})) for trace in traces)
     with traces[0]._store.reading() as progress, traces[1]._store.reading():
-        return Diff(_native.compare(first, second, whole, progress))
+        return Diff(_native.compare(first, second, whole, progress), title)

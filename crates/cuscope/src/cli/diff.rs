@@ -1,6 +1,6 @@
 //! `cuscope diff`.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -8,8 +8,9 @@ use anyhow::{Context, bail, ensure};
 use cupti_analysis::diff::{Diff, Limits, Outcome, Profile, Ruling, compare};
 use cuscope::Filters;
 use cuscope::render::{self, Style, printable};
+use cuscope::trace::protect;
 
-use super::output::say;
+use super::output::{self, say};
 
 const REGRESSION: u8 = 3;
 
@@ -39,9 +40,14 @@ pub struct Args {
     #[arg(long, conflicts_with = "max_step_regression")]
     whole: bool,
 
-    /// How to write it. JSON and CSV hold every row, changed or not
-    #[arg(long, value_enum, default_value_t = Format::Table)]
-    format: Format,
+    /// How to write it. All but a table hold every row, changed or not [default: what FILE's
+    /// extension says, or else table]
+    #[arg(long, value_enum)]
+    format: Option<Format>,
+
+    /// Write to this file, not to stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
 
     /// Show the rows that did not change as well
     #[arg(long)]
@@ -64,21 +70,27 @@ enum Format {
     Table,
     Json,
     Csv,
+    Html,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let format = output::format(args.format, args.output.as_deref())?.unwrap_or(Format::Table);
+    let path = args.output.as_deref().filter(|path| *path != Path::new("-"));
+    let [base, new] = args.traces();
+    path.map(|path| protect(base, path).and_then(|()| protect(new, path))).transpose()?;
     let (base_rank, new_rank) = args.ranks.unzip();
-    let base = args.read(&args.base, base_rank)?;
-    let new = args.read(args.new.as_ref().unwrap_or(&args.base), new_rank)?;
-    let diff = compare(&base, &new);
+    let diff = compare(&args.read(base, base_rank, format)?, &args.read(new, new_rank, format)?);
 
-    let mut out = BufWriter::new(io::stdout().lock());
-    let written = args.write(&diff, &mut out).and_then(|()| out.flush());
+    let ruling = args.is_gate().then(|| diff.judge(args.limits()));
+    let written = output::write(path, |out| args.write(&diff, ruling.as_ref(), format, out));
     // This comes before any failure to write, so that `cuscope diff … | head` is still a gate.
-    if args.is_gate() && !announce(&diff.judge(args.limits()))? {
+    if ruling.as_ref().map(announce).transpose()? == Some(false) {
+        if let Some(error) = written.err().filter(|_| path.is_some()) {
+            say(format!("{error:#}"));
+        }
         return Ok(ExitCode::from(REGRESSION));
     }
-    Ok(written.map(|()| ExitCode::SUCCESS)?)
+    written.map(|()| ExitCode::SUCCESS)
 }
 
 /// Says what the gate decided and gives whether the run passed. With no decision, it fails.
@@ -103,21 +115,42 @@ impl Args {
         self.limits() != Limits::default()
     }
 
-    fn read(&self, trace: &Path, rank: Option<u32>) -> anyhow::Result<Profile> {
+    fn read(&self, trace: &Path, rank: Option<u32>, format: Format) -> anyhow::Result<Profile> {
         let is_pipe = trace.exists() && !trace.is_file() && !trace.is_dir();
         ensure!(!is_pipe, "diff reads {} twice: save it to a file first", trace.display());
         let query = rank.map_or(self.select.clone(), |rank| self.select.of_rank(rank)).query()?;
+        let query = if format == Format::Html { query.with_stacks() } else { query };
         let profile = Profile::of(&query, super::progress::input(trace, "Reading"));
         let profile = profile.with_context(|| format!("in {}", trace.display()))?;
         Ok(if self.whole { profile.ignoring_steps() } else { profile })
     }
 
-    fn write(&self, diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
-        let mut style = Style::for_terminal();
+    fn traces(&self) -> [&Path; 2] {
+        [&self.base, self.new.as_ref().unwrap_or(&self.base)]
+    }
+
+    fn title(&self) -> String {
+        let mut names = self.traces().map(output::name_of);
+        if names[0] == names[1] && self.new.is_some() {
+            names = self.traces().map(|path| path.display().to_string());
+        }
+        self.select.title(&render::diff::title(names, self.ranks))
+    }
+
+    fn write(
+        &self,
+        diff: &Diff,
+        ruling: Option<&Ruling>,
+        format: Format,
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
+        let mut style =
+            if self.output.is_some() { Style::default() } else { Style::for_terminal() };
         style.full_names = self.full_names;
-        let usual = (self.format == Format::Table).then_some(render::diff::TABLE_ROWS);
+        let usual = (format == Format::Table).then_some(render::diff::TABLE_ROWS);
         style.top = self.top.or(usual).filter(|&top| top > 0);
-        let format = match self.format {
+        let format = match format {
+            Format::Html => return render::html::write_diff(diff, &self.title(), ruling, out),
             Format::Json => render::Format::Json,
             Format::Csv => render::Format::Csv,
             Format::Table => return render::diff::write(diff, self.all, &style, out),

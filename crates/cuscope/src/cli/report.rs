@@ -1,11 +1,9 @@
 //! `cuscope report`.
 
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Context;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use cupti_analysis::{FindingsStatus, Query, Report, View};
 use cuscope::render::{self, Style};
@@ -13,7 +11,7 @@ use cuscope::tables::Order;
 use cuscope::trace::protect;
 use cuscope::{Filters, Misuse};
 
-use super::progress;
+use super::{output, progress};
 
 /// How many rows a view shows to people, unless they ask for more.
 const TABLE_ROWS: usize = 50;
@@ -82,16 +80,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     output.map(|output| protect(trace, output)).transpose()?;
     let report = query.run(progress::input(trace, "Reading"))?;
 
-    let write = |out: &mut dyn Write| {
-        let mut out = BufWriter::new(out);
-        plan.write(&report, trace, &mut out).and_then(|()| out.flush())
-    };
-    match output {
-        Some(path) => File::create(path)
-            .and_then(|mut file| write(&mut file))
-            .with_context(|| format!("cannot write {}", path.display()))?,
-        None => write(&mut io::stdout().lock())?,
-    }
+    let title = args.select.title(&output::name_of(trace));
+    output::write(output, |out| plan.write(&report, &title, out))?;
     if plan.format != Format::Table || output.is_some() {
         render::caveats(&report, &plan.style, &mut io::stderr().lock())?;
     }
@@ -115,14 +105,7 @@ struct Plan {
 
 impl Plan {
     fn new(args: &Args) -> Result<Self, Misuse> {
-        let extension = args.output.as_deref().and_then(Path::extension).and_then(|it| it.to_str());
-        if extension == Some("gz") {
-            return Err(Misuse::new(
-                "a report is not compressed: leave out .gz, or pipe it to gzip",
-            ));
-        }
-        let by_extension = extension.and_then(|it| clap::ValueEnum::from_str(it, true).ok());
-        let format = args.format.or(by_extension).unwrap_or(Format::Table);
+        let format = output::format(args.format, args.output.as_deref())?.unwrap_or(Format::Table);
         if format == Format::Html && (args.view.is_some() || args.sort.is_some()) {
             return Err(Misuse::new(
                 "the HTML page holds every view and sorts them itself: leave out --view and --sort",
@@ -151,20 +134,17 @@ impl Plan {
     fn query(&self) -> Query {
         match (self.view, self.format) {
             (Some(view), _) => Query::new(&[view]),
-            (None, Format::Html) => Query::new(View::ALL),
+            (None, Format::Html) => render::html::query(),
             (None, _) => Query::default(),
         }
     }
 
-    fn write(&self, report: &Report, trace: &Path, out: &mut dyn Write) -> io::Result<()> {
+    fn write(&self, report: &Report, title: &str, out: &mut dyn Write) -> io::Result<()> {
         let style = &self.style;
         let has_findings = report.findings_status != FindingsStatus::Hidden;
         let Some(view) = self.view else {
             return match self.format {
-                Format::Html => {
-                    let title = trace.file_name().unwrap_or(trace.as_os_str()).to_string_lossy();
-                    render::html::write(report, &title, has_findings, out)
-                }
+                Format::Html => render::html::write(report, title, has_findings, out),
                 Format::Json => render::report_json(report, style, out),
                 Format::Table | Format::Csv => render::report(report, has_findings, style, out),
             };

@@ -1,6 +1,7 @@
 //! The filters that choose part of a trace, for every command that reads one, and for Python.
 
 mod pattern;
+mod title;
 
 use std::ops::RangeInclusive;
 use std::time::Duration;

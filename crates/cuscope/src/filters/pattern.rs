@@ -8,6 +8,7 @@ pub struct Pattern {
     regex: Regex,
     /// The text without the number that a table gives to lookalikes.
     pasted: String,
+    typed: String,
 }
 
 impl Pattern {
@@ -18,7 +19,15 @@ impl Pattern {
             regex => regex,
         }?;
         let numbered = text.rsplit_once(" #").filter(|(_, number)| number.parse::<u32>().is_ok());
-        Ok(Self { regex, pasted: numbered.map_or(text, |(name, _)| name).into() })
+        Ok(Self {
+            regex,
+            pasted: numbered.map_or(text, |(name, _)| name).into(),
+            typed: text.into(),
+        })
+    }
+
+    pub fn text(&self) -> &str {
+        &self.typed
     }
 
     pub fn matches(&self, name: &str) -> bool {

@@ -16,18 +16,36 @@ pub const TABLE_ROWS: usize = 10;
 /// Writes the verdicts, the notes and a table for each subject. The rows that did not change are
 /// left out, unless `all` are wanted.
 pub fn write(diff: &Diff, all: bool, style: &Style, out: &mut dyn Write) -> io::Result<()> {
-    use Subject::{Host, Kernel, Kind, KindTime, LeftOut, Line, LineIdle};
-    use Subject::{Operator, Process, Range, Total, Transfer};
+    use Subject::{Kind, KindTime, LeftOut, Total};
     writeln!(out, "{}", diff.headline())?;
     diff.step_headline().iter().try_for_each(|line| writeln!(out, "{line}"))?;
     notes(diff, out)?;
 
-    let has_steps = diff.gpu_time.per_step;
-    let is_shown = |row: &&ChangeRow| {
+    let is_shown = |row: &ChangeRow| {
         all || matches!(row.subject, Total | Kind | KindTime | LeftOut)
             || row.verdict != Verdict::Same
     };
-    let sections: [(_, &[Subject], _); 13] = [
+    for table in tables(diff, is_shown) {
+        writeln!(out, "\n{}", table.title)?;
+        text::table(&table, style, out)?;
+    }
+    match diff.rows.iter().filter(|row| !is_shown(row)).count() as u64 {
+        0 => Ok(()),
+        same => {
+            writeln!(out, "\n{} within the noise (--all).", counted(same, "row is", "rows are"))
+        }
+    }
+}
+
+/// A table for each subject that has rows which are `wanted`.
+pub(super) fn tables(
+    diff: &Diff,
+    wanted: impl Fn(&ChangeRow) -> bool,
+) -> impl Iterator<Item = Table> {
+    use Subject::{Host, Kernel, Kind, KindTime, LeftOut, Line, LineIdle};
+    use Subject::{Operator, Process, Range, Total, Transfer};
+    let has_steps = diff.gpu_time.per_step;
+    let sections: [(_, &'static [Subject], _); 13] = [
         ("Totals per step", &[Total], true),
         ("GPU time by kind of step", &[Kind], true),
         ("Step time by kind of step", &[KindTime], true),
@@ -46,30 +64,21 @@ pub fn write(diff: &Diff, all: bool, style: &Style, out: &mut dyn Write) -> io::
         ),
         ("Lines only outside the steps, in all", if has_steps { &[Line] } else { &[] }, false),
     ];
-    for (title, subjects, per_step) in sections {
+    sections.into_iter().filter_map(move |(title, subjects, per_step)| {
         let belongs =
             |row: &&ChangeRow| row.per_step == per_step && subjects.contains(&row.subject);
-        let rows = Vec::from_iter(diff.rows.iter().filter(belongs).filter(is_shown).cloned());
-        if !rows.is_empty() {
-            let mut table = match subjects {
-                [Line | LineIdle] => lines::table(title, &rows),
-                _ => Table::of("diff", title, &rows),
-            };
-            if !subjects.contains(&Kernel) {
-                // Only a kernel's name can be shortened as C++.
-                let symbols = table.columns.iter_mut().filter(|it| it.unit == Unit::Symbol);
-                symbols.for_each(|column| column.unit = Unit::Text);
-            }
-            writeln!(out, "\n{title}")?;
-            text::table(&table, style, out)?;
+        let rows = Vec::from_iter(diff.rows.iter().filter(|it| belongs(it) && wanted(it)).cloned());
+        let mut table = match subjects {
+            [Line | LineIdle] => lines::table(title, &rows),
+            _ => Table::of("diff", title, &rows),
+        };
+        if !subjects.contains(&Kernel) {
+            // Only a kernel's name can be shortened as C++.
+            let symbols = table.columns.iter_mut().filter(|it| it.unit == Unit::Symbol);
+            symbols.for_each(|column| column.unit = Unit::Text);
         }
-    }
-    match diff.rows.iter().filter(|row| !is_shown(row)).count() as u64 {
-        0 => Ok(()),
-        same => {
-            writeln!(out, "\n{} within the noise (--all).", counted(same, "row is", "rows are"))
-        }
-    }
+        (!rows.is_empty()).then_some(table)
+    })
 }
 
 /// Writes how the runs were compared, and what their traces lack.
@@ -80,4 +89,13 @@ pub fn notes(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
 /// Every row, as JSON and CSV have them.
 pub fn table(diff: &Diff) -> Table {
     Table::of("diff", "Changes", &diff.rows)
+}
+
+/// What a page calls the comparison of runs with these `names`, or of one of their `ranks` each.
+pub fn title([base, new]: [String; 2], ranks: Option<(u32, u32)>) -> String {
+    match ranks {
+        Some((a, b)) if base == new => format!("{base}: rank {a} → rank {b}"),
+        Some((a, b)) => format!("{base}, rank {a} → {new}, rank {b}"),
+        None => format!("{base} → {new}"),
+    }
 }

@@ -2,31 +2,34 @@
 
 use std::fmt::{self, Formatter};
 
+use cupti_analysis::Histogram;
 use cupti_analysis::efficiency::EfficiencyRow;
 use cupti_analysis::units::{counted, duration, percent};
-use cupti_analysis::{Histogram, Report, short_name};
 
-use super::text;
+use super::labels::Labels;
+use super::words::text;
 
 const MAX_HISTOGRAMS: usize = 12;
 const MAX_POINTS: usize = 40;
 /// So many points are numbered and listed beside the plot.
 const LISTED_POINTS: usize = 10;
 
-pub(super) fn histograms(report: &Report, f: &mut Formatter<'_>) -> fmt::Result {
-    if report.histograms.is_empty() {
-        return Ok(());
-    }
-    writeln!(
-        f,
-        "<p class=about>How long the heaviest kernels took, on a log scale. Separate peaks"
-    )?;
-    writeln!(f, "usually mean different input shapes.</p>\n<div class=histograms>")?;
-    report.histograms.iter().take(MAX_HISTOGRAMS).try_for_each(|it| histogram(it, f))?;
-    writeln!(f, "</div>")
+pub(super) fn histograms(histograms: &[Histogram], labels: &mut Labels) -> String {
+    let figures = String::from_iter(histograms.iter().take(MAX_HISTOGRAMS).map(|it| {
+        let label = labels.of(&it.name);
+        fmt::from_fn(|f| histogram(it, label, f)).to_string()
+    }));
+    format!(
+        "<p class=about>How long the heaviest kernels took, on a log scale. Separate peaks usually \
+         mean different input shapes.</p>\n<div class=histograms>\n{figures}</div>\n"
+    )
 }
 
-fn histogram(Histogram { name, bins, .. }: &Histogram, f: &mut Formatter<'_>) -> fmt::Result {
+fn histogram(
+    Histogram { name, bins, .. }: &Histogram,
+    label: &str,
+    f: &mut Formatter<'_>,
+) -> fmt::Result {
     let (Some(first), Some(last)) = (bins.first(), bins.last()) else { return Ok(()) };
     let tallest = bins.iter().map(|bin| bin.count).max().unwrap_or(0).max(1);
     let launches = |count| counted(count, "launch", "launches");
@@ -36,7 +39,7 @@ fn histogram(Histogram { name, bins, .. }: &Histogram, f: &mut Formatter<'_>) ->
         r#"<figure><figcaption class=symbol title="{}">{}</figcaption>
 <svg viewBox="0 0 {} 100" preserveAspectRatio=none role=img aria-label="Launches by duration">"#,
         text(name),
-        text(&short_name(name, 60)),
+        text(label),
         bins.len()
     )?;
     let width = (bins.len() as f64 / 16.0).min(0.88);
@@ -65,17 +68,19 @@ fn histogram(Histogram { name, bins, .. }: &Histogram, f: &mut Formatter<'_>) ->
 /// A kernel's place on the efficiency plot, with each share's uncertainty.
 struct Point<'a> {
     row: &'a EfficiencyRow,
+    label: String,
     memory: (f64, f64),
     compute: (f64, f64),
 }
 
 impl<'a> Point<'a> {
-    fn of(row: &'a EfficiencyRow) -> Option<Self> {
+    fn of(row: &'a EfficiencyRow, labels: &mut Labels) -> Option<Self> {
         let share = |value: Option<f64>, doubt: Option<f64>| Some((value?, doubt.unwrap_or(0.0)));
         let tensor = share(row.tensor_active_share, row.tensor_active_uncertainty);
         let pipes = tensor.into_iter().chain(share(row.issue_share, row.issue_uncertainty));
         let memory = share(row.dram_peak_share, row.dram_peak_uncertainty)?;
-        Some(Self { row, memory, compute: pipes.max_by(|a, b| a.0.total_cmp(&b.0))? })
+        let compute = pipes.max_by(|a, b| a.0.total_cmp(&b.0))?;
+        Some(Self { row, label: text(labels.of(&row.name)), memory, compute })
     }
 
     fn class(&self) -> &'static str {
@@ -96,8 +101,13 @@ fn y(share: f64) -> f64 {
     330.0 - 300.0 * share.clamp(0.0, 1.0)
 }
 
-pub(super) fn efficiency(rows: &[EfficiencyRow], f: &mut Formatter<'_>) -> fmt::Result {
-    let points: Vec<_> = rows.iter().filter_map(Point::of).take(MAX_POINTS).collect();
+pub(super) fn efficiency(rows: &[EfficiencyRow], labels: &mut Labels) -> String {
+    let points =
+        Vec::from_iter(rows.iter().filter_map(|row| Point::of(row, labels)).take(MAX_POINTS));
+    fmt::from_fn(|f| plot(&points, f)).to_string()
+}
+
+fn plot(points: &[Point], f: &mut Formatter<'_>) -> fmt::Result {
     let Some(longest_ns) = points.iter().map(|point| point.row.total_ns).max() else {
         return Ok(());
     };
@@ -118,18 +128,17 @@ pub(super) fn efficiency(rows: &[EfficiencyRow], f: &mut Formatter<'_>) -> fmt::
         f,
         r#"<text transform="translate(9 180) rotate(-90)">Tensor pipes or issue slots in use</text>"#
     )?;
-    for (index, point) in points.iter().enumerate() {
-        let Point { row, memory: (memory, across), compute: (compute, up) } = *point;
+    for point in points {
+        let Point { row, ref label, memory: (memory, across), compute: (compute, up) } = *point;
         let radius = 7.0 + 17.0 * (row.total_ns as f64 / longest_ns.max(1) as f64).sqrt();
         let (cx, cy) = (x(memory), y(compute));
-        let number = if index < LISTED_POINTS { (index + 1).to_string() } else { String::new() };
         writeln!(
             f,
             r#"<g class={}><title>{}
 {}, DRAM {}, compute {}</title><path d="M{:.1} {cy:.1}H{:.1}M{cx:.1} {:.1}V{:.1}"/>
-<circle cx={cx:.1} cy={cy:.1} r={radius:.1} /><text x={cx:.1} y={cy:.1}>{number}</text></g>"#,
+<circle cx={cx:.1} cy={cy:.1} r={radius:.1} /></g>"#,
             point.class(),
-            text(&short_name(&row.name, 90)),
+            label,
             duration(row.total_ns as f64),
             percent(memory),
             percent(compute),
@@ -139,10 +148,13 @@ pub(super) fn efficiency(rows: &[EfficiencyRow], f: &mut Formatter<'_>) -> fmt::
             y(compute + up),
         )?;
     }
+    for (point, number) in points.iter().zip(1..=LISTED_POINTS) {
+        let (x, y) = (x(point.memory.0), y(point.compute.0));
+        writeln!(f, "<text class=number x={x:.1} y={y:.1}>{number}</text>")?;
+    }
     writeln!(f, "</svg><div><ol>")?;
     for point in points.iter().take(LISTED_POINTS) {
-        let (name, verdict) = (short_name(&point.row.name, 48), point.row.verdict.unwrap_or(""));
-        let (class, name) = (point.class(), text(&name));
+        let (class, name, verdict) = (point.class(), &point.label, point.row.verdict.unwrap_or(""));
         writeln!(f, "<li class={class}><code>{name}</code> <span>{verdict}</span>")?;
     }
     writeln!(
