@@ -6,7 +6,7 @@ use std::ops::Range;
 use cupti_records::Span;
 use indexmap::{IndexMap, IndexSet};
 
-use super::{Detail, EventKind, Purpose, Window};
+use super::{Detail, EventKind, Evidence, Purpose, Window};
 use crate::groups::ranked;
 use crate::query::warm_ups;
 use crate::report::busiest;
@@ -38,14 +38,14 @@ pub(super) struct Choice {
     pub most_events: usize,
 }
 
-pub(super) fn choose(report: &Report) -> Vec<Choice> {
-    let Some(span) = report.gpu_span() else { return Vec::new() };
-    let whole = span.start_ns() - report.origin_ns..span.end_ns() - report.origin_ns;
-    let steady = report.steady_state.as_ref().map(|it| it.offset_ns..it.offset_ns + it.span_ns);
-    let steady = steady.unwrap_or(whole.clone());
-    let ranks = report.utilization.iter().map(|row| row.rank).collect();
-    let chooser = Chooser { report, whole, steady, warm_ups: warm_ups(&report.steps), ranks };
+/// The gaps that findings count.
+pub(super) fn steady_gaps(report: &Report) -> Vec<GapRow> {
+    let Some(chooser) = Chooser::new(report) else { return Vec::new() };
+    report.gaps.iter().filter(|gap| chooser.is_steady(gap)).cloned().collect()
+}
 
+pub(super) fn choose(report: &Report) -> Vec<Choice> {
+    let Some(chooser) = Chooser::new(report) else { return Vec::new() };
     let mut choices = Vec::from_iter(chooser.end());
     let steps = chooser.typical_steps();
     choices.extend(if steps.is_empty() { vec![chooser.middle()] } else { steps });
@@ -64,7 +64,21 @@ struct Chooser<'a> {
     ranks: BTreeSet<Option<u32>>,
 }
 
-impl Chooser<'_> {
+impl<'a> Chooser<'a> {
+    fn new(report: &'a Report) -> Option<Self> {
+        let span = report.gpu_span()?;
+        let whole = span.start_ns() - report.origin_ns..span.end_ns() - report.origin_ns;
+        let steady = report.steady_state.as_ref();
+        let has_warm_ups = steady.is_some_and(|it| it.warm_up_ns > 0);
+        Some(Self {
+            report,
+            steady: steady.map_or(whole.clone(), |it| it.offset_ns..it.offset_ns + it.span_ns),
+            whole,
+            warm_ups: if has_warm_ups { warm_ups(&report.steps) } else { Vec::new() },
+            ranks: report.utilization.iter().map(|row| row.rank).collect(),
+        })
+    }
+
     /// A window with the `wanted` ranks, and then others, up to `most` in all.
     fn choice(
         &self,
@@ -92,9 +106,8 @@ impl Chooser<'_> {
     fn is_steady(&self, gap: &GapRow) -> bool {
         let start_ns = self.report.origin_ns + gap.offset_ns;
         let holds_it = |step: &Span| (step.start_ns()..step.end_ns()).contains(&start_ns);
-        let has_warm_ups = self.report.steady_state.as_ref().is_some_and(|it| it.warm_up_ns > 0);
         self.steady.contains(&(gap.offset_ns + gap.duration_ns / 2))
-            && !(has_warm_ups && self.warm_ups.iter().any(holds_it))
+            && !self.warm_ups.iter().any(holds_it)
     }
 
     fn blamed_ranks(&self) -> impl Iterator<Item = Option<u32>> {
@@ -164,6 +177,9 @@ impl Chooser<'_> {
         let traced = || (0..gaps.len()).filter(|at| gaps[*at].cause != Cause::NotTraced.label());
         let (mut chosen, mut room) = (BTreeSet::new(), MAX_GAPS);
         for index in traced() {
+            if room == [0, 0] {
+                break;
+            }
             let (row, middle_ns) =
                 (&gaps[index], gaps[index].offset_ns + gaps[index].duration_ns / 2);
             let holds_it = |longer: &usize| {
@@ -176,7 +192,7 @@ impl Chooser<'_> {
             }
         }
         for finding in &self.report.findings {
-            chosen.extend(traced().find(|at| is_steady(&gaps[*at]) && shows(&gaps[*at], finding)));
+            chosen.extend(traced().find(|at| shows(&gaps[*at], finding) && is_steady(&gaps[*at])));
         }
         // A start-up's gaps are often the longest, and matter least.
         let chosen = ranked(chosen, |index| is_steady(&gaps[*index]));
@@ -216,13 +232,9 @@ fn with_margins(offset_ns: i64, duration_ns: i64) -> Range<i64> {
 
 /// Whether `gap` is one of the long gaps that `finding` is about.
 fn shows(gap: &GapRow, finding: &Finding) -> bool {
-    let is_hosts = [Cause::Host, Cause::Unknown].map(Cause::label).contains(&gap.cause);
     let has_line = finding.file.is_none() || (&gap.file, gap.line) == (&finding.file, finding.line);
-    match finding.kind {
-        FindingKind::HostPauses => is_hosts && has_line,
-        FindingKind::HeldBack => !is_hosts,
-        _ => false,
-    }
+    (has_line || finding.kind == FindingKind::HeldBack)
+        && Evidence::of(finding.kind).has_long_gap(gap)
 }
 
 /// The index of the window that shows `finding` best.

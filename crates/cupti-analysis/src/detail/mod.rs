@@ -4,6 +4,7 @@
 
 mod breakdown;
 mod choice;
+mod evidence;
 mod reader;
 mod window;
 
@@ -11,11 +12,12 @@ use cupti_records::{Frame, Name};
 
 pub(crate) use self::breakdown::Breakdowns;
 pub use self::breakdown::{Breakdown, LineTime, RangeTotal};
+pub use self::evidence::Evidence;
 pub(crate) use self::reader::add_windows;
 pub use self::window::{Event, EventKind, Lane, Place, Purpose, StackRef, Window};
 pub use crate::call_tree::is_wrapper;
 use crate::call_tree::{CallTree, Line, Location};
-use crate::{Overview, StackTotals};
+use crate::{Report, View};
 
 /// The parts of a report that are too large for a table.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -25,8 +27,9 @@ pub struct Detail {
     pub breakdowns: Vec<Breakdown>,
     /// All GPU time, by the ranges that it was launched in.
     pub by_range: Vec<RangeTotal>,
-    /// The steady state by itself, if that leaves something out.
-    pub steady: Option<SteadyDetail>,
+    /// The report of the [steady state](crate::SteadyState) by itself, if that leaves something out.
+    /// It has the [`STEADY_VIEWS`](Self::STEADY_VIEWS), stacks, an overview, and a detail with no windows.
+    pub steady: Option<Report>,
     /// Stretches of time with their events. A trace that can be read only once has none.
     pub windows: Vec<Window>,
     /// For each of the report's findings, the index of the window that shows it best.
@@ -34,19 +37,20 @@ pub struct Detail {
     tree: CallTree,
 }
 
-/// The totals of the [steady state](crate::SteadyState).
-#[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
-pub struct SteadyDetail {
-    /// Its time by stack.
-    pub stacks: StackTotals,
-    /// Its GPU time by range.
-    pub by_range: Vec<RangeTotal>,
-    /// Its activity, in finer buckets than those of the whole trace.
-    pub overview: Overview,
-}
-
 impl Detail {
+    /// The views of the [steady state](Self::steady).
+    pub const STEADY_VIEWS: &[View] = &[
+        View::Kernels,
+        View::Classes,
+        View::Occupancy,
+        View::Copies,
+        View::Lines,
+        View::Functions,
+        View::Gaps,
+        View::Idle,
+        View::Blocked,
+    ];
+
     /// The frames of an event's stack, the outermost first.
     pub fn frames(&self, stack: StackRef) -> Vec<&Frame> {
         self.tree.frames_from_outermost(stack.0)

@@ -7,7 +7,7 @@ use cupti_records::{CallKind, Catalog, Kernel, Kind, Kinds, Name, Needs, Origin,
 use cupti_records::{ProcessId, RangeKind, Record, Source, Span, StreamError, ThreadId, Work};
 use foldhash::HashMap;
 
-use super::choice::{Choice, choose, window_of};
+use super::choice::{Choice, choose, steady_gaps, window_of};
 use super::{Detail, Event, EventKind, Lane, Place, Purpose, StackRef, Window};
 use crate::call_tree::{CallTree, Stacks};
 use crate::groups::Groups;
@@ -35,6 +35,10 @@ pub(crate) fn add_windows(
     let skips = is_long && trace.open()?.event_span()?.is_some();
     for mut near in clusters(&mut open, skips) {
         reader.read(part.open(trace)?, &mut near)?;
+    }
+    if let Some(steady) = &mut detail.steady {
+        // Its own first gap may begin with a step, and so have no work before it.
+        steady.gaps = steady_gaps(report);
     }
     detail.windows = open.into_iter().map(|it| it.finish(&reader)).collect();
     detail.tree = reader.stacks.tree;
@@ -226,7 +230,17 @@ impl Open {
             });
             lanes.len() - 1
         });
-        lanes[index].events.push(event);
+        match lanes[index].events.last_mut().filter(|last| last.kind == EventKind::Unfinished) {
+            // All that is queued behind the first is unfinished too.
+            Some(last) if event.kind == EventKind::Unfinished => {
+                let count = last.count + 1;
+                if event.offset_ns < last.offset_ns {
+                    *last = event;
+                }
+                last.count = count;
+            }
+            _ => lanes[index].events.push(event),
+        }
         self.added += 1;
         if self.added >= self.choice.most_events {
             self.added = 0;

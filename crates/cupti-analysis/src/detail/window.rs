@@ -90,7 +90,7 @@ pub struct Event {
     pub launch_offset_ns: Option<i64>,
     /// The stack that launched it, made the call or was sampled.
     pub stack: Option<StackRef>,
-    /// How many samples, or pieces of merged work, it stands for.
+    /// How many samples, or pieces of merged or unfinished work, it stands for.
     pub count: u64,
     /// A kernel's shape, a copy's size or an operator's input shapes, in words.
     pub size: Option<Name>,
@@ -108,7 +108,7 @@ pub enum EventKind {
     Transfer,
     /// Many short pieces of GPU work, with the short gaps between them.
     Merged,
-    /// GPU work that never finished, from its launch to the window's end.
+    /// A stream's work that never finished: the first, from its launch to the window's end.
     Unfinished,
     /// A range.
     Range,

@@ -31,6 +31,8 @@ pub struct StackChange {
     pub change: ChangeRow,
     /// The user's lines that it stands for, in the base run and in the new one.
     pub lines: [Vec<SourceLine>; 2],
+    /// Whether those are one line that both runs have, and not the lines of a function that differ.
+    pub is_matched: bool,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -44,6 +46,7 @@ enum Key {
 #[derive(Default)]
 struct Branch {
     name: Name,
+    is_matched: bool,
     items: [Vec<Item>; 2],
     lines: [BTreeSet<SourceLine>; 2],
     children: IndexMap<Key, usize>,
@@ -75,7 +78,7 @@ pub(super) fn rows(comparison: &Comparison) -> Vec<StackChange> {
             }
         }
         let lines = branch.lines.clone().map(Vec::from_iter);
-        rows.push(StackChange { parent, change: row, lines });
+        rows.push(StackChange { parent, change: row, lines, is_matched: branch.is_matched });
     }
     rows
 }
@@ -131,10 +134,10 @@ fn branches(comparison: &Comparison) -> Option<Vec<Branch>> {
             let mut at = 0;
             branches[at].items[side].push(Item::Leaf(leaf));
             for (key, name, line) in path {
-                let next = branches.len();
+                let (next, is_matched) = (branches.len(), matches!(key, Key::Matched(_)));
                 at = *branches[at].children.entry(key).or_insert(next);
                 branches.resize_with(next.max(at + 1), Branch::default);
-                branches[at].name = name;
+                (branches[at].name, branches[at].is_matched) = (name, is_matched);
                 branches[at].items[side].push(Item::Leaf(leaf));
                 branches[at].lines[side].extend(line);
             }

@@ -20,7 +20,7 @@ use self::fit::Fitting;
 pub use self::input::{Input, ReadOnce};
 pub use self::part::Part;
 pub(crate) use self::steady::warm_ups;
-use crate::detail::{self, SteadyDetail};
+use crate::detail::{self, Detail};
 use crate::name_test::NameTest;
 use crate::pass::{self, Options, Outcome};
 use crate::view::Views;
@@ -230,6 +230,7 @@ impl Query {
             Some(_) if !trace.can_reopen() => report.notes.push(steady::READ_ONCE.into()),
             Some(window) => {
                 let mut options = self.options(&[View::Findings, View::Lines]);
+                options.views.extend(Detail::STEADY_VIEWS.iter().filter(|_| self.keeps_detail));
                 options.steps = Some(steady::steps_in(&window, &report.steps));
                 options.window = Some((window, report.origin_ns));
                 options.warm_ups = steady::warm_ups(&report.steps);
@@ -241,10 +242,10 @@ impl Query {
                 let Some(steady) = steady else { return Ok(()) };
                 outline.start_up_note = steady::left_out(&steady).or(second.outline.start_up_note);
                 outline.busy_share = steady.busy_share;
-                let Report { findings, stacks, overview, detail, .. } = second.report;
-                (report.findings, report.steady_state) = (findings, Some(steady));
-                if let Some((whole, own)) = report.detail.as_mut().zip(detail) {
-                    whole.steady = Some(SteadyDetail { stacks, by_range: own.by_range, overview });
+                report.findings = std::mem::take(&mut second.report.findings);
+                report.steady_state = Some(steady);
+                if let Some(detail) = &mut report.detail {
+                    detail.steady = Some(second.report);
                 }
             }
         }

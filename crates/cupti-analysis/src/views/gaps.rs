@@ -46,7 +46,11 @@ row! {
     }
 }
 
-/// How many gaps are listed.
+impl GapRow {
+    /// How many gaps a report lists at most: the longest.
+    pub const MOST: usize = MAX_GAPS;
+}
+
 pub(crate) const MAX_GAPS: usize = 100_000;
 
 #[derive(Clone, Copy, Debug)]

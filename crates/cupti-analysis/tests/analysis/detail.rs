@@ -103,6 +103,7 @@ fn each_row_adds_up_from_its_bins_and_its_lines() {
     );
     let steady = detail(&report).steady.as_ref().unwrap();
     let idle_ns: i64 = steady.stacks.rows.iter().map(|row| row.idle_ns).sum();
+    assert_eq!((steady.kernels.len(), steady.gaps[0].duration_ns / MS), (1, 15));
     assert_eq!(idle_ns, report.steady_state.as_ref().unwrap().utilization[0].idle_ns);
 }
 

@@ -1,7 +1,7 @@
 // The small parts that several sections are made of.
 
 import { html, useLayoutEffect, useRef, useState } from "../libraries/index.js";
-import { place, rawText, text } from "./data.js";
+import { SCOPES, place, rawText, text } from "./data.js";
 import { Link } from "./navigation.js";
 import { duration } from "./units.js";
 
@@ -18,6 +18,13 @@ export function Choice({ name, options, value, onChange }) {
     options.length > 1 &&
     html`<div class="choice" role="group" aria-label=${name}>${options.map(option)}</div>`
   );
+}
+
+/** @type {(props: { value: string, onChange: (scope: string) => void }) => any} */
+export function ScopeChoice({ value, onChange }) {
+  const choose = (/** @type {string} */ words) =>
+    onChange(Object.keys(SCOPES).find((it) => SCOPES[it] === words));
+  return html`<${Choice} name="Time covered" options=${Object.values(SCOPES)} value=${SCOPES[value]} onChange=${choose} />`;
 }
 
 /** @type {(props: { name: string, value: string, onChange: (value: string) => void }) => any} */

@@ -89,11 +89,15 @@ export const HIDDEN_FRAMES = {
   "Every frame": [],
 };
 
+/** What the reader's choice of time is called. */
+export const SCOPES = { steady: "Steady state", whole: "With start-up" };
+
 /**
- * What a finding's links lead to.
- * @typedef {{ headline: string, line: ?Line, call: ?number, rank: ?number, isOfRanks: boolean, window: ?number }} Finding
+ * What a finding's links lead to. `evidence` is an `Evidence` of `cupti_analysis::detail`.
+ * @typedef {{ kind: string, headline: string, atStakeNs: number, evidence: any, line: ?Line, call: ?number,
+ *   rank: ?number, window: ?number }} Finding
  * @type {Finding[]}
  */
-export const findings = (data.targets ?? []).map((it) => {
+export const findings = (data.summary?.findings ?? []).map((it) => {
   return { ...it, headline: text(it.headline), line: lines[it.line] ?? null };
 });

@@ -100,6 +100,7 @@ export function EventPanel({ bar, window }) {
     ["duration", length[kind] ?? duration(ns)],
     [kind === "unfinished" && delay != null ? "launched" : "from", offset(at)],
     ["where", where],
+    ["queued behind it", kind === "unfinished" && count > 1 && `${count - 1} more`],
     [kind === "operator" ? "shapes" : "size", shortened(text(size), 400)],
     ["after its launch", kind !== "unfinished" && delay != null && duration(delay)],
   ];

@@ -8,7 +8,7 @@ import { sum } from "./units.js";
  * A frame, with the `values` of all beneath it. `sides` has a comparison's lines in each run.
  * @import { Frame } from "./data.js"
  * @typedef {{ file: ?number, number: ?number, source: ?number }} SideLine
- * @typedef {{ parent: ?number, frame: ?Frame, values: any[], sides?: SideLine[][] }} FlameNode
+ * @typedef {{ parent: ?number, frame: ?Frame, values: any[], sides?: SideLine[][], isMatched?: boolean }} FlameNode
  * @typedef {FlameNode & { children: Branch[] }} Branch
  * @typedef {import("d3-hierarchy").HierarchyRectangularNode<Branch>} Box
  */
@@ -20,18 +20,18 @@ export function nodesOfReport(rows) {
 
 /** @type {(rows: any[][]) => FlameNode[]} */
 export function nodesOfComparison(rows) {
-  return rows.map(([parent, frame, values, lines]) => {
+  return rows.map(([parent, frame, values, lines, isMatched]) => {
     const sides = lines.map((side) => side.map(([file, number, source]) => ({ file, number, source })));
-    return { parent, frame: frames[frame], values, sides };
+    return { parent, frame: frames[frame], values, sides, isMatched };
   });
 }
 
 /** @type {(node: FlameNode) => string} */
-export function nodeLabel({ frame, sides }) {
+export function nodeLabel({ frame, sides, isMatched }) {
   const [base, later] = sides ?? [[], []];
   const shown = later.length ? later : base;
   if (shown.length === 0) return frame ? frameLabel(frame) : "All";
-  const isSeveral = Math.max(base.length, later.length) > 1;
+  const isSeveral = !isMatched && base.length + later.length > 1;
   return isSeveral ? `${frameLabel(frame)} (lines that changed)` : `${place(shown[0])} ${frameLabel(frame)}`;
 }
 
@@ -74,8 +74,9 @@ export function layOut(all, nodes, weigh, kept) {
 }
 
 /**
- * The boxes that match and lie in no other that does, so that their times add up, and all that match.
- * @type {(root: Box, matches: (node: FlameNode) => boolean) => { outermost: Box[], all: Set<Box> }}
+ * The boxes that match and lie in no other that does, so that their times add up, all that match, and
+ * those with all `above` them.
+ * @type {(root: Box, matches: (node: FlameNode) => boolean) => { outermost: Box[], all: Set<Box>, above: Set<Box> }}
  */
 export function findBoxes(root, matches) {
   const [outermost, all, inside] = [[], new Set(), new Set()];
@@ -85,7 +86,9 @@ export function findBoxes(root, matches) {
     if (isMatch && !inside.has(box.parent)) outermost.push(box);
     if (isMatch || inside.has(box.parent)) inside.add(box);
   });
-  return { outermost: outermost.sort((a, b) => b.value - a.value), all };
+  const above = new Set(all);
+  for (const box of above) if (box.parent) above.add(box.parent);
+  return { outermost: outermost.sort((a, b) => b.value - a.value), all, above };
 }
 
 /**

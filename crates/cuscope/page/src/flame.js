@@ -1,7 +1,16 @@
 // A flame graph that zooms and searches: of a report, or of the difference between two runs.
 
 import { html, useMemo, useRef, useState } from "../libraries/index.js";
-import { Choice, Facts, LineLink, Search, WholeName, useFocusLater, useWidth } from "./controls.js";
+import {
+  Choice,
+  Facts,
+  LineLink,
+  ScopeChoice,
+  Search,
+  WholeName,
+  useFocusLater,
+  useWidth,
+} from "./controls.js";
 import { HIDDEN_FRAMES, data, label, place, text } from "./data.js";
 import {
   findBoxes,
@@ -18,7 +27,7 @@ import { change, counted, duration, matcher, number, percent, shortened, sum } f
 /**
  * @import { Box, FlameNode } from "./flame-model.js"
  * @typedef {{ words: string, matches?: (node: FlameNode) => boolean }} Query
- * @typedef {{ all: any[], nodes: FlameNode[], least: ?number }} Tree
+ * @typedef {{ all: any[], nodes: FlameNode[], least: ?number, scope?: string }} Tree
  */
 
 const LEVEL_PX = 20;
@@ -69,20 +78,19 @@ function FlameGraph({ tree, weigh, query, onQuery, colour, figures, Panel, child
   };
 
   const scale = 1 / (zoomed.x1 - zoomed.x0 || 1);
-  const needed = new Set([
-    ...chosen.ancestors(),
-    ...(found?.outermost.slice(0, 50) ?? []).flatMap((it) => it.ancestors()),
-  ]);
+  const [needed, holders] = [new Set(chosen.ancestors()), new Set()];
   const boxes = zoomed.ancestors().reverse();
   for (let at = boxes.length - 1; at < boxes.length; at++) {
     for (const child of boxes[at].children ?? []) {
       if ((child.x1 - child.x0) * scale * width >= NARROWEST_PX || needed.has(child)) boxes.push(child);
+      else if (found?.above.has(child)) holders.add(boxes[at]);
     }
   }
   const bar = (/** @type {Box} */ box) => {
     const [left, size] =
       box.depth < zoomed.depth ? [0, 1] : [(box.x0 - zoomed.x0) * scale, (box.x1 - box.x0) * scale || 1];
-    const state = found ? (found.all.has(box) ? "match" : "faded") : box.depth < zoomed.depth ? "faded" : "";
+    const isFaded = found || box.depth < zoomed.depth;
+    const state = found?.all.has(box) ? "match" : holders.has(box) ? "faded holds" : isFaded ? "faded" : "";
     const style = `left:${100 * left}%;width:${100 * size}%;top:${box.depth * LEVEL_PX}px;--fill:${colour(box.data)}`;
     const name = shortened(nodeLabel(box.data), 200);
     return html`<button class=${state} style=${style} tabindex=${box === chosen ? 0 : -1} aria-current=${box === chosen}
@@ -111,7 +119,9 @@ function FlameGraph({ tree, weigh, query, onQuery, colour, figures, Panel, child
       <p class="readout">${
         hovered
           ? `${figures(hovered.data)}: ${shortened(nodeLabel(hovered.data), 120)}`
-          : "A click zooms to a frame. Arrow keys move, Enter zooms in and Escape out."
+          : holders.size > 0
+            ? "A line under a frame marks matches beneath it that are too narrow to draw."
+            : "A click zooms to a frame. Arrow keys move, Enter zooms in and Escape out."
       }</p>
       <div class="panel">
         ${chosen.data.frame && html`<${WholeName} id=${chosen.data.frame.name} />`}
@@ -138,7 +148,7 @@ function ReportPanel({ node: { frame, values }, tree }) {
     ${
       frame?.kind === "work" &&
       data.kernels?.columns[0].cells.includes(frame.name) &&
-      html`<p class="links"><${Link} to="kernels" request=${{ name: frame.name }}>Show its row in Kernels<//></p>`
+      html`<p class="links"><${Link} to="kernels" request=${{ name: frame.name, scope: tree.scope }}>Show its row in Kernels<//></p>`
     }`;
 }
 
@@ -150,23 +160,19 @@ export function Flame({ id }) {
   const [query, setQuery] = useState(NO_QUERY);
   const timesOf = (it) => Object.keys(TIMES).filter((name) => TIMES[name](it.all) > 0);
   const time = timesOf(tree).includes(wantedTime) ? wantedTime : "GPU time";
-  useRequests(id, ({ line, name }) => {
+  useRequests(id, ({ line, name, scope = tree.scope }) => {
     const matches = (/** @type {FlameNode} */ { frame }) =>
       line ? frame.line === line : frame.name === name;
     const share = (it, at) => sum(it.nodes.filter(matches), (node) => node.values[at]) / (it.all[at] || 1);
-    const best = [tree, ...trees].find((it) => it.nodes.some(matches)) ?? tree;
+    const best =
+      [tree, ...trees]
+        .sort((a, b) => Number(b.scope === scope) - Number(a.scope === scope))
+        .find((it) => it.nodes.some(matches)) ?? tree;
     setTree(best);
     setTime(share(best, 0) === 0 && share(best, 1) > 0 ? "Idle time" : "GPU time");
     setQuery({ words: line ? place(line) : label(name), matches });
   });
-  const choice = (/** @type {string} */ name, /** @type {string} */ key, /** @type {string} */ other) => {
-    const onChange = (value) =>
-      setTree(
-        trees.find((it) => it[key] === value && it[other] === tree[other]) ??
-          trees.find((it) => it[key] === value),
-      );
-    return html`<${Choice} name=${name} options=${[...new Set(trees.map((it) => it[key]))]} value=${tree[key]} onChange=${onChange} />`;
-  };
+  const choose = (by, scope) => setTree(trees.find((it) => it.by === by && it.scope === scope) ?? tree);
   const figures = ({ values }) =>
     `${duration(TIMES[time](values))}, ${percent(TIMES[time](values) / (TIMES[time](tree.all) || 1))}`;
   const about = {
@@ -183,7 +189,8 @@ export function Flame({ id }) {
     <${FlameGraph} tree=${tree} weigh=${TIMES[time]} query=${query} onQuery=${setQuery} figures=${figures} Panel=${ReportPanel}
       colour=${({ frame }) => `var(--fill-${frame?.kind ?? "group"})`}>
       <${Choice} name="Width" options=${timesOf(tree)} value=${time} onChange=${setTime} />
-      ${choice("Grouping", "by", "scope")}${choice("Time covered", "scope", "by")}
+      <${Choice} name="Grouping" options=${[...new Set(trees.map((it) => it.by))]} value=${tree.by} onChange=${(by) => choose(by, tree.scope)} />
+      ${trees[0].scope === "steady" && html`<${ScopeChoice} value=${tree.scope} onChange=${(scope) => choose(tree.by, scope)} />`}
     <//>`;
 }
 
@@ -234,6 +241,13 @@ export function DifferentialFlame({ id }) {
   const tree = useMemo(() => ({ ...data[id], nodes: nodesOfComparison(data[id].nodes) }), []);
   const [run, setRun] = useState("Both runs");
   const [query, setQuery] = useState(NO_QUERY);
+  useRequests(id, ({ name }) => {
+    const isAt = (lines, suffix) => lines.some((line) => place(line) + suffix === text(name));
+    const matches = (/** @type {FlameNode} */ { frame, sides }) =>
+      frame.name === name || isAt(sides[0], " of the base run") || isAt(sides[1], "");
+    setRun("Both runs");
+    setQuery({ words: label(name), matches });
+  });
   const figures = ({ values }) => `${duration(values[0])} → ${duration(values[1])}, ${verdictWords(values)}`;
   return html`
     <p class="about">

@@ -61,7 +61,7 @@ export function startNavigation() {
     if (target !== toggle) open(false);
     if (!link) return;
     event.preventDefault();
-    const finding = findings[link.dataset.finding];
-    go(link.getAttribute("href").slice(1), finding && { finding });
+    const [finding, rank] = [findings[link.dataset.finding], link.dataset.rank];
+    go(link.getAttribute("href").slice(1), finding ? { finding } : rank && { rank: Number(rank) });
   });
 }

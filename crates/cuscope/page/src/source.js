@@ -1,7 +1,7 @@
 // The user's lines, function by function, with their GPU time and idle time beside them.
 
 import { Fragment, html, useMemo, useRef, useState } from "../libraries/index.js";
-import { ArrowList, Choice, Search, TimeBar, WholeName, useFocusLater } from "./controls.js";
+import { ArrowList, ScopeChoice, Search, TimeBar, WholeName, useFocusLater } from "./controls.js";
 import { data, findings, label, lines, place, text } from "./data.js";
 import { Link, useRequests } from "./navigation.js";
 import { KernelsOfLine } from "./table-row.js";
@@ -46,8 +46,14 @@ function functionsOf(scope, wanted) {
   return ranked.sort((a, b) => a.first - b.first || b.heat - a.heat).map((it) => it.own);
 }
 
-/** @type {(props: { timed: TimedLine, most: number, isOpen: boolean, onClick: () => void }) => any} */
-function SourceRow({ timed: { line, gpu, idle, gpuBeneath, idleBeneath }, most, isOpen, onClick }) {
+/** @type {(finding: import("./data.js").Finding, ownNs: number) => string} */
+function stakeWords({ kind, atStakeNs }, ownNs) {
+  if (kind === "hang" || atStakeNs < 1.2 * ownNs) return "";
+  return `Its ${duration(atStakeNs)} at stake are more than this line's own time. A finding also counts other lines, such as those at which the GPU idles because of this one.`;
+}
+
+/** @type {(props: { timed: TimedLine, most: number, scope: string, isOpen: boolean, onClick: () => void }) => any} */
+function SourceRow({ timed: { line, gpu, idle, gpuBeneath, idleBeneath }, most, scope, isOpen, onClick }) {
   const { hasIdleTime } = data.source;
   const beneath = [
     gpuBeneath > 0 && `${duration(gpuBeneath)} GPU`,
@@ -70,19 +76,19 @@ function SourceRow({ timed: { line, gpu, idle, gpuBeneath, idleBeneath }, most, 
     ${
       isOpen &&
       html`<div class="opened">
-      ${finding >= 0 && html`<p><b>${findings[finding].headline}</b></p>`}
+      ${finding >= 0 && html`<p><b>${findings[finding].headline}.</b> ${stakeWords(findings[finding], gpu + idle)}</p>`}
       <${WholeName} id=${line.file ?? line.name} suffix=${line.number == null ? "" : `:${line.number}`} />
-      <${KernelsOfLine} line=${line} />
+      <${KernelsOfLine} line=${line} scope=${scope} />
       ${
         gpu + idle + gpuBeneath + idleBeneath > 0 &&
-        html`<p class="links"><${Link} to="flame" request=${{ line }}>Show it in the flame graph<//></p>`
+        html`<p class="links"><${Link} to="flame" request=${{ line, scope }}>Show it in the flame graph<//></p>`
       }
     </div>`
     }`;
 }
 
-/** @type {(props: { own: TimedLine[], most: number, opened: ?Line, onOpen: (line: ?Line) => void }) => any} */
-function SourceFunction({ own, most, opened, onOpen }) {
+/** @type {(props: { own: TimedLine[], most: number, scope: string, opened: ?Line, onOpen: (line: ?Line) => void }) => any} */
+function SourceFunction({ own, most, scope, opened, onOpen }) {
   const [showsAll, setShowsAll] = useState(false);
   const hottest = new Set([...own].sort((a, b) => heat(b) - heat(a)).slice(0, FIRST_LINES));
   const shown = own.filter(
@@ -93,7 +99,7 @@ function SourceFunction({ own, most, opened, onOpen }) {
     /** @type {number} */ at,
   ) => html`<${Fragment} key=${timed.line.id}>
     ${at > 0 && timed.line.number > shown[at - 1].line.number + 1 && html`<hr />`}
-    <${SourceRow} timed=${timed} most=${most} isOpen=${timed.line === opened}
+    <${SourceRow} timed=${timed} most=${most} scope=${scope} isOpen=${timed.line === opened}
       onClick=${() => onOpen(timed.line === opened ? null : timed.line)} />
   <//>`;
   const { name, file } = own[0].line;
@@ -118,12 +124,15 @@ export function Source({ id }) {
   const [opened, setOpened] = useState(null);
   const [count, setCount] = useState(FIRST_FUNCTIONS);
   const all = useMemo(() => functionsOf(scope, wanted), [scope, wanted]);
+  const scopeNamed = (/** @type {string} */ name) => scopes.find((it) => it.name === name);
   const root = useRef(null);
   const focusLater = useFocusLater(root);
   useRequests(id, (request) => {
     const line = request.line ?? request.finding.line;
     const has = (it) => it.lines.some(([own]) => own === line.id);
-    setScope(request.finding ? scopes[0] : ([scope, ...scopes].find(has) ?? scope));
+    setScope(
+      request.finding ? scopes[0] : ([scopeNamed(request.scope) ?? scope, ...scopes].find(has) ?? scope),
+    );
     setTyped("");
     setWanted(line);
     setOpened(line);
@@ -151,8 +160,7 @@ export function Source({ id }) {
     </p>
     <div class="tools">
       <${Search} name="Find a line" value=${typed} onChange=${setTyped} />
-      <${Choice} name="Time covered" options=${scopes.map((it) => it.name)} value=${scope.name}
-        onChange=${(name) => setScope(scopes.find((it) => it.name === name))} />
+      ${scopes.length > 1 && html`<${ScopeChoice} value=${scope.name} onChange=${(name) => setScope(scopeNamed(name))} />`}
       <output>${(matches ? `${number(found.flat().length)} of ` : "") + counted(all.flat().length, "line")}</output>
     </div>
     <div class="listing">
@@ -160,7 +168,7 @@ export function Source({ id }) {
       ${shown.map(
         (
           own,
-        ) => html`<${SourceFunction} key=${`${own[0].line.file} ${own[0].line.name}`} own=${own} most=${most}
+        ) => html`<${SourceFunction} key=${`${own[0].line.file} ${own[0].line.name}`} own=${own} most=${most} scope=${scope.name}
         opened=${opened} onOpen=${setOpened} />`,
       )}
       ${

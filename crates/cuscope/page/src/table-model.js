@@ -4,10 +4,9 @@ import { data, label, lines, place, text } from "./data.js";
 import { FORMATS, matcher, shortened } from "./units.js";
 
 /**
- * @import { Finding, Line } from "./data.js"
+ * @import { Line } from "./data.js"
  * @typedef {{ key: string, title: ?string, unit: string, about: string, cells: (?number)[] }} Column
  * @typedef {{ column: Column, rising: boolean }} Order
- * @typedef {{ words: string, keeps: (row: number) => boolean }} Narrowing
  * @typedef {{ edges: number[], counts: number[], lines: { line: Line, ns: number, count: number }[], all: number }} Breakdown
  */
 
@@ -26,16 +25,25 @@ export class TableModel {
   /** @type {Map<number, number>} */
   #byName;
 
-  /** @type {(id: string) => TableModel | undefined} */
-  static of(id) {
-    if (data[id] && !this.#known.has(id)) this.#known.set(id, new TableModel(id));
-    return this.#known.get(id);
+  /**
+   * A view's table, of the whole trace or of the `steady` state.
+   * @type {(id: string, scope?: string) => TableModel | undefined}
+   */
+  static of(id, scope = "whole") {
+    const key = scope === "whole" ? id : `${id}-${scope}`;
+    if (data[key] && !this.#known.has(key)) this.#known.set(key, new TableModel(id, scope, data[key]));
+    return this.#known.get(key);
   }
 
-  /** @param {string} id */
-  constructor(id) {
+  /**
+   * @param {string} id
+   * @param {string} scope
+   * @param {any} part
+   */
+  constructor(id, scope, part) {
     this.id = id;
-    this.part = data[id];
+    this.scope = scope;
+    this.part = part;
     /** @type {Column[]} */
     this.columns = this.part.columns;
     this.shown = this.columns.filter((column) => column.title != null);
@@ -88,27 +96,8 @@ export class TableModel {
    */
   origin(row) {
     const [id, key] = { shapes: ["operators"], blocked: ["calls", "call"] }[this.id] ?? [];
-    const other = TableModel.of(this.isOfKernels ? "kernels" : id);
+    const other = this.isOfKernels ? TableModel.of("kernels", this.scope) : TableModel.of(id);
     return other ? other.breakdown(other.rowNamed(this.value(key ?? "name", row))) : this.breakdown(row);
-  }
-
-  /** @type {(row: number, line: Line) => boolean} */
-  isFrom(row, line) {
-    return this.line(row)
-      ? this.line(row) === line
-      : !!this.origin(row)?.lines.some((it) => it.line === line);
-  }
-
-  /**
-   * The rows that a finding is about, if the table can tell them from the others.
-   * @type {(finding: Finding) => Narrowing | undefined}
-   */
-  narrowingFor({ line, call, isOfRanks }) {
-    const candidates = [
-      line && { words: `At ${place(line)}`, keeps: (row) => this.isFrom(row, line) },
-      call != null && { words: text(call), keeps: (row) => this.value("call", row) === call },
-    ];
-    return isOfRanks ? undefined : candidates.find((it) => it && this.rows.some(it.keeps));
   }
 
   /**
@@ -117,8 +106,7 @@ export class TableModel {
    */
   words(row) {
     const words = (/** @type {Column} */ column) => {
-      if (column.unit === "Id")
-        return this.display(column, row) && `${column.title ?? column.key}=${column.cells[row]}`;
+      if (column.unit === "Id") return this.display(column, row) && `[${column.title}=${column.cells[row]}]`;
       return isNumeric(column) ? "" : `${this.display(column, row)}\n${text(column.cells[row])}`;
     };
     return (this.#words[row] ??= this.shown.map(words).join("\n"));
@@ -138,21 +126,24 @@ export class TableModel {
     return filled.concat(this.rows.filter((row) => column.cells[row] == null));
   }
 
-  /** @type {(rows: number[], typed: string, narrowing: ?Narrowing) => number[]} */
-  filtered(rows, typed, narrowing) {
-    const matches = matcher(typed);
-    return rows.filter(
-      (row) => (!narrowing || narrowing.keeps(row)) && (!matches || matches(this.words(row))),
-    );
+  /**
+   * `rank 3` or `rank=3` finds that rank, and not rank 13 or a row with some other 3.
+   * @type {(rows: number[], typed: string) => number[]}
+   */
+  filtered(rows, typed) {
+    const ids = this.shown.filter((it) => it.unit === "Id").map((it) => it.title);
+    const exact = (all, title, number) => (ids.includes(title) ? `[${title}=${number}]` : all);
+    const matches = matcher(typed.toLowerCase().replace(/(?<!\S)(\S+?)[ =](\d+)(?!\S)/g, exact));
+    return matches ? rows.filter((row) => matches(this.words(row))) : rows;
   }
 }
 
 /**
- * The kernels that a line launched in the whole trace, the heaviest first.
- * @type {(line: Line) => { name: number, ns: number, count: number }[]}
+ * The kernels that a line launched, the heaviest first.
+ * @type {(line: Line, scope: string) => { name: number, ns: number, count: number }[]}
  */
-export function kernelsOf(line) {
-  const table = TableModel.of("kernels");
+export function kernelsOf(line, scope) {
+  const table = TableModel.of("kernels", scope);
   const kernels = (table?.rows ?? []).flatMap((row) => {
     const own = table.part.breakdowns[row]?.[2].find(([id]) => id === line.id);
     return own ? [{ name: table.value("name", row), ns: own[1], count: own[2] }] : [];

@@ -19,22 +19,22 @@ const HISTOGRAM_TITLES = {
   ranges: "Durations on the host",
   operators: "Durations on the host",
   shapes: "Durations on the host, for all shapes",
-  blocked: "Durations of all calls of this function",
+  blocked: "Durations of all its calls in the trace",
 };
 
-/** @type {(props: { line: Line }) => any} */
-export function KernelsOfLine({ line }) {
-  const kernels = kernelsOf(line);
+/** @type {(props: { line: Line, scope: string }) => any} */
+export function KernelsOfLine({ line, scope }) {
+  const kernels = kernelsOf(line, scope);
   const item = ({ name, ns, count }) => html`<li>
     <${TimeBar} ns=${ns} most=${kernels[0].ns} kind="compute" /><span class="count">${launches(count)}</span>
-    <span><${Link} to="kernels" request=${{ name }} data-item><code>${label(name)}</code><//></span>
+    <span><${Link} to="kernels" request=${{ name, scope }} data-item><code>${label(name)}</code><//></span>
   </li>`;
   return (
     kernels.length > 0 &&
     html`<div class="origins">
-    <h4>Its kernels, with any start-up</h4>
+    <h4>Its kernels</h4>
     <${ArrowList} tag="ul">${kernels.slice(0, LISTED_KERNELS).map(item)}<//>
-    ${kernels.length > LISTED_KERNELS && html`<${Link} to="kernels" request=${{ line }}>Show all ${number(kernels.length)}<//>`}
+    <${Link} to="kernels" request=${{ line, scope }}>${kernels.length > LISTED_KERNELS ? `Show all ${number(kernels.length)}` : "Show them"} in Kernels<//>
   </div>`
   );
 }
@@ -83,18 +83,22 @@ export function OpenRow({ table, row }) {
     rank: table.value("rank", row),
   };
   const isFrame =
-    name != null && (table.isOfKernels || ["functions", "ranges", "operators", "shapes"].includes(table.id));
+    name != null &&
+    (table.isOfKernels ||
+      ["kernels-and-copies", "gpu-time-by-line", "functions", "ranges", "operators", "shapes"].includes(
+        table.id,
+      ));
   return html`<div class="opened">
     ${filled.filter(isWhole).map(whole)}
     <${Facts} pairs=${others.map((it) => [heading(it), table.display(it, row), it.about])} />
     <div class="beside">
       ${durations && html`<${Histogram} title=${HISTOGRAM_TITLES[table.id] ?? "Durations"} ...${durations} />`}
       ${origin && !line && html`<${LinesOfRow} table=${table} breakdown=${origin} />`}
-      ${line && table.id === "lines" && html`<${KernelsOfLine} line=${line} />`}
+      ${line && table.id === "lines" && html`<${KernelsOfLine} line=${line} scope=${table.scope} />`}
     </div>
     <p class="links">
-      ${line && html`<${Link} to="source" request=${{ line }}>Show the line<//>`}
-      ${(isFrame || (table.id === "lines" && line)) && html`<${Link} to="flame" request=${isFrame ? { name } : { line }}>Show it in the flame graph<//>`}
+      ${line && html`<${Link} to="source" request=${{ line, scope: table.scope }}>Show the line<//>`}
+      ${(isFrame || (table.id === "lines" && line)) && html`<${Link} to="flame" request=${{ ...(isFrame ? { name } : { line }), scope: table.scope }}>Show it in the flame graph<//>`}
       ${at != null && html`<${Link} to="timeline" request=${moment}>Show it on the timeline<//>`}
     </p>
   </div>`;

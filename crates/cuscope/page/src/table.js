@@ -1,21 +1,27 @@
 // A table that its reader can sort, filter and open. It holds all its rows, and shows more on demand.
 
 import { Fragment, html, useLayoutEffect, useMemo, useRef, useState } from "../libraries/index.js";
-import { ArrowList, Chip, Search, useFocusLater } from "./controls.js";
-import { label, place, rawText } from "./data.js";
+import { ArrowList, Chip, ScopeChoice, Search, useFocusLater } from "./controls.js";
+import { label, rawText } from "./data.js";
+import { rowsFor } from "./evidence.js";
 import { useRequests } from "./navigation.js";
 import { TableModel, isNumeric } from "./table-model.js";
 import { OpenRow } from "./table-row.js";
 import { counted, number } from "./units.js";
 
-/** @import { Column, Narrowing } from "./table-model.js" */
+/**
+ * @import { Narrowing } from "./evidence.js"
+ * @import { Column } from "./table-model.js"
+ */
 
 const IS_NARROW = matchMedia("(max-width: 700px)");
 const MORE_ROWS = 100;
+/** A start-up would fill the first rows of these, so they begin without it. */
+const OF_IDLE_TIME = ["lines", "functions", "gaps", "idle", "blocked"];
 
 /**
  * A comparison begins with what changed, as on the command line.
- * @type {(table: TableModel) => ?Narrowing}
+ * @type {(table: TableModel) => ?Narrowing<number>}
  */
 function firstNarrowing(table) {
   if (table.value("delta_ns", 0) == null || table.rows.length <= 6) return null;
@@ -34,12 +40,12 @@ function Cell({ table, column, row, toggle }) {
     name: isName,
     symbol: isCode,
     bar: isBar,
+    long: shown.length > 16,
     empty: !shown && !toggle,
   };
   const verdict = column.key === "verdict" && table.value("delta_ns", row) != null ? shown : "";
-  return html`<td role="cell" class=${Object.keys(classes)
-    .filter((it) => classes[it])
-    .join(" ")} data-title=${column.title}
+  const used = Object.keys(classes).filter((it) => classes[it]);
+  return html`<td role="cell" class=${used.join(" ")} data-title=${column.title}
     data-verdict=${verdict || null} style=${isBar ? `--bar:${100 * Math.min(1, value)}%` : null}>
     ${toggle ? html`<button data-item ...${toggle}>${shown}</button>` : shown}
   </td>`;
@@ -47,14 +53,27 @@ function Cell({ table, column, row, toggle }) {
 
 /** @type {(props: { id: string }) => any} */
 export function Table({ id }) {
-  const table = TableModel.of(id);
+  const [whole, steady] = [TableModel.of(id), TableModel.of(id, "steady")];
   const firstRows = IS_NARROW.matches ? 6 : 20;
+  const [table, setTable] = useState((OF_IDLE_TIME.includes(id) && steady) || whole);
   const [typed, setTyped] = useState("");
-  const [narrowing, setNarrowing] = useState(() => firstNarrowing(table));
+  // Rows and columns belong to one of the two tables, and the reader's choices to both.
+  const [narrow, setNarrow] = useState({ of: firstNarrowing });
   const [order, setOrder] = useState(null);
-  const [opened, setOpened] = useState(null);
-  const sorted = useMemo(() => table.sorted(order), [order]);
-  const rows = useMemo(() => table.filtered(sorted, typed, narrowing), [sorted, typed, narrowing]);
+  const [openedIn, setOpenedIn] = useState(null);
+  const opened = openedIn?.table === table ? openedIn.row : null;
+  const narrowing = useMemo(() => narrow?.of(table), [narrow, table]);
+  const columns = table.shown.toSpliced(1, 0, ...(narrowing?.columns ?? []));
+  const sortedBy = columns.find((it) => it.key === order?.key) ?? narrowing?.columns?.[0];
+  const rising = sortedBy?.key === order?.key && order?.rising;
+  const sorted = useMemo(
+    () => table.sorted(sortedBy && { column: sortedBy, rising }),
+    [table, sortedBy, rising],
+  );
+  const rows = useMemo(
+    () => table.filtered(narrowing ? sorted.filter(narrowing.keeps) : sorted, typed),
+    [sorted, typed, narrowing],
+  );
   const [more, setMore] = useState({ rows, count: 0 });
   const count = firstRows + (more.rows === rows ? more.count : 0);
   const showMore = () => setMore({ rows, count: count - firstRows + (IS_NARROW.matches ? 20 : MORE_ROWS) });
@@ -62,29 +81,35 @@ export function Table({ id }) {
   const box = useRef(null);
   const focusLater = useFocusLater(box);
   useLayoutEffect(() => void (box.current.scrollTop = 0), [rows]);
-  useRequests(id, ({ finding, line, name }) => {
-    const isGuilty = (/** @type {number} */ row) =>
-      finding?.isOfRanks && table.value("rank", row) === finding.rank;
-    const guilty = table.rows.find(isGuilty);
-    setTyped("");
-    setOrder(null);
-    setOpened(name == null ? guilty : table.rowNamed(name));
-    if (name != null) setNarrowing({ words: label(name), keeps: (row) => table.value("name", row) === name });
-    else if (line) setNarrowing({ words: `At ${place(line)}`, keeps: (row) => table.isFrom(row, line) });
-    else if (guilty >= firstRows) setNarrowing({ words: `Rank ${finding.rank}`, keeps: isGuilty });
-    else setNarrowing(table.narrowingFor(finding));
-    focusLater(name == null && guilty == null ? "[data-item]" : '[data-item][aria-expanded="true"]');
-  });
+  useLayoutEffect(
+    () => void (steady && box.current.closest("section").querySelector(".wider")?.remove()),
+    [],
+  );
+  useRequests(
+    id,
+    ({ finding, line, name, rank, scope = finding || rank != null ? "steady" : table.scope }) => {
+      const wanted = TableModel.of(id, scope) ?? whole;
+      const next = name == null || wanted.rowNamed(name) != null ? wanted : whole;
+      const isGuilty = (/** @type {number} */ row) =>
+        finding?.evidence.type === "rank" && next.value("rank", row) === finding.rank;
+      const row = name == null ? next.rows.find(isGuilty) : next.rowNamed(name);
+      const named = (it) => ({ words: label(name), keeps: (row) => it.value("name", row) === name });
+      const request = { finding, line, rank: row >= firstRows ? finding?.rank : rank };
+      setTable(next);
+      setTyped("");
+      setOrder(null);
+      setOpenedIn({ table: next, row });
+      setNarrow({ of: name == null ? (it) => rowsFor(it, request) : named });
+      focusLater(row == null ? ".row [data-item]" : '.row [aria-expanded="true"]');
+    },
+  );
 
   const heading = (/** @type {Column} */ column) => {
-    const isSorted = order?.column === column;
-    const sort = () =>
-      setOrder({
-        column,
-        rising: isSorted ? !order.rising : !isNumeric(column) || ["Id", "Offset"].includes(column.unit),
-      });
+    const isSorted = sortedBy === column;
+    const beginsLow = !isNumeric(column) || ["Id", "Offset"].includes(column.unit);
+    const sort = () => setOrder({ key: column.key, rising: isSorted ? !rising : beginsLow });
     return html`<th role="columnheader" class=${isNumeric(column) ? null : "text"}
-      aria-sort=${isSorted ? (order.rising ? "ascending" : "descending") : null}>
+      aria-sort=${isSorted ? (rising ? "ascending" : "descending") : null}>
       <button data-item title=${column.about} onClick=${sort}>${column.title}</button>
     </th>`;
   };
@@ -98,27 +123,25 @@ export function Table({ id }) {
       const selection = getSelection();
       const selects =
         !selection.isCollapsed && currentTarget.contains(selection.anchorNode) && target.tagName !== "BUTTON";
-      if (!selects) setOpened(row === opened ? null : row);
+      if (!selects) setOpenedIn(row === opened ? null : { table, row });
     };
     const cell = (column, at) =>
       html`<${Cell} table=${table} column=${column} row=${row} toggle=${at === 0 && toggle} />`;
     return html`<${Fragment} key=${row}>
-      <tr role="row" class="row" onClick=${onClick}>${table.shown.map(cell)}</tr>
+      <tr role="row" class="row" onClick=${onClick}>${columns.map(cell)}</tr>
       ${
         row === opened &&
         html`<tr role="row" class="open">
-        <td role="cell" colspan=${table.shown.length}><${OpenRow} table=${table} row=${row} /></td>
+        <td role="cell" colspan=${columns.length}><${OpenRow} table=${table} row=${row} /></td>
       </tr>`
       }
     <//>`;
   };
   const onScroll = ({ target }) => {
-    if (
-      count < rows.length &&
-      target.scrollTop > 0 &&
-      target.scrollHeight - target.scrollTop < 2 * target.clientHeight
-    )
-      showMore();
+    const isNearEnd =
+      target.scrollTop > 0 && target.scrollHeight - target.scrollTop < 2 * target.clientHeight;
+    // The button that has the focus must not move away, or vanish.
+    if (count < rows.length && isNearEnd && !document.activeElement.matches(".more")) showMore();
   };
   const onMore = () => {
     showMore();
@@ -134,14 +157,15 @@ export function Table({ id }) {
       ${exact > 0 && `Sorted by any figure, the first ${counted(exact, "row is", "rows are")} those of the whole table.`}
     </p>`
     }
-    <div class="tools" hidden=${held === 1 && !narrowing && !typed}>
+    <div class="tools" hidden=${held === 1 && !narrowing && !typed && !steady}>
       <${Search} name="Filter by words" value=${typed} onChange=${setTyped} />
-      ${narrowing && html`<${Chip} onRemove=${() => setNarrowing(null)}>${narrowing.words}<//>`}
+      ${narrowing && html`<${Chip} onRemove=${() => setNarrow(null)}>${narrowing.words}<//>`}
+      ${steady && html`<${ScopeChoice} value=${table.scope} onChange=${(scope) => setTable(TableModel.of(id, scope))} />`}
       <output>${(typed.trim() || narrowing ? `${number(rows.length)} of ` : "") + counted(held, "row")}</output>
     </div>
     <div class="table" ref=${box} onScroll=${onScroll} tabindex="-1">
       <table role="table">
-        <${ArrowList} tag="thead" role="rowgroup"><tr role="row">${table.shown.map(heading)}</tr><//>
+        <${ArrowList} tag="thead" role="rowgroup"><tr role="row">${columns.map(heading)}</tr><//>
         <${ArrowList} tag="tbody" role="rowgroup">${rows.slice(0, count).map(body)}<//>
       </table>
       ${count < rows.length && html`<button class="more" onClick=${onMore}>Show more (${number(rows.length - count)} left)</button>`}

@@ -4,12 +4,13 @@ import { html, useLayoutEffect, useMemo, useRef, useState } from "../libraries/i
 import { ArrowList, Chip, Choice, Search, useFocusLater } from "./controls.js";
 import { HIDDEN_FRAMES, data, lines, place, text } from "./data.js";
 import { EventPanel } from "./event-panel.js";
+import { barsFor } from "./evidence.js";
 import { useRequests } from "./navigation.js";
 import { Overview, finestOverviewNs, steadyExtent, wholeExtent } from "./overview.js";
 import { AXIS_PX, fitted, moment } from "./time-axis.js";
 import { counted, duration, greatest, matcher, number, shortened } from "./units.js";
 import { FINEST_WINDOW_NS, WindowChart } from "./window-chart.js";
-import { barWords, isAtLine, rowsOf } from "./window-model.js";
+import { barWords, rowsOf } from "./window-model.js";
 
 /**
  * A window that is open, with any finding or time that a link has asked to see in it.
@@ -52,7 +53,15 @@ function describeWindow({ purpose, isSteady, at, ns }) {
 }
 
 /** @type {(window: any) => string[]} */
-function caveatsOf({ purpose, lanes, gpuResolutionNs, hostResolutionNs, otherRanks, lacksLanes }) {
+function caveatsOf({
+  purpose,
+  lanes,
+  gpuResolutionNs,
+  hostResolutionNs,
+  gapResolutionNs,
+  otherRanks,
+  lacksLanes,
+}) {
   const caveats = [
     purpose.type === "end" &&
       "Work that never finished may have no record, so a GPU with no bars need not be idle.",
@@ -60,9 +69,21 @@ function caveatsOf({ purpose, lanes, gpuResolutionNs, hostResolutionNs, otherRan
     lacksLanes && "It has only the busiest streams and threads.",
     gpuResolutionNs > 0 && `GPU work under ${duration(gpuResolutionNs)} is merged into blocks.`,
     hostResolutionNs > 0 && `The host's events under ${duration(hostResolutionNs)} are left out.`,
+    gapResolutionNs > 0 && `Gaps of ${duration(gapResolutionNs)} or less may have no bar.`,
     lanes.some((lane) => lane.place === "stacks") && "Stacks are sampled, so their edges are not exact.",
   ];
   return caveats.filter(Boolean);
+}
+
+/**
+ * How well a bar shows a finding. A hang is what happened last, and anything else what took longest.
+ * Samples say only roughly how long that was, so an event goes before them.
+ * @type {(bar: Bar, finding: Finding) => number}
+ */
+function worthOf({ kind, at, ns, path }, finding) {
+  if (finding.kind === "hang")
+    return kind === "unfinished" ? Number.MAX_SAFE_INTEGER - at : at + ns + (path?.length ?? 0);
+  return path || ["range", "operator"].includes(kind) ? -1 / ns : ns;
 }
 
 /** @type {(props: { opening: Opening }) => any} */
@@ -74,13 +95,7 @@ function OpenWindow({ opening: { index, finding, at, ns } }) {
   const rows = useMemo(() => rowsOf(window, frameChoice, AXIS_PX), [frameChoice]);
   const bars = useMemo(() => rows.flatMap((row) => row.bars), [rows]);
   const [typed, setTyped] = useState("");
-  const [narrowing, setNarrowing] = useState(() => {
-    const candidates = [
-      finding?.line && { words: `At ${place(finding.line)}`, keeps: (bar) => isAtLine(bar, finding.line) },
-      finding?.call != null && { words: text(finding.call), keeps: (bar) => bar.name === finding.call },
-    ];
-    return candidates.find((it) => it && bars.some(it.keeps));
-  });
+  const [narrowing, setNarrowing] = useState(() => finding && barsFor(bars, finding));
   const marked = useMemo(() => {
     const matches = matcher(typed);
     const isMarked = (/** @type {Bar} */ bar) =>
@@ -90,8 +105,7 @@ function OpenWindow({ opening: { index, finding, at, ns } }) {
   const [chosen, setChosen] = useState(() => {
     const gap = at == null ? window.purpose.gap : { at, ns };
     const own = bars.find((bar) => bar.gap && bar.at === gap?.at && bar.ns === gap.ns);
-    // Samples only say roughly how long something took, so an event is chosen before them.
-    return own ?? greatest(marked ?? [], (bar) => (bar.path ? -1 / bar.ns : bar.ns));
+    return own ?? greatest(marked ?? [], (bar) => worthOf(bar, finding));
   });
   const [view, setView] = useState(
     at == null ? extent : fitted([at - ns, at + 2 * ns], extent, FINEST_WINDOW_NS),
@@ -166,7 +180,7 @@ export function Timeline({ id }) {
   return html`<div ref=${root}>
     <p class="about">
       ${hasIdleTime ? `What ran on ${which}.` : `Only the selected work of ${which}: the space between is not idle time.`}
-      ${windows.length ? " The marked stretches have all their events, and are listed below." : " The page has no single events, which take a second read of the trace."}
+      ${windows.length ? " The marked stretches have their single events, and are listed below." : " The page has no single events, which take a second read of the trace."}
     </p>
     <${Overview} view=${view} onView=${setView} current=${opening?.index} onOpen=${open} />
     ${

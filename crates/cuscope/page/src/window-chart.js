@@ -13,6 +13,19 @@ import { ROW_PX, barLabel, nearestBar } from "./window-model.js";
 export const FINEST_WINDOW_NS = 200;
 const REACH_PX = 5;
 
+/**
+ * The start of `words` that fits in `px`. Part of a figure would be another figure.
+ * @type {(pen: CanvasRenderingContext2D, words: string, px: number, hasFigure: boolean) => string}
+ */
+function fitting(pen, words, px, hasFigure) {
+  const fits = (/** @type {string} */ it) => pen.measureText(it).width <= px;
+  if (hasFigure) return [words, words.split(",")[0], words.split(" ")[0]].find(fits) ?? "";
+  let kept = words.slice(0, px / 3);
+  if (kept === words && fits(kept)) return kept;
+  while (kept && !fits(`${kept}…`)) kept = kept.slice(0, Math.floor(kept.length * 0.9));
+  return `${kept}…`;
+}
+
 /** @type {(surface: Surface, row: BarRow, marked: ?Set<Bar>) => void} */
 function drawBars({ pen, x, width, colour }, { y, bars }, marked) {
   let paintedTo = -1;
@@ -26,15 +39,10 @@ function drawBars({ pen, x, width, colour }, { y, bars }, marked) {
     pen.globalAlpha = marked && !isMarked ? 0.45 : 1;
     pen.fillStyle = colour(`fill-${bar.path?.at(-1).kind ?? bar.kind}`);
     pen.fillRect(start, y, length, ROW_PX - 1);
-    if (length < 22) continue;
-    pen.save();
-    pen.beginPath();
-    pen.rect(start, y, length - 2, ROW_PX);
-    pen.clip();
+    if (length < 26) continue;
     pen.globalAlpha = 1;
-    pen.fillStyle = colour(marked && !isMarked ? "soft" : "on-fill");
-    pen.fillText(barLabel(bar).slice(0, length / 3), start + 3, y + ROW_PX / 2);
-    pen.restore();
+    pen.fillStyle = colour(marked && !isMarked ? "ink" : "on-fill");
+    pen.fillText(fitting(pen, barLabel(bar), length - 6, !!bar.gap), start + 3, y + ROW_PX / 2);
   }
   pen.globalAlpha = 1;
 }

@@ -17,7 +17,7 @@ import { counted, duration, greatest } from "./units.js";
  * @import { Frame, Line } from "./data.js"
  *
  * An event, a gap, or one level of some samples' stacks.
- * @typedef {{ kind: string, at: number, ns: number, where?: string, name?: number, count?: number, size?: ?number,
+ * @typedef {{ kind: string, at: number, ns: number, where?: string, rank?: ?number, name?: number, count?: number, size?: ?number,
  *   delay?: ?number, stack?: ?number, path?: Frame[], gap?: any }} Bar
  * @typedef {{ y: number, heading?: string, bars: Bar[] }} BarRow
  */
@@ -103,7 +103,8 @@ export function rowsOf({ lanes, gaps }, frameChoice, top) {
   ) => {
     const where = isShared && rawText(lane.process) ? `${text(lane.process)}, ${words}` : words;
     if (isHeaded) rows.push({ heading: where, bars: [] });
-    for (const bars of levels) rows.push({ bars: bars.map((bar) => Object.assign(bar, { where })) });
+    for (const bars of levels)
+      rows.push({ bars: bars.map((bar) => Object.assign(bar, { where, rank: lane.rank })) });
   };
   const streams = lanes.filter((lane) => lane.place === "stream");
   const isSameGpu = (a, b) => a.rank === b.rank && a.device === b.device;
@@ -132,7 +133,8 @@ export function rowsOf({ lanes, gaps }, frameChoice, top) {
 export function barLabel({ kind, name, count, path, gap, ns }) {
   if (path) return frameLabel(path.at(-1));
   if (kind === "merged") return counted(count, "short kernel or copy", "short kernels and copies");
-  if (kind === "unfinished") return `never finished: ${label(name)}`;
+  if (kind === "unfinished")
+    return `never finished: ${label(name)}${count > 1 ? `, and ${count - 1} more behind it` : ""}`;
   if (!gap) return label(name);
   const line = lines[gap.line];
   return `${gap.cause === "not_traced" ? "not traced for" : "idle"} ${duration(ns)}${line ? `, ${place(line)}` : ""}`;
@@ -141,11 +143,6 @@ export function barLabel({ kind, name, count, path, gap, ns }) {
 /** @type {(bar: Bar) => string} */
 export const barWords = (bar) =>
   bar.path ? frameWords(bar.path.at(-1)) : `${barLabel(bar)}\n${text(bar.name)}`;
-
-/** @type {(bar: Bar, line: Line) => boolean} */
-export function isAtLine({ gap, path, stack }, line) {
-  return gap ? gap.line === line.id : (path ?? stackFrames(stack)).some((frame) => frame.line === line);
-}
 
 /** @type {(bars: Bar[], ns: number) => Bar | undefined} */
 export function nearestBar(bars, ns) {

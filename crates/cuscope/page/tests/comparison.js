@@ -31,7 +31,7 @@ export default (test) => {
       const times = (row) => `${duration(row.base_ns)} → ${duration(row.new_ns)}`;
       assert.deepEqual(await frame(reader, "All"), [`All, ${times(rows[0])}, faster, -27.5%`, "blue"]);
       assert.equal((await frame(reader, "train.py:28"))[1], "grey");
-      await reader.click(".flames button", "train.py:29");
+      await reader.click(".flames button", "lines that changed");
       assert.match(
         await reader.text("#flame .panel"),
         /Base: train\.py:30 wide = 0\.5.*New: train\.py:29 wide = functional\.gelu/,
@@ -46,15 +46,22 @@ export default (test) => {
       assert.match(await reader.text("#flame output"), new RegExp(`: ${duration(gelu.new_ns)},`));
       await reader.tabTo(".matches button");
       await reader.press("Enter", "ArrowUp");
-      assert.match(await reader.focused(), /^train\.py:29 Block\.forward.*faster/);
+      assert.match(await reader.focused(), /^Block\.forward \(lines that changed\).*faster/);
     },
   );
 
   test("tables begin with what changed, and hold the rest", "comparison", DESKTOP, async (reader) => {
     assert.match(await reader.text("#top"), /training → mended.*-74\.2%.*Passed:/);
+    assert.match(
+      await reader.text(".changes li:first-child"),
+      /^-29\.0 ms of idle time a step at train\.py:35 .*sleep/,
+    );
     const [first] = await reader.rows("#idle-time-by-line");
-    assert.deepEqual([first.line, first.verdict], ["train.py:35", "vanished"]);
+    assert.deepEqual([first.line, first.verdict], ["train.py:35 of the base run", "vanished"]);
     assert.equal((await reader.rows("#gpu-time-by-line")).length, 2);
+    await reader.click("#gpu-time-by-line .row");
+    await reader.click("#gpu-time-by-line .open a", "flame graph");
+    assert.match(await reader.text("#flame .panel"), /Base: train\.py:30 wide = 0\.5/);
     await reader.tabTo("#gpu-time-by-line .chip");
     await reader.press("Enter");
     await reader.page.keyboard.type("<img");

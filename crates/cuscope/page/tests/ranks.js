@@ -63,7 +63,9 @@ export default (test) => {
       readouts.join("\n"),
     );
     assert.ok(readouts.some((it) => it.endsWith("communication alone 100%")));
-    await reader.search("#steps", "rank=37 step=11");
+    await reader.search("#steps", "rank 3 step=1");
     assert.match(await reader.text("#steps .tools output"), /^1 of 768 rows/);
+    await reader.click("article a", "Gaps table for rank 37");
+    assert.deepEqual(new Set((await reader.rows("#gaps")).map((it) => it.rank)), new Set(["37"]));
   });
 };

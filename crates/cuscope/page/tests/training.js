@@ -24,12 +24,14 @@ export default (test) => {
         assert.ok(await reader.isInView(":focus"));
 
         await reader.click("article a", "Show its rows");
-        assert.ok(await reader.isInView("#gaps .row"));
+        assert.ok(await reader.isInView("#gaps .row :focus"));
+        assert.equal(await reader.text('#gaps [aria-pressed="true"]'), "Steady state");
         assert.deepEqual(
           new Set((await reader.rows("#gaps")).map((it) => it.line)),
           new Set(["train.py:35"]),
         );
-        const own = gaps.filter((it) => it.line === 35).length;
+        const own = gaps.filter((it) => it.line === 35 && it.duration_ns >= 1e6).length;
+        await reader.click("#gaps button", "With start-up");
         assert.match(await reader.text("#gaps .tools output"), new RegExp(`^${own} of`));
         await reader.click("#gaps .chip");
         assert.doesNotMatch(await reader.text("#gaps .tools output"), / of /);
@@ -75,6 +77,19 @@ export default (test) => {
       assert.match(await reader.text("#source output"), /^1 of/);
     },
   );
+
+  test("a line's kernels have its own part beside their totals", "training", DESKTOP, async (reader) => {
+    assert.equal((await reader.rows("#lines"))[0].line, "train.py:35");
+    await reader.click("#lines .row", "train.py:30");
+    await reader.click("#lines .open a", "Show them");
+    assert.equal(await reader.text("#kernels .chip"), "At train.py:30 ✕");
+    const rows = await reader.rows("#kernels");
+    const launches = rows.reduce((sum, it) => sum + Number(it["count at line"].replace(",", "")), 0);
+    assert.equal(launches, lineAt(30).launches);
+    assert.ok(rows.some((it) => it["count at line"] !== it.count));
+    await reader.click("#kernels .chip");
+    assert.equal((await reader.rows("#kernels"))[0].total, duration(steady.kernels[0].total_ns));
+  });
 
   test("the flame graph zooms and searches by clicks", "training", DESKTOP, async (reader) => {
     const all = await flame(reader);
@@ -209,6 +224,7 @@ export default (test) => {
       /ran beforemulti_tensor_apply_kernel.*ran aftermemcpy HtoD.*\d samples at train\.py:35.*in the range step 1/,
     );
 
+    await reader.click("#gaps button", "With start-up");
     await reader.click("#gaps .row");
     await reader.click("#gaps .open a", "on the timeline");
     assert.match(

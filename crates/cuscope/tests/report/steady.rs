@@ -45,7 +45,7 @@ fn the_screen_has_the_steady_state_and_json_the_whole_trace_too() {
 
 #[test]
 fn the_page_says_when_its_tables_cover_more_than_its_headline() {
-    let (trace, scope) = (dataset(job(3 * MS)), "It includes what the headline leaves out.");
+    let (trace, scope) = (dataset(job(3 * MS)), "It includes what the headline leaves out, such");
     assert!(text(&trace, &["--format", "html"]).contains(scope));
     assert!(!text(dataset(job(3 * MS).take(60)), &["--format", "html"]).contains(scope));
 }

@@ -132,7 +132,9 @@ fn main_activity(case: &Case) -> Option<(Activity, i64)> {
         Weights::from_iter(stacks.iter().map(|&(node, ns)| (Activity::of(node, case.tree), ns)));
     let all_ns = activities.total();
     let (activity, idle_ns) = activities.heaviest().filter(|it| it.1 > all_ns / 2)?;
-    Some((activity?, idle_ns))
+    // A checkpoint's stacks get a gap twice: for the call before it, and for what the host then ran.
+    let counted = ratio(case.account.stakes[FindingKind::HostPauses], all_ns).min(1.0);
+    Some((activity?, (idle_ns as f64 * counted) as i64))
 }
 
 fn doing(activity: Activity) -> &'static str {

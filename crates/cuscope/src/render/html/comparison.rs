@@ -8,6 +8,7 @@ use cupti_analysis::detail::SourceLine;
 use cupti_analysis::diff::{ChangeRow, Diff, Outcome, Ruling, StackChange, Subject, Verdict};
 use cupti_analysis::units::duration;
 use cupti_analysis::{Cell, Unit};
+use cupti_records::Name;
 use serde_json::{Value, json};
 
 use super::dictionary::{Dictionary, FrameEntry, kind_of};
@@ -16,7 +17,7 @@ use super::flame::{MAX_FRAMES, heaviest};
 use super::labels::Labels;
 use super::packing::Parts;
 use super::tables::{Breakdowns, PageTable};
-use super::words::Prose;
+use super::words::{Prose, text};
 use crate::render::diff::tables;
 
 pub(super) fn write(
@@ -32,7 +33,9 @@ pub(super) fn write(
 
     let has_flame = diff.stacks.len() > 1;
     let mut sections = Vec::from_iter(has_flame.then(|| Section::live("flame", "Flame graph")));
-    let mut tables = Vec::from_iter(tables(diff, |_| true));
+    let mut named = diff.clone();
+    named.rows.iter_mut().for_each(|row| row.name = name_of_line(row));
+    let mut tables = Vec::from_iter(tables(&named, |_| true));
     // The top of the page has the totals, and lines are what a reader can change.
     tables.sort_by_key(|table| !table.title.ends_with("by line"));
     let tables = Vec::from_iter(tables.into_iter().map(|table| {
@@ -73,7 +76,43 @@ fn top(diff: &Diff, ruling: Option<&Ruling>, f: &mut Formatter<'_>) -> fmt::Resu
     let gpu_time = if diff.gpu_time.per_step { "GPU time per step" } else { "GPU time" };
     tile(gpu_time, &diff.gpu_time, f)?;
     diff.step_time.iter().try_for_each(|row| tile("Step time", row, f))?;
-    writeln!(f, "</div>")
+    writeln!(f, "</div>")?;
+    changed_lines(diff, f)
+}
+
+/// The lines whose GPU time or idle time changed most, beyond the noise.
+fn changed_lines(diff: &Diff, f: &mut Formatter<'_>) -> fmt::Result {
+    const MOST: usize = 3;
+    let has_changed = |row: &&ChangeRow| {
+        matches!(row.subject, Subject::Line | Subject::LineIdle)
+            && !matches!(row.verdict, Verdict::Same | Verdict::Incomparable)
+            && row.per_step == diff.gpu_time.per_step
+            && row.file.is_some()
+    };
+    let rows = Vec::from_iter(diff.rows.iter().filter(has_changed).take(MOST));
+    if rows.is_empty() {
+        return Ok(());
+    }
+    writeln!(f, "<h4>The lines that changed most</h4>\n<ol class=changes>")?;
+    for row in rows {
+        let (class, sign) = (row.verdict.label(), if row.delta_ns > 0.0 { "+" } else { "" });
+        let time = if row.subject == Subject::Line { "GPU time" } else { "idle time" };
+        let each = if row.per_step { " a step" } else { "" };
+        let source = text(row.source.as_deref().unwrap_or_default());
+        writeln!(
+            f,
+            "<li><b data-verdict={class}>{sign}{}</b> of {time}{each} at {} <code>{source}</code>",
+            duration(row.delta_ns),
+            text(&name_of_line(row)),
+        )?;
+    }
+    writeln!(f, "</ol>")
+}
+
+/// Another line of the new run may have the number of one that is gone.
+fn name_of_line(row: &ChangeRow) -> Name {
+    let is_gone = row.base_file.is_some() && row.matched_by.is_none();
+    if is_gone { format!("{} of the base run", row.name).into() } else { row.name.clone() }
 }
 
 fn tile(label: &str, row: &ChangeRow, f: &mut Formatter<'_>) -> fmt::Result {
@@ -109,7 +148,7 @@ fn flame(stacks: &[StackChange], most: usize, dictionary: &mut Dictionary) -> Va
     }
     let (places, least) = heaviest(&weights, most);
     let kept = stacks.iter().zip(&places).filter(|(_, place)| place.is_some());
-    let nodes = kept.map(|(StackChange { parent, change, lines, .. }, _)| {
+    let nodes = kept.map(|(StackChange { parent, change, lines, is_matched, .. }, _)| {
         let frame = match change.subject {
             Subject::Line => {
                 let kind = kind_of(&change.name, lines.iter().any(|it| !it.is_empty()));
@@ -132,7 +171,7 @@ fn flame(stacks: &[StackChange], most: usize, dictionary: &mut Dictionary) -> Va
         };
         let lines = lines.each_ref().map(|side| Value::from_iter(side.iter().map(&mut line)));
         let parent = parent.and_then(|it| places[it.checked_sub(1)?]);
-        json!([parent, dictionary.entry(frame), times(change), lines])
+        json!([parent, dictionary.entry(frame), times(change), lines, is_matched])
     });
     let nodes = Value::from_iter(nodes);
     json!({ "type": "differential", "all": times(root), "perStep": root.per_step, "nodes": nodes, "least": least })

@@ -32,6 +32,7 @@ const MODULES: &[&str] = &files![
     "src/controls.js",
     "src/histogram.js",
     "src/table-model.js",
+    "src/evidence.js",
     "src/table-row.js",
     "src/table.js",
     "src/source.js",

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::dictionary::Dictionary;
 use super::packing::Parts;
-use super::report::{STEADY, whole_scope};
+use super::report::{has_stacks, steady};
 
 pub(super) const MAX_FRAMES: usize = 40_000;
 
@@ -49,15 +49,14 @@ pub(super) struct Tree<'a> {
 impl<'a> Tree<'a> {
     /// The trees that `report` has the data for, with the one to begin with first.
     pub fn all(report: &'a Report, has_idle_time: bool) -> Vec<Self> {
-        let detail = report.detail.as_deref();
-        let steady = detail.and_then(|it| it.steady.as_ref());
-        let by_range = detail.map_or(&[][..], |it| &it.by_range);
-        let whole = (whole_scope(steady.is_some()), &report.stacks, by_range);
-        let steady = steady.map(|it| (STEADY, &it.stacks, &it.by_range[..]));
-        let has_stacks = report.functions.iter().any(|row| row.owner.is_some());
-        let has_ranges = by_range.iter().any(|row| !row.ranges.is_empty());
+        let by_range = |it: &'a Report| it.detail.as_ref().map_or(&[][..], |it| &it.by_range);
+        let has_stacks = has_stacks(report);
+        let has_ranges = by_range(report).iter().any(|row| !row.ranges.is_empty());
         let mut trees = Vec::new();
-        for (scope, stacks, ranges) in steady.into_iter().chain([whole]) {
+        for (scope, part) in
+            steady(report).map(|it| ("steady", it)).into_iter().chain([("whole", report)])
+        {
+            let (stacks, ranges) = (&part.stacks, by_range(part));
             if has_stacks || !has_ranges {
                 let by = if has_stacks { "Call stack" } else { "Class of kernel" };
                 trees.push(Self::new(scope, by).with_stacks(stacks, has_stacks, has_idle_time));

@@ -3,6 +3,7 @@
 use std::fmt::{self, Formatter};
 use std::io::{self, Write};
 
+use cupti_analysis::detail::Detail;
 use cupti_analysis::{FindingsStatus, Report, View};
 
 use super::document::{self, Section};
@@ -13,15 +14,13 @@ use super::tables::{Breakdowns, PageTable};
 use super::words::Prose;
 use super::{charts, source, summary, timeline};
 
-pub(super) const STEADY: &str = "Steady state";
-
 /// What is false once work is taken out from between other work.
 const VIEWS_OF_IDLE_TIME: &[View] = &[View::Utilization, View::Idle, View::Gaps];
 const COLUMNS_OF_IDLE_TIME: &[&str] = &["idle_ns", "unused_ns", "finding"];
 
-/// What the choice beside the steady state is called.
-pub(super) fn whole_scope(has_steady_state: bool) -> &'static str {
-    if has_steady_state { "With start-up" } else { "All" }
+/// The report of the steady state, if the page has that beside the whole trace.
+pub(super) fn steady(report: &Report) -> Option<&Report> {
+    report.detail.as_ref()?.steady.as_ref()
 }
 
 pub(super) fn write(
@@ -57,14 +56,22 @@ pub(super) fn write(
         }
     }
 
-    let breakdowns = report.detail.iter().flat_map(|detail| &detail.breakdowns);
-    let breakdowns =
-        Breakdowns::from_iter(breakdowns.map(|it| ((it.view, &*it.histogram.name), it)));
+    let steady_tables = Vec::from_iter(steady(report).into_iter().flat_map(|steady| {
+        let views = views.iter().filter(|view| Detail::STEADY_VIEWS.contains(view));
+        let tables = views.map(|view| (format!("{view}-steady"), steady.table(*view)));
+        let tables = tables.filter(|(_, table)| !table.rows.is_empty());
+        tables.map(|(id, table)| PageTable::new(&id, table, &[]))
+    }));
+    let [breakdowns, steady_breakdowns] = [Some(report), steady(report)].map(|report| {
+        let all = report.into_iter().flat_map(|it| &it.detail).flat_map(|it| &it.breakdowns);
+        Breakdowns::from_iter(all.map(|it| ((it.view, &*it.histogram.name), it)))
+    });
     let add = |parts: &mut Parts| {
-        parts.add("targets", 0, |dictionary, _| summary::targets(report, dictionary));
+        parts.add("summary", 0, |dictionary, _| summary::data(report, dictionary));
         // The first part that has a kernel's name pays for it.
         let (kernels, others): (Vec<_>, Vec<_>) = tables.iter().partition(|it| it.id == "kernels");
         kernels.iter().chain(&others).for_each(|table| table.add_to(parts, &breakdowns));
+        steady_tables.iter().for_each(|table| table.add_to(parts, &steady_breakdowns));
         if has_source {
             source::add_to(parts, report, has_idle_time);
         }
@@ -83,11 +90,14 @@ fn top(report: &Report, prose: Prose, has_idle_time: bool, f: &mut Formatter<'_>
     writeln!(f, "<p class=lead>{}</p>", prose.of(&report.headline()))?;
     prose.caveats("warning", &report.warnings(), f)?;
     prose.caveats("note", &report.notes, f)?;
-    if has_idle_time {
-        summary::tiles(report, f)
-    } else {
-        writeln!(f, "<p class=note>For that reason this page shows no idle time.</p>")
+    if !has_idle_time {
+        return writeln!(
+            f,
+            "<p class=note>The page leaves out all idle time, which would be false.</p>"
+        );
     }
+    // How a hung job ran before is not what its reader has to know first.
+    if report.hang.is_empty() { summary::tiles(report, f) } else { Ok(()) }
 }
 
 /// The views that have rows, with those first that say most.
@@ -97,20 +107,37 @@ fn tables(report: &Report, has_idle_time: bool) -> impl Iterator<Item = (View, P
     let mut views = View::ALL.to_vec();
     views.retain(|view| *view != View::Findings);
     views.retain(|view| has_idle_time || !VIEWS_OF_IDLE_TIME.contains(view));
+    views.retain(|view| *view != View::Functions || has_stacks(report));
     let first = FIRST.iter().chain(OF_LINES.iter().filter(|_| report.has_lines()));
     views.sort_by_key(|view| first.clone().position(|it| it == view).unwrap_or(usize::MAX));
     let hidden = if has_idle_time { &[] } else { COLUMNS_OF_IDLE_TIME };
     views.into_iter().filter_map(move |view| {
-        let table = report.table(view);
+        let mut table = report.table(view);
+        if let Some(column) =
+            table.column("gpu_ns").filter(|_| view == View::Lines && !has_idle_time)
+        {
+            table.sort_by(column, true);
+        }
         (!table.rows.is_empty()).then(|| (view, PageTable::new(view.name(), table, hidden)))
     })
 }
 
+pub(super) fn has_stacks(report: &Report) -> bool {
+    report.functions.iter().any(|row| row.owner.is_some())
+}
+
 fn about(report: &Report, view: View, prose: Prose) -> String {
     let is_wider = report.steady_state.as_ref().is_some_and(|steady| !steady.is_whole_trace());
-    let scope = if is_wider { " It includes what the headline leaves out." } else { "" };
-    let mut html = format!("<p class=about>{}.{scope}</p>\n", view.description());
-    if view == View::Lines && report.functions.iter().all(|row| row.owner.is_none()) {
+    // A script takes this away from a table whose reader can choose.
+    let scope =
+        " <span class=wider>It includes what the headline leaves out, such as start-up.</span>";
+    let mut description = view.description().to_owned();
+    if report.findings_status == FindingsStatus::Hidden {
+        description = description.replace(" and idle time", "");
+    }
+    let mut html =
+        format!("<p class=about>{description}.{}</p>\n", if is_wider { scope } else { "" });
+    if view == View::Lines && !has_stacks(report) {
         html += &format!("<p class=about>{}</p>\n", prose.of(Report::NO_STACKS));
     }
     html

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::dictionary::Dictionary;
 use super::packing::Parts;
-use super::report::{STEADY, whole_scope};
+use super::report::steady;
 
 const MAX_LINES: usize = 10_000;
 const CALLERS_A_LINE: usize = 64;
@@ -23,16 +23,12 @@ pub(super) fn has_any(report: &Report) -> bool {
 }
 
 pub(super) fn add_to(parts: &mut Parts, report: &Report, has_idle_time: bool) {
-    let steady = report.steady_state.as_ref().filter(|it| !it.is_whole_trace());
-    let steady_stacks =
-        report.detail.as_ref().and_then(|it| it.steady.as_ref()).map(|it| &it.stacks);
-    let steady = steady.map(|it| (STEADY, &it.lines[..], steady_stacks));
-    let whole = (whole_scope(steady.is_some()), &report.lines[..], Some(&report.stacks));
+    let scopes = steady(report).map(|it| ("steady", it)).into_iter().chain([("whole", report)]);
     parts.add("source", report.lines.len().clamp(1, MAX_LINES), |dictionary, most| {
-        let scope = |(name, rows, stacks): (&str, &[LineRow], Option<&StackTotals>)| {
+        let scope = |(name, Report { lines: rows, stacks, .. }): (&str, &Report)| {
             let unplaced = rows.iter().find(|row| row.file.is_none() && row.function.is_none());
             let mut lines = own_times(&rows[..most.min(rows.len())], dictionary);
-            stacks.inspect(|stacks| add_callers(&mut lines, stacks, most, dictionary));
+            add_callers(&mut lines, stacks, most, dictionary);
             json!({
                 "name": name,
                 "lines": Value::from_iter(lines.iter().map(|(line, times)| json!([line, times]))),
@@ -40,7 +36,7 @@ pub(super) fn add_to(parts: &mut Parts, report: &Report, has_idle_time: bool) {
                 "unplaced": unplaced.map(|row| [row.gpu_ns, row.idle_ns]),
             })
         };
-        let scopes = Value::from_iter(steady.into_iter().chain([whole]).map(scope));
+        let scopes = Value::from_iter(scopes.map(scope));
         json!({ "type": "source", "scopes": scopes, "hasIdleTime": has_idle_time })
     });
 }

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Formatter};
 
+use cupti_analysis::detail::Evidence;
 use cupti_analysis::units::{duration, percent};
 use cupti_analysis::{Finding, FindingKind, Report, UtilizationRow, View};
 use serde_json::{Value, json};
@@ -43,14 +44,16 @@ pub(super) fn tiles(report: &Report, f: &mut Formatter<'_>) -> fmt::Result {
     let is_steady = report.steady_state.as_ref().is_some_and(|it| !it.is_whole_trace());
     let shares_cards = gpus.iter().any(|row| row.card_busy_share.is_some());
     let scope = [
-        is_steady.then_some("These are of the steady state."),
+        Some(match is_steady {
+            true => "These are of the steady state.",
+            false => "These are of the time from the first GPU work to the last.",
+        }),
         (gpus.len() > 1).then_some("Times are summed over ranks and GPUs."),
-        shares_cards.then_some("A rank counts as idle while another has its card."),
+        shares_cards.then_some(
+            "A rank is idle here while another has its card, which the headline counts as busy.",
+        ),
     ];
-    match Vec::from_iter(scope.into_iter().flatten()).join(" ") {
-        scope if scope.is_empty() => Ok(()),
-        scope => writeln!(f, "<p class=scope>{scope}</p>"),
-    }
+    writeln!(f, "<p class=scope>{}</p>", Vec::from_iter(scope.into_iter().flatten()).join(" "))
 }
 
 pub(super) fn findings(report: &Report, prose: Prose, f: &mut Formatter<'_>) -> fmt::Result {
@@ -96,16 +99,30 @@ fn view_of(finding: &Finding, Prose(views): Prose) -> Option<View> {
 }
 
 /// What the findings' links lead to.
-pub(super) fn targets(report: &Report, dictionary: &mut Dictionary) -> Value {
+pub(super) fn data(report: &Report, dictionary: &mut Dictionary) -> Value {
     let target = |(index, it): (usize, &Finding)| {
+        let evidence = match Evidence::of(it.kind) {
+            Evidence::Gaps { durations_ns, causes } => {
+                json!({ "type": "gaps", "fromNs": durations_ns.start, "toNs": durations_ns.end, "causes": causes })
+            }
+            Evidence::Kernels(classes) => {
+                json!({ "type": "kernels", "classes": Value::from_iter(classes.iter().map(|it| it.label())) })
+            }
+            Evidence::Underfilling => json!({ "type": "underfilling" }),
+            Evidence::Copies => json!({ "type": "copies" }),
+            Evidence::Calls => json!({ "type": "calls" }),
+            _ => json!({ "type": "rank" }),
+        };
         json!({
+            "kind": it.kind.label(),
             "headline": dictionary.text(&it.headline.as_str().into()),
+            "atStakeNs": it.at_stake_ns,
+            "evidence": evidence,
             "line": dictionary.line_of_row((&it.file, it.line), (&it.function, &it.source)),
             "call": dictionary.optional(&it.call),
             "rank": it.rank,
-            "isOfRanks": matches!(it.kind, FindingKind::Hang | FindingKind::Straggler),
             "window": report.detail.as_ref().and_then(|it| *it.windows_of_findings.get(index)?),
         })
     };
-    report.findings.iter().enumerate().map(target).collect()
+    json!({ "findings": Value::from_iter(report.findings.iter().enumerate().map(target)) })
 }

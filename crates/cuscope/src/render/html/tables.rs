@@ -167,6 +167,8 @@ fn name_key(table: &str) -> &'static str {
         Some(View::Lines | View::Idle) => "file",
         Some(View::Functions) => "function",
         Some(View::Hang) => "ranks",
+        Some(View::Gaps) => "duration_ns",
+        Some(View::Steps) => "step",
         _ => "name",
     }
 }

@@ -8,18 +8,20 @@ use serde_json::{Value, json};
 
 use super::dictionary::Dictionary;
 use super::packing::Parts;
+use super::report::steady;
 
 const MAX_LANES: usize = 256;
 const MAX_STEPS: usize = 20_000;
-/// Of one window, and of those in which tracing was off.
+/// Of the window around a gap, and of those in which tracing was off.
 const MAX_GAPS: usize = 500;
+const MAX_GAPS_OF_A_STEP: usize = 4000;
 const LABEL_CHARS: usize = 80;
 
 pub(super) fn add_to(parts: &mut Parts, report: &Report, has_idle_time: bool) {
     let windows = report.detail.as_ref().map_or(&[][..], |it| &it.windows);
     parts.add("overview", 0, |_, _| overview(report, windows));
     let events = |it: &Window| it.lanes.iter().map(|lane| lane.events.len()).sum::<usize>();
-    let most = windows.iter().map(events).max().unwrap_or(0).max(MAX_GAPS);
+    let most = windows.iter().map(events).max().unwrap_or(0).max(MAX_GAPS_OF_A_STEP);
     parts.add("timeline", most, |dictionary, most| {
         let windows = report.detail.as_deref().filter(|_| most > 0).map(|detail| {
             let mut writer = Writer { report, detail, dictionary, stacks: HashMap::new(), has_idle_time };
@@ -31,7 +33,7 @@ pub(super) fn add_to(parts: &mut Parts, report: &Report, has_idle_time: bool) {
 
 fn overview(report: &Report, windows: &[Window]) -> Value {
     let lanes = &report.overview.lanes;
-    let finer = report.detail.as_ref().and_then(|it| it.steady.as_ref()).map(|it| &it.overview);
+    let finer = steady(report).map(|it| &it.overview);
     let finer = finer.filter(|it| {
         it.bucket_ns < report.overview.bucket_ns
             && it.lanes.iter().map(|it| &it.label).eq(lanes.iter().map(|it| &it.label))
@@ -109,9 +111,19 @@ impl Writer<'_, '_> {
                 && gap.offset_ns + gap.duration_ns > times.start
                 && window.lanes.iter().any(|lane| lane.rank == gap.rank)
         };
-        let room = if self.has_idle_time { MAX_GAPS.min(most) } else { 0 };
-        let gaps = report.gaps.iter().filter(is_shown).take(room);
-        let gaps = Value::from_iter(gaps.map(|gap| self.gap(gap)));
+        let room =
+            if matches!(window.purpose, Purpose::Gap(_)) { MAX_GAPS } else { MAX_GAPS_OF_A_STEP };
+        let mut shown = report
+            .gaps
+            .iter()
+            .filter(|gap| self.has_idle_time && is_shown(gap))
+            .collect::<Vec<_>>();
+        let rest = shown.split_off(room.min(most).min(shown.len()));
+        // The view itself has only the longest gaps of a long trace.
+        let unlisted =
+            report.gaps.last().filter(|_| self.has_idle_time && report.gaps.len() >= GapRow::MOST);
+        let gap_resolution_ns = rest.first().copied().or(unlisted).map_or(0, |gap| gap.duration_ns);
+        let gaps = Value::from_iter(shown.into_iter().map(|gap| self.gap(gap)));
         let lanes = window.lanes.iter().filter(|lane| !lane.events.is_empty());
         json!({
             "purpose": purpose.unwrap_or(json!({ "type": "middle" })),
@@ -120,6 +132,7 @@ impl Writer<'_, '_> {
             "isSteady": window.is_steady,
             "gpuResolutionNs": window.gpu_resolution_ns,
             "hostResolutionNs": window.host_resolution_ns,
+            "gapResolutionNs": gap_resolution_ns,
             "otherRanks": window.other_ranks,
             "lacksLanes": window.lacks_lanes,
             "gaps": gaps,

@@ -72,11 +72,14 @@ impl Prose<'_> {
                 _ => "the",
             };
             let rank = found.name("rank").map(|rank| rank.as_str());
+            // The table of idle time sums over ranks.
+            let view = if view == View::Idle && rank.is_some() { View::Gaps } else { view };
             let of_rank = rank.map(|rank| format!(" for rank {rank}")).unwrap_or_default();
-            let table = format!("{} table", view.title());
+            let request = rank.map(|rank| format!(" data-rank={rank}")).unwrap_or_default();
+            let table = format!("{} table{of_rank}", view.title());
             match self.0.contains(&view) {
-                true => format!(r##"{before}{article} <a href="#{view}">{table}</a>{of_rank}"##),
-                false => format!("{before}{article} {table}{of_rank}"),
+                true => format!(r##"{before}{article} <a href="#{view}"{request}>{table}</a>"##),
+                false => format!("{before}{article} {table}"),
             }
         };
         FLAG.replace_all(html, replace).into_owned()
@@ -109,13 +112,16 @@ mod tests {
 
     #[test]
     fn a_view_becomes_a_link_in_words() {
-        let prose = Prose(&[View::Idle, View::Steps]);
+        let prose = Prose(&[View::Idle, View::Gaps]);
         let idle = r##"<a href="#idle">Idle time table</a>"##;
         assert_eq!(
             prose.of("Fuse. --view idle shows where."),
             format!("Fuse. The {idle} shows where.")
         );
-        assert_eq!(prose.of("--view idle --rank 3 shows"), format!("The {idle} for rank 3 shows"));
+        assert_eq!(
+            prose.of("--view idle --rank 3 shows"),
+            r##"The <a href="#gaps" data-rank=3>Gaps table for rank 3</a> shows"##
+        );
         assert_eq!(prose.of("out (--view idle)."), format!("out (see the {idle})."));
         assert_eq!(prose.of("more in --view health."), "more in the GPU health table.");
     }

@@ -1,0 +1,69 @@
+//! Which rows and events show a finding.
+
+use std::ops::Range;
+
+use crate::findings::{HELD_NS, PAUSE_NS};
+use crate::views::idle::Cause;
+use crate::{FindingKind, GapRow, KernelClass};
+
+/// The kind of row or event that a finding is drawn from. Not each one of that kind need count
+/// towards it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Evidence {
+    /// Gaps.
+    Gaps {
+        /// Their lengths.
+        durations_ns: Range<i64>,
+        /// Their causes, as the `gaps` view words them.
+        causes: Vec<&'static str>,
+    },
+    /// Kernels of these classes.
+    Kernels(&'static [KernelClass]),
+    /// Kernels that leave much of the GPU unused.
+    Underfilling,
+    /// Copies and migrations.
+    Copies,
+    /// Calls that block the host. The `blocked` view says which finding each counts towards.
+    Calls,
+    /// What one rank or GPU does, beside the others.
+    Rank,
+}
+
+impl Evidence {
+    /// That of findings of this `kind`.
+    pub fn of(kind: FindingKind) -> Self {
+        use Cause::{AfterLaunch, BetweenLaunches, Host, OtherStream, Unknown};
+        use KernelClass::{Communication, Convolution, Copy, Elementwise, Matmul, Norm, Reduction};
+        let gaps = |durations_ns, causes: &[Cause]| Self::Gaps {
+            durations_ns,
+            causes: causes.iter().map(|cause| cause.label()).collect(),
+        };
+        match kind {
+            FindingKind::LaunchBound => {
+                gaps(0..PAUSE_NS, &[Host, Unknown, OtherStream, BetweenLaunches, AfterLaunch])
+            }
+            FindingKind::HostPauses => gaps(PAUSE_NS..i64::MAX, &[Host, Unknown]),
+            FindingKind::HeldBack => {
+                gaps(HELD_NS..i64::MAX, &[OtherStream, BetweenLaunches, AfterLaunch])
+            }
+            FindingKind::SlowMatmul => Self::Kernels(&[Matmul, Convolution]),
+            FindingKind::Unfused => Self::Kernels(&[Elementwise, Reduction, Norm, Copy]),
+            FindingKind::ExposedCommunication => Self::Kernels(&[Communication]),
+            FindingKind::LowOccupancy => Self::Underfilling,
+            FindingKind::TransferBound | FindingKind::PageFaults => Self::Copies,
+            FindingKind::BlockingSyncs | FindingKind::PageableCopies | FindingKind::Allocations => {
+                Self::Calls
+            }
+            FindingKind::Straggler | FindingKind::Hang | FindingKind::Throttled => Self::Rank,
+        }
+    }
+
+    /// Whether it is long gaps, of which `gap` is one.
+    pub(super) fn has_long_gap(&self, gap: &GapRow) -> bool {
+        let Self::Gaps { durations_ns, causes } = self else { return false };
+        durations_ns.start > 0
+            && durations_ns.contains(&gap.duration_ns)
+            && causes.contains(&gap.cause)
+    }
+}
