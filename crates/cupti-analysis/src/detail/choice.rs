@@ -19,7 +19,7 @@ const MAX_KINDS: usize = 6;
 const MAX_GAPS: [usize; 2] = [10, 3];
 const MAX_RANKS: usize = 4;
 /// A window has room for so many events of the GPUs, and as many of the host.
-const STEP_EVENTS: usize = 30_000;
+const STEP_EVENTS: usize = 60_000;
 const GAP_EVENTS: usize = 8_000;
 /// A trace with no steps is shown for about so many kernels.
 const MIDDLE_KERNELS: f64 = 10_000.0;
@@ -144,7 +144,7 @@ impl<'a> Chooser<'a> {
         let margin_ns = (end_ns - row.offset_ns) / 50 + 1;
         let offsets = row.offset_ns.min(gpu_ns) - margin_ns..end_ns.saturating_add(margin_ns);
         let wanted = IndexSet::<_>::from_iter([row.rank].into_iter().chain(self.blamed_ranks()));
-        let room = STEP_EVENTS / (2 * row.kernels as usize + 1);
+        let room = STEP_EVENTS / (4 * row.kernels as usize + 1);
         let most = room.max(wanted.len()).min(MAX_RANKS);
         self.choice(Purpose::TypicalStep(index), offsets, wanted, most)
     }

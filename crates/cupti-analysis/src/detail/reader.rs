@@ -170,7 +170,17 @@ impl Reader {
         let stack = stack.map(|id| StackRef(self.stacks.node(Some(id))));
         Some((
             place,
-            Event { kind, name, offset_ns, duration_ns, launch_offset_ns, stack, count, size },
+            Event {
+                kind,
+                name,
+                offset_ns,
+                duration_ns,
+                launch_offset_ns,
+                stack,
+                count,
+                size,
+                longest_ns: duration_ns,
+            },
         ))
     }
 

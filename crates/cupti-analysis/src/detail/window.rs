@@ -18,7 +18,7 @@ pub struct Window {
     pub is_steady: bool,
     /// Each process's streams, and then its threads.
     pub lanes: Vec<Lane>,
-    /// GPU work that is shorter than this, and as near to the work before, is [merged](EventKind::Merged).
+    /// Neighbouring GPU work that together takes no longer than this is [merged](EventKind::Merged).
     pub gpu_resolution_ns: i64,
     /// The host's events that are shorter than this are left out.
     pub host_resolution_ns: i64,
@@ -80,7 +80,7 @@ pub enum Place {
 pub struct Event {
     /// What it is.
     pub kind: EventKind,
-    /// Its name. Samples and merged work have none.
+    /// Its name. Samples have none, and merged work has that of its longest piece.
     pub name: Name,
     /// When it begins, since the trace's first event.
     pub offset_ns: i64,
@@ -94,6 +94,7 @@ pub struct Event {
     pub count: u64,
     /// A kernel's shape, a copy's size or an operator's input shapes, in words.
     pub size: Option<Name>,
+    pub(super) longest_ns: i64,
 }
 
 /// What an [`Event`] is.
@@ -106,7 +107,7 @@ pub enum EventKind {
     Communication,
     /// A copy or a set.
     Transfer,
-    /// Many short pieces of GPU work, with the short gaps between them.
+    /// Several short pieces of GPU work, with the short gaps between them.
     Merged,
     /// A stream's work that never finished: the first, from its launch to the window's end.
     Unfinished,
@@ -150,24 +151,18 @@ impl Event {
         self.offset_ns.saturating_add(self.duration_ns)
     }
 
-    /// Takes in the work after it, if both are short and near, and says whether it did.
+    /// Takes in the work after it, if both together fit in `resolution_ns`, and says whether it did.
     fn absorb(&mut self, next: &Self, resolution_ns: i64) -> bool {
-        let is_short = |it: &Self| it.kind == EventKind::Merged || it.duration_ns < resolution_ns;
-        let is_near = next.offset_ns.saturating_sub(self.end_offset_ns()) < resolution_ns;
-        if !(is_short(self) && is_short(next) && is_near) {
+        let end_ns = self.end_offset_ns().max(next.end_offset_ns());
+        let (offset_ns, duration_ns) = (self.offset_ns, end_ns.saturating_sub(self.offset_ns));
+        if duration_ns > resolution_ns {
             return false;
         }
-        let end_ns = self.end_offset_ns().max(next.end_offset_ns());
-        *self = Self {
-            kind: EventKind::Merged,
-            name: Name::default(),
-            offset_ns: self.offset_ns,
-            duration_ns: end_ns.saturating_sub(self.offset_ns),
-            launch_offset_ns: None,
-            stack: None,
-            count: self.count + next.count,
-            size: None,
-        };
+        let longer = if next.longest_ns > self.longest_ns { next } else { &*self };
+        let (kind, count) = (EventKind::Merged, self.count + next.count);
+        let (launch_offset_ns, size) = (None, None);
+        *self =
+            Self { kind, offset_ns, duration_ns, count, launch_offset_ns, size, ..longer.clone() };
         true
     }
 }

@@ -62,7 +62,7 @@ fn the_copies_of_a_checkpoint_are_the_checkpoints() {
     assert!(
         first(&report, HostPauses).evidence.contains("checkpoint") && report.findings.len() == 1
     );
-    let Finding { evidence, at_stake_ns, .. } = &report.findings[0];
+    let cupti_analysis::Finding { evidence, at_stake_ns, .. } = &report.findings[0];
     let stake = cupti_analysis::units::duration(*at_stake_ns as f64);
     assert!(evidence.starts_with(&format!("The GPU idles for {stake} ")), "{stake}: {evidence}");
 }

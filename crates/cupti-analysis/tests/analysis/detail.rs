@@ -126,7 +126,8 @@ fn crowded_work_is_merged_and_none_is_lost() {
     let before = extent(&window);
     assert!(before.2 > 20 && window.gpu_resolution_ns == 0);
     window.coarsen(20);
-    assert!(work(&window).count() <= 20 && work(&window).all(|it| it.kind == EventKind::Merged));
+    assert!((5..=20).contains(&work(&window).count()));
+    assert!(work(&window).any(|it| it.kind == EventKind::Merged && it.name == "add"));
     assert_eq!(extent(&window), before);
     assert!(window.gpu_resolution_ns > 3 * US && window.host_resolution_ns > 5 * US);
 }

@@ -107,7 +107,7 @@ export function EventPanel({ bar, window }) {
   return html`
     ${path || kind === "merged" ? html`<h4><code>${path ? frameLabel(path.at(-1)) : barLabel(bar)}</code></h4>` : html`<${WholeName} id=${name} />`}
     <${Facts} pairs=${pairs} />
-    <${StackList} frames=${path ?? stackFrames(stack)} words=${isWork ? "Launched at" : path ? "At" : "Called at"} />
+    <${StackList} frames=${path ?? stackFrames(stack)} words=${isWork ? "Launched at" : kind === "merged" ? "The longest was launched at" : path ? "At" : "Called at"} />
     ${
       isWork &&
       data.kernels?.columns[0].cells.includes(name) &&

@@ -27,7 +27,7 @@ import { change, counted, duration, matcher, number, percent, shortened, sum } f
 /**
  * @import { Box, FlameNode } from "./flame-model.js"
  * @typedef {{ words: string, matches?: (node: FlameNode) => boolean }} Query
- * @typedef {{ all: any[], nodes: FlameNode[], least: ?number, scope?: string }} Tree
+ * @typedef {{ all: any[], nodes: FlameNode[], isCut: boolean, scope?: string }} Tree
  */
 
 const LEVEL_PX = 20;
@@ -78,19 +78,28 @@ function FlameGraph({ tree, weigh, query, onQuery, colour, figures, Panel, child
   };
 
   const scale = 1 / (zoomed.x1 - zoomed.x0 || 1);
-  const [needed, holders] = [new Set(chosen.ancestors()), new Set()];
+  const [needed, narrow] = [new Set(chosen.ancestors()), []];
   const boxes = zoomed.ancestors().reverse();
   for (let at = boxes.length - 1; at < boxes.length; at++) {
-    for (const child of boxes[at].children ?? []) {
-      if ((child.x1 - child.x0) * scale * width >= NARROWEST_PX || needed.has(child)) boxes.push(child);
-      else if (found?.above.has(child)) holders.add(boxes[at]);
-    }
+    const isWide = (/** @type {Box} */ it) => (it.x1 - it.x0) * scale * width >= NARROWEST_PX;
+    const children = boxes[at].children ?? [];
+    boxes.push(...children.filter((it) => isWide(it) || needed.has(it)));
+    if (!children.every(isWide)) narrow.push(children.filter((it) => !isWide(it)));
   }
+  // Without a block for them, frames that are too narrow to draw would pass for their caller's own time.
+  const block = (/** @type {Box[]} */ rest) => {
+    const [left, size] = [(rest[0].x0 - zoomed.x0) * scale, (rest.at(-1).x1 - rest[0].x0) * scale];
+    const state = rest.some((it) => found?.above.has(it)) ? "match" : "";
+    return html`<span class=${state} style=${`left:${100 * left}%;width:${100 * size}%;top:${rest[0].depth * LEVEL_PX}px`}>
+      ${size * width > 120 && counted(rest.length, "narrow frame")}
+    </span>`;
+  };
+  const levels = 1 + Math.max(boxes.at(-1).depth, narrow.at(-1)?.[0].depth ?? 0);
   const bar = (/** @type {Box} */ box) => {
     const [left, size] =
       box.depth < zoomed.depth ? [0, 1] : [(box.x0 - zoomed.x0) * scale, (box.x1 - box.x0) * scale || 1];
     const isFaded = found || box.depth < zoomed.depth;
-    const state = found?.all.has(box) ? "match" : holders.has(box) ? "faded holds" : isFaded ? "faded" : "";
+    const state = found?.all.has(box) ? "match" : isFaded ? "faded" : "";
     const style = `left:${100 * left}%;width:${100 * size}%;top:${box.depth * LEVEL_PX}px;--fill:${colour(box.data)}`;
     const name = shortened(nodeLabel(box.data), 200);
     return html`<button class=${state} style=${style} tabindex=${box === chosen ? 0 : -1} aria-current=${box === chosen}
@@ -109,19 +118,17 @@ function FlameGraph({ tree, weigh, query, onQuery, colour, figures, Panel, child
       <button disabled=${zoomed === root} onClick=${() => choose(chosen, root)}>Zoom out</button>
       <output>${found && `${counted(found.all.size, "frame")}: ${duration(foundNs)}, ${percent(foundNs / (root.value || 1))} of the width`}</output>
     </div>
-    ${tree.least != null && html`<p class="note">The page has no room for frames with less than ${number(100 * tree.least)}% of the time.</p>`}
+    ${tree.isCut && html`<p class="note">The page has no room for the narrowest frames.</p>`}
     ${found && html`<ul class="matches">${found.outermost.slice(0, LISTED_MATCHES).map(match)}</ul>`}
     <div class="chart">
       <div class="flames" tabindex="-1">
-        <div ref=${graph} role="group" aria-label="Flame graph" style=${`height:${(boxes.at(-1).depth + 1) * LEVEL_PX}px`}
-          onKeyDown=${onKeyDown} onPointerLeave=${() => setHovered(null)}>${boxes.map(bar)}</div>
+        <div ref=${graph} role="group" aria-label="Flame graph" style=${`height:${levels * LEVEL_PX}px`}
+          onKeyDown=${onKeyDown} onPointerLeave=${() => setHovered(null)}>${boxes.map(bar)}${narrow.map(block)}</div>
       </div>
       <p class="readout">${
         hovered
           ? `${figures(hovered.data)}: ${shortened(nodeLabel(hovered.data), 120)}`
-          : holders.size > 0
-            ? "A line under a frame marks matches beneath it that are too narrow to draw."
-            : "A click zooms to a frame. Arrow keys move, Enter zooms in and Escape out."
+          : "A click zooms to a frame. Arrow keys move, Enter zooms in and Escape out."
       }</p>
       <div class="panel">
         ${chosen.data.frame && html`<${WholeName} id=${chosen.data.frame.name} />`}

@@ -218,7 +218,7 @@ export function Overview({ view, onView, current, onOpen }) {
   const cursorY = cursor && top + cursor.lane * lanePx;
   return html`<div class="chart overview">
     <${TimeChart} name="Each GPU's activity. Arrow keys move, Enter opens a marked stretch, plus and minus zoom."
-      extent=${wholeExtent()} view=${view} onView=${onView} shortestNs=${finestOverviewNs()} height=${bottom}
+      extent=${wholeExtent()} view=${view} onView=${onView} shortestNs=${finestOverviewNs()} height=${bottom + 5}
       left=${(width) => (width < 600 ? 56 : Math.min(130, 14 + 6.5 * greatest(labels, (it) => it.length).length))}
       reveal=${cursor?.isKeyed ? [cursorY, cursorY + lanePx] : undefined} drawn=${[current]}
       cursor=${cursor && { ns: cursor.ns, y: cursorY, height: lanePx }}

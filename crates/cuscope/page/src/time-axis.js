@@ -207,5 +207,6 @@ export function TimeChart(props) {
           onPointerMove=${(event) => onPoint(point(event))} onPointerLeave=${() => onPoint(null)} />
         ${cursor && x(cursor.ns) >= left && html`<i style=${`left:${x(cursor.ns)}px;top:${cursor.y}px;height:${cursor.height}px`} />`}
       </div>
-    </div>`;
+    </div>
+    ${height > shownPx && html`<p class="scope">The chart scrolls${top + shownPx < height - 1 ? ", and has more rows below" : ""}.</p>`}`;
 }

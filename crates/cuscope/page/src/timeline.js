@@ -67,7 +67,7 @@ function caveatsOf({
       "Work that never finished may have no record, so a GPU with no bars need not be idle.",
     otherRanks > 0 && `It leaves out ${counted(otherRanks, "other rank")}.`,
     lacksLanes && "It has only the busiest streams and threads.",
-    gpuResolutionNs > 0 && `GPU work under ${duration(gpuResolutionNs)} is merged into blocks.`,
+    gpuResolutionNs > 0 && `Short GPU work is merged into blocks of up to ${duration(gpuResolutionNs)}.`,
     hostResolutionNs > 0 && `The host's events under ${duration(hostResolutionNs)} are left out.`,
     gapResolutionNs > 0 && `Gaps of ${duration(gapResolutionNs)} or less may have no bar.`,
     lanes.some((lane) => lane.place === "stacks") && "Stacks are sampled, so their edges are not exact.",
@@ -133,11 +133,9 @@ export function Timeline({ id }) {
   const { labels, all } = data.overview;
   const [view, setView] = useState(() => {
     const [from, to] = steadyExtent();
-    return fitted(
-      [from, windows[0]?.purpose.type === "end" ? wholeExtent()[1] : to],
-      wholeExtent(),
-      finestOverviewNs(),
-    );
+    // A job that hung may have waited far longer than it worked.
+    const end = windows[0]?.purpose.type === "end" ? Math.min(wholeExtent()[1], 2 * to - from) : to;
+    return fitted([from, end], wholeExtent(), finestOverviewNs());
   });
   const [opening, setOpening] = useState(
     /** @type {?Opening} */ (windows.length ? { index: 0, serial: 0 } : null),

@@ -132,7 +132,7 @@ export function rowsOf({ lanes, gaps }, frameChoice, top) {
 /** @type {(bar: Bar) => string} */
 export function barLabel({ kind, name, count, path, gap, ns }) {
   if (path) return frameLabel(path.at(-1));
-  if (kind === "merged") return counted(count, "short kernel or copy", "short kernels and copies");
+  if (kind === "merged") return `${label(name)}, and ${counted(count - 1, "shorter piece")} of work`;
   if (kind === "unfinished")
     return `never finished: ${label(name)}${count > 1 ? `, and ${count - 1} more behind it` : ""}`;
   if (!gap) return label(name);

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
+use clap::builder::ArgPredicate;
 use cupti_analysis::diff::{Diff, Limits, Outcome, Profile, Ruling, compare};
 use cuscope::Filters;
 use cuscope::render::{self, Style, printable};
@@ -40,9 +41,10 @@ pub struct Args {
     #[arg(long, conflicts_with = "max_step_regression")]
     whole: bool,
 
-    /// How to write it. All but a table hold every row, changed or not [default: what FILE's
-    /// extension says, or else table]
-    #[arg(long, value_enum)]
+    /// How to write it. All but a table hold every row, changed or not. With -o, the default is what
+    /// FILE's extension says
+    #[arg(long, value_enum, default_value = "table")]
+    #[arg(default_value_if("output", ArgPredicate::IsPresent, None))]
     format: Option<Format>,
 
     /// Write to this file, not to stdout

@@ -146,7 +146,7 @@ fn flame(stacks: &[StackChange], most: usize, dictionary: &mut Dictionary) -> Va
         let share = (change.base_ns + change.new_ns) / (root.base_ns + root.new_ns);
         weights.push(share.min(callers.unwrap_or(1.0)));
     }
-    let (places, least) = heaviest(&weights, most);
+    let places = heaviest(&weights, most);
     let kept = stacks.iter().zip(&places).filter(|(_, place)| place.is_some());
     let nodes = kept.map(|(StackChange { parent, change, lines, is_matched, .. }, _)| {
         let frame = match change.subject {
@@ -174,5 +174,5 @@ fn flame(stacks: &[StackChange], most: usize, dictionary: &mut Dictionary) -> Va
         json!([parent, dictionary.entry(frame), times(change), lines, is_matched])
     });
     let nodes = Value::from_iter(nodes);
-    json!({ "type": "differential", "all": times(root), "perStep": root.per_step, "nodes": nodes, "least": least })
+    json!({ "type": "differential", "all": times(root), "perStep": root.per_step, "nodes": nodes, "isCut": most < weights.len() })
 }

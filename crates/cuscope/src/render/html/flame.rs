@@ -20,9 +20,12 @@ enum Level<'a> {
     Named(&'static str, Name),
 }
 
+/// An owner or a kind of frame, a name, a file and a line.
+type LevelKey = (&'static str, Name, Option<Name>, Option<u32>);
+
 impl Level<'_> {
     /// The lines of a library's function are one node.
-    fn key(&self) -> (&'static str, Name, Option<Name>, Option<u32>) {
+    fn key(&self) -> LevelKey {
         match self {
             Self::Code(it) => {
                 let line = it.line.filter(|_| it.owner == Owner::User);
@@ -40,7 +43,7 @@ type Totals = [i64; 3];
 pub(super) struct Tree<'a> {
     scope: &'static str,
     by: &'static str,
-    levels: IndexMap<(&'static str, Name, Option<Name>, Option<u32>), Level<'a>>,
+    levels: IndexMap<LevelKey, Level<'a>>,
     /// By parent and level. The root is no entry, and its children have no parent.
     nodes: IndexMap<(Option<usize>, usize), Totals>,
     all: Totals,
@@ -124,7 +127,7 @@ impl<'a> Tree<'a> {
     fn to_json(&self, most: usize, dictionary: &mut Dictionary) -> Value {
         let share = |at: usize, totals: &Totals| totals[at] as f64 / self.all[at].max(1) as f64;
         let weights = Vec::from_iter(self.nodes.values().map(|it| share(0, it).max(share(1, it))));
-        let (places, least) = heaviest(&weights, most);
+        let places = heaviest(&weights, most);
         let kept = self.nodes.iter().zip(&places).filter(|(_, place)| place.is_some());
         let nodes = kept.map(|((&(parent, level), [gpu_ns, idle_ns, launches]), _)| {
             let frame = match &self.levels[level] {
@@ -134,7 +137,7 @@ impl<'a> Tree<'a> {
             json!([parent.and_then(|it| places[it]), frame, gpu_ns, idle_ns, launches])
         });
         let nodes = Value::from_iter(nodes);
-        json!({ "scope": self.scope, "by": self.by, "all": self.all, "nodes": nodes, "least": least })
+        json!({ "scope": self.scope, "by": self.by, "all": self.all, "nodes": nodes, "isCut": most < weights.len() })
     }
 }
 
@@ -143,17 +146,16 @@ fn class_of(name: &str) -> &'static str {
     if is_transfer { KernelClass::Copy } else { KernelClass::of(name) }.label()
 }
 
-/// The new index of each of the `most` heaviest nodes, and the weight of the heaviest other one. No
-/// node is heavier than its parent or comes before it, so the parents of those that stay do too.
-pub(super) fn heaviest(weights: &[f64], most: usize) -> (Vec<Option<usize>>, Option<f64>) {
+/// The new index of each of the `most` heaviest nodes. No node is heavier than its parent or
+/// comes before it, so the parents of those that stay do too.
+pub(super) fn heaviest(weights: &[f64], most: usize) -> Vec<Option<usize>> {
     let mut order = Vec::from_iter(0..weights.len());
     order.sort_by(|a, b| weights[*b].total_cmp(&weights[*a]));
-    let least = order.get(most).map(|at| weights[*at]);
     order.truncate(most);
     order.sort_unstable();
     let mut places = vec![None; weights.len()];
     order.into_iter().enumerate().for_each(|(place, at)| places[at] = Some(place));
-    (places, least)
+    places
 }
 
 pub(super) fn add_to(parts: &mut Parts, trees: &[Tree]) {

@@ -128,6 +128,7 @@ pub(super) fn has_stacks(report: &Report) -> bool {
 
 fn about(report: &Report, view: View, prose: Prose) -> String {
     let is_wider = report.steady_state.as_ref().is_some_and(|steady| !steady.is_whole_trace());
+    let is_wider = is_wider && ![View::Hang, View::Unfinished, View::Losses].contains(&view);
     // A script takes this away from a table whose reader can choose.
     let scope =
         " <span class=wider>It includes what the headline leaves out, such as start-up.</span>";

@@ -17,7 +17,7 @@ use super::row_choice::RowChoice;
 use super::words::text_within;
 
 const MAX_ROWS: usize = 50_000;
-const MAX_GAPS: usize = 5_000;
+const MAX_GAPS: usize = 20_000;
 const PLAIN_ROWS: usize = 10;
 const PLAIN_CHARS: usize = 120;
 /// Of a row that is opened.
