@@ -8,7 +8,7 @@ use crate::Report;
 use crate::blame::Pools;
 use crate::call_tree::Stacks;
 use crate::graphs::{Estimates, IdleInLaunches, Piece, Totals, note_on_cost};
-use crate::hang::Hangs;
+use crate::hang::HangDetector;
 use crate::health::Errors;
 use crate::range_tree::{Node, RangeTree};
 use crate::stack_totals::ByStack;
@@ -40,7 +40,7 @@ struct State {
     stacks: Stacks,
     by_stack: ByStack,
     last_seen: LastSeen,
-    hangs: Hangs,
+    hangs: HangDetector,
     gpu_errors: Errors,
     ranges: RangeTree<()>,
     gpus: Gpus,

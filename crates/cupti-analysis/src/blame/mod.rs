@@ -18,8 +18,8 @@ use self::pools::Likeness;
 pub(crate) use self::pools::Pools;
 pub(crate) use self::weights::Weights;
 use crate::call_tree::Node;
-use crate::findings::PAUSE_NS;
-use crate::host::History;
+use crate::findings::LONG_GAP_NS;
+use crate::host::SampleHistory;
 use crate::views::ranges::Label;
 
 /// A sample's time is no more exact than this, and a host that launches this soon was preparing to.
@@ -70,7 +70,7 @@ pub(crate) struct Gap<'a> {
     /// The latest first.
     pub waits: &'a [Wait],
     /// The time until the launch, and the samples that speak for it.
-    pub sampled: Option<(Span, &'a History)>,
+    pub sampled: Option<(Span, &'a SampleHistory)>,
 }
 
 #[derive(Debug, Default)]
@@ -108,7 +108,7 @@ impl Divider {
         self.claims.clear();
         let (start_ns, end_ns) = (gap.span.start_ns(), gap.span.end_ns());
         let mut launch_ns = gap.sampled.map_or(start_ns, |(window, _)| window.end_ns());
-        if gap.sampled.is_some() && gap.span.duration_ns() >= PAUSE_NS {
+        if gap.sampled.is_some() && gap.span.duration_ns() >= LONG_GAP_NS {
             let mut until_ns = launch_ns;
             for wait in gap.waits {
                 let from_ns = wait.call.start_ns().max(start_ns);
@@ -158,7 +158,7 @@ impl Divider {
         }
     }
 
-    fn divide_by_samples(&mut self, gap: &Gap, window: Span, history: &History) {
+    fn divide_by_samples(&mut self, gap: &Gap, window: Span, history: &SampleHistory) {
         let (mut samples, mut unclaimed_ns) = (0, 0);
         for (_, piece) in &self.unclaimed {
             samples += history.seen_in(*piece, |node, time_ns| self.seen.add(node, time_ns));

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::findings::{HELD_NS, PAUSE_NS};
+use crate::findings::{HELD_BACK_NS, LONG_GAP_NS};
 use crate::views::idle::Cause;
 use crate::{FindingKind, GapRow, KernelClass};
 
@@ -41,11 +41,11 @@ impl Evidence {
         };
         match kind {
             FindingKind::LaunchBound => {
-                gaps(0..PAUSE_NS, &[Host, Unknown, OtherStream, BetweenLaunches, AfterLaunch])
+                gaps(0..LONG_GAP_NS, &[Host, Unknown, OtherStream, BetweenLaunches, AfterLaunch])
             }
-            FindingKind::HostPauses => gaps(PAUSE_NS..i64::MAX, &[Host, Unknown]),
+            FindingKind::HostPauses => gaps(LONG_GAP_NS..i64::MAX, &[Host, Unknown]),
             FindingKind::HeldBack => {
-                gaps(HELD_NS..i64::MAX, &[OtherStream, BetweenLaunches, AfterLaunch])
+                gaps(HELD_BACK_NS..i64::MAX, &[OtherStream, BetweenLaunches, AfterLaunch])
             }
             FindingKind::SlowMatmul => Self::Kernels(&[Matmul, Convolution]),
             FindingKind::Unfused => Self::Kernels(&[Elementwise, Reduction, Norm, Copy]),

@@ -105,7 +105,7 @@ impl Estimator {
     }
 
     /// In place of [`finish`](Self::finish), for a stream that lacks some of the work that ran.
-    pub fn refuse(self) -> (Vec<EfficiencyRow>, Vec<String>) {
+    pub fn finish_without_rows(self) -> (Vec<EfficiencyRow>, Vec<String>) {
         let note = "Counter samples hold the traffic of work that is not selected too, so \
                     efficiency is left out.";
         let has_samples = self.cards.values().any(Card::has_samples);

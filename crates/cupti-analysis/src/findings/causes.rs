@@ -3,8 +3,8 @@
 use foldhash::HashMap;
 
 use super::callers::Activity;
-use super::places::{Places, Topic, by_line};
-use super::{Account, FindingKind};
+use super::stack_times::{Category, StackTimes, by_line};
+use super::{FindingKind, WasteSummary};
 use crate::call_tree::{CallTree, Line};
 use crate::units::total;
 
@@ -15,13 +15,17 @@ pub(super) const BLOCKING: [FindingKind; 3] = [BlockingSyncs, PageableCopies, Al
 /// A blocking call is blamed for a pause that it keeps the GPU from hiding. The pause is the cause
 /// instead if it has a fix of its own, or if it is too long to be hidden anyway. And all that a
 /// checkpoint does is the checkpoint's: its copies, its waits and its short gaps.
-pub(super) fn blame_host_work(account: &mut Account, places: &mut Places, tree: &CallTree) {
-    let lines_of = |topic| by_line(&places.of(topic), tree);
-    let pauses = lines_of(Topic::Stake(HostPauses));
+pub(super) fn blame_host_work(
+    summary: &mut WasteSummary,
+    stack_times: &mut StackTimes,
+    tree: &CallTree,
+) {
+    let lines_of = |category| by_line(&stack_times.of(category), tree);
+    let pauses = lines_of(Category::Wasted(HostPauses));
     let unhidden_ns = |line| total(pauses.iter().filter(|it| it.0 == line).map(|it| it.1));
     let too_long = BLOCKING
         .into_iter()
-        .flat_map(|kind| lines_of(Topic::Afterwards(kind)).into_iter().take(64));
+        .flat_map(|kind| lines_of(Category::Afterwards(kind)).into_iter().take(64));
     let too_long: Vec<Line> = too_long
         .filter(|&(line, hidden_ns)| unhidden_ns(line) > hidden_ns / 3)
         .map(|it| it.0)
@@ -30,23 +34,24 @@ pub(super) fn blame_host_work(account: &mut Account, places: &mut Places, tree: 
     // Every rank has the same stacks.
     let mut activities = HashMap::default();
     let mut activity = |node| *activities.entry(node).or_insert_with(|| Activity::of(node, tree));
-    let moved = places.move_to(Topic::Stake(HostPauses), |topic, node| match topic {
-        Topic::Afterwards(_) => {
-            too_long.contains(&tree.line(node))
-                || activity(node).is_some_and(|it| it != Activity::Sleeping)
+    let moved =
+        stack_times.move_to(Category::Wasted(HostPauses), |category, node| match category {
+            Category::Afterwards(_) => {
+                too_long.contains(&tree.line(node))
+                    || activity(node).is_some_and(|it| it != Activity::Sleeping)
+            }
+            Category::Wasted(LaunchBound) => activity(node).is_some(),
+            Category::Wasted(kind) if BLOCKING.contains(&kind) => {
+                matches!(activity(node), Some(Activity::Saving | Activity::Compiling))
+            }
+            _ => false,
+        });
+    for (gpu, category, time_ns) in moved {
+        if let Category::Afterwards(kind) = category {
+            stack_times.take(gpu, Category::Wasted(kind), time_ns);
         }
-        Topic::Stake(LaunchBound) => activity(node).is_some(),
-        Topic::Stake(kind) if BLOCKING.contains(&kind) => {
-            matches!(activity(node), Some(Activity::Saving | Activity::Compiling))
-        }
-        _ => false,
-    });
-    for (gpu, topic, time_ns) in moved {
-        if let Topic::Afterwards(kind) = topic {
-            places.take(gpu, Topic::Stake(kind), time_ns);
-        }
-        if let Topic::Stake(kind) | Topic::Afterwards(kind) = topic {
-            account.transfer(gpu, kind, HostPauses, time_ns);
+        if let Category::Wasted(kind) | Category::Afterwards(kind) = category {
+            summary.transfer(gpu, kind, HostPauses, time_ns);
         }
     }
 }

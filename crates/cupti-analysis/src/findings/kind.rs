@@ -36,7 +36,7 @@ kinds! {
     /// The GPU idles in many short gaps, because kernels are short and launches are not.
     LaunchBound "launch_bound" 0.15 "slow launches",
     /// The GPU idles in long gaps while the host does something else.
-    HostPauses "host_pauses" 0.05 "host pauses",
+    HostPauses "host_pauses" 0.05 "host gaps",
     /// The GPU idles because the host waited for it instead of launching ahead.
     BlockingSyncs "blocking_syncs" 0.05 "blocking syncs",
     /// Copies of pageable memory block the host and hold up the GPU.

@@ -5,8 +5,8 @@ use std::iter;
 
 use cupti_records::{Frame, Name, Owner};
 
-use super::places::{Topic, by_line};
-use super::{Case, FindingKind, callers};
+use super::stack_times::{Category, by_line};
+use super::{FindingKind, Inputs, callers};
 use crate::blame::Weights;
 use crate::call_tree::{Line, Node};
 use crate::units::{Tally, ratio, total};
@@ -39,38 +39,39 @@ pub(super) struct Whereabouts {
 }
 
 /// The innermost line that holds more than half of the time.
-pub(super) fn innermost(kind: FindingKind, case: &Case) -> Whereabouts {
-    let stacks = case.places.of(Topic::Stake(kind));
+pub(super) fn innermost(kind: FindingKind, inputs: &Inputs) -> Whereabouts {
+    let stacks = inputs.stack_times.of(Category::Wasted(kind));
     let all_ns = total(stacks.iter().map(|(_, time_ns)| *time_ns));
-    let heaviest = spots(&stacks, all_ns, case);
+    let heaviest = spots(&stacks, all_ns, inputs);
     let Some(main) = heaviest.first().filter(|spot| spot.share > 0.5).cloned() else {
         return Whereabouts { heaviest, ..Whereabouts::default() };
     };
-    let afterwards =
-        spots(&case.places.of(Topic::Afterwards(kind)), all_ns, case).into_iter().next();
+    let afterwards = spots(&inputs.stack_times.of(Category::Afterwards(kind)), all_ns, inputs)
+        .into_iter()
+        .next();
     let afterwards = afterwards.filter(|spot| spot.share > 0.5 && spot.line != main.line);
     Whereabouts { main: Some(main), heaviest: Vec::new(), afterwards }
 }
 
 /// That line, or else the heaviest. One fix often mends all such lines.
-pub(super) fn heaviest(kind: FindingKind, case: &Case) -> Whereabouts {
-    let place = innermost(kind, case);
+pub(super) fn heaviest(kind: FindingKind, inputs: &Inputs) -> Whereabouts {
+    let place = innermost(kind, inputs);
     Whereabouts { main: place.main.or(place.heaviest.first().cloned()), ..place }
 }
 
 /// That line, or else the innermost whose calls hold more than half, as `model(batch)` may.
-pub(super) fn enclosing(kind: FindingKind, case: &Case) -> Whereabouts {
-    let place = innermost(kind, case);
+pub(super) fn enclosing(kind: FindingKind, inputs: &Inputs) -> Whereabouts {
+    let place = innermost(kind, inputs);
     if place.main.is_some() {
         return place;
     }
-    let stacks = case.places.of(Topic::Stake(kind));
+    let stacks = inputs.stack_times.of(Category::Wasted(kind));
     let all_ns = total(stacks.iter().map(|(_, time_ns)| *time_ns));
     // For each line, its time and how many of the user's lines are outside it.
     let mut lines: BTreeMap<Line, (i64, usize)> = BTreeMap::new();
     for &(node, time_ns) in &stacks {
-        let outwards = iter::once(node).chain(case.tree.calls(node).map(|(caller, _)| caller));
-        let path = Vec::from_iter(outwards.map(|it| case.tree.line(it)));
+        let outwards = iter::once(node).chain(inputs.tree.calls(node).map(|(caller, _)| caller));
+        let path = Vec::from_iter(outwards.map(|it| inputs.tree.line(it)));
         let mut seen = BTreeSet::from([Line::default()]);
         for (depth, line) in path.into_iter().rev().filter(|line| seen.insert(*line)).enumerate() {
             lines.entry(line).or_insert((0, depth)).0.tally(time_ns);
@@ -86,7 +87,7 @@ pub(super) fn enclosing(kind: FindingKind, case: &Case) -> Whereabouts {
     let main = spot.map(|spot| {
         let callees = lines.iter().filter(|(_, (_, depth))| *depth == lines[&spot.line].1 + 1);
         let callee = callees.max_by_key(|(_, (time_ns, _))| *time_ns).filter(|(line, _)| {
-            let function = case.tree.location(**line).function.unwrap_or_default();
+            let function = inputs.tree.location(**line).function.unwrap_or_default();
             spot.share >= WHOLE_SHARE
                 && !function.ends_with("forward")
                 && !function.ends_with("__call__")
@@ -102,8 +103,8 @@ pub(super) fn enclosing(kind: FindingKind, case: &Case) -> Whereabouts {
 
 /// The innermost frame of more than half of the time, if that is a library's and deeper than the
 /// function that the user's line calls.
-pub(super) fn library_line<'a>(kind: FindingKind, case: &Case<'a>) -> Option<&'a Frame> {
-    let (tree, stacks) = (case.tree, case.places.of(Topic::Stake(kind)));
+pub(super) fn library_line<'a>(kind: FindingKind, inputs: &Inputs<'a>) -> Option<&'a Frame> {
+    let (tree, stacks) = (inputs.tree, inputs.stack_times.of(Category::Wasted(kind)));
     let all_ns = total(stacks.iter().map(|(_, time_ns)| *time_ns));
     let innermost = |node| tree.frames(node).next();
     let frames = stacks.iter().filter_map(|&(node, time_ns)| Some((innermost(node)?.0, time_ns)));
@@ -115,33 +116,33 @@ pub(super) fn library_line<'a>(kind: FindingKind, case: &Case<'a>) -> Option<&'a
 }
 
 /// The line that asks a data loader for the batches that the host pauses for.
-pub(super) fn loader_reader(case: &Case) -> Option<Spot> {
-    let stacks = case.places.of(Topic::Stake(FindingKind::HostPauses));
+pub(super) fn loader_reader(inputs: &Inputs) -> Option<Spot> {
+    let stacks = inputs.stack_times.of(Category::Wasted(FindingKind::HostPauses));
     let readers =
-        stacks.iter().filter_map(|it| Some((callers::loader_reader(it.0, case.tree)?, it.1)));
-    let (line, _) = *by_line(&Vec::from_iter(readers), case.tree).first()?;
+        stacks.iter().filter_map(|it| Some((callers::loader_reader(it.0, inputs.tree)?, it.1)));
+    let (line, _) = *by_line(&Vec::from_iter(readers), inputs.tree).first()?;
     Some(Spot { line, share: 1.0, inside: None })
 }
 
 /// The line that empties a framework's cache of memory. That takes less time than allocating the
 /// memory again, which other lines then have to do.
-pub(super) fn emptied_cache(case: &Case) -> Option<Spot> {
+pub(super) fn emptied_cache(inputs: &Inputs) -> Option<Spot> {
     const EMPTIES: [&str; 2] = ["empty_cache", "free_all_blocks"];
-    let mut stacks = case.places.of(Topic::Stake(FindingKind::Allocations));
+    let mut stacks = inputs.stack_times.of(Category::Wasted(FindingKind::Allocations));
     let all_ns = total(stacks.iter().map(|(_, time_ns)| *time_ns));
     stacks.retain(|(node, _)| {
-        let source = case.tree.source(case.tree.line(*node));
-        let mut texts = case.tree.frames(*node).map(|(_, frame)| &frame.function).chain(&source);
+        let source = inputs.tree.source(inputs.tree.line(*node));
+        let mut texts = inputs.tree.frames(*node).map(|(_, frame)| &frame.function).chain(&source);
         texts.any(|text| EMPTIES.iter().any(|name| text.contains(name)))
     });
-    spots(&stacks, all_ns, case).into_iter().next()
+    spots(&stacks, all_ns, inputs).into_iter().next()
 }
 
-fn spots(stacks: &[(Node, i64)], all_ns: i64, case: &Case) -> Vec<Spot> {
-    let spots = by_line(stacks, case.tree).into_iter().take(LISTED).map(|(line, time_ns)| {
-        let its_own = stacks.iter().copied().filter(|(node, _)| case.tree.line(*node) == line);
+fn spots(stacks: &[(Node, i64)], all_ns: i64, inputs: &Inputs) -> Vec<Spot> {
+    let spots = by_line(stacks, inputs.tree).into_iter().take(LISTED).map(|(line, time_ns)| {
+        let its_own = stacks.iter().copied().filter(|(node, _)| inputs.tree.line(*node) == line);
         let share = ratio(time_ns, all_ns.max(0)).min(1.0);
-        Spot { line, share, inside: mostly_inside(its_own, case.tree) }
+        Spot { line, share, inside: mostly_inside(its_own, inputs.tree) }
     });
     spots.filter(|spot| spot.share >= MIN_LISTED_SHARE).collect()
 }

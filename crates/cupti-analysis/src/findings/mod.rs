@@ -1,36 +1,36 @@
 //! What is worth mending in a trace, ranked by the GPU time at stake.
 
-mod account;
 mod callers;
 mod causes;
 mod gain;
 mod kernels;
 mod kind;
-mod ledger;
 mod locate;
 mod paging;
-mod places;
+mod stack_times;
 mod straggler;
+mod summary;
 mod throttling;
+mod waste;
 mod weigh;
 mod wording;
 
 use cupti_records::Name;
 
-pub(crate) use self::account::Account;
-pub(crate) use self::gain::{Delay, Launched, Overhead, Program, Recent, Role, SlowCall};
-pub(crate) use self::kernels::{Chains, Link, Matmuls, Saving};
+pub(crate) use self::gain::{Launched, Overhead, Program, Recent, Role, SlowCall, SlowReason};
+pub(crate) use self::kernels::{ChainWork, Chains, Matmuls, Saving};
 pub use self::kind::FindingKind;
-pub(crate) use self::ledger::{HELD_NS, Ledger, PAUSE_NS};
 pub(crate) use self::paging::Paging;
-pub(crate) use self::places::{PlaceBook, Places, Topic, When};
+pub(crate) use self::stack_times::{Category, GpuPeriod, StackTimeCounter, StackTimes};
 use self::straggler::Culprits;
+pub(crate) use self::summary::WasteSummary;
 use self::throttling::Slowdown;
 pub(crate) use self::throttling::{SameWork, Throttling};
+pub(crate) use self::waste::{HELD_BACK_NS, LONG_GAP_NS, WasteCounter};
 use self::weigh::Weighed;
 use crate::call_tree::{CallTree, Location};
 use crate::groups::ranked;
-use crate::ranks::{LateRank, Load};
+use crate::ranks::{KernelLoad, LateRank};
 use crate::table::row;
 use crate::views::kernels::Kernels;
 use crate::views::ranges::Ranges;
@@ -81,7 +81,7 @@ pub(crate) struct Gpu<'a> {
     pub program: Program<'a>,
     pub matmuls: &'a Matmuls,
     /// What it has computed since it first communicated.
-    pub load: Option<&'a Load>,
+    pub load: Option<&'a KernelLoad>,
     /// Whether other ranks use its card too.
     pub shares_card: bool,
     /// How much of its waiting was in sends and receives.
@@ -89,9 +89,9 @@ pub(crate) struct Gpu<'a> {
 }
 
 /// What findings are drawn from.
-pub(crate) struct Case<'a> {
-    pub account: Account,
-    pub places: Places,
+pub(crate) struct Inputs<'a> {
+    pub summary: WasteSummary,
+    pub stack_times: StackTimes,
     pub report: &'a Report,
     pub ranges: &'a Ranges,
     pub kernels: &'a Kernels,
@@ -105,16 +105,16 @@ pub(crate) struct Case<'a> {
     pub slowdowns: Vec<Option<Slowdown>>,
     pub late_ranks: Vec<LateRank>,
     /// Whether a late rank may be passing on a wait that the trace does not show.
-    pub lacks_waits: bool,
+    pub may_miss_waits: bool,
 }
 
-/// The findings that `case` supports.
-pub(crate) fn conclude(mut case: Case) -> Vec<Finding> {
-    causes::blame_host_work(&mut case.account, &mut case.places, case.tree);
-    let culprits = straggler::find(&mut case);
-    throttling::book(&mut case);
-    let weighed = ranked(weigh::weigh(&mut case, &culprits), |it| it.at_stake_ns);
-    let mut findings = Vec::from_iter(weighed.iter().map(|it| describe(it, &culprits, &case)));
+/// The findings that `inputs` supports.
+pub(crate) fn conclude(mut inputs: Inputs) -> Vec<Finding> {
+    causes::blame_host_work(&mut inputs.summary, &mut inputs.stack_times, inputs.tree);
+    let culprits = straggler::find(&mut inputs);
+    throttling::book(&mut inputs);
+    let weighed = ranked(weigh::weigh(&mut inputs, &culprits), |it| it.at_stake_ns);
+    let mut findings = Vec::from_iter(weighed.iter().map(|it| describe(it, &culprits, &inputs)));
     // The first finding says it for all of them.
     if let Some(sentence) = weighed.first().and_then(wording::cost_of_tracing) {
         findings[0].evidence += &sentence;
@@ -122,10 +122,10 @@ pub(crate) fn conclude(mut case: Case) -> Vec<Finding> {
     findings
 }
 
-fn describe(weighed: &Weighed, culprits: &Culprits, case: &Case) -> Finding {
-    let words = wording::of(weighed, culprits, case);
+fn describe(weighed: &Weighed, culprits: &Culprits, inputs: &Inputs) -> Finding {
+    let words = wording::of(weighed, culprits, inputs);
     let id = words.line.unwrap_or_default();
-    let Location { file, line, function } = case.tree.location(id);
+    let Location { file, line, function } = inputs.tree.location(id);
     Finding {
         kind: weighed.kind,
         at_stake_ns: weighed.at_stake_ns,
@@ -136,7 +136,7 @@ fn describe(weighed: &Weighed, culprits: &Culprits, case: &Case) -> Finding {
         file,
         line,
         function,
-        source: case.tree.source(id),
+        source: inputs.tree.source(id),
         rank: words.rank.or(weighed.rank.filter(|_| weighed.kind != FindingKind::Straggler)),
         pid: words.pid,
         call: words.call,

@@ -1,7 +1,7 @@
 //! Finds the rank that keeps the others waiting, and why it is late.
 
-use super::places::{Topic, by_line};
-use super::{Account, Case, FindingKind};
+use super::stack_times::{Category, by_line};
+use super::{FindingKind, Inputs, WasteSummary};
 use crate::blame::Weights;
 use crate::call_tree::{Line, Node};
 use crate::ranks::{Excess, LateRank};
@@ -55,13 +55,13 @@ impl Reason {
 }
 
 /// Leaves to `straggler` only the waits that some rank causes, and gives those ranks.
-pub(super) fn find(case: &mut Case) -> Culprits {
-    let account = &mut case.account;
-    let mut ranks = std::mem::take(&mut case.late_ranks);
-    let leads = Vec::from_iter(ranks.iter().map(|rank| lead_ns(rank, account)));
+pub(super) fn find(inputs: &mut Inputs) -> Culprits {
+    let summary = &mut inputs.summary;
+    let mut ranks = std::mem::take(&mut inputs.late_ranks);
+    let leads = Vec::from_iter(ranks.iter().map(|rank| lead_ns(rank, summary)));
     // Every stage of a pipeline waits while that fills and drains.
     let in_transfers = |gpu: usize| {
-        (account.gpus[gpu].stakes[Straggler] as f64 * case.gpus[gpu].transfer_share) as i64
+        (summary.gpus[gpu].wasted[Straggler] as f64 * inputs.gpus[gpu].transfer_share) as i64
     };
     let stages = Vec::from_iter(
         ranks
@@ -72,7 +72,7 @@ pub(super) fn find(case: &mut Case) -> Culprits {
     let least_ns = stages.iter().map(|(_, waited_ns)| *waited_ns).min().unwrap_or(0);
     stages
         .iter()
-        .for_each(|(gpu, _)| account.transfer(*gpu, Straggler, ExposedCommunication, least_ns));
+        .for_each(|(gpu, _)| summary.transfer(*gpu, Straggler, ExposedCommunication, least_ns));
 
     let delays = ranks.iter_mut().zip(leads).map(|(rank, lead_ns)| {
         if rank.totals.own_ns < lead_ns / 2 {
@@ -88,45 +88,45 @@ pub(super) fn find(case: &mut Case) -> Culprits {
         .take_while(|count| ranks.get(count - 1).is_some_and(|it| it.1 * LEAD > worst_ns))
         .find(|count| ranks.get(*count).is_none_or(|next| next.1 * LEAD <= ranks[count - 1].1));
 
-    let reason = leading.and_then(|_| reason(&ranks[0].0, worst_ns, case));
+    let reason = leading.and_then(|_| reason(&ranks[0].0, worst_ns, inputs));
     // Ranks on one card are late by their turns whatever they do.
-    let needs_proof = case.lacks_waits || case.gpus.iter().any(|gpu| gpu.shares_card);
+    let needs_proof = inputs.may_miss_waits || inputs.gpus.iter().any(|gpu| gpu.shares_card);
     let has_proof = reason.is_some_and(|it| ratio(it.time_ns(), worst_ns) >= MIN_PROOF);
-    let account = &mut case.account;
-    let mean_wait_ns = account.stakes[Straggler] / ranks.len().max(1) as i64;
+    let summary = &mut inputs.summary;
+    let mean_wait_ns = summary.wasted[Straggler] / ranks.len().max(1) as i64;
     let is_explained = total(ranks.iter().map(|(_, delay_ns)| *delay_ns)) > mean_wait_ns / 2;
     if !is_explained || needs_proof && !has_proof {
-        account.excuse_stragglers();
-    } else if leading.is_none() && ratio(account.stakes[Straggler], account.span_ns) < MIN_TURNS {
-        (0..case.gpus.len()).for_each(|gpu| _ = account.release(gpu, Straggler, i64::MAX));
+        summary.excuse_stragglers();
+    } else if leading.is_none() && ratio(summary.wasted[Straggler], summary.span_ns) < MIN_TURNS {
+        (0..inputs.gpus.len()).for_each(|gpu| _ = summary.release(gpu, Straggler, i64::MAX));
     }
-    for gpu in (0..case.gpus.len()).filter(|gpu| case.gpus[*gpu].shares_card) {
+    for gpu in (0..inputs.gpus.len()).filter(|gpu| inputs.gpus[*gpu].shares_card) {
         // These are the other ranks' turns on the card.
-        account.release(gpu, HeldBack, i64::MAX);
-        account.release(gpu, ExposedCommunication, i64::MAX);
+        summary.release(gpu, HeldBack, i64::MAX);
+        summary.release(gpu, ExposedCommunication, i64::MAX);
     }
     Culprits { ranks, leading: leading.unwrap_or(0), reason }
 }
 
 /// How much less a rank waits than any that it transfers with. The slowest stage of a pipeline does.
-fn lead_ns(rank: &LateRank, account: &Account) -> i64 {
-    let waited_ns = |gpu: usize| account.gpus[gpu].stakes[Straggler];
+fn lead_ns(rank: &LateRank, summary: &WasteSummary) -> i64 {
+    let waited_ns = |gpu: usize| summary.gpus[gpu].wasted[Straggler];
     let least_ns = rank.neighbours.iter().map(|gpu| waited_ns(*gpu)).min();
     least_ns.map_or(0, |least_ns| (least_ns - waited_ns(rank.gpu)).max(0))
 }
 
 /// What explains most of the `delay_ns` of `rank`, if anything explains much.
-fn reason(rank: &LateRank, delay_ns: i64, case: &Case) -> Option<Reason> {
+fn reason(rank: &LateRank, delay_ns: i64, inputs: &Inputs) -> Option<Reason> {
     let peers = &rank.peers;
     let idle_ns = |gpu: usize| {
-        let it = &case.account.gpus[gpu];
-        let turns_ns = if case.gpus[gpu].shares_card { it.held_back_ns } else { 0 };
+        let it = &inputs.summary.gpus[gpu];
+        let turns_ns = if inputs.gpus[gpu].shares_card { it.held_back_ns } else { 0 };
         it.span_ns - it.busy_ns - turns_ns
     };
     let usual_ns = total(peers.iter().map(|gpu| idle_ns(*gpu))).checked_div(peers.len() as i64)?;
     let idle_ns = idle_ns(rank.gpu) - usual_ns;
-    let loads = Vec::from_iter(peers.iter().filter_map(|gpu| case.gpus[*gpu].load));
-    let excess = case.gpus[rank.gpu].load.map(|load| load.beyond(&loads));
+    let loads = Vec::from_iter(peers.iter().filter_map(|gpu| inputs.gpus[*gpu].load));
+    let excess = inputs.gpus[rank.gpu].load.map(|load| load.beyond(&loads));
     let Excess { more, slower, usual_ns } = excess.unwrap_or_default();
     let [more_ns, slower_ns] = [&more, &slower].map(|parts| total(parts.iter().map(|it| it.1)));
     let most_ns = idle_ns.max(more_ns).max(slower_ns);
@@ -134,12 +134,12 @@ fn reason(rank: &LateRank, delay_ns: i64, case: &Case) -> Option<Reason> {
         return None;
     }
     if most_ns == idle_ns {
-        return Some(Reason::Idle(idle_ns, idle_stack(rank, idle_ns, case)));
+        return Some(Reason::Idle(idle_ns, idle_stack(rank, idle_ns, inputs)));
     }
     let parts = if most_ns == more_ns { more } else { slower };
     let names = Weights::from_iter(parts.iter().map(|&((name, _), time_ns)| (name, time_ns)));
     let stacks = Vec::from_iter(parts.iter().map(|&((_, node), time_ns)| (node, time_ns)));
-    let line = by_line(&stacks, case.tree).first().filter(|it| it.1 > most_ns / 2).map(|it| it.0);
+    let line = by_line(&stacks, inputs.tree).first().filter(|it| it.1 > most_ns / 2).map(|it| it.0);
     let (name, _) = names.heaviest()?;
     Some(match most_ns == more_ns {
         true => Reason::MoreWork(most_ns, name, line),
@@ -148,14 +148,14 @@ fn reason(rank: &LateRank, delay_ns: i64, case: &Case) -> Option<Reason> {
 }
 
 /// The heaviest stack of the line at which a rank idles longer than its peers, by over half of `idle_ns`.
-fn idle_stack(rank: &LateRank, idle_ns: i64, case: &Case) -> Option<Node> {
+fn idle_stack(rank: &LateRank, idle_ns: i64, inputs: &Inputs) -> Option<Node> {
     let of = |is_wanted: &dyn Fn(usize) -> bool| {
-        case.places.stacks(|gpu, topic| topic == Topic::Idle && is_wanted(gpu))
+        inputs.stack_times.stacks(|gpu, category| category == Category::Idle && is_wanted(gpu))
     };
     let own = of(&|gpu| gpu == rank.gpu);
     let usual = of(&|gpu| rank.peers.contains(&gpu));
     let usual = usual.into_iter().map(|(node, time_ns)| (node, -time_ns / rank.peers.len() as i64));
-    let lines = by_line(&Vec::from_iter(own.iter().copied().chain(usual)), case.tree);
+    let lines = by_line(&Vec::from_iter(own.iter().copied().chain(usual)), inputs.tree);
     let &(line, _) = lines.first().filter(|(_, time_ns)| *time_ns > idle_ns / 2)?;
-    own.into_iter().map(|(node, _)| node).find(|node| case.tree.line(*node) == line)
+    own.into_iter().map(|(node, _)| node).find(|node| inputs.tree.line(*node) == line)
 }

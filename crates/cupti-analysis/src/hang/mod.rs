@@ -46,7 +46,7 @@ impl Hang {
 
 /// Takes each process's records in order, and the processes' in any order.
 #[derive(Debug, Default)]
-pub(crate) struct Hangs {
+pub(crate) struct HangDetector {
     ranks: IndexMap<ProcessId, Rank, RandomState>,
     last_rank: usize,
     issued: Issued,
@@ -56,7 +56,7 @@ pub(crate) struct Hangs {
     pub live_until_ns: Option<i64>,
 }
 
-impl Hangs {
+impl HangDetector {
     /// Says that all of a communicator's ranks are described before its first call.
     pub fn expect_descriptions_first(&mut self) {
         self.issued.has_all_ranks = true;

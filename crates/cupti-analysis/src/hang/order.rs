@@ -3,7 +3,7 @@
 use cupti_records::{CollectiveCall, ProcessId};
 use foldhash::{HashMap, HashSet};
 
-use super::Hangs;
+use super::HangDetector;
 use super::waits::{Blocked, Waiter};
 
 /// Collectives that each wait for a rank which is still in the next.
@@ -17,7 +17,7 @@ pub(super) struct Circle {
     pub is_certain: bool,
 }
 
-pub(super) fn circle(hangs: &Hangs, all: &[Blocked]) -> Option<Circle> {
+pub(super) fn circle(hangs: &HangDetector, all: &[Blocked]) -> Option<Circle> {
     // CUPTI holds back finished kernels too, but those came before a wait that has returned.
     let is_open = |it: &&Waiter| {
         let sync_ns = hangs.ranks.get(&it.process).map(|rank| rank.last_sync_ns);

@@ -4,7 +4,7 @@ use cupti_records::{Catalog, Ending, ProcessEnd, ProcessId, Span, ThreadId};
 use foldhash::HashSet;
 use indexmap::IndexMap;
 
-use super::Hangs;
+use super::HangDetector;
 use super::issued::{Call, Series};
 use super::order::{self, Circle};
 use super::stays::Stay;
@@ -43,7 +43,7 @@ pub(super) struct Verdict {
     pub others: Vec<Blocked>,
 }
 
-pub(super) fn of(hangs: &Hangs, catalog: &Catalog, tree: &CallTree) -> Option<Verdict> {
+pub(super) fn of(hangs: &HangDetector, catalog: &Catalog, tree: &CallTree) -> Option<Verdict> {
     let mut all = hangs.blocked(catalog);
     all.sort_by_cached_key(|it| (it.wait().start_ns(), it.group.clone()));
     if let Some((blocked, cause)) = mismatch(hangs) {
@@ -72,7 +72,7 @@ pub(super) fn of(hangs: &Hangs, catalog: &Catalog, tree: &CallTree) -> Option<Ve
 }
 
 /// The first collective in which ranks issued different things. That is a fault even if NCCL goes on.
-fn mismatch(hangs: &Hangs) -> Option<(Blocked, Cause)> {
+fn mismatch(hangs: &HangDetector) -> Option<(Blocked, Cause)> {
     let found = hangs.issued.series.iter().filter_map(|((group, ends), series)| {
         let (sequence, calls) = series.slots.get_key_value(&series.mismatch?)?;
         Some((calls.iter().map(|call| call.time_ns).max(), group, ends, series, *sequence, calls))
@@ -111,7 +111,7 @@ fn next_signature(series: &Series, sequence: u64, process: ProcessId) -> Option<
 }
 
 struct Judge<'a> {
-    hangs: &'a Hangs,
+    hangs: &'a HangDetector,
     catalog: &'a Catalog,
     tree: &'a CallTree,
     /// The ranks that have waited for a while in any collective.
@@ -269,7 +269,7 @@ pub(super) fn main_thread(catalog: &Catalog, process: ProcessId) -> ThreadId {
 
 /// Where a rank stayed while the others waited for it in `wait`, or else where it died.
 pub(super) fn whereabouts(
-    hangs: &Hangs,
+    hangs: &HangDetector,
     (catalog, tree): (&Catalog, &CallTree),
     process: ProcessId,
     wait: Span,

@@ -2,7 +2,7 @@
 
 use cupti_records::{Catalog, Name, ProcessId, Span};
 
-use super::Hangs;
+use super::HangDetector;
 use super::issued::{Call, Series, SeriesKey};
 use super::rank::{Begun, Rank};
 use crate::call_tree::Node;
@@ -53,7 +53,7 @@ impl Blocked {
     }
 }
 
-impl Hangs {
+impl HangDetector {
     /// What each series, and then what has no number, is blocked in.
     pub(super) fn blocked(&self, catalog: &Catalog) -> Vec<Blocked> {
         let numbered = self.issued.series.iter().filter_map(|(key, it)| self.blocked_in(key, it));

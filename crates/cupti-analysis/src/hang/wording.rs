@@ -7,9 +7,9 @@ use indexmap::IndexMap;
 use super::stays::Stay;
 use super::verdict::{Cause, Verdict, is_own_end, whereabouts};
 use super::waits::{Blocked, FLUSH_NS, MIN_WAIT_NS, Waiter};
-use super::{Hang, Hangs};
+use super::{Hang, HangDetector};
 use crate::call_tree::{CallTree, Line, Location, Node};
-use crate::ranks::{Who, list_ranks};
+use crate::ranks::{RankIdentity, list_ranks};
 use crate::units::{bytes, counted, duration, ratio, total};
 use crate::views::ends::{how_it_ended, is_clean};
 use crate::{Finding, FindingKind, HangRow, ShortPaths, short_name};
@@ -39,7 +39,7 @@ struct State {
 
 #[derive(Debug, Default)]
 struct Group {
-    ranks: Vec<Who>,
+    ranks: Vec<RankIdentity>,
     /// The communicator and the number of their calls, where those are the same.
     place: (Option<Name>, Option<u64>),
     longest_ns: Option<i64>,
@@ -50,7 +50,7 @@ struct Group {
 }
 
 pub(super) struct Writer<'a> {
-    pub hangs: &'a Hangs,
+    pub hangs: &'a HangDetector,
     pub catalog: &'a Catalog,
     pub tree: &'a CallTree,
     pub paths: &'a ShortPaths,
@@ -162,7 +162,7 @@ impl Writer<'_> {
                 } else if group.place != place {
                     group.place = (None, group.place.1.filter(|it| Some(*it) == place.1));
                 }
-                group.ranks.push(Who::of(self.catalog.process(process), None));
+                group.ranks.push(RankIdentity::of(self.catalog.process(process), None));
                 group.has_exited_well |= rank.end.as_ref().is_some_and(is_clean);
                 group.is_live |= rank.end.is_none();
                 let was_shutting_down =

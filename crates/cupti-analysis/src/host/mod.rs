@@ -9,7 +9,7 @@ use std::mem;
 use cupti_records::{ApiCall, CallKind, Work};
 
 pub(crate) use self::open_ranges::OpenRanges;
-pub(crate) use self::samples::{History, Samples};
+pub(crate) use self::samples::{SampleHistory, Samples};
 pub(crate) use self::waits::{QUEUE_DEPTH, Waits, is_read};
 
 /// How long a launch call usually takes.

@@ -44,7 +44,7 @@ impl Run {
 
 /// The samples of one thread.
 #[derive(Debug, Default)]
-pub(crate) struct History {
+pub(crate) struct SampleHistory {
     runs: Vec<Run>,
     /// How many runs the last merge left.
     merged: usize,
@@ -52,7 +52,7 @@ pub(crate) struct History {
     count: i64,
 }
 
-impl History {
+impl SampleHistory {
     fn push(&mut self, sample: &HostSample, node: Node) {
         let known_ns = self.runs.last().map_or(0, |last| last.span.end_ns());
         let span = Span::between(sample.span.start_ns().max(known_ns), sample.span.end_ns());
@@ -115,7 +115,7 @@ impl History {
 /// The samples of one process.
 #[derive(Debug, Default)]
 pub(crate) struct Samples {
-    threads: HashMap<ThreadId, History>,
+    threads: HashMap<ThreadId, SampleHistory>,
     /// The sampled thread that launched last, other than in a backward pass.
     launcher: Option<ThreadId>,
 }
@@ -123,7 +123,7 @@ pub(crate) struct Samples {
 impl Samples {
     pub fn observe(&mut self, sample: &HostSample, node: Node) {
         if self.threads.len() == MAX_THREADS && !self.threads.contains_key(&sample.thread) {
-            let end_ns = |history: &History| history.runs.last().map(|run| run.span.end_ns());
+            let end_ns = |history: &SampleHistory| history.runs.last().map(|run| run.span.end_ns());
             let others = self.threads.iter().filter(|(id, _)| Some(**id) != self.launcher);
             let oldest = others.min_by_key(|(id, it)| (end_ns(it), **id));
             oldest.map(|(id, _)| *id).and_then(|id| self.threads.remove(&id));
@@ -145,7 +145,7 @@ impl Samples {
 
     /// The samples that explain why `thread` launched nothing in `span`. A thread with none, such as
     /// PyTorch's backward thread, works for the one that launched before it, or for the only one.
-    pub fn explaining(&self, thread: ThreadId, span: Span) -> Option<&History> {
+    pub fn history_for(&self, thread: ThreadId, span: Span) -> Option<&SampleHistory> {
         let only = self.threads.keys().next().copied().filter(|_| self.threads.len() == 1);
         let candidates = [Some(thread), self.launcher.or(only)].into_iter().flatten();
         let mut histories = candidates.filter_map(|thread| self.threads.get(&thread));
@@ -162,7 +162,7 @@ mod tests {
     #[test]
     fn an_hour_of_samples_takes_little_room_and_keeps_its_length() {
         const PERIOD_NS: i64 = 5_000_000;
-        let (mut history, process) = (History::default(), ProcessId(1));
+        let (mut history, process) = (SampleHistory::default(), ProcessId(1));
         for index in 1..=720_000 {
             let span = Span::between(index * PERIOD_NS, (index + 1) * PERIOD_NS);
             let sample = HostSample::new(process, span, ThreadId(1), StackId::new(process, 1));

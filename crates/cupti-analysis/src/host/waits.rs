@@ -13,7 +13,7 @@ use super::SLOW_CALL_NS;
 use crate::FindingKind;
 use crate::blame::Wait;
 use crate::call_tree::{Line, Node, Stacks};
-use crate::findings::{Delay, Recent, SlowCall};
+use crate::findings::{Recent, SlowCall, SlowReason};
 use crate::views::blocked::{Blocked, Blocker};
 use crate::views::copies::Route;
 use crate::views::ranges::{Place, Ranges};
@@ -111,12 +111,12 @@ impl Waits {
         if matches!(call.kind, CallKind::Sync | CallKind::Memory | CallKind::Copy) {
             self.may_block(call, ranges, stacks, blocked);
         } else if call.span.duration_ns() >= SLOW_CALL_NS {
-            let delay = match call.kind {
-                CallKind::Launch | CallKind::Set => Delay::Launch,
-                CallKind::GraphLaunch => Delay::GraphLaunch,
+            let reason = match call.kind {
+                CallKind::Launch | CallKind::Set => SlowReason::Launch,
+                CallKind::GraphLaunch => SlowReason::GraphLaunch,
                 _ => return,
             };
-            self.recent.push(SlowCall { span: call.span, delay, node: Node::default() });
+            self.recent.push(SlowCall { span: call.span, reason, node: Node::default() });
         }
     }
 
@@ -218,7 +218,7 @@ impl Waits {
         let Call { name, span, thread, place, stack: (node, line) } = call;
         let blocker = Blocker { call: name, kind, route: copy.map(Route::of), place, line };
         let row = blocked.observe(&blocker, span, copy);
-        self.recent.push(SlowCall { span, delay: Delay::Blocks(kind), node });
+        self.recent.push(SlowCall { span, reason: SlowReason::Blocks(kind), node });
         self.debts.truncate(QUEUE_DEPTH as usize);
         self.debts.push_front(Debt {
             row,

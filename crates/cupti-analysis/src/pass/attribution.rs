@@ -5,7 +5,7 @@ use cupti_records::{Span, Work};
 use super::idle_parts::IdlePart;
 use crate::blame::{self, Basis, Blame, Divider, MIN_SAMPLED_NS, Wait, Weights};
 use crate::call_tree::{Node, Stacks};
-use crate::findings::{PAUSE_NS, PlaceBook, Topic, When};
+use crate::findings::{Category, GpuPeriod, LONG_GAP_NS, StackTimeCounter};
 use crate::host::Samples;
 use crate::stack_totals::ByStack;
 use crate::view::Views;
@@ -22,7 +22,7 @@ pub(super) struct Attribution {
     pub divider: Divider,
     pub gaps: Gaps,
     pub idle: Idle,
-    pub places: PlaceBook,
+    pub stack_times: StackTimeCounter,
     /// The parts of the latest gaps, if someone takes them from here.
     pub idle_parts: Option<Vec<IdlePart>>,
     /// The blocking calls that are to blame for the gap at hand, with their findings.
@@ -66,7 +66,7 @@ impl Attribution {
     /// Takes a gap of a trace with stacks. `rest` is the finding that has some of it besides
     /// the calls, and how much.
     #[inline(never)]
-    pub fn observe_gap(&mut self, gap: Gap, host: Host, when: When, rest: (FindingKind, i64)) {
+    pub fn observe_gap(&mut self, gap: Gap, host: Host, when: GpuPeriod, rest: (FindingKind, i64)) {
         let (work, mut after) = host.after;
         let mut sampled = None;
         if let Some(launch) = work.origin.launch.filter(|_| gap.cause == Cause::Host) {
@@ -75,7 +75,7 @@ impl Attribution {
             }
             let window = Span::between(gap.span.start_ns(), launch.time_ns.min(gap.span.end_ns()));
             if window.duration_ns() >= MIN_SAMPLED_NS {
-                sampled = host.samples.explaining(launch.thread, window).map(|it| (window, it));
+                sampled = host.samples.history_for(launch.thread, window).map(|it| (window, it));
             }
         }
         self.divider.divide(&blame::Gap {
@@ -103,7 +103,7 @@ impl Attribution {
             self.gaps.observe(gap, Some(&mut self.divider), &self.stacks.tree);
         }
         if self.views.has(View::Findings) {
-            let is_seen = sampled.is_some() && gap.span.duration_ns() >= PAUSE_NS;
+            let is_seen = sampled.is_some() && gap.span.duration_ns() >= LONG_GAP_NS;
             self.enter_findings(gap.span, is_seen, after, when, rest);
         }
         self.waits.clear();
@@ -115,14 +115,18 @@ impl Attribution {
         gap: Span,
         is_seen: bool,
         launch: Node,
-        when: When,
+        when: GpuPeriod,
         (finding, left_ns): (FindingKind, i64),
     ) {
         let parts = self.divider.parts.merge();
-        parts.iter().for_each(|(part, ns)| self.places.enter(when, Topic::Idle, part.blame, *ns));
+        parts.iter().for_each(|(part, ns)| {
+            self.stack_times.add_time(when, Category::Idle, part.blame, *ns)
+        });
         if left_ns == gap.duration_ns() {
-            let topic = Topic::Stake(finding);
-            return parts.iter().for_each(|(it, ns)| self.places.enter(when, topic, it.blame, *ns));
+            let category = Category::Wasted(finding);
+            return parts
+                .iter()
+                .for_each(|(it, ns)| self.stack_times.add_time(when, category, it.blame, *ns));
         }
         let beside_calls = parts.iter().filter(|(part, _)| part.basis != Basis::Call);
         let mut ran = Weights::from_iter(beside_calls.map(|(part, ns)| (part.blame, *ns)));
@@ -130,17 +134,24 @@ impl Attribution {
             ran.add(Blame::Stack(launch), 1);
         }
         for (wait, &kind) in self.waits.iter().zip(&self.kinds) {
-            self.places.enter(when, Topic::Stake(kind), Blame::Stack(wait.node), wait.blamed_ns);
+            self.stack_times.add_time(
+                when,
+                Category::Wasted(kind),
+                Blame::Stack(wait.node),
+                wait.blamed_ns,
+            );
             let inside_ns = wait.call.end_ns() - wait.call.start_ns().max(gap.start_ns());
             let after_ns = wait.blamed_ns - inside_ns.max(0);
             if is_seen && after_ns > 0 {
-                let topic = Topic::Afterwards(kind);
-                ran.divide(after_ns, |blame, ns| self.places.enter(when, topic, blame, ns));
+                let category = Category::Afterwards(kind);
+                ran.divide(after_ns, |blame, ns| {
+                    self.stack_times.add_time(when, category, blame, ns)
+                });
             }
         }
         if left_ns > 0 {
-            let topic = Topic::Stake(finding);
-            ran.divide(left_ns, |blame, ns| self.places.enter(when, topic, blame, ns));
+            let category = Category::Wasted(finding);
+            ran.divide(left_ns, |blame, ns| self.stack_times.add_time(when, category, blame, ns));
         }
     }
 }

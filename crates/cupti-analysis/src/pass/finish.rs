@@ -9,7 +9,7 @@ use super::outcome::Outline;
 use crate::blame::Blame;
 use crate::call_tree::Node;
 use crate::detail::{Breakdown, Detail};
-use crate::findings::{self, Account, Case, Overhead, Program, Topic};
+use crate::findings::{self, Category, Inputs, Overhead, Program, WasteSummary};
 use crate::hang::Hang;
 use crate::units::{ratio, total};
 use crate::views::classes::class_rows;
@@ -20,9 +20,9 @@ impl Pass {
     pub(super) fn finish(mut self) -> (Report, Outline) {
         let (views, origin_ns) = (self.views, self.origin_ns());
         for lane in &mut self.lanes {
-            lane.advance(i64::MAX, &mut self.kernels, &mut self.attribution.places);
+            lane.advance(i64::MAX, &mut self.kernels, &mut self.attribution.stack_times);
             let tree = &self.attribution.stacks.tree;
-            lane.save(&mut self.attribution.places, |lane, savings| {
+            lane.save(&mut self.attribution.stack_times, |lane, savings| {
                 lane.chains.end(None, tree, savings)
             });
         }
@@ -35,26 +35,26 @@ impl Pass {
         let mut steps = self.steps();
         self.health.add_joules(&mut steps, &self.gpus);
         let start_ups = self.start_ups(&steps);
-        let account = self.account(&start_ups);
+        let summary = self.summary(&start_ups);
         let mut report = self.tables();
         self.estimates.add_errors(&mut report, &self.kernels);
         self.name_lines(&mut report);
         report.collectives = self.collectives.take_rows(origin_ns);
         report.steps = steps.concat();
         report.steps.sort_by_key(|row| row.rank);
-        self.outline.take_from(&account, origin_ns);
+        self.outline.take_from(&summary, origin_ns);
         self.outline.notes_on_estimates = self.notes_on_estimates();
         self.outline.notes_on_times = self.impossible_times.notes(&self.kernels);
-        report.notes = self.notes(&report, &account);
+        report.notes = self.notes(&report, &summary);
         report.notes.extend(self.notes_on_stacks(&report));
         if views.has(View::Findings) {
-            self.blocked.forget_until(account.start_up_end_ns.unwrap_or(i64::MIN));
-            let Attribution { by_stack, divider, places, stacks, .. } = &self.attribution;
-            let (tree, places) = (&stacks.tree, places.close(&start_ups, &divider.pools));
-            if report.has_lines() && account.start_up_end_ns.is_some() {
+            self.blocked.forget_until(summary.start_up_end_ns.unwrap_or(i64::MIN));
+            let Attribution { by_stack, divider, stack_times, stacks, .. } = &self.attribution;
+            let (tree, stack_times) = (&stacks.tree, stack_times.close(&start_ups, &divider.pools));
+            if report.has_lines() && summary.start_up_end_ns.is_some() {
                 let mut by_node = by_stack.by_node(tree, &divider.pools);
                 by_node.values_mut().for_each(|totals| totals.idle_ns = 0);
-                for (node, idle_ns) in places.of(Topic::Idle) {
+                for (node, idle_ns) in stack_times.of(Category::Idle) {
                     by_node.entry(node).or_default().idle_ns = idle_ns;
                 }
                 by_node.retain(|_, totals| totals.time_ns() > 0);
@@ -64,13 +64,13 @@ impl Pass {
                 std::mem::take(&mut self.throttling).finish(&self.gpus, self.lanes.len());
             report.unchecked = self.unchecked(&report, slowdowns.is_some());
             let late_ranks =
-                self.collectives.late_ranks(account.start_up_end_ns.unwrap_or(i64::MIN));
-            report.findings = findings::conclude(Case {
+                self.collectives.late_ranks(summary.start_up_end_ns.unwrap_or(i64::MIN));
+            report.findings = findings::conclude(Inputs {
                 late_ranks,
                 slowdowns: slowdowns.unwrap_or_default(),
-                lacks_waits: self.collectives.lacks_waits(),
-                account,
-                places,
+                may_miss_waits: self.collectives.may_miss_waits(),
+                summary,
+                stack_times,
                 report: &report,
                 ranges: &self.ranges,
                 kernels: &self.kernels,
@@ -107,10 +107,10 @@ impl Pass {
         let program = Program {
             works: &lane.recent,
             calls: &traced.waits.recent,
-            has_one_host: lane.foreign_work <= 1 + lane.ledger.totals.work / 10,
+            has_one_host: lane.foreign_work <= 1 + lane.waste.totals.work / 10,
             overhead: Overhead::of(tracer, self.outline.tracer_of_operators.is_some()),
             steps: &steps[lane.last.0],
-            tracing_off_ns: lane.ledger.totals.untraced_ns,
+            tracing_off_ns: lane.waste.totals.untraced_ns,
         };
         findings::Gpu {
             rank: self.gpus.get(lane.gpu).rank,
@@ -164,22 +164,22 @@ impl Pass {
     fn start_ups(&self, steps: &[Vec<StepRow>]) -> Vec<usize> {
         let start_up = |lane: &Lane| {
             let span = lane.sweep.span().filter(|_| !self.starts_late);
-            span.map_or(0, |span| lane.ledger.start_up(span, &steps[lane.last.0]))
+            span.map_or(0, |span| lane.waste.start_up(span, &steps[lane.last.0]))
         };
         self.lanes.iter().map(start_up).collect()
     }
 
-    fn account(&self, start_ups: &[usize]) -> Account {
-        let mut account = Account::default();
+    fn summary(&self, start_ups: &[usize]) -> WasteSummary {
+        let mut summary = WasteSummary::default();
         for (lane, &start_up) in self.lanes.iter().zip(start_ups) {
             // A lane is made for its first work. Paging may go on after its last.
             let span = lane.sweep.span().unwrap_or(Span::between(1, 1));
             let span =
                 Span::between(span.start_ns(), span.end_ns().saturating_add(lane.paging.idle_ns));
-            account.add(&lane.ledger, span, lane.sweep.times(), start_up);
+            summary.add(&lane.waste, span, lane.sweep.times(), start_up);
         }
-        account.has_paired_collectives = self.collectives.has_pairs();
-        account
+        summary.has_paired_collectives = self.collectives.has_pairs();
+        summary
     }
 
     fn tables(&self) -> Report {
@@ -196,7 +196,7 @@ impl Pass {
             utilization: lanes
                 .iter()
                 .filter_map(|(gpu, lane)| {
-                    self.gpus.row(gpu, &lane.sweep, lane.ledger.totals.untraced_ns)
+                    self.gpus.row(gpu, &lane.sweep, lane.waste.totals.untraced_ns)
                 })
                 .collect(),
             idle: idle.rows(&self.ranges, tree, &divider.pools),

@@ -6,7 +6,7 @@ use super::Traced;
 use super::attribution::{Attribution, Host};
 use super::lane::{Lane, Traits};
 use crate::FindingKind;
-use crate::findings::{HELD_NS, PAUSE_NS};
+use crate::findings::{HELD_BACK_NS, LONG_GAP_NS};
 use crate::host::SLOW_CALL_NS;
 use crate::sweep::Class;
 use crate::units::Tally;
@@ -34,7 +34,7 @@ impl Lane {
         let launch_ns = work.origin.launch.map_or(end_ns, |launch| launch.time_ns);
         let is_untraced = (start_ns..=launch_ns).contains(&process.untraced_until_ns);
         if is_untraced {
-            self.ledger.totals.untraced_ns += (end_ns - start_ns).max(0);
+            self.waste.totals.untraced_ns += (end_ns - start_ns).max(0);
         }
         is_untraced
     }
@@ -52,8 +52,8 @@ impl Lane {
             return books.attribution.list_plain_gap(|| part(span, Cause::NotTraced));
         }
         let is_in = |step: &Span| (step.start_ns()..step.end_ns()).contains(&span.start_ns());
-        if span.duration_ns() >= PAUSE_NS && books.warm_ups.iter().any(is_in) {
-            return self.ledger.totals.warm_up_ns.tally(span.duration_ns());
+        if span.duration_ns() >= LONG_GAP_NS && books.warm_ups.iter().any(is_in) {
+            return self.waste.totals.warm_up_ns.tally(span.duration_ns());
         }
         let queued_ns = books.process.calls.queued_ns(work, traits.is_graph_node);
         let cause = match queued_ns {
@@ -64,7 +64,7 @@ impl Lane {
         };
         // A long pageable copy is staged by its own call, so the host is at work until it starts.
         let is_split = |queued_ns: &i64| {
-            span.end_ns().saturating_sub(*queued_ns) >= HELD_NS
+            span.end_ns().saturating_sub(*queued_ns) >= HELD_BACK_NS
                 && cause == Cause::Host
                 && (traits.class != Class::PageableCopy || work.span.duration_ns() < SLOW_CALL_NS)
         };
@@ -79,8 +79,8 @@ impl Lane {
                 pause
             }
         };
-        if span.duration_ns() >= PAUSE_NS {
-            self.ledger.end_pause(span.end_ns(), self.sweep.times(), pause);
+        if span.duration_ns() >= LONG_GAP_NS {
+            self.waste.end_long_gap(span.end_ns(), self.sweep.times(), pause);
         }
     }
 
@@ -111,24 +111,24 @@ impl Lane {
                 // CUPTI visits every node in the launch call, which otherwise is a short one.
                 let from_ns = launch.time_ns.saturating_add(SLOW_CALL_NS).max(span.start_ns());
                 let tracing_ns = span.end_ns().saturating_sub(from_ns).clamp(0, left_ns);
-                self.ledger.totals.graph_tracing_ns += tracing_ns;
+                self.waste.totals.graph_tracing_ns += tracing_ns;
                 left_ns -= tracing_ns;
             }
             let hosts = Span::between(span.start_ns(), span.start_ns() + left_ns);
             left_ns = process.waits.blame(hosts, thread, |row, wait| {
                 let kind = blocked.add_idle(span.end_ns(), row, wait.blamed_ns);
-                self.ledger.enter(kind, wait.blamed_ns);
+                self.waste.add_time(kind, wait.blamed_ns);
                 attribution.observe_wait(kind, wait);
             });
         }
         let mut pause = None;
         let is_queued = !matches!(cause, Cause::Host | Cause::Unknown);
-        let finding = if is_queued && span.duration_ns() >= HELD_NS {
-            self.ledger.enter(FindingKind::HeldBack, left_ns);
+        let finding = if is_queued && span.duration_ns() >= HELD_BACK_NS {
+            self.waste.add_time(FindingKind::HeldBack, left_ns);
             FindingKind::HeldBack
-        } else if span.duration_ns() < PAUSE_NS {
-            self.ledger.enter(FindingKind::LaunchBound, left_ns);
-            let totals = &mut self.ledger.totals;
+        } else if span.duration_ns() < LONG_GAP_NS {
+            self.waste.add_time(FindingKind::LaunchBound, left_ns);
+            let totals = &mut self.waste.totals;
             totals.short_gaps += u64::from(left_ns > 0);
             totals.short_host_ns += if cause == Cause::Host { left_ns } else { 0 };
             totals.graph_gaps_ns += if is_queued && traits.is_graph_node { left_ns } else { 0 };

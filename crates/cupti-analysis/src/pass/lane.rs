@@ -7,9 +7,10 @@ use crate::FindingKind;
 use crate::blame::Blame;
 use crate::call_tree::Node;
 use crate::findings::{
-    Chains, Launched, Ledger, Matmuls, Paging, PlaceBook, Recent, Saving, Topic, When,
+    Category, Chains, GpuPeriod, Launched, Matmuls, Paging, Recent, Saving, StackTimeCounter,
+    WasteCounter,
 };
-use crate::ranks::Load;
+use crate::ranks::KernelLoad;
 use crate::sweep::{Class, Sweep, Underfill};
 use crate::views::charts::Buckets;
 use crate::views::kernels::Kernels;
@@ -33,7 +34,7 @@ pub(super) struct Traits {
 #[derive(Debug)]
 pub(super) struct Lane {
     pub sweep: Sweep,
-    pub ledger: Ledger,
+    pub waste: WasteCounter,
     pub buckets: Option<Buckets>,
     /// The index of the process, and the stream, of the work that ends last.
     pub last: (usize, u32),
@@ -53,7 +54,7 @@ pub(super) struct Lane {
     pub paging: Paging,
     pub exposure: Exposure,
     /// `None` until it communicates.
-    pub load: Option<Load>,
+    pub load: Option<KernelLoad>,
     savings: Vec<Saving>,
 }
 
@@ -61,7 +62,7 @@ impl Lane {
     pub fn new(gpu: usize, buckets: Option<Buckets>, matmuls: Matmuls, processes: usize) -> Self {
         Self {
             sweep: Sweep::default(),
-            ledger: Ledger::new(processes),
+            waste: WasteCounter::new(processes),
             buckets,
             last: (0, 0),
             last_work: (WorkName::Set, Node::default()),
@@ -80,8 +81,8 @@ impl Lane {
     }
 
     #[inline]
-    pub fn when(&self) -> When {
-        (self.gpu as u32, self.ledger.period())
+    pub fn when(&self) -> GpuPeriod {
+        (self.gpu as u32, self.waste.period())
     }
 
     #[inline]
@@ -90,7 +91,12 @@ impl Lane {
     }
 
     #[inline]
-    pub fn advance(&mut self, time_ns: i64, kernels: &mut Kernels, places: &mut PlaceBook) {
+    pub fn advance(
+        &mut self,
+        time_ns: i64,
+        kernels: &mut Kernels,
+        stack_times: &mut StackTimeCounter,
+    ) {
         self.sweep.advance(time_ns, |stretch| {
             if let Some(buckets) = &mut self.buckets {
                 buckets.add(stretch);
@@ -106,11 +112,11 @@ impl Lane {
                 (_, Some(it)) => (FindingKind::LowOccupancy, kernels.charge(it, duration_ns)),
                 (_, None) => return,
             };
-            self.ledger.enter(kind, wasted_ns);
+            self.waste.add_time(kind, wasted_ns);
             let runs = |it: &&(i64, FindingKind, Node)| it.0 >= stretch.end_ns && it.1 == kind;
             if let Some(&(.., node)) = self.suspects.iter().find(runs) {
-                let when = (self.gpu as u32, self.ledger.period());
-                places.enter(when, Topic::Stake(kind), Blame::Stack(node), wasted_ns);
+                let when = (self.gpu as u32, self.waste.period());
+                stack_times.add_time(when, Category::Wasted(kind), Blame::Stack(node), wasted_ns);
             }
         });
     }
@@ -122,14 +128,14 @@ impl Lane {
         self.has_launches |= work.origin.launch.is_some();
         self.foreign_work +=
             u64::from(work.origin.launch.is_none() || self.last.0 != traits.process);
-        self.ledger.totals.graph_work +=
+        self.waste.totals.graph_work +=
             u64::from(traits.is_graph_node || traits.name == WorkName::Graph);
         if work.span.end_ns() >= end_ns {
             self.last = (traits.process, work.stream);
             self.last_work = (traits.name, traits.node);
         }
         self.sweep.add(work.span, traits.class, traits.underfill);
-        self.ledger.totals.work += 1;
+        self.waste.totals.work += 1;
         (work.span.end_ns() - work.span.start_ns().max(end_ns)).max(0)
     }
 
@@ -150,32 +156,46 @@ impl Lane {
 
     /// Books what better kernels would save, as `find` puts it in a list.
     #[inline]
-    pub fn save(&mut self, places: &mut PlaceBook, find: impl FnOnce(&mut Self, &mut Vec<Saving>)) {
+    pub fn save(
+        &mut self,
+        stack_times: &mut StackTimeCounter,
+        find: impl FnOnce(&mut Self, &mut Vec<Saving>),
+    ) {
         let mut savings = std::mem::take(&mut self.savings);
         find(self, &mut savings);
         for Saving { kind, serial, node, saving_ns, is_attention } in savings.drain(..) {
             if let Some(work) = self.recent.get_mut(serial) {
-                (work.mended_by, work.saving_ns) = (Some(kind), saving_ns);
+                (work.fixed_by, work.saving_ns) = (Some(kind), saving_ns);
             }
-            self.ledger.enter(kind, saving_ns);
-            places.enter(self.when(), Topic::Stake(kind), Blame::Stack(node), saving_ns);
+            self.waste.add_time(kind, saving_ns);
+            stack_times.add_time(
+                self.when(),
+                Category::Wasted(kind),
+                Blame::Stack(node),
+                saving_ns,
+            );
             if is_attention {
-                places.enter(self.when(), Topic::Attention, Blame::Stack(node), saving_ns);
+                stack_times.add_time(
+                    self.when(),
+                    Category::Attention,
+                    Blame::Stack(node),
+                    saving_ns,
+                );
             }
         }
         self.savings = savings;
     }
 
     /// Books a fault or a migration of unified memory. During work it is that work's.
-    pub fn observe_paging(&mut self, event: &UnifiedMemory, places: &mut PlaceBook) {
+    pub fn observe_paging(&mut self, event: &UnifiedMemory, stack_times: &mut StackTimeCounter) {
         let busy_until_ns = self.sweep.span().map_or(i64::MAX, Span::end_ns);
         let paging_ns = self.paging.observe(event, busy_until_ns);
-        self.ledger.enter(FindingKind::PageFaults, paging_ns);
+        self.waste.add_time(FindingKind::PageFaults, paging_ns);
         let node =
             if event.span.start_ns() < busy_until_ns { self.last_work.1 } else { Node::default() };
-        places.enter(
+        stack_times.add_time(
             self.when(),
-            Topic::Stake(FindingKind::PageFaults),
+            Category::Wasted(FindingKind::PageFaults),
             Blame::Stack(node),
             paging_ns,
         );

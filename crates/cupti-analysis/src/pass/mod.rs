@@ -37,7 +37,7 @@ use crate::detail::Breakdowns;
 use crate::efficiency::Estimator;
 use crate::findings::{Matmuls, Throttling};
 use crate::graphs::{Estimates, WithPreviews, is_preview};
-use crate::hang::Hangs;
+use crate::hang::HangDetector;
 use crate::health::Health;
 use crate::host::{OpenRanges, SLOW_CALL_NS, Samples, SlowCalls, Waits};
 use crate::ranks::Collectives;
@@ -113,7 +113,7 @@ pub(crate) fn read(mut source: impl Source, options: Options) -> Result<Outcome,
     }
     let estimator = std::mem::take(&mut pass.efficiency);
     let (efficiency, notes_on_efficiency) =
-        if lacks_work { estimator.refuse() } else { estimator.finish(&pass.catalog) };
+        if lacks_work { estimator.finish_without_rows() } else { estimator.finish(&pass.catalog) };
     let failed_ends = pass.failed_ends();
     let may_hang = pass.views.has(View::Hang) && !pass.ends_early && !has_holes;
     let may_hang = may_hang && pass.hangs.has_ranks();
@@ -182,7 +182,7 @@ struct Pass {
     efficiency: Estimator,
     ends: Ends,
     estimates: Estimates,
-    hangs: Hangs,
+    hangs: HangDetector,
     health: Health,
     impossible_times: ImpossibleTimes,
     kernels: Kernels,

@@ -2,7 +2,7 @@
 
 use super::attribution::Attribution;
 use super::{Pass, Traced};
-use crate::findings::Account;
+use crate::findings::WasteSummary;
 use crate::groups::MAX_GROUPS;
 use crate::short_name::ellipsize;
 use crate::units::{count, counted, duration, percent, ratio, total};
@@ -119,7 +119,7 @@ impl Pass {
         notes
     }
 
-    fn notes_on_graphs(&self, account: &Account) -> Vec<String> {
+    fn notes_on_graphs(&self, summary: &WasteSummary) -> Vec<String> {
         let mut notes = Vec::new();
         if !self.views.has(View::Findings) {
             return notes;
@@ -131,7 +131,7 @@ impl Pass {
                     .into(),
             );
         }
-        let tracing_share = ratio(account.graph_tracing_ns, account.span_ns);
+        let tracing_share = ratio(summary.graph_tracing_ns, summary.span_ns);
         if tracing_share >= NOTABLE_SHARE {
             let advice = match self.estimates.has_sampled_graphs() || !self.estimates.has_nodes() {
                 true => "",
@@ -153,7 +153,7 @@ impl Pass {
             >= NOTABLE_SHARE
     }
 
-    pub(super) fn notes(&self, report: &Report, account: &Account) -> Vec<String> {
+    pub(super) fn notes(&self, report: &Report, summary: &WasteSummary) -> Vec<String> {
         let mut notes = Vec::new();
         if let Some(untraced_ns) = report.utilization.iter().filter_map(|it| it.untraced_ns).max() {
             notes.push(format!(
@@ -169,7 +169,7 @@ impl Pass {
                     .into(),
             );
         }
-        notes.extend(self.notes_on_graphs(account));
+        notes.extend(self.notes_on_graphs(summary));
         if self.views.has_any(&[View::Findings, View::Utilization, View::Stragglers]) {
             notes.extend(self.gpus.notes());
         }

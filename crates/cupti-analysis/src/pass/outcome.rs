@@ -3,7 +3,7 @@
 use cupti_records::{Name, Span};
 
 use super::work_curve::WorkCurve;
-use crate::findings::Account;
+use crate::findings::WasteSummary;
 use crate::hang::Hang;
 use crate::sweep::Class;
 use crate::units::{duration, percent, ratio};
@@ -59,14 +59,14 @@ impl Outline {
         }
     }
 
-    pub(super) fn take_from(&mut self, account: &Account, origin_ns: i64) {
-        (self.start_up_end_ns, self.untraced_ns) = (account.start_up_end_ns, account.untraced_ns);
-        self.warm_up_ns = account.warm_up_ns;
-        self.busy_share = ratio(account.busy_ns, account.span_ns);
-        self.start_up_note = account.start_up_end_ns.map(|end_ns| {
+    pub(super) fn take_from(&mut self, summary: &WasteSummary, origin_ns: i64) {
+        (self.start_up_end_ns, self.untraced_ns) = (summary.start_up_end_ns, summary.untraced_ns);
+        self.warm_up_ns = summary.warm_up_ns;
+        self.busy_share = ratio(summary.busy_ns, summary.span_ns);
+        self.start_up_note = summary.start_up_end_ns.map(|end_ns| {
             format!(
                 "Findings leave out {} of start-up, which ends at {}. After it, busy time is {}.",
-                duration(account.start_up_ns as f64),
+                duration(summary.start_up_ns as f64),
                 Cell::from(end_ns - origin_ns).display(Unit::Offset),
                 percent(self.busy_share),
             )

@@ -5,7 +5,7 @@ use cupti_records::{Direction, Memcpy, Work};
 use super::Pass;
 use super::lane::Traits;
 use crate::FindingKind;
-use crate::findings::{Launched, Link, Role, Saving};
+use crate::findings::{ChainWork, Launched, Role, Saving};
 use crate::host::is_read;
 use crate::sweep::Class;
 use crate::work_name::WorkName;
@@ -51,7 +51,7 @@ impl Pass {
     ) {
         let (lane, node) = (&mut self.lanes[gpu], traits.node);
         // The ledger has these from the stretches in which such work runs alone.
-        let (mended_by, saving_ns) = match (subject, traits.class, traits.underfill) {
+        let (fixed_by, saving_ns) = match (subject, traits.class, traits.underfill) {
             (_, Class::BulkCopy, _) => (Some(FindingKind::TransferBound), busy_ns),
             (Subject::Copy(copy), Class::PageableCopy, _) => {
                 let speed = pinned_bytes_per_ns(self.gpus.get(gpu).compute_capability);
@@ -69,18 +69,18 @@ impl Pass {
         };
         let queued_ns = self.processes[traits.process].calls.queued_ns(work, traits.is_graph_node);
         let (queued_ns, end_ns) = (queued_ns.unwrap_or(work.span.start_ns()), work.span.end_ns());
-        let launched = Launched { queued_ns, end_ns, busy_ns, saving_ns, mended_by, role, node };
+        let launched = Launched { queued_ns, end_ns, busy_ns, saving_ns, fixed_by, role, node };
         let serial = lane.recent.push(launched);
 
         let (kernels, tree) = (&self.kernels, &self.attribution.stacks.tree);
         let duration_ns = busy_ns - saving_ns;
-        let link = Link { serial, name: traits.name, node, stream: work.stream, duration_ns };
+        let link = ChainWork { serial, name: traits.name, node, stream: work.stream, duration_ns };
         let index = match subject {
             Subject::Kernel(index) if traits.class == Class::Compute => Some(index),
             Subject::Copy(copy) if copy.direction == Direction::DeviceToDevice => None,
             _ => return,
         };
-        lane.save(&mut self.attribution.places, |lane, savings| {
+        lane.save(&mut self.attribution.stack_times, |lane, savings| {
             let kernel = index.map(|index| (kernels.name(index), kernels.traits(index)));
             lane.chains.observe(link, kernel, tree, savings);
             if let Some(index) = index.filter(|_| kernel.is_some_and(|it| it.1.math.is_some())) {

@@ -11,8 +11,8 @@ use super::lane::Traits;
 use super::savings::Subject;
 use crate::blame::Blame;
 use crate::call_tree::Node;
-use crate::findings::{SameWork, Topic};
-use crate::ranks::{Load, Wait};
+use crate::findings::{Category, SameWork};
+use crate::ranks::{KernelLoad, Wait};
 use crate::steps::{Nodes, Observed};
 use crate::sweep::{Class, Underfill};
 use crate::views::copies::{Route, Transfer};
@@ -55,7 +55,7 @@ impl Pass {
         let Some((ordinal, last)) = self.processes[process].last_gpu else { return };
         let device = event.device.or(event.source_device).filter(|it| *it != ordinal);
         let gpu = device.and_then(|it| self.gpus.find(event.process, it)).unwrap_or(last);
-        self.lanes[gpu].observe_paging(event, &mut self.attribution.places);
+        self.lanes[gpu].observe_paging(event, &mut self.attribution.stack_times);
     }
 
     /// Puts a run whose source gave it no GPU on that of its stream, or else on the one that its
@@ -100,7 +100,7 @@ impl Pass {
         }
         let node = self.observe_work(&kernel.work, class, Subject::Kernel(name), underfill);
         if self.kernels.count(name) == 1 {
-            self.lanes[gpu].ledger.first_use(kernel.work.span.start_ns());
+            self.lanes[gpu].waste.observe_first_launch(kernel.work.span.start_ns());
         }
         if class == Class::Compute {
             self.throttling.observe_work(&kernel.work, || SameWork::of(kernel, name, node));
@@ -118,7 +118,7 @@ impl Pass {
             self.hangs.observe_collective(kernel);
         }
         if self.views.has(View::Findings) {
-            self.lanes[gpu].load.get_or_insert_with(|| Load::new(self.described_processes));
+            self.lanes[gpu].load.get_or_insert_with(|| KernelLoad::new(self.described_processes));
         }
         if self.views.has(View::Stragglers) {
             self.collectives.observe_kernel(kernel, gpu, node, &self.catalog);
@@ -151,7 +151,7 @@ impl Pass {
         let mut traits =
             Traits { process: index, class, underfill, name, node: Node::default(), is_graph_node };
         self.out_of_order += u64::from(lane.has_passed(work.span.start_ns()));
-        lane.advance(work.span.start_ns(), &mut self.kernels, &mut attribution.places);
+        lane.advance(work.span.start_ns(), &mut self.kernels, &mut attribution.stack_times);
         if self.views.has(View::Idle) {
             let has_stacks = !attribution.stacks.is_empty();
             if has_stacks {
@@ -219,22 +219,27 @@ impl Pass {
     /// Books the waits for a rank that has arrived at `now_ns`.
     pub(super) fn claim_waits(&mut self, now_ns: i64) {
         let has_stacks = !self.attribution.stacks.is_empty();
-        let places = &mut self.attribution.places;
+        let stack_times = &mut self.attribution.stack_times;
         for Wait { arrival, waited_ns, is_transfer } in self.collectives.take_waits() {
             let lane = &mut self.lanes[arrival.gpu];
             let wait = Span::between(arrival.span.start_ns(), arrival.span.start_ns() + waited_ns);
-            lane.advance(now_ns.min(wait.end_ns()), &mut self.kernels, places);
+            lane.advance(now_ns.min(wait.end_ns()), &mut self.kernels, stack_times);
             let moved_ns = lane.exposure.take(wait, is_transfer);
-            lane.ledger.claim_wait(moved_ns);
+            lane.waste.move_to_straggler(moved_ns);
             if has_stacks {
                 let (when, blame) = (lane.when(), Blame::Stack(arrival.node));
-                places.enter(
+                stack_times.add_time(
                     when,
-                    Topic::Stake(FindingKind::ExposedCommunication),
+                    Category::Wasted(FindingKind::ExposedCommunication),
                     blame,
                     -moved_ns,
                 );
-                places.enter(when, Topic::Stake(FindingKind::Straggler), blame, moved_ns);
+                stack_times.add_time(
+                    when,
+                    Category::Wasted(FindingKind::Straggler),
+                    blame,
+                    moved_ns,
+                );
             }
         }
     }

@@ -8,7 +8,7 @@
 use foldhash::{HashMap, HashSet};
 
 use super::Arrival;
-use super::members::{Members, Who};
+use super::members::{Members, RankIdentity};
 use super::nccl::Pattern;
 use super::pairing::Paired;
 use crate::StragglerRow;
@@ -33,7 +33,7 @@ pub(crate) struct Wait {
 /// How one rank kept time.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct LateRank {
-    pub who: Who,
+    pub who: RankIdentity,
     pub gpu: usize,
     pub totals: Totals,
     /// The GPUs of some ranks that it kept waiting in collectives.

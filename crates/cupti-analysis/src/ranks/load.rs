@@ -24,7 +24,7 @@ struct Amount {
 
 /// One GPU's compute kernels since it first communicated.
 #[derive(Debug)]
-pub(crate) struct Load {
+pub(crate) struct KernelLoad {
     amounts: HashMap<Source, Amount>,
     most: usize,
 }
@@ -40,7 +40,7 @@ pub(crate) struct Excess {
     pub usual_ns: i64,
 }
 
-impl Load {
+impl KernelLoad {
     pub fn new(processes: usize) -> Self {
         Self {
             amounts: HashMap::default(),

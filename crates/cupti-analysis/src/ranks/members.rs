@@ -14,14 +14,14 @@ const TIME_SLICE_NS: i64 = 2_500_000;
 
 /// A rank, or a process that has none.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Who {
+pub(crate) struct RankIdentity {
     pub rank: Option<u32>,
     pub host: Option<Name>,
     pub pid: Option<i64>,
     pub device: Option<u32>,
 }
 
-impl Who {
+impl RankIdentity {
     pub fn of(process: Option<&Process>, device: Option<u32>) -> Self {
         Self {
             rank: process.and_then(|it| it.rank),
@@ -46,7 +46,7 @@ impl Who {
 }
 
 /// Such as `rank 3`, `ranks 0 and 2` or `4,095 ranks (0–16, 18–4095)`.
-pub(crate) fn list_ranks(ranks: &[&Who]) -> String {
+pub(crate) fn list_ranks(ranks: &[&RankIdentity]) -> String {
     const MAX_PARTS: usize = 6;
     let mut ranks = ranks.to_vec();
     ranks.sort();
@@ -82,7 +82,7 @@ fn with_and(mut parts: Vec<String>) -> String {
 /// One device of one process. The files of several profiler windows of a process are one member.
 #[derive(Debug)]
 pub(super) struct Member {
-    pub who: Who,
+    pub who: RankIdentity,
     pub gpu: usize,
     card: Option<DeviceUuid>,
 }
@@ -91,7 +91,7 @@ pub(super) struct Member {
 pub(super) struct Members {
     members: Vec<Member>,
     by_process: HashMap<(ProcessId, u32), usize>,
-    by_identity: HashMap<Who, usize>,
+    by_identity: HashMap<RankIdentity, usize>,
     /// How many members each card has.
     sharers: HashMap<DeviceUuid, i64>,
     /// The ranks of all described processes, and whether any has none.
@@ -111,7 +111,7 @@ impl Members {
 
     pub fn index_of(&mut self, catalog: &Catalog, id: ProcessId, device: u32, gpu: usize) -> usize {
         *self.by_process.entry((id, device)).or_insert_with(|| {
-            let who = Who::of(catalog.process(id), Some(device));
+            let who = RankIdentity::of(catalog.process(id), Some(device));
             *self.by_identity.entry(who.clone()).or_insert_with(|| {
                 let card = catalog.device(id, device).and_then(|it| it.uuid);
                 card.inspect(|card| *self.sharers.entry(*card).or_default() += 1);
@@ -187,7 +187,7 @@ mod tests {
     use super::*;
 
     fn listed(ranks: impl IntoIterator<Item = u32>) -> String {
-        let who = |rank| Who { rank: Some(rank), pid: Some(7), ..Who::default() };
+        let who = |rank| RankIdentity { rank: Some(rank), pid: Some(7), ..RankIdentity::default() };
         list_ranks(&Vec::from_iter(&Vec::from_iter(ranks.into_iter().map(who))))
     }
 

@@ -17,9 +17,9 @@ pub(crate) use self::communicators::Communicators;
 pub(crate) use self::keys::{Key, Keys};
 use self::lateness::Lateness;
 pub(crate) use self::lateness::{LateRank, Wait};
-pub(crate) use self::load::{Excess, Load};
+pub(crate) use self::load::{Excess, KernelLoad};
 use self::members::Members;
-pub(crate) use self::members::{Who, list_ranks};
+pub(crate) use self::members::{RankIdentity, list_ranks};
 use self::pairing::{Paired, Pairing};
 use crate::call_tree::Node;
 use crate::groups::Groups;
@@ -122,7 +122,7 @@ impl Collectives {
     }
 
     /// Whether a rank may have waited unseen, for one that the trace lacks or in an unpaired kernel.
-    pub fn lacks_waits(&self) -> bool {
+    pub fn may_miss_waits(&self) -> bool {
         self.members.are_too_few() || self.has_many_unpaired()
     }
 

@@ -11,7 +11,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::Arrival;
 use super::keys::{Key, Keys, Part};
-use super::members::{Members, Who};
+use super::members::{Members, RankIdentity};
 use super::nccl::{self, Pattern};
 use crate::CollectiveRow;
 use crate::units::rate;
@@ -62,7 +62,7 @@ impl Paired {
     }
 
     /// Its row, whose offset is still the time since the epoch.
-    pub fn row(&self, index: u64, late: Option<(&Who, i64)>) -> CollectiveRow {
+    pub fn row(&self, index: u64, late: Option<(&RankIdentity, i64)>) -> CollectiveRow {
         let Part { operation, bytes, size, key, .. } = &self.part;
         let durations = || self.arrivals.iter().map(|it| it.span.duration_ns());
         let duration_ns = durations().min().unwrap_or(0);

@@ -172,7 +172,7 @@ fn no_findings_names_apart_what_the_trace_cannot_show() {
     program.records.push(Kernel::new(work, "bare").into());
     let text = program.report().no_findings().unwrap();
     let (checked, lacking) = text.split_once("cannot show").unwrap();
-    assert!(checked.contains("host pauses") && !checked.contains("syncs"), "{text}");
+    assert!(checked.contains("host gaps") && !checked.contains("syncs"), "{text}");
     assert!(lacking.contains("blocking syncs") && lacking.contains("low occupancy"), "{text}");
 }
 

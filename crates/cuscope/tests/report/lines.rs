@@ -56,7 +56,7 @@ fn killed(frames: [Texts; 3]) -> Vec<Record> {
 fn the_first_screen_names_the_line_to_change() {
     let expected = "\
 Findings, by GPU time at stake
-1. Host pauses: the GPU is given nothing to do               step 40.0 → 10.8 ms
+1. Host gaps: the GPU is given nothing to do                 step 40.0 → 10.8 ms
    At data/util.py:20 in load
        batch = next(loader)
    9 gaps of 1 ms or more. All of it is at data/util.py:20, inside
@@ -100,7 +100,7 @@ fn lines_and_functions_select_and_leave_no_findings() {
     for flags in [["--line", "job/train.py:10"], ["--function", "^main$"]] {
         let screen = text(&trace, &flags);
         assert!(screen.starts_with("10 kernels") && screen.contains("so there are no findings"));
-        assert!(!screen.contains("Host pauses") && !screen.contains("util.py"), "{screen}");
+        assert!(!screen.contains("Host gaps") && !screen.contains("util.py"), "{screen}");
     }
     let (status, error) = refusal(&trace, &["--line", "train.py:11"]);
     assert!(status == 1 && error.contains("no stack holds that line"), "{error}");

@@ -11,7 +11,7 @@ mod replay;
 
 pub(super) use self::fix::{Fix, Scope};
 pub(crate) use self::overhead::Overhead;
-pub(crate) use self::recent::{Delay, Launched, Recent, Role, SlowCall};
+pub(crate) use self::recent::{Launched, Recent, Role, SlowCall, SlowReason};
 use self::replay::Replay;
 use crate::StepRow;
 use crate::report::step_times::are_followed;

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::recent::Delay;
+use super::recent::SlowReason;
 use super::replay::{Action, Event};
 use crate::FindingKind;
 use crate::call_tree::Node;
@@ -61,7 +61,7 @@ fn rounds(events: &[Event]) -> Vec<Round> {
                 (launches, busy_ns) = (launches + 1, busy_ns + work.busy_ns as f64)
             }
             Action::Call { call, .. }
-                if call.delay == Delay::Blocks(FindingKind::BlockingSyncs) =>
+                if call.reason == SlowReason::Blocks(FindingKind::BlockingSyncs) =>
             {
                 if let Some(first) = first.replace(index + 1) {
                     rounds.push(Round {

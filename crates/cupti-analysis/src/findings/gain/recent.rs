@@ -30,9 +30,9 @@ pub(crate) struct Launched {
     pub end_ns: i64,
     /// What it added to its GPU's busy time.
     pub busy_ns: i64,
-    /// The part of that which would go if `mended_by` were mended.
+    /// The part of that which would go if `fixed_by` were mended.
     pub saving_ns: i64,
-    pub mended_by: Option<FindingKind>,
+    pub fixed_by: Option<FindingKind>,
     pub role: Role,
     pub node: Node,
 }
@@ -40,7 +40,7 @@ pub(crate) struct Launched {
 impl Launched {
     /// How much of its launch would go if the chains of its line were fused.
     pub(super) fn fused_share(&self) -> f64 {
-        match self.mended_by {
+        match self.fixed_by {
             Some(FindingKind::Unfused) => ratio(self.saving_ns, self.busy_ns),
             None if self.busy_ns < MIN_MEMBER_NS => 1.0,
             _ => 0.0,
@@ -50,7 +50,7 @@ impl Launched {
 
 /// Why a call took long.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Delay {
+pub(crate) enum SlowReason {
     /// It blocks, and the idle time that it causes counts towards this finding.
     Blocks(FindingKind),
     /// A launch, which waits if the queue is full.
@@ -61,7 +61,7 @@ pub(crate) enum Delay {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct SlowCall {
     pub span: Span,
-    pub delay: Delay,
+    pub reason: SlowReason,
     pub node: Node,
 }
 

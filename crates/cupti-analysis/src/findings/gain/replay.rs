@@ -10,12 +10,12 @@
 use super::fix::Fix;
 use super::overhead::{ALLOCATION_SHARE, GRAPH_LAUNCH_NS, Overhead};
 use super::read_loops;
-use super::recent::{Delay, Launched, Role, SlowCall};
+use super::recent::{Launched, Role, SlowCall, SlowReason};
 use crate::FindingKind;
 use crate::call_tree::Node;
 use crate::cycle::median;
 use crate::findings::kernels::MIN_MEMBER_NS;
-use crate::findings::{HELD_NS, PAUSE_NS};
+use crate::findings::{HELD_BACK_NS, LONG_GAP_NS};
 use crate::host::QUEUE_DEPTH;
 
 /// The time from queueing work to its start on an idle GPU, where the trace does not show it.
@@ -87,7 +87,7 @@ impl Replay {
 
         calls.retain(|call| call.span.end_ns() > origin_ns);
         calls.sort_by_key(|call| call.span.end_ns());
-        let blocked = calls.iter().filter(|call| matches!(call.delay, Delay::Blocks(_)));
+        let blocked = calls.iter().filter(|call| matches!(call.reason, SlowReason::Blocks(_)));
         let blocked_ns: f64 = blocked.map(|call| call.span.duration_ns() as f64).sum();
         let shows_waits = blocked_ns > ended[works.len() - 1] / 10.0;
 
@@ -105,14 +105,14 @@ impl Replay {
                 let last = done.checked_sub(1);
                 let has_waited = last.is_some_and(|last| ended[last] > start_ns);
                 let is_full = index - done >= FULL_QUEUE;
-                let waits = match call.delay {
-                    Delay::Blocks(FindingKind::Allocations) => has_waited && done == index,
-                    Delay::Blocks(_) => true,
-                    Delay::Launch | Delay::GraphLaunch => is_full,
+                let waits = match call.reason {
+                    SlowReason::Blocks(FindingKind::Allocations) => has_waited && done == index,
+                    SlowReason::Blocks(_) => true,
+                    SlowReason::Launch | SlowReason::GraphLaunch => is_full,
                 };
                 let waits_for = last.filter(|_| waits);
                 let own_ns = end_ns - waits_for.map_or(start_ns, |it| ended[it].max(start_ns));
-                let is_launch = !matches!(call.delay, Delay::Blocks(_));
+                let is_launch = !matches!(call.reason, SlowReason::Blocks(_));
                 let own_ns = if is_launch && is_full { own_ns.min(usual_ns) } else { own_ns };
                 add(start_ns - now_ns, Action::Call { call, waits_for, own_ns: own_ns.max(0.0) });
                 now_ns = end_ns;
@@ -132,9 +132,9 @@ impl Replay {
             let (gap_ns, latency_ns) = (start_ns - free_ns, start_ns - queued[index]);
             // Work that is held back takes the GPU's time, however early it is launched.
             let can_be_held =
-                work.role != Role::GraphNode && work.mended_by != Some(FindingKind::PageableCopies);
+                work.role != Role::GraphNode && work.fixed_by != Some(FindingKind::PageableCopies);
             let held_ns = Some(gap_ns.min(latency_ns) - LATENCY_NS)
-                .filter(|ns| can_be_held && *ns >= HELD_NS as f64)
+                .filter(|ns| can_be_held && *ns >= HELD_BACK_NS as f64)
                 .unwrap_or(0.0);
             let (gap_ns, latency_ns) = (gap_ns - held_ns, latency_ns - held_ns);
             let (gap_ns, latency_ns) = match latency_ns <= gap_ns + LATENCY_NS {
@@ -163,11 +163,12 @@ impl Replay {
                 Action::Launch { work, mut gap_ns, latency_ns, held_ns } => {
                     let read = (work.role == Role::Read).then_some(work.node);
                     let is_batched = event.batched_with.or(read).is_some_and(batches);
-                    let has_line = work.node != Node::default() || work.mended_by.is_some();
+                    let has_line = work.node != Node::default() || work.fixed_by.is_some();
                     if has_line && mends(FindingKind::Unfused, work.node) {
                         between_ns *= 1.0 - work.fused_share();
                     }
-                    let is_captured = uses_graphs && follows_launch && between_ns < PAUSE_NS as f64;
+                    let is_captured =
+                        uses_graphs && follows_launch && between_ns < LONG_GAP_NS as f64;
                     if !is_batched && !is_captured {
                         host_ns += between_ns;
                     }
@@ -179,7 +180,7 @@ impl Replay {
                         gap_ns = gap_ns.min(GRAPH_GAP_NS);
                     }
                     if !(is_batched && (read.is_some() || work.busy_ns < MIN_MEMBER_NS)) {
-                        let is_faster = work.mended_by.is_some_and(|kind| mends(kind, work.node));
+                        let is_faster = work.fixed_by.is_some_and(|kind| mends(kind, work.node));
                         let busy_ns = work.busy_ns - if is_faster { work.saving_ns } else { 0 };
                         let is_untraced_node = overhead.is_some() && work.role == Role::GraphNode;
                         let latency_ns = if is_untraced_node {
@@ -195,28 +196,30 @@ impl Replay {
                     (follows_launch, follows_mended_call) = (true, false);
                 }
                 Action::Call { call, waits_for, mut own_ns } => {
-                    match call.delay {
+                    match call.reason {
                         // A blocking copy and the sync that completes it go together.
-                        Delay::Blocks(_) if follows_mended_call && between_ns < AT_ONCE_NS => {
+                        SlowReason::Blocks(_) if follows_mended_call && between_ns < AT_ONCE_NS => {
                             continue;
                         }
-                        Delay::Blocks(kind) if mends(kind, call.node) => {
+                        SlowReason::Blocks(kind) if mends(kind, call.node) => {
                             follows_mended_call = kind == FindingKind::PageableCopies;
                             host_ns += if event.batched_with.is_some() { 0.0 } else { between_ns };
                             continue;
                         }
-                        Delay::Launch if event.batched_with.is_some_and(batches) => continue,
-                        Delay::Launch if uses_graphs && between_ns < PAUSE_NS as f64 => continue,
-                        Delay::Blocks(kind) => {
+                        SlowReason::Launch if event.batched_with.is_some_and(batches) => continue,
+                        SlowReason::Launch if uses_graphs && between_ns < LONG_GAP_NS as f64 => {
+                            continue;
+                        }
+                        SlowReason::Blocks(kind) => {
                             follows_launch = false;
                             if kind == FindingKind::Allocations && overhead.is_some() {
                                 own_ns *= 1.0 - ALLOCATION_SHARE;
                             }
                         }
-                        Delay::GraphLaunch if overhead.is_some() => {
+                        SlowReason::GraphLaunch if overhead.is_some() => {
                             own_ns = own_ns.min(GRAPH_LAUNCH_NS);
                         }
-                        Delay::Launch | Delay::GraphLaunch => {}
+                        SlowReason::Launch | SlowReason::GraphLaunch => {}
                     }
                     host_ns += between_ns;
                     host_ns = waits_for.map_or(host_ns, |work| host_ns.max(ends[work])) + own_ns;

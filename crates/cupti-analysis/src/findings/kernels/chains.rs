@@ -29,7 +29,7 @@ const FUSED_REDUCTION: f64 = 1.5;
 
 /// A piece of work that may belong to a chain.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Link {
+pub(crate) struct ChainWork {
     pub serial: u64,
     pub name: WorkName,
     pub node: Node,
@@ -58,12 +58,12 @@ impl Caller {
 
 #[derive(Debug, Default)]
 pub(crate) struct Chains {
-    members: Vec<Link>,
+    members: Vec<ChainWork>,
     caller: Caller,
     /// The matmul just before the members.
-    matmul: Option<(Link, Option<Math>)>,
+    matmul: Option<(ChainWork, Option<Math>)>,
     /// The copies that laid out that matmul's operands, if they are no chain themselves.
-    layouts: Vec<Link>,
+    layouts: Vec<ChainWork>,
     /// Whether that matmul ended an attention.
     follows_attention: bool,
     /// Whether all members only move data.
@@ -81,7 +81,7 @@ impl Chains {
     #[inline]
     pub fn observe(
         &mut self,
-        link: Link,
+        link: ChainWork,
         kernel: Option<(&Name, KernelTraits)>,
         tree: &CallTree,
         savings: &mut Vec<Saving>,
@@ -111,14 +111,14 @@ impl Chains {
 
     fn extend(
         &mut self,
-        link: Link,
+        link: ChainWork,
         kernel: Option<(&Name, KernelTraits)>,
         tree: &CallTree,
         savings: &mut Vec<Saving>,
     ) {
         let caller = self.caller(link.node, tree);
         let is_on_lists = kernel.is_some_and(|(_, it)| it.class == KernelClass::Optimizer);
-        let is_like = |a: &Link, b: &Link| (a.name, a.node) == (b.name, b.node);
+        let is_like = |a: &ChainWork, b: &ChainWork| (a.name, a.node) == (b.name, b.node);
         if let [first, .., last] | [first @ last] = &self.members[..] {
             // The next round of a loop works on other data.
             let begins_again = is_like(first, &link) && !is_like(last, &link);
@@ -155,9 +155,9 @@ impl Chains {
     }
 
     /// Ends the chain, before `next` if that is a matmul.
-    pub fn end(&mut self, next: Option<Link>, tree: &CallTree, savings: &mut Vec<Saving>) {
+    pub fn end(&mut self, next: Option<ChainWork>, tree: &CallTree, savings: &mut Vec<Saving>) {
         let all_ns = total(self.members.iter().map(|link| link.duration_ns)) as f64;
-        let mut save = |link: &Link, share: f64, is_attention| {
+        let mut save = |link: &ChainWork, share: f64, is_attention| {
             let (serial, node) = (link.serial, link.node);
             let saving_ns = (link.duration_ns as f64 * share) as i64;
             savings.push(Saving {
@@ -199,7 +199,11 @@ impl Chains {
     }
 
     /// If the chain is attention: its matmuls, and the fused kernel's time as a multiple of theirs.
-    fn attention(&mut self, next: Option<Link>, tree: &CallTree) -> Option<([Link; 2], f64)> {
+    fn attention(
+        &mut self,
+        next: Option<ChainWork>,
+        tree: &CallTree,
+    ) -> Option<([ChainWork; 2], f64)> {
         let (before, math) = self.matmul.filter(|_| self.softmax_ns > 0)?;
         let matmuls = [before, next?];
         // Both move the scores once, as the softmax does. A classifier's or a router's do not.
@@ -224,7 +228,7 @@ impl Chains {
     fn fused_ns(&self) -> Option<f64> {
         // One operator may take several launches: on lists, and in a loop with nothing else in it.
         let first = self.members.first()?;
-        let is_one = |a: &Link, b: &Link| {
+        let is_one = |a: &ChainWork, b: &ChainWork| {
             (a.name, a.node) == (b.name, b.node)
                 && (self.is_on_lists || (a.name, a.node) == (first.name, first.node))
         };
@@ -240,6 +244,6 @@ impl Chains {
     }
 }
 
-fn matmuls_ns(matmuls: &[Link; 2]) -> f64 {
+fn matmuls_ns(matmuls: &[ChainWork; 2]) -> f64 {
     matmuls.iter().map(|link| link.duration_ns as f64).sum()
 }

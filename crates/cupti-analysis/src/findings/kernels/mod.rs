@@ -3,7 +3,7 @@
 mod chains;
 mod matmuls;
 
-pub(crate) use self::chains::{Chains, Link, MIN_MEMBER_NS};
+pub(crate) use self::chains::{ChainWork, Chains, MIN_MEMBER_NS};
 pub(crate) use self::matmuls::{Fault, Matmuls};
 use super::FindingKind;
 use crate::call_tree::Node;

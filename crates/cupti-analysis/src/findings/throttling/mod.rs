@@ -13,7 +13,7 @@ use indexmap::IndexMap;
 use self::periods::Periods;
 pub(crate) use self::periods::{Cause, SameWork};
 pub(crate) use self::verdict::Slowdown;
-use super::{Case, FindingKind};
+use super::{FindingKind, Inputs};
 use crate::groups::MAX_GROUPS;
 use crate::units::ratio;
 use crate::views::utilization::Gpus;
@@ -65,10 +65,10 @@ impl Throttling {
 }
 
 /// Books the time that each GPU lost, if that is enough to be reported.
-pub(super) fn book(case: &mut Case) {
+pub(super) fn book(inputs: &mut Inputs) {
     use FindingKind::{LowOccupancy, SlowMatmul, Throttled, Unfused};
-    for (gpu, slowdown) in case.slowdowns.iter().enumerate() {
-        let (Some(slowdown), own) = (slowdown, &case.account.gpus[gpu]) else { continue };
+    for (gpu, slowdown) in inputs.slowdowns.iter().enumerate() {
+        let (Some(slowdown), own) = (slowdown, &inputs.summary.gpus[gpu]) else { continue };
         // The periods include any start-up, and the account does not.
         let share = ratio(slowdown.lost_ns, slowdown.slow_compute_ns.max(own.compute_ns));
         let lost_ns = (own.compute_ns as f64 * share) as i64;
@@ -78,10 +78,10 @@ pub(super) fn book(case: &mut Case) {
         }
         // These findings count parts of the same kernels, which would shrink with the rest.
         for kind in [SlowMatmul, Unfused, LowOccupancy] {
-            let stake_ns = case.account.gpus[gpu].stakes[kind];
-            case.account.release(gpu, kind, (stake_ns as f64 * share) as i64);
+            let stake_ns = inputs.summary.gpus[gpu].wasted[kind];
+            inputs.summary.release(gpu, kind, (stake_ns as f64 * share) as i64);
         }
-        case.account.gpus[gpu].stakes[Throttled] = lost_ns;
-        case.account.stakes[Throttled] = case.account.stakes[Throttled].saturating_add(lost_ns);
+        inputs.summary.gpus[gpu].wasted[Throttled] = lost_ns;
+        inputs.summary.wasted[Throttled] = inputs.summary.wasted[Throttled].saturating_add(lost_ns);
     }
 }

@@ -6,7 +6,7 @@ use super::{NAME_WIDTH, Words, named, quoted, time};
 use crate::BlockedRow;
 use crate::blame::Weights;
 use crate::findings::weigh::Weighed;
-use crate::findings::{Case, FindingKind, locate};
+use crate::findings::{FindingKind, Inputs, locate};
 use crate::short_name::ellipsize;
 use crate::units::{Tally, bytes, count, counted, total};
 
@@ -21,8 +21,8 @@ struct Calls<'a> {
 }
 
 impl<'a> Calls<'a> {
-    fn of(kind: FindingKind, case: &Case<'a>) -> Self {
-        let rows = case.blocked.iter().filter(|row| row.finding == kind.label() && row.count > 0);
+    fn of(kind: FindingKind, inputs: &Inputs<'a>) -> Self {
+        let rows = inputs.blocked.iter().filter(|row| row.finding == kind.label() && row.count > 0);
         Self { rows: rows.collect() }
     }
 
@@ -47,17 +47,17 @@ impl<'a> Calls<'a> {
     }
 
     /// Words whose evidence goes on from `subject`, which says how many calls there were.
-    fn words(&self, it: &Weighed, subject: String, case: &Case) -> Words {
+    fn words(&self, it: &Weighed, subject: String, inputs: &Inputs) -> Words {
         let kind = it.kind;
-        let place = locate::heaviest(kind, case);
+        let place = locate::heaviest(kind, inputs);
         let Some(worst) = self.worst() else {
             let evidence =
-                format!("The GPU spent {} on them alone.", time(case.account.stakes[kind]));
-            return Words { evidence, ..Words::default() }.at(&place, case);
+                format!("The GPU spent {} on them alone.", time(inputs.summary.wasted[kind]));
+            return Words { evidence, ..Words::default() }.at(&place, inputs);
         };
         let mut text =
             format!("{subject} blocked the host for {}", time(self.sum(|row| row.blocked_ns)));
-        let stake_ns = case.account.stakes[kind];
+        let stake_ns = inputs.summary.wasted[kind];
         let idle_ns = self.sum(|row| row.idle_ns).min(stake_ns);
         if idle_ns > stake_ns / 10 {
             text += &format!("; the GPU then idled for {}", time(idle_ns));
@@ -71,22 +71,22 @@ impl<'a> Calls<'a> {
         }
         let (call, range) = (Some(worst.call.clone()), worst.range.clone());
         let mut words =
-            Words { evidence: text + ".", call, range, ..Words::default() }.at(&place, case);
+            Words { evidence: text + ".", call, range, ..Words::default() }.at(&place, inputs);
         if it.takes_other_waits {
-            words.evidence += &next_waits(&words, case);
+            words.evidence += &next_waits(&words, inputs);
         }
         words
     }
 }
 
 /// The sentence on the other calls that would wait instead.
-fn next_waits(words: &Words, case: &Case) -> String {
-    let own = words.line.map(|line| case.tree.location(line));
-    let waits = case.blocked.iter().filter(|row| row.finding != FindingKind::Allocations.label());
+fn next_waits(words: &Words, inputs: &Inputs) -> String {
+    let own = words.line.map(|line| inputs.tree.location(line));
+    let waits = inputs.blocked.iter().filter(|row| row.finding != FindingKind::Allocations.label());
     let others = waits
         .filter(|row| own.as_ref().is_none_or(|at| (&row.file, row.line) != (&at.file, at.line)));
     let lines = others.filter_map(|row| {
-        Some((case.report.paths.with_line(row.file.as_ref()?, row.line), row.count as i64))
+        Some((inputs.report.paths.with_line(row.file.as_ref()?, row.line), row.count as i64))
     });
     let lines =
         Vec::from_iter(Weights::from_iter(lines).ranked().into_iter().take(3).map(|it| it.0));
@@ -94,17 +94,17 @@ fn next_waits(words: &Words, case: &Case) -> String {
     format!(" The gain needs other syncs or blocking copies to go too{place}.")
 }
 
-pub(super) fn syncs(it: &Weighed, case: &Case) -> Words {
-    let calls = Calls::of(it.kind, case);
-    let mut words = calls.words(it, counted(calls.count(|_| true), "call", "calls"), case);
-    let location = words.line.map(|line| case.tree.location(line));
+pub(super) fn syncs(it: &Weighed, inputs: &Inputs) -> Words {
+    let calls = Calls::of(it.kind, inputs);
+    let mut words = calls.words(it, counted(calls.count(|_| true), "call", "calls"), inputs);
+    let location = words.line.map(|line| inputs.tree.location(line));
     let is_here = |row: &BlockedRow| {
         location.as_ref().is_none_or(|at| (&row.file, row.line) == (&at.file, at.line))
     };
     // A blocking copy and the sync after it are one wait.
     let copies = calls.count(|row| is_here(row) && row.copy.is_some());
     let waits = copies.max(calls.count(|row| is_here(row) && row.copy.is_none()));
-    let steps = it.steps.map(|steps| steps * case.gpus.len() as u64);
+    let steps = it.steps.map(|steps| steps * inputs.gpus.len() as u64);
     let each_step = steps.map_or(0, |steps| (waits as f64 / steps as f64).round() as u64);
     words.headline = match each_step {
         0 | 1 => "Blocking syncs: the GPU runs dry after the host has waited for it".into(),
@@ -113,7 +113,7 @@ pub(super) fn syncs(it: &Weighed, case: &Case) -> Words {
         }
     };
 
-    let source = words.line.and_then(|line| case.tree.source(line));
+    let source = words.line.and_then(|line| inputs.tree.source(line));
     let says = |words: &[&str]| {
         source.as_ref().is_some_and(|it| words.iter().any(|word| it.contains(word)))
     };
@@ -140,15 +140,15 @@ pub(super) fn syncs(it: &Weighed, case: &Case) -> Words {
     Words { next_step: format!("{advice} --view blocked lists the calls."), ..words }
 }
 
-pub(super) fn pageable_copies(it: &Weighed, case: &Case) -> Words {
-    let calls = Calls::of(it.kind, case);
+pub(super) fn pageable_copies(it: &Weighed, inputs: &Inputs) -> Words {
+    let calls = Calls::of(it.kind, inputs);
     let copies = calls.count(|row| row.copy.is_some());
     let subject = format!(
         "{} took the GPU {} and",
         counted(copies, "copy", "copies"),
         time(calls.sum(|row| row.gpu_ns.unwrap_or(0)))
     );
-    let mut words = calls.words(it, subject, case);
+    let mut words = calls.words(it, subject, inputs);
     let mean_bytes = total(calls.rows.iter().filter_map(|row| row.total_bytes)) / copies.max(1);
     let is_read =
         calls.worst().and_then(|row| row.copy.as_ref()).is_some_and(|it| it.starts_with("DtoH"));
@@ -164,16 +164,16 @@ pub(super) fn pageable_copies(it: &Weighed, case: &Case) -> Words {
     Words { headline, next_step: format!("{advice} --view blocked lists the calls."), ..words }
 }
 
-pub(super) fn allocations(it: &Weighed, case: &Case) -> Words {
-    let calls = Calls::of(it.kind, case);
-    let mut words = calls.words(it, counted(calls.count(|_| true), "call", "calls"), case);
+pub(super) fn allocations(it: &Weighed, inputs: &Inputs) -> Words {
+    let calls = Calls::of(it.kind, inputs);
+    let mut words = calls.words(it, counted(calls.count(|_| true), "call", "calls"), inputs);
     let pins = words.call.as_ref().is_some_and(|call| call.contains("Host"));
-    let advice = if let Some(spot) = locate::emptied_cache(case) {
+    let advice = if let Some(spot) = locate::emptied_cache(inputs) {
         words.evidence += &match words.line == Some(spot.line) {
             true => " That empties the cache, which has to be filled again.".into(),
             false => format!(
                 " The cache is emptied at {}, and has to be filled again.",
-                named(&spot, case)
+                named(&spot, inputs)
             ),
         };
         words.line = Some(spot.line);

@@ -5,70 +5,70 @@ use cupti_records::Name;
 use super::{Words, named, quoted, time};
 use crate::blame::Weights;
 use crate::findings::callers::{self, Activity};
-use crate::findings::{Case, FindingKind, Topic, locate};
+use crate::findings::{Category, FindingKind, Inputs, locate};
 use crate::units::{self, counted, percent, ratio, total};
 
 /// A program replays graphs if this much of its work comes from them.
 const GRAPH_SHARE: f64 = 0.1;
 
-pub(super) fn launch_bound(case: &Case) -> Words {
-    let account = &case.account;
-    let idle_ns = account.stakes[FindingKind::LaunchBound];
-    let gaps_ns = account.short_gaps_ns;
+pub(super) fn launch_bound(inputs: &Inputs) -> Words {
+    let summary = &inputs.summary;
+    let idle_ns = summary.wasted[FindingKind::LaunchBound];
+    let gaps_ns = summary.short_gaps_ns;
     let mut text = format!(
         "The GPU is idle {} of the time. Its work lasts {} on average, with {} of {} between.",
-        percent(1.0 - ratio(account.busy_ns, account.span_ns)),
-        units::duration(account.busy_ns as f64 / account.work.max(1) as f64),
-        counted(account.short_gaps, "gap", "gaps"),
-        units::duration(gaps_ns as f64 / account.short_gaps.max(1) as f64),
+        percent(1.0 - ratio(summary.busy_ns, summary.span_ns)),
+        units::duration(summary.busy_ns as f64 / summary.work.max(1) as f64),
+        counted(summary.short_gaps, "gap", "gaps"),
+        units::duration(gaps_ns as f64 / summary.short_gaps.max(1) as f64),
     );
-    if account.short_host_ns > 0 {
-        let late = percent(ratio(account.short_host_ns, gaps_ns));
+    if summary.short_host_ns > 0 {
+        let late = percent(ratio(summary.short_host_ns, gaps_ns));
         text += &format!(" For {late} of that time the next launch had not been made.");
     }
-    let replayed = account.graph_work as f64 / account.work.max(1) as f64;
+    let replayed = summary.graph_work as f64 / summary.work.max(1) as f64;
     if replayed >= GRAPH_SHARE {
         text += &format!(" {} of the work is replayed from graphs already.", percent(replayed));
     }
-    let stacks = case.places.of(Topic::Stake(FindingKind::LaunchBound));
-    let updates = stacks.iter().filter(|(node, _)| callers::is_optimizer(*node, case.tree));
+    let stacks = inputs.stack_times.of(Category::Wasted(FindingKind::LaunchBound));
+    let updates = stacks.iter().filter(|(node, _)| callers::is_optimizer(*node, inputs.tree));
     let next_step = if total(updates.map(|it| it.1)) > total(stacks.iter().map(|it| it.1)) / 2 {
         "Update all parameters in a few launches: give the optimizer fused=True."
-    } else if replayed < GRAPH_SHARE && account.stakes[FindingKind::BlockingSyncs] >= idle_ns {
+    } else if replayed < GRAPH_SHARE && summary.wasted[FindingKind::BlockingSyncs] >= idle_ns {
         "Mend the syncs first, since a CUDA graph cannot hold one. Then use graphs, fuse kernels \
          (torch.compile) or raise the batch size."
     } else if replayed < GRAPH_SHARE {
         "Launch less often: use CUDA graphs, fuse kernels (torch.compile) or raise the batch size. \
          --view idle shows where."
-    } else if account.graph_gaps_ns > idle_ns / 2 {
+    } else if summary.graph_gaps_ns > idle_ns / 2 {
         "Run fewer, longer kernels: fuse them (torch.compile) or raise the batch size."
     } else {
         "Do less on the host between the replays, or raise the batch size. --view idle shows where."
     };
     let words = Words::new("Launch-bound: the GPU idles between short kernels", text, next_step);
     Words {
-        range: idle_range(case),
-        ..words.at(&locate::enclosing(FindingKind::LaunchBound, case), case)
+        range: idle_range(inputs),
+        ..words.at(&locate::enclosing(FindingKind::LaunchBound, inputs), inputs)
     }
 }
 
 /// The range that holds more than half of all idle time.
-fn idle_range(case: &Case) -> Option<Name> {
-    let rows = case.report.idle.iter().map(|row| (row.range.clone(), row.idle_ns));
+fn idle_range(inputs: &Inputs) -> Option<Name> {
+    let rows = inputs.report.idle.iter().map(|row| (row.range.clone(), row.idle_ns));
     let ranges = Weights::from_iter(rows);
     let all_ns = ranges.total();
     ranges.heaviest().filter(|(_, idle_ns)| *idle_ns > all_ns / 2)?.0
 }
 
-pub(super) fn pauses(case: &Case) -> Words {
-    let place = locate::enclosing(FindingKind::HostPauses, case);
+pub(super) fn pauses(inputs: &Inputs) -> Words {
+    let place = locate::enclosing(FindingKind::HostPauses, inputs);
     let has_lines = place.main.is_some() || !place.heaviest.is_empty();
-    let pauses = &case.account.pauses;
+    let pauses = &inputs.summary.pauses;
     let longest = pauses.iter().max_by_key(|(_, (_, pause_ns))| *pause_ns);
     let range =
-        longest.and_then(|(range, (_, pause_ns))| Some((case.ranges.name(*range)?, *pause_ns)));
-    let activity = main_activity(case).or_else(|| {
-        let stake_ns = case.account.stakes[FindingKind::HostPauses];
+        longest.and_then(|(range, (_, pause_ns))| Some((inputs.ranges.name(*range)?, *pause_ns)));
+    let activity = main_activity(inputs).or_else(|| {
+        let stake_ns = inputs.summary.wasted[FindingKind::HostPauses];
         let (name, pause_ns) = range.as_ref().filter(|it| it.1 > stake_ns / 2)?;
         Some((Activity::of_range(name)?, *pause_ns))
     });
@@ -100,40 +100,40 @@ pub(super) fn pauses(case: &Case) -> Words {
              --view idle shows where."
         }
     };
-    let words = Words::new("Host pauses: the GPU is given nothing to do", text, next_step);
-    let mut words = Words { range: range.map(|(name, _)| name), ..words.at(&place, case) };
-    if activity.is_none() && case.has_samples {
-        let frame = locate::library_line(FindingKind::HostPauses, case);
+    let words = Words::new("Host gaps: the GPU is given nothing to do", text, next_step);
+    let mut words = Words { range: range.map(|(name, _)| name), ..words.at(&place, inputs) };
+    if activity.is_none() && inputs.has_samples {
+        let frame = locate::library_line(FindingKind::HostPauses, inputs);
         words.evidence.extend(frame.and_then(|it| {
-            let place = case.report.paths.with_line(it.file.as_ref()?, it.line);
+            let place = inputs.report.paths.with_line(it.file.as_ref()?, it.line);
             Some(format!(
                 " Beneath that, the host is mostly in {} ({place}).",
                 quoted(&it.function)
             ))
         }));
     }
-    if has_lines && !case.has_samples {
+    if has_lines && !inputs.has_samples {
         words.evidence += " With no samples of the host, a gap has the line of the launch that ends \
                            it: the cause is in the code before that.";
     }
     if let Some((Activity::LoadingWithoutWorkers, _)) = activity {
-        let reader = locate::loader_reader(case).filter(|spot| Some(spot.line) != words.line);
+        let reader = locate::loader_reader(inputs).filter(|spot| Some(spot.line) != words.line);
         words
             .evidence
-            .extend(reader.map(|it| format!(" The loader is read at {}.", named(&it, case))));
+            .extend(reader.map(|it| format!(" The loader is read at {}.", named(&it, inputs))));
     }
     words
 }
 
 /// What the host does for more than half of the pauses' time, if that is known.
-fn main_activity(case: &Case) -> Option<(Activity, i64)> {
-    let stacks = case.places.of(Topic::Stake(FindingKind::HostPauses));
+fn main_activity(inputs: &Inputs) -> Option<(Activity, i64)> {
+    let stacks = inputs.stack_times.of(Category::Wasted(FindingKind::HostPauses));
     let activities =
-        Weights::from_iter(stacks.iter().map(|&(node, ns)| (Activity::of(node, case.tree), ns)));
+        Weights::from_iter(stacks.iter().map(|&(node, ns)| (Activity::of(node, inputs.tree), ns)));
     let all_ns = activities.total();
     let (activity, idle_ns) = activities.heaviest().filter(|it| it.1 > all_ns / 2)?;
     // A checkpoint's stacks get a gap twice: for the call before it, and for what the host then ran.
-    let counted = ratio(case.account.stakes[FindingKind::HostPauses], all_ns).min(1.0);
+    let counted = ratio(inputs.summary.wasted[FindingKind::HostPauses], all_ns).min(1.0);
     Some((activity?, (idle_ns as f64 * counted) as i64))
 }
 
@@ -180,7 +180,7 @@ fn remedy(activity: Activity) -> &'static str {
     }
 }
 
-pub(super) fn held_back(case: &Case) -> Words {
+pub(super) fn held_back(inputs: &Inputs) -> Words {
     Words::new(
         "Held back: the GPU idles though work is queued",
         "Work that had been launched waited for 100 µs or more on a GPU that ran nothing of this \
@@ -189,5 +189,5 @@ pub(super) fn held_back(case: &Case) -> Words {
         "Look for work that the trace lacks (another process on the card), a wait on another GPU, \
          or a host callback. --view idle shows where.",
     )
-    .at(&locate::innermost(FindingKind::HeldBack, case), case)
+    .at(&locate::innermost(FindingKind::HeldBack, inputs), inputs)
 }

@@ -11,7 +11,7 @@ use cupti_records::Name;
 use super::locate::{Spot, Whereabouts};
 use super::straggler::Culprits;
 use super::weigh::Weighed;
-use super::{Case, FindingKind};
+use super::{FindingKind, Inputs};
 use crate::call_tree::Line;
 use crate::short_name::ellipsize;
 use crate::units::{self, percent};
@@ -39,42 +39,43 @@ impl Words {
     }
 
     /// Names the line of `place`, and adds the sentences on where the time is.
-    fn at(mut self, place: &Whereabouts, case: &Case) -> Self {
+    fn at(mut self, place: &Whereabouts, inputs: &Inputs) -> Self {
         let text = &mut self.evidence;
         if let Some(spot) = place.main.as_ref().filter(|_| place.heaviest.is_empty()) {
             let share = if spot.share < 0.9995 { percent(spot.share) } else { "All".into() };
-            *text += &format!(" {share} of it is at {}.", named(spot, case));
+            *text += &format!(" {share} of it is at {}.", named(spot, inputs));
         } else if !place.heaviest.is_empty() {
             let listed = place.heaviest.iter().map(|spot| {
-                let line = named(&Spot { inside: None, ..*spot }, case);
+                let line = named(&Spot { inside: None, ..*spot }, inputs);
                 format!("{line} ({})", percent(spot.share))
             });
             *text +=
                 &format!(" It is spread over lines, led by {}.", Vec::from_iter(listed).join(", "));
         }
         if let Some(spot) = &place.afterwards {
-            *text += &format!(" While the GPU idles, the host is mostly at {}.", named(spot, case));
+            *text +=
+                &format!(" While the GPU idles, the host is mostly at {}.", named(spot, inputs));
         }
         Self { line: place.main.as_ref().map(|spot| spot.line), ..self }
     }
 }
 
-pub(super) fn of(it: &Weighed, culprits: &Culprits, case: &Case) -> Words {
+pub(super) fn of(it: &Weighed, culprits: &Culprits, inputs: &Inputs) -> Words {
     match it.kind {
-        FindingKind::LaunchBound => host::launch_bound(case),
-        FindingKind::HostPauses => host::pauses(case),
-        FindingKind::HeldBack => host::held_back(case),
-        FindingKind::BlockingSyncs => blocking::syncs(it, case),
-        FindingKind::PageableCopies => blocking::pageable_copies(it, case),
-        FindingKind::Allocations => blocking::allocations(it, case),
-        FindingKind::LowOccupancy => work::low_occupancy(case),
-        FindingKind::SlowMatmul => work::slow_matmul(it, case),
-        FindingKind::Unfused => work::unfused(case),
-        FindingKind::TransferBound => work::transfer_bound(it, case),
-        FindingKind::PageFaults => work::page_faults(case),
-        FindingKind::ExposedCommunication => ranks::communication(it, case),
-        FindingKind::Straggler => ranks::straggler(it, culprits, case),
-        FindingKind::Throttled => throttled::throttled(it, case),
+        FindingKind::LaunchBound => host::launch_bound(inputs),
+        FindingKind::HostPauses => host::pauses(inputs),
+        FindingKind::HeldBack => host::held_back(inputs),
+        FindingKind::BlockingSyncs => blocking::syncs(it, inputs),
+        FindingKind::PageableCopies => blocking::pageable_copies(it, inputs),
+        FindingKind::Allocations => blocking::allocations(it, inputs),
+        FindingKind::LowOccupancy => work::low_occupancy(inputs),
+        FindingKind::SlowMatmul => work::slow_matmul(it, inputs),
+        FindingKind::Unfused => work::unfused(inputs),
+        FindingKind::TransferBound => work::transfer_bound(it, inputs),
+        FindingKind::PageFaults => work::page_faults(inputs),
+        FindingKind::ExposedCommunication => ranks::communication(it, inputs),
+        FindingKind::Straggler => ranks::straggler(it, culprits, inputs),
+        FindingKind::Throttled => throttled::throttled(it, inputs),
         // No time is booked under it.
         FindingKind::Hang => Words::default(),
     }
@@ -93,8 +94,8 @@ pub(super) fn cost_of_tracing(it: &Weighed) -> Option<String> {
 }
 
 /// Such as ``train.py:40, inside `save` ``.
-fn named(spot: &Spot, case: &Case) -> String {
-    let place = case.tree.location(spot.line).brief(&case.report.paths).unwrap_or_default();
+fn named(spot: &Spot, inputs: &Inputs) -> String {
+    let place = inputs.tree.location(spot.line).brief(&inputs.report.paths).unwrap_or_default();
     let inside = spot.inside.as_ref().map(|function| format!(", inside {}", quoted(function)));
     place + &inside.unwrap_or_default()
 }

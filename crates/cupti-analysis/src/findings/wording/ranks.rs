@@ -7,21 +7,21 @@ use crate::call_tree::Line;
 use crate::findings::locate::{self, Spot};
 use crate::findings::straggler::{Culprits, Reason};
 use crate::findings::weigh::Weighed;
-use crate::findings::{Case, FindingKind};
-use crate::ranks::{Who, list_ranks};
+use crate::findings::{FindingKind, Inputs};
+use crate::ranks::{RankIdentity, list_ranks};
 use crate::short_name;
 use crate::units::{counted, percent};
 
-pub(super) fn communication(it: &Weighed, case: &Case) -> Words {
-    let account = &case.account;
-    let waited_ns = account.stakes[FindingKind::Straggler];
-    let exposed_ns = account.stakes[FindingKind::ExposedCommunication];
-    let (all, exposed) = (time(account.communication_ns - waited_ns), time(exposed_ns));
+pub(super) fn communication(it: &Weighed, inputs: &Inputs) -> Words {
+    let summary = &inputs.summary;
+    let waited_ns = summary.wasted[FindingKind::Straggler];
+    let exposed_ns = summary.wasted[FindingKind::ExposedCommunication];
+    let (all, exposed) = (time(summary.communication_ns - waited_ns), time(exposed_ns));
     let mut text = format!("Of {all} of communication, {exposed} has no compute beside it");
     if waited_ns > exposed_ns / 100 {
         text += &format!(". That leaves out {} of waiting for late ranks", time(waited_ns));
     }
-    let advice = if account.gpus[it.gpu].can_overlap(it.kind) {
+    let advice = if summary.gpus[it.gpu].can_overlap(it.kind) {
         "Start collectives earlier and wait for them later (async_op=True, smaller buckets)."
     } else {
         "There is too little compute to hide it. Communicate less often (accumulate gradients under \
@@ -29,28 +29,29 @@ pub(super) fn communication(it: &Weighed, case: &Case) -> Words {
     };
     let next_step = format!("{advice} --view collectives lists them.");
     Words::new("Communication is not overlapped with compute", text + ".", next_step)
-        .at(&locate::innermost(FindingKind::ExposedCommunication, case), case)
+        .at(&locate::innermost(FindingKind::ExposedCommunication, inputs), inputs)
 }
 
-fn taking_turns(case: &Case) -> Words {
-    let waited = time(case.account.stakes[FindingKind::Straggler]);
+fn taking_turns(inputs: &Inputs) -> Words {
+    let waited = time(inputs.summary.wasted[FindingKind::Straggler]);
     Words::new(
         "Stragglers: ranks take turns to be late",
         format!("They wait {waited} in all for whichever is last, and no rank stands out."),
         "Even out each step's work between the ranks, as by batching inputs of like length. \
          --view stragglers shows how late each is.",
     )
-    .at(&locate::innermost(FindingKind::Straggler, case), case)
+    .at(&locate::innermost(FindingKind::Straggler, inputs), inputs)
 }
 
-pub(super) fn straggler(it: &Weighed, culprits: &Culprits, case: &Case) -> Words {
+pub(super) fn straggler(it: &Weighed, culprits: &Culprits, inputs: &Inputs) -> Words {
     let Some((worst, delay_ns)) = culprits.ranks.first() else { return Words::default() };
-    let is_shared =
-        |who: &Who| culprits.ranks.iter().filter(|it| it.0.who.rank == who.rank).count() > 1;
+    let is_shared = |who: &RankIdentity| {
+        culprits.ranks.iter().filter(|it| it.0.who.rank == who.rank).count() > 1
+    };
     let name = worst.who.name(is_shared(&worst.who));
     let leading = Vec::from_iter(culprits.ranks[..culprits.leading].iter().map(|it| &it.0.who));
     let headline = match leading[..] {
-        [] => return taking_turns(case),
+        [] => return taking_turns(inputs),
         [_] => format!("Straggler: {name} keeps the others waiting"),
         _ => format!(
             "Stragglers: {} keep the others waiting, {name} most of all",
@@ -76,9 +77,9 @@ pub(super) fn straggler(it: &Weighed, culprits: &Culprits, case: &Case) -> Words
     };
     let at = |line: Option<Line>, inside: Option<Name>| {
         let spot = line.map(|line| Spot { line, share: 1.0, inside });
-        spot.map(|spot| format!(", at {}", named(&spot, case))).unwrap_or_default()
+        spot.map(|spot| format!(", at {}", named(&spot, inputs))).unwrap_or_default()
     };
-    let kernel = |name: usize| quoted(&short_name(case.kernels.name(name), NAME_WIDTH).into());
+    let kernel = |name: usize| quoted(&short_name(inputs.kernels.name(name), NAME_WIDTH).into());
     let of_rank = worst.who.rank.map(|rank| format!(" --rank {rank}")).unwrap_or_default();
     let idle_advice = format!(
         "Make that rank's host work shorter, or move it off the step. --view idle{of_rank} shows \
@@ -86,8 +87,8 @@ pub(super) fn straggler(it: &Weighed, culprits: &Culprits, case: &Case) -> Words
     );
     let (line, next_step) = match culprits.reason {
         Some(Reason::Idle(idle_ns, node)) => {
-            let line = node.map(|node| case.tree.line(node));
-            let at = at(line, node.and_then(|node| case.tree.inside(node)));
+            let line = node.map(|node| inputs.tree.line(node));
+            let at = at(line, node.and_then(|node| inputs.tree.inside(node)));
             evidence += &format!(" Its GPU idles {} longer than the others'{at}.", amount(idle_ns));
             (line, idle_advice.as_str())
         }
@@ -113,10 +114,10 @@ pub(super) fn straggler(it: &Weighed, culprits: &Culprits, case: &Case) -> Words
             )
         }
         None => {
-            let spot = locate::innermost(FindingKind::Straggler, case).main;
+            let spot = locate::innermost(FindingKind::Straggler, inputs).main;
             evidence += " Neither its idle time nor its kernels explain that.";
             let waits =
-                |spot| format!(" The others wait in the collectives of {}.", named(spot, case));
+                |spot| format!(" The others wait in the collectives of {}.", named(spot, inputs));
             evidence.extend(spot.as_ref().map(waits));
             (
                 spot.map(|spot| spot.line),

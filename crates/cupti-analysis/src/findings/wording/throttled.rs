@@ -3,11 +3,11 @@
 use super::{Words, time};
 use crate::findings::throttling::Cause;
 use crate::findings::weigh::Weighed;
-use crate::findings::{Case, FindingKind};
+use crate::findings::{FindingKind, Inputs};
 use crate::units::{counted, percent};
 
-pub(super) fn throttled(it: &Weighed, case: &Case) -> Words {
-    let Some(slow) = case.slowdowns[it.gpu] else { return Words::default() };
+pub(super) fn throttled(it: &Weighed, inputs: &Inputs) -> Words {
+    let Some(slow) = inputs.slowdowns[it.gpu] else { return Words::default() };
     let higher_limit = slow.faster.and_then(|faster| faster.limit_watts);
     let (cause, advice) = match slow.cause {
         Cause::Thermal => {
@@ -31,7 +31,7 @@ pub(super) fn throttled(it: &Weighed, case: &Case) -> Words {
              process. Check those, and whether the cap can be raised (nvidia-smi -q -d POWER).",
         ),
     };
-    let gpu = &case.gpus[it.gpu];
+    let gpu = &inputs.gpus[it.gpu];
     let rank = gpu.rank.map(|rank| format!(" of rank {rank}")).unwrap_or_default();
     let headline = format!("GPU {}{rank} is throttled: {cause}", gpu.ordinal);
 
@@ -58,7 +58,7 @@ pub(super) fn throttled(it: &Weighed, case: &Case) -> Words {
         }
         _ => {}
     }
-    let slowed = case.account.gpus.iter().filter(|it| it.stakes[FindingKind::Throttled] > 0);
+    let slowed = inputs.summary.gpus.iter().filter(|it| it.wasted[FindingKind::Throttled] > 0);
     if let others @ 1.. = slowed.count().saturating_sub(1) as u64 {
         evidence +=
             &format!(" {} throttled too.", counted(others, "other GPU is", "other GPUs are"));

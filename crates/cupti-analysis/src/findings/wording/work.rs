@@ -5,18 +5,18 @@ use crate::blame::Weights;
 use crate::call_tree::Node;
 use crate::findings::kernels::Fault;
 use crate::findings::weigh::Weighed;
-use crate::findings::{Case, FindingKind, Topic, callers, locate};
+use crate::findings::{Category, FindingKind, Inputs, callers, locate};
 use crate::units::{bandwidth, bytes, counted, percent, ratio, total};
 use crate::{CopyRow, KernelClass, Report, short_name};
 
-pub(super) fn low_occupancy(case: &Case) -> Words {
+pub(super) fn low_occupancy(inputs: &Inputs) -> Words {
     Words::new(
         "Low occupancy: kernels leave much of the GPU unused",
-        occupancy(case.report),
+        occupancy(inputs.report),
         "Launch more blocks, ease the limit, or run other work beside them on another stream. \
          --view occupancy lists them.",
     )
-    .at(&locate::innermost(FindingKind::LowOccupancy, case), case)
+    .at(&locate::innermost(FindingKind::LowOccupancy, inputs), inputs)
 }
 
 fn occupancy(report: &Report) -> String {
@@ -39,11 +39,13 @@ fn occupancy(report: &Report) -> String {
     text + "."
 }
 
-pub(super) fn slow_matmul(it: &Weighed, case: &Case) -> Words {
-    let Some((fault, kernel)) = case.gpus[it.gpu].matmuls.worst() else { return Words::default() };
-    let name = short_name(case.kernels.name(kernel), 72);
+pub(super) fn slow_matmul(it: &Weighed, inputs: &Inputs) -> Words {
+    let Some((fault, kernel)) = inputs.gpus[it.gpu].matmuls.worst() else {
+        return Words::default();
+    };
+    let name = short_name(inputs.kernels.name(kernel), 72);
     let (headline, why, next_step) = match fault {
-        Fault::NoTf32 if case.kernels.traits(kernel).class == KernelClass::Convolution => (
+        Fault::NoTf32 if inputs.kernels.traits(kernel).class == KernelClass::Convolution => (
             "Slow convolutions: FP32 runs without the tensor cores",
             "multiplies with the ordinary FP32 units",
             "If 10 bits of mantissa are enough, let cuDNN use TF32: \
@@ -77,19 +79,19 @@ pub(super) fn slow_matmul(it: &Weighed, case: &Case) -> Words {
     let evidence = format!(
         "The worst is `{name}`, which {why}. The gain is estimated from the kernels' names and lengths."
     );
-    Words::new(headline, evidence, next_step).at(&locate::heaviest(it.kind, case), case)
+    Words::new(headline, evidence, next_step).at(&locate::heaviest(it.kind, inputs), inputs)
 }
 
-pub(super) fn unfused(case: &Case) -> Words {
-    let sum = |topic| total(case.places.of(topic).iter().map(|it| it.1));
-    let stacks = case.places.of(Topic::Stake(FindingKind::Unfused));
+pub(super) fn unfused(inputs: &Inputs) -> Words {
+    let sum = |category| total(inputs.stack_times.of(category).iter().map(|it| it.1));
+    let stacks = inputs.stack_times.of(Category::Wasted(FindingKind::Unfused));
     let node = stacks.first().map(|(node, _)| *node).unwrap_or_default();
     let by_function = |stacks: &[(Node, i64)]| {
-        Weights::from_iter(stacks.iter().map(|it| (callers::function(it.0, case.tree), it.1)))
+        Weights::from_iter(stacks.iter().map(|it| (callers::function(it.0, inputs.tree), it.1)))
             .ranked()
     };
     let functions = by_function(&stacks);
-    let attention = by_function(&case.places.of(Topic::Attention));
+    let attention = by_function(&inputs.stack_times.of(Category::Attention));
     let is_attention = functions.first().is_some_and(|(worst, time_ns)| {
         attention.iter().any(|it| it.0 == *worst && it.1 > time_ns / 2)
     });
@@ -107,7 +109,7 @@ pub(super) fn unfused(case: &Case) -> Words {
         (
             "Unfused kernels: each passes over memory, where one could do",
             format!("{subject} runs chains of three or more memory-bound kernels."),
-            if callers::is_optimizer(node, case.tree) {
+            if callers::is_optimizer(node, inputs.tree) {
                 "Give the optimizer fused=True."
             } else {
                 "Fuse them: compile the function (torch.compile, cupy.fuse), or call an operator \
@@ -119,17 +121,17 @@ pub(super) fn unfused(case: &Case) -> Words {
     if !rest.is_empty() {
         evidence += &format!(" The gain includes the chains of {}.", rest.join(" and "));
     }
-    let others = ratio(sum(Topic::OtherChains), case.account.span_ns);
+    let others = ratio(sum(Category::OtherChains), inputs.summary.span_ns);
     if others >= 0.03 {
         evidence +=
             &format!(" Fusing other functions' chains would save up to {} more.", percent(others));
     }
     Words::new(headline, evidence, next_step)
-        .at(&locate::heaviest(FindingKind::Unfused, case), case)
+        .at(&locate::heaviest(FindingKind::Unfused, inputs), inputs)
 }
 
-pub(super) fn transfer_bound(it: &Weighed, case: &Case) -> Words {
-    let own = &case.account.gpus[it.gpu];
+pub(super) fn transfer_bound(it: &Weighed, inputs: &Inputs) -> Words {
+    let own = &inputs.summary.gpus[it.gpu];
     let mut evidence = format!(
         "Copies run with no kernel beside them for {} of the time",
         percent(own.share(it.kind))
@@ -139,7 +141,7 @@ pub(super) fn transfer_bound(it: &Weighed, case: &Case) -> Words {
             && row.direction != Some("DtoD")
             && ![row.source, row.destination].contains(&Some("pageable"))
     };
-    if let Some(row) = case.report.copies.iter().filter(is_bulk).max_by_key(|row| row.total_ns) {
+    if let Some(row) = inputs.report.copies.iter().filter(is_bulk).max_by_key(|row| row.total_ns) {
         let (size, direction) = (bytes(row.total_bytes as f64), row.direction.unwrap_or_default());
         evidence += &format!(", above all {size} {direction}");
         evidence.extend(row.bytes_per_second.map(|speed| format!(" at {}", bandwidth(speed))));
@@ -156,11 +158,12 @@ pub(super) fn transfer_bound(it: &Weighed, case: &Case) -> Words {
         )
     };
     Words::new("Transfer-bound: the GPU waits for copies", evidence + ".", next_step)
-        .at(&locate::innermost(it.kind, case), case)
+        .at(&locate::innermost(it.kind, inputs), inputs)
 }
 
-pub(super) fn page_faults(case: &Case) -> Words {
-    let rows = |operation| case.report.copies.iter().filter(move |row| row.operation == operation);
+pub(super) fn page_faults(inputs: &Inputs) -> Words {
+    let rows =
+        |operation| inputs.report.copies.iter().filter(move |row| row.operation == operation);
     let mut evidence = format!(
         "Unified memory moved {} in {}",
         bytes(total(rows("migration").map(|row| row.total_bytes)) as f64),
@@ -176,5 +179,5 @@ pub(super) fn page_faults(case: &Case) -> Words {
         "Prefetch it before use (cudaMemPrefetchAsync), keep it on one side, or allocate it on the \
          GPU and copy. --view copies lists the migrations.",
     )
-    .at(&locate::innermost(FindingKind::PageFaults, case), case)
+    .at(&locate::innermost(FindingKind::PageFaults, inputs), inputs)
 }

@@ -12,18 +12,18 @@ use crate::views::ranges::Label;
 use crate::views::steps::StepRow;
 
 /// A gap this long is no longer the cost of a launch.
-pub(crate) const PAUSE_NS: i64 = 1_000_000;
+pub(crate) const LONG_GAP_NS: i64 = 1_000_000;
 /// Queued work starts within microseconds on an idle GPU. After this long, something holds it back.
-pub(crate) const HELD_NS: i64 = 100_000;
+pub(crate) const HELD_BACK_NS: i64 = 100_000;
 /// Start-up ends at one of the first so many pauses.
 const MAX_MARKS: usize = 1024;
 /// The marks that all processes share.
 const MAX_ALL_MARKS: usize = 1 << 18;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Stakes([i64; FindingKind::ALL.len()]);
+pub(crate) struct TimeByFinding([i64; FindingKind::ALL.len()]);
 
-impl Index<FindingKind> for Stakes {
+impl Index<FindingKind> for TimeByFinding {
     type Output = i64;
 
     fn index(&self, kind: FindingKind) -> &i64 {
@@ -31,7 +31,7 @@ impl Index<FindingKind> for Stakes {
     }
 }
 
-impl IndexMut<FindingKind> for Stakes {
+impl IndexMut<FindingKind> for TimeByFinding {
     fn index_mut(&mut self, kind: FindingKind) -> &mut i64 {
         &mut self.0[kind as usize]
     }
@@ -40,7 +40,7 @@ impl IndexMut<FindingKind> for Stakes {
 /// The running totals of one GPU.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Totals {
-    pub stakes: Stakes,
+    pub wasted: TimeByFinding,
     /// Kernels, copies and sets.
     pub work: u64,
     /// Kernels that ran for the first time.
@@ -74,14 +74,14 @@ pub(super) struct Mark {
 pub(crate) type Pauses = BTreeMap<Option<Label>, (u64, i64)>;
 
 #[derive(Debug)]
-pub(crate) struct Ledger {
+pub(crate) struct WasteCounter {
     pub totals: Totals,
     pub(super) pauses: Pauses,
     pub(super) marks: Vec<Mark>,
     max_marks: usize,
 }
 
-impl Ledger {
+impl WasteCounter {
     /// That of a GPU in a trace of so many `processes`.
     pub fn new(processes: usize) -> Self {
         let max_marks = MAX_MARKS.min(MAX_ALL_MARKS / processes.max(1));
@@ -89,8 +89,8 @@ impl Ledger {
     }
 
     #[inline]
-    pub fn enter(&mut self, kind: FindingKind, duration_ns: i64) {
-        self.totals.stakes[kind].tally(duration_ns);
+    pub fn add_time(&mut self, kind: FindingKind, duration_ns: i64) {
+        self.totals.wasted[kind].tally(duration_ns);
     }
 
     /// How many of the pauses so far start-up may end at.
@@ -100,9 +100,14 @@ impl Ledger {
     }
 
     /// Takes note of a long gap that ended at `time_ns`, and of the host's part in it.
-    pub fn end_pause(&mut self, time_ns: i64, times: Times, pause: Option<(Option<Label>, i64)>) {
+    pub fn end_long_gap(
+        &mut self,
+        time_ns: i64,
+        times: Times,
+        pause: Option<(Option<Label>, i64)>,
+    ) {
         if let Some((range, duration_ns)) = pause {
-            self.enter(FindingKind::HostPauses, duration_ns);
+            self.add_time(FindingKind::HostPauses, duration_ns);
             let (count, total_ns) = self.pauses.entry(range).or_default();
             (*count, *total_ns) = (*count + 1, *total_ns + duration_ns);
         }
@@ -118,7 +123,7 @@ impl Ledger {
     }
 
     /// Takes note of a kernel that runs for the first time, from `start_ns`.
-    pub fn first_use(&mut self, start_ns: i64) {
+    pub fn observe_first_launch(&mut self, start_ns: i64) {
         self.totals.first_uses += 1;
         if let Some(mark) = self.marks.last_mut().filter(|mark| mark.time_ns == start_ns) {
             mark.is_first_use = true;
@@ -126,9 +131,9 @@ impl Ledger {
     }
 
     /// Moves `waited_ns` of the exposed communication to the waits for other ranks.
-    pub fn claim_wait(&mut self, waited_ns: i64) {
-        self.enter(FindingKind::ExposedCommunication, -waited_ns);
-        self.enter(FindingKind::Straggler, waited_ns);
+    pub fn move_to_straggler(&mut self, waited_ns: i64) {
+        self.add_time(FindingKind::ExposedCommunication, -waited_ns);
+        self.add_time(FindingKind::Straggler, waited_ns);
     }
 
     /// How many marks belong to the start-up: loading, compiling and the steps that are not steady yet. It

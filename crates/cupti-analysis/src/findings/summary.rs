@@ -3,14 +3,14 @@
 use cupti_records::Span;
 
 use super::FindingKind;
-use super::ledger::{Ledger, Pauses, Stakes};
+use super::waste::{Pauses, TimeByFinding, WasteCounter};
 use crate::sweep::Times;
 use crate::units::{Tally, ratio};
 
 /// One GPU's part.
 #[derive(Debug, Default)]
-pub(crate) struct GpuAccount {
-    pub stakes: Stakes,
+pub(crate) struct GpuSummary {
+    pub wasted: TimeByFinding,
     /// When its start-up ended.
     pub from_ns: i64,
     pub span_ns: i64,
@@ -21,22 +21,22 @@ pub(crate) struct GpuAccount {
     pub held_back_ns: i64,
 }
 
-impl GpuAccount {
+impl GpuSummary {
     /// Whether there is compute enough to hide at least half of the copies or collectives of `kind`.
     pub fn can_overlap(&self, kind: FindingKind) -> bool {
-        self.compute_ns >= self.stakes[kind] / 2
+        self.compute_ns >= self.wasted[kind] / 2
     }
 
     pub fn share(&self, kind: FindingKind) -> f64 {
-        ratio(self.stakes[kind], self.span_ns)
+        ratio(self.wasted[kind], self.span_ns)
     }
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Account {
+pub(crate) struct WasteSummary {
     /// In order of the GPUs' indices.
-    pub gpus: Vec<GpuAccount>,
-    pub stakes: Stakes,
+    pub gpus: Vec<GpuSummary>,
+    pub wasted: TimeByFinding,
     pub has_paired_collectives: bool,
     pub span_ns: i64,
     pub busy_ns: i64,
@@ -57,11 +57,11 @@ pub(crate) struct Account {
     pub start_up_ns: i64,
 }
 
-impl Account {
+impl WasteSummary {
     /// Adds a GPU that was used over `span`, and whose first `start_up` marks are left out.
-    pub fn add(&mut self, ledger: &Ledger, span: Span, times: Times, start_up: usize) {
-        let start_up = &ledger.marks[..start_up];
-        let (now, then) = (ledger.totals, start_up.last().map(|it| it.totals).unwrap_or_default());
+    pub fn add(&mut self, waste: &WasteCounter, span: Span, times: Times, start_up: usize) {
+        let start_up = &waste.marks[..start_up];
+        let (now, then) = (waste.totals, start_up.last().map(|it| it.totals).unwrap_or_default());
         let from_ns = start_up.last().map(|mark| mark.time_ns);
         self.start_up_end_ns = self.start_up_end_ns.max(from_ns);
         let from_ns = from_ns.unwrap_or(span.start_ns());
@@ -70,22 +70,22 @@ impl Account {
         let early = start_up.last().map(|mark| mark.times).unwrap_or_default();
         let warm_up_ns = now.warm_up_ns - then.warm_up_ns;
         self.warm_up_ns.tally(warm_up_ns);
-        let mut gpu = GpuAccount {
-            stakes: Stakes::default(),
+        let mut gpu = GpuSummary {
+            wasted: TimeByFinding::default(),
             from_ns,
             span_ns: span.end_ns() - from_ns - (now.untraced_ns - then.untraced_ns) - warm_up_ns,
             busy_ns: times.busy_ns - early.busy_ns,
             compute_ns: times.compute_ns - early.compute_ns,
             communicates: times.communication_ns > early.communication_ns,
-            held_back_ns: now.stakes[FindingKind::HeldBack] - then.stakes[FindingKind::HeldBack],
+            held_back_ns: now.wasted[FindingKind::HeldBack] - then.wasted[FindingKind::HeldBack],
         };
         for kind in FindingKind::ALL {
-            gpu.stakes[kind] = now.stakes[kind] - then.stakes[kind];
-            self.stakes[kind].tally(gpu.stakes[kind]);
+            gpu.wasted[kind] = now.wasted[kind] - then.wasted[kind];
+            self.wasted[kind].tally(gpu.wasted[kind]);
         }
         self.span_ns.tally(gpu.span_ns);
         self.busy_ns.tally(gpu.busy_ns);
-        self.short_gaps_ns.tally(gpu.stakes[FindingKind::LaunchBound]);
+        self.short_gaps_ns.tally(gpu.wasted[FindingKind::LaunchBound]);
         self.gpus.push(gpu);
         self.graph_tracing_ns.tally(now.graph_tracing_ns - then.graph_tracing_ns);
         self.graph_work += now.graph_work - then.graph_work;
@@ -95,7 +95,7 @@ impl Account {
         self.short_gaps += now.short_gaps - then.short_gaps;
         self.short_host_ns.tally(now.short_host_ns - then.short_host_ns);
 
-        let mut pauses = ledger.pauses.clone();
+        let mut pauses = waste.pauses.clone();
         for (range, duration_ns) in start_up.iter().filter_map(|mark| mark.pause) {
             pauses.entry(range).and_modify(|it| *it = (it.0 - 1, it.1 - duration_ns));
         }
@@ -115,17 +115,17 @@ impl Account {
 
     /// Takes up to `time_ns` out of a finding's time on one GPU, and says how much that was.
     pub fn release(&mut self, gpu: usize, kind: FindingKind, time_ns: i64) -> i64 {
-        let time_ns = time_ns.min(self.gpus[gpu].stakes[kind]);
-        self.gpus[gpu].stakes[kind].tally(-time_ns);
-        self.stakes[kind].tally(-time_ns);
+        let time_ns = time_ns.min(self.gpus[gpu].wasted[kind]);
+        self.gpus[gpu].wasted[kind].tally(-time_ns);
+        self.wasted[kind].tally(-time_ns);
         time_ns
     }
 
     /// Moves up to `time_ns` of one GPU's time from one finding to another.
     pub fn transfer(&mut self, gpu: usize, from: FindingKind, to: FindingKind, time_ns: i64) {
         let time_ns = self.release(gpu, from, time_ns);
-        self.gpus[gpu].stakes[to].tally(time_ns);
-        self.stakes[to].tally(time_ns);
+        self.gpus[gpu].wasted[to].tally(time_ns);
+        self.wasted[to].tally(time_ns);
     }
 
     /// The most that a job can gain on `gpu` from mending `kind`, as a share. GPUs that communicate
@@ -144,7 +144,7 @@ impl Account {
 
     /// The index of the GPU that has most at stake in `kind`, if any has something.
     pub fn worst_gpu(&self, kind: FindingKind) -> Option<usize> {
-        let stakes = self.gpus.iter().map(|gpu| gpu.stakes[kind]).zip(0..);
-        stakes.max().filter(|(stake_ns, _)| *stake_ns > 0).map(|(_, gpu)| gpu)
+        let wasted = self.gpus.iter().map(|gpu| gpu.wasted[kind]).zip(0..);
+        wasted.max().filter(|(stake_ns, _)| *stake_ns > 0).map(|(_, gpu)| gpu)
     }
 }
