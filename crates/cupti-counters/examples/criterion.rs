@@ -9,7 +9,7 @@
 
 use anyhow::Result;
 use criterion::{Criterion, Throughput};
-use cupti_counters::{Collector, Error};
+use cupti_counters::{Error, ReplayCollector};
 use cupti_nvrtc::cudarc::driver::{CudaSlice, LaunchConfig};
 use cupti_nvrtc::{Compiler, Source};
 
@@ -54,7 +54,7 @@ fn main() -> Result<()> {
 }
 
 fn diagnose(mut work: impl FnMut() -> Result<()>) -> Result<()> {
-    let mut collector = Collector::builder("scale").per_kernel().build()?;
+    let mut collector = ReplayCollector::builder("scale").per_kernel().build()?;
     for kernel in collector.measure(|_| work())? {
         for (metric, value) in kernel.readings() {
             println!("{:24}{:24}{value:6.1} {}", metric.name, metric.label, metric.unit);

@@ -15,7 +15,7 @@ use crate::{Chip, Error, Gpu, Measurement, MetricSet, Purpose, kernel_name, lock
 ///
 /// ```no_run
 /// # fn launch_kernels() {}
-/// # let mut collector = cupti_counters::Collector::new("step", ["default"])?;
+/// # let mut collector = cupti_counters::ReplayCollector::new("step", ["default"])?;
 /// loop {
 ///     collector.begin()?;
 ///     launch_kernels();
@@ -39,7 +39,7 @@ pub struct Collector {
     gpu: Gpu,
 }
 
-/// The options of a [`Collector`].
+/// The options of a [`ReplayCollector`](crate::ReplayCollector).
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct CollectorBuilder {
@@ -81,7 +81,7 @@ impl CollectorBuilder {
         self
     }
 
-    /// Allows [`Collector::range`] to nest this deep. Each level takes its own passes.
+    /// Allows [`ReplayCollector::range`](crate::ReplayCollector::range) to nest this deep. Each level takes its own passes.
     pub fn nested(mut self, depth: u16) -> Self {
         self.ranges = Ranges::Pushed { levels: depth.saturating_add(1) };
         self
@@ -167,7 +167,7 @@ impl Collector {
         Ok(Run { profiler, passes: 0, complete: false, kernels, _observing: observing })
     }
 
-    /// Runs `work` as a range within the pass. See [`CollectorBuilder::nested`].
+    /// Runs `work` as a range within the pass. See [`ReplayCollectorBuilder::nested`](crate::ReplayCollectorBuilder::nested).
     pub fn range<T, E: From<Error>>(
         &mut self,
         name: &str,

@@ -19,10 +19,10 @@ use crate::{Chip, Error, Gpu, MetricSet, Purpose, unavailable};
 /// # fn run_the_job() {}
 /// use std::sync::atomic::{AtomicBool, Ordering};
 ///
-/// use cupti_records::Collector as MemorySink;
+/// use cupti_counters::cupti_records::Collector as MemorySink;
 ///
 /// let sampler = cupti_counters::Sampler::builder().start()?;
-/// // Any sink will do. This one keeps records in memory, and is not this crate's replay `Collector`.
+/// // Any sink will do. This one keeps records in memory.
 /// let samples = MemorySink::new();
 /// let stop = AtomicBool::new(false);
 /// std::thread::scope(|scope| {

@@ -6,7 +6,7 @@ use cupti_records::{CounterSample, Loss, LossCause, ProcessId, Record, Span};
 use cupti_safe::profiler::PmSample;
 
 use crate::dram::{self, Bus};
-use crate::{Error, Gpu, Metric, MetricSet, unavailable};
+use crate::{ChipMetric, Error, Gpu, MetricSet, unavailable};
 
 #[derive(Debug)]
 pub(crate) struct Series {
@@ -75,7 +75,7 @@ impl Series {
         let Some(span) = Span::new(start_ns, end_ns) else { return };
         self.count_gap(start_ns, records);
         (self.last_end_ns, self.has_samples) = (end_ns, true);
-        for (Metric { name, .. }, column) in self.set.metrics().iter().zip(&mut self.columns) {
+        for (ChipMetric { name, .. }, column) in self.set.metrics().iter().zip(&mut self.columns) {
             let value = sample.values[column.index];
             let value =
                 column.computed.map_or(value, |(bus, at)| bus.bytes(value, sample.values[at]));

@@ -1,6 +1,6 @@
 //! The collector, against the test double. `profiler.h` there says what its metrics are worth.
 
-use cupti_counters::{Collector, Error, Measurement};
+use cupti_counters::{Error, Measurement, ReplayCollector};
 use cupti_double::Gpu;
 use cupti_records::{Kind, ProcessId};
 use cupti_safe::Session;
@@ -26,7 +26,7 @@ fn reads(found: &[Measurement]) -> Vec<(&str, f64)> {
 #[test]
 fn the_default_set_has_short_names_labels_and_units() {
     let gpu = gpu();
-    let found = Collector::new("step", ["default", READ, "gpu_sm_peak_pct"])
+    let found = ReplayCollector::new("step", ["default", READ, "gpu_sm_peak_pct"])
         .unwrap()
         .measure(|_| launch(&gpu, 10));
     let [range] = &found.unwrap()[..] else { panic!("one range was expected") };
@@ -51,7 +51,7 @@ fn the_default_set_has_short_names_labels_and_units() {
 #[test]
 fn end_says_when_all_passes_are_in_and_the_collector_can_be_reused() {
     let gpu = gpu();
-    let mut collector = Collector::new("step", ["default", READ]).unwrap();
+    let mut collector = ReplayCollector::new("step", ["default", READ]).unwrap();
     for duration_ns in [10, 20] {
         let done = [(); 3].map(|()| {
             collector.begin().unwrap();
@@ -66,7 +66,7 @@ fn end_says_when_all_passes_are_in_and_the_collector_can_be_reused() {
 #[test]
 fn ranges_nest() {
     let gpu = gpu();
-    let mut collector = Collector::builder("step").metrics([READ]).nested(1).build().unwrap();
+    let mut collector = ReplayCollector::builder("step").metrics([READ]).nested(1).build().unwrap();
     let found = collector.measure(|pass| {
         launch(&gpu, 1)?;
         pass.range("a", |_| launch(&gpu, 10))?;
@@ -83,9 +83,9 @@ fn ranges_nest() {
 fn kernels_are_measured_one_by_one_in_a_single_run() {
     let gpu = gpu();
     let mut collector =
-        Collector::builder("step").metrics(["default", READ]).per_kernel().build().unwrap();
+        ReplayCollector::builder("step").metrics(["default", READ]).per_kernel().build().unwrap();
     let mut runs = 0;
-    let mut work = |_: &mut Collector| {
+    let mut work = |_: &mut ReplayCollector| {
         runs += 1;
         gpu.launch("fill", 7, 5);
         launch(&gpu, 8)
@@ -102,10 +102,10 @@ fn kernels_are_measured_one_by_one_in_a_single_run() {
 #[test]
 fn two_collectors_do_not_break_each_other() {
     let gpu = gpu();
-    let [mut a, mut b] = ["a", "b"].map(|name| Collector::new(name, [READ]).unwrap());
+    let [mut a, mut b] = ["a", "b"].map(|name| ReplayCollector::new(name, [READ]).unwrap());
     let found = a.measure(|_| {
         assert_eq!(b.begin().unwrap_err().machine_name(), "gpu_counter_profiler_error");
-        drop(Collector::new("c", [READ])?);
+        drop(ReplayCollector::new("c", [READ])?);
         launch(&gpu, 3)
     });
     assert_eq!(reads(&found.unwrap()), [("a", 3.0)]);
@@ -118,7 +118,7 @@ fn tracing_is_suspended_for_the_measurement_only() {
     let gpu = gpu();
     let records = cupti_records::Collector::new();
     let session = Session::builder().sink(records.clone()).start().unwrap();
-    let mut collector = Collector::new("step", [READ]).unwrap();
+    let mut collector = ReplayCollector::new("step", [READ]).unwrap();
     launch(&gpu, 1).unwrap();
     assert_eq!(reads(&collector.measure(|_| launch(&gpu, 10)).unwrap()), [("step", 10.0)]);
     launch(&gpu, 1).unwrap();
@@ -130,7 +130,7 @@ fn tracing_is_suspended_for_the_measurement_only() {
 #[test]
 fn each_status_becomes_its_kind_of_error_and_the_next_measurement_works() {
     let gpu = gpu();
-    let measure = || Collector::new("step", [READ])?.measure(|_| launch(&gpu, 10));
+    let measure = || ReplayCollector::new("step", [READ])?.measure(|_| launch(&gpu, 10));
     for (function, status, kind, words) in [
         ("cuptiProfilerInitialize", 35, "permission", "NVreg_RestrictProfilingToAdminUsers=0"),
         ("cuptiRangeProfilerEnable", 40, "permission", "SYS_ADMIN"),
@@ -159,7 +159,7 @@ fn a_misspelt_metric_gets_near_matches() {
     for wrong in
         ["dram__bytes_raed.sum", "dram__bytes_read", "dram__bytes_read.sun", "DRAM__bytes_read"]
     {
-        let error = Collector::new("step", ["default", wrong]).unwrap_err();
+        let error = ReplayCollector::new("step", ["default", wrong]).unwrap_err();
         assert_eq!(
             (error.machine_name(), error.label()),
             ("gpu_counter_metric_error", "GPU counters: metric unavailable")
@@ -169,7 +169,7 @@ fn a_misspelt_metric_gets_near_matches() {
             "{error}"
         );
     }
-    let error = Collector::new("step", ["gpu_sm_peak"]).unwrap_err();
+    let error = ReplayCollector::new("step", ["gpu_sm_peak"]).unwrap_err();
     assert!(
         matches!(&error, Error::Metric { near, .. } if near[0] == "gpu_sm_peak_pct"),
         "{error}"
@@ -180,8 +180,9 @@ fn a_misspelt_metric_gets_near_matches() {
 fn names_that_cupti_cannot_take_are_refused() {
     let _gpu = gpu();
     let long = "x".repeat(1 << 20);
-    let ranges = ["", "a\0b", "a/b", &long].map(|name| Collector::new(name, [READ]));
-    let metrics = [&[][..], &[""], &["a\0b"], &[&long]].map(|names| Collector::new("step", names));
+    let ranges = ["", "a\0b", "a/b", &long].map(|name| ReplayCollector::new(name, [READ]));
+    let metrics =
+        [&[][..], &[""], &["a\0b"], &[&long]].map(|names| ReplayCollector::new("step", names));
     for refused in ranges.into_iter().chain(metrics) {
         assert_eq!(refused.unwrap_err().machine_name(), "gpu_counter_invalid_name");
     }
@@ -191,7 +192,7 @@ fn names_that_cupti_cannot_take_are_refused() {
 fn what_was_not_measured_is_never_zero() {
     let gpu = gpu();
     let rate = "lts__t_sector_hit_rate.pct";
-    let mut collector = Collector::new("step", ["default", rate]).unwrap();
+    let mut collector = ReplayCollector::new("step", ["default", rate]).unwrap();
     assert_eq!(collector.measure(|_| launch(&gpu, 1)).unwrap()[0].get(rate), None);
 
     assert!(collector.end().is_err() && collector.decode().is_err());
@@ -199,7 +200,8 @@ fn what_was_not_measured_is_never_zero() {
     assert!(!collector.end().unwrap());
     assert!(collector.decode().unwrap_err().to_string().contains("not all passes"));
 
-    let mut collector = Collector::builder("step").per_kernel().max_ranges(1).build().unwrap();
+    let mut collector =
+        ReplayCollector::builder("step").per_kernel().max_ranges(1).build().unwrap();
     let nothing = collector.measure(|_| Ok::<_, Error>(()));
     assert!(nothing.unwrap_err().to_string().contains("no work"));
     let too_many = collector.measure(|_| launch(&gpu, 1).and(launch(&gpu, 1)));
@@ -209,7 +211,7 @@ fn what_was_not_measured_is_never_zero() {
 #[test]
 fn a_failure_of_the_work_is_passed_on_and_frees_the_counters() {
     let gpu = gpu();
-    let [mut a, mut b] = ["a", "b"].map(|name| Collector::new(name, [READ]).unwrap());
+    let [mut a, mut b] = ["a", "b"].map(|name| ReplayCollector::new(name, [READ]).unwrap());
     let failed = a.measure(|_| anyhow::bail!("out of memory"));
     assert_eq!(failed.unwrap_err().to_string(), "out of memory");
     assert!(b.measure(|_| launch(&gpu, 1)).is_ok());
@@ -218,7 +220,7 @@ fn a_failure_of_the_work_is_passed_on_and_frees_the_counters() {
 #[test]
 fn a_range_with_no_value_at_all_is_still_a_result() {
     let gpu = gpu();
-    let builder = Collector::builder("step").metrics(["lts__t_sector_hit_rate.pct"]);
+    let builder = ReplayCollector::builder("step").metrics(["lts__t_sector_hit_rate.pct"]);
     for builder in [builder.clone().nested(1), builder.per_kernel()] {
         let found = builder.build().unwrap().measure(|_| launch(&gpu, 1)).unwrap();
         assert_eq!((found.len(), found[0].readings().count()), (1, 0));
@@ -228,9 +230,10 @@ fn a_range_with_no_value_at_all_is_still_a_result() {
 #[test]
 fn passes_that_open_different_ranges_are_refused() {
     let gpu = gpu();
-    let mut collector = Collector::builder("step").metrics([READ]).nested(1).build().unwrap();
+    let mut collector = ReplayCollector::builder("step").metrics([READ]).nested(1).build().unwrap();
     let mut names = ["a", "b", "c", "c"].into_iter();
-    let mut work = |pass: &mut Collector| pass.range(names.next().unwrap(), |_| launch(&gpu, 1));
+    let mut work =
+        |pass: &mut ReplayCollector| pass.range(names.next().unwrap(), |_| launch(&gpu, 1));
     let error = collector.measure(&mut work).unwrap_err();
     assert!(error.to_string().contains("not the same in every pass"), "{error}");
     assert_eq!(reads(&collector.measure(&mut work).unwrap()), [("step", 1.0), ("step/c", 1.0)]);
@@ -248,7 +251,7 @@ fn a_new_chip_is_measured_with_its_availability_image_and_a_known_one_without() 
         ["double_bad_image", of_device],
     ] {
         failing.iter().for_each(|function| gpu.fail(function, 999));
-        let found = Collector::new("step", [READ]).unwrap().measure(|_| launch(&gpu, 10));
+        let found = ReplayCollector::new("step", [READ]).unwrap().measure(|_| launch(&gpu, 10));
         assert_eq!(reads(&found.unwrap()), [("step", 10.0)], "{failing:?}");
         failing.iter().for_each(|function| gpu.fail(function, 0));
     }

@@ -123,6 +123,7 @@ int cuInit(unsigned flags) {
 }
 
 int cuDriverGetVersion(int *version) {
+  MAY_FAIL();
   const char *chosen = getenv("DOUBLE_DRIVER_VERSION");
   *version = chosen ? atoi(chosen) : 13000;
   return 0;
@@ -137,7 +138,12 @@ static int check_device(int device) {
   return !initialized ? NOT_INITIALIZED : device < 0 || device >= DOUBLE_DEVICES ? INVALID_DEVICE : 0;
 }
 
-int cuDeviceGetCount(int *count) { *count = DOUBLE_DEVICES; return check_device(0); }
+// "Failing" double_no_devices with 1 makes a driver that starts, and then counts no device.
+int cuDeviceGetCount(int *count) {
+  *count = double_status("double_no_devices") ? 0 : DOUBLE_DEVICES;
+  return check_device(0);
+}
+
 int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return check_device(ordinal); }
 int cuDeviceGetName(char *name, int size, int device) { snprintf(name, size, "Double GPU"); return check_device(device); }
 int cuDeviceGetUuid_v2(char *uuid, int device) { memset(uuid, uuid_byte(device), 16); return check_device(device); }

@@ -8,6 +8,7 @@
 //   *=!15           any query
 //   parent=GPU-…    this is a MIG instance of that GPU
 // The numbers in a file of the same name and ".xids" are delivered as events, and the file is removed.
+// If DOUBLE_NVML_INIT is set, nvmlInit returns that status.
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -60,7 +61,11 @@ static int query32(Gpu *gpu, const char *key, u64 usual, unsigned *answer) {
   return status;
 }
 
-int nvmlInit_v2(void) { return 0; }
+int nvmlInit_v2(void) {
+  const char *status = getenv("DOUBLE_NVML_INIT");
+  return status ? atoi(status) : 0;
+}
+
 int nvmlShutdown(void) { return 0; }
 int nvmlSystemGetDriverVersion(char *text, unsigned size) { return snprintf(text, size, "580.00"), 0; }
 

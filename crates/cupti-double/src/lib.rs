@@ -4,6 +4,7 @@
 //! and may build it from C with [`compile`]. `c/double.h` says what the double can do.
 #![allow(unsafe_code, reason = "this crate faces C")]
 
+mod machine;
 pub mod nvml;
 
 use std::ffi::{CStr, CString, OsStr, c_char, c_void};
@@ -12,6 +13,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use std::{env, mem, ptr};
+
+pub use machine::Machine;
 
 /// The duration of a kernel that runs until [`Gpu::release`].
 pub const HANG: i64 = -1;

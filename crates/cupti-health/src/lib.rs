@@ -8,6 +8,8 @@ mod reader;
 mod sampler;
 mod shared;
 
+pub use cupti_records;
+pub use cupti_records::{DeviceUuid, Feed, ProcessId, Record, Sink, StreamError};
 pub use follower::Follower;
 pub use library::{Unavailable, check};
 pub use sampler::HealthSampler;

@@ -9,6 +9,10 @@ use nvml_wrapper::error::NvmlError;
 const FILE: &str = "libnvidia-ml.so.1";
 /// Names another file to load.
 const VARIABLE: &str = "CUSCOPE_NVML";
+/// `NVML_ERROR_GPU_NOT_FOUND`, for which nvml-wrapper has no variant.
+const GPU_NOT_FOUND: u32 = 28;
+
+static NVML: OnceLock<Result<Nvml, NvmlError>> = OnceLock::new();
 
 /// Why there can be no records of health.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -26,7 +30,24 @@ pub enum Unavailable {
 }
 
 impl Unavailable {
-    fn of(error: NvmlError) -> Self {
+    /// Whether the machine has no NVIDIA driver or no GPU: NVML's library, which is installed with
+    /// the driver, is missing, or NVML reports that the driver is not loaded or found no GPU. A
+    /// broken driver and a missing permission do not count.
+    ///
+    /// This crate never loads CUDA, which has two consequences. `CUDA_VISIBLE_DEVICES` has no
+    /// effect here. And a container that is given a GPU without NVML looks like one with no GPU.
+    pub fn is_no_gpu(&self) -> bool {
+        match self {
+            Self::NotLoaded(_) => true,
+            // The variant holds only a message. NVML is started once, and its status is kept.
+            Self::Failed(_) => matches!(
+                NVML.get(),
+                Some(Err(NvmlError::DriverNotLoaded | NvmlError::UnexpectedVariant(GPU_NOT_FOUND)))
+            ),
+        }
+    }
+
+    fn of(error: &NvmlError) -> Self {
         match error {
             NvmlError::LibloadingError(error) => Self::NotLoaded(error.to_string()),
             error => Self::Failed(error.to_string()),
@@ -36,17 +57,16 @@ impl Unavailable {
 
 /// It is never shut down, since a thread may be blocked inside it.
 pub(crate) fn load() -> Result<&'static Nvml, Unavailable> {
-    static NVML: OnceLock<Result<Nvml, Unavailable>> = OnceLock::new();
     let loaded = NVML.get_or_init(|| {
         let file = env::var_os(VARIABLE).filter(|it| !it.is_empty()).unwrap_or(FILE.into());
-        Nvml::builder().lib_path(&file).init().map_err(Unavailable::of)
+        Nvml::builder().lib_path(&file).init()
     });
-    loaded.as_ref().map_err(Clone::clone)
+    loaded.as_ref().map_err(Unavailable::of)
 }
 
 /// Loads NVML and gives the driver's version, or says why health cannot be read here.
 ///
 /// It blocks for as long as NVML does.
 pub fn check() -> Result<String, Unavailable> {
-    load()?.sys_driver_version().map_err(Unavailable::of)
+    load()?.sys_driver_version().map_err(|error| Unavailable::of(&error))
 }

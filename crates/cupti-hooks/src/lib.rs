@@ -6,5 +6,6 @@ mod listing;
 mod redirect;
 
 pub use elf::loaded_libraries;
+pub use libc;
 pub use listing::for_each_loaded;
 pub use redirect::{Hook, find_originals, redirect};

@@ -1,6 +1,7 @@
 //! What can go wrong between a source text and a running kernel.
 
-use cudarc::driver::DriverError;
+use cudarc::driver::sys::CUresult;
+use cudarc::driver::{CudaContext, DriverError};
 
 /// A failure to compile, load or launch.
 #[derive(Debug, thiserror::Error)]
@@ -53,6 +54,27 @@ pub enum Error {
     /// A call to the driver failed.
     #[error("the CUDA driver answered {:?}", .0.0)]
     Driver(DriverError),
+}
+
+impl Error {
+    /// Whether this process has no GPU to use: there is no driver, only the toolkit's stub of one,
+    /// or no visible device.
+    ///
+    /// [`Error::NoNvrtc`] never counts, because compiling needs no GPU. So call
+    /// [`open_device`](crate::open_device) before [`Compiler::new`](crate::Compiler::new). A wrong
+    /// ordinal and a driver that is installed but broken do not count either.
+    pub fn is_no_gpu(&self) -> bool {
+        let Self::Driver(DriverError(status)) = self else { return matches!(self, Self::NoDriver) };
+        match status {
+            CUresult::CUDA_ERROR_NO_DEVICE | CUresult::CUDA_ERROR_STUB_LIBRARY => true,
+            // A driver that starts with no device refuses every ordinal. The version is read first
+            // because cudarc panics if there is no driver.
+            CUresult::CUDA_ERROR_INVALID_DEVICE => {
+                crate::driver_version().is_ok() && matches!(CudaContext::device_count(), Ok(0))
+            }
+            _ => false,
+        }
+    }
 }
 
 impl From<DriverError> for Error {

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use cupti_export_parquet::ParquetSink;
 use cupti_records::{Collector, Kind, MemorySource, Record, Source, Summary, pump};
-use cupti_safe::{Capture, SessionBuilder};
+use cupti_safe::{CaptureReplay, SessionBuilder};
 
 use crate::gpu::Gpu;
 use crate::workload;
@@ -30,7 +30,7 @@ pub fn record(gpu: Result<Gpu>, folder: &Path, fallback: Option<&Path>) -> Resul
         (Err(error), Some(capture)) => {
             eprintln!("Cannot record live: {error:#}");
             eprintln!("Decoding the raw buffers of an earlier run instead: {}", capture.display());
-            Box::new(Capture::open(capture)?)
+            Box::new(CaptureReplay::open(capture)?)
         }
     };
     Ok(pump(source, ParquetSink::create(folder)?)?)

@@ -4,8 +4,8 @@
 use std::error::Error;
 use std::time::Duration;
 
-use cupti_nvrtc::cudarc::driver::LaunchConfig;
-use cupti_nvrtc::{Compiler, Source};
+use cupti_ring::cudarc::driver::LaunchConfig;
+use cupti_ring::cupti_nvrtc::{self, Compiler, Source};
 use cupti_ring::{Config, DeviceRing};
 
 const DECODE: &str = r#"

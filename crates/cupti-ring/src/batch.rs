@@ -111,7 +111,7 @@ impl<'a> IntoIterator for &'a Batch<'_> {
     }
 }
 
-/// The messages of a [`Batch`].
+/// The messages of a [`MessageBatch`](crate::MessageBatch).
 #[derive(Clone, Debug)]
 pub struct Messages<'a> {
     slots: Slots<'a>,

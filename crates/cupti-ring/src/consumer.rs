@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::batch::Reader;
 use crate::layout::{CLOSED, Content, Shape, Tag};
 use crate::memory::{Arc, Memory, Slots, pause};
-use crate::{Batch, Error, Message, WaitError};
+use crate::{Error, Message, MessageBatch, WaitError};
 
 /// Few enough that a batch's headers stay in the first cache, and that senders get room back soon.
 const BATCH_MESSAGES: u32 = 256;
@@ -48,23 +48,23 @@ impl Consumer {
 
     /// The next messages, or an empty batch if none is there.
     #[inline]
-    pub fn poll(&mut self) -> Batch<'_> {
+    pub fn poll(&mut self) -> MessageBatch<'_> {
         let ready = self.ready();
         // SAFETY: `ready` saw that many tickets published.
-        unsafe { Batch::new(Reader::Single(self), ready) }
+        unsafe { MessageBatch::new(Reader::Single(self), ready) }
     }
 
     /// The next messages, as soon as there is one.
     ///
     /// It spins for 100 µs, and then sleeps for up to 1 ms at a time.
     #[inline]
-    pub fn wait(&mut self, timeout: Duration) -> Result<Batch<'_>, WaitError> {
+    pub fn wait(&mut self, timeout: Duration) -> Result<MessageBatch<'_>, WaitError> {
         let ready = wait_for(timeout, || match self.ready() {
             0 if self.is_finished() => None,
             ready => Some(ready),
         })?;
         // SAFETY: `ready` saw that many tickets published.
-        Ok(unsafe { Batch::new(Reader::Single(self), ready) })
+        Ok(unsafe { MessageBatch::new(Reader::Single(self), ready) })
     }
 
     /// Visits every message that can be read now, and returns how many there were.

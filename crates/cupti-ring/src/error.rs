@@ -53,6 +53,20 @@ pub enum Error {
     Cuda(#[from] cupti_nvrtc::Error),
 }
 
+impl Error {
+    /// Whether this process has no GPU to use: there is no driver, only the toolkit's stub of one,
+    /// or no visible device. On a machine that has a GPU, a wrong ordinal and a missing NVRTC do
+    /// not count.
+    pub fn is_no_gpu(&self) -> bool {
+        match self {
+            Self::NoSuchDevice { count, .. } => *count == 0,
+            #[cfg(feature = "gpu")]
+            Self::Cuda(error) => error.is_no_gpu(),
+            _ => false,
+        }
+    }
+}
+
 #[cfg(feature = "gpu")]
 impl From<cupti_nvrtc::cudarc::driver::DriverError> for Error {
     fn from(error: cupti_nvrtc::cudarc::driver::DriverError) -> Self {

@@ -18,10 +18,18 @@ mod spans;
 mod synthetic;
 mod window;
 
+/// The same type as [`Batch`], under a name that `cupti-records` does not also use.
+pub use batch::Batch as MessageBatch;
 pub use batch::{Batch, Message, Messages};
 pub use config::{Config, WhenFull};
 pub use consumer::{Consumer, Counts};
 pub use cpu::{CpuProducer, Reservation};
+#[cfg(feature = "gpu")]
+pub use cupti_nvrtc;
+#[cfg(feature = "gpu")]
+pub use cupti_nvrtc::cudarc;
+#[cfg(feature = "spans")]
+pub use cupti_records;
 pub use error::{Error, WaitError};
 #[cfg(feature = "gpu")]
 pub use gpu::{DeviceRing, GpuProducer, Metrics};

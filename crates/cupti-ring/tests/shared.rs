@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{mem, thread};
 
 use cupti_ring::{
-    Batch, Config, Counts, CpuProducer, Error, Message, SharedConsumer, WaitError, WhenFull,
+    Config, Counts, CpuProducer, Error, Message, MessageBatch, SharedConsumer, WaitError, WhenFull,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -35,7 +35,7 @@ fn source(message: Message<'_>) -> u32 {
     message.source
 }
 
-fn sources(batch: &Batch<'_>) -> Vec<u32> {
+fn sources(batch: &MessageBatch<'_>) -> Vec<u32> {
     batch.iter().map(source).collect()
 }
 

@@ -47,3 +47,13 @@ pub enum Error {
     #[error("the sinks did not take the records within {0:?}")]
     TimedOut(Duration),
 }
+
+impl Error {
+    /// Whether this process has no GPU to trace: there is no driver, only a stub of one, or no
+    /// visible device. A missing CUPTI on a machine that has a GPU does not count.
+    ///
+    /// It may initialize CUDA to find out. See [`cupti_sys::Error::is_no_gpu`].
+    pub fn is_no_gpu(&self) -> bool {
+        matches!(self, Self::Cupti(error) if error.is_no_gpu())
+    }
+}

@@ -18,8 +18,15 @@ mod wait;
 pub use activity::Activity;
 #[cfg(feature = "capture")]
 pub use capture::Capture;
+/// The same type as [`Capture`], under a name that no other cuscope crate uses.
+#[cfg(feature = "capture")]
+pub use capture::Capture as CaptureReplay;
+pub use cupti_records;
 pub use cupti_records as records;
+pub use cupti_records::{Record, Sink, Source};
+pub use cupti_stacks;
 pub use cupti_stacks::Stacks;
+pub use cupti_sys;
 pub use devices::UuidPrefix;
 pub use error::Error;
 pub use os::with_signals_blocked;

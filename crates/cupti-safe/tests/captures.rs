@@ -10,14 +10,15 @@ use std::path::Path;
 
 use common::all;
 use cupti_records::*;
-use cupti_safe::Capture;
+use cupti_safe::CaptureReplay;
 
 /// Runs `check` on the records of each CUPTI's capture.
 fn on_each_capture(check: impl Fn(&[Record])) {
     for version in ["12.8", "13.0"] {
         let file = format!("tests/captures/h100-cupti-{version}.capture");
         let collector = Collector::new();
-        let capture = Capture::open(Path::new(env!("CARGO_MANIFEST_DIR")).join(file)).unwrap();
+        let capture =
+            CaptureReplay::open(Path::new(env!("CARGO_MANIFEST_DIR")).join(file)).unwrap();
         pump(capture, collector.clone()).unwrap();
         println!("CUPTI {version}");
         check(&collector.take());

@@ -4,7 +4,7 @@ mod common;
 
 use common::all;
 use cupti_records::*;
-use cupti_safe::Capture;
+use cupti_safe::CaptureReplay;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -19,7 +19,7 @@ fn capture_of(structs: &[Vec<u8>]) -> String {
 
 fn replay(capture: impl Into<Vec<u8>>) -> Result<Vec<Record>, StreamError> {
     let collector = Collector::new();
-    pump(Capture::from_bytes(capture)?, collector.clone())?;
+    pump(CaptureReplay::from_bytes(capture)?, collector.clone())?;
     Ok(collector.take())
 }
 

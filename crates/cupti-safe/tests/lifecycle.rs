@@ -139,7 +139,7 @@ fn a_listener_outlives_a_session_and_its_panic_stays_out_of_c() {
     }
 
     let (gpu, launches) = (Gpu::take(), Arc::new(Launches::default()));
-    let interests = Interests::calls([hub::CallKind::Launch]);
+    let interests = Interests::calls([hub::DriverCallKind::Launch]);
     let subscription = Hub::get().unwrap().listen("test", interests, launches.clone()).unwrap();
     record(builder().enable(Activity::AllDriverCalls), |_| gpu.launch("panic", 7, 10));
     gpu.launch("k", 7, 10);

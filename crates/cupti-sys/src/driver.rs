@@ -4,6 +4,7 @@ use std::env;
 use std::path::Path;
 use std::sync::OnceLock;
 
+use crate::error::means_no_gpu;
 use crate::library::Library;
 use crate::{Attempt, CUresult, Error, Version};
 
@@ -49,6 +50,20 @@ impl Driver {
     /// The newest CUDA release that the driver supports.
     pub fn version(&self) -> Version {
         self.library.version
+    }
+
+    /// Whether the driver reports that this process has no device. A driver that fails for any
+    /// other reason gives `false`.
+    ///
+    /// This calls `cuInit`. Do not use it inside a CUPTI callback, or before forking a child that
+    /// will use CUDA.
+    pub fn has_no_device(&self) -> bool {
+        let mut count = 0;
+        // SAFETY: `cuInit` may be called any number of times, and the pointer is to a live integer.
+        match unsafe { self.cuInit(0).and_then(|()| self.cuDeviceGetCount(&mut count)) } {
+            Ok(()) => count == 0,
+            Err(error) => matches!(error, Error::Driver { status, .. } if means_no_gpu(status)),
+        }
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::{CUptiResult, CUresult, Version};
+use crate::{CUptiResult, CUresult, Driver, Version};
 
 /// A library that could not be loaded, or a call that failed.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -66,6 +66,28 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether this process has no GPU to use, as opposed to a GPU on which something failed.
+    ///
+    /// It is true in these cases:
+    ///
+    /// - The driver's library is missing, or is the toolkit's stub.
+    /// - The driver reports no device: the machine has none, or `CUDA_VISIBLE_DEVICES` hides them.
+    ///
+    /// It is false for a missing CUPTI on a machine that has a GPU, and for a driver that is
+    /// installed but broken, such as one that does not match its kernel module. It is also false
+    /// when [`Cupti::load_for_host_api`](crate::Cupti::load_for_host_api), which needs no GPU,
+    /// fails on a machine with no driver.
+    ///
+    /// CUPTI has no status for "no device". So unless the error itself settles the question, this
+    /// calls [`Driver::has_no_device`], which initializes CUDA.
+    pub fn is_no_gpu(&self) -> bool {
+        match self {
+            Self::NoDriver { .. } => true,
+            Self::Driver { status, .. } if means_no_gpu(*status) => true,
+            _ => Driver::load().is_ok_and(Driver::has_no_device),
+        }
+    }
+
     /// The status, if this is a failed CUPTI call.
     pub fn status(&self) -> Option<CUptiResult> {
         match self {
@@ -73,6 +95,10 @@ impl Error {
             _ => None,
         }
     }
+}
+
+pub(crate) fn means_no_gpu(status: CUresult) -> bool {
+    matches!(status, CUresult::CUDA_ERROR_NO_DEVICE | CUresult::CUDA_ERROR_STUB_LIBRARY)
 }
 
 /// A CUPTI that does not know the driver or the GPU says so only by how its first calls fail.

@@ -11,6 +11,8 @@ mod python;
 mod search;
 mod version;
 
+/// The same type as [`CallKind`], under a name that `cupti-records` does not also use.
+pub use calls::CallKind as DriverCallKind;
 pub use calls::{CallKind, DriverCall};
 pub use cupti::Cupti;
 pub use driver::Driver;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use cupti_sys::{CallKind, Cupti, Driver, DriverCall, Search};
+use cupti_sys::{Cupti, Driver, DriverCall, DriverCallKind, Search};
 use tempfile::TempDir;
 
 const WHEEL_13: &str = "env/lib/python3.12/site-packages/nvidia/cu13/lib/libcupti.so.13";
@@ -181,10 +181,10 @@ fn a_python_program_is_asked_for_its_packages() {
 fn the_list_of_calls_has_every_variant() {
     assert!(DriverCall::ALL.is_sorted_by_key(|call| call.id));
     for (name, kind) in [
-        ("cuLaunchKernelEx_ptsz", CallKind::Launch),
-        ("cuMemcpyHtoD_v2_ptds", CallKind::Copy),
-        ("cuMemcpyWithAttributesAsync", CallKind::Copy),
-        ("cuCtxSynchronize_v2", CallKind::ContextSynchronize),
+        ("cuLaunchKernelEx_ptsz", DriverCallKind::Launch),
+        ("cuMemcpyHtoD_v2_ptds", DriverCallKind::Copy),
+        ("cuMemcpyWithAttributesAsync", DriverCallKind::Copy),
+        ("cuCtxSynchronize_v2", DriverCallKind::ContextSynchronize),
     ] {
         let call = DriverCall::ALL.iter().find(|call| call.name == name).unwrap();
         assert_eq!((call.kind, DriverCall::from_id(call.id)), (kind, Some(call)));

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow};
 use cudarc::driver::CudaContext;
-use cupti_counters::{Collector, Error};
+use cupti_counters::{Error, ReplayCollector};
 use cupti_safe::profiler::PcSampler;
 
 use crate::check::Check;
@@ -24,7 +24,7 @@ fn use_after_destruction(ordinal: usize) -> Result<Vec<(&'static str, Option<Err
     // The second round shows that the first left the counters free.
     for _ in 0..2 {
         let context = CudaContext::new_non_primary(ordinal, 0)?;
-        let mut collector = Collector::new("step", ["dram__bytes_read.sum"])?;
+        let mut collector = ReplayCollector::new("step", ["dram__bytes_read.sum"])?;
         collector.begin()?;
         drop(context);
         errors.push(("range profiler", collector.end().err()));

@@ -3,7 +3,7 @@
 use std::thread;
 
 use anyhow::{Context, Result, bail};
-use cupti_counters::{Collector, Error, LaunchReplay, Measurement};
+use cupti_counters::{Error, LaunchReplay, Measurement, ReplayCollector};
 use cupti_records::{Feed, ProcessId, Record};
 use cupti_safe::Session;
 
@@ -26,7 +26,7 @@ fn expect(check: &mut Check, range: &Measurement, metric: &str, truth: u64) -> R
 
 pub fn kernels(work: &mut Work, check: &mut Check) -> Result<()> {
     let metrics = ["default", READ, WRITTEN, INSTRUCTIONS, LOADS, TENSOR];
-    let mut collector = Collector::builder("known").metrics(metrics).per_kernel().build()?;
+    let mut collector = ReplayCollector::builder("known").metrics(metrics).per_kernel().build()?;
     let found = collector.measure(|_| work.known())?;
     let [copy, fma, tensor] = &found[..] else { bail!("{} kernels instead of 3", found.len()) };
     check.equal("first kernel", "copy(float4 const*, float4*)", &copy.name);
@@ -46,7 +46,7 @@ pub fn kernels(work: &mut Work, check: &mut Check) -> Result<()> {
 /// These metrics come from instructions that CUPTI adds to the kernel, not from the hardware.
 pub fn roofline(work: &mut Work, check: &mut Check) -> Result<()> {
     let metrics = ["memory", "occupancy", "roofline"];
-    let mut collector = Collector::builder("fma").metrics(metrics).per_kernel().build()?;
+    let mut collector = ReplayCollector::builder("fma").metrics(metrics).per_kernel().build()?;
     let found = &collector.measure(|_| work.fma())?[0];
     check.equal(
         "metrics with a value",
@@ -62,7 +62,7 @@ pub fn roofline(work: &mut Work, check: &mut Check) -> Result<()> {
 }
 
 pub fn user_range(work: &mut Work, check: &mut Check) -> Result<()> {
-    let mut collector = Collector::new("copies", ["default", READ])?;
+    let mut collector = ReplayCollector::new("copies", ["default", READ])?;
     for copies in [1, 3] {
         let mut passes = 0;
         loop {
@@ -80,7 +80,8 @@ pub fn user_range(work: &mut Work, check: &mut Check) -> Result<()> {
 }
 
 pub fn nested(work: &mut Work, check: &mut Check) -> Result<()> {
-    let mut collector = Collector::builder("step").metrics([READ, TENSOR]).nested(1).build()?;
+    let mut collector =
+        ReplayCollector::builder("step").metrics([READ, TENSOR]).nested(1).build()?;
     let found = collector.measure(|pass| {
         work.copy()?;
         pass.range("copy", |_| work.copy())?;
@@ -95,7 +96,7 @@ pub fn nested(work: &mut Work, check: &mut Check) -> Result<()> {
 }
 
 pub fn two_collectors(work: &mut Work, check: &mut Check) -> Result<()> {
-    let (mut a, mut b) = (Collector::new("a", [READ])?, Collector::new("b", [TENSOR])?);
+    let (mut a, mut b) = (ReplayCollector::new("a", [READ])?, ReplayCollector::new("b", [TENSOR])?);
     let found = a.measure(|_| {
         let refusal = b.begin().err();
         let name = refusal.as_ref().map(Error::machine_name);
@@ -109,7 +110,7 @@ pub fn two_collectors(work: &mut Work, check: &mut Check) -> Result<()> {
 
 /// Tracing adds instructions to a kernel, and must be back once the measurement is over.
 pub fn beside_tracing(work: &mut Work, check: &mut Check) -> Result<()> {
-    let mut collector = Collector::new("copy", [INSTRUCTIONS])?;
+    let mut collector = ReplayCollector::new("copy", [INSTRUCTIONS])?;
     let untraced = collector.measure(|_| work.copy())?[0].get(INSTRUCTIONS).context("no count")?;
     let records = cupti_records::Collector::new();
     let session = Session::builder().sink(records.clone()).start()?;

@@ -15,7 +15,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use cupti_ring::{Batch, Config, Consumer, Counts, GpuProducer, WhenFull};
+use cupti_ring::{Config, Consumer, Counts, GpuProducer, MessageBatch, WhenFull};
 
 use crate::check::Checks;
 use crate::gpu::Gpu;
@@ -81,7 +81,7 @@ fn open(gpu: &Gpu, config: Config) -> Result<(GpuProducer, Consumer)> {
 fn exchange<T>(
     (producer, mut consumer): (GpuProducer, Consumer),
     produce: impl FnOnce(GpuProducer) -> Result<T>,
-    mut visit: impl FnMut(&Batch<'_>) + Send,
+    mut visit: impl FnMut(&MessageBatch<'_>) + Send,
 ) -> Result<(T, Counts)> {
     thread::scope(|scope| {
         let reader = scope.spawn(move || {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use cudarc::driver::LaunchConfig;
-use cupti_ring::{Batch, Message};
+use cupti_ring::{Message, MessageBatch};
 
 use super::kernels::CheckKernels;
 use super::{exchange, open, patient};
@@ -37,7 +37,7 @@ struct Tally {
 }
 
 impl Tally {
-    fn add(&mut self, batch: &Batch<'_>) {
+    fn add(&mut self, batch: &MessageBatch<'_>) {
         for Message { source, kind, payload: found, .. } in batch {
             let in_order = self.last_round.insert(source, kind) < Some(kind);
             let whole = payload(source, kind.into()).is_some_and(|expected| expected == found);

@@ -7,7 +7,7 @@ use cupti_records::{
     Api, ApiCall, CallKind, Name, ProcessId, Record, Span, StackId, SyncKind, Synchronization,
     ThreadId,
 };
-use cupti_sys::{CUpti_CallbackDomain as Domain, Cupti, DriverCall};
+use cupti_sys::{CUpti_CallbackDomain as Domain, Cupti, DriverCall, DriverCallKind};
 use foldhash::HashMap;
 
 /// A call that has returned, in as few bytes as will do.
@@ -49,14 +49,12 @@ pub(crate) struct Waited {
 }
 
 impl Waited {
-    pub(crate) fn kind_of(call: cupti_sys::CallKind) -> Option<SyncKind> {
+    pub(crate) fn kind_of(call: DriverCallKind) -> Option<SyncKind> {
         match call {
-            cupti_sys::CallKind::ContextSynchronize => Some(SyncKind::Device),
-            cupti_sys::CallKind::StreamSynchronize => Some(SyncKind::Stream),
-            cupti_sys::CallKind::EventSynchronize => Some(SyncKind::Event),
-            cupti_sys::CallKind::StreamWait | cupti_sys::CallKind::ContextWait => {
-                Some(SyncKind::StreamWait)
-            }
+            DriverCallKind::ContextSynchronize => Some(SyncKind::Device),
+            DriverCallKind::StreamSynchronize => Some(SyncKind::Stream),
+            DriverCallKind::EventSynchronize => Some(SyncKind::Event),
+            DriverCallKind::StreamWait | DriverCallKind::ContextWait => Some(SyncKind::StreamWait),
             _ => None,
         }
     }
@@ -177,14 +175,14 @@ mod tests {
     fn every_listed_call_is_sorted_alike_by_its_name() {
         for call in DriverCall::ALL.iter().filter(|call| !call.name.contains("Prefetch")) {
             let expected = match call.kind {
-                cupti_sys::CallKind::Launch => CallKind::Launch,
-                cupti_sys::CallKind::GraphLaunch => CallKind::GraphLaunch,
-                cupti_sys::CallKind::Copy => CallKind::Copy,
-                cupti_sys::CallKind::Set => CallKind::Set,
-                cupti_sys::CallKind::Allocate | cupti_sys::CallKind::Free => CallKind::Memory,
-                cupti_sys::CallKind::StreamWait
-                | cupti_sys::CallKind::ContextWait
-                | cupti_sys::CallKind::ValueWait => CallKind::StreamWait,
+                DriverCallKind::Launch => CallKind::Launch,
+                DriverCallKind::GraphLaunch => CallKind::GraphLaunch,
+                DriverCallKind::Copy => CallKind::Copy,
+                DriverCallKind::Set => CallKind::Set,
+                DriverCallKind::Allocate | DriverCallKind::Free => CallKind::Memory,
+                DriverCallKind::StreamWait
+                | DriverCallKind::ContextWait
+                | DriverCallKind::ValueWait => CallKind::StreamWait,
                 kind if Waited::kind_of(kind).is_some() => CallKind::Sync,
                 _ => CallKind::Other,
             };

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use cupti_records::Record;
-use cupti_sys::{CUpti_ActivityKind as Kind, CallKind};
+use cupti_sys::{CUpti_ActivityKind as Kind, DriverCallKind};
 
 use crate::hub::Plan;
 use crate::{Error, GraphNodes};
@@ -114,7 +114,7 @@ impl Selection {
 
     /// All but unified memory, which can be enabled only once the driver is ready.
     pub(crate) fn plan(&self, graph_nodes: Option<GraphNodes>) -> Plan {
-        use CallKind::*;
+        use DriverCallKind::*;
         const COPIES: [Kind; 2] =
             [Kind::CUPTI_ACTIVITY_KIND_MEMCPY, Kind::CUPTI_ACTIVITY_KIND_MEMCPY2];
         let (kinds, calls, all_driver_calls, all_runtime_calls) = Default::default();

@@ -10,8 +10,8 @@ use cupti_records::{ThreadId, ThreadQueue, now_ns};
 use cupti_stacks::StackRef;
 use cupti_sys::{
     CUcontext, CUpti_ApiCallbackSite, CUpti_CallbackData, CUpti_CallbackDomain as Domain,
-    CUpti_CallbackIdResource, CUpti_ResourceData, CUpti_StateData, CUstream, CallKind, Cupti,
-    DriverCall, cuCtxSynchronize_v2_params, cuCtxWaitEvent_params, cuEventSynchronize_params,
+    CUpti_CallbackIdResource, CUpti_ResourceData, CUpti_StateData, CUstream, Cupti, DriverCall,
+    DriverCallKind, cuCtxSynchronize_v2_params, cuCtxWaitEvent_params, cuEventSynchronize_params,
     cuGreenCtxWaitEvent_params, cuStreamSynchronize_params, cuStreamWaitEvent_params,
 };
 
@@ -51,7 +51,7 @@ pub(super) struct Route {
 
 pub(super) fn route(call: &DriverCall, Route { traced, heard, graph, gated, paused }: Route) {
     let waits = traced && Waited::kind_of(call.kind).is_some();
-    let launch = traced && call.kind == CallKind::Launch;
+    let launch = traced && call.kind == DriverCallKind::Launch;
     let bits = [
         (TRACED, traced),
         (HEARD, heard),
@@ -65,7 +65,7 @@ pub(super) fn route(call: &DriverCall, Route { traced, heard, graph, gated, paus
 }
 
 pub(super) fn traces_launches() -> bool {
-    let mut launches = DriverCall::ALL.iter().filter(|call| call.kind == CallKind::Launch);
+    let mut launches = DriverCall::ALL.iter().filter(|call| call.kind == DriverCallKind::Launch);
     launches.any(|call| ROUTES[call.id as usize].load(Relaxed) & LAUNCH != 0)
 }
 
@@ -207,28 +207,28 @@ unsafe fn waited(cupti: &Cupti, id: u32, data: &CUpti_CallbackData) -> Waited {
     // SAFETY: the arguments are the struct of that call, which its `_ptsz` variant shares.
     unsafe {
         match call.kind {
-            CallKind::StreamSynchronize => {
+            DriverCallKind::StreamSynchronize => {
                 waited.stream =
                     stream_id((*data.functionParams.cast::<cuStreamSynchronize_params>()).hStream);
             }
-            CallKind::EventSynchronize => {
+            DriverCallKind::EventSynchronize => {
                 waited.event =
                     (*data.functionParams.cast::<cuEventSynchronize_params>()).hEvent as u64;
             }
-            CallKind::StreamWait => {
+            DriverCallKind::StreamWait => {
                 let params = &*data.functionParams.cast::<cuStreamWaitEvent_params>();
                 (waited.stream, waited.event) = (stream_id(params.hStream), params.hEvent as u64);
             }
-            CallKind::ContextSynchronize if call.name.ends_with("_v2") => {
+            DriverCallKind::ContextSynchronize if call.name.ends_with("_v2") => {
                 let context = (*data.functionParams.cast::<cuCtxSynchronize_v2_params>()).ctx;
                 waited.context = context_id(context);
             }
-            CallKind::ContextWait if call.name.starts_with("cuGreen") => {
+            DriverCallKind::ContextWait if call.name.starts_with("cuGreen") => {
                 let params = &*data.functionParams.cast::<cuGreenCtxWaitEvent_params>();
                 // CUPTI gives no id for a green context's handle.
                 (waited.context, waited.event) = (0, params.hEvent as u64);
             }
-            CallKind::ContextWait => {
+            DriverCallKind::ContextWait => {
                 let params = &*data.functionParams.cast::<cuCtxWaitEvent_params>();
                 (waited.context, waited.event) = (context_id(params.hCtx), params.hEvent as u64);
             }

@@ -5,10 +5,9 @@ use std::marker::PhantomData;
 use std::slice;
 use std::sync::{Arc, Mutex};
 
-pub use cupti_sys::CallKind;
 use cupti_sys::{
     CUcontext, CUpti_ApiCallbackSite, CUpti_CallbackData, CUpti_CallbackIdResource as Event,
-    CUpti_ModuleResourceData, CUpti_ResourceData, DriverCall,
+    CUpti_ModuleResourceData, CUpti_ResourceData, DriverCall, DriverCallKind,
 };
 
 use crate::os;
@@ -27,14 +26,14 @@ pub trait Listener: Send + Sync {
 #[non_exhaustive]
 pub struct Interests {
     /// The kinds of driver call.
-    pub calls: Vec<CallKind>,
+    pub calls: Vec<DriverCallKind>,
     /// Whether it wants [`Resource`] events.
     pub resources: bool,
 }
 
 impl Interests {
     /// These kinds of call, and no resources.
-    pub fn calls(kinds: impl IntoIterator<Item = CallKind>) -> Self {
+    pub fn calls(kinds: impl IntoIterator<Item = DriverCallKind>) -> Self {
         Self { calls: kinds.into_iter().collect(), resources: false }
     }
 
@@ -77,7 +76,7 @@ pub struct Call<'a> {
     /// The function, with its suffixes.
     pub name: &'static str,
     /// What it does.
-    pub kind: CallKind,
+    pub kind: DriverCallKind,
     /// Which end of it this is.
     pub phase: Phase,
     /// The thread's current context.
@@ -155,7 +154,7 @@ fn interested(wants: impl Fn(&Interests) -> bool) -> Vec<Arc<dyn Listener>> {
 pub(super) unsafe fn on_call(id: u32, data: &CUpti_CallbackData) {
     let Some(&DriverCall { name, kind, .. }) = DriverCall::from_id(id) else { return };
     let entering = data.callbackSite == CUpti_ApiCallbackSite::CUPTI_API_ENTER;
-    let has_symbol = kind == CallKind::Launch && !data.symbolName.is_null();
+    let has_symbol = kind == DriverCallKind::Launch && !data.symbolName.is_null();
     let call = Call {
         name,
         kind,

@@ -19,10 +19,11 @@ pub(crate) use callbacks::drain_calls;
 use cupti_sys::{
     CUpti_Profiler_DeInitialize_Params, CUpti_Profiler_Initialize_Params, Cupti, Driver,
 };
+pub use cupti_sys::{CallKind, DriverCallKind};
 pub(crate) use graphs::{
     Event as GraphEvent, Sampler as GraphSampler, has_device_graphs, own_calls,
 };
-pub use listener::{Call, CallKind, ContextHandle, Interests, Listener, Module, Phase, Resource};
+pub use listener::{Call, ContextHandle, Interests, Listener, Module, Phase, Resource};
 pub(crate) use nodes::NodeStacks;
 pub(crate) use tracing::Plan;
 

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use cupti_records::{Name, now_ns};
 use cupti_stacks::StackRef;
-use cupti_sys::{CUpti_ApiCallbackSite, CUpti_CallbackData, CallKind, DriverCall};
+use cupti_sys::{CUpti_ApiCallbackSite, CUpti_CallbackData, DriverCall, DriverCallKind};
 
 use super::Hub;
 use super::callbacks::{this_thread, traces_launches};
@@ -245,12 +245,12 @@ pub(super) unsafe fn on_call(id: u32, data: &CUpti_CallbackData, paused: bool) {
     let first_argument = data.functionParams.cast::<usize>();
     let (mut at, correlation) = (POSITION.get(), data.correlationId);
     match DriverCall::from_id(id).map(|call| call.kind) {
-        Some(CallKind::Launch) if is_entry => {
+        Some(DriverCallKind::Launch) if is_entry => {
             // SAFETY: for a launch, CUPTI sets the symbol to null or to a C string.
             at.launching = unsafe { is_transfer_kernel(data.symbolName) };
             POSITION.set(at);
         }
-        Some(CallKind::Launch) => {
+        Some(DriverCallKind::Launch) => {
             if let Some(is_transfer) = at.launching.take() {
                 POSITION.set(at);
                 if succeeded() {
@@ -260,15 +260,15 @@ pub(super) unsafe fn on_call(id: u32, data: &CUpti_CallbackData, paused: bool) {
             }
         }
         _ if !HAS_CAPTURED.load(Relaxed) || first_argument.is_null() => {}
-        Some(CallKind::GraphLaunch) if is_entry => {
+        Some(DriverCallKind::GraphLaunch) if is_entry => {
             // SAFETY: the first argument of a graph's launch is its handle.
             let graph = unsafe { *first_argument };
             push(Event::Replayed { graph, correlation, time_ns: now_ns(), paused });
         }
-        Some(CallKind::GraphInstantiate) if is_entry => {
+        Some(DriverCallKind::GraphInstantiate) if is_entry => {
             push(Event::Instantiating { thread: this_thread() });
         }
-        Some(CallKind::GraphInstantiate) if succeeded() => {
+        Some(DriverCallKind::GraphInstantiate) if succeeded() => {
             // SAFETY: the first argument of every instantiation points to where the driver has just
             // put the handle.
             let graph = unsafe { (*first_argument.cast::<*const usize>()).as_ref() };

@@ -7,8 +7,8 @@ use std::{env, ptr};
 
 use cupti_sys::{
     CUpti_CallbackDomain as Domain, CUpti_CallbackIdResource, CUpti_CallbackIdState,
-    CUpti_SubscriberHandle, CUpti_SubscriberParams, CUptiResult, CallKind, Cupti, Driver,
-    DriverCall,
+    CUpti_SubscriberHandle, CUpti_SubscriberParams, CUptiResult, Cupti, Driver, DriverCall,
+    DriverCallKind,
 };
 
 use super::callbacks::Route;
@@ -33,7 +33,7 @@ const MAX_DRIVER_CALLS: u32 = 2048;
 /// The callbacks that graphs need, during a pause too.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct GraphCallbacks {
-    pub calls: &'static [CallKind],
+    pub calls: &'static [DriverCallKind],
     /// The making and the end of their nodes.
     pub nodes: bool,
     /// The launches of single kernels, which must wait while kernel records are off for a graph.
@@ -96,7 +96,7 @@ impl Subscriber {
                 all_driver_calls || plan.is_some_and(|plan| plan.calls.contains(&call.kind));
             let heard = listeners.clone().any(|interests| interests.calls.contains(&call.kind));
             let graph = graphs.calls.contains(&call.kind);
-            let gated = graphs.kernel_launches && call.kind == CallKind::Launch;
+            let gated = graphs.kernel_launches && call.kind == DriverCallKind::Launch;
             callbacks::route(call, Route { traced, heard, graph, gated, paused: plan.is_none() });
             wanted.extend((traced || heard || graph || gated).then_some((driver, Some(call.id))));
         }

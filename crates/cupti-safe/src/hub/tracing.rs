@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cupti_sys::{
     CUpti_ActivityFlag, CUpti_ActivityKind as Kind, CUpti_ActivityThreadIdType,
     CUpti_ActivityUnifiedMemoryCounterConfig, CUpti_ActivityUnifiedMemoryCounterKind as Counter,
-    CUpti_ActivityUnifiedMemoryCounterScope as Scope, CallKind, Cupti,
+    CUpti_ActivityUnifiedMemoryCounterScope as Scope, Cupti, DriverCallKind,
 };
 
 use super::graphs::{self, GRAPH_TRACE, NODE_KINDS, Phase, Sampler};
@@ -24,7 +24,7 @@ const DESCRIPTIONS: [Kind; 3] = [
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
     pub kinds: Vec<Kind>,
-    pub calls: Vec<CallKind>,
+    pub calls: Vec<DriverCallKind>,
     pub all_driver_calls: bool,
     pub all_runtime_calls: bool,
     /// `None` is all of them, with no wish to change that later.
@@ -46,7 +46,11 @@ pub(super) struct Tracing {
 
 impl Tracing {
     pub(super) fn graph_callbacks(&self, is_running: bool) -> GraphCallbacks {
-        let calls = &[CallKind::GraphInstantiate, CallKind::GraphLaunch, CallKind::GraphDestroy];
+        let calls = &[
+            DriverCallKind::GraphInstantiate,
+            DriverCallKind::GraphLaunch,
+            DriverCallKind::GraphDestroy,
+        ];
         let samples = self.plan.graph_nodes.is_some_and(|share| share != GraphNodes::ALL);
         GraphCallbacks { calls, nodes: self.watches_nodes, kernel_launches: samples && is_running }
     }

@@ -1,6 +1,8 @@
 //! Why counters could not be read, in five kinds that a harness can report as results.
 
-use cupti_sys::CUptiResult as Status;
+use cupti_sys::{CUptiResult as Status, Driver};
+
+use crate::os;
 
 /// A failure to read counters. None of them ever shows as a reading of zero.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -57,6 +59,19 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether this is an [`Error::Profiler`] in a process that has no GPU: there is no driver, only
+    /// a stub of one, or no visible device. On a machine that has a GPU, a missing CUPTI, a missing
+    /// permission and a thread with no CUDA context do not count.
+    ///
+    /// The variant holds only a message, so this asks the driver, which initializes CUDA (see
+    /// [`Driver::has_no_device`]). On a machine with no GPU it is therefore true for every
+    /// `Profiler` error, including one for an unknown chip name.
+    pub fn is_no_gpu(&self) -> bool {
+        matches!(self, Self::Profiler(_))
+            && !os::is_forked()
+            && Driver::load().map_or_else(|error| error.is_no_gpu(), Driver::has_no_device)
+    }
+
     /// A name for programs, which never changes.
     pub fn machine_name(&self) -> &'static str {
         match self {

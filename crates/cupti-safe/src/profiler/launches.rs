@@ -10,7 +10,7 @@ use cupti_sys::{
 };
 
 use super::{Context, Cubin, Error, context_bound};
-use crate::hub::{Call, CallKind, Hub, Interests, Listener, Phase, Resource, Subscription};
+use crate::hub::{Call, DriverCallKind, Hub, Interests, Listener, Phase, Resource, Subscription};
 use crate::os;
 
 /// Is told of launches, on the thread that makes them. It may block, and use the profilers.
@@ -96,7 +96,8 @@ pub fn observe(observer: Arc<dyn LaunchObserver>) -> Result<Subscription, Error>
     relays.retain(|relay| relay.strong_count() > 0);
     relays.push(Arc::downgrade(&relay));
     drop(relays);
-    let interests = Interests::calls([CallKind::Launch, CallKind::GraphLaunch]).with_resources();
+    let interests =
+        Interests::calls([DriverCallKind::Launch, DriverCallKind::GraphLaunch]).with_resources();
     Hub::get().and_then(|hub| hub.listen("cupti-counters", interests, relay)).map_err(Error::in_hub)
 }
 

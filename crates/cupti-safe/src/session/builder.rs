@@ -196,7 +196,7 @@ impl SessionBuilder {
         self
     }
 
-    /// Also saves CUPTI's raw output to a new file, for [`Capture`](crate::Capture) to replay.
+    /// Also saves CUPTI's raw output to a new file, for [`CaptureReplay`](crate::CaptureReplay) to replay.
     #[cfg(feature = "capture")]
     pub fn capture(mut self, path: impl Into<std::path::PathBuf>) -> Self {
         self.capture = Some(path.into());

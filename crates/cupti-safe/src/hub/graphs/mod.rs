@@ -17,8 +17,9 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 pub(super) use choice::Phase;
 use cupti_sys::{
     CUgraphExec, CUgraphInstantiate_flags, CUpti_ActivityKind, CUpti_ApiCallbackSite,
-    CUpti_CallbackData, CUresult, CUstream, CallKind, Cupti, Driver, DriverCall, Error, Version,
-    cuGraphInstantiateWithFlags_params, cuGraphInstantiateWithParams_params, cuGraphLaunch_params,
+    CUpti_CallbackData, CUresult, CUstream, Cupti, Driver, DriverCall, DriverCallKind, Error,
+    Version, cuGraphInstantiateWithFlags_params, cuGraphInstantiateWithParams_params,
+    cuGraphLaunch_params,
 };
 pub(super) use marker::is_own_call;
 pub(crate) use marker::own_calls;
@@ -159,9 +160,11 @@ pub(super) unsafe fn on_call(id: u32, data: &CUpti_CallbackData, paused: bool) {
     // SAFETY: as this function requires. The first argument of a destruction is the graph.
     unsafe {
         match call.kind {
-            CallKind::GraphLaunch if is_entry => before_launch(launch_of(call, data), paused),
-            CallKind::GraphLaunch => after_launch(launch_of(call, data), succeeded(data), paused),
-            CallKind::GraphInstantiate if is_entry => {
+            DriverCallKind::GraphLaunch if is_entry => before_launch(launch_of(call, data), paused),
+            DriverCallKind::GraphLaunch => {
+                after_launch(launch_of(call, data), succeeded(data), paused)
+            }
+            DriverCallKind::GraphInstantiate if is_entry => {
                 drop(os::lock(&STARTING));
                 INSIDE.set(
                     sampler()
@@ -169,8 +172,8 @@ pub(super) unsafe fn on_call(id: u32, data: &CUpti_CallbackData, paused: bool) {
                         .map(|it| (it, Begun::default())),
                 );
             }
-            CallKind::GraphInstantiate => after_instantiation(call, data),
-            CallKind::GraphDestroy if is_entry => {
+            DriverCallKind::GraphInstantiate => after_instantiation(call, data),
+            DriverCallKind::GraphDestroy if is_entry => {
                 sampler().inspect(|it| it.before_destruction(*data.functionParams.cast()));
             }
             _ => {}
