@@ -1,9 +1,20 @@
-//! The one file that says which of an unfinished writer's files count.
+//! The checkpoint: the one file that says which of an unfinished writer's files are committed.
 //!
-//! A commit spans several tables, and a rename only one file. So a writer first stages the files,
-//! then replaces its checkpoint, which is the commit, and only then gives the files their names.
-//! The checkpoint is itself a file of the `ranges` table, holding the ranges that are still open.
+//! A commit adds files to several tables, but a rename is atomic for one file only. So a commit has
+//! three steps:
+//!
+//! 1. Write and sync the new files under names that readers ignore.
+//! 2. Rename the new checkpoint over the old one. The commit takes effect at this moment.
+//! 3. Give the new files their final names, and remove the files that they replace.
+//!
+//! A writer that resumes after a crash repeats step 3 for the checkpoint that it finds, and deletes
+//! whatever was staged after it.
+//!
+//! The checkpoint has the format of the `ranges` table. Its rows are the ranges that are still open,
+//! and its footer holds a [`State`] as JSON.
 
+use std::fs;
+use std::io::ErrorKind;
 use std::path::Path;
 
 use cupti_records::{Frame, Loss, LossCause, Needs, ProcessId, Record, Span, Stack, now_ns};
@@ -13,7 +24,7 @@ use crate::Error;
 use crate::file::{Encoder, FileReader, FileWriter, Footer};
 use crate::layout::{self, Entry, FileId, Layout};
 use crate::manifest::Manifest;
-use crate::schema::Table;
+use crate::schema::{self, Table};
 use crate::sink::{Retention, StackFiles};
 
 const STATE_KEY: &str = "cuscope.checkpoint";
@@ -26,9 +37,11 @@ pub struct Checkpoint {
     /// Each is a [`Record::Range`] that is not closed.
     pub(crate) open_ranges: Vec<Record>,
     pub(crate) descriptions: Vec<Record>,
-    /// Those of the processes that have not ended, by id.
+    /// The frames and stacks of the processes that have not ended, sorted by id.
     pub(crate) frames: Vec<Frame>,
     pub(crate) stacks: Vec<Stack>,
+    /// Each is a [`Record::Unfinished`] for a launch whose GPU work had not arrived yet.
+    pub(crate) pending_launches: Vec<Record>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -38,7 +51,7 @@ pub(crate) struct State {
     /// Whether whoever resumes the writer can replay what it had not committed.
     pub resumable: bool,
     pub bookmark: Vec<u8>,
-    /// The last sign of life in the stream, to which an open range is taken to last.
+    /// The latest time in the stream. A reader shows a range that is still open as ending here.
     pub latest_ns: i64,
     pub retention: Retention,
     /// A writer of version 1 has none.
@@ -52,6 +65,10 @@ pub(crate) struct State {
     pub notice: Option<String>,
     #[serde(default)]
     pub stack_files: StackFiles,
+    /// The part whose file of pending launches belongs to this commit, if any were pending. They
+    /// have a file of their own because they can be many, and readers of the dataset need none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub launches_part: Option<u64>,
 }
 
 impl State {
@@ -74,16 +91,19 @@ impl Checkpoint {
         &self.state.bookmark
     }
 
-    /// What a linker must be told to go on from here:
+    /// The state that [`Linker::resume`](cupti_records::Linker::resume) needs to continue the stream:
     ///
     /// 1. the writer's current descriptions;
     /// 2. the frames, and then the stacks, of the processes that have not ended, by id;
-    /// 3. a [`Record::RangeOpened`] for each range that was open.
+    /// 3. a [`Record::RangeOpened`] for each range that was open;
+    /// 4. the pending launches, if the commit was
+    ///    [given any](crate::ParquetSink::commit_with_launches).
     pub fn records(&self) -> Vec<Record> {
         let mut records = self.descriptions.clone();
         records.extend(self.frames.iter().cloned().map(Record::from));
         records.extend(self.stacks.iter().copied().map(Record::from));
         records.extend(self.opened_ranges());
+        records.extend(self.pending_launches.iter().cloned());
         records
     }
 
@@ -113,7 +133,7 @@ impl Checkpoint {
         })
     }
 
-    /// The loss that says that the trace is not whole.
+    /// The loss record that tells a reader that the writer never finished.
     pub(crate) fn missing_end(&self) -> Record {
         let process = self.descriptions.first().map_or(ProcessId(0), Record::process);
         let time_ns = if self.state.latest_ns > 0 { self.state.latest_ns } else { now_ns() };
@@ -136,8 +156,8 @@ impl Checkpoint {
         footer.map_or(Ok(Vec::new()), |footer| FileReader::read_all(table, footer))
     }
 
-    /// Loads the frames and stacks of the processes that have not ended. A file that is gone is
-    /// passed over here, and the manifest still shows it to a reader.
+    /// Loads the frames and stacks of the processes that have not ended. A missing file is skipped
+    /// here; readers report it, because the manifest still lists it.
     pub(crate) fn load_call_stacks(&mut self, layout: &Layout) -> Result<(), Error> {
         let (files, mut row) = (&self.state.stack_files, Vec::new());
         for table in Table::CALL_STACKS {
@@ -161,8 +181,52 @@ impl Checkpoint {
         Ok(())
     }
 
+    /// Loads the pending launches. Returns false if the commit had some and their file is missing.
+    pub(crate) fn load_pending_launches(&mut self, layout: &Layout) -> Result<bool, Error> {
+        let Some(part) = self.state.launches_part else { return Ok(true) };
+        let Some(footer) = open_if_there(&layout.pending_launches(&self.writer, part))? else {
+            return Ok(false);
+        };
+        self.pending_launches = FileReader::read_all(Table::UNFINISHED, footer)?;
+        Ok(true)
+    }
+
+    /// Writes the pending launches to the file of the newest part, and leaves none in memory.
+    fn stage_pending_launches(
+        &mut self,
+        layout: &Layout,
+        encoder: &mut Encoder,
+    ) -> Result<(), Error> {
+        let mut launches = std::mem::take(&mut self.pending_launches);
+        self.state.launches_part =
+            self.state.next_part.checked_sub(1).filter(|_| !launches.is_empty());
+        let Some(part) = self.state.launches_part else { return Ok(()) };
+        launches.sort_by_key(schema::order);
+        let mut file =
+            FileWriter::create(Table::UNFINISHED, layout.pending_launches(&self.writer, part))?;
+        file.write(&mut launches, encoder)?;
+        file.finish()?;
+        layout::sync_folder(&layout.writers());
+        Ok(())
+    }
+
+    /// Removes the launches of the commit before this one, and those of a later commit that failed.
+    /// There can be no others, because this runs after every commit and whenever a writer resumes.
+    pub(crate) fn remove_stale_launches(&self, layout: &Layout) -> Result<(), Error> {
+        let parts = self.state.next_part.saturating_sub(2)..=self.state.next_part;
+        for part in parts.filter(|part| Some(*part) != self.state.launches_part) {
+            let path = layout.pending_launches(&self.writer, part);
+            match fs::remove_file(&path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                removed => removed.map_err(Error::writing(&path))?,
+            }
+        }
+        Ok(())
+    }
+
     /// Replaces the writer's checkpoint with this one.
     pub(crate) fn store(&mut self, layout: &Layout, encoder: &mut Encoder) -> Result<(), Error> {
+        self.stage_pending_launches(layout, encoder)?;
         let path = layout.checkpoint(&self.writer);
         let mut file = FileWriter::create(Table::RANGES, path.with_extension("next"))?;
         file.write(&mut self.open_ranges, encoder)?;

@@ -7,6 +7,7 @@
 //! devices/.WRITER.000007.0.staged    what replaces that file once part 7 is committed
 //! losses/WRITER.parquet              no rows, and in its footer the manifest of a finished writer
 //! .writers/WRITER.checkpoint         how far an unfinished writer has committed
+//! .writers/WRITER.000007.launches    the launches that were pending when part 7 was committed
 //! .writers/WRITER.lock               locked while a restartable writer runs
 //! ```
 
@@ -127,6 +128,10 @@ impl Layout {
 
     pub fn checkpoint(&self, writer: &str) -> PathBuf {
         self.writers().join(format!("{writer}.{CHECKPOINT}"))
+    }
+
+    pub fn pending_launches(&self, writer: &str, part: u64) -> PathBuf {
+        self.writers().join(format!("{writer}.{part:06}.launches"))
     }
 
     pub fn lock(&self, writer: &str) -> PathBuf {

@@ -41,7 +41,7 @@ fn a_writer_resumes_from_its_last_commit() {
 }
 
 #[test]
-fn a_death_between_two_tables_is_rolled_forward() {
+fn a_commit_that_was_cut_off_between_two_renames_is_completed_on_resume() {
     let (folder, records) = (tempdir().unwrap(), stored(2, 200));
     let mut sink = resumable(folder.path());
     feed(&mut sink, &records);
@@ -80,7 +80,7 @@ fn a_failed_commit_stops_the_sink_and_can_be_made_again() {
 }
 
 #[test]
-fn an_open_range_is_known_once_whatever_becomes_of_it() {
+fn an_open_range_appears_once_whether_or_not_it_closes_after_a_resume() {
     let range = |id, end_ns, closed| {
         let span = Span::between(10 + id, end_ns);
         let mut range = Range::new(ProcessId(1), RangeId(id), span, ThreadId(1), "epoch");
@@ -100,6 +100,80 @@ fn an_open_range_is_known_once_whatever_becomes_of_it() {
     feed(&mut sink, &[range(2, 70, true).into()]);
     sink.finish().unwrap();
     assert_eq!(read(folder.path()), [range(1, 70, false).into(), range(2, 70, true).into()]);
+}
+
+/// What a linker awaits after one launch with this correlation id, inside a range with an attribute.
+fn pending_launch(correlation: u64) -> Vec<Record> {
+    let (process, thread) = (ProcessId(1), ThreadId(2));
+    let mut range = Range::new(process, RangeId(3), Span::between(10, 90), thread, "step");
+    range.attributes.insert("batch", 8);
+    let mut call = ApiCall::new(process, Span::between(20, 30), thread, "launch", CallKind::Launch);
+    (call.correlation, call.stack) = (correlation, Some(StackId::new(process, 4)));
+    let mut linker = Linker::new();
+    linker.link(Batch::new(vec![range.into(), call.into()]));
+    linker.drain();
+    linker.awaited().collect()
+}
+
+fn launch_files(folder: &Path) -> Vec<String> {
+    let names = folder.join(".writers").read_dir().unwrap().map(|it| it.unwrap().file_name());
+    names.filter_map(|it| it.into_string().ok()).filter(|it| it.ends_with(".launches")).collect()
+}
+
+#[test]
+fn a_kernel_is_linked_to_a_launch_that_was_pending_at_the_last_commit() {
+    let folder = tempdir().unwrap();
+    let mut sink = resumable(folder.path());
+    sink.commit_with_launches(b"1", pending_launch(6)).unwrap();
+    sink.commit_with_launches(b"2", pending_launch(7)).unwrap();
+    drop(sink);
+    assert_eq!(read(folder.path()), []);
+    assert_eq!(launch_files(folder.path()), ["run-1.000001.launches"]);
+
+    // A writer that resumes and dies before its own first commit must not lose them.
+    drop(resumable(folder.path()));
+    let mut sink = resumable(folder.path());
+    let mut linker = Linker::resume(sink.resumed().unwrap().records());
+    let mut work = Work::new(ProcessId(1), Span::between(100, 200));
+    work.origin.correlation = 7;
+    let linked = linker.link(Batch::new(vec![Kernel::new(work, "late").into()])).records;
+    assert_eq!(linked[0].origin(), pending_launch(7)[0].origin());
+    assert!(linked[0].origin().is_some_and(|it| it.range.is_some() && !it.attributes.is_empty()));
+
+    sink.finish().unwrap();
+    assert_eq!(folder.path().join(".writers").read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn pending_launches_are_committed_with_the_bookmark_or_not_at_all() {
+    for blocked in ["run-1.000001.launches", "run-1.next"] {
+        let folder = tempdir().unwrap();
+        let mut sink = resumable(folder.path());
+        sink.commit_with_launches(b"1", pending_launch(6)).unwrap();
+        let obstacle = folder.path().join(".writers").join(blocked);
+        fs::create_dir(&obstacle).unwrap();
+        let failed = sink.commit_with_launches(b"2", pending_launch(7));
+        assert!(matches!(failed, Err(Error::Write { .. })), "{blocked}");
+        fs::remove_dir(obstacle).unwrap();
+
+        let mut sink = resumable(folder.path());
+        let resumed = sink.resumed().unwrap();
+        assert_eq!((resumed.bookmark(), resumed.records()), (&b"1"[..], pending_launch(6)));
+        assert_eq!(launch_files(folder.path()), ["run-1.000000.launches"]);
+        sink.commit(b"3").unwrap();
+        assert_eq!(resumable(folder.path()).resumed().unwrap().records(), []);
+        assert_eq!(launch_files(folder.path()), [""; 0]);
+    }
+}
+
+#[test]
+fn a_missing_file_of_pending_launches_is_reported_and_the_writer_still_resumes() {
+    let folder = tempdir().unwrap();
+    resumable(folder.path()).commit_with_launches(b"1", pending_launch(6)).unwrap();
+    fs::remove_file(folder.path().join(".writers/run-1.000000.launches")).unwrap();
+    resumable(folder.path()).finish().unwrap();
+    let records = read(folder.path());
+    assert!(matches!(&records[..], [Record::Loss(it)] if it.cause == LossCause::MissingFile));
 }
 
 #[test]
@@ -130,7 +204,7 @@ fn a_flight_recorder_keeps_the_newest_and_counts_the_rest() {
 }
 
 #[test]
-fn a_commit_falls_due_by_age_only_if_there_is_news() {
+fn a_commit_falls_due_by_age_only_if_something_is_uncommitted() {
     let folder = tempdir().unwrap();
     let builder = ParquetSink::builder(folder.path()).roll_interval(Duration::ZERO);
     let mut sink = builder.resumable("a").create().unwrap();

@@ -1,4 +1,4 @@
-//! What the owner of a spool asks of its writers.
+//! The control file, through which `cuscope ctl` starts, stops and flushes the writers of a spool.
 
 use std::fs::{File, TryLockError};
 use std::os::unix::fs::FileExt;
@@ -9,10 +9,11 @@ use std::{io, thread};
 use crate::files;
 use crate::frame::take;
 
-/// A lock that is held for longer has a holder that is stopped, or a forked child that inherited it.
-const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+/// After this long the change is made without the lock. Its holder is then a stopped process, or a
+/// forked child that inherited it.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// The standing orders for every writer of a spool. Writers look at them a few times a second.
+/// What every writer of a spool is asked to do. Writers read it a few times a second.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Control {
@@ -20,7 +21,7 @@ pub struct Control {
     pub generation: u64,
     /// Whether to trace. `None` leaves that to the settings that the job started with.
     pub tracing: Option<bool>,
-    /// Goes up to ask for unfinished work too.
+    /// Goes up to ask for a snapshot: a flush that also records the work that has not finished.
     pub snapshots: u64,
     /// Of a million launches of a graph, how many have their nodes traced. `None` leaves that to the
     /// settings that the job started with.
@@ -35,7 +36,7 @@ impl Control {
     /// Stores the next generation, and returns its number.
     pub(crate) fn change(path: &Path, change: impl FnOnce(&mut Self)) -> io::Result<u64> {
         let file = files::open_private(path)?;
-        let deadline = Instant::now() + LOCK_PATIENCE;
+        let deadline = Instant::now() + LOCK_TIMEOUT;
         while matches!(file.try_lock(), Err(TryLockError::WouldBlock)) && Instant::now() < deadline
         {
             thread::sleep(Duration::from_millis(1));
@@ -45,7 +46,7 @@ impl Control {
             control.generation += 1;
             file.write_all_at(&control.to_bytes(), 0).map(|()| control.generation)
         });
-        // To close it would not do if a child has been forked meanwhile.
+        // Closing the file would not release the lock if a child has been forked meanwhile.
         _ = file.unlock();
         changed
     }

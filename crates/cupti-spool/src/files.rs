@@ -25,7 +25,7 @@ use crate::version;
 pub(crate) const GENERATION_OFFSET: u64 = 0;
 /// Then comes the writer's limit.
 pub(crate) const LIMIT_OFFSET: u64 = 8;
-/// The rest is room for one frame, taken while the disk still has it.
+/// The rest is reserved at the start, so that one last frame can be written even on a full disk.
 pub(crate) const RESERVE_OFFSET: u64 = 16;
 pub(crate) const RESERVE_BYTES: usize = 64 << 10;
 
@@ -154,7 +154,7 @@ pub(crate) fn if_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Opens the file if it is there. To open a pipe of that name would block.
+/// Opens the file if it exists. Anything but a regular file is refused, since opening a pipe would block.
 pub(crate) fn open_to_read(path: &Path) -> io::Result<Option<File>> {
     if if_found(fs::metadata(path))?.is_some_and(|about| !about.is_file()) {
         let name = path.file_name().unwrap_or_default();

@@ -81,8 +81,9 @@ fn version_of(bytes: &[u8]) -> Option<u32> {
 
 /// The version of the frame that `bytes` start with, if it is a later one.
 ///
-/// A later header need not have its checksum where ours has, so any later digit is believed. Other
-/// bytes there are damage: from version 10 on, the names of the files must tell.
+/// A later header need not have its checksum where ours has, so any higher digit counts as a
+/// version without a check. Any other byte there counts as damage. From version 10 on, only the file
+/// names can show the version.
 pub(crate) fn later_version(bytes: &[u8]) -> Option<u32> {
     version_of(bytes).filter(|it| (version::CURRENT + 1..10).contains(it))
 }
@@ -93,7 +94,7 @@ pub(crate) fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
 }
 
 /// Leaves in `out` one frame with as many of `records` as fill it, and says how many those are.
-/// The frame gets the watermark only if they are all.
+/// The frame gets the watermark only if it holds all of `records`.
 pub(crate) fn encode(
     out: &mut Encoder,
     first: u64,

@@ -1,11 +1,11 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
+mod checked_file;
 mod codec;
 mod control;
 mod files;
 mod frame;
-mod held_file;
 mod reader;
 mod segments;
 mod spool;
@@ -15,6 +15,8 @@ mod waiting_stacks;
 mod writer;
 
 pub use control::Control;
+pub use cupti_records;
+pub use cupti_records::{Batch, ProcessId, Record, Sink, Source};
 pub use reader::{Bookmark, Next, SpoolReader};
 pub use spool::Spool;
 pub use stream::{FrameReader, write_frames};

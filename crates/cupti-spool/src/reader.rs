@@ -12,7 +12,8 @@ use crate::files::{LIMIT_OFFSET, RESERVE_OFFSET, StreamFiles, if_found, open_to_
 use crate::frame::{self, HEADER_BYTES, Header};
 use crate::version;
 
-/// The segment of a bookmark after what a dead writer left outside its segments.
+/// A bookmark has this as its segment once the last frame of a dead writer, which is in its presence
+/// file, has been read.
 const PAST_THE_END: u64 = u64::MAX;
 
 /// What a [`SpoolReader`] found.
@@ -136,30 +137,31 @@ impl SpoolReader {
             return Ok(Next::Batch(batch));
         }
 
-        // Asked before looking again: a segment that is sealed by now will not grow under us, so
-        // what is wrong with it is damage and not a write in progress.
+        // Check this before reading again. A segment is sealed if its writer is dead or has begun a
+        // later one. It cannot grow any more, so a bad frame in it is damage and not a write in progress.
         let live = files.is_live()?;
         let segments = files.segments()?;
-        let mut promised = serial;
+        let mut expected_serial = serial;
         for &number in segments.iter().filter(|number| **number >= segment) {
             let sealed = !live || Some(&number) != segments.last();
             let start = if number == segment { offset } else { 0 };
             let Some(file) = open_to_read(&files.segment(number))? else { continue };
-            if let Some(batch) = self.search(file, number, start, sealed, &mut promised)? {
+            if let Some(batch) = self.search(file, number, start, sealed, &mut expected_serial)? {
                 return Ok(Next::Batch(batch));
             }
         }
-        if live { Ok(Next::Pending) } else { self.read_remainder(&files, promised) }
+        if live { Ok(Next::Pending) } else { self.read_remainder(&files, expected_serial) }
     }
 
-    /// Finds the next sound frame of a segment, and raises `promised` by the unsound ones.
+    /// Finds the next valid frame of a segment. Damaged frames on the way raise `expected_serial`, from
+    /// which the number of lost records follows.
     fn search(
         &mut self,
         mut file: File,
         segment: u64,
         mut offset: u64,
         sealed: bool,
-        promised: &mut u64,
+        expected_serial: &mut u64,
     ) -> io::Result<Option<Batch>> {
         const WINDOW_BYTES: usize = 64 << 10;
         if offset == 0 {
@@ -174,7 +176,7 @@ impl SpoolReader {
                     if batch.is_some() || !sealed {
                         return Ok(batch);
                     }
-                    *promised = header.end().max(*promised);
+                    *expected_serial = header.end().max(*expected_serial);
                     offset = at + HEADER_BYTES as u64;
                 }
                 None if self.buffer.len() < WINDOW_BYTES => return Ok(None),
@@ -183,14 +185,15 @@ impl SpoolReader {
         }
     }
 
-    /// Tells a format that is newer than this crate from damage, which would be skipped.
+    /// Fails on a frame of a later format, which would otherwise be skipped as damage.
     fn check_version(&mut self, file: &mut File, offset: u64) -> io::Result<()> {
         self.fill(file, offset, HEADER_BYTES)?;
         frame::later_version(&self.buffer).map_or(Ok(()), |it| Err(version::unknown(it)))
     }
 
-    /// What a dead writer could not append, or else the size of its torn last frame.
-    fn read_remainder(&mut self, files: &StreamFiles, promised: u64) -> io::Result<Next> {
+    /// After a dead writer's segments: the frame that it left in its presence file, or else a loss that
+    /// counts the records of its truncated last frame.
+    fn read_remainder(&mut self, files: &StreamFiles, expected_serial: u64) -> io::Result<Next> {
         if self.place.segment == PAST_THE_END {
             return Ok(Next::Ended);
         }
@@ -208,7 +211,7 @@ impl SpoolReader {
             self.place.segment = PAST_THE_END;
             return Ok(Next::Batch(unwritten_process(self.process, pid, &program)));
         }
-        let gap = self.skip_to(promised);
+        let gap = self.skip_to(expected_serial);
         Ok(gap.map_or(Next::Ended, |loss| Next::Batch(Batch::new(vec![loss]))))
     }
 
@@ -217,7 +220,7 @@ impl SpoolReader {
         Ok(Header::parse(&self.buffer))
     }
 
-    /// Moves past the frame at `offset` and returns its records, if it is sound and new.
+    /// Moves past the frame at `offset` and returns its records, if it is valid and not yet read.
     fn accept(
         &mut self,
         file: &mut File,
@@ -237,7 +240,7 @@ impl SpoolReader {
         Ok(Some(batch))
     }
 
-    /// Gives up on the records before `serial`.
+    /// Skips the unread records before `serial`, and returns a loss that counts them.
     fn skip_to(&mut self, serial: u64) -> Option<Record> {
         let missing = serial - std::mem::replace(&mut self.place.serial, serial);
         (missing > 0).then(|| {

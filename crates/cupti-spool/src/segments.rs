@@ -3,8 +3,8 @@
 use std::fs;
 use std::io::{self, ErrorKind};
 
+use crate::checked_file::CheckedFile;
 use crate::files::{self, StreamFiles};
-use crate::held_file::HeldFile;
 
 const SEGMENT_BYTES: u64 = 16 << 20;
 
@@ -25,7 +25,7 @@ pub(crate) struct Segments {
     pub limit_bytes: u64,
     number: u64,
     /// The newest segment and its length, while it takes more.
-    open: Option<(HeldFile, u64)>,
+    open: Option<(CheckedFile, u64)>,
 }
 
 impl Segments {
@@ -55,7 +55,7 @@ impl Segments {
         outcome
     }
 
-    fn start_next(&mut self) -> io::Result<HeldFile> {
+    fn start_next(&mut self) -> io::Result<CheckedFile> {
         let size = |number| fs::metadata(self.files.segment(number)).map_or(0, |file| file.len());
         // The newest does not count: a reader can release it only once another follows.
         let waiting: u64 = self.files.segments()?.into_iter().rev().skip(1).map(size).sum();
@@ -68,6 +68,6 @@ impl Segments {
         let path = self.files.segment(self.number + 1);
         let file = files::open_private(&path)?;
         self.number += 1;
-        HeldFile::new(file, path)
+        CheckedFile::new(file, path)
     }
 }

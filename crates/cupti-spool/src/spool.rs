@@ -65,12 +65,12 @@ impl Spool {
         Ok(if_found(fs::remove_dir(&self.path)).is_ok())
     }
 
-    /// The standing orders. It takes no lock, so it never waits for another process.
+    /// What the writers are asked to do at present. It takes no lock, so it never waits for another process.
     pub fn control(&self) -> io::Result<Control> {
         Control::load(&self.control_path())
     }
 
-    /// Changes the orders, and returns their new generation. Even no change makes writers flush.
+    /// Changes the [`Control`], and returns its new generation. Writers flush even if nothing changed.
     pub fn order(&self, change: impl FnOnce(&mut Control)) -> io::Result<u64> {
         Control::change(&self.control_path(), change)
     }

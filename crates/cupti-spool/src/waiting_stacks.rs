@@ -1,4 +1,4 @@
-//! The frames and stacks that have found no room yet.
+//! The call-stack frames and stacks that could not be written yet, because the spool or disk is full.
 //!
 //! A process sends each only once, and all later records may refer to it. They are far more than
 //! the writer's backlog holds, so they wait apart from it, and in less memory than records take.
@@ -8,10 +8,10 @@ use std::collections::VecDeque;
 use cupti_records::{Frame, Record, Stack};
 
 /// As many as a traced process makes at most.
-const MOST_FRAMES: usize = 1 << 17;
-const MOST_STACKS: usize = 1 << 18;
-/// How many are offered at once, and so encoded in vain while there is no room.
-const AT_ONCE: usize = 512;
+const MAX_FRAMES: usize = 1 << 17;
+const MAX_STACKS: usize = 1 << 18;
+/// How many are encoded for one attempt to write. That work is wasted while there is still no room.
+const RECORDS_PER_ATTEMPT: usize = 512;
 
 #[derive(Debug, Default)]
 pub(crate) struct WaitingStacks {
@@ -23,12 +23,10 @@ impl WaitingStacks {
     /// Keeps `record` if it is a frame or a stack and there is room, and says whether it did.
     pub fn keep(&mut self, record: &Record) -> bool {
         match record {
-            Record::Frame(frame) if self.frames.len() < MOST_FRAMES => {
+            Record::Frame(frame) if self.frames.len() < MAX_FRAMES => {
                 self.frames.push_back(frame.clone());
             }
-            Record::Stack(stack) if self.stacks.len() < MOST_STACKS => {
-                self.stacks.push_back(*stack)
-            }
+            Record::Stack(stack) if self.stacks.len() < MAX_STACKS => self.stacks.push_back(*stack),
             _ => return false,
         }
         true
@@ -45,10 +43,13 @@ impl WaitingStacks {
     /// The next ones to write. All frames go first, as stacks refer to them.
     pub fn next(&self) -> Vec<Record> {
         let frames = self.frames.iter().cloned().map(Record::from);
-        frames.chain(self.stacks.iter().copied().map(Record::from)).take(AT_ONCE).collect()
+        frames
+            .chain(self.stacks.iter().copied().map(Record::from))
+            .take(RECORDS_PER_ATTEMPT)
+            .collect()
     }
 
-    /// Lets go of the first `count` of the [next](Self::next) ones.
+    /// Removes the first `count` of the [next](Self::next) ones.
     pub fn remove(&mut self, count: usize) {
         let frames = count.min(self.frames.len());
         self.frames.drain(..frames);

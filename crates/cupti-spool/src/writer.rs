@@ -1,4 +1,9 @@
-//! Appends frames, and accounts for the records that find no room.
+//! Appends frames, and counts the records that cannot be written.
+//!
+//! While the spool is at its limit or the disk is full, most records are dropped and counted in a loss
+//! record. Those that later records depend on, such as descriptions and the ends of open ranges, wait in
+//! a *backlog*. That is written first once there is room. Meanwhile a copy is kept in the space that
+//! the presence file reserved, in case the process dies first.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
@@ -9,10 +14,10 @@ use cupti_records::{
 };
 use foldhash::HashSet;
 
+use crate::checked_file::CheckedFile;
 use crate::codec::Encoder;
 use crate::files::{self, RESERVE_BYTES, RESERVE_OFFSET, StreamFiles};
 use crate::frame;
-use crate::held_file::HeldFile;
 use crate::segments::{LimitReached, Segments};
 use crate::waiting_stacks::WaitingStacks;
 
@@ -25,7 +30,7 @@ const OPEN_RANGES: usize = 4096;
 ///
 /// It is a file lock, which a forked child shares until it closes the descriptor.
 #[derive(Clone, Debug)]
-pub struct Presence(Arc<HeldFile>);
+pub struct Presence(Arc<CheckedFile>);
 
 impl Presence {
     /// Says that the writer has obeyed this [`Control::generation`](crate::Control::generation).
@@ -63,14 +68,14 @@ pub struct SpoolWriter {
 
 impl SpoolWriter {
     pub(crate) fn create(files: StreamFiles, limit_bytes: u64) -> io::Result<Self> {
-        // The file gets its name last, or a reader could find it unlocked and think us dead.
+        // Lock the file before it gets its name. A reader that found it unlocked would take us for dead.
         let (draft, path) = (files.presence_draft(), files.presence());
         let file = files::open_private(&draft)?;
         let named = file.lock().and_then(|()| fs::rename(&draft, &path));
         named.inspect_err(|_| _ = fs::remove_file(&draft))?;
         let mut writer = Self {
             process: files.process,
-            presence: Presence(Arc::new(HeldFile::new(file, path)?)),
+            presence: Presence(Arc::new(CheckedFile::new(file, path)?)),
             no_room: None,
             segments: Segments::new(files, limit_bytes),
             encoder: Encoder::default(),
@@ -112,11 +117,11 @@ impl SpoolWriter {
             let count = frame::encode(&mut self.encoder, self.written, records, watermark_ns);
             let (framed, rest) = records.split_at(count);
             if self.encoder.bytes.len() > frame::MAX_BYTES {
-                self.lose(count as u64, &frame::too_large());
+                self.count_lost(count as u64, &frame::too_large());
             } else {
                 self.segments.append(&self.encoder.bytes)?;
                 self.written += count as u64;
-                framed.iter().for_each(|record| self.follow_ranges(record));
+                framed.iter().for_each(|record| self.track_open_ranges(record));
             }
             *records = rest;
             if rest.is_empty() {
@@ -125,7 +130,7 @@ impl SpoolWriter {
         }
     }
 
-    fn follow_ranges(&mut self, written: &Record) {
+    fn track_open_ranges(&mut self, written: &Record) {
         match written {
             Record::RangeOpened(range) if self.open_ranges.len() < OPEN_RANGES => {
                 self.open_ranges.insert(range.id);
@@ -136,9 +141,10 @@ impl SpoolWriter {
     }
 
     /// Writes all that has waited for room.
-    fn catch_up(&mut self) -> io::Result<()> {
+    fn write_waiting(&mut self) -> io::Result<()> {
         if !self.call_stacks.is_empty() {
-            // They follow their process, and precede its end and what may refer to them.
+            // Frames and stacks must come after the record of their process, and before the process's
+            // end and any record that refers to them.
             let must_follow =
                 |it: &Record| matches!(it, Record::Unfinished(_) | Record::ProcessEnd(_));
             self.append_backlog(self.backlog.iter().take_while(|it| !must_follow(it)).count())?;
@@ -166,7 +172,7 @@ impl SpoolWriter {
     }
 
     /// Keeps the records that the rest of the trace depends on, and counts the others.
-    fn set_aside(&mut self, records: &[Record], why: &io::Error) {
+    fn keep_or_count(&mut self, records: &[Record], why: &io::Error) {
         let mut lost = 0;
         for record in records {
             let has_room = self.backlog.len() < BACKLOG_RECORDS;
@@ -185,11 +191,11 @@ impl SpoolWriter {
             }
         }
         if lost > 0 {
-            self.lose(lost, why);
+            self.count_lost(lost, why);
         }
     }
 
-    fn lose(&mut self, count: u64, why: &io::Error) {
+    fn count_lost(&mut self, count: u64, why: &io::Error) {
         let at_limit = why.get_ref().is_some_and(|inner| inner.is::<LimitReached>());
         let cause = if at_limit { LossCause::Overflow } else { LossCause::Unwritten };
         self.merge(Loss::new(self.process, now_ns(), cause, count).with_detail(why.to_string()));
@@ -206,26 +212,26 @@ impl SpoolWriter {
         }
     }
 
-    /// Puts the backlog where a reader looks once we are gone, in case room never comes.
+    /// Copies the backlog to the presence file, where a reader finds it if we die before there is room.
     fn save_backlog(&mut self) {
-        let essentials = |record: &Record| match record {
+        let save_order = |record: &Record| match record {
             Record::Process(_) => 0,
             Record::Loss(_) => 1,
             Record::ProcessEnd(_) => 3,
             _ => 2,
         };
-        self.backlog.sort_by_key(essentials);
+        self.backlog.sort_by_key(save_order);
         let mut encode = |mut saved: Vec<Record>| {
             let left_out = (self.backlog.len() - saved.len() + self.call_stacks.len()) as u64;
             if left_out > 0 {
                 let loss = Loss::new(self.process, now_ns(), LossCause::Unwritten, left_out);
-                saved.insert(saved.partition_point(|record| essentials(record) == 0), loss.into());
+                saved.insert(saved.partition_point(|record| save_order(record) == 0), loss.into());
             }
             frame::encode(&mut self.encoder, self.written, &saved, None);
             self.encoder.bytes.len()
         };
         if encode(self.backlog.clone()) > RESERVE_BYTES {
-            encode(self.backlog.iter().filter(|record| essentials(record) != 2).cloned().collect());
+            encode(self.backlog.iter().filter(|record| save_order(record) != 2).cloned().collect());
         }
         // If even this fails, the reader reports that the end is missing, or names the process.
         if self.presence.0.write_all_at(&self.encoder.bytes, RESERVE_OFFSET).is_err()
@@ -239,9 +245,10 @@ impl SpoolWriter {
 impl Sink for SpoolWriter {
     fn write(&mut self, batch: &Batch) -> Result<(), StreamError> {
         let mut rest = &batch.records[..];
-        let outcome = self.catch_up().and_then(|()| self.append(&mut rest, batch.watermark_ns));
+        let outcome =
+            self.write_waiting().and_then(|()| self.append(&mut rest, batch.watermark_ns));
         if let Err(why) = outcome {
-            self.set_aside(rest, &why);
+            self.keep_or_count(rest, &why);
         }
         if !self.backlog.is_empty() || !self.call_stacks.is_empty() {
             self.save_backlog();

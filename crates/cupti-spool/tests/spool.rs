@@ -158,7 +158,7 @@ fn a_damaged_version_byte_is_not_taken_for_a_later_version() {
 }
 
 #[test]
-fn a_bookmark_resumes_with_nothing_twice() {
+fn a_reader_that_resumes_from_a_bookmark_repeats_no_record() {
     let (bench, mut writer) = Bench::with_limit(8000);
     (0..4).for_each(|frame| writer.write(&kernels(frame * 50..frame * 50 + 50)).unwrap());
     let mut first = bench.spool.reader(PROCESS);
@@ -262,7 +262,7 @@ fn a_record_too_large_for_a_frame_is_a_loss() {
 }
 
 #[test]
-fn writers_hear_orders_and_acknowledge_them() {
+fn writers_read_the_control_file_and_acknowledge_it() {
     let (bench, writer) = Bench::new();
     assert_eq!(bench.spool.control().unwrap().tracing, None);
     let generation = bench.spool.order(|control| control.tracing = Some(false)).unwrap();

@@ -187,6 +187,7 @@ impl Table {
     pub const RANGES: Self = Self { kind: Kind::Range };
     pub const PROCESSES: Self = Self { kind: Kind::Process };
     pub const LOSSES: Self = Self { kind: Kind::Loss };
+    pub const UNFINISHED: Self = Self { kind: Kind::Unfinished };
     pub const CALL_STACKS: [Self; 2] = [Self { kind: Kind::Frame }, Self { kind: Kind::Stack }];
 
     /// Whether its rows are frames or stacks, which are many, and are described only once.

@@ -1,4 +1,4 @@
-//! The choices made before a sink starts, and the claim on its folder.
+//! The settings of a sink, and the check that it may write to its folder.
 
 use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
@@ -45,9 +45,10 @@ impl Builder {
         self
     }
 
-    /// Keeps only the newest data. Process ends, losses, unfinished work and the current
-    /// descriptions never expire, and a loss counts the records that have. Frames and stacks stay
-    /// until their process has ended and its records have expired.
+    /// Keeps only the newest data, as a flight recorder does. A loss record counts what has expired.
+    ///
+    /// - Process ends, losses, unfinished work and the current descriptions never expire.
+    /// - Frames and stacks stay until their process has ended and its records have expired.
     pub fn keep(mut self, keep: Keep) -> Self {
         self.keep = Some(keep);
         self
@@ -98,14 +99,15 @@ impl Builder {
         fs::create_dir_all(root).map_err(Error::writing(root))?;
         let resumed = Checkpoint::load(&self.layout, &writer)?.filter(|_| restartable.is_none());
         self.keep = self.keep.or(resumed.as_ref().and_then(|it| it.state.retention.keep));
-        // A flight recorder commits in quarters of what it keeps, so it is never far off that.
+        // Data expires one commit at a time. With four commits in the amount to keep, the dataset
+        // is never much larger than that amount.
         match self.keep {
             Some(Keep::Newest(time)) => self.roll_interval = self.roll_interval.min(time / 4),
             Some(Keep::Bytes(bytes)) => self.roll_bytes = self.roll_bytes.min(bytes / 4),
             None => {}
         }
 
-        // Of two writers that race for a folder, only one can make its first table.
+        // If two writers start at once, only one can create this folder, and that one is the first.
         let existed = Dataset::exists(root);
         let is_first = match fs::create_dir(self.layout.table(Table::KERNELS)) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => false,
@@ -126,7 +128,8 @@ impl Builder {
         ParquetSink::start(self, writer, resumed, lock)
     }
 
-    /// Whether `writer` has not finished before, and is alone in the folder unless that is shared.
+    /// `writer` may start if no writer of its name has finished, and the folder is either shared or
+    /// has no other writer.
     fn may_restart(&self, writer: &str) -> Result<bool, Error> {
         let writers = Dataset::writers(&self.layout.root)?;
         let is_no_obstacle = |(name, finished): (String, bool)| match name == writer {
@@ -140,7 +143,7 @@ impl Builder {
     fn restart(&self, writer: &str) -> Result<File, Error> {
         let path = self.layout.lock(writer);
         let lock = File::create(&path).map_err(Error::writing(&path))?;
-        // A file system without locks cannot tell, and must still be usable.
+        // Any other error means that the file system has no locks, and writing must work there too.
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
             return Err(Error::Busy(self.layout.root.clone()));
         }

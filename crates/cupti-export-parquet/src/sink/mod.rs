@@ -53,7 +53,7 @@ pub struct ParquetSink {
     ranges_opened: bool,
     committed_at: Instant,
     stopped: bool,
-    /// Tells another attempt of a restartable writer that this one is running.
+    /// Held while a restartable writer runs, so that a second writer of the same name is refused.
     lock: Option<File>,
 }
 
@@ -93,7 +93,7 @@ impl ParquetSink {
             stopped: false,
             lock,
         };
-        sink.attempt(|sink| match &mut resumed {
+        sink.stop_on_failure(|sink| match &mut resumed {
             Some(resumed) => sink.resume(resumed),
             None => sink.checkpoint.store(&sink.settings.layout, &mut sink.encoder),
         })?;
@@ -101,7 +101,8 @@ impl ParquetSink {
         Ok(sink)
     }
 
-    /// Loads the descriptions of `resumed`, and takes in all that it holds.
+    /// Completes the commit that `resumed` records, loads the rest of its state from the files that
+    /// belong to it, and continues from that state.
     fn resume(&mut self, resumed: &mut Checkpoint) -> Result<(), Error> {
         self.publish()?;
         for &table in Table::ALL.iter().filter(|table| table.describes()) {
@@ -113,16 +114,20 @@ impl ParquetSink {
                 resumed.descriptions.append(&mut current);
             }
             let manifest = self.checkpoint.state.manifest.as_mut();
-            // The next commit replaces the file, and would hide that it was gone.
+            // Record a missing file now: the next commit replaces it, and nobody could tell afterwards.
             if let Some(listed) = manifest.and_then(|it| it.take_current_if_more(table, found)) {
                 let loss =
                     Loss::new(ProcessId(0), now_ns(), LossCause::MissingFile, listed - found);
-                self.take(&loss.with_detail(format!("a file of {}/", table.name())).into())?;
+                self.add(&loss.with_detail(format!("a file of {}/", table.name())).into())?;
             }
         }
-        resumed.descriptions.iter().try_for_each(|record| self.take(record))?;
-        resumed.opened_ranges().try_for_each(|record| self.take(&record))?;
+        resumed.descriptions.iter().try_for_each(|record| self.add(record))?;
+        resumed.opened_ranges().try_for_each(|record| self.add(&record))?;
         self.descriptions.ended.extend(resumed.state.ended.iter().copied().map(ProcessId));
+        if !resumed.load_pending_launches(&self.settings.layout)? {
+            let loss = Loss::new(ProcessId(0), now_ns(), LossCause::MissingFile, 0);
+            self.add(&loss.with_detail("the pending launches in .writers/").into())?;
+        }
         resumed.load_call_stacks(&self.settings.layout)
     }
 
@@ -141,38 +146,58 @@ impl ParquetSink {
         mut records: impl Iterator<Item = Record>,
         watermark_ns: Option<i64>,
     ) -> Result<(), Error> {
-        self.attempt(|sink| {
-            records.try_for_each(|record| sink.take_owned(record))?;
-            sink.saw(watermark_ns);
-            if sink.commits_itself() && sink.is_due() { sink.commit_part() } else { Ok(()) }
+        self.stop_on_failure(|sink| {
+            records.try_for_each(|record| sink.add_owned(record))?;
+            sink.advance_time(watermark_ns);
+            if sink.commits_automatically() && sink.is_due() { sink.commit_part() } else { Ok(()) }
         })
     }
 
     /// Whether it is time to commit, by size or by age.
     pub fn is_due(&self) -> bool {
         let old = self.committed_at.elapsed() >= self.settings.roll_interval;
-        self.has_news() && (old || self.part.bytes() >= self.settings.roll_bytes)
+        self.has_uncommitted() && (old || self.part.bytes() >= self.settings.roll_bytes)
     }
 
     /// Makes all that was written durable and visible, and stores `bookmark` in the same step.
     ///
-    /// The bookmark is the caller's note of how far into its input that was.
+    /// The bookmark is for the caller: any bytes that say how far it has read its own input. After a
+    /// crash, [`resumed`](Self::resumed) returns it.
     pub fn commit(&mut self, bookmark: &[u8]) -> Result<(), Error> {
-        self.checkpoint.state.bookmark = bookmark.into();
-        self.attempt(Self::commit_part)
+        self.commit_with_launches(bookmark, [])
     }
 
-    fn has_news(&self) -> bool {
+    /// Like [`commit`](Self::commit), and also stores, in the same step, the launches whose GPU work
+    /// has not arrived yet. They come from [`Linker::awaited`](cupti_records::Linker::awaited), and
+    /// records of any other kind are ignored.
+    ///
+    /// They do not become rows of the dataset. [`Checkpoint::records`] returns them after a crash, so
+    /// that a kernel which was launched before the commit and ends after it keeps its call and range.
+    pub fn commit_with_launches(
+        &mut self,
+        bookmark: &[u8],
+        launches: impl IntoIterator<Item = Record>,
+    ) -> Result<(), Error> {
+        let launches = launches.into_iter().filter(|it| matches!(it, Record::Unfinished(_)));
+        self.checkpoint.pending_launches = launches.collect();
+        self.checkpoint.state.bookmark = bookmark.into();
+        self.stop_on_failure(Self::commit_part)
+    }
+
+    fn has_uncommitted(&self) -> bool {
         let described = self.descriptions.changed() || self.call_stacks.changed();
         !self.part.is_empty() || described || self.ranges_opened
     }
 
-    fn commits_itself(&self) -> bool {
+    fn commits_automatically(&self) -> bool {
         self.settings.resumable.is_none()
     }
 
     /// Runs `step` unless the sink has stopped, and stops the sink if it fails or panics.
-    fn attempt(&mut self, step: impl FnOnce(&mut Self) -> Result<(), Error>) -> Result<(), Error> {
+    fn stop_on_failure(
+        &mut self,
+        step: impl FnOnce(&mut Self) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         if std::mem::replace(&mut self.stopped, true) {
             return Err(Error::Stopped(self.settings.layout.root.clone()));
         }
@@ -182,15 +207,17 @@ impl ParquetSink {
     }
 
     #[inline]
-    fn take(&mut self, record: &Record) -> Result<(), Error> {
-        self.take_owned(record.clone())
+    fn add(&mut self, record: &Record) -> Result<(), Error> {
+        self.add_owned(record.clone())
     }
 
     #[inline]
-    fn take_owned(&mut self, record: Record) -> Result<(), Error> {
+    fn add_owned(&mut self, record: Record) -> Result<(), Error> {
         let span = record.span();
-        // A GPU's health is read from outside, and is no sign that the program lives.
-        self.saw(span.filter(|_| !Kinds::HEALTH.contains(record.kind())).map(Span::end_ns));
+        // Health samples are taken outside the traced process, so they do not show that it is alive.
+        self.advance_time(
+            span.filter(|_| !Kinds::HEALTH.contains(record.kind())).map(Span::end_ns),
+        );
         let files = &mut self.checkpoint.state.stack_files;
         match &record {
             Record::RangeOpened(range) => {
@@ -224,7 +251,7 @@ impl ParquetSink {
     }
 
     #[inline]
-    fn saw(&mut self, time_ns: Option<i64>) {
+    fn advance_time(&mut self, time_ns: Option<i64>) {
         let latest_ns = &mut self.checkpoint.state.latest_ns;
         *latest_ns = time_ns.unwrap_or(0).max(*latest_ns);
     }
@@ -268,10 +295,14 @@ impl ParquetSink {
         self.publish()
     }
 
-    /// Makes the folder agree with the checkpoint: names the files that it includes, removes the
-    /// writer's others, and leaves no table without a file for a query's glob to find.
+    /// Makes the folder agree with the checkpoint:
+    ///
+    /// - staged files that the checkpoint includes get their final names;
+    /// - the writer's files that it does not include are removed;
+    /// - a table with no file gets an empty one, because a query fails if its glob matches nothing.
     fn publish(&mut self) -> Result<(), Error> {
         let (layout, writer) = (&self.settings.layout, self.checkpoint.writer());
+        self.checkpoint.remove_stale_launches(layout)?;
         let (mut filled, mut renamed) = (BTreeSet::new(), BTreeSet::new());
         for entry in layout.entries()? {
             let (path, ours) = (layout.path(&entry), entry.writer() == writer);
@@ -289,22 +320,26 @@ impl ParquetSink {
         stand_ins::write_all(layout, empty.copied(), writer)
     }
 
-    /// Commits what was only provisional so far, and then needs no checkpoint any more.
+    /// Commits the open ranges and the count of expired records as ordinary rows, and then removes
+    /// the checkpoint, which held them until now.
     fn close(&mut self) -> Result<(), Error> {
-        self.unclosed_ranges().iter().try_for_each(|range| self.take(range))?;
-        // This commit may let more expire, so the count of that comes in one after it.
-        if self.has_news() || self.checkpoint.state.next_part == 0 {
+        self.unclosed_ranges().iter().try_for_each(|range| self.add(range))?;
+        // This commit may make more records expire, so their count goes into a second commit.
+        if self.has_uncommitted() || self.checkpoint.state.next_part == 0 {
             self.commit_part()?;
         }
         let expired: Vec<_> = self.checkpoint.expired().collect();
         if !expired.is_empty() {
             self.checkpoint.state.retention.expired.clear();
-            expired.iter().try_for_each(|loss| self.take(loss))?;
+            expired.iter().try_for_each(|loss| self.add(loss))?;
             self.commit_part()?;
         }
         let (layout, writer) = (&self.settings.layout, self.checkpoint.writer());
         manifest::store(layout, writer, &self.checkpoint.state)?;
         layout::remove(&layout.checkpoint(writer))?;
+        self.checkpoint.state.launches_part = None;
+        self.checkpoint.remove_stale_launches(layout)?;
+        let writer = self.checkpoint.writer();
         self.lock.take().map_or(Ok(()), |_held| layout::remove(&layout.lock(writer)))
     }
 }
@@ -315,12 +350,12 @@ impl Sink for ParquetSink {
     }
 
     fn flush(&mut self) -> Result<(), StreamError> {
-        let wanted = self.commits_itself() && self.has_news();
-        Ok(self.attempt(|sink| if wanted { sink.commit_part() } else { Ok(()) })?)
+        let wanted = self.commits_automatically() && self.has_uncommitted();
+        Ok(self.stop_on_failure(|sink| if wanted { sink.commit_part() } else { Ok(()) })?)
     }
 
     fn finish(&mut self) -> Result<(), StreamError> {
-        let closed = self.attempt(Self::close);
+        let closed = self.stop_on_failure(Self::close);
         self.stopped = true;
         Ok(closed?)
     }
@@ -328,8 +363,8 @@ impl Sink for ParquetSink {
 
 impl Drop for ParquetSink {
     fn drop(&mut self) {
-        // Whoever wants to hear of a failure calls `finish`.
-        if self.commits_itself() && self.settings.restartable.is_none() {
+        // `drop` cannot return an error. A caller that needs to see it calls `finish` itself.
+        if self.commits_automatically() && self.settings.restartable.is_none() {
             _ = self.finish();
         }
     }

@@ -1,7 +1,21 @@
 //! Linking: the one stage that ties GPU work to the call and the range that it came from.
 //!
-//! Ranges and calls are *swept* in time order, up to the watermark, which tells each call the range
-//! around it. GPU work then finds its call by correlation id. Records leave in the order they came.
+//! Records arrive in no particular order, because each thread and each CUPTI buffer is delivered
+//! separately. A batch's *watermark* promises that no range or call that starts before that time is
+//! still to come. Linking has two steps:
+//!
+//! 1. The *sweep* replays ranges and calls in time order, up to the watermark, keeping a stack of open
+//!    ranges for each thread. That gives each call the innermost range around it.
+//! 2. GPU work looks up its call by correlation id, and copies the call's time, stack and range.
+//!
+//! ```text
+//! thread 1:  [ range "step"   [ cuLaunchKernel, correlation 7 ]   ]
+//! GPU:                                                 [ kernel, correlation 7 ]
+//! ```
+//!
+//! This kernel belongs to "step" although it ends after the range does, because it was launched inside.
+//!
+//! Records leave in the order in which they came, so one that has to wait holds back those after it.
 
 mod calls;
 mod names;
@@ -20,27 +34,28 @@ use self::ranges::OpenRanges;
 use crate::{Batch, Device, Kind, Kinds, Needs, Occupancy, ProcessId, Record, Source, StreamError};
 
 /// How long after its end GPU work waits for a call that has not returned.
-const PATIENCE_NS: i64 = 1_000_000_000;
-/// The most records held back. Past it, the oldest go on with what is known.
+const CALL_TIMEOUT_NS: i64 = 1_000_000_000;
+/// The most records that wait. Beyond that, the oldest are sent on, linked as far as is possible yet.
 const MAX_HELD: usize = 1 << 18;
 
 /// Turns a source's raw records into what sinks expect.
 ///
 /// - Each [`Origin`](crate::Origin) gets its launch, its stack, its range and that range's
 ///   attributes; calls get their range, and ranges their parent.
-///   What has no range on its own thread belongs to the
-///   one open elsewhere in the process, if there is just one, and is marked as inferred.
+/// - A call with no range on its own thread gets the range that is open on another thread of the
+///   process, if exactly one thread has one. That link is marked as inferred.
 /// - [`RangeEnd`](crate::RangeEnd)s become whole ranges, as do those left open at the end.
 /// - Kernels get their demangled name and their occupancy.
 /// - Frames get their [`Owner`](crate::Owner), and stacks the frame that is the user's.
 /// - A `traceparent` in a range's text becomes its [`trace`](crate::Range::trace).
 ///
-/// One watermark covers all that a linker is given, so processes that are read independently need
-/// a linker each. Work that finds no call stays unlinked, which a [`Summary`](crate::Summary) counts.
+/// A linker has a single watermark, so processes that are read independently need a linker each. Work
+/// whose call is never found stays unlinked, and a [`Summary`](crate::Summary) counts it.
 #[derive(Debug, Default)]
 pub struct Linker {
     held: VecDeque<Held>,
-    /// How many records have left `held`. Added to an index in it, this gives a lasting position.
+    /// How many records have left `held`. A record's *position* is this plus its index in `held`,
+    /// and so does not change as earlier records leave.
     released: usize,
     unswept: Vec<Event>,
     /// The watermark of each batch still held, with the position of that batch's end.
@@ -60,7 +75,7 @@ struct Held {
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Event {
     time_ns: i64,
-    /// Puts the longer of two whole ranges first, and both before a call.
+    /// Orders events that start at the same time: a longer range before a shorter one, then calls.
     tie: i64,
     position: usize,
 }
@@ -80,10 +95,28 @@ impl Linker {
         Self::default()
     }
 
+    /// A linker that continues a stream which another linker began, for example after a crash.
+    ///
+    /// `state` holds records that were already sent on, so none of them is returned again:
+    ///
+    /// - the descriptions of the processes and their devices, and their frames and stacks;
+    /// - a [`Record::RangeOpened`] for each range that was still open;
+    /// - the launches that the other linker still [awaited](Self::awaited).
+    pub fn resume(state: Vec<Record>) -> Self {
+        let (launches, others): (Vec<_>, Vec<_>) =
+            state.into_iter().partition(|it| it.kind() == Kind::Unfinished);
+        let mut linker = Self::new();
+        linker.link(Batch::new(others));
+        linker.drain();
+        linker.expect(launches);
+        linker
+    }
+
     /// Takes a batch, and returns the records that are now linked, of this batch or earlier ones.
     pub fn link(&mut self, batch: Batch) -> Batch {
         let mut out = Batch::new(batch.records);
-        // Work that need not wait is linked where it lies. Moving records costs as much as the rest.
+        // Leading records that need not wait are linked in place, without passing through `held`:
+        // moving a record costs about as much as linking it.
         let may_pass = self.held.is_empty();
         let passed = out.records.iter_mut().position(|it| !(may_pass && self.links_at_once(it)));
         let waiting = match passed {
@@ -96,7 +129,7 @@ impl Linker {
             if let Record::ProcessEnd(end) = &record {
                 self.release_all(&mut out);
                 if let Some(state) = self.processes.remove(&end.process) {
-                    state.ranges.abandon(end.time_ns, &mut out.records);
+                    state.ranges.flush_unclosed(end.time_ns, &mut out.records);
                 }
             }
             self.hold(record);
@@ -104,7 +137,7 @@ impl Linker {
         if let Some(watermark_ns) = batch.watermark_ns {
             self.watermarks.push_back((self.released + self.held.len(), watermark_ns));
             if watermark_ns < self.watermark_ns {
-                // The clock was set back: what is held would wait until it has caught up.
+                // The clock was set back. Held records would otherwise wait until it has caught up.
                 self.release_all(&mut out);
             }
             self.watermark_ns = watermark_ns;
@@ -125,13 +158,13 @@ impl Linker {
     pub fn finish(&mut self) -> Batch {
         let mut out = self.drain();
         for (_, state) in self.processes.drain() {
-            state.ranges.abandon(state.latest_ns, &mut out.records);
+            state.ranges.flush_unclosed(state.latest_ns, &mut out.records);
         }
         out
     }
 
-    /// The launches whose work may be still to come, as records with nothing but their origin. With
-    /// them, another linker can [take over](Self::expect) the stream.
+    /// The pending launches: those whose GPU work may not have arrived yet. Each is a
+    /// [`Record::Unfinished`] with only its origin. Save them to [resume](Self::resume) the stream.
     pub fn awaited(&self) -> impl Iterator<Item = Record> {
         let processes = self.processes.iter();
         processes.flat_map(|(process, state)| state.calls.awaited(*process)).map(Record::from)
@@ -151,11 +184,12 @@ impl Linker {
     fn links_at_once(&mut self, record: &mut Record) -> bool {
         record.work().is_some() && {
             self.prepare(record);
-            self.processes.get_mut(&record.process()).is_some_and(|it| it.calls.stamp(record))
+            self.processes.get_mut(&record.process()).is_some_and(|it| it.calls.fill_origin(record))
         }
     }
 
-    /// Does for a record what depends on no other. For GPU work it may be done twice.
+    /// The part of linking that needs neither ranges nor calls: names, owners and occupancy. It may
+    /// run twice for GPU work.
     #[inline]
     fn prepare(&mut self, record: &mut Record) {
         self.demangler.rename(record);
@@ -193,7 +227,7 @@ impl Linker {
         self.held.push_back(Held { record, awaits_sweep: tie.is_some() });
     }
 
-    /// Plays the ranges and calls that began before `until_ns`.
+    /// Replays, in time order, the ranges and calls that began before `until_ns`.
     fn sweep(&mut self, until_ns: i64, out: &mut Batch) {
         // Each thread's events are in order already, which a stable sort makes use of.
         self.unswept.sort();
@@ -208,7 +242,7 @@ impl Linker {
                     call.range = scope.as_ref().map(|scope| scope.range);
                     state.calls.remember(call, scope);
                 }
-                Record::Range(range) => state.ranges.enter_whole(range, &mut out.records),
+                Record::Range(range) => state.ranges.add_complete(range, &mut out.records),
                 Record::RangeOpened(range) => state.ranges.open(range, &mut out.records),
                 Record::RangeEnd(end) => {
                     if let Some(range) = state.ranges.close(end) {
@@ -238,9 +272,10 @@ impl Linker {
                 continue;
             }
             let state = self.processes.get_mut(&held.record.process());
-            let settled = state.is_none_or(|state| state.calls.stamp(&mut held.record));
+            let settled = state.is_none_or(|state| state.calls.fill_origin(&mut held.record));
             let end_ns = || held.record.span().map_or(0, |span| span.end_ns());
-            if !settled && may_wait && self.watermark_ns < end_ns().saturating_add(PATIENCE_NS) {
+            if !settled && may_wait && self.watermark_ns < end_ns().saturating_add(CALL_TIMEOUT_NS)
+            {
                 break;
             }
             let record = self.held.pop_front().map(|held| held.record);

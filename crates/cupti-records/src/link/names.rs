@@ -1,4 +1,4 @@
-//! Makes names readable: demangles symbols, and lifts trace context out of a range's text.
+//! Makes names readable: demangles symbols, and moves a `traceparent` from a range's name to its own field.
 
 use std::{fmt, mem, thread};
 
@@ -9,7 +9,7 @@ use crate::{Name, Range, Record, TraceContext};
 
 /// CUTLASS nests templates deeper than the demangler's default allows.
 const MAX_NESTING: u32 = 320;
-/// A short symbol can spell out an exponentially long name. It stays mangled past this length.
+/// A short symbol can expand to an exponentially long name. It stays mangled past this length.
 const MAX_NAME_BYTES: usize = 1 << 16;
 const MAX_REMEMBERED_BYTES: usize = 32 << 20;
 

@@ -1,7 +1,8 @@
 //! Decides whose code each frame is, and so which line of each stack is the user's.
 //!
-//! A file's path decides, with two additions for programs that have no file of their own. Both
-//! look at a process's first frame that is neither the standard library's nor a launcher's:
+//! Normally the path of the frame's file decides: the standard library and installed packages are not
+//! the user's code. Some programs have no file of their own, so there are two exceptions. Both look at
+//! the process's first frame that belongs neither to the standard library nor to a launcher:
 //!
 //! - If it is in an installed package, as for `vllm serve`, that package is the user's.
 //! - If it is the code of `python -c`, that is the user's.
@@ -12,8 +13,9 @@ use foldhash::{HashMap, HashSet};
 
 use crate::{Frame, FrameId, Language, Owner, Stack, StackId};
 
-/// The most stacks of one process that are remembered. Later ones have only their own frame to go by.
-const MOST: usize = 1 << 20;
+/// The most stacks and frames of one process that are remembered. A stack whose parent is not
+/// remembered has a user's frame only if its own frame is one.
+const MAX_REMEMBERED: usize = 1 << 20;
 
 /// Installed packages that start other people's code.
 const LAUNCHERS: &[&str] = &[
@@ -69,9 +71,9 @@ enum Program {
     Command,
 }
 
-/// What a path alone says.
+/// Whose code a file is, judging by its path alone.
 #[derive(Debug, PartialEq)]
-enum Place<'a> {
+enum PathKind<'a> {
     Own,
     Standard,
     Package(&'a str),
@@ -83,10 +85,10 @@ impl Owners {
         if frame.owner == Owner::Unknown {
             frame.owner = self.decide(frame);
         } else if frame.owner == Owner::User && self.program.is_none() {
-            // The stream is being taken over from another linker.
+            // A resumed stream: the owner is known, but `self.program` must be worked out again.
             self.decide(frame);
         }
-        if frame.owner == Owner::User && self.user_frames.len() < MOST {
+        if frame.owner == Owner::User && self.user_frames.len() < MAX_REMEMBERED {
             self.user_frames.insert(frame.id);
         }
     }
@@ -97,7 +99,7 @@ impl Owners {
         let own = Some(stack.frame).filter(|frame| self.user_frames.contains(frame));
         stack.user_frame = stack.user_frame.or(own).or(user_frame);
         stack.backward |= backward;
-        if self.stacks.len() < MOST {
+        if self.stacks.len() < MAX_REMEMBERED {
             self.stacks.insert(stack.id, (stack.user_frame, stack.backward));
         }
     }
@@ -105,30 +107,30 @@ impl Owners {
     fn decide(&mut self, frame: &Frame) -> Owner {
         let file = frame.file.as_deref().filter(|_| frame.language == Language::Python);
         let Some(file) = file else { return Owner::Library };
-        let place = Place::of(file);
+        let place = PathKind::of(file);
         if self.program.is_none() {
             self.program = match place {
-                Place::Own => Some(Program::Files),
-                Place::Package(name) if !LAUNCHERS.contains(&name) => {
+                PathKind::Own => Some(Program::Files),
+                PathKind::Package(name) if !LAUNCHERS.contains(&name) => {
                     Some(Program::Package(name.into()))
                 }
-                Place::Generated if file == STRING && frame.function == "<module>" => {
+                PathKind::Generated if file == STRING && frame.function == "<module>" => {
                     Some(Program::Command)
                 }
                 _ => None,
             };
         }
         match (place, &self.program) {
-            (Place::Own, _) => Owner::User,
-            (Place::Package(name), Some(Program::Package(own))) if name == own => Owner::User,
-            (Place::Generated, Some(Program::Command)) if file == STRING => Owner::User,
-            (Place::Generated, _) => Owner::Generated,
+            (PathKind::Own, _) => Owner::User,
+            (PathKind::Package(name), Some(Program::Package(own))) if name == own => Owner::User,
+            (PathKind::Generated, Some(Program::Command)) if file == STRING => Owner::User,
+            (PathKind::Generated, _) => Owner::Generated,
             _ => Owner::Library,
         }
     }
 }
 
-impl<'a> Place<'a> {
+impl<'a> PathKind<'a> {
     fn of(file: &'a str) -> Self {
         if let Some(label) = file.strip_prefix('<') {
             let is_typed = |start: &&str| label.starts_with(start);

@@ -1,4 +1,7 @@
 //! The ranges that are open on each thread of a process, as the sweep moves through time.
+//!
+//! A range arrives in one of two ways. A *complete* range, as from an importer, has its end from the
+//! start. A *live* range arrives as a `RangeOpened`, and a `RangeEnd` closes it later.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -10,7 +13,7 @@ use crate::{Attributes, Range, RangeEnd, RangeId, RangeKind, RangeRef, Record, S
 const MAX_DEPTH: usize = 1 << 14;
 /// The most ends kept whose opening has not been seen.
 const MAX_EARLY_ENDS: usize = 1024;
-/// So many threads' stacks are not worth pruning.
+/// With fewer threads than this, the stacks of finished threads are not worth removing.
 const MIN_STACKS: usize = 1024;
 
 /// A range, with the attributes that what is inside it inherits.
@@ -25,7 +28,7 @@ struct Open {
     id: RangeId,
     kind: RangeKind,
     start_ns: i64,
-    /// Known from the outset for a whole range, and `i64::MAX` for a live one.
+    /// Known from the start for a complete range, and `i64::MAX` for a live one.
     end_ns: i64,
     attributes: Attributes,
 }
@@ -33,7 +36,7 @@ struct Open {
 impl Open {
     fn encloses(&self, span: Span) -> bool {
         let (start_ns, end_ns) = (span.start_ns(), span.end_ns());
-        // Old traces count in microseconds, so something of no length may sit on the very end.
+        // Old traces have times in microseconds, so an event of no length may lie exactly at the end.
         self.start_ns <= start_ns && (start_ns < self.end_ns || end_ns == self.end_ns)
     }
 
@@ -46,8 +49,8 @@ impl Open {
 pub(super) struct OpenRanges {
     /// Innermost last. A thread with nothing open has no entry.
     stacks: HashMap<ThreadId, VecDeque<Open>>,
-    /// The threads that may have a range of the program's open. Only these are looked at for a call
-    /// that has no range of its own.
+    /// The threads on which the program itself, and not a framework, may have a range open. Only
+    /// these are searched for a call that has no range on its own thread.
     annotated: BTreeSet<ThreadId>,
     /// How many stacks there may be before those whose ranges have all ended are dropped.
     prune_at: usize,
@@ -63,11 +66,11 @@ impl OpenRanges {
         if self.stacks.is_empty() {
             return None;
         }
-        self.own(thread, span, |_| true).or_else(|| self.elsewhere(span))
+        self.own(thread, span, |_| true).or_else(|| self.on_another_thread(span))
     }
 
     /// Takes in a range whose end is known.
-    pub(super) fn enter_whole(&mut self, range: &mut Range, out: &mut Vec<Record>) {
+    pub(super) fn add_complete(&mut self, range: &mut Range, out: &mut Vec<Record>) {
         self.push(range, range.span.end_ns(), out);
     }
 
@@ -105,7 +108,7 @@ impl OpenRanges {
     }
 
     /// Sends the ranges that never closed, outermost first.
-    pub(super) fn abandon(self, time_ns: i64, out: &mut Vec<Record>) {
+    pub(super) fn flush_unclosed(self, time_ns: i64, out: &mut Vec<Record>) {
         let mut ranges: Vec<_> = self.live.into_values().collect();
         ranges.sort_by_key(|range| (range.span, range.id));
         out.extend(ranges.into_iter().map(|range| cut_off(range, time_ns)));
@@ -128,7 +131,7 @@ impl OpenRanges {
         }
         let attributes = inherited(range, parent.map(|scope| scope.attributes).unwrap_or_default());
         let start_ns = range.span.start_ns();
-        // A whole range leaves its stack only at a later event of its thread, which may never come.
+        // A complete range is popped only by a later event on its thread, which may never come.
         if self.stacks.len() > self.prune_at {
             self.prune(Span::between(start_ns, start_ns));
             self.prune_at = 2 * self.stacks.len() + MIN_STACKS;
@@ -171,7 +174,7 @@ impl OpenRanges {
     }
 
     /// The one range that the program has open on another thread, if there is just one.
-    fn elsewhere(&mut self, span: Span) -> Option<Scope> {
+    fn on_another_thread(&mut self, span: Span) -> Option<Scope> {
         let (mut found, mut ended, mut is_ambiguous) = (None, Vec::new(), false);
         for thread in &self.annotated {
             let Some(stack) = self.stacks.get_mut(thread) else { continue };
@@ -188,8 +191,8 @@ impl OpenRanges {
             let mut annotations = enclosing().rev().filter(|open| open.kind != RangeKind::Operator);
             let Some(innermost) = annotations.next() else { continue };
             let is_detached = |open: &Open| open.kind == RangeKind::Detached;
-            let has_rival = is_detached(innermost) && annotations.any(is_detached);
-            is_ambiguous = has_rival || found.replace(innermost.scope(true)).is_some();
+            let overlaps_another = is_detached(innermost) && annotations.any(is_detached);
+            is_ambiguous = overlaps_another || found.replace(innermost.scope(true)).is_some();
             if is_ambiguous {
                 break;
             }
@@ -199,7 +202,7 @@ impl OpenRanges {
     }
 }
 
-/// Drops the whole ranges on top of a stack that ended before `span` starts.
+/// Drops the complete ranges on top of a stack that ended before `span` starts.
 fn expire(stack: &mut VecDeque<Open>, span: Span) {
     let over = |open: &mut Open| open.end_ns <= span.start_ns() && !open.encloses(span);
     while stack.pop_back_if(over).is_some() {}
@@ -210,7 +213,8 @@ fn cut_off(mut range: Range, time_ns: i64) -> Record {
     range.into()
 }
 
-/// What is inside `range` gets its attributes over the `outer` ones, but not an operator's arguments.
+/// The attributes that records inside `range` inherit: the range's own, which override the `outer`
+/// ones. An operator's arguments are not inherited.
 fn inherited(range: &Range, mut outer: Attributes) -> Attributes {
     if range.kind != RangeKind::Operator {
         return range.attributes.over(&outer);
@@ -229,12 +233,12 @@ mod tests {
     use crate::ProcessId;
 
     #[test]
-    fn threads_whose_ranges_have_ended_are_let_go() {
+    fn the_stacks_of_threads_whose_ranges_have_ended_are_removed() {
         let mut ranges = OpenRanges::default();
         for id in 0..20_000 {
             let span = Span::between(10 * id + 1, if id == 0 { i64::MAX } else { 10 * id + 5 });
             let mut range = Range::new(ProcessId(1), RangeId(id), span, ThreadId(id), "request");
-            ranges.enter_whole(&mut range, &mut Vec::new());
+            ranges.add_complete(&mut range, &mut Vec::new());
         }
         assert!(ranges.stacks.len() < 2 * MIN_STACKS, "{}", ranges.stacks.len());
         let scope = ranges.around(ThreadId(0), Span::between(300_000, 300_001)).unwrap();

@@ -84,7 +84,7 @@ impl Encoder {
 /// Reads the payload of one frame.
 pub(crate) struct Decoder<'a> {
     bytes: &'a [u8],
-    /// Of the frame. Fields that came later keep their defaults.
+    /// The frame's format version. Fields that were added in later versions keep their defaults.
     version: u32,
     latest: Latest,
     names: Vec<Name>,

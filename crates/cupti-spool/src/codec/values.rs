@@ -30,7 +30,8 @@ wire!(u8, u16, u32, usize:
 wire!(u64: |it, out| out.unsigned(*it), |input| input.unsigned());
 wire!(i32: |it, out| out.signed((*it).into()), |input| input.signed()?.try_into().ok());
 wire!(bool: |it, out| out.unsigned((*it).into()), |input| Some(input.unsigned()? != 0));
-// A round number has zeros in its low bytes, and swapped they take no room.
+// A round float has zeros in its low bytes. Swapping the bytes makes those leading zeros, which a
+// variable-length integer omits.
 wire!(f64:
     |it, out| out.unsigned(it.to_bits().swap_bytes()),
     |input| Some(Self::from_bits(input.unsigned()?.swap_bytes())));

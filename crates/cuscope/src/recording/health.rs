@@ -10,12 +10,13 @@ use cupti_inject::Settings;
 use cupti_records::{Batch, ProcessId, Sink, StreamError, now_ns};
 use cupti_spool::{Spool, SpoolWriter};
 
-use super::live::TAKES_NO_ORDERS;
+use super::control::TAKES_NO_ORDERS;
 
-/// The id of that stream. It is above any process's, so it is read after what describes them.
+/// The id of the health stream. It is above every process's id, so the collector reads it after the
+/// records that describe those processes.
 pub(super) const STREAM: ProcessId = ProcessId(i64::MAX);
 
-/// A sampler that writes to `spool`, once its follower has shown it a GPU.
+/// A sampler that writes to `spool`. It starts on a GPU when its follower sink sees that GPU in use.
 pub(super) fn sampler(interval: Duration, spool: &Spool, settings: &Settings) -> HealthSampler {
     let sampler = HealthSampler::new(interval);
     let limit_bytes = settings.spool_limit_bytes;
@@ -28,14 +29,15 @@ pub(super) fn sampler(interval: Duration, spool: &Spool, settings: &Settings) ->
     sampler
 }
 
-/// Whether the settings have tracing on at `time_ns`. What a program captures is not known here.
+/// Whether the settings have tracing on at `time_ns`. A capture range, which the program
+/// opens itself, cannot be seen from here.
 fn is_scheduled(settings: &Settings, time_ns: i64) -> bool {
     let elapsed_ns = (time_ns as u64).saturating_sub(settings.epoch_ns.unwrap_or(0));
     let traced = Duration::from_nanos(elapsed_ns).checked_sub(settings.delay.unwrap_or_default());
     !settings.paused && traced.is_some_and(|it| settings.duration.is_none_or(|most| it < most))
 }
 
-/// Makes the stream with its first record, so that there is none without NVML.
+/// Creates the stream at the first record, so that a machine without NVML gets no empty stream.
 struct Spooler {
     spool: Spool,
     limit_bytes: u64,

@@ -1,4 +1,5 @@
-//! Offers files to the traced processes from this process's memory, where no folder is safe.
+//! Serves files to the traced processes from this process's memory. That is the fallback when every
+//! folder could be changed by other users, or is mounted `noexec`.
 //!
 //! The files are sealed, so nobody can change them. Their paths lead through `/proc`, and so work only
 //! for this user, and only while this process lives.

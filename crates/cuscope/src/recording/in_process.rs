@@ -14,7 +14,7 @@ use cupti_safe::{Session, SessionBuilder};
 use super::RecordError;
 
 /// The time between commits.
-const COMMITS: Duration = Duration::from_secs(30);
+const COMMIT_INTERVAL: Duration = Duration::from_secs(30);
 
 /// Code that is in no file, such as a notebook's cell.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,7 +24,7 @@ pub struct Snippet {
 }
 
 impl Snippet {
-    /// `name` is what the trace is to have as its file.
+    /// `name` is the file name that the trace shows for this code.
     pub fn new(name: impl Into<Name>, lines: Vec<String>) -> Self {
         Self { name: name.into(), lines }
     }
@@ -74,17 +74,20 @@ impl InProcessBuilder {
         }
         let health = self.health.then(|| HealthSampler::new(HealthSampler::DEFAULT_INTERVAL));
         let (to_sink, dataset) = mpsc::channel();
-        let sink = Writer { coming: dataset, dataset: None, snippets: self.snippets };
+        let sink = Writer { dataset_receiver: dataset, dataset: None, snippets: self.snippets };
         let session =
             health.iter().fold(self.session.sink(sink), |it, health| it.sink(health.follower()));
         let session = session.start().map_err(RecordError::Session)?;
-        // The folder comes second, so that none is left where CUPTI refuses.
-        let dataset =
-            ParquetSink::builder(folder).shared(self.shared).roll_interval(COMMITS).create();
+        // Create the folder after the session has started, so that a failure to start leaves no folder.
+        let dataset = ParquetSink::builder(folder)
+            .shared(self.shared)
+            .roll_interval(COMMIT_INTERVAL)
+            .create();
         match dataset {
             Ok(dataset) => _ = to_sink.send(dataset),
             Err(error) => {
-                // The session's thread waits for the dataset, and the session for that thread.
+                // Drop the sender first: the session's thread waits for it, and dropping the session
+                // waits for that thread.
                 drop((to_sink, session));
                 return Err(match error {
                     cupti_export_parquet::Error::Occupied(path) => RecordError::Occupied(path),
@@ -103,29 +106,29 @@ impl InProcess {
         InProcessBuilder { session, shared: false, health: true, snippets: HashMap::new() }
     }
 
-    /// The way into the trace for the program's ranges.
+    /// The feed through which the program adds its own ranges to the trace.
     pub fn feed(&self) -> &Feed {
         self.session.feed()
     }
 
     /// Ends tracing and completes the dataset.
     pub fn finish(self) -> Result<Summary, RecordError> {
-        // A feed takes any record.
+        // This cannot fail, because writing to a feed cannot.
         _ = self.health.map(HealthSampler::finish);
         self.session.finish().map_err(RecordError::Session)
     }
 }
 
-/// Completes the frames of snippets, and writes the dataset once it has one.
+/// Fills in the source text of snippets' frames, and writes to the dataset once that is created.
 struct Writer {
-    coming: mpsc::Receiver<ParquetSink>,
+    dataset_receiver: mpsc::Receiver<ParquetSink>,
     dataset: Option<ParquetSink>,
     snippets: HashMap<String, Snippet>,
 }
 
 impl Writer {
     fn dataset(&mut self) -> Result<&mut ParquetSink, StreamError> {
-        let dataset = self.dataset.take().map_or_else(|| self.coming.recv(), Ok);
+        let dataset = self.dataset.take().map_or_else(|| self.dataset_receiver.recv(), Ok);
         Ok(self.dataset.insert(dataset.map_err(StreamError::new)?))
     }
 

@@ -11,19 +11,23 @@
 //! # Ok::<(), cuscope::recording::RecordError>(())
 //! ```
 
+mod collect;
+mod collector;
+mod control;
 mod environment;
 mod error;
-mod harvest;
 mod health;
 mod in_memory;
 mod in_process;
-mod live;
+mod live_sinks;
+mod locked_spool;
 mod os;
+mod output_folder;
 mod outputs;
 mod part;
 mod problems;
-mod run;
-mod stream;
+mod process_stream;
+mod saved_state;
 mod supervise;
 mod suspend;
 mod unpack;
@@ -44,18 +48,21 @@ use cupti_records::{FanOut, ProcessId, Record, Sink, Summary, now_ns};
 pub use cupti_safe::GraphNodes;
 use cupti_safe::with_signals_blocked;
 
+pub use self::collect::{collect, collect_and_tell, settle};
+use self::collector::Job;
+pub use self::control::{Order, order, set_graph_nodes};
 pub use self::environment::environment;
 pub use self::error::RecordError;
-use self::harvest::{Audience, Job};
 pub use self::in_process::{InProcess, InProcessBuilder, Snippet};
-pub use self::live::{Order, collect, collect_and_tell, order, set_graph_nodes, settle};
+use self::live_sinks::LiveSinks;
+use self::locked_spool::LockedSpool;
+use self::output_folder::OutputFolder;
 pub use self::part::copy_part;
-use self::problems::Problems;
-use self::run::{Folder, Run};
+use self::problems::ProblemReporter;
 use self::supervise::Supervisor;
 pub use self::supervise::end_as;
 pub use self::unpack::injected_library;
-use self::untraced::Watch;
+use self::untraced::UntracedWatcher;
 
 /// A recording that is about to start.
 #[derive(Debug)]
@@ -69,7 +76,7 @@ pub struct Recording {
     sinks: FanOut,
     sampler: Option<Sampler>,
     health_interval: Option<Duration>,
-    problems: Problems,
+    problems: ProblemReporter,
 }
 
 /// How a recorded command ended, and what became of its trace.
@@ -80,9 +87,9 @@ pub struct Outcome {
     pub status: ExitStatus,
     /// What was recorded and what was lost.
     pub summary: Summary,
-    /// How many traced processes outlive the command. They go on spooling, for [`collect`].
+    /// How many traced processes outlive the command. They go on spooling, for [`collect()`].
     pub survivors: usize,
-    /// Why part of the trace is still in the spool, where [`collect`] can get it later.
+    /// Why part of the trace is still in the spool, where [`collect()`] can get it later.
     pub unsaved: Option<RecordError>,
     /// Anything else that the user should know, in sentences.
     pub notes: Vec<String>,
@@ -100,7 +107,7 @@ impl Recording {
             sinks: FanOut::new(),
             sampler: None,
             health_interval: Some(HealthSampler::DEFAULT_INTERVAL),
-            problems: Problems::default(),
+            problems: ProblemReporter::default(),
         }
     }
 
@@ -110,7 +117,7 @@ impl Recording {
         self
     }
 
-    /// Holds on to the newest data only.
+    /// Keeps only the newest data, as a flight recorder does.
     pub fn keep(mut self, keep: Option<Keep>) -> Self {
         self.keep = keep;
         self
@@ -124,8 +131,8 @@ impl Recording {
 
     /// Passes the signals that this process gets on to the command, and stops while that is stopped.
     ///
-    /// They no longer end this process, even after the recording: see [`end_as`]. Only Ctrl-C does,
-    /// while the spool of a command that has ended is being collected.
+    /// Those signals then do not end this process, even after the recording, so finish with [`end_as`].
+    /// The exception is Ctrl-C while the spool of a command that has ended is still being collected.
     pub fn relay_signals(mut self, relay: bool) -> Self {
         self.relay_signals = relay;
         self
@@ -152,7 +159,7 @@ impl Recording {
     /// Gives `tell` each failure to collect, once, while the command runs. It is tried again, and if
     /// it lasts it is also [`Outcome::unsaved`].
     pub fn on_problem(mut self, tell: impl Fn(&RecordError) + Send + Sync + 'static) -> Self {
-        self.problems = Problems::new(tell);
+        self.problems = ProblemReporter::new(tell);
         self
     }
 
@@ -161,37 +168,41 @@ impl Recording {
         if self.relay_signals {
             supervise::survive_file_size_limit();
         }
-        let folder = Folder::claim(&self.settings.output, self.shared)?;
-        let run = Run::start(folder.path())?;
+        let folder = OutputFolder::claim(&self.settings.output, self.shared)?;
+        let locked = LockedSpool::create(folder.path())?;
         self.settings.output = folder.path().into();
-        self.settings.run = run.name().into();
+        self.settings.run = locked.name().into();
         self.settings.epoch_ns = Some(now_ns() as u64);
         let mut notes = environment::apply(&mut command, &self.settings, self.torch)?;
-        let (watch, library) = (Watch::new(&run), environment::library_of(&command));
+        let (watch, library) = (UntracedWatcher::new(&locked), environment::library_of(&command));
         let mut supervisor = Supervisor::spawn(&mut command, self.relay_signals)?;
 
         let pid = supervisor.pid();
         let job =
             Job { keep: self.keep, command: Some((pid, OnceLock::new())), problems: self.problems };
         let health =
-            self.health_interval.map(|it| health::sampler(it, run.spool(), &self.settings));
+            self.health_interval.map(|it| health::sampler(it, locked.spool(), &self.settings));
         health.iter().for_each(|sampler| self.sinks.push(sampler.follower()));
-        let (mut audience, over) = (Audience::new(self.sinks), AtomicBool::new(false));
+        let (mut live_sinks, stop_collecting) =
+            (LiveSinks::new(self.sinks), AtomicBool::new(false));
         let (command_ended, job_ended) = (AtomicBool::new(false), AtomicBool::new(false));
         let mut unspooled = Vec::new();
-        let (status, harvested) = thread::scope(|scope| {
-            let harvester = spawn(scope, || harvest::follow(&run, &job, &mut audience, &over));
+        let (status, collected) = thread::scope(|scope| {
+            let collector_thread = spawn(scope, || {
+                collector::collect_until(&locked, &job, &mut live_sinks, &stop_collecting)
+            });
             let watcher = spawn(scope, || watch.run(pid, library, &job_ended));
-            // Samples take the same way as all else, and so outlast a crash too.
+            // Samples go through the spool like all other records, so they survive a crash too.
             let sampling = self.sampler.map(|sampler| {
                 spawn(scope, || {
-                    let writer =
-                        run.spool().writer(ProcessId::random(), self.settings.spool_limit_bytes)?;
-                    writer.presence().acknowledge(live::TAKES_NO_ORDERS)?;
+                    let writer = locked
+                        .spool()
+                        .writer(ProcessId::random(), self.settings.spool_limit_bytes)?;
+                    writer.presence().acknowledge(control::TAKES_NO_ORDERS)?;
                     sampler.run(writer, &command_ended)
                 })
             });
-            let status = supervisor.wait(&run);
+            let status = supervisor.wait(&locked);
             command_ended.store(true, SeqCst);
             if let Some(Ok(Err(error))) = sampling.map(|thread| thread.join()) {
                 notes.push(format!("sampling ended early: {error}"));
@@ -200,17 +211,18 @@ impl Recording {
                 notes.push(format!("the readings of GPU health ended early: {error}"));
             }
             job.command.iter().for_each(|(_, ended)| _ = ended.set(status));
-            run.await_stragglers();
+            locked.wait_for_writers_to_exit();
             job_ended.store(true, SeqCst);
             watcher.thread().unpark();
             unspooled = watcher.join().unwrap_or_default();
-            over.store(true, SeqCst);
-            harvester.thread().unpark();
-            (status, harvester.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            stop_collecting.store(true, SeqCst);
+            collector_thread.thread().unpark();
+            let collected = collector_thread.join();
+            (status, collected.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         });
 
         for stream in &unspooled {
-            audience.show(stream);
+            live_sinks.write(stream);
             notes.extend(stream.records.iter().filter_map(|record| match record {
                 Record::Loss(loss) => {
                     Some(format!("{}; the trace had no room to say so", loss.detail.as_ref()?))
@@ -218,10 +230,10 @@ impl Recording {
                 _ => None,
             }));
         }
-        let (summary, finished) = audience.finish();
+        let (summary, finished) = live_sinks.finish();
         notes.extend(finished.err().map(|error| error.to_string()));
-        let survivors = run.live_writers();
-        Ok(Outcome { status, summary, survivors, unsaved: harvested.err(), notes })
+        let survivors = locked.live_writers();
+        Ok(Outcome { status, summary, survivors, unsaved: collected.err(), notes })
     }
 }
 

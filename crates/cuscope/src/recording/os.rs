@@ -13,7 +13,7 @@ use std::process::Command;
 use std::{mem, ptr};
 
 pub fn user() -> u32 {
-    // SAFETY: it has no preconditions.
+    // SAFETY: `geteuid` has no preconditions.
     unsafe { libc::geteuid() }
 }
 
@@ -55,8 +55,8 @@ pub fn is_in_foreground() -> bool {
     File::open("/dev/tty").is_ok_and(leads)
 }
 
-/// While `SIGCHLD` is ignored, the kernel throws a child's status away. This ends that for our
-/// process, and leaves it so for `command`.
+/// While `SIGCHLD` is ignored, the kernel throws a child's status away. This restores the
+/// default in our process, and keeps the signal ignored in `command`, as it would be without us.
 pub fn keep_child_statuses(command: &mut Command) {
     if is_ignored(libc::SIGCHLD) {
         // SAFETY: `signal` installs no handler here, and is allowed between `fork` and `exec`.
@@ -105,7 +105,7 @@ pub fn child_event(child: u32, options: c_int) -> Option<c_int> {
 
 /// Stops this process by `signal`, until it is continued or `child` is no longer stopped.
 ///
-/// A stopped process can watch nothing, so a forked one does that meanwhile.
+/// A stopped process can watch nothing, so a forked process watches `child` meanwhile.
 pub fn stop_along_with(child: u32, signal: c_int) {
     let stat = CString::new(format!("/proc/{child}/stat")).expect("a number has no zero byte");
     let recorder = std::process::id() as libc::pid_t;

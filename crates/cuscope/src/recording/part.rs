@@ -7,19 +7,19 @@ use cupti_records::{
     Batch, Ending, Needs, ProcessEnd, ProcessId, Record, Sink, Source, Span, StreamError,
 };
 
-use super::{RecordError, live};
+use super::{RecordError, control};
 
 /// Makes a dataset in `folder` of what `process` began during `time`, in the live recording `trace`.
 ///
-/// If it is `shared`, the folder may hold other recordings. `watch` is given the source, and may wrap
-/// it. Work that has not finished is left out.
+/// If it is `shared`, the folder may hold other recordings. `watch` may wrap the source, for example
+/// to show progress. Work that has not finished is left out.
 pub fn copy_part<S: Source>(
     trace: &Path,
     (process, time): (ProcessId, Span),
     (folder, shared): (&Path, bool),
     watch: impl FnOnce(Dataset) -> S,
 ) -> Result<(), RecordError> {
-    match live::flush(trace) {
+    match control::flush(trace) {
         // A job with no recorder is not live until it has started CUDA, and has no dataset either.
         Err(RecordError::NotLive(_)) => {}
         flushed => flushed?,

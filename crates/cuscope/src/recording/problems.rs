@@ -1,4 +1,4 @@
-//! Tells the user of a failure that is being retried, while there is still time to mend it.
+//! Reports a failure that is being retried, such as a full disk, while the user can still fix it.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -8,34 +8,34 @@ use cupti_records::with_causes;
 
 use super::RecordError;
 
-/// After this many different ones, the user knows enough.
-const MAX_TOLD: usize = 32;
+/// Further distinct problems are not reported.
+const MAX_REPORTED: usize = 32;
 
 type Listener = Box<dyn Fn(&RecordError) + Send + Sync>;
 
 /// Passes each problem on once, however often it comes back.
 #[derive(Default)]
-pub(super) struct Problems {
+pub(super) struct ProblemReporter {
     listener: Option<Listener>,
-    told: Mutex<HashSet<String>>,
+    reported: Mutex<HashSet<String>>,
 }
 
-impl Problems {
+impl ProblemReporter {
     pub fn new(listener: impl Fn(&RecordError) + Send + Sync + 'static) -> Self {
-        Self { listener: Some(Box::new(listener)), told: Mutex::default() }
+        Self { listener: Some(Box::new(listener)), reported: Mutex::default() }
     }
 
-    pub fn tell(&self, problem: &RecordError) {
+    pub fn report(&self, problem: &RecordError) {
         let Some(listener) = &self.listener else { return };
-        let mut told = self.told.lock().unwrap_or_else(PoisonError::into_inner);
-        if told.len() < MAX_TOLD && told.insert(with_causes(problem)) {
+        let mut reported = self.reported.lock().unwrap_or_else(PoisonError::into_inner);
+        if reported.len() < MAX_REPORTED && reported.insert(with_causes(problem)) {
             listener(problem);
         }
     }
 }
 
-impl fmt::Debug for Problems {
+impl fmt::Debug for ProblemReporter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Problems").field("told", &self.told).finish_non_exhaustive()
+        f.debug_struct("ProblemReporter").field("reported", &self.reported).finish_non_exhaustive()
     }
 }

@@ -1,7 +1,7 @@
 """Has PyTorch emit its operators as NVTX ranges, for `cuscope record --torch`.
 
 Python runs this at start-up because its folder leads PYTHONPATH. It imports nothing heavy, waits
-for the program's own `import torch`, and then steps aside for any other `sitecustomize`.
+for the program's own `import torch`, and runs any other `sitecustomize` that it hides.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ def emit_operators(torch: Any) -> None:
         if torch._C._autograd._profiler_type() == nvtx:
             torch.autograd._disable_profiler()
 
-    def yielding(start: Any) -> Any:
+    def stopping_ours_first(start: Any) -> Any:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             stop()
             return start(*args, **kwargs)
@@ -41,8 +41,8 @@ def emit_operators(torch: Any) -> None:
         return wrapper
 
     # PyTorch allows one profiler at a time, and the program's own comes first.
-    profiler._prepare_profiler = yielding(profiler._prepare_profiler)
-    profiler._enable_profiler = yielding(profiler._enable_profiler)
+    profiler._prepare_profiler = stopping_ours_first(profiler._prepare_profiler)
+    profiler._enable_profiler = stopping_ours_first(profiler._enable_profiler)
     atexit.register(stop)
 
 
@@ -77,7 +77,7 @@ class TorchFinder:
         return spec
 
 
-def step_aside() -> None:
+def run_hidden_sitecustomize() -> None:
     """Leave the module path as it would be without us, and run the file that this one hides."""
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
@@ -90,4 +90,4 @@ def step_aside() -> None:
 
 
 sys.meta_path.insert(0, TorchFinder())
-step_aside()
+run_hidden_sitecustomize()

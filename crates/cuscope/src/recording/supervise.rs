@@ -12,14 +12,14 @@ use std::{fs, thread};
 use libc::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU};
 use signal_hook::iterator::Signals;
 
-use super::run::Run;
+use super::locked_spool::LockedSpool;
 use super::suspend::Suspension;
 use super::{RecordError, os};
 
 /// What users and schedulers send to a job. Slurm warns with `SIGUSR1`, for one.
 const RELAYED: [c_int; 8] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU];
-const POLL: Duration = Duration::from_millis(20);
-/// A command that outlasts an interrupt by this long may be stuck behind a kernel.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// A command that is still running this long after `SIGINT` or `SIGTERM` may be waiting for a hung kernel.
 const STUCK_AFTER: Duration = Duration::from_secs(1);
 
 /// Ends this process by the signal that ended a command, or else gives its exit status.
@@ -62,11 +62,11 @@ impl Supervisor {
         self.child.id()
     }
 
-    pub fn wait(&mut self, run: &Run) -> ExitStatus {
+    pub fn wait(&mut self, locked: &LockedSpool) -> ExitStatus {
         let mut interrupted = None;
         loop {
             match self.child.try_wait() {
-                Ok(None) => thread::sleep(POLL),
+                Ok(None) => thread::sleep(POLL_INTERVAL),
                 Ok(Some(status)) => {
                     self.relay.iter().for_each(|relay| relay.is_over.store(true, SeqCst));
                     return status;
@@ -74,14 +74,14 @@ impl Supervisor {
                 // Something else in this process has waited for it, and taken its status.
                 Err(_) => return ExitStatus::from_raw(1 << 8),
             }
-            self.relay.iter().for_each(|relay| relay.suspension.follow(self.child.id(), run));
+            self.relay.iter().for_each(|relay| relay.suspension.follow(self.child.id(), locked));
             let signals = self.relay.as_mut().map(|relay| relay.pass_on(self.child.id()));
             if signals.iter().flatten().any(|signal| [SIGINT, SIGTERM].contains(signal)) {
                 interrupted.get_or_insert_with(Instant::now);
             }
             if interrupted.take_if(|since| since.elapsed() > STUCK_AFTER).is_some() {
-                // The next thing it gets is likely `SIGKILL`, so have the hung kernels named now.
-                _ = run.spool().order(|control| control.snapshots += 1);
+                // `SIGKILL` is likely to follow, so record the kernels that hang while that is possible.
+                _ = locked.spool().order(|control| control.snapshots += 1);
             }
         }
     }
@@ -89,11 +89,12 @@ impl Supervisor {
 
 /// Passes on the signals that were sent to us alone.
 ///
-/// A terminal, `timeout` or Slurm signals a whole group, and then the command has its own copy.
-/// Nothing in a signal says which it was, so an idle process in our group serves as a witness.
+/// A terminal, `timeout` or Slurm signals the whole process group. The command then gets the signal
+/// itself, and must not get it a second time from us. A signal does not say whether it was sent to a
+/// group, so we keep an idle process in our group: if that got the signal too, it was.
 struct Relay {
     signals: Signals,
-    witness: Option<Witness>,
+    observer: Option<SignalObserver>,
     suspension: Suspension,
     /// Once the command has ended, Ctrl-C is meant for us.
     is_over: Arc<AtomicBool>,
@@ -107,24 +108,29 @@ impl Relay {
         if !os::is_ignored(SIGINT) {
             signal_hook::flag::register_conditional_default(SIGINT, is_over.clone())?;
         }
-        Ok(Self { signals, witness: Witness::spawn(), suspension: Suspension::new()?, is_over })
+        Ok(Self {
+            signals,
+            observer: SignalObserver::spawn(),
+            suspension: Suspension::new()?,
+            is_over,
+        })
     }
 
-    /// Returns the signals that have come.
+    /// Forwards the signals that have arrived, where the command lacks them, and returns them all.
     fn pass_on(&mut self, child: u32) -> Vec<c_int> {
         let mut signals = Vec::from_iter(self.signals.pending());
         if signals.is_empty() {
             return signals;
         }
-        // A sender that goes through the processes one by one needs a moment to reach the witness.
-        thread::sleep(POLL);
+        // A sender that goes through the processes one by one needs a moment to reach the observer.
+        thread::sleep(POLL_INTERVAL);
         signals.extend(self.signals.pending());
         signals.sort_unstable();
         signals.dedup();
 
-        let witness = std::mem::replace(&mut self.witness, Witness::spawn());
+        let observer = std::mem::replace(&mut self.observer, SignalObserver::spawn());
         let guess = || if os::is_in_foreground() { mask(SIGINT) | mask(SIGQUIT) } else { 0 };
-        let seen = witness.and_then(|witness| witness.pending()).unwrap_or_else(guess);
+        let seen = observer.and_then(|observer| observer.pending()).unwrap_or_else(guess);
         for &signal in &signals {
             if seen & mask(signal) == 0 || !os::shares_our_group(child) {
                 os::send(child, signal);
@@ -144,11 +150,11 @@ fn mask(signal: c_int) -> u64 {
     1 << (signal - 1)
 }
 
-/// A process that blocks all signals, and ends when we do. It has not our name, so that
-/// `pkill cuscope` counts as a signal to us alone.
-struct Witness(Child);
+/// An idle process that blocks all signals, so that `/proc` shows which ones it was sent. It exits
+/// when we do. It runs `cat` and not our program, so that `pkill cuscope` does not signal it.
+struct SignalObserver(Child);
 
-impl Witness {
+impl SignalObserver {
     fn spawn() -> Option<Self> {
         let mut command = Command::new("cat");
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
@@ -162,7 +168,7 @@ impl Witness {
     }
 }
 
-impl Drop for Witness {
+impl Drop for SignalObserver {
     fn drop(&mut self) {
         _ = self.0.kill().and_then(|()| self.0.wait());
     }

@@ -11,11 +11,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 use std::{io, thread};
 
+use super::locked_spool::LockedSpool;
 use super::os;
-use super::run::Run;
 
 /// How long a signal to a whole group may take to reach all of it.
-const SETTLING: Duration = Duration::from_millis(20);
+const GROUP_SIGNAL_DELAY: Duration = Duration::from_millis(20);
 
 pub(super) struct Suspension {
     was_continued: Arc<AtomicBool>,
@@ -29,15 +29,15 @@ impl Suspension {
     }
 
     /// If `child` has stopped, stops in the same way until either process is continued.
-    pub fn follow(&self, child: u32, run: &Run) {
-        // With no terminal, `SIGSTOP` comes from a tool that wants only that process still.
+    pub fn follow(&self, child: u32, locked: &LockedSpool) {
+        // Without a terminal, `SIGSTOP` comes from a tool that means to stop only that one process.
         let is_job_control =
             |signal: &c_int| *signal != libc::SIGSTOP || File::open("/dev/tty").is_ok();
         if os::child_event(child, libc::WSTOPPED | libc::WNOWAIT).filter(is_job_control).is_none() {
             return;
         }
-        thread::sleep(SETTLING);
-        let has_stopped = run.while_suspended(|| {
+        thread::sleep(GROUP_SIGNAL_DELAY);
+        let has_stopped = locked.while_suspended(|| {
             let signal = os::child_event(child, libc::WSTOPPED)?;
             self.was_continued.store(false, SeqCst);
             os::stop_along_with(child, signal);
@@ -46,7 +46,7 @@ impl Suspension {
         if has_stopped.is_none() {
             return;
         }
-        thread::sleep(SETTLING);
+        thread::sleep(GROUP_SIGNAL_DELAY);
         let any_change = libc::WCONTINUED | libc::WSTOPPED | libc::WEXITED | libc::WNOWAIT;
         if self.was_continued.load(SeqCst) && os::child_event(child, any_change).is_none() {
             os::send(child, libc::SIGCONT);

@@ -1,4 +1,4 @@
-//! Puts the files that this executable carries where a traced program can load them.
+//! Puts the files that are embedded in this executable where a traced program can load them.
 
 use std::fs::{self, DirBuilder};
 use std::hash::{DefaultHasher, Hasher};
@@ -10,9 +10,9 @@ use std::{env, path};
 use super::{RecordError, in_memory, os};
 
 const LIBRARY: &str = "libcupti_inject.so";
-const CHOSEN: &str = "CUSCOPE_INJECT_LIBRARY";
+const LIBRARY_VARIABLE: &str = "CUSCOPE_INJECT_LIBRARY";
 /// Empty in a development build. See build.rs.
-static CARRIED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libcupti_inject.so"));
+static EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libcupti_inject.so"));
 
 /// How long the path of a file must work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,27 +34,28 @@ pub fn injected_library() -> Result<PathBuf, RecordError> {
 }
 
 pub(super) fn library(lifetime: Lifetime) -> Result<PathBuf, RecordError> {
-    if let Some(chosen) = env::var_os(CHOSEN).filter(|path| !path.is_empty()) {
+    if let Some(chosen) = env::var_os(LIBRARY_VARIABLE).filter(|path| !path.is_empty()) {
         let found = path::absolute(&chosen).ok().filter(|path| path.is_file());
-        return found
-            .ok_or_else(|| RecordError::Library(format!("{CHOSEN}: {chosen:?} is no file")));
+        return found.ok_or_else(|| {
+            RecordError::Library(format!("{LIBRARY_VARIABLE}: {chosen:?} is no file"))
+        });
     }
     let executable = env::current_exe().unwrap_or_default();
-    if !CARRIED.is_empty() {
-        return unpack(&roots(), LIBRARY, CARRIED).or_else(|error| {
+    if !EMBEDDED.is_empty() {
+        return unpack(&roots(), LIBRARY, EMBEDDED).or_else(|error| {
             // Whoever can change the copy beside this executable can change the executable.
             let beside = executable.with_file_name(LIBRARY);
-            if fs::read(&beside).is_ok_and(|found| found == CARRIED) {
+            if fs::read(&beside).is_ok_and(|found| found == EMBEDDED) {
                 return Ok(beside);
             }
-            from_memory(lifetime, LIBRARY, CARRIED).ok_or(error)
+            from_memory(lifetime, LIBRARY, EMBEDDED).ok_or(error)
         });
     }
     let folders = executable.ancestors().skip(1).take(2);
     let mut beside = folders.flat_map(|it| [it.join("deps").join(LIBRARY), it.join(LIBRARY)]);
     beside.find(|path| path.is_file()).ok_or_else(|| {
         RecordError::Library(format!(
-            "this development build carries no {LIBRARY}; build with --release, or set {CHOSEN}"
+            "this development build carries no {LIBRARY}; build with --release, or set {LIBRARY_VARIABLE}"
         ))
     })
 }
@@ -97,7 +98,7 @@ fn unpack(roots: &[PathBuf], name: &str, content: &[u8]) -> Result<PathBuf, Reco
     }
     Err(RecordError::Library(format!(
         "cannot unpack {name} ({}); set XDG_CACHE_HOME to a folder that only you can change, or \
-         name a copy of the library in {CHOSEN}",
+         name a copy of the library in {LIBRARY_VARIABLE}",
         failures.join("; ")
     )))
 }
@@ -143,7 +144,7 @@ mod tests {
     }
 
     #[test]
-    fn a_damaged_copy_is_replaced_and_versions_do_not_meet() {
+    fn a_damaged_copy_is_replaced_and_each_version_has_its_own_path() {
         let root = root_with_mode(0o700);
         let path = unpack_into(root.path(), "lib.so", b"one").unwrap();
         fs::write(&path, "on").unwrap();

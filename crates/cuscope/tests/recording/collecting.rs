@@ -1,9 +1,13 @@
-//! A spool is collected whole, whichever release wrote it, or it is kept and its trouble is told.
+//! A spool is collected whole, whichever release wrote it, or it is kept and the error is reported.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cupti_records::{Ending, LossCause};
+use cupti_records::{
+    Batch, Ending, Kernel, Kind, LossCause, Process, ProcessEnd, ProcessId, Sink, Span, ThreadId,
+    Unfinished, Work,
+};
+use cupti_spool::{Spool, write_frames};
 
 use crate::job::{Job, Launch, send};
 use crate::trace::all;
@@ -40,6 +44,34 @@ fn what_the_first_release_left_half_collected_is_finished_and_can_be_added_to() 
     assert_eq!(trace.is_whole(38).kernel_ranges(), ranges);
     assert_eq!(trace.endings(), [(Ending::Exited, Some(0)); 3]);
     assert!(all!(trace, Range).iter().all(|range| range.closed));
+}
+
+/// The first release kept the pending launches in the file `awaited`, which a crash could cut off.
+#[test]
+fn pending_launches_that_the_first_release_left_in_the_spool_move_into_the_commit() {
+    let (job, process) = (Job::new(), ProcessId(7));
+    let spool = Spool::at(job.path("trace/.spool/unwrapped"));
+    let mut writer = spool.writer(process, u64::MAX).unwrap();
+    writer.write(&Batch::new(vec![Process::new(process, "node", 1, 5).into()])).unwrap();
+    job.cuscope("collect trace").run().ok();
+
+    let mut pending = Unfinished::new(process, 10, Kind::Kernel);
+    pending.origin.correlation = 3;
+    pending.origin.launch = Some(cupti_records::Launch { time_ns: 10, thread: ThreadId(1) });
+    let (awaited, mut bytes) = (spool.path().join("awaited"), Vec::new());
+    (0..2).for_each(|_| write_frames(&mut bytes, &[pending.clone().into()]).unwrap());
+    fs::write(&awaited, &bytes[..bytes.len() - 1]).unwrap();
+    job.cuscope("collect trace").run().ok();
+    assert!(!awaited.exists());
+
+    let mut work = Work::new(process, Span::between(20, 30));
+    work.origin.correlation = 3;
+    let end = ProcessEnd::new(process, 40, Ending::Exited);
+    writer.write(&Batch::new(vec![Kernel::new(work, "late").into(), end.into()])).unwrap();
+    drop(writer);
+    let trace = job.trace();
+    assert_eq!(all!(trace.is_whole(1), Kernel)[0].work.origin, pending.origin);
+    assert!(!job.has_spool());
 }
 
 #[test]
@@ -112,7 +144,7 @@ fn a_sidecar_says_at_once_what_it_cannot_collect() {
 }
 
 #[test]
-fn a_spool_that_cannot_be_taken_over_is_no_empty_trace() {
+fn a_spool_that_cannot_be_locked_is_an_error_and_not_an_empty_trace() {
     let job = Job::new();
     job.recorded("", "init");
     spool_kernels(&job, 5);

@@ -152,7 +152,7 @@ fn a_flight_recorder_keeps_the_work_before_a_hang() {
 }
 
 #[test]
-fn a_flight_recorder_s_limit_outlasts_it() {
+fn a_later_collector_applies_the_flight_recorder_limit() {
     let job = Job::new();
     let script = "launch 100 pause step-clock 60 launch 7";
     let mut live = job.record("--disable calls --keep 10s", script).start();
@@ -207,7 +207,7 @@ fn a_later_job_with_the_same_variables_adds_to_the_folder() {
 }
 
 #[test]
-fn an_order_to_one_job_does_not_bind_the_next() {
+fn ctl_on_one_job_does_not_affect_the_next_job_in_the_spool() {
     let job = Job::new();
     let mut live = job.shell(UNWRAPPED).start();
     live.paused();

@@ -30,7 +30,7 @@ fn a_fatal_signal_loses_nothing_and_ends_the_recorder_too() {
 }
 
 #[test]
-fn a_handler_that_is_set_and_put_back_as_by_nvrtc_leaves_ours_in_place() {
+fn our_signal_handler_survives_being_replaced_and_restored_as_nvrtc_does() {
     for signal in [SIGTERM, libc::SIGHUP] {
         let job = Job::new();
         let mut live = job.record("", "launch 700 borrow-signals pause").start();
@@ -56,7 +56,7 @@ fn after_sigkill_the_trace_has_what_was_flushed_and_says_that_its_end_is_missing
 }
 
 #[test]
-fn without_the_hooks_the_status_is_still_known() {
+fn the_exit_status_is_recorded_without_the_exit_hooks() {
     let job = Job::new();
     job.record("--no-exit-hooks", "launch 1 sleep 1000 _exit 5").run().exits(5);
     assert_eq!(job.trace().causes(), [LossCause::MissingEnd]);
@@ -182,7 +182,7 @@ fn ctrl_c_names_a_hung_kernel_and_its_range() {
 }
 
 #[test]
-fn so_it_does_in_a_program_too_stuck_to_act_on_it() {
+fn ctrl_c_names_a_hung_kernel_even_if_the_program_cannot_handle_the_signal() {
     let job = Job::new();
     let mut live = job.record("", &format!("catch {SIGINT} {HANG}")).start();
     live.paused();
@@ -202,7 +202,7 @@ fn a_snapshot_names_a_hung_kernel() {
 }
 
 #[test]
-fn so_it_does_after_another_collector_has_taken_the_launch() {
+fn a_hung_kernel_keeps_its_range_when_an_earlier_collector_committed_its_launch() {
     let job = Job::new();
     let script =
         format!(r#"eval "$("$CUSCOPE" record -o trace --print-env)"; exec "$PROGRAM" {HANG}"#);

@@ -91,7 +91,7 @@ fn without_nvml_a_recording_says_nothing_and_doctor_says_why() {
 }
 
 #[test]
-fn samples_outlast_a_recorder_that_is_killed() {
+fn health_samples_survive_a_killed_recorder() {
     let job = Job::new();
     let (_nvml, live) = start(&job, "--health-interval 20ms", "launch 20 pause", "");
     let before = samples(&job.trace_when(|trace| samples(trace) > 1));

@@ -48,7 +48,7 @@ fn a_process_whose_launcher_dropped_the_variables_is_named() {
 }
 
 #[test]
-fn one_that_was_left_in_the_background_is_named_too() {
+fn an_untraced_process_left_in_the_background_is_named() {
     is_found(r#"exec 3<&0; (env -i "$PROGRAM" launch 1 pause <&3 &) | cat"#, "environment");
 }
 
@@ -103,7 +103,7 @@ fn processes_that_use_no_gpu_or_belong_to_no_job_are_not_named() {
 }
 
 #[test]
-fn what_starts_beside_the_recorder_in_its_process_group_is_not_named() {
+fn an_unrelated_process_in_the_recorder_s_process_group_is_not_named() {
     // The group's leader starts in the same clock tick as the recorder, and its parent is outside.
     let script = r#""$PROGRAM" idle-thread cuda-EvtHandlr sleep 500 &
                     "$CUSCOPE" record -o trace -- "$PROGRAM" launch 3 sleep 300; wait"#;

@@ -51,7 +51,7 @@ pub(super) struct Descendants<T> {
     /// `None` if `/proc` is missing, or numbers processes as another namespace does.
     recorder: Option<Status>,
     members: HashMap<u32, T>,
-    strangers: HashSet<u32>,
+    unrelated: HashSet<u32>,
 }
 
 impl<T: Default> Descendants<T> {
@@ -59,7 +59,7 @@ impl<T: Default> Descendants<T> {
         let own = std::process::id();
         let is_own = fs::read_link("/proc/self").is_ok_and(|it| it == Path::new(&own.to_string()));
         let members = HashMap::from([(command, T::default())]);
-        Self { recorder: Status::of(own).filter(|_| is_own), members, strangers: HashSet::new() }
+        Self { recorder: Status::of(own).filter(|_| is_own), members, unrelated: HashSet::new() }
     }
 
     /// Takes in the processes that have started since the last call, and visits all that live.
@@ -68,7 +68,7 @@ impl<T: Default> Descendants<T> {
         let Ok(entries) = fs::read_dir("/proc") else { return };
         let pids = entries.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
         let pids = HashSet::<u32>::from_iter(pids);
-        let is_new = |pid: &&u32| !self.members.contains_key(pid) && !self.strangers.contains(pid);
+        let is_new = |pid: &&u32| !self.members.contains_key(pid) && !self.unrelated.contains(pid);
         let mut new = Vec::from_iter(pids.iter().filter(is_new).filter_map(|pid| Status::of(*pid)));
         // Parents come before their children.
         new.sort_by_key(|status| (status.started, status.pid));
@@ -76,10 +76,10 @@ impl<T: Default> Descendants<T> {
             if self.members.contains_key(&status.parent) || is_orphan_of_job(&status, recorder) {
                 self.members.insert(status.pid, T::default());
             } else {
-                self.strangers.insert(status.pid);
+                self.unrelated.insert(status.pid);
             }
         }
-        self.strangers.retain(|pid| pids.contains(pid));
+        self.unrelated.retain(|pid| pids.contains(pid));
         self.members.retain(|pid, _| pids.contains(pid));
         for (pid, state) in &mut self.members {
             // Until its `exec` is through, the command looks like the recorder.

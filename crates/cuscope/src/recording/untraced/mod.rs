@@ -1,11 +1,11 @@
-//! Names the job's processes that use CUDA and are not traced, so that no trace passes for whole
-//! without them.
+//! Finds the job's processes that use CUDA but are not traced, and adds a loss record for each, so that
+//! the trace does not look complete.
 //!
 //! A process that has the tracer but cannot write to the spool says so itself. One that never loaded
 //! the tracer is found in `/proc`.
 
 mod descendants;
-mod evidence;
+mod detector;
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -21,19 +21,20 @@ use cupti_records::{
 use cupti_spool::Spool;
 
 use self::descendants::Descendants;
-use self::evidence::Evidence;
-use super::run::Run;
+use self::detector::UntracedDetector;
+use super::locked_spool::LockedSpool;
 
-const POLL: Duration = Duration::from_millis(25);
-/// On a host with many processes, the rest between two searches is this many times as long as one.
-const REST_PER_SEARCH: u32 = 100;
-/// Starting CUDA takes a few times as long, so a longer rest could miss a whole process.
-const LONGEST_REST: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
+/// Searches of `/proc` are this many times as far apart as one takes, to limit their cost on a machine
+/// with many processes.
+const INTERVAL_PER_SEARCH_TIME: u32 = 100;
+/// Starting CUDA takes only a few times as long as this, so a longer interval could miss a process.
+const MAX_SEARCH_INTERVAL: Duration = Duration::from_millis(100);
 /// A job that starts such processes without end must not fill the trace with them.
-const MAX_NAMED: usize = 256;
+const MAX_REPORTED: usize = 256;
 
 #[derive(Debug)]
-pub(super) struct Watch {
+pub(super) struct UntracedWatcher {
     spool: Spool,
     listener: Option<UntracedListener>,
     named: HashSet<i64>,
@@ -41,42 +42,49 @@ pub(super) struct Watch {
     unspooled: Vec<Batch>,
 }
 
-impl Watch {
+impl UntracedWatcher {
     /// Starts to listen, which must be before the command starts.
-    pub fn new(run: &Run) -> Self {
-        let listener = UntracedListener::bind(run.name()).ok();
-        Self { spool: run.spool().clone(), listener, named: HashSet::new(), unspooled: Vec::new() }
+    pub fn new(locked: &LockedSpool) -> Self {
+        let listener = UntracedListener::bind(locked.name()).ok();
+        Self {
+            spool: locked.spool().clone(),
+            listener,
+            named: HashSet::new(),
+            unspooled: Vec::new(),
+        }
     }
 
     /// Watches `command` and its descendants until `stop` is set. They should all load `library`.
     ///
     /// Returns the streams of the processes that could not be put in the spool.
     pub fn run(mut self, command: u32, library: PathBuf, stop: &AtomicBool) -> Vec<Batch> {
-        let (mut job, mut next_search) = (Descendants::<Evidence>::of(command), Instant::now());
+        let (mut job, mut next_search) =
+            (Descendants::<UntracedDetector>::of(command), Instant::now());
         loop {
             let is_last = stop.load(SeqCst);
             let mut found = self.listener.as_ref().map(UntracedListener::take).unwrap_or_default();
             if is_last || Instant::now() >= next_search {
                 let began = Instant::now();
-                job.visit(|status, evidence| found.extend(evidence.untraced(status, &library)));
-                next_search = began + (began.elapsed() * REST_PER_SEARCH).min(LONGEST_REST);
+                job.visit(|status, detector| found.extend(detector.untraced(status, &library)));
+                next_search =
+                    began + (began.elapsed() * INTERVAL_PER_SEARCH_TIME).min(MAX_SEARCH_INTERVAL);
             }
-            found.into_iter().for_each(|process| self.name(process));
+            found.into_iter().for_each(|process| self.report(process));
             self.unspooled.retain(|stream| write(&self.spool, stream).is_err());
             if is_last {
                 return self.unspooled;
             }
-            thread::park_timeout(POLL);
+            thread::park_timeout(POLL_INTERVAL);
         }
     }
 
-    fn name(&mut self, untraced: Untraced) {
-        if self.named.len() >= MAX_NAMED || !self.named.insert(untraced.pid) {
+    fn report(&mut self, untraced: Untraced) {
+        if self.named.len() >= MAX_REPORTED || !self.named.insert(untraced.pid) {
             return;
         }
         let Untraced { pid, program, reason, .. } = &untraced;
         let mut sentence = format!("process {pid} ({program}) was not traced: {reason}");
-        if self.named.len() == MAX_NAMED {
+        if self.named.len() == MAX_REPORTED {
             sentence += "; any further ones are not named";
         }
         let (id, time_ns) = (ProcessId::random(), now_ns());

@@ -8,9 +8,10 @@ use std::path::PathBuf;
 
 /// A file that is written and closed only while its descriptor still leads to it.
 ///
-/// A daemon closes all descriptors, and its own files then get their numbers.
+/// A program that becomes a daemon closes all descriptors, ours included. The next file that it opens
+/// reuses our number, and we must neither write to that file nor close it.
 #[derive(Debug)]
-pub(crate) struct HeldFile {
+pub(crate) struct CheckedFile {
     /// `None` only while it is being dropped.
     file: Option<File>,
     path: PathBuf,
@@ -18,7 +19,7 @@ pub(crate) struct HeldFile {
     identity: (u64, u64),
 }
 
-impl HeldFile {
+impl CheckedFile {
     /// Holds `file`, which is at `path`.
     pub fn new(file: File, path: PathBuf) -> io::Result<Self> {
         Ok(Self { identity: identity(&file)?, file: Some(file), path })
@@ -34,7 +35,7 @@ impl HeldFile {
 
     /// Writes through the descriptor if that is still ours, and otherwise opens the file again.
     fn with(&self, how: &OpenOptions, write: impl Fn(&File) -> io::Result<()>) -> io::Result<()> {
-        match self.file.as_ref().filter(|file| self.is_at(file)) {
+        match self.file.as_ref().filter(|file| self.is_same_file(file)) {
             Some(file) => write(file),
             None => write(&how.open(&self.path)?),
         }
@@ -44,21 +45,21 @@ impl HeldFile {
         Ok(self.path.metadata()?.len())
     }
 
-    fn is_at(&self, descriptor: &File) -> bool {
+    fn is_same_file(&self, descriptor: &File) -> bool {
         identity(descriptor).is_ok_and(|found| found == self.identity)
     }
 }
 
-impl AsFd for HeldFile {
+impl AsFd for CheckedFile {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.file.as_ref().expect("it is not being dropped").as_fd()
     }
 }
 
-impl Drop for HeldFile {
+impl Drop for CheckedFile {
     fn drop(&mut self) {
-        if let Some(theirs) = self.file.take().filter(|file| !self.is_at(file)) {
-            _ = theirs.into_raw_fd();
+        if let Some(reused) = self.file.take().filter(|file| !self.is_same_file(file)) {
+            _ = reused.into_raw_fd();
         }
     }
 }

@@ -1,6 +1,6 @@
-//! One process's records, from its spooled frames to linked batches that always have an end.
+//! Turns one process's frames in the spool into linked batches, and adds the process's end if it died
+//! without writing one.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -16,34 +16,22 @@ use serde::{Deserialize, Serialize};
 use super::{RecordError, health};
 
 /// The recorded command's pid, and its status once it has one.
-pub(super) type Command = (u32, OnceLock<ExitStatus>);
+pub(super) type CommandStatus = (u32, OnceLock<ExitStatus>);
 
-/// How far a [`Stream`] has got. It is committed along with the records.
+/// The reader's place in the spool, and whether the process's end has been read.
+pub(super) type Position = (Bookmark, bool);
+
+/// How far a [`ProcessStream`] has been read. It is committed with the records, as JSON with these keys.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Progress {
     place: [u64; 3],
-    /// The last sign of life.
+    /// The latest time at which the process is known to have been alive.
     pub seen_ns: i64,
     pub ended: bool,
 }
 
-/// Every stream's progress, by process id, as it is stored with a commit.
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Positions {
-    /// The first release stored this map alone, and so fails to read this. Otherwise it would take
-    /// the streams that it cannot see for ended, and they would later be collected twice.
-    pub streams: BTreeMap<i64, Progress>,
-}
-
-impl Positions {
-    pub fn parse(json: &[u8]) -> serde_json::Result<Self> {
-        let bare = |_| serde_json::from_slice(json).map(|streams| Self { streams });
-        serde_json::from_slice(json).or_else(bare)
-    }
-}
-
 #[derive(Debug)]
-pub(super) struct Stream {
+pub(super) struct ProcessStream {
     id: ProcessId,
     pub reader: SpoolReader,
     namer: Namer,
@@ -52,26 +40,37 @@ pub(super) struct Stream {
     progress: Progress,
     /// The latest watermark that has come out of the linker.
     pub watermark_ns: Option<i64>,
-    /// Why its last turn or its deletion failed. The other streams go on.
+    /// Why the last attempt to read or delete it failed. The other streams are still collected.
     pub failure: Option<RecordError>,
 }
 
-impl Stream {
-    /// Goes on from `progress`, before which lay the descriptions and open ranges in `recap`.
-    pub fn new(spool: &Spool, id: ProcessId, progress: Progress, recap: Vec<Record>) -> Self {
-        let mut stream = Self {
+impl ProcessStream {
+    /// A stream that is read from its start.
+    pub fn new(spool: &Spool, id: ProcessId) -> Self {
+        Self {
             id,
-            reader: spool.reader(id).resume(progress.place.into()),
+            reader: spool.reader(id),
             namer: Namer::new(),
             linker: Linker::new(),
             process: None,
-            progress,
+            progress: Progress::default(),
             watermark_ns: None,
             failure: None,
-        };
-        // The dataset has these already.
-        stream.link(Batch::new(recap));
-        stream.linker.drain();
+        }
+    }
+
+    /// A stream that continues from a commit. See [`Linker::resume`] for `linker_state`.
+    pub fn resume(
+        spool: &Spool,
+        id: ProcessId,
+        progress: Progress,
+        linker_state: Vec<Record>,
+    ) -> Self {
+        let reader = spool.reader(id).resume(progress.place.into());
+        let mut stream = Self { reader, progress, ..Self::new(spool, id) };
+        let state = Batch::new(linker_state);
+        stream.observe(&state);
+        stream.linker = Linker::resume(stream.namer.name(state).records);
         stream
     }
 
@@ -79,8 +78,8 @@ impl Stream {
         Progress { place: self.reader.bookmark().into(), ..self.progress }
     }
 
-    /// Goes up with every batch, and is the same when the spool is read again.
-    pub fn position(&self) -> (Bookmark, bool) {
+    /// Increases with every batch. Reading the spool again gives the same positions.
+    pub fn position(&self) -> Position {
         (self.reader.bookmark(), self.progress.ended)
     }
 
@@ -89,13 +88,13 @@ impl Stream {
         self.position() == Default::default()
     }
 
-    /// Whether it holds the GPUs' health. That is no process's, so it has no watermark and no end.
+    /// Whether this is the stream of GPU health samples, which has no process, watermark or end record.
     pub fn is_health(&self) -> bool {
         self.id == health::STREAM
     }
 
     /// The next linked batch, if there is one yet.
-    pub fn read(&mut self, command: Option<&Command>) -> io::Result<Option<Batch>> {
+    pub fn read(&mut self, command: Option<&CommandStatus>) -> io::Result<Option<Batch>> {
         if self.progress.ended {
             return Ok(None);
         }
@@ -111,7 +110,8 @@ impl Stream {
         Ok(batch.map(|batch| if self.is_health() { batch } else { self.link(batch) }))
     }
 
-    fn link(&mut self, batch: Batch) -> Batch {
+    /// Notes what `batch` says about the process itself.
+    fn observe(&mut self, batch: &Batch) {
         let progress = &mut self.progress;
         progress.seen_ns = progress.seen_ns.max(batch.watermark_ns.unwrap_or(0));
         for record in &batch.records {
@@ -124,8 +124,12 @@ impl Stream {
                 _ => {}
             }
         }
+    }
+
+    fn link(&mut self, batch: Batch) -> Batch {
+        self.observe(&batch);
         let mut linked = self.linker.link(self.namer.name(batch));
-        if progress.ended {
+        if self.progress.ended {
             linked.records.extend(self.linker.finish().records);
         }
         self.watermark_ns = linked.watermark_ns.or(self.watermark_ns);
@@ -133,8 +137,8 @@ impl Stream {
     }
 
     /// The end of a process that died without writing one, or `None` if it is too early to tell.
-    fn missing_end(&mut self, command: Option<&Command>) -> Option<Batch> {
-        // Not even its first record may have been written, or have stayed whole.
+    fn missing_end(&mut self, command: Option<&CommandStatus>) -> Option<Batch> {
+        // No time is known if not even the process's first record could be read.
         let seen_ns = Some(self.progress.seen_ns).filter(|it| *it > 0).unwrap_or_else(now_ns);
         let mut end = ProcessEnd::new(self.id, seen_ns, Ending::Unknown);
         let own_pid = self.process.as_ref().map(|process| process.pid);

@@ -1,7 +1,15 @@
-//! A trace folder, and the right to collect one of its spools.
+//! The lock that lets one process collect a spool, and the files through which others talk to it.
 //!
-//! Each recorder has a spool of its own, in `.spool/NAME`. Whoever holds the lock in there turns it
-//! into Parquet: the recorder while it lives, and after that any `cuscope` that comes by.
+//! Each recorder has a spool of its own, in `.spool/NAME`. The process that holds the spool's lock
+//! turns it into Parquet. That is the recorder while it is alive, and afterwards the next `cuscope`
+//! command that opens the trace.
+//!
+//! A command such as `report` asks a live collector for the newest records like this:
+//!
+//! 1. It creates the file `commit-wanted`.
+//! 2. The collector renames that to `commit-underway`, commits, and removes it. Because of the rename, a
+//!    second request that arrives during the commit gets a commit of its own.
+//! 3. When neither file exists, the command reads the dataset, and `problem` if there is one.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
@@ -10,87 +18,43 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cupti_export_parquet::Dataset;
 use cupti_inject::Settings;
-use cupti_records::{Collector, ProcessId, Record, pump, with_causes};
-use cupti_spool::{FrameReader, Spool, write_frames};
+use cupti_records::{ProcessId, with_causes};
+use cupti_spool::Spool;
 
 use super::RecordError;
 
+/// How long a command waits for a recorder or a traced process to do what it has asked.
+pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
+
 const LOCK: &str = "collector";
-/// The start of the name of an empty file, which ends in the name of the dataset's writer.
+/// An empty file `writer-NAME` says which of the dataset's writers this spool's records go to.
 const WRITER: &str = "writer-";
-/// The launches whose work had not come by the last commit.
-const AWAITED: &str = "awaited";
-/// What the collector could not collect at its last commit, in words.
+/// Holds the error message for what the collector could not collect at its last commit.
 const PROBLEM: &str = "problem";
-/// There while the collector is stopped, having committed all that it could.
+/// Exists while the collector is stopped, as by Ctrl-Z. It has committed before it stopped.
 const SUSPENDED: &str = "suspended";
-/// Made by a reader that wants all that is spooled to be in Parquet.
 const WANTED: &str = "commit-wanted";
-/// What the collector renames it to, so that a wish that comes meanwhile is not lost.
 const UNDERWAY: &str = "commit-underway";
-
-/// An output folder. If it was made for a recording that left nothing, it goes again.
-#[derive(Debug)]
-pub(super) struct Folder {
-    path: PathBuf,
-    is_new: bool,
-}
-
-impl Folder {
-    pub fn claim(path: &Path, shared: bool) -> Result<Self, RecordError> {
-        let failed = RecordError::in_folder(path);
-        let is_new = !shared && !path.exists();
-        let folder = Self { path: std::path::absolute(path).map_err(&failed)?, is_new };
-        fs::create_dir_all(path).map_err(&failed)?;
-        if !shared && Dataset::exists(path) {
-            return Err(RecordError::Occupied(path.into()));
-        }
-        if !shared {
-            // A recorder that was killed before anything was traced has left an empty spool.
-            Run::spools(path)?.into_iter().for_each(|spool| drop(Run::take(path, spool)));
-        }
-        // Of two recorders that start together, only one can make this.
-        match fs::create_dir(Settings::spools_of(path)) {
-            Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(failed(error)),
-            Err(_) if !shared => Err(RecordError::Occupied(path.into())),
-            _ => Ok(folder),
-        }
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-}
-
-impl Drop for Folder {
-    fn drop(&mut self) {
-        if self.is_new {
-            // This fails, as it should, if anything is in it.
-            _ = fs::remove_dir(&self.path);
-        }
-    }
-}
 
 /// A spool that this process alone collects. Dropping it removes the spool if nothing is left in it.
 #[derive(Debug)]
-pub(super) struct Run {
+pub(super) struct LockedSpool {
     trace: PathBuf,
     name: String,
     spool: Spool,
     _lock: File,
 }
 
-impl Run {
+impl LockedSpool {
     /// Makes a new spool in `trace`.
-    pub fn start(trace: &Path) -> Result<Self, RecordError> {
+    pub fn create(trace: &Path) -> Result<Self, RecordError> {
         loop {
             let spool = Spool::at(Settings::spools_of(trace).join(random_name()));
             spool.create().map_err(RecordError::in_folder(trace))?;
-            // A reader may have found it before it was locked, and cleared it away.
-            if let Some(run) = Self::take(trace, spool)? {
-                return Ok(run);
+            // Another command may have found the spool empty and unlocked, and removed it.
+            if let Some(locked) = Self::try_lock(trace, spool)? {
+                return Ok(locked);
             }
         }
     }
@@ -105,7 +69,7 @@ impl Run {
             let mut spools = Vec::new();
             for entry in fs::read_dir(&folder)? {
                 let path = entry?.path();
-                // One that cannot be looked at is listed, so that its failure is reported.
+                // An entry that cannot be inspected is listed too, so that its error is reported later.
                 if fs::metadata(&path).map_or_else(|error| !is_absent(&error), |it| it.is_dir()) {
                     spools.push(Spool::at(path));
                 }
@@ -122,8 +86,8 @@ impl Run {
         spool.path().join(LOCK).exists() || spool.processes().is_ok_and(|all| !all.is_empty())
     }
 
-    /// Takes over `spool`, unless it is gone or another process has it.
-    pub fn take(trace: &Path, spool: Spool) -> Result<Option<Self>, RecordError> {
+    /// Locks `spool`. Returns `None` if it is gone, or another process has its lock.
+    pub fn try_lock(trace: &Path, spool: Spool) -> Result<Option<Self>, RecordError> {
         let lock = lock(&spool.path().join(LOCK)).map_err(RecordError::in_folder(spool.path()))?;
         let name = spool.path().file_name().unwrap_or_default().to_string_lossy().into_owned();
         Ok(lock.map(|_lock| Self { trace: trace.into(), name, spool, _lock }))
@@ -142,7 +106,7 @@ impl Run {
     }
 
     /// The name of the unfinished Parquet writer that this spool's records go to.
-    pub fn dataset_writer(&self) -> io::Result<Option<String>> {
+    pub fn writer_name(&self) -> io::Result<Option<String>> {
         for entry in fs::read_dir(self.spool.path())? {
             if let Some(name) = entry?.file_name().to_string_lossy().strip_prefix(WRITER) {
                 return Ok(Some(name.into()));
@@ -151,10 +115,11 @@ impl Run {
         Ok(None)
     }
 
-    /// Like [`dataset_writer`](Self::dataset_writer), and picks a name if there is none. The spool's
-    /// own would not do: the next job may use it too, and would replace the files of this one.
-    pub fn appoint_dataset_writer(&self) -> io::Result<String> {
-        if let Some(name) = self.dataset_writer()? {
+    /// Like [`writer_name`](Self::writer_name), and picks a random name if there is none. The
+    /// spool's own name is not used, because a later job may use the same spool, and its writer would
+    /// then replace this writer's files.
+    pub fn claim_writer_name(&self) -> io::Result<String> {
+        if let Some(name) = self.writer_name()? {
             return Ok(name);
         }
         let name = random_name();
@@ -163,32 +128,13 @@ impl Run {
     }
 
     /// Makes sure that the writer, which is about to finish, is never resumed.
-    pub fn dismiss_dataset_writer(&self) -> io::Result<()> {
+    pub fn release_writer_name(&self) -> io::Result<()> {
         let remove =
             |name: String| fs::remove_file(self.spool.path().join([WRITER, &name].concat()));
-        self.dataset_writer()?.map_or(Ok(()), remove)
+        self.writer_name()?.map_or(Ok(()), remove)
     }
 
-    /// What the last collector [left](Self::set_awaited).
-    pub fn awaited(&self) -> Vec<Record> {
-        let records = Collector::new();
-        if let Ok(file) = File::open(self.spool.path().join(AWAITED)) {
-            _ = pump(FrameReader::new(file), records.clone());
-        }
-        records.take()
-    }
-
-    /// Leaves the next collector the launches whose work is to come. If that fails, it counts the
-    /// work as unlinked.
-    pub fn set_awaited(&self, launches: &[Record]) {
-        let path = self.spool.path().join(AWAITED);
-        _ = fs::remove_file(&path);
-        if !launches.is_empty() {
-            _ = open(&path).and_then(|mut file| write_frames(&mut file, launches));
-        }
-    }
-
-    /// Tells those who [ask for a commit](Self::ask_to_commit) what it has left out, if anything.
+    /// Stores why the last commit left something out, for whoever [requested](Self::request_commit) it.
     pub fn set_problem(&self, problem: Option<&RecordError>) {
         let path = self.spool.path().join(PROBLEM);
         _ = match problem {
@@ -202,13 +148,13 @@ impl Run {
         fs::read_to_string(spool.path().join(PROBLEM)).ok().map(RecordError::Collector)
     }
 
-    /// Sorts an error in the use of one stream.
-    pub fn stream_failure(&self, process: ProcessId, source: io::Error) -> RecordError {
+    /// Wraps an error from reading or deleting one stream.
+    pub fn stream_error(&self, process: ProcessId, source: io::Error) -> RecordError {
         RecordError::Stream { spool: self.spool.path().into(), process, source }
     }
 
-    /// Sorts an error in the use of the spool.
-    pub fn failure(&self) -> impl Fn(io::Error) -> RecordError {
+    /// Wraps the errors that come from using the spool's folder.
+    pub fn spool_error(&self) -> impl Fn(io::Error) -> RecordError {
         RecordError::in_folder(self.spool.path())
     }
 
@@ -217,12 +163,12 @@ impl Run {
     }
 
     /// Gives workers that end along with their parent a moment to do so.
-    pub fn await_stragglers(&self) {
+    pub fn wait_for_writers_to_exit(&self) {
         wait_until(Duration::from_millis(500), || self.live_writers() == 0);
     }
 
     /// Runs `commit` if a reader is waiting for that.
-    pub fn serve<E>(&self, commit: impl FnOnce() -> Result<(), E>) -> Result<(), E> {
+    pub fn commit_if_requested<E>(&self, commit: impl FnOnce() -> Result<(), E>) -> Result<(), E> {
         let underway = self.spool.path().join(UNDERWAY);
         if fs::rename(self.spool.path().join(WANTED), &underway).is_ok() || underway.exists() {
             commit()?;
@@ -231,10 +177,10 @@ impl Run {
         Ok(())
     }
 
-    /// Commits, and has readers go on without asking while `stop` keeps this process stopped.
+    /// Commits, and then runs `stop`, which stops this process. Meanwhile readers do not wait for commits.
     pub fn while_suspended<T>(&self, stop: impl FnOnce() -> T) -> T {
         let mark = self.spool.path().join(SUSPENDED);
-        if Self::ask_to_commit(&self.spool)
+        if Self::request_commit(&self.spool)
             .is_ok_and(|done| wait_until(Duration::from_secs(2), done))
         {
             _ = open(&mark);
@@ -244,8 +190,8 @@ impl Run {
         outcome
     }
 
-    /// Asks whoever has `spool` to commit, and returns the test of whether that is done.
-    pub fn ask_to_commit(spool: &Spool) -> io::Result<impl Fn() -> bool + use<>> {
+    /// Asks the collector of `spool` to commit. The returned function says whether it has done so.
+    pub fn request_commit(spool: &Spool) -> io::Result<impl Fn() -> bool + use<>> {
         let marks = [WANTED, UNDERWAY].map(|name| spool.path().join(name));
         let suspended = spool.path().join(SUSPENDED);
         match open(&marks[0]) {
@@ -255,9 +201,9 @@ impl Run {
     }
 }
 
-impl Drop for Run {
+impl Drop for LockedSpool {
     fn drop(&mut self) {
-        // Whatever cannot be removed is tried again by the next to come by.
+        // Whatever cannot be removed now is tried again by the next process that locks the spool.
         for name in [WANTED, UNDERWAY, PROBLEM, SUSPENDED, LOCK] {
             _ = fs::remove_file(self.spool.path().join(name));
         }
@@ -284,14 +230,15 @@ fn lock(path: &Path) -> io::Result<Option<File>> {
         Err(TryLockError::WouldBlock) => return Ok(None),
         Err(TryLockError::Error(error)) => return Err(error),
     }
-    // The last holder removes the file, and a lock on a removed file keeps nobody out.
+    // The previous holder may have removed the file since it was opened, and a lock on a removed file
+    // excludes nobody.
     let inode = file.metadata()?.ino();
     Ok(fs::metadata(path).is_ok_and(|named| named.ino() == inode).then_some(file))
 }
 
-/// Polls `done` for up to `patience`, and says whether it came true.
-pub(super) fn wait_until(patience: Duration, mut done: impl FnMut() -> bool) -> bool {
-    let deadline = Instant::now() + patience;
+/// Polls `done` for up to `timeout`, and says whether it came true.
+pub(super) fn wait_until(timeout: Duration, mut done: impl FnMut() -> bool) -> bool {
+    let deadline = Instant::now() + timeout;
     while !done() {
         if Instant::now() >= deadline {
             return false;

@@ -1,8 +1,9 @@
-//! Tells from outside a process whether it uses CUDA without the tracer.
+//! Detects from outside a process whether it uses CUDA without the tracer.
 //!
 //! NVIDIA's Linux driver starts one thread of a known name in `cuInit`, and another with the first
-//! context. Every user can see those, and a forked child does not inherit them. To have loaded the
-//! driver proves less, since `import torch` does so, and counts only for other drivers, as on WSL.
+//! context. Every user can see those, and a forked child does not inherit them. A mapped `libcuda`
+//! proves less, since `import torch` alone maps it. It counts only with drivers that start no such
+//! threads, as on WSL.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -36,27 +37,27 @@ impl Stage {
     }
 }
 
-/// What is known of one process from earlier looks.
+/// Inspects one process again and again, and remembers what earlier inspections found.
 #[derive(Debug, Default)]
-pub(super) struct Evidence {
-    /// A thread of its tracer, if it has ever had one. That ends with an `exec`.
+pub(super) struct UntracedDetector {
+    /// The `/proc` folder of one of its tracer's threads, if it ever had one. An `exec` ends that thread.
     tracer: Option<PathBuf>,
-    /// Its threads and mapped bytes at the last two looks. CUDA cannot start without changing them.
+    /// Its thread count and mapped bytes at the last two inspections. Starting CUDA always changes them.
     sizes: [(u32, u64); 2],
-    /// Whether an earlier look found it untraced, but could not be sure.
-    is_suspect: bool,
-    is_named: bool,
+    /// Whether an earlier inspection found it untraced, but could not be sure.
+    needs_confirming: bool,
+    is_reported: bool,
 }
 
-impl Evidence {
+impl UntracedDetector {
     /// Says why the process is not traced, the first time that it is found to use CUDA.
     pub fn untraced(&mut self, status: &Status, library: &Path) -> Option<Untraced> {
         let size = (status.threads, status.mapped_bytes);
         // A thread gets its name after it has started, so a change is looked at twice.
         let is_unchanged = self.sizes == [size; 2];
         self.sizes = [self.sizes[1], size];
-        if self.is_named
-            || (is_unchanged && !self.is_suspect)
+        if self.is_reported
+            || (is_unchanged && !self.needs_confirming)
             || self.tracer.as_deref().is_some_and(Path::exists)
         {
             return None;
@@ -66,19 +67,19 @@ impl Evidence {
         for thread in fs::read_dir(process.join("task")).ok()?.flatten() {
             let name = text(&thread.path().join("comm")).unwrap_or_default();
             if TRACER_THREADS.contains(&name.trim_end()) {
-                (self.tracer, self.is_suspect) = (Some(thread.path()), false);
+                (self.tracer, self.needs_confirming) = (Some(thread.path()), false);
                 return None;
             }
             stage = stage.max(Stage::shown_by(name.trim_end()));
         }
-        // It starts CUDA only to ask for the version.
+        // nvidia-smi starts CUDA only to ask for the version.
         if status.name == "nvidia-smi" {
             return None;
         }
         let reason = self.why_untraced(&process, stage, library)?;
         // A process that is ending loses its memory and our threads before the driver's.
         Status::of(status.pid).filter(|now| now.mapped_bytes > 0)?;
-        self.is_named = true;
+        self.is_reported = true;
         Some(Untraced::new(status.pid.into(), &status.name, reason))
     }
 
@@ -110,8 +111,8 @@ impl Evidence {
                 self::obstacle(process, library).filter(|_| mapped.any(is_other_driver))
             }
         };
-        let was_suspect = mem::replace(&mut self.is_suspect, reason.is_some());
-        reason.filter(|_| was_suspect || !may_be_ending)
+        let is_confirmed = mem::replace(&mut self.needs_confirming, reason.is_some());
+        reason.filter(|_| is_confirmed || !may_be_ending)
     }
 }
 
