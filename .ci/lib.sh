@@ -19,6 +19,9 @@ npm_packages() {
     folder=$(install_once fill_npm "$1" "$2" "$(cksum <"$2/package-lock.json")") && echo "$folder/node_modules"
 }
 
+# cargo_program NAME CRATE@VERSION: that crate's program, in bin/.
+cargo_program() { install_once fill_cargo "$@"; }
+
 # nvrtc: prints the path of the libnvrtc that the checks compile with, for CUSCOPE_NVRTC.
 nvrtc() {
     local folder
@@ -38,6 +41,11 @@ debian() (
 
 fill_npm() {
     mkdir "$1" && cp "$2"/package{,-lock}.json "$1" && npm ci --silent --ignore-scripts --prefix "$1"
+}
+
+# Optimizing takes longer than it saves in a single run.
+fill_cargo() {
+    CARGO_PROFILE_DEV_DEBUG=false cargo install --quiet --locked --debug --root "$@"
 }
 
 fill_venv() {

@@ -21,7 +21,7 @@ const BYTES: u64 = 32 << 20;
 /// A linked, ordered [`Source`] of about 100 records for each rank and step.
 ///
 /// Four microbatches go forward and backward through 8 stages. Each stage computes, all-reduces in
-/// its tensor group and sends to the next. The data groups then all-reduce, and the host pauses.
+/// its tensor group and sends to the next. The data groups then all-reduce, and a host gap follows.
 /// Kernels vary by 2%, and those of the [`straggler`](Self::straggler) take twice as long. Each
 /// host's clock is off by up to 20 ms.
 #[derive(Debug)]

@@ -47,6 +47,9 @@ enum Task {
         /// Change nothing, and fail if a listing differs
         #[arg(long)]
         check: bool,
+        /// Only write rustdoc's JSON for the workspace in this folder, to target/doc
+        #[arg(long, value_name = "DIR", conflicts_with = "check")]
+        describe: Option<PathBuf>,
     },
     /// Run the benchmarks, and with a GPU also those of the ring
     Bench {
@@ -75,7 +78,10 @@ fn perform(task: Task) -> Result<()> {
         Task::Bindings { check } => {
             run(sibling("bindings", "bindgen").args(check.then_some("--check")))
         }
-        Task::Api { check } => run(sibling("api", "api").args(check.then_some("--check"))),
+        Task::Api { describe: Some(folder), .. } => {
+            run(sibling("api", "api").arg("--describe").arg(std::path::absolute(folder)?))
+        }
+        Task::Api { check, .. } => run(sibling("api", "api").args(check.then_some("--check"))),
         Task::Bench { names } => bench::run(names),
         Task::Ci { names } => run(Command::new(root().join(".ci/run")).args(names)),
     }

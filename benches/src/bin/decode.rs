@@ -9,8 +9,8 @@ use cupti_safe::{Activity, Session, SessionBuilder};
 use cuscope_benches::{Figure, cpu_time};
 
 const KERNELS: u64 = 3_600_000;
-/// A flush takes as many as one buffer holds, so that none is delivered before it: of the 2 MiB that
-/// `cuscope record` uses, and of a session's 8 MiB.
+/// The kernels for each flush. They just fill one buffer, so that none is delivered before the flush.
+/// The two sizes are the 2 MiB buffer of `cuscope record`, and a session's default of 8 MiB.
 const IN_SMALL_BUFFER: u64 = 9_000;
 const IN_LARGE_BUFFER: u64 = 36_000;
 

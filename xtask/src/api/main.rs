@@ -2,7 +2,7 @@
 #![forbid(unsafe_code)]
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
@@ -23,6 +23,8 @@ const AS_RUSTDOC: &str = "XTASK_AS_RUSTDOC";
 struct Args {
     #[arg(long)]
     check: bool,
+    #[arg(long)]
+    describe: Option<PathBuf>,
 }
 
 fn main() -> Result<()> {
@@ -32,14 +34,11 @@ fn main() -> Result<()> {
             .args(env::args_os().skip(1))
             .env("RUSTC_BOOTSTRAP", "1"));
     }
-    let check = Args::parse().check;
-    run(cargo()
-        .args(["doc", "--quiet", "--workspace", "--lib", "--all-features", "--no-deps"])
-        .arg("--target-dir")
-        .arg(target())
-        .env("RUSTDOC", env::current_exe()?)
-        .env("RUSTDOCFLAGS", "-Zunstable-options --output-format json")
-        .env(AS_RUSTDOC, "1"))?;
+    let Args { check, describe } = Args::parse();
+    if let Some(workspace) = describe {
+        return write_rustdoc_json(&workspace);
+    }
+    write_rustdoc_json(root())?;
 
     let mut same = true;
     for entry in fs::read_dir(root().join("crates"))? {
@@ -56,12 +55,31 @@ fn main() -> Result<()> {
     Ok(())
 }
 
+/// Writes `target/doc/CRATE.json` for each library of `workspace`.
+fn write_rustdoc_json(workspace: &Path) -> Result<()> {
+    // Another workspace may have left files of the same names, which Cargo would take for current.
+    for entry in fs::read_dir(target().join("doc")).into_iter().flatten() {
+        let path = entry?.path();
+        if path.extension().is_some_and(|it| it == "json") {
+            fs::remove_file(path)?;
+        }
+    }
+    run(cargo()
+        .current_dir(workspace)
+        .args(["doc", "--quiet", "--workspace", "--lib", "--all-features", "--no-deps"])
+        .arg("--target-dir")
+        .arg(target())
+        .env("RUSTDOC", env::current_exe()?)
+        .env("RUSTDOCFLAGS", "-Zunstable-options --output-format json")
+        .env(AS_RUSTDOC, "1"))
+}
+
 /// Prints how a crate differs from its listing, and unless `check` rewrites that.
 fn compare(folder: &Path, check: bool) -> Result<bool> {
     let name = folder.file_name().context("no name")?.display().to_string().replace('-', "_");
     let json = target().join(format!("doc/{name}.json"));
     let api = public_api::Builder::from_rustdoc_json(json).omit_blanket_impls(true).build()?;
-    let items = api.items().map(ToString::to_string).filter(|item| is_promise(item));
+    let items = api.items().map(ToString::to_string).filter(|item| is_worth_listing(item));
     let found: String = items.map(|item| item + "\n").collect();
 
     let listed = fs::read_to_string(folder.join(LISTING))?;
@@ -74,8 +92,8 @@ fn compare(folder: &Path, check: bool) -> Result<bool> {
     Ok(old == new)
 }
 
-/// Whether a line says something that no other does, and that a program would rely on.
-fn is_promise(item: &str) -> bool {
+/// Leaves out the lines that only repeat another line, or that no program would rely on.
+fn is_worth_listing(item: &str) -> bool {
     const MARKERS: &[&str] =
         &["Freeze", "Unpin", "UnsafeUnpin", "UnwindSafe", "RefUnwindSafe", "StructuralPartialEq"];
     const DERIVED: &[&str] = &["clone", "cmp", "eq", "fmt", "hash", "partial_cmp"];
