@@ -2,6 +2,7 @@
 # Runs every check and benchmark that needs a GPU, from a bundle: gpu/all.sh LOGS [NAME…]
 # Each has a time limit and a log in the folder LOGS. It goes on after a failure and ends with a table.
 # JOB is the steady job that is sampled, and NSYS the path of nsys if it is to be among the peers.
+# LIMIT_FACTOR multiplies the time limits, for when several copies of this script share the machine.
 set -uo pipefail
 gpu=$(cd "$(dirname "$0")" && pwd) bundle=$(dirname "$gpu")
 logs=${1:?usage: all.sh LOGS [NAME…]}
@@ -15,7 +16,7 @@ wanted=" $* " table=() status=0
 step() {
     [[ $wanted == "  " || $wanted == *" $1 "* ]] || return 0
     local start=$SECONDS verdict=pass
-    timeout --kill-after 5 "${@:2}" </dev/null >"$logs/$1.log" 2>&1 || verdict=FAIL status=1
+    timeout --kill-after 5 $(($2 * ${LIMIT_FACTOR:-1})) "${@:3}" </dev/null >"$logs/$1.log" 2>&1 || verdict=FAIL status=1
     table+=("$(printf '%-14s %s %4d s' "$1" $verdict $((SECONDS - start)))")
 }
 
