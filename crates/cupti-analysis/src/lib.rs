@@ -38,6 +38,11 @@ mod view;
 mod views;
 mod work_name;
 
+pub use cupti_records;
+pub use cupti_records::select::Selection;
+pub use cupti_records::{MemorySource, Name, Record, Sink, Source, StreamError};
+pub use serde;
+
 pub use class::KernelClass;
 pub use findings::{Finding, FindingKind};
 pub use health::{GpuErrorRow, HealthRow};
@@ -45,6 +50,8 @@ pub use live::LiveSummary;
 pub use pass::{analyze, analyze_with_stacks};
 pub use query::{BrokenOff, Conflict, Input, Part, Query, QueryError, ReadOnce};
 pub use range_paths::{RangePathRow, RangePaths};
+/// Another name for [`Report`]. Use it to tell this type from the `Report` of `cupti-export-otlp`.
+pub use report::Report as TraceReport;
 pub use report::{FindingsStatus, Report, SteadyState, StepKindRow};
 pub use short_name::short_name;
 pub use short_paths::ShortPaths;
