@@ -89,8 +89,9 @@ impl Pass {
         let more = names.len().saturating_sub(MAX_NAMED);
         let more = (more > 0).then(|| format!("{} more", count(more as u64)));
         let listed = Vec::from_iter(quoted.chain(more)).join(", ");
-        (!names.is_empty() && self.views.has_any(&[View::Idle, View::Ranges]))
-            .then(|| format!("Ranges that never closed are blamed for no idle time: {listed}."))
+        (!names.is_empty() && self.views.has_any(&[View::Idle, View::Ranges])).then(|| {
+            format!("No idle time is attributed to these ranges, which never closed: {listed}.")
+        })
     }
 
     /// These hold under any selection.

@@ -65,7 +65,8 @@ impl Outline {
         self.busy_share = ratio(summary.busy_ns, summary.span_ns);
         self.start_up_note = summary.start_up_end_ns.map(|end_ns| {
             format!(
-                "Findings leave out {} of start-up, which ends at {}. After it, busy time is {}.",
+                "Findings leave out {} of start-up, which ends at {}. After that, the GPU is \
+                 busy {} of the time.",
                 duration(summary.start_up_ns as f64),
                 Cell::from(end_ns - origin_ns).display(Unit::Offset),
                 percent(self.busy_share),
@@ -82,7 +83,7 @@ impl Outline {
         };
         Some(format!(
             "{cause} slows the host at every operator, so idle time and step times are inflated. \
-             {remedy} for truer ones."
+             {remedy} for more accurate times."
         ))
     }
 

@@ -143,12 +143,15 @@ pub(super) fn left_out(steady: &SteadyState) -> Option<String> {
         format!("the last {length} (from {})", at(steady.offset_ns + steady.span_ns))
     });
     let warm_up = (steady.warm_up_ns > 0).then(|| {
-        format!("{} of pauses in later warm-up steps", duration(steady.warm_up_ns as f64))
+        format!("{} of idle gaps in later warm-up steps", duration(steady.warm_up_ns as f64))
     });
     let what =
         start_up.into_iter().chain(warm_up).chain(tail).reduce(|a, b| format!("{a} and {b}"))?;
     let work = duration(steady.left_out_busy_ns as f64);
-    Some(format!("Findings leave out {what}, with {work} of GPU work. The views have all of it."))
+    Some(format!(
+        "Findings describe the steady state. They leave out {what}. That time holds {work} of GPU \
+         work. Tables include it unless they are labelled steady state."
+    ))
 }
 
 /// The note for a trace that has a steady state of its own, and cannot be read again.

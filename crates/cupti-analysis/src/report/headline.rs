@@ -132,7 +132,9 @@ fn steps(kinds: &[StepKindRow]) -> Option<String> {
             Some(kind) => format!("{kind} {noun}"),
         };
         let (how, median) = (std::mem::take(&mut how), duration(row.median_ns as f64));
-        let range = row.range_ns.map(|ns| format!(" ({} in its range)", duration(ns as f64)));
+        let range = row
+            .range_ns
+            .map(|ns| format!(" (its range on the host lasts {})", duration(ns as f64)));
         format!("{} {what}{how}, median {median}{}", count(row.count), range.unwrap_or_default())
     });
     let others = total(rest.into_iter().map(|index| kinds[index].count));
@@ -143,10 +145,13 @@ fn steps(kinds: &[StepKindRow]) -> Option<String> {
 fn left_out(steady: &SteadyState) -> String {
     let [start_up, tail] = [steady.start_up_ns, steady.tail_ns].map(|ns| duration(ns as f64));
     let what = match (steady.start_up_ns, steady.tail_ns) {
+        (0, 0) => {
+            format!("{} of idle gaps in warm-up steps is", duration(steady.warm_up_ns as f64))
+        }
         (_, 0) => format!("{start_up} of start-up is"),
         (0, _) => format!("The last {tail} is"),
         _ => format!("{start_up} of start-up and the last {tail} are"),
     };
-    let view = if steady.steps.is_empty() { "" } else { " (--view steps)" };
+    let view = if steady.steps.is_empty() { "" } else { " (see --view steps)" };
     format!("{what} left out{view}.")
 }

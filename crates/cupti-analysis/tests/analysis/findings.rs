@@ -109,9 +109,8 @@ fn a_slow_start_is_no_finding() {
     assert_finds(&report, &[]);
     assert_eq!(
         report.notes,
-        [
-            "Findings leave out 2.00 s of start-up, which ends at 2.000011s. After it, busy time is 100.0%."
-        ]
+        ["Findings leave out 2.00 s of start-up, which ends at 2.000011s. After that, the GPU is \
+             busy 100.0% of the time."]
     );
 }
 

@@ -53,9 +53,9 @@ fn the_headline_is_of_the_steady_state_and_the_views_of_the_whole_trace() {
     let (report, reads) = ask(&Query::default(), &job().records);
     let report = report.unwrap();
     let headline = "61 kernels on 1 GPU in 1.06 s. 20 steps (inferred), median 3.01 ms, GPU busy \
-                    99.6%. 1.00 s of start-up is left out (--view steps).";
+                    99.6%. 1.00 s of start-up is left out (see --view steps).";
     assert_eq!((report.headline().as_str(), reads), (headline, 2));
-    assert!(report.notes[0].contains("with 100 µs of GPU work"), "{:?}", report.notes);
+    assert!(report.notes[0].contains("holds 100 µs of GPU work"), "{:?}", report.notes);
     assert_eq!((report.kernels.len(), steady(&report).kernels.len()), (4, 3));
     assert!(report.utilization[0].busy_share < 0.06 && report.findings.is_empty());
 }

@@ -12,6 +12,8 @@ const FINDINGS: usize = 4;
 const GPUS: usize = 8;
 const KERNELS: usize = 10;
 const FEW_ROWS: usize = 5;
+const STEP_LEGEND: &str =
+    "`step A → B` is the mean step time now, and the predicted time if only that finding is fixed.";
 
 pub(super) fn report(
     report: &Report,
@@ -95,7 +97,13 @@ pub(super) fn findings(report: &Report, style: &Style, out: &mut dyn Write) -> i
     for (it, number) in shown.iter().zip(1..) {
         finding(report, it, &format!("{number}. "), style, out)?;
     }
-    if rest.is_empty() { Ok(()) } else { also("Also: ", rest, style, out) }
+    if !rest.is_empty() {
+        also("Also: ", rest, style, out)?;
+    }
+    if findings.iter().any(|it| gain(it).is_some()) {
+        paragraph("", STEP_LEGEND, style, out)?;
+    }
+    Ok(())
 }
 
 /// Writes the hang, if there is one, and says whether there is.
@@ -181,7 +189,25 @@ fn utilization(report: &Report, style: &Style, out: &mut dyn Write) -> io::Resul
         };
         table.sort_by(column, false);
     }
-    section(&table, GPUS, style, out)
+    section(&table, GPUS, style, out)?;
+    warm_up_note(report).iter().try_for_each(|note| paragraph("Note: ", note, style, out))
+}
+
+/// Explains why the utilization table shows a lower busy share than the headline: the table counts
+/// the idle gaps of warm-up steps inside the steady state, and the headline does not.
+fn warm_up_note(report: &Report) -> Option<String> {
+    let steady = steady_part(report).filter(|steady| steady.warm_up_ns > 0)?;
+    let (summed, subject) = match steady.utilization.len() {
+        1 => ("", "the GPU is"),
+        _ => (", summed over GPUs", "the GPUs are"),
+    };
+    Some(format!(
+        "This table includes {} of idle gaps in later warm-up steps (the slow first steps of a new \
+         kind){summed}. The first line of the report and the findings leave those gaps out. \
+         Without them, {subject} busy {} of the time.",
+        duration(steady.warm_up_ns as f64),
+        percent(steady.busy_share),
+    ))
 }
 
 fn kernels(report: &Report, top: usize, style: &Style, out: &mut dyn Write) -> io::Result<()> {

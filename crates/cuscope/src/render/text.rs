@@ -173,9 +173,10 @@ pub(super) fn table(table: &Table, style: &Style, out: &mut dyn Write) -> io::Re
         writeln!(out, "{}", line.trim_end())?;
     }
     let hidden = (table.rows.len() - rows.len()) as u64;
+    let noun = if dropped.len() == 1 { "column" } else { "columns" };
     let left_out = [
         (hidden > 0).then(|| counted(hidden, "more row", "more rows")),
-        (!dropped.is_empty()).then(|| format!("no room for {}", dropped.join(", "))),
+        (!dropped.is_empty()).then(|| format!("no room for the {noun} {}", dropped.join(", "))),
     ];
     match Vec::from_iter(left_out.into_iter().flatten()) {
         left_out if left_out.is_empty() => Ok(()),

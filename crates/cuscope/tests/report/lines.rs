@@ -63,6 +63,8 @@ Findings, by GPU time at stake
    `Loader._next_data`.
    Next: Do that work less often or faster, or overlap it with the GPU's in
          another thread or process. --view gaps lists the gaps.
+`step A → B` is the mean step time now, and the predicted time if only that
+finding is fixed.
 
 Lines
 GPU time   share    idle  line             function  source

@@ -44,6 +44,32 @@ fn the_screen_has_the_steady_state_and_json_the_whole_trace_too() {
 }
 
 #[test]
+fn a_note_reconciles_the_utilization_table_with_the_headline_if_a_later_step_warms_up() {
+    // Steps of 3 ms. Step 10 is the first of a new kind, and has a gap of 120 ms.
+    let (mut records, mut now_ns) = (Vec::new(), START_NS);
+    for step in 0..20 {
+        let names = if step < 10 { ["load", "work", "store"] } else { ["a", "b", "c"] };
+        for name in names {
+            now_ns += if (step, name) == (10, "b") { 120 * MS } else { 0 };
+            let work = Work::new(PROCESS, Span::between(now_ns, now_ns + MS));
+            records.push(Kernel::new(work, name).into());
+            now_ns += MS;
+        }
+    }
+    let screen = text(dataset(records), &[]);
+    let words = Vec::from_iter(screen.split_whitespace()).join(" ");
+    for expected in [
+        "GPU busy 100.0%. 120 ms of idle gaps in warm-up steps is left out",
+        "180 ms 60.0 ms 120 ms 33.3%",
+        "This table includes 120 ms of idle gaps in later warm-up steps",
+        "Without them, the GPU is busy 100.0% of the time.",
+    ] {
+        assert!(words.contains(expected), "{expected}\n{screen}");
+    }
+    assert!(!text(dataset(job(3 * MS)), &[]).contains("This table includes"));
+}
+
+#[test]
 fn the_page_says_when_its_tables_cover_more_than_its_headline() {
     let (trace, scope) = (dataset(job(3 * MS)), "It includes what the headline leaves out, such");
     assert!(text(&trace, &["--format", "html"]).contains(scope));
@@ -121,6 +147,8 @@ fn a_finding_shows_its_line_and_what_mending_it_gains() {
        total += x.item()
    Each waits.
    Next: Read it once.
+`step A → B` is the mean step time now, and the predicted time if only that
+finding is fixed.
 ";
     let screen = String::from_utf8(screen).unwrap();
     assert!(screen.ends_with(expected), "{screen}");
