@@ -90,7 +90,7 @@ fn change_percent(row: &ChangeRow) -> i64 {
 }
 
 #[test]
-fn it_says_what_got_slower_faster_appeared_and_vanished() {
+fn a_diff_lists_what_got_slower_got_faster_appeared_and_vanished() {
     let base = Run {
         kernels: vec![("a", 100.0), ("b", 100.0), ("c", 100.0), ("old", 50.0)],
         ..Run::default()
@@ -128,7 +128,7 @@ fn more_steps_or_more_ranks_are_no_regression() {
 }
 
 #[test]
-fn noise_seldom_trips_the_gate_and_does_not_hide_a_clear_regression() {
+fn noise_seldom_fails_the_gate_and_does_not_hide_a_clear_regression() {
     let trips = |steps, factor| {
         let run = |seed| Run { steps, seed, jitter: 0.1, ..Run::default() };
         let trips =
@@ -144,7 +144,7 @@ fn noise_seldom_trips_the_gate_and_does_not_hide_a_clear_regression() {
 }
 
 #[test]
-fn a_warm_up_or_one_stall_neither_trips_the_gate_nor_blinds_it() {
+fn a_warm_up_or_one_slow_step_neither_fails_the_gate_nor_hides_a_regression() {
     let factor = |step| if step < 2 || step == 11 { 30.0 } else { 1.0 };
     let (smooth, rough) = (Run::default(), Run { factor, ..Run::default() });
     let diff = smooth.against(&rough);
@@ -154,7 +154,7 @@ fn a_warm_up_or_one_stall_neither_trips_the_gate_nor_blinds_it() {
 }
 
 #[test]
-fn slow_steps_that_keep_coming_count() {
+fn recurring_slow_steps_count_as_a_change() {
     let base = Run { steps: 128, ..Run::default() };
     let new = Run { factor: |step| if step % 4 == 1 { 3.0 } else { 1.0 }, ..base.clone() };
     assert_eq!(change_percent(&base.against(&new).gpu_time), 50);
@@ -166,13 +166,13 @@ fn slow_steps_that_keep_coming_count() {
 }
 
 #[test]
-fn what_both_runs_do_alike_in_each_step_is_no_noise() {
+fn variation_that_both_runs_share_step_for_step_is_not_noise() {
     let base = Run { jitter: 0.2, steps: 6, ..Run::default() };
     assert!(base.against(&base.clone().scaled(1.07)).regresses_by(0.05));
 }
 
 #[test]
-fn without_steps_the_wholes_are_compared_by_their_launches() {
+fn without_steps_whole_runs_are_compared_by_their_launches() {
     let run = |jitter, seed| Run {
         // The layers of one pass, which are no steps.
         kernels: vec![("norm", 1.0), ("flash_attention", 100.0), ("gemm", 1.0)],
@@ -198,7 +198,7 @@ fn a_loop_that_is_found_twice_as_long_is_not_twice_as_slow() {
 }
 
 #[test]
-fn an_empty_run_has_no_change_to_give() {
+fn a_comparison_with_an_empty_run_has_no_relative_change() {
     let empty = Run { steps: 0, ..Run::default() };
     assert!(!empty.profile().has_gpu_work() && empty.against(&empty).rows.is_empty());
     assert_eq!(empty.against(&Run::default()).headline(), "GPU time went from 0 ns to 20.0 ms.");

@@ -1,20 +1,29 @@
-//! Divides each idle gap among the stacks that the host was in.
+//! Divides each idle gap of a GPU among the host's call stacks.
 //!
-//! The first rule that applies decides:
+//! For each moment of a gap, the first rule that applies decides:
 //!
-//! 1. If the work that ends the gap was already queued, the gap belongs to that work's stack.
-//! 2. What [blocking calls](crate::host::Waits) are to blame for belongs to their stacks. But in a
-//!    gap of 1 ms or more with samples, a call gets only the time that it spent inside the gap.
-//! 3. The time from the start of the launch call on belongs to the launch's stack. So does all the
-//!    rest if the launch came within 100 µs, or if the host was not sampled.
-//! 4. The rest belongs to the stacks seen in it or, if those are few, in [gaps like it](pools).
+//! 1. If the work that ends the gap was already queued, the whole gap belongs to the stack that
+//!    launched that work.
+//! 2. The time that [blocking calls](crate::host::Waits) are blamed for belongs to their stacks. In
+//!    a gap of 1 ms or more that has host samples, a call gets only the time that it spent inside
+//!    the gap, because the samples show what the host did next.
+//! 3. The time from the start of the launch call onwards belongs to the launch's stack. All the
+//!    remaining time does too if the launch came within 100 µs of the gap's start, or if the host
+//!    was not sampled.
+//! 4. The remaining time belongs to the stacks that were sampled in it. If there are too few
+//!    samples, those of [similar gaps](pools) are used.
+//!
+//! For example, take a gap of 30 ms. For its first 1 ms the host is still in a synchronization. It
+//! is then sampled four times in `load()` and twice in `log()`, and the launch call begins 0.2 ms
+//! before the gap ends. The synchronization gets 1 ms and the launch 0.2 ms. Of the other 28.8 ms,
+//! `load()` gets two thirds and `log()` one third.
 
 mod pools;
 mod weights;
 
 use cupti_records::Span;
 
-use self::pools::Likeness;
+use self::pools::PoolKey;
 pub(crate) use self::pools::Pools;
 pub(crate) use self::weights::Weights;
 use crate::call_tree::Node;
@@ -22,20 +31,22 @@ use crate::findings::LONG_GAP_NS;
 use crate::host::SampleHistory;
 use crate::views::ranges::Label;
 
-/// A sample's time is no more exact than this, and a host that launches this soon was preparing to.
+/// Samples are not used if the launch comes sooner than this after a gap begins. Their timestamps
+/// are no more exact, and such a host was already preparing the launch.
 pub(crate) const MIN_SAMPLED_NS: i64 = 100_000;
-/// A gap with this many samples, or with room for them, needs no others.
+/// A gap that has this many samples, or is long enough to have them, is not pooled with others.
 const ENOUGH_SAMPLES: i64 = 3;
 
-/// Who is blamed for some idle time.
+/// The stack or stacks that some idle time is attributed to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Blame {
     Stack(Node),
-    /// The stacks of a pool, which are known at the end of the trace.
+    /// The stacks sampled in the pool with this index. They are known only at the end of the trace.
     Pool(u32),
 }
 
-/// Why a part of a gap is blamed as it is.
+/// The evidence for blaming a stack: it made the next launch, it made a blocking call, or it was
+/// sampled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Basis {
     Launch,
@@ -63,13 +74,13 @@ pub(crate) struct Wait {
 pub(crate) struct Gap<'a> {
     pub span: Span,
     pub process: usize,
-    /// The stacks of the launch before it and of the one that ends it.
+    /// The stacks that launched the work before the gap and the work after it.
     pub between: (Node, Node),
     /// The ranges that were open, the latest first. They cover the gap.
     pub ranges: &'a [(Option<Label>, Span)],
-    /// The latest first.
+    /// The blocking calls that are blamed for the gap, the latest first.
     pub waits: &'a [Wait],
-    /// The time until the launch, and the samples that speak for it.
+    /// The span from the gap's start to the launch call, and the samples of the responsible thread.
     pub sampled: Option<(Span, &'a SampleHistory)>,
 }
 
@@ -78,11 +89,12 @@ pub(crate) struct Divider {
     pub pools: Pools,
     /// The parts of the last gap.
     pub parts: Weights<Part>,
-    /// What the last gap's own samples saw.
+    /// The stacks that were sampled within the last gap, with their time.
     pub seen: Weights<Node>,
-    /// The stretches that belong to calls or to the launch, the latest first.
+    /// The intervals that belong to blocking calls or to the launch (rules 1 to 3), the latest
+    /// first.
     claims: Vec<(Span, Node, Basis)>,
-    /// The other stretches.
+    /// The other intervals, which samples divide (rule 4).
     unclaimed: Vec<(Option<Label>, Span)>,
 }
 
@@ -96,15 +108,15 @@ impl Divider {
             let (blame, basis) = (Blame::Stack(gap.between.1), Basis::Launch);
             return self.parts.add(Part { range: *range, blame, basis }, gap.span.duration_ns());
         }
-        self.claim(gap);
-        self.cut(gap);
+        self.find_claims(gap);
+        self.split_by_range(gap);
         if let Some((window, history)) = gap.sampled {
             self.divide_by_samples(gap, window, history);
         }
         self.parts.merge();
     }
 
-    fn claim(&mut self, gap: &Gap) {
+    fn find_claims(&mut self, gap: &Gap) {
         self.claims.clear();
         let (start_ns, end_ns) = (gap.span.start_ns(), gap.span.end_ns());
         let mut launch_ns = gap.sampled.map_or(start_ns, |(window, _)| window.end_ns());
@@ -119,7 +131,8 @@ impl Divider {
                 }
             }
         } else {
-            // The calls' time has no place of its own in the gap, so it is put at the start.
+            // The time blamed on a call has no particular position in the gap, so it is put at the
+            // start.
             let mut until_ns = start_ns + gap.waits.iter().map(|it| it.blamed_ns).sum::<i64>();
             launch_ns = launch_ns.max(until_ns);
             for wait in gap.waits {
@@ -131,8 +144,8 @@ impl Divider {
         self.claims.insert(0, (Span::between(launch_ns, end_ns), gap.between.1, Basis::Launch));
     }
 
-    /// Cuts the gap wherever a range or a claim changes.
-    fn cut(&mut self, gap: &Gap) {
+    /// Splits the gap wherever a range or a claim begins or ends.
+    fn split_by_range(&mut self, gap: &Gap) {
         self.unclaimed.clear();
         let mut claims = self.claims.iter().peekable();
         for &(range, span) in gap.ranges {
@@ -161,11 +174,12 @@ impl Divider {
     fn divide_by_samples(&mut self, gap: &Gap, window: Span, history: &SampleHistory) {
         let (mut samples, mut unclaimed_ns) = (0, 0);
         for (_, piece) in &self.unclaimed {
-            samples += history.seen_in(*piece, |node, time_ns| self.seen.add(node, time_ns));
+            samples +=
+                history.for_each_stack_in(*piece, |node, time_ns| self.seen.add(node, time_ns));
             unclaimed_ns += piece.duration_ns();
         }
         let enough_ns = history.period_ns().saturating_mul(ENOUGH_SAMPLES);
-        let stands_alone = samples >= ENOUGH_SAMPLES || unclaimed_ns > enough_ns;
+        let has_enough_samples = samples >= ENOUGH_SAMPLES || unclaimed_ns > enough_ns;
         // Samples are missing where the sampler had stopped, or could not keep up.
         let unseen_ns = Some(unclaimed_ns - self.seen.total())
             .filter(|unseen_ns| *unseen_ns > enough_ns || samples == 0);
@@ -181,12 +195,12 @@ impl Divider {
             let (range, mut own) = (pieces[0].0, Weights::default());
             let range_ns = pieces.iter().map(|(_, piece)| piece.duration_ns()).sum();
             for (_, piece) in pieces {
-                history.seen_in(*piece, |node, time_ns| own.add(node, time_ns));
+                history.for_each_stack_in(*piece, |node, time_ns| own.add(node, time_ns));
             }
             let mut add = |blame, basis, ns| self.parts.add(Part { range, blame, basis }, ns);
-            if !stands_alone {
-                let likeness = Likeness { process, between, range, size };
-                add(self.pools.add(likeness, own.merge(), fallback), Basis::Samples, range_ns);
+            if !has_enough_samples {
+                let key = PoolKey { process, between, range, size };
+                add(self.pools.add(key, own.merge(), fallback), Basis::Samples, range_ns);
                 continue;
             }
             let seen = if own.is_empty() { &self.seen } else { &own };

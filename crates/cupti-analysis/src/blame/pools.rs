@@ -1,7 +1,7 @@
-//! Gaps too short to have samples of their own, pooled with others like them.
+//! Pools the samples of similar gaps that are too short to have enough samples each.
 //!
-//! With a sample every 5 ms, a gap of 3 ms has one or none. But a hundred such gaps between the same
-//! two launches have sixty, and those say what the host does there.
+//! With a sample every 5 ms, a gap of 3 ms has one sample or none. But a hundred such gaps between
+//! the same two launches have sixty, which show what the host does there.
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
@@ -11,39 +11,41 @@ use crate::call_tree::Node;
 use crate::groups::MAX_GROUPS;
 use crate::views::ranges::Label;
 
-/// What makes gaps alike.
+/// Gaps with equal keys share a pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Likeness {
+pub(super) struct PoolKey {
     pub process: usize,
-    /// The launches before and after.
+    /// The stacks of the launches before and after the gap.
     pub between: (Node, Node),
     pub range: Option<Label>,
-    /// The logarithm of the length, so that a rare long gap is not mixed with the usual ones.
+    /// The base-2 logarithm of the gap's length, so that a rare long gap is not pooled with the
+    /// usual ones.
     pub size: u32,
 }
 
 #[derive(Debug)]
 struct Pool {
     seen: Weights<Node>,
-    /// Who gets the time if no sample falls in any of the gaps.
+    /// The stack that gets the time if no sample falls in any of the pool's gaps.
     fallback: (Node, Basis),
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Pools(IndexMap<Likeness, Pool, RandomState>);
+pub(crate) struct Pools(IndexMap<PoolKey, Pool, RandomState>);
 
 impl Pools {
-    /// Adds what was seen in a gap to its pool. With no room for a new pool, `fallback` is blamed.
+    /// Adds the stacks `seen` in a gap to the gap's pool. If there is no room for a new pool, the
+    /// first of those stacks is blamed, or else `fallback`.
     pub(super) fn add(
         &mut self,
-        likeness: Likeness,
+        key: PoolKey,
         seen: &[(Node, i64)],
         fallback: (Node, Basis),
     ) -> Blame {
-        if self.0.len() >= MAX_GROUPS && !self.0.contains_key(&likeness) {
+        if self.0.len() >= MAX_GROUPS && !self.0.contains_key(&key) {
             return Blame::Stack(seen.first().map_or(fallback.0, |(node, _)| *node));
         }
-        let entry = self.0.entry(likeness);
+        let entry = self.0.entry(key);
         let index = entry.index();
         let pool = entry.or_insert(Pool { seen: Weights::default(), fallback });
         seen.iter().for_each(|&(node, time_ns)| pool.seen.add(node, time_ns));
@@ -52,18 +54,19 @@ impl Pools {
 
     /// The samples of a pool or, if it has none, those of gaps half or twice as long.
     fn seen(&self, index: u32) -> Option<&Weights<Node>> {
-        let (&likeness, _) = self.0.get_index(index as usize)?;
-        let sizes = [likeness.size, likeness.size + 1, likeness.size.saturating_sub(1)];
-        let pools = sizes.into_iter().filter_map(|size| self.0.get(&Likeness { size, ..likeness }));
+        let (&key, _) = self.0.get_index(index as usize)?;
+        let sizes = [key.size, key.size + 1, key.size.saturating_sub(1)];
+        let pools = sizes.into_iter().filter_map(|size| self.0.get(&PoolKey { size, ..key }));
         pools.map(|pool| &pool.seen).find(|seen| !seen.is_empty())
     }
 
-    /// Why a pool's time goes where it does.
+    /// The evidence behind the stacks that a pool's time goes to.
     pub fn basis(&self, index: u32) -> Basis {
         self.seen(index).map_or(self.0[index as usize].fallback.1, |_| Basis::Samples)
     }
 
-    /// Tells `each` which stacks get how much of `amount`. It is exact once the trace has been read.
+    /// Divides `amount` among the stacks of `blame`, calling `each` with every stack and its part.
+    /// A pool's proportions are final only once the whole trace has been read.
     pub fn divide(&self, blame: Blame, amount: i64, mut each: impl FnMut(Node, i64)) {
         match blame {
             Blame::Stack(node) => each(node, amount),

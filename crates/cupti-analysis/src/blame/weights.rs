@@ -1,4 +1,4 @@
-//! Amounts by key, for the few keys that one gap or one row has.
+//! A small map from keys to summed amounts, for the few keys that one gap or one row has.
 
 use std::cmp::Reverse;
 
@@ -45,7 +45,7 @@ impl<K: Ord + Clone> Weights<K> {
         total(self.entries.iter().map(|(_, amount)| *amount))
     }
 
-    /// Each key once, in order.
+    /// Merges equal keys, and returns the entries sorted by key.
     #[inline]
     pub fn merge(&mut self) -> &[(K, i64)] {
         if self.entries.len() > 1 {
@@ -57,7 +57,7 @@ impl<K: Ord + Clone> Weights<K> {
         &self.entries
     }
 
-    /// Each key once, the heaviest first.
+    /// Merges equal keys, and returns the entries with the largest amount first.
     pub fn ranked(mut self) -> Vec<(K, i64)> {
         self.merge();
         self.entries.sort_by_key(|(_, amount)| Reverse(*amount));

@@ -1,4 +1,4 @@
-//! What a kernel's name says of its element type, its arithmetic and the chip that it is for.
+//! Reads a kernel's element type, arithmetic, alignment and target architecture from its name.
 
 use super::name::KernelName;
 
@@ -13,11 +13,12 @@ pub(crate) enum Element {
     Byte,
 }
 
-/// Marks of ATen's kernels whose tensors may differ in type. Those that cannot have `nocast` after
-/// `gpu_kernel_impl`.
+/// Patterns of the ATen kernels whose tensors may have different types. Kernels that need one type
+/// have `nocast` after `gpu_kernel_impl`.
 const CONVERTING: &str = "_with_cast_ 16_copy_kernel _gpu_kernel_impl_at_";
 const COMPLEX: &str = "_cf32 _cf64 _complex_";
-/// Such kernels also name the wider types of their scales and results.
+/// Patterns of kernels on 4-bit types. Their names also contain the wider types of their scales and
+/// results, which would mislead.
 const FOUR_BITS: &str = "e2m1 xf4_ fp4";
 
 impl Element {
@@ -30,11 +31,11 @@ impl Element {
         }
     }
 
-    /// The first narrow type in `name`, or else the first wide one: kernels on narrow types also
-    /// name the wide type that they add up in.
+    /// The first narrow type in `name`, or else the first wide one. Kernels on narrow types also
+    /// name the wide type that they accumulate in.
     pub(super) fn of(name: &KernelName) -> Option<Self> {
         if name.function.has("^nvjet_") {
-            // The types of the inputs, the sum and the output have a letter each, as in `tst`.
+            // The input, accumulator and output types have one letter each, as in `tst`.
             let types = name.function.iter().skip(1).find(|word| !word.starts_with("sm"))?;
             return Self::of_letter(types.chars().next()?);
         }
@@ -93,7 +94,7 @@ impl Element {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Math {
     Fp64,
-    /// FP32, off the tensor cores.
+    /// FP32 without tensor cores.
     Fp32,
     Tf32,
     /// FP16 or BF16.
@@ -102,13 +103,13 @@ pub(crate) enum Math {
     Byte,
 }
 
-/// Marks of the kernels that multiply with the ordinary FP32 units.
+/// Patterns of the kernels that multiply with the ordinary FP32 units.
 const OFF_TENSOR_CORES: &str = "sgemm ffma simt scudnn _dgrad_engine _dgrad2d_ _wgrad_alg";
-/// Marks of those that use tensor cores. On FP32 data that means TF32.
+/// Patterns of the kernels that use tensor cores. On FP32 data, that means TF32.
 const ON_TENSOR_CORES: &str = "tf32 tfloat32 tensorop tensor_op wmma _tensor16x8 _s1688";
 
 impl Math {
-    /// `None` if the name leaves it open, and for narrow types off the tensor cores.
+    /// `None` if the name does not show the arithmetic, and for narrow types without tensor cores.
     pub(super) fn of(name: &KernelName, element: Option<Element>, is_vector: bool) -> Option<Self> {
         let is_on = name.has(ON_TENSOR_CORES);
         let is_off = !is_on && name.has(OFF_TENSOR_CORES);
@@ -146,6 +147,6 @@ pub(super) fn architecture(name: &KernelName) -> Option<u32> {
         _ if before == "cutlass" => number(word),
         _ => number(word.strip_prefix("sm")?.trim_end_matches(['a', 'f'])),
     });
-    // These came with Hopper.
+    // cuBLAS's `nvjet` kernels were introduced with Hopper.
     stated.or(name.function.has("^nvjet_").then_some(90))
 }

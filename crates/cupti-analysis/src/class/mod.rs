@@ -1,4 +1,4 @@
-//! What a kernel does, as far as its name tells.
+//! Classifies a kernel by its name: what it does, and with which types and hardware units.
 
 mod math;
 mod name;
@@ -53,7 +53,7 @@ impl KernelClass {
         KernelTraits::of(name).class
     }
 
-    /// Its name in reports.
+    /// The class's name in reports.
     pub const fn label(self) -> &'static str {
         match self {
             Self::Matmul => "matmul",
@@ -69,12 +69,13 @@ impl KernelClass {
         }
     }
 
-    /// Whether its kernels are products of matrices at heart.
+    /// Whether the class's kernels mainly multiply matrices.
     pub(crate) const fn multiplies_matrices(self) -> bool {
         matches!(self, Self::Matmul | Self::Attention | Self::Convolution)
     }
 
-    /// Whether its kernels do so little with each element that memory sets their speed.
+    /// Whether the class's kernels do so little with each element that memory bandwidth limits
+    /// their speed.
     pub(crate) const fn is_memory_bound(self) -> bool {
         matches!(self, Self::Norm | Self::Elementwise | Self::Reduction | Self::Copy)
     }
@@ -94,7 +95,8 @@ impl From<KernelClass> for Cell {
     }
 }
 
-/// All that a kernel's name tells. Working it out takes microseconds, so it is done once a name.
+/// Everything that can be read from a kernel's name. Parsing takes microseconds, so callers do it
+/// once per name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct KernelTraits {
     pub class: KernelClass,
@@ -104,17 +106,17 @@ pub(crate) struct KernelTraits {
     pub is_generated: bool,
     /// A framework's memory-bound kernel for one operator, which a compiler could fuse.
     pub is_framework_op: bool,
-    /// It spends registers and shared memory on purpose, so its low occupancy is no fault.
+    /// It uses many registers and much shared memory on purpose, so low occupancy is not a problem.
     pub is_tiled: bool,
     /// A matrix-vector product, a depthwise convolution, a step of a solver, or a helper of a matmul
     /// or convolution. Allowing tensor cores would not speed it up.
     pub is_vector: bool,
-    /// It works on sparse matrices, whose shapes do not tell how much work there is.
+    /// It works on sparse matrices, whose shapes do not show how much work there is.
     pub is_sparse: bool,
     /// The arithmetic of a matmul or convolution.
     pub math: Option<Math>,
-    /// What the rows of a matmul or convolution must be multiples of, in elements. Kernels off
-    /// the tensor cores have 1 whatever the shapes are.
+    /// The alignment that a matmul or convolution requires of its rows, in elements. Kernels that
+    /// do not use tensor cores have 1, whatever the shapes are.
     pub alignment: Option<u8>,
     /// The compute capability that a matmul or convolution was written for, as in 80 for 8.0.
     pub architecture: Option<u32>,

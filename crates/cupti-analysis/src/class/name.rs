@@ -1,9 +1,10 @@
 //! Splits a kernel's name into its function and its template arguments, and those into words.
 
-/// How much of a name is read. What a kernel does is said early, and CUTLASS's names are long.
+/// How much of a name is read. The informative part comes early, and CUTLASS's names are very long.
 const MAX_BYTES: usize = 4096;
-/// These say nothing of a kernel. Few of FBGEMM's kernels are matmuls.
-const SILENT_NAMESPACES: &[&str] =
+/// Namespaces that say nothing about a kernel. FBGEMM's would match `gemm`, although few of its
+/// kernels are matmuls.
+const IGNORED_NAMESPACES: &[&str] =
     &["(anonymous namespace)::", "<unnamed>::", "fbgemm_gpu::", "fbgemm::"];
 
 /// Text in lower case with `_` around each word: `cub::DeviceScan` is `_cub_device_scan_`.
@@ -30,8 +31,8 @@ impl Words {
         Self(words)
     }
 
-    /// Whether it holds any of `patterns`, which have spaces between them. In a pattern, `*` stands
-    /// for any text, and `^` for the beginning.
+    /// Whether the text matches any of the space-separated `patterns`. In a pattern, `*` stands for
+    /// any text, and `^` for the beginning.
     pub fn has(&self, patterns: &str) -> bool {
         patterns.split_ascii_whitespace().any(|pattern| {
             let mut parts = pattern.split('*');
@@ -82,7 +83,7 @@ impl KernelName {
 }
 
 fn split_demangled(name: &str) -> (String, String) {
-    let name = SILENT_NAMESPACES.iter().fold(name.to_owned(), |name, it| name.replace(it, ""));
+    let name = IGNORED_NAMESPACES.iter().fold(name.to_owned(), |name, it| name.replace(it, ""));
     let (mut function, mut arguments, mut depth) = (String::new(), String::new(), 0_u32);
     for character in name.chars() {
         match character {
@@ -102,8 +103,8 @@ fn split_demangled(name: &str) -> (String, String) {
     (function, arguments)
 }
 
-/// Some of CUTLASS's names are too much for a demangler. In those, each part of the function's name
-/// follows its length, and `I` begins the template arguments.
+/// Splits a name that is still mangled, because demanglers fail on some of CUTLASS's names. Each
+/// part of the function's name follows its length, and `I` begins the template arguments.
 fn split_mangled(name: &str) -> (String, String) {
     let (mut function, mut rest) = (String::new(), name.trim_start_matches(['N', 'L']));
     while let Some((part, after)) = take_identifier(rest) {

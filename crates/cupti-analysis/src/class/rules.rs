@@ -7,7 +7,7 @@
 use super::KernelClass::{self, *};
 use super::name::KernelName;
 
-/// What a rule knows besides the class.
+/// A property that a rule gives to a kernel besides its class.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Mark {
     #[default]
@@ -15,7 +15,7 @@ pub(super) enum Mark {
     Softmax,
     /// Tensor cores would not speed it up, or no setting moves it onto them.
     Vector,
-    /// Compilers call this kernel as it is.
+    /// A compiler would call this kernel unchanged, and not fuse it.
     Unfusable,
 }
 
@@ -27,7 +27,7 @@ pub(super) struct Rule {
 }
 
 impl Rule {
-    /// Also asks for one of `patterns` in the template arguments.
+    /// Also requires one of `patterns` in the template arguments.
     const fn of(self, patterns: &'static str) -> Self {
         Self { arguments: Some(patterns), ..self }
     }
@@ -102,7 +102,7 @@ pub(super) const RULES: &[Rule] = &[
     rule(Elementwise, "^eigen_*meta_kernel"),
     rule(Reduction, "^thrust_").of("reduce scan sort").marked(Mark::Unfusable),
     rule(Elementwise, "^thrust_ _cub_*for_each _cub_*transform_kernel").marked(Mark::Unfusable),
-    // Names that hold a word of a later rule.
+    // Exceptions: names that contain a word which a later rule would match wrongly.
     rule(Copy, "_and_cache_ _store_kv _set_kv_ _append_paged_ _nchw_to_ _nhwc_to_"),
     rule(Copy, "_set_mla_kv_ _concat_mla_ ^deep_gemm_transpose_ _marlin_repack_"),
     rule(Matmul, "_fmoe_ ^cupy_tensordot_"),
@@ -155,7 +155,7 @@ pub(super) const RULES: &[Rule] = &[
         "_all_reduce allreduce _all_gather allgather _reduce_scatter reducescatter _all_to_all \
          alltoall all2all",
     ),
-    // Kernels that memory bounds.
+    // Memory-bound kernels.
     rule(
         Optimizer,
         "_adam adagrad adadelta _sgd _lamb_ _lion_ rmsprop novograd optimizer _apply_momentum",

@@ -10,13 +10,13 @@ fn check<T: PartialEq + fmt::Debug>(names: &str, read: impl Fn(KernelTraits) -> 
     }
 }
 
-fn are(class: KernelClass, names: &str) {
+fn assert_class(class: KernelClass, names: &str) {
     check(names, |it| it.class, class);
 }
 
 #[test]
-fn matmuls_of_each_library() {
-    are(
+fn the_matmuls_of_each_library_are_recognized() {
+    assert_class(
         Matmul,
         "ampere_bf16_s16816gemm_bf16_128x128_ldg8_f2f_stages_32x5_tn
         nvjet_tst_128x256_64x4_2x1_v_bz_coopA_TNT
@@ -39,8 +39,8 @@ fn matmuls_of_each_library() {
 }
 
 #[test]
-fn attention_of_each_library() {
-    are(
+fn the_attention_kernels_of_each_library_are_recognized() {
+    assert_class(
         Attention,
         "void pytorch_flash::flash_bwd_convert_dq_kernel<Flash_bwd_kernel_traits<64>>(Params)
         void cutlass::device_kernel<flash::enable_sm90_or_later<flash::FlashAttnFwdSm90<cutlass::gemm::Shape>>>(Params)
@@ -57,8 +57,8 @@ fn attention_of_each_library() {
 }
 
 #[test]
-fn convolutions_that_are_spelled_as_matmuls() {
-    are(
+fn a_convolution_is_recognized_even_with_gemm_in_its_name() {
+    assert_class(
         Convolution,
         "sm90_xmma_fprop_implicit_gemm_f16f16_f16f32_f32_nhwckrsc_nhwc_execute_kernel__5x_cudnn
         void implicit_convolve_sgemm<float, float, 128>(int)
@@ -71,8 +71,8 @@ fn convolutions_that_are_spelled_as_matmuls() {
 }
 
 #[test]
-fn memory_bound_kernels() {
-    are(
+fn norms_reductions_copies_and_elementwise_kernels_are_recognized() {
+    assert_class(
         Norm,
         "void at::native::<unnamed>::vectorized_layer_norm_kernel<float, float>(int)
         void flashinfer::norm::FusedAddRMSNormKernel<8u, __half>(__half*)
@@ -82,7 +82,7 @@ fn memory_bound_kernels() {
         triton_red_fused_add_native_layer_norm_4
         triton_per_fused__to_copy_add_mean_mul_pow_rsqrt_0",
     );
-    are(
+    assert_class(
         Reduction,
         "void at::native::reduce_kernel<512, 1, at::native::ReduceOp<float, NormTwoOps<float>>>(Op)
         void cub::DeviceRadixSortOnesweepKernel<Policy>(int*)
@@ -96,7 +96,7 @@ fn memory_bound_kernels() {
         triton_red_fused_convolution_backward_sum_7
         triton_red_fused_linalg_vector_norm_0",
     );
-    are(
+    assert_class(
         Copy,
         "void at::native::unrolled_elementwise_kernel<at::native::direct_copy_kernel_cuda(at::TensorIteratorBase&)::{lambda()#3}>(int)
         void vllm::reshape_and_cache_flash_kernel<float>(float const*)
@@ -109,7 +109,7 @@ fn memory_bound_kernels() {
         __amd_rocclr_copyBuffer.kd
         loop_transpose_fusion.kd",
     );
-    are(
+    assert_class(
         Elementwise,
         "void vllm::act_and_mul_kernel<c10::Half>(c10::Half*)
         void flashinfer::BatchQKApplyRotaryPosIdsCosSinCacheKernel<false>(float*)
@@ -122,8 +122,8 @@ fn memory_bound_kernels() {
 }
 
 #[test]
-fn arguments_and_parameters_do_not_mislead() {
-    are(
+fn words_in_template_arguments_and_parameters_do_not_change_the_class() {
+    assert_class(
         Elementwise,
         "void at::native::vectorized_elementwise_kernel<4, at::native::BinaryFunctor<float, MulFunctor<float>>>(int)
         void at::native::elementwise_kernel<128, 2, convert_indices<cutlass::half_t>>(int)
@@ -131,30 +131,30 @@ fn arguments_and_parameters_do_not_mislead() {
         triton_poi_fused_convolution_relu_0
         triton_poi_fused_addmm_all_reduce_gelu_1",
     );
-    are(
+    assert_class(
         Other,
         "void advance<ConvParams>(FlashState*)\nconverge\nsmall_step\n(all others)\nvoid \n_Z",
     );
-    are(Other, "fused_recurrent_gated_delta_rule_fwd_kernel");
+    assert_class(Other, "fused_recurrent_gated_delta_rule_fwd_kernel");
 }
 
 #[test]
-fn a_list_kernel_is_the_optimizers_unless_its_functor_says_otherwise() {
+fn a_multi_tensor_kernel_is_an_optimizer_unless_it_reduces_or_copies() {
     let with =
         |functor| format!("void at::native::multi_tensor_apply_kernel<Meta<2>, {functor}>(T)");
-    are(Optimizer, &with("FusedAdamMathFunctor<float, 4>"));
-    are(Optimizer, &with("BinaryOpScalarFunctor<float, 1>, std::multiplies<float>"));
-    are(Reduction, &with("LpNormFunctor<float, (NormType)1>"));
-    are(Copy, &with("UnaryOpFunctor<float, 2>, at::native::Copy<float, float>"));
-    are(
+    assert_class(Optimizer, &with("FusedAdamMathFunctor<float, 4>"));
+    assert_class(Optimizer, &with("BinaryOpScalarFunctor<float, 1>, std::multiplies<float>"));
+    assert_class(Reduction, &with("LpNormFunctor<float, (NormType)1>"));
+    assert_class(Copy, &with("UnaryOpFunctor<float, 2>, at::native::Copy<float, float>"));
+    assert_class(
         Optimizer,
         "void kOptimizerStatic8bit2StateBlockwise<float, 0>(float*)\ntriton_for_fused_0",
     );
 }
 
 #[test]
-fn collectives_of_each_library() {
-    are(
+fn the_collectives_of_each_library_are_recognized() {
+    assert_class(
         Communication,
         "ncclDevKernel_ReduceScatter_Sum_bf16_RING_LL(ncclDevKernelArgsStorage<4096ul>)
         void vllm::cross_device_reduce_1stage<__nv_bfloat16, 2>(RankData*)
@@ -167,7 +167,7 @@ fn collectives_of_each_library() {
 }
 
 #[test]
-fn only_a_frameworks_own_kernels_are_left_to_fuse() {
+fn only_a_frameworks_single_operator_kernels_are_fusable() {
     let flags = |it: KernelTraits| (it.is_framework_op, it.is_generated, it.is_softmax);
     check("at::native::elementwise_kernel<1>()\ncupy_exp__float32", flags, (true, false, false));
     check("void (anonymous namespace)::softmax_warp_forward<float>()", flags, (true, false, true));
@@ -189,7 +189,7 @@ fn only_a_frameworks_own_kernels_are_left_to_fuse() {
 }
 
 #[test]
-fn the_arithmetic_of_a_matmul() {
+fn a_matmuls_arithmetic_is_read_from_its_name() {
     let math = |it: KernelTraits| it.math;
     let fp32 = "ampere_sgemm_128x64_nn
         sm80_xmma_gemm_f32f32_f32f32_f32_tn_n_tilesize128x128x8_stage3_ffma_aligna4_alignc4
@@ -219,7 +219,7 @@ fn the_arithmetic_of_a_matmul() {
 }
 
 #[test]
-fn helpers_of_a_matmul_are_told_from_it() {
+fn helper_kernels_are_distinguished_from_the_matmul_itself() {
     let helpers = "void gemv2T_kernel_val<int, int, float>(Params)
         void cublasLt::splitKreduce_kernel<32, 16, int, float>(Params)
         void dot_kernel<float, 128, 0>(Params)
@@ -254,7 +254,7 @@ proptest! {
     #![proptest_config(crate::testing::seeded())]
 
     #[test]
-    fn parameters_never_change_what_a_name_tells(
+    fn parameters_never_change_a_kernels_traits(
         name in prop::collection::vec(prop::sample::select(
             &["_Z", "N", "9", "é", "gemm", "nvjet_", "aligna", "sm", "<float>", "::", "_"][..]), 1..9),
         parameters in "(nccl|flash|__half|align1|[<>(), ]){0,9}",

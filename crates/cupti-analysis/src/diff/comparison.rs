@@ -1,8 +1,9 @@
-//! Decides how two runs can be compared, and works out the rows of their totals and their names.
+//! Decides whether two runs are compared per step or as wholes, and computes the rows for totals
+//! and for named items.
 
 use std::collections::BTreeMap;
 
-use super::estimate::{Estimate, Estimator, Quantity, Question};
+use super::estimate::{Estimate, EstimateRequest, Estimator, Quantity};
 use super::gate::{Cause, Growth};
 use super::noise::Confidence;
 use super::pairing::{Group, Pair, Pairing};
@@ -22,9 +23,10 @@ pub(super) struct Comparison<'a> {
     pub pairing: &'a Pairing<'a>,
     estimator: Estimator<'a>,
     pub gpu_measure: Measure,
-    /// Why steps cannot be compared at all, and why GPU time is compared in wholes.
+    /// Why steps cannot be compared at all. The next field says why GPU time is compared over whole
+    /// runs, which can have a further reason.
     pub why_no_steps: Option<&'static str>,
-    pub why_wholes: Option<&'static str>,
+    pub why_whole_runs: Option<&'static str>,
 }
 
 impl<'a> Comparison<'a> {
@@ -43,19 +45,20 @@ impl<'a> Comparison<'a> {
             estimator: Estimator::new(pairing),
             gpu_measure: Measure::GpuTime(communication),
             why_no_steps,
-            why_wholes: why_no_steps,
+            why_whole_runs: why_no_steps,
         };
         if (0..2).any(|side| comparison.is_mostly_outside_steps(side)) {
-            comparison.why_wholes.get_or_insert(MOSTLY_OUTSIDE);
+            comparison.why_whole_runs.get_or_insert(MOSTLY_OUTSIDE);
         }
         comparison
     }
 
     pub fn is_per_step(&self) -> bool {
-        self.why_wholes.is_none()
+        self.why_whole_runs.is_none()
     }
 
-    /// A helper's GPU time adds to that of a step, and its own pace is not the program's.
+    /// The weight of a group in a total. A helper process adds to the GPU time of a step, but its
+    /// own step time is not the program's.
     fn weight(measure: Measure, pair: &Pair, group: &Group) -> f64 {
         if measure.is_host_time() && !pair.is_main { 0.0 } else { pair.weight * group.weight }
     }
@@ -65,22 +68,24 @@ impl<'a> Comparison<'a> {
             return self.total_per_step(name, measure);
         }
         let sums = self.runs.map(|run| run.totals().of(measure));
-        change(Subject::Total, name, Estimate::of_wholes(sums, Confidence::Usual), false)
+        change(Subject::Total, name, Estimate::of_whole_runs(sums, Confidence::Usual), false)
     }
 
     pub fn total_per_step(&self, name: &str, measure: Measure) -> ChangeRow {
-        let question = Question::new(Quantity::Total(measure), Confidence::Usual);
-        let estimate = self.estimator.sum(question, |pair, it| Self::weight(measure, pair, it));
+        let request = EstimateRequest::new(Quantity::Total(measure), Confidence::Usual);
+        let estimate = self.estimator.sum(request, |pair, it| Self::weight(measure, pair, it));
         change(Subject::Total, name, estimate, true)
     }
 
-    /// The growth that a `total` may hide: behind lighter steps or processes that only one run has,
-    /// or in the noise of another kind of step.
+    /// The regressions that `total` may hide. There are two ways for that to happen:
+    ///
+    /// - Lighter steps or processes that only one run has offset the growth in the rest.
+    /// - One kind of step is clearly slower, but the noise of another kind covers that up.
     pub fn hidden_growths(&self, time: Cause, measure: Measure, total: &ChangeRow) -> Vec<Growth> {
-        let question = Question::new(Quantity::Total(measure), Confidence::Strict);
+        let request = EstimateRequest::new(Quantity::Total(measure), Confidence::Strict);
         let weight = |pair: &Pair, group: &Group| Self::weight(measure, pair, group);
         let shared =
-            self.estimator.sum(Question { with_variants: false, ..question }, |pair, it| {
+            self.estimator.sum(EstimateRequest { with_variants: false, ..request }, |pair, it| {
                 if it.is_in_both() { weight(pair, it) } else { 0.0 }
             });
         let (grown_ns, scope) =
@@ -89,7 +94,7 @@ impl<'a> Comparison<'a> {
 
         let (mut clear_ns, mut slower) = (0.0, Vec::new());
         for name in self.names_of_kinds() {
-            let own = self.estimator.sum(question, |pair, it| {
+            let own = self.estimator.sum(request, |pair, it| {
                 if name_of_kind(pair, it) == name { weight(pair, it) } else { 0.0 }
             });
             if own.delta_ns().abs() > own.noise_ns {
@@ -131,10 +136,11 @@ impl<'a> Comparison<'a> {
     pub fn process_rows(&self) -> Vec<ChangeRow> {
         let pairs = self.pairing.pairs.iter().filter(|_| self.pairing.pairs.len() > 1);
         let row = |pair: &Pair| {
-            let question = Question::new(Quantity::Total(self.gpu_measure), Confidence::Strict);
+            let request =
+                EstimateRequest::new(Quantity::Total(self.gpu_measure), Confidence::Strict);
             let weigh =
                 |it: &Pair, group: &Group| if std::ptr::eq(it, pair) { group.weight } else { 0.0 };
-            let mut estimate = self.estimator.sum(question, weigh);
+            let mut estimate = self.estimator.sum(request, weigh);
             for (sum, worker) in estimate.sums.iter_mut().zip(pair.workers) {
                 sum.count = worker.map_or(0.0, |it| it.steps.steady() as f64);
             }
@@ -143,7 +149,8 @@ impl<'a> Comparison<'a> {
         pairs.map(row).collect()
     }
 
-    /// The mean over the groups that are `chosen`, with the most steps that any has for a count.
+    /// A row for the mean over the `chosen` groups. Its count is the most steps that any of them
+    /// has.
     fn part(
         &self,
         subject: Subject,
@@ -151,8 +158,8 @@ impl<'a> Comparison<'a> {
         measure: Measure,
         chosen: impl Fn(&Pair, &Group) -> bool,
     ) -> ChangeRow {
-        let question = Question::new(Quantity::Total(measure), Confidence::Usual);
-        let mut estimate = self.estimator.mean(question, |pair, group| {
+        let request = EstimateRequest::new(Quantity::Total(measure), Confidence::Usual);
+        let mut estimate = self.estimator.mean(request, |pair, group| {
             if chosen(pair, group) { pair.weight * group.weight } else { 0.0 }
         });
         for (side, sum) in estimate.sums.iter_mut().enumerate() {
@@ -162,25 +169,27 @@ impl<'a> Comparison<'a> {
         change(subject, name, estimate, true)
     }
 
-    /// The row of an item: per step if that is possible and a step has it, and else in all.
+    /// The row of an item. It is per step if the runs are compared per step and some step has the
+    /// item. Otherwise it covers the whole runs.
     pub fn item(&self, subject: Subject, name: &str, items: [Option<Item>; 2]) -> ChangeRow {
         self.items(subject, name, items.each_ref().map(Option::as_slice))
     }
 
-    /// The same for the sum of several.
+    /// Like [`item`](Self::item), for the sum of several items.
     pub fn items(&self, subject: Subject, name: &str, items: [&[Item]; 2]) -> ChangeRow {
         let is_host_time = matches!(subject, Subject::Host | Subject::LineIdle);
-        let question = Question::new(Quantity::Items { items, is_host_time }, Confidence::Strict);
+        let request =
+            EstimateRequest::new(Quantity::Items { items, is_host_time }, Confidence::Strict);
         let per_step = self
             .is_per_step()
-            .then(|| self.estimator.sum(question, |pair, it| pair.weight * it.weight));
+            .then(|| self.estimator.sum(request, |pair, it| pair.weight * it.weight));
         match per_step.filter(|it| it.sums.iter().any(|sum| sum.count > 0.0)) {
             Some(estimate) => change(subject, name, estimate, true),
             None => {
                 let sums = [0, 1].map(|side| {
                     items[side].iter().filter_map(|it| self.runs[side].whole.get(it)).copied().sum()
                 });
-                change(subject, name, Estimate::of_wholes(sums, Confidence::Strict), false)
+                change(subject, name, Estimate::of_whole_runs(sums, Confidence::Strict), false)
             }
         }
     }
@@ -193,8 +202,8 @@ impl<'a> Comparison<'a> {
         }))
     }
 
-    /// The rows of kernels, copies, ranges and operators, and how many were not compared because
-    /// only one run was traced so as to have them.
+    /// The rows of kernels, copies, ranges and operators. Also returns how many were skipped
+    /// because the way one run was traced could not record them.
     pub fn named_rows(&self) -> (Vec<ChangeRow>, usize) {
         let mut named = BTreeMap::<&Key, ([Option<Item>; 2], bool)>::new();
         let respelled = self.respelled();
@@ -216,7 +225,7 @@ impl<'a> Comparison<'a> {
             };
             let mut row = self.item(subject, name, items);
             if communicates {
-                row.verdict = row.verdict.of_waiting();
+                row.verdict = row.verdict.for_communication();
             }
             match subject {
                 _ if !row.has_any() => {}
@@ -234,8 +243,8 @@ impl<'a> Comparison<'a> {
 }
 
 impl Verdict {
-    /// The verdict on a time that may be mostly a wait for other ranks.
-    pub(super) fn of_waiting(self) -> Self {
+    /// Weakens the verdict for a time that may be mostly a wait for other ranks.
+    pub(super) fn for_communication(self) -> Self {
         match self {
             Self::Slower => Self::Longer,
             Self::Faster => Self::Shorter,
@@ -252,7 +261,8 @@ fn title(pair: &Pair) -> String {
     }
 }
 
-/// The main processes share their kinds, and a helper counts as one kind.
+/// The name of a group's kind of step. All main processes use the same names, and all steps of a
+/// helper count as one kind.
 fn name_of_kind(pair: &Pair, group: &Group) -> String {
     if pair.is_main { group.name.clone() } else { format!("those of {}", title(pair)) }
 }
@@ -271,8 +281,11 @@ fn why_no_steps(runs: [&Profile; 2], pairing: &Pairing) -> Option<&'static str> 
     mains.any(has_unlike_loops).then_some(UNLIKE_LOOPS)
 }
 
-/// A kernel that comes in every other step doubles the loop that is found. Steps that launch twice
-/// as much are a true change if there are as many of them.
+/// Whether step inference found different loops in the two runs.
+///
+/// For example, a new kernel in every other step makes the inferred step twice as long, and halves
+/// the number of steps. But if both runs have the same number of steps, then steps that launch
+/// twice as much are a real change.
 fn has_unlike_loops(pair: &Pair) -> bool {
     let [Some(base), Some(new)] = pair.workers.map(|it| it.map(|it| &it.steps)) else {
         return false;

@@ -1,10 +1,11 @@
-//! Tells a run that failed from one whose processes were ended in an ordinary way.
+//! Finds the processes of a run that failed, as opposed to those that were stopped in an ordinary
+//! way.
 
 use cupti_records::{Ending, Process, ProcessEnd};
 use serde::Serialize;
 
+use super::first_pass::FirstPass;
 use super::profile::{Worker, title};
-use super::survey::Survey;
 use crate::views::ends::{SIGHUP, SIGINT, SIGKILL, SIGTERM, command, is_clean, signal_of};
 
 /// A process with less than this share of the run's GPU time is a helper.
@@ -20,18 +21,22 @@ pub struct Failure {
     pub pid: i64,
     /// The status that it exited with.
     pub status: Option<i32>,
-    /// The signal that ended it. With neither, it vanished.
+    /// The signal that ended it. If there is neither a status nor a signal, the trace does not
+    /// record how it ended.
     pub signal: Option<i32>,
-    /// All that in words, such as `rank 1 exited with status 1`.
+    /// A description, such as `rank 1 exited with status 1`.
     pub text: String,
 }
 
-/// In order of time, so that the first is most likely the cause of the others.
-pub(super) fn failures(survey: &Survey, workers: &[Worker]) -> Vec<Failure> {
+/// The failures in order of time, so that the first is the most likely cause of the others.
+pub(super) fn failures(first_pass: &FirstPass, workers: &[Worker]) -> Vec<Failure> {
     let gpu_ns = |it: &Worker| it.steps.totals.work.ns;
     let all_ns: f64 = workers.iter().map(gpu_ns).sum();
     let mut ended = Vec::from_iter(
-        survey.ends.values().filter_map(|end| Some((survey.processes.get(&end.process)?, end))),
+        first_pass
+            .ends
+            .values()
+            .filter_map(|end| Some((first_pass.processes.get(&end.process)?, end))),
     );
     ended.sort_by_key(|(_, end)| end.time_ns);
     let traced = ended.iter().filter(|(_, end)| end.ending != Ending::Stopped);
@@ -39,12 +44,12 @@ pub(super) fn failures(survey: &Survey, workers: &[Worker]) -> Vec<Failure> {
 
     let has_failed = |&&(process, end): &&(&Process, &ProcessEnd)| {
         let own_ns = workers.iter().find(|it| it.process.id == process.id).map(gpu_ns);
-        // A rank that failed before its first kernel is still one of the job.
-        let is_lone_rank =
+        // A rank that failed before its first kernel is still part of the job.
+        let is_rank_without_work =
             process.rank.is_some() && workers.iter().all(|it| it.process.rank != process.rank);
-        let is_main = is_lone_rank
+        let is_main = is_rank_without_work
             || own_ns.is_some_and(|ns| ns >= all_ns * HELPER_SHARE.min(0.5 / workers.len() as f64));
-        // A server ends its engine in this way, and then exits as usual.
+        // An inference server terminates its engine process with a signal, and then exits normally.
         let is_ended_by_parent = || {
             ended.iter().any(|(other, its)| {
                 (its.ending, its.code.unwrap_or(0)) == (Ending::Exited, 0)

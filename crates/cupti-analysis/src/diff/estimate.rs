@@ -1,11 +1,15 @@
-//! A time per step in both runs, weighed by their common mix, and the noise of the difference.
+//! Estimates a time per step in both runs, and the noise of the difference.
+//!
+//! Each kind of step has the same weight in both runs. Say that the base run has an update in 1 of
+//! 4 steps, and the new run in 1 of 8. Both means are then computed as if 3 of 16 steps were
+//! updates, so that a different mix alone is not reported as a change.
 
-use super::noise::{Confidence, MIN_BLOCKS, Term, WELL_KNOWN};
+use super::noise::{Confidence, ENOUGH_BLOCKS, MIN_BLOCKS, Term};
 use super::pairing::{Group, Pair, Pairing};
 use super::series::{BLOCKS, Communication, GPU_SPREAD, Item, Measure, Sum};
 use super::steps::Kind;
 
-/// Whose time is estimated.
+/// The time that is estimated.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Quantity<'a> {
     Total(Measure),
@@ -17,7 +21,7 @@ pub(super) enum Quantity<'a> {
 }
 
 impl Quantity<'_> {
-    /// Its index in what is kept for GPU times and for host times.
+    /// 0 for a GPU time and 1 for a host time, as an index into arrays that hold both.
     fn clock(self) -> usize {
         usize::from(match self {
             Self::Total(measure) => measure.is_host_time(),
@@ -33,8 +37,8 @@ pub(super) struct Estimate {
 }
 
 impl Estimate {
-    /// For times that are not per step, whose noise is that of their single durations.
-    pub fn of_wholes(sums: [Sum; 2], confidence: Confidence) -> Self {
+    /// For totals over whole runs. Their noise comes from the variance of the individual durations.
+    pub fn of_whole_runs(sums: [Sum; 2], confidence: Confidence) -> Self {
         let variance = sums.iter().map(|sum| sum.variance + sum.sampling_variance).sum();
         Self { sums, noise_ns: confidence.margin(Term::known(variance)) }
     }
@@ -46,20 +50,21 @@ impl Estimate {
 
 pub(super) struct Estimator<'a> {
     pub pairing: &'a Pairing<'a>,
-    /// For each pair, run and clock: the relative variance of one step of the commonest kind.
+    /// For each pair of processes, each run, and GPU or host time: the relative variance of one
+    /// step of the commonest kind.
     spreads: Vec<[[Option<Term>; 2]; 2]>,
 }
 
 /// What is to be estimated.
 #[derive(Clone, Copy)]
-pub(super) struct Question<'a> {
+pub(super) struct EstimateRequest<'a> {
     pub quantity: Quantity<'a>,
     pub confidence: Confidence,
     /// Whether the variants of a kind, which only one run has, count.
     pub with_variants: bool,
 }
 
-impl<'a> Question<'a> {
+impl<'a> EstimateRequest<'a> {
     pub fn new(quantity: Quantity<'a>, confidence: Confidence) -> Self {
         Self { quantity, confidence, with_variants: true }
     }
@@ -70,7 +75,7 @@ impl<'a> Estimator<'a> {
         let spread = |pair: &Pair, side: usize, measure: Measure| {
             let group = pair.groups.first()?;
             let steps = Steps::of(&group.sides[side].core, group, side, Quantity::Total(measure));
-            steps.spread().filter(|_| steps.blocks.len() >= WELL_KNOWN)
+            steps.spread().filter(|_| steps.blocks.len() >= ENOUGH_BLOCKS)
         };
         let measures = [Measure::GpuTime(Communication::Nothing), Measure::StepTime];
         let of = |pair| [0, 1].map(|side| measures.map(|measure| spread(pair, side, measure)));
@@ -78,28 +83,29 @@ impl<'a> Estimator<'a> {
     }
 
     /// The sum over all groups, each with the weight that `weigh` gives it.
-    pub fn sum(&self, question: Question, weigh: impl Fn(&Pair, &Group) -> f64) -> Estimate {
+    pub fn sum(&self, request: EstimateRequest, weigh: impl Fn(&Pair, &Group) -> f64) -> Estimate {
         let mut all = Estimate::default();
         for (pair, spreads) in self.pairing.pairs.iter().zip(&self.spreads) {
             let mut noise = Term::NONE;
             for (group, weight) in pair.groups.iter().map(|it| (it, weigh(pair, it))) {
                 if weight > 0.0 {
-                    let spreads = spreads.map(|side| side[question.quantity.clock()]);
-                    let (means, term) = of_group(group, question, spreads);
+                    let spreads = spreads.map(|side| side[request.quantity.clock()]);
+                    let (means, term) = of_group(group, request, spreads);
                     (0..2).for_each(|side| all.sums[side].add(means[side].times(weight)));
                     noise = noise.plus(term.times(weight));
                 }
             }
-            // Ranks keep pace with each other, so more of them do not average their noise out.
-            all.noise_ns += question.confidence.margin(noise);
+            // Margins are added across processes. Ranks run in lockstep, so their noise does not
+            // average out.
+            all.noise_ns += request.confidence.margin(noise);
         }
         Estimate { sums: all.sums.map(Sum::rounded), ..all }
     }
 
-    /// The same, with the weights scaled to add up to 1.
-    pub fn mean(&self, question: Question, weigh: impl Fn(&Pair, &Group) -> f64) -> Estimate {
+    /// Like [`sum`](Self::sum), with the weights scaled to add up to 1.
+    pub fn mean(&self, request: EstimateRequest, weigh: impl Fn(&Pair, &Group) -> f64) -> Estimate {
         let all: f64 = self.pairing.groups().map(|(pair, group)| weigh(pair, group)).sum();
-        self.sum(question, |pair, group| weigh(pair, group) / all)
+        self.sum(request, |pair, group| weigh(pair, group) / all)
     }
 }
 
@@ -109,7 +115,7 @@ struct Steps {
     mean: Sum,
     /// The number of steps and the time in each block that has any.
     blocks: Vec<(f64, f64)>,
-    /// The variance of the mean, if slow steps come at even distances.
+    /// The variance of the mean, if slow steps come at regular intervals.
     periodic: Option<Term>,
 }
 
@@ -165,12 +171,14 @@ impl Steps {
         is_known.then(|| Term::of_mean(&self.blocks).times(self.count.sqrt() / self.mean.ns))
     }
 
-    /// The variance of the mean. Few steps vary at least as much as `others` do.
+    /// The variance of the mean. With few steps, they are assumed to vary at least as much as
+    /// `others`.
     fn noise(&self, quantity: Quantity, others: Option<Term>) -> Term {
         let of_mean = |relative: Term| relative.times(self.mean.ns / self.count.max(1.0).sqrt());
         let own = (self.blocks.len() > 1).then(|| Term::of_mean(&self.blocks));
         let least = match (others, quantity) {
-            // A launch differs from the last by design if that was in another kind of step.
+            // The variance between consecutive launches is of no use here: launches in different
+            // kinds of step differ by design.
             (Some(_), Quantity::Total(_)) if quantity.clock() == 0 => {
                 of_mean(Term::known(GPU_SPREAD.powi(2)))
             }
@@ -178,7 +186,7 @@ impl Steps {
         };
         let others = others.map(of_mean);
         match (own, others) {
-            (Some(own), _) if self.blocks.len() >= WELL_KNOWN => {
+            (Some(own), _) if self.blocks.len() >= ENOUGH_BLOCKS => {
                 self.periodic.filter(|it| it.is_narrower_than(own)).unwrap_or(own)
             }
             (Some(own), Some(others)) if self.blocks.len() >= MIN_BLOCKS => {
@@ -189,7 +197,7 @@ impl Steps {
             (Some(own), None) if self.blocks.len() >= MIN_BLOCKS => own,
             _ => {
                 let assumed = others.filter(|it| least.is_narrower_than(*it)).unwrap_or(least);
-                // Two steps that are far apart disprove what was assumed.
+                // If two steps differ by far more than was assumed, their own variance is used.
                 own.filter(|own| own.variance > 4.0 * assumed.variance)
                     .map_or(assumed, |own| Term { freedom: 2.0, ..own })
             }
@@ -197,16 +205,25 @@ impl Steps {
     }
 }
 
-/// The mean of each run, and the noise of their difference. `spreads` are those of other steps.
-fn of_group(group: &Group, question: Question, spreads: [Option<Term>; 2]) -> ([Sum; 2], Term) {
-    let Question { quantity, with_variants, .. } = question;
+/// The mean of a group in each run, and the noise of the difference. `spreads` are the relative
+/// variances of other steps, for use if the group has few.
+fn of_group(
+    group: &Group,
+    request: EstimateRequest,
+    spreads: [Option<Term>; 2],
+) -> ([Sum; 2], Term) {
+    let EstimateRequest { quantity, with_variants, .. } = request;
     let cores = [0, 1].map(|side| Steps::of(&group.sides[side].core, group, side, quantity));
     let others = [0, 1].map(|side| {
-        let twin = cores[1 - side].spread().filter(|_| cores[side].blocks.len() < MIN_BLOCKS);
-        twin.into_iter().chain(spreads[side]).max_by(|a, b| a.variance.total_cmp(&b.variance))
+        let counterpart =
+            cores[1 - side].spread().filter(|_| cores[side].blocks.len() < MIN_BLOCKS);
+        counterpart
+            .into_iter()
+            .chain(spreads[side])
+            .max_by(|a, b| a.variance.total_cmp(&b.variance))
     });
     let noises = [0, 1].map(|side| cores[side].noise(quantity, others[side]));
-    let mut noise = between(&cores, noises);
+    let mut noise = noise_of_difference(&cores, noises);
     if let Some(resize) = &group.resize {
         noise = noise.plus(resize.errors[quantity.clock()].times(cores[1].mean.ns));
     }
@@ -218,7 +235,7 @@ fn of_group(group: &Group, question: Question, spreads: [Option<Term>; 2]) -> ([
         let count = variants.iter().fold(core.count, |count, it| count + it.count).max(1.0);
         for variant in &variants {
             noise = noise.plus(variant.noise(quantity, spreads[side]).times(variant.count / count));
-            // Where the run ends decides whether it has one more of them.
+            // Whether a run has one more such step depends on where it happened to end.
             noise =
                 noise.plus(Term::known(((variant.mean.ns - core.mean.ns) / count).powi(2) / 12.0));
         }
@@ -228,34 +245,36 @@ fn of_group(group: &Group, question: Question, spreads: [Option<Term>; 2]) -> ([
 }
 
 /// The noise of the difference between two means that have these `noises`.
-fn between(runs: &[Steps; 2], noises: [Term; 2]) -> Term {
+fn noise_of_difference(runs: &[Steps; 2], noises: [Term; 2]) -> Term {
     let [base, new] = runs;
     let mut noise = noises[0].plus(noises[1]);
     if base.blocks.len().min(new.blocks.len()) < MIN_BLOCKS {
         return noise;
     }
-    // The same program would vary alike in both runs. A far wider spread from slow steps that keep
-    // coming is a change, and must not pass for the noise that hides it.
+    // The same program would vary equally in both runs. If recurring slow steps make one run vary
+    // far more, that is the change itself. It must not count as noise, or it would hide itself.
     for (side, (even, uneven)) in [(base, new), (new, base)].into_iter().enumerate() {
         let alike = noises[side].times((even.count / uneven.count).sqrt());
         let slower_than = |usual_ns: f64| {
             uneven.blocks.iter().filter(|(steps, ns)| ns / steps > usual_ns).count()
         };
-        let keep_coming = slower_than(uneven.mean.ns) >= MIN_BLOCKS
+        let slow_steps_recur = slower_than(uneven.mean.ns) >= MIN_BLOCKS
             || slower_than(uneven.mean.ns.max(2.0 * even.mean.ns)) == 2;
-        if even.blocks.len() >= WELL_KNOWN
+        if even.blocks.len() >= ENOUGH_BLOCKS
             && even.mean.count > 0.0
-            && keep_coming
+            && slow_steps_recur
             && noises[1 - side].variance > 16.0 * alike.variance
         {
             noise = Term { variance: noises[side].variance + alike.variance, ..noises[side] };
         }
     }
-    // What two runs do alike step for step, such as a long batch in the third, is no noise.
+    // Variation that both runs share step for step, such as a large batch in the third step, is not
+    // noise. A paired comparison removes it.
     if base.blocks.iter().map(|it| it.0).eq(new.blocks.iter().map(|it| it.0)) {
         let differences = base.blocks.iter().zip(&new.blocks).map(|(a, b)| (a.0, b.1 - a.1));
         let paired = Term::of_mean(&Vec::from_iter(differences));
-        // Taking the narrower of two chance results would understate the noise.
+        // Always taking the smaller of two estimates would understate the noise, so the paired one
+        // has to be clearly smaller.
         noise = if paired.times(1.25).is_narrower_than(noise) { paired } else { noise };
     }
     noise

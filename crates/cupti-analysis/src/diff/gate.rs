@@ -1,4 +1,12 @@
-//! Whether a new run may pass, given how much slower it is allowed to be.
+//! The regression gate: decides whether a new run passes, given how much slower it may be.
+//!
+//! The first rule that applies decides:
+//!
+//! 1. The new run failed, or a run has no GPU work: undecided.
+//! 2. A time grew past its limit even after subtracting the noise: regressed. With a limit of 5%,
+//!    +9% ± 2% is a regression, and +6% ± 2% is not.
+//! 3. Something could be hiding a regression, such as lost records: undecided.
+//! 4. Otherwise the run passes.
 
 use std::collections::HashSet;
 
@@ -7,7 +15,7 @@ use serde::Serialize;
 use super::{ChangeRow, Diff};
 use crate::units::percent;
 
-/// By what fraction each time may grow. One with no limit is not judged.
+/// The fraction by which each time may grow. A time without a limit is not checked.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Limits {
@@ -29,11 +37,11 @@ impl Limits {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Outcome {
-    /// Nothing grew past its limit, beyond the noise.
+    /// No time grew past its limit by more than the noise.
     Passed,
-    /// Something did.
+    /// A time grew past its limit by more than the noise.
     Regressed,
-    /// The runs cannot show that the new one is fit to pass.
+    /// The runs do not show whether the new one is within the limits.
     Undecided,
 }
 
@@ -60,13 +68,13 @@ pub enum Cause {
     UnlikeTracing,
 }
 
-/// One ground for a [`Ruling`].
+/// One reason for a [`Ruling`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Reason {
-    /// What it is about.
+    /// What the reason is about.
     pub cause: Cause,
-    /// It in words, with no capital and no full stop.
+    /// The reason in words, with no initial capital and no full stop.
     pub text: String,
 }
 
@@ -76,18 +84,19 @@ pub struct Reason {
 pub struct Ruling {
     /// What was decided.
     pub outcome: Outcome,
-    /// Why.
+    /// The reasons for the outcome.
     pub reasons: Vec<Reason>,
-    /// What did not decide it and should be known, in the same form.
+    /// Things worth knowing that did not affect the outcome, written like [`Reason::text`].
     pub warnings: Vec<String>,
 }
 
-/// How much a time grew at the least, by one way of looking at it.
+/// A lower bound on how much a time grew. A comparison has several, for different parts of the
+/// runs.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Growth {
     pub time: Cause,
     pub fraction: f64,
-    /// Where the growth is, to follow `grew by more than 5%`.
+    /// Where the growth is, as words that can follow `grew by more than 5%`.
     pub scope: String,
 }
 
@@ -100,15 +109,16 @@ impl Growth {
         Self { time, fraction: if ns > 0.0 { ns / base_ns } else { 0.0 }, scope }
     }
 
-    /// Growth of exactly the limit passes, though neither is exact in binary.
+    /// Growth of exactly the limit passes. The small tolerance allows for floating-point rounding.
     pub fn exceeds(&self, time: Cause, limit: f64) -> bool {
         self.time == time && self.fraction > limit + 1e-9
     }
 }
 
-/// Something that keeps `time` from passing any limit below `fraction`.
+/// Something that could hide a growth of `fraction` in `time`. With a lower limit, the gate is
+/// undecided.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Doubt {
+pub(super) struct Inconclusive {
     pub time: Cause,
     pub fraction: f64,
     pub text: String,
@@ -123,16 +133,16 @@ impl Diff {
     pub fn judge(&self, limits: Limits) -> Ruling {
         let given = [(Cause::GpuTime, limits.gpu_time), (Cause::StepTime, limits.step_time)];
         let given = Vec::from_iter(given.into_iter().filter_map(|(time, it)| Some((time, it?))));
-        let grounds = [
-            (Outcome::Undecided, self.why_unfit()),
+        let candidates = [
+            (Outcome::Undecided, self.why_runs_are_invalid()),
             (Outcome::Regressed, given.iter().filter_map(|it| self.regression(*it)).collect()),
-            (Outcome::Undecided, given.iter().flat_map(|it| self.doubts(*it)).collect()),
+            (Outcome::Undecided, given.iter().flat_map(|it| self.why_inconclusive(*it)).collect()),
         ];
-        let found = grounds.into_iter().find(|(_, reasons)| !reasons.is_empty());
+        let found = candidates.into_iter().find(|(_, reasons)| !reasons.is_empty());
         let passed = || (Outcome::Passed, given.iter().map(|it| self.pass(*it)).collect());
         let (outcome, mut reasons) = found.unwrap_or_else(passed);
-        let mut said = HashSet::new();
-        reasons.retain(|reason| said.insert(reason.text.clone()));
+        let mut seen = HashSet::new();
+        reasons.retain(|reason| seen.insert(reason.text.clone()));
 
         let mut warnings = Vec::new();
         if let Some(failure) = self.base_failures.first() {
@@ -147,8 +157,8 @@ impl Diff {
         Ruling { outcome, reasons, warnings }
     }
 
-    /// A run that crashed must not pass for a fast one.
-    fn why_unfit(&self) -> Vec<Reason> {
+    /// A run that crashed must not pass just because it was short.
+    fn why_runs_are_invalid(&self) -> Vec<Reason> {
         let failed = self.new_failures.first().map(|failure| Reason {
             cause: Cause::Failed,
             text: format!("the new run failed: {}", failure.text),
@@ -167,7 +177,7 @@ impl Diff {
         Some(Reason { cause: time, text })
     }
 
-    fn doubts(&self, (time, limit): (Cause, f64)) -> Vec<Reason> {
+    fn why_inconclusive(&self, (time, limit): (Cause, f64)) -> Vec<Reason> {
         let mut reasons = Vec::new();
         if let Some(why) = self.why_no_step_time.filter(|_| time == Cause::StepTime) {
             let text = format!("step time cannot be compared, because {why}");
@@ -180,8 +190,10 @@ impl Diff {
             let text = "the new trace lacks records".into();
             reasons.push(Reason { cause: Cause::LostRecords, text });
         }
-        let doubts = self.doubts.iter().filter(|it| it.time == time && it.fraction > limit);
-        reasons.extend(doubts.map(|it| Reason { cause: Cause::LeftOut, text: it.text.clone() }));
+        let inconclusive =
+            self.inconclusive.iter().filter(|it| it.time == time && it.fraction > limit);
+        reasons
+            .extend(inconclusive.map(|it| Reason { cause: Cause::LeftOut, text: it.text.clone() }));
         reasons
     }
 

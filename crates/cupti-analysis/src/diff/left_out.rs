@@ -1,8 +1,8 @@
-//! The GPU time that is not compared per step: its rows, and what the gate makes of it.
+//! The GPU time that is not compared per step: its rows, and its effect on the gate.
 
 use super::comparison::{Comparison, SIDES};
 use super::estimate::Estimate;
-use super::gate::{Cause, Doubt, Growth};
+use super::gate::{Cause, Growth, Inconclusive};
 use super::noise::{Confidence, Term};
 use super::rows::change;
 use super::series::{Measure, Sum, Totals};
@@ -27,8 +27,8 @@ impl Comparison<'_> {
     /// Whether more than half of a run's kernel time is in no step at all.
     pub(super) fn is_mostly_outside_steps(&self, side: usize) -> bool {
         let outside = self.left_out(side, &[LeftOut::Before, LeftOut::After, LeftOut::NoSteps]);
-        let lone_ns = self.left_out(side, &[LeftOut::LoneRank]).compute_ns();
-        outside.compute_ns() * 2.0 > self.runs[side].totals().compute_ns() - lone_ns
+        let unmatched_ns = self.left_out(side, &[LeftOut::UnmatchedRank]).compute_ns();
+        outside.compute_ns() * 2.0 > self.runs[side].totals().compute_ns() - unmatched_ns
     }
 
     pub(super) fn left_out_rows(&self) -> Vec<ChangeRow> {
@@ -37,7 +37,7 @@ impl Comparison<'_> {
             change(
                 Subject::LeftOut,
                 why.label(),
-                Estimate::of_wholes(sums, Confidence::Strict),
+                Estimate::of_whole_runs(sums, Confidence::Strict),
                 false,
             )
         });
@@ -58,16 +58,19 @@ impl Comparison<'_> {
         })
     }
 
-    /// How much the base run's GPU time would grow with the new run's steps and the work outside
-    /// them, if that work grew, with a note if it grew notably. Work that only moved out of the
-    /// steps, or into them, is no growth.
+    /// Checks whether the work outside the steps grew.
+    ///
+    /// If it did, returns the growth of all GPU time, inside and outside the steps, at the base
+    /// run's number of steps. A note comes with it if the outside work adds more than 1%. Work that
+    /// only moved out of the steps, or into them, is not growth.
     pub(super) fn growth_outside_steps(
         &self,
         per_step: &ChangeRow,
     ) -> Option<(Growth, Option<String>)> {
         let mains = self.pairing.mains.each_ref().map(|mains| mains.len() as f64);
         let steps = [0, 1].map(|side| self.pairing.main_steps(side) as f64 / mains[side]);
-        // Copies before the first step load the model, and their speed is the disk's.
+        // Copies before the first step are not counted. They load the model, and their speed
+        // depends on the disk.
         let once = [0, 1].map(|side| {
             self.runs[side].workers.iter().map(|it| it.steps.set_up_ns).sum::<f64>() / mains[side]
         });
@@ -75,7 +78,8 @@ impl Comparison<'_> {
             let Sum { ns, .. } = self.left_out(side, &[LeftOut::After, LeftOut::NoSteps]).work;
             ns / mains[side]
         });
-        // A longer run may have more of the later work, and an inferred loop may end a step early.
+        // Some growth is allowed: a longer run may have more work after its steps, and an inferred
+        // loop may end one step early.
         let is_inferred = self.pairing.mains.iter().flatten().any(|it| it.steps.is_inferred);
         let allowed_ns = later[0] * (steps[1] / steps[0]).max(1.0)
             + if is_inferred { per_step.new_ns } else { 0.0 };
@@ -104,20 +108,22 @@ impl Comparison<'_> {
             .then(|| (Growth::new(Cause::GpuTime, grown_ns + in_steps_ns, base_ns, scope), note))
     }
 
-    pub(super) fn doubts_about_left_out(&self) -> Vec<Doubt> {
-        let mut doubts = Vec::new();
+    pub(super) fn inconclusive_from_left_out(&self) -> Vec<Inconclusive> {
+        let mut inconclusive = Vec::new();
         for (side, name) in SIDES.iter().enumerate() {
             let (compared, steady) = (self.compared(side), self.pairing.main_steps(side) as f64);
             let found: usize = self.pairing.mains[side].iter().map(|it| it.steps.found).sum();
-            // A warm-up step counts as a usual one here, however long the tuning in it took.
-            let odd = self.left_out(side, &[LeftOut::Stall, LeftOut::Rare, LeftOut::CutOff]);
+            // Warm-up steps count only by their number here, however long the autotuning in them
+            // took.
+            let odd = self.left_out(side, &[LeftOut::Outlier, LeftOut::Rare, LeftOut::CutOff]);
             if odd.work.ns > compared.work.ns || found as f64 > 2.0 * steady {
                 let text = format!(
                     "less than half of the {name} run's steps, or of their GPU time, could be \
                      compared; record more steps"
                 );
-                let doubt = |time| Doubt { time, fraction: f64::INFINITY, text: text.clone() };
-                doubts.extend([Cause::GpuTime, Cause::StepTime].map(doubt));
+                let to_inconclusive =
+                    |time| Inconclusive { time, fraction: f64::INFINITY, text: text.clone() };
+                inconclusive.extend([Cause::GpuTime, Cause::StepTime].map(to_inconclusive));
             }
         }
         let (compared, steady) = (self.compared(1), self.pairing.main_steps(1) as f64);
@@ -131,8 +137,8 @@ impl Comparison<'_> {
             let text = "the new run has a costly kind of step that the base run is too short to \
                         have; record more steps of both"
                 .into();
-            doubts.push(Doubt { time, fraction, text });
+            inconclusive.push(Inconclusive { time, fraction, text });
         }
-        doubts
+        inconclusive
     }
 }

@@ -9,7 +9,7 @@ use crate::ShortPaths;
 
 const NO_LINE: &str = "(no line)";
 
-/// The rows of all lines, from the largest difference down. It adds what is to be said to `notes`.
+/// The rows of all lines, the largest difference first. Any caveats are added to `notes`.
 pub(super) fn rows(comparison: &Comparison, notes: &mut Vec<String>) -> Vec<ChangeRow> {
     let runs = comparison.runs;
     let times = match runs.map(|run| run.lines.as_ref()) {
@@ -32,7 +32,8 @@ pub(super) fn rows(comparison: &Comparison, notes: &mut Vec<String>) -> Vec<Chan
     let paths =
         times.map(|it| ShortPaths::new(it.lines.iter().filter_map(|line| line.file.clone())));
     let mut rows = Vec::new();
-    // The index of a line in each run that has it. Inside, what has no line has no index.
+    // `indices` has a line's index in each run. The outer `None` means that the run lacks the line,
+    // and the inner one stands for work that has no line.
     let mut add = |indices: [Option<Option<usize>>; 2], how| {
         let lines = [0, 1].map(|side| Some(&times[side].lines[indices[side]??]));
         let gpu = comparison.item(Subject::Line, NO_LINE, indices.map(|it| it.map(Item::Line)));
@@ -62,14 +63,14 @@ fn note_on_text(times: [&Lines; 2]) -> Option<String> {
 /// Where steps are compared, the idle time of start-up has no row.
 fn idle_row(comparison: &Comparison, items: [Option<Item>; 2]) -> Option<ChangeRow> {
     let mut row = comparison.item(Subject::LineIdle, NO_LINE, items);
-    // Any line may be caught by a stray sample in one run and not in the other.
+    // By chance, a stray sample may hit a line in one run only. That must not read as "appeared".
     if row.delta_ns.abs() <= row.noise_ns {
         row.verdict = Verdict::Same;
     }
     (row.per_step == comparison.is_per_step()).then_some(row)
 }
 
-/// Gives a row the place of its line in each run.
+/// Fills in a row's file, line and function for each run.
 fn placed(
     row: ChangeRow,
     [base, new]: [Option<&Line>; 2],

@@ -12,12 +12,12 @@ use crate::call_tree::{CallTree, Location};
 use crate::groups::{Groups, MAX_GROUPS};
 use crate::pass::IdlePart;
 
-/// How many names of kernels, and of callees, are kept to recognize a line by.
-const MOST_NAMES: usize = 64;
+/// How many kernel names, and how many callee names, are kept to recognize a line in the other run.
+const MAX_NAMES: usize = 64;
 /// The usual time between two host samples, which is what one of them stands for.
 const SAMPLE_PERIOD_NS: f64 = 5e6;
 
-/// Every line that a run was seen at.
+/// Every line of the user's code that occurs in a run's stacks.
 #[derive(Debug, Default)]
 pub(super) struct Lines {
     pub lines: Vec<Line>,
@@ -43,8 +43,11 @@ impl Lines {
     }
 }
 
-/// A pool of gaps is divided once for all steps, so their spread does not show how sure that is.
-/// One more sample is assumed for the line and one against it, so that a few alike prove little.
+/// The sampling variance of a line's `share` of a pool of gaps.
+///
+/// A pool is divided once for all steps, so the spread between steps does not show this error. One
+/// extra sample is assumed for the line and one against it, so that a few samples which all agree
+/// do not look certain.
 fn variance_of_share(share: f64, pool_ns: f64) -> f64 {
     let samples = pool_ns / SAMPLE_PERIOD_NS;
     let share = (share * samples + 1.0) / (samples + 2.0);
@@ -55,7 +58,7 @@ fn variance_of_share(share: f64, pool_ns: f64) -> f64 {
 #[derive(Debug, Default)]
 pub(super) struct LineReader {
     stacks: CallStacks,
-    /// The line of each of the frames that have lately launched work.
+    /// A cache of the line of each frame that recently launched work.
     launchers: HashMap<FrameId, Option<usize>>,
     found: Lines,
     blamed: Groups<Blame, ()>,
@@ -99,7 +102,7 @@ impl LineReader {
         let ns = part.idle_ns as f64;
         let mut variance = self.variances.next((part.process, index, 0), ns, HOST_SPREAD);
         if part.basis == Basis::Samples && matches!(part.blame, Blame::Stack(_)) {
-            // Where stacks share a gap, one sample more or less is chance.
+            // Where several stacks share a gap, each may have one sample more or less by chance.
             let rest_ns = part.gap.duration_ns() as f64 - ns;
             variance += ns.min(rest_ns).min(SAMPLE_PERIOD_NS).powi(2);
         }
@@ -148,11 +151,12 @@ impl LineReader {
     }
 }
 
-/// Which names are kept does not depend on their order, so two runs keep the same ones.
+/// Keeps the names that sort first, so that two runs keep the same ones in whatever order they see
+/// them.
 fn remember(names: &mut BTreeSet<Name>, name: &Name) {
     if !names.contains(name) {
         names.insert(name.clone());
-        if names.len() > MOST_NAMES {
+        if names.len() > MAX_NAMES {
             names.pop_last();
         }
     }

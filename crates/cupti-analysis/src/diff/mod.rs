@@ -1,5 +1,9 @@
-//! What got slower, got faster, appeared or vanished between two runs or two ranks, and whether the
-//! new one passes a gate.
+//! Compares two runs, or two ranks: what got slower, got faster, appeared or vanished, and whether
+//! the new run passes a regression gate.
+//!
+//! Each run is first reduced to a [`Profile`]. [`compare`] pairs the processes and the kinds of
+//! step of the two profiles, and gives each difference a margin of noise. [`Diff::judge`] then
+//! applies limits to the result.
 //!
 //! ```
 //! use cupti_analysis::Query;
@@ -19,6 +23,7 @@
 mod comparison;
 mod endings;
 mod estimate;
+mod first_pass;
 mod gate;
 mod left_out;
 mod line_rows;
@@ -37,9 +42,8 @@ mod spelling;
 mod stack_rows;
 mod stack_times;
 mod steps;
-mod survey;
 mod unsteady;
-mod wholes;
+mod whole_runs;
 
 use cupti_records::LossCause;
 use serde::Serialize;
@@ -47,7 +51,7 @@ use serde::Serialize;
 use self::comparison::Comparison;
 pub use self::endings::Failure;
 pub use self::gate::{Cause, Limits, Outcome, Reason, Ruling};
-use self::gate::{Doubt, Growth};
+use self::gate::{Growth, Inconclusive};
 pub use self::matching::MatchedBy;
 use self::pairing::Pairing;
 pub use self::profile::Profile;
@@ -69,8 +73,12 @@ const STEP_DURATION: &str = "step duration";
 pub struct Diff {
     /// The sum of the durations of all kernels, copies and sets, without the waits for other ranks.
     pub gpu_time: ChangeRow,
-    /// Everything, changed or not: the totals first, then kernels and ranges from the largest
-    /// difference down, then kinds of step, processes and what is left out, and last the lines.
+    /// All rows, changed or not, in this order:
+    ///
+    /// 1. the totals;
+    /// 2. kernels and ranges, the largest difference first;
+    /// 3. kinds of step, processes, and the time that is left out;
+    /// 4. source lines.
     pub rows: Vec<ChangeRow>,
     /// How the runs were compared, and what their traces lack, in sentences.
     pub notes: Vec<String>,
@@ -80,7 +88,7 @@ pub struct Diff {
     pub step_time: Option<ChangeRow>,
     /// The processes of the base run that failed, in order of time.
     pub base_failures: Vec<Failure>,
-    /// Those of the new run.
+    /// The processes of the new run that failed, in order of time.
     pub new_failures: Vec<Failure>,
     /// The GPU time of each call stack, if both runs were read [with stacks](Profile::of). It is
     /// per step if [`gpu_time`](Self::gpu_time) is.
@@ -89,7 +97,7 @@ pub struct Diff {
     #[serde(skip)]
     growths: Vec<Growth>,
     #[serde(skip)]
-    doubts: Vec<Doubt>,
+    inconclusive: Vec<Inconclusive>,
     #[serde(skip)]
     has_gpu_work: [bool; 2],
     #[serde(skip)]
@@ -99,8 +107,9 @@ pub struct Diff {
 }
 
 impl Diff {
-    /// Whether GPU time grew by more than `fraction`, even with all the noise taken off. A gate
-    /// should use [`judge`](Self::judge), which also refuses runs that cannot show it.
+    /// Whether GPU time grew by more than `fraction` even after subtracting the noise. A CI gate
+    /// should use [`judge`](Self::judge), which also refuses to pass runs that could hide a
+    /// regression.
     pub fn regresses_by(&self, fraction: f64) -> bool {
         self.growths.iter().any(|growth| growth.exceeds(Cause::GpuTime, fraction))
     }
@@ -136,13 +145,14 @@ fn sentence(what: &str, row: &ChangeRow) -> String {
     format!("{what} went from {base} to {new}, {sign}{change} ± {noise}: {verdict}.")
 }
 
-/// Compares two runs: like steps of like processes if both have steps, and else as wholes.
+/// Compares two runs. If both have steps, matching steps of matching processes are compared.
+/// Otherwise the totals of the whole runs are.
 pub fn compare(base: &Profile, new: &Profile) -> Diff {
     let pairing = Pairing::new([base, new]);
     let comparison = Comparison::new([base, new], &pairing);
     let mut gpu_time = comparison.total("GPU time", comparison.gpu_measure);
     if comparison.gpu_measure == Measure::GpuTime(Communication::Everything) {
-        gpu_time.verdict = gpu_time.verdict.of_waiting();
+        gpu_time.verdict = gpu_time.verdict.for_communication();
     }
     let has_steps = comparison.why_no_steps.is_none();
     let mut diff = Diff {
@@ -154,7 +164,7 @@ pub fn compare(base: &Profile, new: &Profile) -> Diff {
         new_failures: new.failures.clone(),
         stacks: stack_rows::rows(&comparison),
         growths: vec![Growth::of_row(Cause::GpuTime, &gpu_time, "")],
-        doubts: Vec::new(),
+        inconclusive: Vec::new(),
         has_gpu_work: [base, new].map(Profile::has_gpu_work),
         why_no_step_time: comparison.why_no_steps,
         unlike_tracing: comparison.unlike_tracing(),
@@ -170,7 +180,7 @@ pub fn compare(base: &Profile, new: &Profile) -> Diff {
         diff.rows.extend(totals.map(|(name, measure)| comparison.total(name, measure)));
     }
     let mut communication = comparison.total("communication", Measure::Communication);
-    communication.verdict = communication.verdict.of_waiting();
+    communication.verdict = communication.verdict.for_communication();
     diff.rows.push(communication.clone());
     diff.rows.retain(ChangeRow::has_any);
     let (named, uncompared) = comparison.named_rows();
@@ -179,7 +189,7 @@ pub fn compare(base: &Profile, new: &Profile) -> Diff {
     if comparison.is_per_step() {
         diff.add_steps(&comparison);
     } else {
-        diff.add_wholes(&comparison);
+        diff.add_whole_run_checks(&comparison);
     }
     diff.add_unsteady_steps(&comparison);
     if communication.has_any() {
@@ -197,9 +207,9 @@ pub fn compare(base: &Profile, new: &Profile) -> Diff {
     diff.notes.extend(comparison.notes_on_runs());
     diff.rows.extend(line_rows::rows(&comparison, &mut diff.notes));
     if diff.unlike_tracing.is_some() {
-        diff.withhold_host_verdicts();
+        diff.mark_host_rows_incomparable();
     }
-    diff.withhold_graph_verdicts([base.graphs, new.graphs]);
+    diff.mark_graph_rows_incomparable([base.graphs, new.graphs]);
     diff
 }
 
@@ -214,49 +224,60 @@ impl Diff {
             self.notes.extend(note);
             self.growths.push(growth);
         }
-        self.doubts.extend(comparison.doubts_about_left_out());
+        self.inconclusive.extend(comparison.inconclusive_from_left_out());
     }
 
     fn add_unsteady_steps(&mut self, comparison: &Comparison) {
         let Some(step_time) = &self.step_time else { return };
         let unsteady = Unsteady::new(comparison);
         self.notes.extend(unsteady.note());
-        self.doubts.extend(unsteady.doubts(Cause::StepTime, Measure::StepTime, step_time));
+        self.inconclusive.extend(unsteady.inconclusive(
+            Cause::StepTime,
+            Measure::StepTime,
+            step_time,
+        ));
         if comparison.is_per_step() {
             let measure = comparison.gpu_measure;
-            self.doubts.extend(unsteady.doubts(Cause::GpuTime, measure, &self.gpu_time));
+            self.inconclusive.extend(unsteady.inconclusive(
+                Cause::GpuTime,
+                measure,
+                &self.gpu_time,
+            ));
             self.notes.extend(comparison.notes_on_kinds());
         }
     }
 
-    /// A whole run of a graph is busy between its nodes too, and without a sample has no kernels.
-    fn withhold_graph_verdicts(&mut self, graphs: [Graphs; 2]) {
+    /// Marks the rows that depend on how graphs were traced, if the runs differ in that. A graph
+    /// that was traced as a whole counts as busy between its nodes too, and shows no kernels unless
+    /// it was sampled.
+    fn mark_graph_rows_incomparable(&mut self, graphs: [Graphs; 2]) {
         for row in self.rows.iter_mut().chain(self.stacks.iter_mut().map(|it| &mut it.change)) {
-            let is_withheld = match row.subject {
+            let is_incomparable = match row.subject {
                 Subject::Total => row.name == BUSY && Graphs::only_whole(graphs).is_some(),
                 Subject::Kernel | Subject::Transfer | Subject::Line => {
                     row.verdict != Verdict::Same && Graphs::only_hidden(graphs).is_some()
                 }
                 _ => false,
             };
-            if is_withheld {
+            if is_incomparable {
                 row.verdict = Verdict::Incomparable;
             }
         }
     }
 
-    /// Where tracing slowed one host more than the other, only the GPU's times show a change.
-    fn withhold_host_verdicts(&mut self) {
+    /// Marks the rows of host times, for runs whose hosts were slowed differently by tracing. Only
+    /// their GPU times can be compared.
+    fn mark_host_rows_incomparable(&mut self) {
         self.growths.retain(|growth| growth.time != Cause::StepTime);
-        self.doubts.retain(|doubt| doubt.time != Cause::StepTime);
+        self.inconclusive.retain(|to_inconclusive| to_inconclusive.time != Cause::StepTime);
         for row in self.rows.iter_mut().chain(&mut self.step_time) {
-            let is_withheld = match row.subject {
+            let is_incomparable = match row.subject {
                 Subject::Total => [STEP_TIME, STEP_DURATION].contains(&row.name.as_str()),
                 Subject::KindTime => true,
                 Subject::Host | Subject::LineIdle => row.verdict != Verdict::Same,
                 _ => false,
             };
-            if is_withheld {
+            if is_incomparable {
                 row.verdict = Verdict::Incomparable;
             }
         }
@@ -264,12 +285,12 @@ impl Diff {
 
     fn add_communication(&mut self, comparison: &Comparison, row: &ChangeRow) {
         self.notes.extend(comparison.notes_on_communication(row, self.step_time.as_ref()));
-        // Where waits cannot be taken off, a slower exchange and a late partner look the same.
+        // If waits cannot be subtracted, a slower exchange and a late partner look the same.
         let is_unexplained = comparison.gpu_measure == Measure::GpuTime(Communication::Nothing)
             && comparison.runs[0].ranks == comparison.runs[1].ranks;
         if let Some(step) = self.step_time.as_ref().filter(|_| is_unexplained && row.per_step) {
             let grown_ns = (row.delta_ns - row.noise_ns).min(step.delta_ns - step.noise_ns);
-            self.doubts.push(Doubt {
+            self.inconclusive.push(Inconclusive {
                 time: Cause::GpuTime,
                 fraction: grown_ns / (self.gpu_time.base_ns + row.base_ns),
                 text: "communication grew and slowed the steps, and the traces do not show \
@@ -283,7 +304,8 @@ impl Diff {
 fn may_undercount(new: &Profile, per_step: bool) -> bool {
     // A trace that lacks one of its ends still has whole steps.
     let ends = [LossCause::MissingEnd.label(), LossCause::Expired.label(), "unfinished"];
-    // Whoever rewrote a trace's tables has chosen its rows, and the notes say so.
+    // These losses do not mean that GPU work is missing. If a trace's tables were rewritten, the
+    // choice of rows was deliberate, and the notes mention it.
     let no_work = [LossCause::Unmodelled, LossCause::Unavailable, LossCause::Unverified]
         .map(LossCause::label);
     let is_harmless = |cause| no_work.contains(&cause) || (per_step && ends.contains(&cause));

@@ -1,13 +1,13 @@
-//! How far apart two runs of the same program may be by chance.
+//! The statistics of noise: how much two runs of the same program may differ by chance.
 
 use super::series::median;
 
-/// With fewer blocks of steps than this, their spread says too little.
+/// With fewer blocks of steps than this, their variance is not a usable estimate.
 pub(super) const MIN_BLOCKS: usize = 3;
-/// With this many, their spread needs no help from other steps.
-pub(super) const WELL_KNOWN: usize = 6;
+/// With this many blocks, their variance is used without help from other kinds of step.
+pub(super) const ENOUGH_BLOCKS: usize = 6;
 
-/// The variance of an estimate, with the degrees of freedom that it was itself estimated with.
+/// The variance of an estimate, and the degrees of freedom of that variance.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Term {
     pub variance: f64,
@@ -21,7 +21,8 @@ impl Term {
         Self { variance, freedom: f64::INFINITY }
     }
 
-    /// That of the mean per step, from blocks of so many steps and so much time. It takes two.
+    /// The variance of the mean time per step. Each block is a number of steps and their total
+    /// time. At least two blocks are needed.
     pub fn of_mean(blocks: &[(f64, f64)]) -> Self {
         let (steps, ns) = blocks.iter().fold((0.0, 0.0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
         let squares: f64 = blocks.iter().map(|it| (it.1 - it.0 * ns / steps).powi(2) / it.0).sum();
@@ -29,8 +30,9 @@ impl Term {
         Self { variance: squares / freedom / steps, freedom }
     }
 
-    /// That of the mean of `times`, if some are far longer than the rest and come at even distances,
-    /// as the steps with a checkpoint do. They are then no chance, but for the one at the run's end.
+    /// The variance of the mean of `times`, if some are far longer than the rest and come at
+    /// regular intervals, as steps with a checkpoint do. Such steps are not random. The only chance
+    /// is whether the run ends before or after one of them.
     pub fn of_periodic(times: &[f64]) -> Option<Self> {
         let usual_ns = median(times.iter().copied());
         let is_slow = |ns: f64| ns > 1.5 * usual_ns;
@@ -55,12 +57,12 @@ impl Term {
         )
     }
 
-    /// That of the estimate times `factor`.
+    /// The variance of the estimate multiplied by `factor`.
     pub fn times(self, factor: f64) -> Self {
         Self { variance: self.variance * factor * factor, ..self }
     }
 
-    /// That of the sum or the difference of two estimates, as in Welch's test.
+    /// The variance of the sum or the difference of two estimates, as in Welch's test.
     pub fn plus(self, other: Self) -> Self {
         let variance = self.variance + other.variance;
         let spread: f64 = [self, other].iter().map(|it| it.variance.powi(2) / it.freedom).sum();
@@ -73,7 +75,7 @@ impl Term {
     }
 }
 
-/// How sure a verdict is.
+/// The confidence level of a verdict.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Confidence {
     /// 95%, for the totals.
@@ -118,7 +120,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn margins_are_the_textbooks() {
+    fn margins_match_the_tables_of_students_t() {
         let of = |values: [f64; 5]| Term::of_mean(&values.map(|value| (1.0, value)));
         let both = of([1.0, 2.0, 3.0, 4.0, 5.0]).plus(of([3.0, 4.0, 5.0, 6.0, 7.0]));
         assert_eq!(Confidence::Usual.margin(both), 2.306);

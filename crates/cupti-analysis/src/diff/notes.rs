@@ -1,4 +1,4 @@
-//! What a reader must know about how two runs were compared, in sentences.
+//! Writes the notes that explain how two runs were compared.
 
 use super::comparison::{Comparison, SIDES};
 use super::pairing::Group;
@@ -9,7 +9,7 @@ use crate::units::{counted, duration, number, percent};
 
 impl Comparison<'_> {
     pub(super) fn method(&self) -> String {
-        match self.why_wholes {
+        match self.why_whole_runs {
             Some(why) => format!("The runs are compared as wholes, because {why}."),
             None => format!("Compared per step: {} and {}.", self.steps(0), self.steps(1)),
         }
@@ -25,7 +25,7 @@ impl Comparison<'_> {
         format!("{steady}{all} in the {} run", SIDES[side])
     }
 
-    /// On the mix of steps and the size of their inputs, from the first main process.
+    /// Notes on the mix of steps and the size of their inputs, taken from the first main process.
     pub(super) fn notes_on_kinds(&self) -> Vec<String> {
         let Some(pair) = self.pairing.pairs.iter().find(|it| it.is_main) else { return Vec::new() };
         let all =
@@ -80,7 +80,7 @@ impl Comparison<'_> {
         notes
     }
 
-    /// `row` is that of the communication kernels.
+    /// Notes on how communication was counted. `row` is the total of the communication kernels.
     pub(super) fn notes_on_communication(
         &self,
         row: &ChangeRow,
@@ -169,7 +169,7 @@ impl Comparison<'_> {
                 SIDES[side]
             ));
         }
-        for (ranks, side) in self.pairing.lone_ranks.iter().rev().zip(SIDES) {
+        for (ranks, side) in self.pairing.unmatched_ranks.iter().rev().zip(SIDES) {
             notes.extend(ranks.first().map(|first| match ranks.len() - 1 {
                 0 => format!("The {side} trace lacks rank {first}."),
                 more => format!("The {side} trace lacks rank {first} and {more} more."),

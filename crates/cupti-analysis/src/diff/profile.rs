@@ -1,16 +1,16 @@
-//! One run, reduced to the time of each kernel, range and line: in all, and in each kind of step.
+//! One run, reduced to the time of each kernel, range and line, both in total and per kind of step.
 
 use cupti_records::{Name, Process, Source, StreamError};
 
 use super::Subject;
 use super::endings::{Failure, failures};
+use super::first_pass::FirstPass;
 use super::line_times::Lines;
 use super::reader::Reader;
 use super::sampled::Graphs;
 use super::series::{ByItem, Sum, Totals};
 use super::stack_times::Leaves;
 use super::steps::Steps;
-use super::survey::Survey;
 use crate::pass::Options;
 use crate::views::losses;
 use crate::{Input, LossRow, Query, QueryError, StepRow, View};
@@ -37,9 +37,9 @@ pub struct Profile {
     /// The work by stack, if that was asked for.
     pub(super) leaves: Option<Leaves>,
     pub(super) gpus: Vec<Name>,
-    /// How many of them communicate.
+    /// How many GPUs communicate.
     pub(super) ranks: usize,
-    /// Whether ranks take turns on one card, so that none of their collectives is free of waits.
+    /// Whether ranks share a card. Every one of their collectives then includes waiting.
     pub(super) shares_cards: bool,
     pub(super) has_operators: bool,
     pub(super) graphs: Graphs,
@@ -51,8 +51,9 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// Reads the part of `trace` that `query` selects, with the steps that it would report. If
-    /// the query is [with stacks](Query::with_stacks), a comparison has [theirs](super::Diff::stacks).
+    /// Reads the part of `trace` that `query` selects, with the steps that the query would report.
+    /// If both runs are read [with stacks](Query::with_stacks), their comparison has
+    /// [`Diff::stacks`](super::Diff::stacks).
     pub fn of(query: &Query, mut trace: impl Input) -> Result<Self, QueryError> {
         let part = query.part(&mut trace)?;
         let options = Options { keeps_stacks: query.keeps_stacks, ..query.options(&[View::Steps]) };
@@ -67,21 +68,22 @@ impl Profile {
         Self::read_with(Options::new(&[View::Steps]), None, open)
     }
 
-    /// `steps` stand in for those that the source has, which may be too short to show a loop.
+    /// If `steps` are given, they replace the source's own. A selected part may be too short to
+    /// show its loop.
     fn read_with<S: Source, E: From<StreamError>>(
         options: Options,
         steps: Option<&[StepRow]>,
         mut open: impl FnMut() -> Result<S, E>,
     ) -> Result<Self, E> {
-        let of_survey = Options { keeps_stacks: false, ..options.clone() };
-        let (mut survey, report) = Survey::read(open()?, of_survey)?;
+        let first_pass_options = Options { keeps_stacks: false, ..options.clone() };
+        let (mut first_pass, report) = FirstPass::read(open()?, first_pass_options)?;
         let mut gpus = Vec::from_iter(report.utilization.iter().filter_map(|row| row.gpu.clone()));
         gpus.sort();
         gpus.dedup();
         let steps = steps.unwrap_or(&report.steps);
-        let times = Reader::new(&mut survey, steps, &options).read(open()?)?;
+        let times = Reader::new(&mut first_pass, steps, &options).read(open()?)?;
         Ok(Self {
-            failures: failures(&survey, &times.workers),
+            failures: failures(&first_pass, &times.workers),
             graphs: times.graphs,
             names: times.names,
             whole: times.whole,
@@ -89,9 +91,9 @@ impl Profile {
             lines: times.lines,
             leaves: times.leaves,
             gpus,
-            ranks: survey.collectives.ranks(),
-            shares_cards: survey.collectives.shares_cards,
-            has_operators: survey.has_operators,
+            ranks: first_pass.collectives.ranks(),
+            shares_cards: first_pass.collectives.shares_cards,
+            has_operators: first_pass.has_operators,
             warnings: losses::in_words(&report.losses),
             losses: report.losses,
             ignores_steps: false,
@@ -99,13 +101,14 @@ impl Profile {
         })
     }
 
-    /// Has it compared as a whole, whatever steps it has.
+    /// Makes a comparison use the totals of the whole run, even if it has steps.
     #[must_use]
     pub fn ignoring_steps(self) -> Self {
         Self { ignores_steps: true, ..self }
     }
 
-    /// Leaves out the idle time of lines, as is right where work was taken out from between other work.
+    /// Leaves out the idle time of lines. Use this if a selection has removed work from between
+    /// other work, since that would look like idle time.
     #[must_use]
     pub fn ignoring_idle_time(self) -> Self {
         Self { ignores_idle_time: true, ..self }
@@ -120,7 +123,7 @@ impl Profile {
         self.workers.iter().map(|worker| &worker.steps.totals).sum()
     }
 
-    /// What made its records, without the version.
+    /// The name of the tracer that recorded it, without the version.
     pub(super) fn tracer(&self) -> Option<&str> {
         let tracer = self.workers.iter().find_map(|it| it.process.tracer.as_deref())?;
         tracer.split(|it: char| it.is_ascii_digit()).next().map(str::trim)

@@ -1,4 +1,4 @@
-//! The second reading of a run, which adds up its times now that its steps are known.
+//! The second pass over a run, which adds up its times by step. The first pass has found the steps.
 
 use std::collections::BTreeMap;
 
@@ -7,6 +7,7 @@ use cupti_records::{Kind, Kinds, Name, Needs, Process, ProcessId, Range, RangeKi
 use cupti_records::{Source, Span, StreamError, Work};
 
 use super::Subject;
+use super::first_pass::FirstPass;
 use super::line_times::{LineReader, Lines};
 use super::profile::{Key, Worker};
 use super::sampled::{self, Graphs, Piece, Sample};
@@ -14,7 +15,6 @@ use super::series::{ByItem, GPU_SPREAD, HOST_SPREAD, Item, Sum, Totals, Variance
 use super::signature::Family;
 use super::stack_times::{LeafReader, Leaves};
 use super::steps::{Launch, Place, Sorter, Timeline};
-use super::survey::Survey;
 use crate::StepRow;
 use crate::graphs::{Latest, WithPreviews, is_preview, sampled_graph};
 use crate::groups::{Groups, others};
@@ -37,7 +37,7 @@ struct Named {
     communicates: bool,
 }
 
-/// Where times go: to the whole run, and to a step of their process.
+/// The sums that each time is added to: one for the whole run, and one for a step of its process.
 #[derive(Default)]
 struct Sums {
     whole: ByItem<Sum>,
@@ -56,10 +56,10 @@ impl Sums {
 }
 
 pub(super) struct Reader<'a> {
-    survey: &'a mut Survey,
+    first_pass: &'a mut FirstPass,
     names: Groups<Key, Named>,
     sums: Sums,
-    /// Each range's name, unless a range around it has the same one.
+    /// The index of each range's name, or `None` if an enclosing range has the same name.
     ranges: RangeTree<Option<usize>>,
     /// The end of the latest work on each device of each process.
     busy_until_ns: BTreeMap<(ProcessId, u32), i64>,
@@ -74,23 +74,24 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(survey: &'a mut Survey, steps: &[StepRow], options: &Options) -> Self {
+    pub fn new(first_pass: &'a mut FirstPass, steps: &[StepRow], options: &Options) -> Self {
         let mut rows = BTreeMap::<ProcessId, Vec<&StepRow>>::new();
         steps.iter().for_each(|row| rows.entry(ProcessId(row.process_id)).or_default().push(row));
         rows.retain(|_, rows| rows.iter().any(|row| row.gpu_busy_ns > 0));
-        // Where one kernel is all that repeats, more launches may as well be more work as more steps.
+        // Ignore inferred steps of a single kernel. More launches of it could equally be more steps
+        // or more work per step.
         rows.retain(|_, rows| !rows.iter().all(|row| row.inferred && row.kernels == 1));
         let sorters = rows.into_iter().map(|(process, mut rows)| {
             rows.sort_by_key(|row| row.start_ns);
             let is_interrupted = |span: Span| {
                 let times = (process, span.start_ns())..(process, span.end_ns());
-                survey.interruptions.range(times).next().is_some()
+                first_pass.interruptions.range(times).next().is_some()
             };
             (process, Sorter::new(Timeline::new(&rows, is_interrupted)))
         });
         Self {
             sums: Sums { sorters: sorters.collect(), ..Sums::default() },
-            survey,
+            first_pass,
             names: Groups::default(),
             ranges: RangeTree::default(),
             busy_until_ns: BTreeMap::new(),
@@ -105,7 +106,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn read(mut self, mut source: impl Source) -> Result<Times, StreamError> {
-        let blamed = if self.survey.has_stacks {
+        let blamed = if self.first_pass.has_stacks {
             Some(follow_idle_time(source, |record, parts| {
                 self.take(record);
                 parts.iter().for_each(|part| self.take_idle_time(part));
@@ -123,7 +124,7 @@ impl<'a> Reader<'a> {
 
         let Sums { mut whole, sorters } = self.sums;
         let workers = sorters.into_iter().map(|(id, sorter)| {
-            let process = self.survey.processes.get(&id).cloned();
+            let process = self.first_pass.processes.get(&id).cloned();
             let process = process.unwrap_or_else(|| Process::new(id, "", 0, 0));
             Worker { process, steps: sorter.finish() }
         });
@@ -172,12 +173,13 @@ impl<'a> Reader<'a> {
         let (process, ns) = (work.process, work.span.duration_ns() as f64);
         let own = Sum::one(ns, self.variances.next((process, index, size), ns, GPU_SPREAD));
         let (threads, graph, exchange_ns) = match record {
-            Record::Kernel(kernel) => (size, None, self.survey.collectives.exchange_ns(kernel)),
+            Record::Kernel(kernel) => (size, None, self.first_pass.collectives.exchange_ns(kernel)),
             Record::GraphRun(run) => (0, Some(run.graph), None),
             _ => (0, None, None),
         };
         let name = &self.names.key(index).1;
-        let line = self.survey.has_stacks.then(|| self.lines.line_of_work(work.origin.stack, name));
+        let line =
+            self.first_pass.has_stacks.then(|| self.lines.line_of_work(work.origin.stack, name));
         let is_kernel = matches!(record, Record::Kernel(_));
         let key = sampled::Key { process, index, line: line.flatten(), is_kernel, threads };
         self.graphs.hides_kernels |= graph.is_some();
@@ -192,12 +194,13 @@ impl<'a> Reader<'a> {
         let leaf = self.leaves.as_mut().map(|leaves| leaves.leaf_of(work, piece));
         if !is_preview(work) {
             let busy_ns = if exchange_ns.is_some() { 0.0 } else { self.add_busy_time(work) };
-            self.book(work, piece, graph, busy_ns);
-            self.book_leaves(work, leaf);
+            self.count_work(work, piece, graph, busy_ns);
+            self.count_leaves(work, leaf);
         }
     }
 
-    /// Counts the work of the graph's latest sample for a whole `run`, and says whether it has one.
+    /// Counts a `run` of a graph that was traced as a whole, using the nodes of the graph's latest
+    /// sample. Returns false if there is no sample.
     fn take_sampled_run(&mut self, run: &Work, graph: u32) -> bool {
         let Some(sample) = self.samples.get(run.process, graph) else { return false };
         let pieces = sample.next_run();
@@ -209,15 +212,15 @@ impl<'a> Reader<'a> {
         }
         busy_ns = (busy_ns - communication_ns).max(0.0);
         for piece in pieces {
-            self.book(run, piece, None, std::mem::take(&mut busy_ns));
+            self.count_work(run, piece, None, std::mem::take(&mut busy_ns));
         }
         let leaves = self.leaves.as_mut().map(|leaves| leaves.leaves_of_run(run, graph));
-        self.book_leaves(run, leaves.into_iter().flatten());
+        self.count_leaves(run, leaves.into_iter().flatten());
         self.graphs.is_estimated = true;
         true
     }
 
-    fn book_leaves(&mut self, work: &Work, leaves: impl IntoIterator<Item = Piece>) {
+    fn count_leaves(&mut self, work: &Work, leaves: impl IntoIterator<Item = Piece>) {
         for leaf in leaves {
             let place = self.sums.sorter(work.process).place(launch_ns(work), work.span.start_ns());
             self.sums.add(work.process, place, Item::Leaf(leaf.key.index), leaf.counted());
@@ -232,7 +235,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Adds `piece` to the step and the ranges in which `work` was launched.
-    fn book(&mut self, work: &Work, piece: Piece, graph: Option<u32>, busy_ns: f64) {
+    fn count_work(&mut self, work: &Work, piece: Piece, graph: Option<u32>, busy_ns: f64) {
         let Piece { key: sampled::Key { process, index, line, is_kernel, threads }, own, .. } =
             piece;
         let (subject, name) = self.names.key(index).clone();
@@ -257,7 +260,7 @@ impl<'a> Reader<'a> {
         for index in around.filter_map(|node| node.value) {
             self.sums.add(process, place, Item::Named(index), counted);
         }
-        if self.survey.has_stacks {
+        if self.first_pass.has_stacks {
             self.sums.add(process, place, Item::Line(line), counted);
         }
     }

@@ -7,26 +7,27 @@ use super::matching::MatchedBy;
 use crate::Cell;
 use crate::table::row;
 
-/// Clocks and temperature move a whole run by about this much, which no spread within it shows.
+/// Clocks and temperature change a whole run by about this much, which the variation within the run
+/// does not show. A smaller difference is not reported.
 const DRIFT: f64 = 0.01;
 
-/// Whose time a row holds.
+/// What a row measures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Subject {
-    /// The whole run's.
+    /// A total of the run, such as GPU time or step time.
     Total,
-    /// A kernel's.
+    /// The GPU time of a kernel.
     Kernel,
-    /// That of the copies in one direction, or of the sets.
+    /// The GPU time of the copies in one direction, or of the memsets.
     Transfer,
-    /// That of the GPU work launched in a range.
+    /// The time of the GPU work launched in a range.
     Range,
-    /// That of the GPU work launched in an operator.
+    /// The time of the GPU work launched in an operator.
     Operator,
     /// The time for which a range was open on the host.
     Host,
-    /// That of the GPU work launched by a line of the user's code.
+    /// The time of the GPU work launched by a line of the user's code.
     Line,
     /// The time in which a GPU idled because the host was at a line.
     LineIdle,
@@ -36,11 +37,11 @@ pub enum Subject {
     KindTime,
     /// The GPU time in a step of one process.
     Process,
-    /// GPU time that is in no row per step, for one reason.
+    /// GPU time that is left out of the per-step rows. There is one row for each reason.
     LeftOut,
 }
 
-/// What happened to it.
+/// How a row's time changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Verdict {
@@ -58,12 +59,12 @@ pub enum Verdict {
     Longer,
     /// It communicates and takes less time, which may all be a shorter wait.
     Shorter,
-    /// It depends on the host, which the two runs' tracing slowed by different amounts.
+    /// The two runs were traced in different ways that affect this time, so it cannot be compared.
     Incomparable,
 }
 
 impl Verdict {
-    /// Its word in tables.
+    /// The word for it in tables.
     pub const fn label(self) -> &'static str {
         match self {
             Self::Slower => "slower",
@@ -110,8 +111,8 @@ impl From<Subject> for Cell {
 row! {
     /// One kernel, range, line or total in both runs.
     pub struct ChangeRow {
-        /// Whose time it is: `total`, `kernel`, `transfer`, `range`, `operator`, `host`, `line`,
-        /// `line_idle`, `kind`, `kind_time`, `process` or `left_out`.
+        /// What the row measures: `total`, `kernel`, `transfer`, `range`, `operator`, `host`,
+        /// `line`, `line_idle`, `kind`, `kind_time`, `process` or `left_out`.
         subject: Subject => Text,
         /// Its name.
         name: Name => Symbol "name",
@@ -122,16 +123,16 @@ row! {
         base_ns: f64 => Nanoseconds "base",
         /// Its time in the new run.
         new_ns: f64 => Nanoseconds "new",
-        /// The new time less the base time.
+        /// The new time minus the base time.
         delta_ns: f64 => Nanoseconds "delta",
-        /// That over the base time.
+        /// The difference as a fraction of the base time.
         change: Option<f64> => Change "change",
-        /// How large a difference chance explains.
+        /// The largest difference that chance would explain.
         noise_ns: f64 => Nanoseconds,
-        /// That over the base time.
+        /// The noise as a fraction of the base time.
         noise: Option<f64> => Fraction "noise",
-        /// How many durations the base time adds up: launches, for `host` ranges, for
-        /// `line_idle` gaps, and for kinds and processes steps.
+        /// How many durations the base time is the sum of. These are ranges for `host`, gaps for
+        /// `line_idle`, steps for kinds and processes, and otherwise launches.
         base_count: f64 => Number "base n",
         /// The same for the new time.
         new_count: f64 => Number "new n",
@@ -139,22 +140,22 @@ row! {
         per_step: bool => Text,
         /// A line's source file in the new run or, if the line is gone, in the base run.
         file: Option<Name> => Text,
-        /// Its number in that file.
+        /// The line's number in that file.
         line: Option<u32> => Id,
-        /// The function that it is in.
+        /// The function that contains the line.
         function: Option<Name> => Text,
-        /// Its text.
+        /// The line's source text.
         source: Option<Name> => Text,
-        /// How it was found in both runs: by `text`, `edit`, `kernels`, `calls` or `position`. A line
-        /// that is new or gone has none.
+        /// How the line was matched between the runs: by `text`, `edit`, `kernels`, `calls` or
+        /// `position`. A line that only one run has is not matched.
         matched_by: Option<MatchedBy> => Text,
-        /// Its file in the base run.
+        /// The line's file in the base run.
         base_file: Option<Name> => Text,
-        /// Its number there.
+        /// The line's number in the base run.
         base_line: Option<u32> => Id,
-        /// Its function there.
+        /// The line's function in the base run.
         base_function: Option<Name> => Text,
-        /// Its text there.
+        /// The line's source text in the base run.
         base_source: Option<Name> => Text,
     }
 }

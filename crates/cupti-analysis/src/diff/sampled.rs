@@ -1,11 +1,12 @@
-//! The latest sample of a graph, as the work that each of its whole runs is compared by.
+//! Keeps the latest sample of a graph: a run in which every node was traced. Its nodes stand in for
+//! the runs that were traced as a whole.
 
 use cupti_records::ProcessId;
 use indexmap::IndexMap;
 
 use super::series::{GPU_SPREAD, Sum};
 
-/// One piece of GPU work, or all the like nodes of a graph.
+/// One piece of GPU work, or all nodes of a graph that have the same [`Key`].
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Piece {
     pub key: Key,
@@ -15,7 +16,8 @@ pub(super) struct Piece {
 }
 
 impl Piece {
-    /// What its line, its stack and the ranges around it get, which leaves out the wait for other ranks.
+    /// The time that counts for its line, its stack and its ranges. Waiting for other ranks is left
+    /// out.
     pub fn counted(&self) -> Sum {
         self.exchange_ns.map_or(self.own, |ns| Sum {
             count: self.own.count,
@@ -31,7 +33,7 @@ pub(super) struct Key {
     pub index: usize,
     pub line: Option<usize>,
     pub is_kernel: bool,
-    /// Those of one launch.
+    /// The number of threads in one launch.
     pub threads: u64,
 }
 
@@ -50,14 +52,14 @@ impl Graphs {
         self.is_estimated || self.hides_kernels
     }
 
-    /// Which of two runs traced graphs whole, if the other traced every node of its own.
+    /// The side that traced graphs as a whole, if the other side traced every node.
     pub fn only_whole(runs: [Self; 2]) -> Option<usize> {
         (0..2).find(|&side| {
             runs[side].has_runs() && runs[1 - side].has_nodes && !runs[1 - side].has_runs()
         })
     }
 
-    /// Which of two runs lacks the kernels of graphs, if the other shows all of its own.
+    /// The side that lacks the kernels of some graphs, if the other side has them all.
     pub fn only_hidden(runs: [Self; 2]) -> Option<usize> {
         let shows = |run: Self| run.has_nodes && !run.hides_kernels;
         (0..2).find(|&side| runs[side].hides_kernels && shows(runs[1 - side]))
@@ -76,11 +78,12 @@ pub(super) struct Sample {
 
 impl Sample {
     pub fn begin(&mut self, is_preview: bool) {
-        // A preview is the next sample itself, and so says nothing of how samples differ.
+        // A preview is an early copy of the next sample, so the two say nothing about how samples
+        // differ.
         if !std::mem::replace(&mut self.is_preview, is_preview) {
             std::mem::swap(&mut self.pieces, &mut self.before);
         }
-        // What a preview follows may have been cut off.
+        // The sample before a preview may be incomplete.
         if is_preview {
             self.before.clear();
         }
@@ -95,8 +98,11 @@ impl Sample {
         piece.exchange_ns = node.exchange_ns.map(|ns| ns + piece.exchange_ns.unwrap_or(0.0));
     }
 
-    /// The work of one more run. All runs of one sample are off by the same amount, which the spread
-    /// between steps does not show: `r` of them have `r²` times its variance.
+    /// The work of one more run of the graph.
+    ///
+    /// All runs that use one sample have the same error, which the spread between steps does not
+    /// show. So `r` runs have `r²` times the sample's variance, and the `r`th run adds `2r − 1`
+    /// times that variance.
     pub fn next_run(&mut self) -> Vec<Piece> {
         self.runs += 1.0;
         let with_variance = |piece: &Piece| {

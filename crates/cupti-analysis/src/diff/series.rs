@@ -1,30 +1,32 @@
-//! Durations added up: those of one kernel, range or line, and all those of a step.
+//! Sums of durations, with their variances: for one kernel, range or line, and for a whole step.
 
 use cupti_records::ProcessId;
 use indexmap::IndexMap;
 
 use crate::groups::Groups;
 
-/// The spread assumed of something that has not run before: on the GPU, and on the host.
+/// The relative standard deviation that is assumed where there is nothing to measure it from: on
+/// the GPU, and on the host.
 pub(super) const GPU_SPREAD: f64 = 0.02;
 pub(super) const HOST_SPREAD: f64 = 0.1;
 
-/// Steps are averaged in at most this many consecutive blocks, and noise is how the blocks differ.
-/// That bounds memory, and slow drift does not pass for precision in a long run.
+/// Steps are averaged in at most this many consecutive blocks, and noise is measured between
+/// blocks. That bounds memory. It also keeps a long run with slow drift from looking more precise
+/// than it is.
 pub(super) const BLOCKS: usize = 32;
 
-/// What time is added up for. Each holds an index that means something in one run only.
+/// The thing that a sum belongs to. The indices are valid within one run only.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Item {
     /// A kernel, a direction of copies, a range or an operator.
     Named(usize),
-    /// The GPU time of a line, or of what has none.
+    /// The GPU time of a line, or with `None` of the work that has no line.
     Line(Option<usize>),
     /// The GPU time of the work of one name that one stack launched.
     Leaf(usize),
     /// The idle time of a stack or a pool of stacks, until that is divided among lines.
     Blame(usize),
-    /// The idle time of a line, or of what has none.
+    /// The idle time of a line, or with `None` the idle time that has no line.
     Idle(Option<usize>),
 }
 
@@ -34,16 +36,17 @@ impl Item {
     }
 }
 
-/// It keeps its order, so that sums of floats come out the same each time.
+/// A map that keeps insertion order, so that floating-point sums are reproducible.
 pub(super) type ByItem<T> = IndexMap<Item, T, foldhash::fast::RandomState>;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Sum {
     pub ns: f64,
     pub count: f64,
-    /// The variance of `ns`, if each duration varies by itself.
+    /// The variance of `ns`, assuming that the durations are independent.
     pub variance: f64,
-    /// What an estimate from host samples adds to that, and to the spread between steps.
+    /// The extra variance of a time that is estimated from samples. The spread between steps does
+    /// not include it.
     pub sampling_variance: f64,
 }
 
@@ -68,7 +71,7 @@ impl Sum {
         }
     }
 
-    /// Without the dust that adding up weights leaves: 8 launches a step, not 7.999999999999999.
+    /// Removes floating-point error: 8 launches per step, not 7.999999999999999.
     pub fn rounded(self) -> Self {
         let round = |value: f64| (value * 1e9).round() / 1e9;
         Self { ns: self.ns.round(), count: round(self.count), ..self }
@@ -116,7 +119,7 @@ impl Series {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Communication {
     Nothing,
-    /// What the rank that waited least took.
+    /// Each collective's time on the rank that waited least.
     WithoutWaits,
     Everything,
 }
@@ -141,14 +144,15 @@ impl Measure {
 /// The totals of a step, or of any other part of a run.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Totals {
-    /// All GPU work but communication, the part of it that is copies and sets, and its union.
+    /// All GPU work except communication. The next two fields are the part of it that is copies and
+    /// memsets, and the time for which any of it was running.
     pub work: Sum,
     pub transfer_ns: f64,
     pub busy_ns: f64,
-    /// The communication kernels, and what is left of them without the waits for other ranks.
+    /// The communication kernels, and their time without the waits for other ranks.
     pub communication: Sum,
     pub exchange_ns: f64,
-    /// The time from this step to the next, and that which the `steps` view gives it.
+    /// The time from this step to the next, and the step's duration in the `steps` view.
     pub step_ns: f64,
     pub duration_ns: f64,
 }
@@ -208,8 +212,9 @@ impl<'a> std::iter::Sum<&'a Totals> for Totals {
 pub(super) struct Variances(Groups<(ProcessId, usize, u64), Option<f64>>);
 
 impl Variances {
-    /// Half the squared difference from the last duration of the same kind estimates the variance.
-    /// Unlike a spread around the mean, it is known at once, and so can go to the ranges around it.
+    /// Estimates the variance of a duration as half its squared difference from the previous
+    /// duration of the same kind. Unlike the variance around the mean, this is known immediately,
+    /// so it can be added to the enclosing ranges too.
     pub fn next(&mut self, kind: (ProcessId, usize, u64), ns: f64, spread: f64) -> f64 {
         let latest = self.0.group(&kind, || (ProcessId(0), 0, 0)).replace(ns);
         latest.map_or((ns * spread).powi(2), |latest| (ns - latest).powi(2) / 2.0)

@@ -1,4 +1,4 @@
-//! What a step or a process runs, and how much two of them differ in that.
+//! Summarizes which kernels a step or a process runs, and measures how much two summaries differ.
 
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
@@ -8,10 +8,10 @@ use cupti_records::Name;
 use super::series::median;
 use super::spelling::Spelling;
 
-/// Two steps that differ by less than this are of one kind.
+/// Two steps are of the same kind if their [distance](Signature::distance) is below this.
 pub(super) const ALIKE: f64 = 0.03;
 
-/// Kernels that stand in for each other. It is the same in every run.
+/// A set of interchangeable kernels. A kernel has the same family in every run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Family {
     hash: u64,
@@ -19,8 +19,8 @@ pub(super) struct Family {
 }
 
 impl Family {
-    /// A library picks among kernels such as `gemm_128x64` by the size of the input, so all that
-    /// name a tile are one family. Any other name is a family by itself.
+    /// A library chooses among kernels such as `gemm_128x64` by the size of the input, so all names
+    /// with a tile size form one family. Any other name is a family by itself.
     pub fn of(name: &str, is_transfer: bool) -> Self {
         let is_tile = |it: &[u8]| it[0].is_ascii_digit() && it[1] == b'x' && it[2].is_ascii_digit();
         let has_tile = name.as_bytes().windows(3).any(is_tile);
@@ -49,7 +49,7 @@ pub(super) struct Signature {
 }
 
 impl Signature {
-    /// Adds `launches` of so many `threads` each, which take `ns` together.
+    /// Adds a number of `launches`, each of `threads` threads, which take `ns` together.
     pub fn add(&mut self, family: Family, name: &Name, ns: f64, threads: u64, launches: f64) {
         let unseen = || Part { name: name.clone(), launches: 0.0, ns: 0.0, threads: 0.0 };
         let part = self.parts.entry(family).or_insert_with(unseen);
@@ -69,7 +69,8 @@ impl Signature {
         self.parts.iter().map(|(family, part)| (*family, part.ns))
     }
 
-    /// Many short launches weigh as much as a long one, since they take the host's time.
+    /// A family's importance: its share of the time or of the launches, whichever is larger. Many
+    /// short launches matter because they take the host's time.
     fn share(&self, part: &Part) -> f64 {
         (part.ns / self.ns.max(1.0)).max(part.launches / self.launches)
     }
@@ -100,8 +101,8 @@ impl Signature {
         self.share_in(other) >= 0.8
     }
 
-    /// Whether three in four launches of the families that both have are not about `ratio`
-    /// times as many as in `other`.
+    /// Whether over three quarters of the launches are in families whose launch count is not about
+    /// `ratio` times that in `other`. Only families that both have are considered.
     pub fn is_out_of_proportion(&self, other: &Self, ratio: f64) -> bool {
         let votes = self.shared_with(other).map(|(own, other)| {
             let is_off = (own.launches / other.launches / ratio).ln().abs() > 0.3;
@@ -110,18 +111,20 @@ impl Signature {
         votes.sum::<f64>() > 0.0
     }
 
-    /// The launches here and in `other` of each family of kernels that both have.
+    /// For each family of kernels that both have, its launch counts in `self` and in `other`.
     pub fn shared_launches<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = [f64; 2]> {
         let kernels = self.parts.iter().filter(|(family, _)| !family.is_transfer);
         kernels.filter_map(|(family, own)| Some([own.launches, other.parts.get(family)?.launches]))
     }
 
-    /// The logarithm of how many times as large its launches are, of the families that both have.
+    /// The logarithm of how many times larger its launches are than those of `other`, over the
+    /// families that both have.
     pub fn log_size_over(&self, other: &Self) -> f64 {
         let sizes = self.shared_with(other).map(|(own, other)| [own, other].map(Part::size));
         let logs = sizes.filter(|[own, other]| own * other > 0.0);
         let logs = Vec::from_iter(logs.map(|[own, other]| (own / other).ln()));
-        // Many kernels have one grid for any input, so those that differ speak for all.
+        // Many kernels have the same grid for any input, so only those that differ are used, if at
+        // least a quarter do.
         let differing = Vec::from_iter(logs.iter().copied().filter(|log| *log != 0.0));
         if differing.len() * 4 >= logs.len() { median(differing) } else { 0.0 }
     }

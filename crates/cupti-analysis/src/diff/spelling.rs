@@ -1,4 +1,4 @@
-//! Knows one kernel's name in the spellings of different demanglers.
+//! Recognizes a kernel's name although different demanglers spell it differently.
 //!
 //! | Nsight Systems | torch.profiler and cuscope |
 //! | --- | --- |
@@ -14,15 +14,16 @@ use cupti_records::Name;
 pub(super) struct Spelling {
     /// Its scopes, its own name and its template arguments.
     pub stem: String,
-    /// What tells overloads apart: how often the stem says `const`, and the parameters of a function
-    /// that is no template. Nsight writes those of a template as `T1`.
+    /// What distinguishes overloads: how often `const` occurs in the stem, and the parameters of a
+    /// function that is not a template. A template's parameters are of no use, because Nsight
+    /// writes them as `T1`.
     rest: (usize, String),
 }
 
 impl Spelling {
     pub fn of(name: &str) -> Self {
         let name = name.replace("<unnamed>", "").replace("(anonymous namespace)", "");
-        // The number of a lambda comes out of its brackets.
+        // Rewrite `(instance 2)` so that the lambda's number is kept, like that in `#2`.
         let name = name.replace("(instance ", "#(").replace("[abi:cxx11]", "");
         let (mut spelling, mut depth, mut is_number) = (Self::default(), 0usize, false);
         let is_word = |letter: char| letter.is_alphanumeric() || letter == '_';
@@ -54,8 +55,8 @@ impl Spelling {
     }
 }
 
-/// For each kernel of the base run that the new run spells otherwise, the new run's key. Names that
-/// could each be several of the other run's stay apart.
+/// Maps each kernel of the base run that the new run spells differently to the new run's key. Names
+/// with several possible matches are not mapped.
 pub(super) fn pairs<T: Ord>(runs: [Vec<&(T, Name)>; 2]) -> BTreeMap<&(T, Name), &(T, Name)> {
     let sets = runs.map(BTreeSet::from_iter);
     let mut alike = BTreeMap::<Spelling, [Vec<&(T, Name)>; 2]>::new();

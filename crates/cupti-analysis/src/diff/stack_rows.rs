@@ -1,7 +1,8 @@
 //! The change in the GPU time of each call stack, as a tree.
 //!
-//! A frame of the user's is the same in both runs if its lines were [matched](super::matching). The
-//! lines of one function that were not are one frame, so that what they call can still be compared.
+//! A frame of the user's code is the same in both runs if its lines were
+//! [matched](super::matching). All unmatched lines of one function become one frame, so that their
+//! callees can still be compared.
 
 use std::collections::BTreeSet;
 
@@ -18,20 +19,23 @@ use crate::call_tree::Location;
 use crate::detail::SourceLine;
 
 /// A stack with less than this part of both runs' GPU time is left out.
-const LEAST_SHARE: f64 = 1e-4;
+const MIN_SHARE: f64 = 1e-4;
 
 /// One frame of a differential flame graph, with all the work that is launched beneath it.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct StackChange {
-    /// The index of its caller, which comes before it. The first has none, and is all GPU time.
+    /// The index of its caller, which comes earlier in the list. The first entry is the root: it
+    /// has no caller, and holds all GPU time.
     pub parent: Option<usize>,
-    /// Its GPU time in both runs. It has a function's name, or with the subject of a kernel or a
-    /// transfer that of some work. Work with no stack lies beneath the name of its class.
+    /// Its GPU time in both runs. The name is that of a function or, if the subject is a kernel or
+    /// a transfer, that of the GPU work. Work without a stack is placed under the name of its
+    /// class.
     pub change: ChangeRow,
     /// The user's lines that it stands for, in the base run and in the new one.
     pub lines: [Vec<SourceLine>; 2],
-    /// Whether those are one line that both runs have, and not the lines of a function that differ.
+    /// Whether `lines` is one line that both runs have. If not, it holds a function's unmatched
+    /// lines.
     pub is_matched: bool,
 }
 
@@ -57,12 +61,12 @@ pub(super) fn rows(comparison: &Comparison) -> Vec<StackChange> {
     let change = |subject, it: &Branch| {
         let mut row = comparison.items(subject, &it.name, [&it.items[0], &it.items[1]]);
         if comparison.gpu_measure == Measure::GpuTime(Communication::Everything) {
-            row.verdict = row.verdict.of_waiting();
+            row.verdict = row.verdict.for_communication();
         }
         row
     };
     let root = change(Subject::Total, &branches[0]);
-    let least_ns = (root.base_ns + root.new_ns) * LEAST_SHARE;
+    let least_ns = (root.base_ns + root.new_ns) * MIN_SHARE;
     let mut rows = Vec::<StackChange>::new();
     let mut waiting = vec![(None, &branches[0], root)];
     while let Some((parent, branch, row)) = waiting.pop() {

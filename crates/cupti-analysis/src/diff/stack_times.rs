@@ -20,7 +20,8 @@ pub(super) struct Leaves {
 pub(super) struct LeafReader {
     stacks: Stacks,
     leaves: Groups<(Node, usize), ()>,
-    /// These are the reader's samples divided further. Dividing its own would change their noise.
+    /// The same graph samples as the reader keeps, but also split by stack. They are kept
+    /// separately because splitting the reader's samples would change their noise.
     samples: Latest<Sample>,
 }
 
@@ -30,7 +31,7 @@ impl LeafReader {
         self.stacks.observe(record);
     }
 
-    /// `piece` with the index of its leaf in place of that of its name.
+    /// Returns `piece` with the index of its name replaced by the index of its leaf.
     pub fn leaf_of(&mut self, work: &Work, mut piece: Piece) -> Piece {
         let (node, name) = (self.stacks.node(work.origin.stack), piece.key.index);
         piece.key.index = self.leaves.index_of(&(node, name), || (Node::default(), name));

@@ -1,16 +1,18 @@
-//! The steps that are not compared: their step time, and when they are too much to pass over.
+//! The steps that are left out of the comparison: how much step time they take, and whether they
+//! could hide a regression.
 
 use super::ChangeRow;
 use super::comparison::Comparison;
-use super::gate::{Cause, Doubt};
+use super::gate::{Cause, Inconclusive};
 use super::series::{Measure, Totals};
 use super::steps::{Kind, LeftOut, Step};
 use crate::units::{duration, percent};
 
 /// Runs of the same code may differ by this many warm-up steps, however long those take.
 const FEW_STEPS: usize = 2;
-/// A stall may be the machine's doing, until it adds this share to the other steps' time.
-const STALL_SHARE: f64 = 0.25;
+/// An outlier may be caused by the machine, so it is ignored unless it adds this share to the other
+/// steps' time.
+const OUTLIER_SHARE: f64 = 0.25;
 
 /// The steps of one main process.
 struct Split {
@@ -19,13 +21,13 @@ struct Split {
     /// The warm-up that opens the run, and the warm-up steps after it, each in order.
     warm_up: Vec<Totals>,
     later_warm_up: Vec<Totals>,
-    stalls: Vec<Totals>,
+    outliers: Vec<Totals>,
     /// The step time of all that is left out, for each of [`LeftOut::ALL`].
     left_out_ns: [f64; LeftOut::ALL.len()],
 }
 
 impl Split {
-    /// What `steps` add to the mean of the compared ones if they count, in nanoseconds a step.
+    /// How much the mean step time would rise if `steps` were included, in nanoseconds per step.
     fn added_ns<'a>(&self, steps: impl Iterator<Item = &'a Totals>, measure: Measure) -> f64 {
         let usual_ns = self.compared.of(measure).ns / self.compared_count.max(1) as f64;
         let (count, ns) = steps.fold((0, 0.0), |(n, ns), it| (n + 1, ns + it.of(measure).ns));
@@ -48,7 +50,7 @@ impl Unsteady {
                     steps.kinds.iter().partition(is_compared);
                 let mut left_out_ns = steps.left_out.each_ref().map(|totals| totals.step_ns);
                 for kind in &others {
-                    let why = if kind.is_stall { LeftOut::Stall } else { LeftOut::Rare };
+                    let why = if kind.is_outlier { LeftOut::Outlier } else { LeftOut::Rare };
                     left_out_ns[why as usize] += kind.totals().step_ns;
                 }
                 // One short step may come before the one that compiles or captures.
@@ -60,7 +62,11 @@ impl Unsteady {
                     compared_count: compared.iter().map(|kind| kind.steps.len()).sum(),
                     later_warm_up: warm_up.split_off(leading),
                     warm_up,
-                    stalls: others.iter().filter(|it| it.is_stall).map(|it| it.totals()).collect(),
+                    outliers: others
+                        .iter()
+                        .filter(|it| it.is_outlier)
+                        .map(|it| it.totals())
+                        .collect(),
                     left_out_ns,
                 }
             });
@@ -95,23 +101,29 @@ impl Unsteady {
         })
     }
 
-    /// `row` compares the other steps by `measure`. A gain in those makes up for what is left out.
-    pub fn doubts(&self, time: Cause, measure: Measure, row: &ChangeRow) -> Vec<Doubt> {
+    /// The ways in which the omitted steps could hide a regression. `row` compares the other steps
+    /// by `measure`, and a gain there offsets the omitted time.
+    pub fn inconclusive(
+        &self,
+        time: Cause,
+        measure: Measure,
+        row: &ChangeRow,
+    ) -> Vec<Inconclusive> {
         let changed_ns = (row.delta_ns - row.noise_ns).max(row.delta_ns.min(0.0));
-        let found = [self.long_warm_up(measure), self.new_stalls(measure, row)];
-        let doubt = |(added_ns, text): (f64, String)| Doubt {
+        let found = [self.long_warm_up(measure), self.new_outliers(measure, row)];
+        let to_inconclusive = |(added_ns, text): (f64, String)| Inconclusive {
             time,
             fraction: (added_ns + changed_ns) / row.base_ns.max(1.0),
             text,
         };
-        found.into_iter().flatten().map(doubt).collect()
+        found.into_iter().flatten().map(to_inconclusive).collect()
     }
 
     /// What the new run's slow first steps add to a step, if they are too many to be a warm-up.
     fn long_warm_up(&self, measure: Measure) -> Option<(f64, String)> {
         let [base, new] = [0, 1].map(|side| self.most(side, |split| split.warm_up.len()));
-        let added_ns = |side: usize, excused: usize| {
-            self.mean(side, |split| split.added_ns(split.warm_up.iter().skip(excused), measure))
+        let added_ns = |side: usize, allowed: usize| {
+            self.mean(side, |split| split.added_ns(split.warm_up.iter().skip(allowed), measure))
         };
         let is_over_a_third = new * 2 > self.most(1, |split| split.compared_count);
         let added_ns = match new > base + FEW_STEPS {
@@ -126,18 +138,21 @@ impl Unsteady {
         (added_ns > 0.0).then_some((added_ns, text))
     }
 
-    /// What the new run's stalls add to a step beyond those of the base run, if that is much.
-    fn new_stalls(&self, measure: Measure, row: &ChangeRow) -> Option<(f64, String)> {
-        // A step that waits for a new kernel is a stall too, unless the base run has as many.
-        let excused = self.most(0, |split| split.later_warm_up.len());
+    /// How much more the outliers add to a step in the new run than in the base run, if that is a
+    /// lot.
+    fn new_outliers(&self, measure: Measure, row: &ChangeRow) -> Option<(f64, String)> {
+        // A later warm-up step, which waits for a new kernel, counts as an outlier unless the base
+        // run has as many such steps.
+        let allowed = self.most(0, |split| split.later_warm_up.len());
         let [base_ns, new_ns] = [0, 1].map(|side| {
             self.mean(side, |split| {
-                let stalls = split.stalls.iter().chain(split.later_warm_up.iter().skip(excused));
-                split.added_ns(stalls, measure)
+                let outliers =
+                    split.outliers.iter().chain(split.later_warm_up.iter().skip(allowed));
+                split.added_ns(outliers, measure)
             })
         });
         let text = "single slow steps take much more of the new run than of the base run; record \
                     more steps to tell whether they keep coming";
-        (new_ns - base_ns > row.new_ns * STALL_SHARE).then(|| (new_ns - base_ns, text.into()))
+        (new_ns - base_ns > row.new_ns * OUTLIER_SHARE).then(|| (new_ns - base_ns, text.into()))
     }
 }

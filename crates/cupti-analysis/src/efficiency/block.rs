@@ -1,4 +1,4 @@
-//! A stretch of samples and the work that ran during them, as linear equations.
+//! Turns a block of samples, and the work that ran during them, into linear equations.
 
 use cupti_records::Span;
 
@@ -7,7 +7,7 @@ use super::timing::Timing;
 /// More terms than this in one block mean thousands of kernels at once, which no GPU runs.
 const MAX_TERMS: usize = 1 << 22;
 
-/// What the fit gives each kernel a rate of.
+/// A quantity for which the fit finds each kernel's rate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Quantity {
     /// Bytes read from DRAM.
@@ -71,7 +71,7 @@ impl Sample {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Piece {
     pub span: Span,
-    /// The unknown that it shares with its like.
+    /// The index of the unknown that it shares with work of the same kind.
     pub column: usize,
 }
 
@@ -91,8 +91,8 @@ pub(super) struct Block<'a> {
 }
 
 impl Block<'_> {
-    /// The overlaps of work with samples, by piece. A piece's terms add up to its whole duration,
-    /// whatever the timing, so that rates mean the same in every block.
+    /// The overlaps of work with samples, piece by piece. A piece's terms are scaled to add up to
+    /// its whole duration whatever the timing, so that a rate means the same in every block.
     pub fn terms(&self, timing: Timing) -> Vec<Term> {
         let (mut terms, mut first) = (Vec::new(), 0);
         for &Piece { span, column } in self.pieces {
@@ -117,16 +117,16 @@ impl Block<'_> {
     }
 
     /// The same block, cut down to at most `rows` samples from its middle and the work within
-    /// `reach_ns` of them.
-    pub fn middle(&self, rows: usize, reach_ns: i64) -> (&[Sample], Vec<Piece>) {
+    /// `max_distance_ns` of them.
+    pub fn middle(&self, rows: usize, max_distance_ns: i64) -> (&[Sample], Vec<Piece>) {
         let spare = self.samples.len().saturating_sub(rows) / 2;
         let samples = &self.samples[spare..self.samples.len() - spare];
         let (Some(first), Some(last)) = (samples.first(), samples.last()) else {
             return (samples, Vec::new());
         };
         let is_near = |piece: &&Piece| {
-            piece.span.end_ns() >= first.span.start_ns() - reach_ns
-                && piece.span.start_ns() - reach_ns <= last.span.end_ns()
+            piece.span.end_ns() >= first.span.start_ns() - max_distance_ns
+                && piece.span.start_ns() - max_distance_ns <= last.span.end_ns()
         };
         (samples, self.pieces.iter().filter(is_near).copied().collect())
     }

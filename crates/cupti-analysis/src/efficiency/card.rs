@@ -1,4 +1,5 @@
-//! One GPU's samples and work, fitted a block at a time and then let go.
+//! Collects one GPU's samples and work, adds them to the fit a block at a time, and then drops
+//! them.
 
 use std::mem;
 
@@ -8,23 +9,25 @@ use indexmap::IndexMap;
 use super::block::{Block, Piece, Quantity, Sample};
 use super::channel::Channel;
 use super::columns::{Columns, Key, Usage};
-use super::intruder::{Company, IntruderWatch};
 use super::row::{Measured, Tally};
 use super::timing::MAX_OFFSET_NS;
+use super::untraced::{Sharing, UntracedWorkDetector};
 use crate::units;
 
-/// A block is short enough that the clocks do not drift within it, and long enough to time.
+/// A block is short enough that the clocks do not drift within it, and long enough to find their
+/// offset.
 const BLOCK_NS: i64 = 100_000_000;
-const FEWEST_SAMPLES: usize = 512;
-const MOST_SAMPLES: usize = 16_384;
-const MOST_PIECES: usize = 1 << 18;
-/// Work this far from a sample cannot show in it.
-const REACH_NS: i64 = 2 * MAX_OFFSET_NS;
+const MIN_SAMPLES: usize = 512;
+const MAX_SAMPLES: usize = 16_384;
+const MAX_PIECES: usize = 1 << 18;
+/// Work that is this far from a sample cannot affect it.
+const MAX_DISTANCE_NS: i64 = 2 * MAX_OFFSET_NS;
 
 #[derive(Debug)]
 pub(super) struct Card {
-    /// Samples are passed over from when tracing goes off until there is traced work again.
-    pub is_blind: bool,
+    /// Set from when tracing goes off until there is traced work again. Samples are ignored
+    /// meanwhile.
+    pub is_tracing_off: bool,
     name: Name,
     limits: DeviceLimits,
     columns: Columns,
@@ -32,7 +35,7 @@ pub(super) struct Card {
     /// The end of the newest sample, which may have left `samples`.
     sampled_until_ns: i64,
     pieces: Vec<Piece>,
-    watch: IntruderWatch,
+    detector: UntracedWorkDetector,
     activity: Channel<3>,
     memory: Channel<2>,
 }
@@ -40,14 +43,14 @@ pub(super) struct Card {
 impl Default for Card {
     fn default() -> Self {
         Self {
-            is_blind: false,
+            is_tracing_off: false,
             name: "the GPU".into(),
             limits: DeviceLimits::default(),
             columns: Columns::default(),
             samples: Vec::new(),
             sampled_until_ns: 0,
             pieces: Vec::new(),
-            watch: IntruderWatch::default(),
+            detector: UntracedWorkDetector::default(),
             activity: Channel::new([Quantity::SmActive, Quantity::TensorActive, Quantity::Issuing]),
             memory: Channel::new([Quantity::Read, Quantity::Written]),
         }
@@ -69,7 +72,8 @@ impl Card {
     pub fn sample(&mut self, span: Span, quantity: Quantity, value: f64) {
         if span.start_ns() >= self.sampled_until_ns && span.duration_ns() > 0 {
             self.advance(span.start_ns());
-            self.samples.extend((!self.is_blind).then_some(Sample { span, amounts: [None; _] }));
+            self.samples
+                .extend((!self.is_tracing_off).then_some(Sample { span, amounts: [None; _] }));
             self.sampled_until_ns = span.end_ns();
         }
         // Any other span overlaps a sample that is already here, and would count its time twice.
@@ -79,25 +83,27 @@ impl Card {
         }
     }
 
-    /// `multiprocessors` are those of its context, if that has only some of the card's.
+    /// Takes a kernel, copy, memset or graph.
     pub fn work(&mut self, span: Span, key: Key) {
         self.advance(span.start_ns());
         let column = self.columns.add(key, span.duration_ns());
         self.pieces.push(Piece { span, column });
     }
 
-    /// Fits a block if there is one, given that all that starts before `now_ns` is here.
+    /// Fits a block if enough has been collected. Everything that starts before `now_ns` has
+    /// arrived.
     fn advance(&mut self, now_ns: i64) {
         let age_ns = self.samples.first().map_or(0, |first| now_ns - first.span.start_ns());
-        let is_due = age_ns > BLOCK_NS + REACH_NS && self.samples.len() >= FEWEST_SAMPLES;
-        if !is_due && self.samples.len() < MOST_SAMPLES && self.pieces.len() < MOST_PIECES {
+        let is_due = age_ns > BLOCK_NS + MAX_DISTANCE_NS && self.samples.len() >= MIN_SAMPLES;
+        if !is_due && self.samples.len() < MAX_SAMPLES && self.pieces.len() < MAX_PIECES {
             return;
         }
-        self.fit_until(now_ns - REACH_NS);
-        // No real stream is this dense. Dropping it keeps memory bounded, and the time linear.
-        if self.samples.len() > MOST_SAMPLES / 2 || self.pieces.len() > MOST_PIECES / 2 {
+        self.fit_until(now_ns - MAX_DISTANCE_NS);
+        // No real trace is this dense. Dropping the excess keeps memory bounded and the running
+        // time linear.
+        if self.samples.len() > MAX_SAMPLES / 2 || self.pieces.len() > MAX_PIECES / 2 {
             self.samples.clear();
-            self.pieces.drain(..self.pieces.len().saturating_sub(MOST_PIECES / 4));
+            self.pieces.drain(..self.pieces.len().saturating_sub(MAX_PIECES / 4));
         }
     }
 
@@ -108,28 +114,29 @@ impl Card {
             self.fit(&samples);
         }
         let next_ns = self.samples.first().map_or(until_ns, |sample| sample.span.start_ns());
-        self.pieces.retain(|piece| piece.span.end_ns() >= next_ns.saturating_sub(REACH_NS));
+        self.pieces.retain(|piece| piece.span.end_ns() >= next_ns.saturating_sub(MAX_DISTANCE_NS));
     }
 
     fn fit(&mut self, samples: &[Sample]) {
         let whole = Block { samples, pieces: &self.pieces };
-        let (earlier, companies) = self.watch.screen(whole, self.activity.timing.offset_ns);
-        let of = |wanted: &[Company]| -> Vec<Sample> {
-            let chosen = samples.iter().zip(&companies).filter(|(_, it)| wanted.contains(it));
+        let (earlier, sharings) = self.detector.classify(whole, self.activity.timing.offset_ns);
+        let of = |wanted: &[Sharing]| -> Vec<Sample> {
+            let chosen = samples.iter().zip(&sharings).filter(|(_, it)| wanted.contains(it));
             chosen.map(|(sample, _)| *sample).collect()
         };
-        self.retime(&of(&[Company::Alone, Company::Undecided]));
-        if earlier != Company::Undecided {
-            self.settle(earlier);
-            self.hold(&of(&[Company::Shared]));
-            self.settle(Company::Shared);
-            self.hold(&of(&[Company::Alone]));
-            self.settle(Company::Alone);
+        self.retime(&of(&[Sharing::Alone, Sharing::Undecided]));
+        if earlier != Sharing::Undecided {
+            self.resolve_pending(earlier);
+            self.add_pending(&of(&[Sharing::Shared]));
+            self.resolve_pending(Sharing::Shared);
+            self.add_pending(&of(&[Sharing::Alone]));
+            self.resolve_pending(Sharing::Alone);
         }
-        self.hold(&of(&[Company::Undecided]));
+        self.add_pending(&of(&[Sharing::Undecided]));
     }
 
-    /// Gaps between kernels show best in SM activity, so memory follows its lead.
+    /// Updates the timings. Gaps between kernels show best in SM activity, so that is aligned
+    /// first, and the memory timing moves with it.
     fn retime(&mut self, samples: &[Sample]) {
         let block = Block { samples, pieces: &self.pieces };
         let lag_ns = self.memory.timing.offset_ns - self.activity.timing.offset_ns;
@@ -139,35 +146,36 @@ impl Card {
         self.memory.retime(block, false);
     }
 
-    /// Sets these samples, and the launches in them, aside until it is known who had the card.
-    fn hold(&mut self, samples: &[Sample]) {
+    /// Adds these samples, and the launches in them, as pending until it is known whether the card
+    /// was shared.
+    fn add_pending(&mut self, samples: &[Sample]) {
         let block = Block { samples, pieces: &self.pieces };
-        self.activity.hold(block);
-        self.memory.hold(block);
+        self.activity.add_pending(block);
+        self.memory.add_pending(block);
         for piece in &self.pieces {
             let middle_ns = piece.span.start_ns().midpoint(piece.span.end_ns());
             let sample = samples.get(samples.partition_point(|it| it.span.end_ns() <= middle_ns));
             if sample.is_some_and(|sample| sample.span.start_ns() <= middle_ns) {
-                self.columns.0[piece.column].held += 1;
+                self.columns.0[piece.column].pending += 1;
             }
         }
     }
 
-    fn settle(&mut self, company: Company) {
-        let is_alone = company == Company::Alone;
-        self.activity.settle(is_alone);
-        self.memory.settle(is_alone);
+    fn resolve_pending(&mut self, sharing: Sharing) {
+        let is_alone = sharing == Sharing::Alone;
+        self.activity.resolve_pending(is_alone);
+        self.memory.resolve_pending(is_alone);
         for usage in self.columns.0.values_mut() {
             let count = if is_alone { &mut usage.sampled } else { &mut usage.disturbed };
-            *count += mem::take(&mut usage.held);
+            *count += mem::take(&mut usage.pending);
         }
     }
 
-    /// Adds what it found to each kernel's tally.
+    /// Solves the fit, and adds the results to each kernel's tally.
     pub fn finish(mut self, tallies: &mut IndexMap<Name, Tally>, notes: &mut Vec<String>) {
         self.fit_until(i64::MAX);
-        let company = self.watch.end_stretch();
-        self.settle(company);
+        let sharing = self.detector.end_stretch();
+        self.resolve_pending(sharing);
         let columns = &self.columns.0;
         notes.extend(self.columns.caveat());
         if columns.values().any(|usage| usage.disturbed > 0) {
@@ -175,7 +183,7 @@ impl Card {
                 "Another process, or work that was not traced, used {} for at least {}. Counter \
                  samples from around that time are left out.",
                 self.name,
-                units::duration(self.watch.untraced_ns as f64),
+                units::duration(self.detector.untraced_ns as f64),
             ));
         }
 
@@ -215,7 +223,8 @@ impl Card {
             tally.add_shape(*shape, usage, blocks_per_sm, measure(&[(column, usage)]));
             kernels.entry(name).or_default().push((column, usage));
         }
-        // Shapes that cannot be told apart may still have a sum that is sure.
+        // The sum over a kernel's shapes may be reliable even if the fit cannot separate the
+        // shapes.
         for (name, parts) in kernels {
             tallies[name].measured.extend(measure(&parts));
         }

@@ -1,4 +1,5 @@
-//! The fit of quantities that share a timing: DRAM's two directions, or the SMs' activities.
+//! Fits a set of quantities that share one timing: DRAM reads and writes, or the kinds of SM
+//! activity.
 
 use std::mem;
 use std::ops::Add;
@@ -7,21 +8,24 @@ use super::block::{Block, Quantity};
 use super::normal::{NormalEquations, Solution};
 use super::timing::Timing;
 
-/// How well a timing can be known, given that no kernel's rate is quite even.
-const TIMING_DOUBT_NS: i64 = 1_000;
-/// A loop repeats the fit's mistakes, so more launches than this do not average them out.
+/// How precisely a timing can be known, given that no kernel's rate is quite constant.
+const TIMING_UNCERTAINTY_NS: i64 = 1_000;
+/// In a loop, the fit makes the same error in every iteration. So more launches than this do not
+/// reduce the uncertainty further.
 const INDEPENDENT_LAUNCHES: f64 = 100.0;
-/// Every so many blocks the search is a wide one, in case a clock was set.
+/// Once in this many blocks, the timing is searched for over a wide range, in case a clock was
+/// adjusted.
 const BLOCKS_PER_WIDE_SEARCH: usize = 32;
 
-/// An amount, and how far from it the truth may well be.
+/// An amount and its uncertainty.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Estimate {
     pub value: f64,
     pub uncertainty: f64,
 }
 
-/// Errors are taken to go the same way, as a mistake of the model would.
+/// Uncertainties add up linearly, because an error in the model would shift both amounts the same
+/// way.
 impl Add for Estimate {
     type Output = Self;
 
@@ -30,7 +34,7 @@ impl Add for Estimate {
     }
 }
 
-/// Gathers equations. The first quantity decides the timing.
+/// Collects the equations of `N` quantities. The timing is fitted to the first quantity.
 #[derive(Debug)]
 pub(super) struct Channel<const N: usize> {
     quantities: [Quantity; N],
@@ -39,8 +43,8 @@ pub(super) struct Channel<const N: usize> {
     timed_blocks: usize,
     /// Equations for the best timing, and for one slightly off, to see which rates depend on it.
     kept: [NormalEquations<N>; 2],
-    /// The same for samples that may yet turn out to be disturbed.
-    held: [NormalEquations<N>; 2],
+    /// The same two sets for samples that another process may turn out to have affected.
+    pending: [NormalEquations<N>; 2],
 }
 
 /// A solved [`Channel`].
@@ -53,20 +57,20 @@ pub(super) struct Rates<const N: usize> {
 
 impl<const N: usize> Channel<N> {
     pub fn new(quantities: [Quantity; N]) -> Self {
-        let (timing, kept, held) = Default::default();
-        Self { quantities, is_sampled: [false; N], timing, timed_blocks: 0, kept, held }
+        let (timing, kept, pending) = Default::default();
+        Self { quantities, is_sampled: [false; N], timing, timed_blocks: 0, kept, pending }
     }
 
-    /// Brings the timing up to date. Only a channel that `leads` ever searches far.
+    /// Updates the timing. A wide search is made only if `leads` is set.
     pub fn retime(&mut self, block: Block<'_>, leads: bool) {
-        let is_rough = leads && self.timed_blocks.is_multiple_of(BLOCKS_PER_WIDE_SEARCH);
-        if let Some(timing) = self.timing.refined(block, self.quantities[0], is_rough) {
+        let is_wide_search = leads && self.timed_blocks.is_multiple_of(BLOCKS_PER_WIDE_SEARCH);
+        if let Some(timing) = self.timing.refined(block, self.quantities[0], is_wide_search) {
             self.timing = timing;
             self.timed_blocks += 1;
         }
     }
 
-    pub fn hold(&mut self, block: Block<'_>) {
+    pub fn add_pending(&mut self, block: Block<'_>) {
         for (is_sampled, quantity) in self.is_sampled.iter_mut().zip(self.quantities) {
             *is_sampled |= block.samples.iter().any(|sample| sample.get(quantity).is_some());
         }
@@ -76,17 +80,18 @@ impl<const N: usize> Channel<N> {
             let is_whole = amounts.map(|amount| amount.is_some()) == self.is_sampled;
             is_whole.then(|| amounts.map(|amount| amount.unwrap_or(0.0)))
         };
-        let late = Timing { offset_ns: self.timing.offset_ns + TIMING_DOUBT_NS, ..self.timing };
-        for (held, timing) in self.held.iter_mut().zip([self.timing, late]) {
-            held.add(block.terms(timing), amounts);
+        let late =
+            Timing { offset_ns: self.timing.offset_ns + TIMING_UNCERTAINTY_NS, ..self.timing };
+        for (pending, timing) in self.pending.iter_mut().zip([self.timing, late]) {
+            pending.add(block.terms(timing), amounts);
         }
     }
 
-    /// Keeps the equations that are held, or drops them.
-    pub fn settle(&mut self, keep: bool) {
-        let held = mem::take(&mut self.held);
+    /// Keeps or drops the pending equations.
+    pub fn resolve_pending(&mut self, keep: bool) {
+        let pending = mem::take(&mut self.pending);
         if keep {
-            self.kept.iter_mut().zip(held).for_each(|(kept, held)| kept.merge(held));
+            self.kept.iter_mut().zip(pending).for_each(|(kept, pending)| kept.merge(pending));
         }
     }
 
@@ -97,9 +102,11 @@ impl<const N: usize> Channel<N> {
 }
 
 impl<const N: usize> Rates<N> {
-    /// The amounts in so many nanoseconds of each column, of which `launches` were sampled.
+    /// The amount of each quantity for `times`, which gives nanoseconds per column. `launches` is
+    /// how many launches were sampled.
     ///
-    /// The uncertainty joins two standard errors with what a slightly wrong timing would change.
+    /// The uncertainty combines two standard errors with the change that a slightly wrong timing
+    /// would cause.
     pub fn amounts(&self, times: &[(usize, f64)], launches: u64) -> [Option<Estimate>; N] {
         let leverage =
             self.best.leverage(times) * (launches as f64 / INDEPENDENT_LAUNCHES).max(1.0);

@@ -1,17 +1,19 @@
-//! Which pieces of work count as the same, and so share one unknown.
+//! Decides which pieces of work share one unknown, and so one column of the equations.
 
 use cupti_records::{Direction, Kernel, Name, Record};
 use indexmap::IndexMap;
 
 /// Past this many columns, a kernel's new shapes share one.
 const MAX_SHAPES: usize = 768;
-/// Past this many, all new work shares one that is not reported. Solving costs the cube of it.
+/// Past this many columns, all new work shares one column that is not reported. The cost of solving
+/// grows with the cube of their number.
 const MAX_COLUMNS: usize = 1024;
 
 /// What pieces of work have in common if they get the same rates.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Key {
-    /// A kernel in one shape, or in any that came too late to get a column.
+    /// A kernel with one launch shape. `None` stands for all the shapes that came after
+    /// [`MAX_SHAPES`] was reached.
     Kernel(Name, Option<Shape>),
     /// The same for launches that are not selected, which get no row.
     Unselected(Name, Option<Shape>),
@@ -44,7 +46,7 @@ pub(super) struct Shape {
     pub grid: [u32; 3],
     block: [u32; 3],
     dynamic_shared_bytes: u32,
-    /// Of its context, if that is a green one.
+    /// The SMs of its context, if that is a green context.
     pub multiprocessors: Option<u32>,
 }
 
@@ -53,8 +55,8 @@ pub(super) struct Shape {
 pub(super) struct Usage {
     pub launches: u64,
     pub total_ns: i64,
-    /// Sampled launches that are not yet one of the next two.
-    pub held: u64,
+    /// Sampled launches that have not yet been counted as `sampled` or `disturbed`.
+    pub pending: u64,
     /// Launches that went into the fit.
     pub sampled: u64,
     /// Launches left out of it because another process was on the card.
@@ -65,7 +67,7 @@ pub(super) struct Usage {
 pub(super) struct Columns(pub IndexMap<Key, Usage, foldhash::fast::RandomState>);
 
 impl Columns {
-    /// Counts one piece of work, and gives its column.
+    /// Counts one piece of work, and returns its column.
     pub fn add(&mut self, mut key: Key, duration_ns: i64) -> usize {
         if self.lacks_room(&key, MAX_SHAPES)
             && let Key::Kernel(_, shape) | Key::Unselected(_, shape) = &mut key
@@ -84,7 +86,7 @@ impl Columns {
         self.0.len() >= limit && !self.0.contains_key(key)
     }
 
-    /// What had to be lumped together, if anything.
+    /// A note on the work that had to share a column, if any did.
     pub fn caveat(&self) -> Option<String> {
         if let Some(rest) = self.0.get(&Key::Rest) {
             let launches = rest.launches;

@@ -1,23 +1,27 @@
-//! How close each kernel runs to the limits of its GPU, from sampled counters.
+//! Estimates how close each kernel runs to the limits of its GPU, from sampled counters.
 //!
-//! A sample covers a stretch of time, whatever ran in it. So each shape of each kernel is given an
-//! unknown rate, each sample is the sum of those rates over the time that they overlap it, and
-//! least squares finds the rates.
+//! A sample covers an interval of time, whichever kernels ran in it. So each launch shape of each
+//! kernel gets an unknown rate, and each sample gives one equation. For example, if a sample of 50
+//! µs overlaps kernel A for 30 µs and kernel B for 20 µs, then `30 µs × rate(A) + 20 µs × rate(B)`
+//! equals the bytes in that sample. Least squares over all samples finds the rates.
 //!
-//! `card` cuts one GPU's stream into blocks, `block` turns a block into equations, `timing`
-//! lines its samples up with its kernels, `normal` sums the equations of all blocks and solves
-//! them, and `row` judges the result.
+//! - `card` splits one GPU's samples and work into blocks.
+//! - `untraced` finds the samples that another process may have affected.
+//! - `timing` aligns a block's samples with its kernels.
+//! - `block` turns a block into equations, with one unknown for each of the `columns`.
+//! - `normal` sums the equations of all blocks and solves them, and `channel` estimates the errors.
+//! - `row` turns the result into figures and a verdict.
 
 mod block;
 mod card;
 mod channel;
 mod columns;
-mod intruder;
 mod normal;
 mod row;
 #[cfg(test)]
 mod tests;
 mod timing;
+mod untraced;
 
 use cupti_records::{Catalog, CounterSample, DeviceUuid, Name, Overhead, ProcessId, Record};
 use foldhash::HashMap;
@@ -38,11 +42,11 @@ pub(crate) struct Estimator {
     cards: IndexMap<CardId, Card>,
     /// The index in `cards` of each process's devices.
     indices: HashMap<(ProcessId, u32), usize>,
-    /// When each process's latest stretch with tracing off ends.
+    /// When tracing last came on again in each process.
     off_until_ns: HashMap<ProcessId, i64>,
 }
 
-/// What the sampler and the traced process agree on about a GPU.
+/// Identifies a GPU in a way that is the same for the sampling process and the traced process.
 #[derive(Debug, PartialEq, Eq, Hash)]
 enum CardId {
     Uuid(DeviceUuid),
@@ -56,8 +60,8 @@ impl Estimator {
         self.observe_with(record, true, catalog);
     }
 
-    /// The same, but a kernel that is not selected only takes its share of the samples, and counts
-    /// in no row.
+    /// Like [`observe`](Self::observe). A kernel that is not selected still takes its share of the
+    /// samples, but counts in no row.
     pub fn observe_with(&mut self, record: &Record, is_selected: bool, catalog: &Catalog) {
         match record {
             Record::Metric(metric) => {
@@ -65,10 +69,11 @@ impl Estimator {
                 self.quantities.extend(quantity.map(|quantity| (metric.name.clone(), quantity)));
             }
             _ if self.quantities.is_empty() => {}
-            // The job's own untraced kernels would pass for another process's.
+            // Ignore the samples while tracing is off. The job's own untraced kernels would look
+            // like another process's.
             Record::Overhead(off) if off.name == Overhead::TRACING_OFF => {
                 self.off_until_ns.insert(off.process, off.span.end_ns());
-                self.cards.values_mut().for_each(|card| card.is_blind = true);
+                self.cards.values_mut().for_each(|card| card.is_tracing_off = true);
             }
             Record::CounterSample(CounterSample {
                 process, device, span, metric, value, ..
@@ -82,7 +87,7 @@ impl Estimator {
                     let off_until_ns = self.off_until_ns.get(&work.process).copied();
                     let context = catalog.context(work.process, work.context);
                     let card = self.card(work.process, work.device, catalog);
-                    card.is_blind &= off_until_ns > Some(work.span.start_ns());
+                    card.is_tracing_off &= off_until_ns > Some(work.span.start_ns());
                     let multiprocessors = context.and_then(|it| it.multiprocessors);
                     card.work(work.span, Key::of(record, multiprocessors, is_selected));
                 }
@@ -104,7 +109,8 @@ impl Estimator {
         &mut self.cards[index]
     }
 
-    /// In place of [`finish`](Self::finish), for a stream that lacks some of the work that ran.
+    /// Use this instead of [`finish`](Self::finish) if the stream lacks some of the work that ran.
+    /// It returns no rows, and a note that says why.
     pub fn finish_without_rows(self) -> (Vec<EfficiencyRow>, Vec<String>) {
         let note = "Counter samples hold the traffic of work that is not selected too, so \
                     efficiency is left out.";

@@ -2,9 +2,10 @@
 
 use super::block::Term;
 
-/// Keeps columns that always occur together solvable. Their variance comes out enormous.
+/// A ridge term, which keeps the equations solvable if some columns always occur together. Those
+/// columns get an enormous variance.
 const RIDGE: f64 = 1e-11;
-/// No counter is taken to be steadier than this share of its typical value.
+/// The noise of a counter is assumed to be at least this share of its typical value.
 const NOISE_FLOOR: f64 = 1e-3;
 
 /// The sums for `N` quantities that were measured over the same samples.

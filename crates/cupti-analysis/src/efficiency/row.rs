@@ -10,14 +10,15 @@ use super::columns::{Shape, Usage};
 use crate::units;
 
 /// A figure is withheld if its uncertainty is over this share of itself...
-const DOUBT_OF_VALUE: f64 = 0.25;
-/// ...and over this share of the most that the card could do, so that a sure zero is shown.
-const DOUBT_OF_PEAK: f64 = 0.05;
-/// Stands in for a peak that the trace does not give, in bytes per nanosecond.
+const MAX_ERROR_OF_VALUE: f64 = 0.25;
+/// ...and also over this share of the card's peak. The second condition lets a value near zero be
+/// shown.
+const MAX_ERROR_OF_PEAK: f64 = 0.05;
+/// The bandwidth assumed where the trace gives no peak, in bytes per nanosecond.
 const TYPICAL_PEAK: f64 = 1000.0;
-/// The share of its peak from which a resource is what limits a kernel.
+/// A resource counts as a kernel's limit from this share of its peak.
 const NEAR_LIMIT: f64 = 0.4;
-/// The share of SMs under which the card is not filled.
+/// A kernel that uses less than this share of the SMs is too small to fill the card.
 const FILLED: f64 = 0.5;
 const TOO_SMALL: &str = "too small";
 
@@ -96,8 +97,8 @@ impl Measured {
         }
     }
 
-    /// The amount, if it is sure enough to show.
-    fn sure(&self, quantity: Quantity) -> Option<Estimate> {
+    /// The amount, if its uncertainty is small enough to show it.
+    fn reliable(&self, quantity: Quantity) -> Option<Estimate> {
         let (most, reach) = match quantity {
             _ if !quantity.is_traffic() => (self.total_ns, self.total_ns),
             _ if self.peak_bytes > 0.0 => (self.peak_bytes, self.peak_bytes),
@@ -106,21 +107,23 @@ impl Measured {
         let Estimate { value, uncertainty } = self.amounts[quantity as usize]?;
         // A fit that says more than the card can do is wrong by at least the excess.
         let (value, uncertainty) = (value.min(most), uncertainty.max(value - most));
-        let is_sure = uncertainty <= (DOUBT_OF_VALUE * value).max(DOUBT_OF_PEAK * reach);
-        is_sure.then_some(Estimate { value, uncertainty })
+        let is_reliable =
+            uncertainty <= (MAX_ERROR_OF_VALUE * value).max(MAX_ERROR_OF_PEAK * reach);
+        is_reliable.then_some(Estimate { value, uncertainty })
     }
 
     fn traffic(&self) -> Option<Estimate> {
-        Some(self.sure(Quantity::Read)? + self.sure(Quantity::Written)?)
+        Some(self.reliable(Quantity::Read)? + self.reliable(Quantity::Written)?)
     }
 
     fn verdict(&self) -> Option<&'static str> {
         let share = |quantity: Quantity| {
             let whole = if quantity.is_traffic() { self.peak_bytes } else { self.usable_ns };
-            self.sure(quantity).map(|amount| amount.value / whole).filter(|it| it.is_finite())
+            self.reliable(quantity).map(|amount| amount.value / whole).filter(|it| it.is_finite())
         };
         let [read, written, sm, tensor, issuing] = Quantity::ALL.map(share);
-        // A share that is not known can only add to these, so a limit that shows is real.
+        // An unknown share counts as 0. It could only raise these figures, so a limit that is
+        // reached without it is real.
         let memory = read.unwrap_or(0.0) + written.unwrap_or(0.0);
         let compute = tensor.unwrap_or(0.0).max(issuing.unwrap_or(0.0));
         if memory.max(compute) >= NEAR_LIMIT {
@@ -158,7 +161,7 @@ impl Tally {
         self.usage.total_ns = self.usage.total_ns.saturating_add(usage.total_ns);
         self.usage.sampled += usage.sampled;
         self.usage.disturbed += usage.disturbed;
-        // Too few blocks cannot fill the card, and that takes no counter to see.
+        // A grid with too few blocks cannot fill the card, which is clear without any counter.
         let by_grid = blocks_per_sm.filter(|&it| it > 0.0 && it < FILLED).map(|_| TOO_SMALL);
         if let Some(verdict) = measured.and_then(|measured| measured.verdict()).or(by_grid) {
             *self.verdicts.entry(verdict).or_default() += usage.total_ns as f64;
@@ -167,22 +170,22 @@ impl Tally {
 
     pub fn into_row(self, name: Name) -> EfficiencyRow {
         let Usage { launches, total_ns, sampled, disturbed, .. } = self.usage;
-        // Launches that seem undisturbed on a mostly shared card are not to be trusted either.
+        // If the card was shared for most launches, the others are not trusted either.
         let measured = self.measured.iter().copied().reduce(Measured::join);
         let measured = measured.filter(|_| sampled > disturbed);
-        let sure = |quantity| measured?.sure(quantity);
+        let reliable = |quantity| measured?.reliable(quantity);
         let traffic = measured.and_then(|measured| measured.traffic());
         let per = |estimate: Option<Estimate>, whole: fn(Measured) -> f64| {
             let both = || Some((estimate?, Some(whole(measured?)).filter(|&whole| whole > 0.0)?));
             both().map(|(it, whole)| (it.value / whole, it.uncertainty / whole)).unzip()
         };
-        let read = per(sure(Quantity::Read), |it| it.launches as f64);
-        let written = per(sure(Quantity::Written), |it| it.launches as f64);
+        let read = per(reliable(Quantity::Read), |it| it.launches as f64);
+        let written = per(reliable(Quantity::Written), |it| it.launches as f64);
         let (speed, of_peak) =
             (per(traffic, |it| it.total_ns / 1e9), per(traffic, |it| it.peak_bytes));
-        let sm = per(sure(Quantity::SmActive), |it| it.total_ns);
-        let tensor = per(sure(Quantity::TensorActive), |it| it.total_ns);
-        let issue = per(sure(Quantity::Issuing), |it| it.total_ns);
+        let sm = per(reliable(Quantity::SmActive), |it| it.total_ns);
+        let tensor = per(reliable(Quantity::TensorActive), |it| it.total_ns);
+        let issue = per(reliable(Quantity::Issuing), |it| it.total_ns);
 
         let leading = self.verdicts.iter().find(|(_, ns)| **ns > total_ns as f64 / 2.0);
         let verdict = leading.map(|(verdict, _)| *verdict).or_else(|| measured?.verdict());
@@ -218,8 +221,9 @@ impl Tally {
                 if is_shared { "another process used the card" } else { "not sampled" }.into(),
             );
         };
-        let is_withheld =
-            |it: Quantity| measured.amounts[it as usize].is_some() && measured.sure(it).is_none();
+        let is_withheld = |it: Quantity| {
+            measured.amounts[it as usize].is_some() && measured.reliable(it).is_none()
+        };
         if Quantity::ALL.into_iter().any(is_withheld) {
             return Some("samples cannot tell it from its neighbours".into());
         }

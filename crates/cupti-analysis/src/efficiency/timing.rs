@@ -1,7 +1,9 @@
-//! Lines samples up with kernels, which another process timed with its own reading of the clock.
+//! Aligns counter samples with kernels. The two were timed by different processes, whose readings
+//! of the clock differ and drift.
 //!
-//! An error of 1 µs moves 5% of a 20 µs kernel's bytes to its neighbour, and the two clocks drift.
-//! So each block gets the timing under which rates fitted to that block alone explain it best.
+//! An error of 1 µs moves 5% of a 20 µs kernel's bytes to its neighbour. So for each block, several
+//! timings are tried. Rates are fitted to that block alone under each, and the timing with the
+//! smallest residual is used.
 
 use super::block::{Block, Quantity, Term};
 
@@ -9,16 +11,16 @@ use super::block::{Block, Quantity, Term};
 pub(super) const MAX_OFFSET_NS: i64 = 500_000;
 const MAX_RAMP_NS: i64 = 5_000;
 const FINEST_STEP_NS: i64 = 250;
-/// The samples that a search looks at, and the fewest worth looking at.
+/// The most samples that a search uses, and the fewest non-zero samples that it needs.
 const ROWS: usize = 1024;
-const FEWEST_ROWS: usize = 32;
+const MIN_ROWS: usize = 32;
 
 /// Where a kernel's activity lies among the samples.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Timing {
     /// How far the kernels' clock is ahead of the samples'.
     pub offset_ns: i64,
-    /// How long after its start a kernel gets going.
+    /// How long after its start a kernel begins to show in the counters.
     pub ramp_ns: i64,
 }
 
@@ -26,27 +28,35 @@ pub(super) struct Timing {
 type Trial = (Timing, f64);
 
 impl Timing {
-    /// The timing that best explains `quantity` in `block`. It stays at `self`, the best guess so
-    /// far, unless the block clearly says otherwise. `is_rough` asks for a wider search.
-    pub fn refined(self, block: Block<'_>, quantity: Quantity, is_rough: bool) -> Option<Self> {
+    /// The timing that best explains `quantity` in `block`. `self` is the best timing so far, and
+    /// is kept unless another is clearly better. Returns `None` if the block has too little
+    /// activity.
+    pub fn refined(
+        self,
+        block: Block<'_>,
+        quantity: Quantity,
+        is_wide_search: bool,
+    ) -> Option<Self> {
         let (samples, pieces) = block.middle(ROWS, MAX_OFFSET_NS);
         let block = Block { samples, pieces: &pieces };
         let amounts: Vec<_> = samples.iter().map(|it| it.get(quantity).unwrap_or(0.0)).collect();
         let columns = pieces.iter().map(|piece| piece.column + 1).max()?;
-        if amounts.iter().filter(|&&amount| amount > 0.0).count() < FEWEST_ROWS {
+        if amounts.iter().filter(|&&amount| amount > 0.0).count() < MIN_ROWS {
             return None;
         }
         let try_out = |timing| (timing, unexplained(&block.terms(timing), &amounts, columns));
-        // Chance alone improves a fit to few samples by more.
+        // A timing must beat this margin to count as better. With few samples, chance alone
+        // improves a fit by more.
         let margin = 1.0 - 8.0 / samples.len() as f64;
 
         let stride_ns = (samples[0].span.duration_ns() / 2).clamp(8 * FINEST_STEP_NS, 32_000);
-        let first_step_ns = if is_rough { stride_ns } else { 4 * FINEST_STEP_NS };
+        let first_step_ns = if is_wide_search { stride_ns } else { 4 * FINEST_STEP_NS };
         let near = descend(try_out(self), first_step_ns, margin, try_out);
-        if !is_rough {
+        if !is_wide_search {
             return Some(near.0);
         }
-        // A loop fits as well one period off, so a far timing has to be much better.
+        // In a loop, a timing that is off by one whole iteration fits equally well. So a distant
+        // timing has to be much better.
         let far = (-16..=16).filter_map(|strides| self.moved(strides * stride_ns, 0)).map(try_out);
         let far = descend(best_of(far)?, stride_ns / 2, margin, try_out);
         Some(if far.1 < near.1 / 2.0 { far.0 } else { near.0 })
@@ -64,7 +74,8 @@ fn best_of(trials: impl Iterator<Item = Trial>) -> Option<Trial> {
     trials.min_by(|a, b| a.1.total_cmp(&b.1))
 }
 
-/// Steps to better timings for as long as there are any, with ever shorter steps.
+/// Moves to a better neighbouring timing while there is one, and halves the step when there is
+/// none.
 fn descend(
     mut best: Trial,
     mut step_ns: i64,
@@ -84,10 +95,11 @@ fn descend(
     best
 }
 
-/// The share of the amounts' sum of squares that the best rates leave.
+/// The share of the amounts' sum of squares that the best rates leave unexplained.
 ///
-/// It takes a few rounds of conjugate gradients, whose cost follows the terms. Solving outright
-/// would cost the cube of the columns, at every step of the search.
+/// This uses a few rounds of conjugate gradients, whose cost is proportional to the number of
+/// terms. An exact solution would cost the cube of the number of columns at every step of the
+/// search.
 fn unexplained(terms: &[Term], amounts: &[f64], columns: usize) -> f64 {
     const ROUNDS: usize = 12;
     /// Differences below this are rounding.

@@ -1,4 +1,4 @@
-//! What the frames of a stack say about why something was done.
+//! Recognizes from a call stack what the program was doing, and which function is responsible.
 
 use cupti_records::{Frame, Name, Owner};
 
@@ -7,7 +7,8 @@ use crate::call_tree::{CallTree, Node};
 /// A function's file and name.
 pub(super) type Function = (Option<Name>, Option<Name>);
 
-/// Parts of the paths of frameworks' operators and layers, which nobody edits or compiles.
+/// Path fragments of the frameworks' own operators and layers. A user neither edits nor compiles
+/// these files.
 const OPERATOR_FILES: &[&str] = &[
     "/torch/nn/",
     "/torch/_tensor.py",
@@ -21,12 +22,13 @@ const OPERATOR_FILES: &[&str] = &[
 
 const LOADER: &str = "/torch/utils/data/dataloader.py";
 
-/// torch.profiler's paths begin with the package.
+/// Whether a frame's file contains `path`. In torch.profiler's traces, paths begin at the package's
+/// name, with no slash before it.
 fn is_in(frame: &Frame, path: &str) -> bool {
     frame.file.as_ref().is_some_and(|file| file.contains(path) || file.starts_with(&path[1..]))
 }
 
-/// The frames of a stack that are no operators of a framework's, from the innermost outwards.
+/// The frames of a stack from the innermost outwards, leaving out the frameworks' operators.
 fn frames(node: Node, tree: &CallTree) -> impl Iterator<Item = &Frame> {
     let frames = tree.frames(node).map(|(_, frame)| frame);
     frames.filter(|it| it.file.is_some() && !OPERATOR_FILES.iter().any(|path| is_in(it, path)))
@@ -41,7 +43,7 @@ pub(super) fn function(node: Node, tree: &CallTree) -> Function {
     frames(node, tree).next().map_or((None, None), function_of)
 }
 
-/// The function that calls that one, if both are the user's.
+/// The caller of the function that [`function()`] returns, if both are in the user's code.
 pub(super) fn outer_function(node: Node, tree: &CallTree) -> Option<Function> {
     frames(node, tree).take_while(|it| it.owner == Owner::User).nth(1).map(function_of)
 }
@@ -54,12 +56,13 @@ pub(super) fn is_optimizer(node: Node, tree: &CallTree) -> bool {
     tree.frames(node).any(|(_, frame)| is_in(frame, "/torch/optim/"))
 }
 
-/// The part of a stack that calls a `DataLoader`, and so has the line that asks for a batch.
-pub(super) fn loader_reader(node: Node, tree: &CallTree) -> Option<Node> {
+/// The stack down to the frame that calls into a `DataLoader`. That frame has the line that asks
+/// for a batch.
+pub(super) fn data_loader_caller(node: Node, tree: &CallTree) -> Option<Node> {
     tree.calls(node).find(|(_, frame)| is_in(frame, LOADER)).map(|(caller, _)| caller)
 }
 
-/// Host work that has a fix of its own.
+/// Host work for which there is specific advice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Activity {
     /// A `DataLoader` makes a batch in the training process.
@@ -76,7 +79,7 @@ pub(super) enum Activity {
 }
 
 impl Activity {
-    /// What PyTorch's own range of this name stands for.
+    /// The activity that PyTorch marks with a range of this name.
     pub fn of_range(name: &str) -> Option<Self> {
         let loader = name.strip_prefix("enumerate(DataLoader)#")?;
         Some(match loader.starts_with("_SingleProcess") {

@@ -1,4 +1,5 @@
-//! Moves time at stake to the finding whose fix would remove it, which is known only at the end.
+//! Moves wasted time to `host_pauses` where host work is the real cause. That shows only at the end
+//! of the trace, when the stacks of all gaps are known.
 
 use foldhash::HashMap;
 
@@ -12,31 +13,43 @@ use FindingKind::{Allocations, BlockingSyncs, HostPauses, LaunchBound, PageableC
 
 pub(super) const BLOCKING: [FindingKind; 3] = [BlockingSyncs, PageableCopies, Allocations];
 
-/// A blocking call is blamed for a pause that it keeps the GPU from hiding. The pause is the cause
-/// instead if it has a fix of its own, or if it is too long to be hidden anyway. And all that a
-/// checkpoint does is the checkpoint's: its copies, its waits and its short gaps.
+/// Moves time from blocking calls and slow launches to the host work that causes it.
+///
+/// Say that the host calls `loss.item()`, which waits 20 ms, and then runs Python code for 15 ms
+/// while the GPU idles. At first those 15 ms count under `blocking_syncs`, because without the sync
+/// the GPU would still have been busy. They move to `host_pauses` if either holds:
+///
+/// - The code is a known [`Activity`] with a fix of its own, such as data loading. Sleeping does
+///   not count.
+/// - The code takes too long to be overlapped even without the sync. That is assumed if its line
+///   also has host gaps of more than a third of the time that was blamed on the call.
+///
+/// Two other kinds of time move as well:
+///
+/// - short gaps during any known activity;
+/// - the copies, syncs and allocations made while saving a checkpoint or compiling.
 pub(super) fn blame_host_work(
     summary: &mut WasteSummary,
     stack_times: &mut StackTimes,
     tree: &CallTree,
 ) {
     let lines_of = |category| by_line(&stack_times.of(category), tree);
-    let pauses = lines_of(Category::Wasted(HostPauses));
-    let unhidden_ns = |line| total(pauses.iter().filter(|it| it.0 == line).map(|it| it.1));
+    let host_gaps = lines_of(Category::Wasted(HostPauses));
+    let host_gap_ns = |line| total(host_gaps.iter().filter(|it| it.0 == line).map(|it| it.1));
     let too_long = BLOCKING
         .into_iter()
-        .flat_map(|kind| lines_of(Category::Afterwards(kind)).into_iter().take(64));
+        .flat_map(|kind| lines_of(Category::AfterBlockingCall(kind)).into_iter().take(64));
     let too_long: Vec<Line> = too_long
-        .filter(|&(line, hidden_ns)| unhidden_ns(line) > hidden_ns / 3)
+        .filter(|&(line, blamed_on_call_ns)| host_gap_ns(line) > blamed_on_call_ns / 3)
         .map(|it| it.0)
         .collect();
 
-    // Every rank has the same stacks.
+    // Cached, because every rank has the same stacks.
     let mut activities = HashMap::default();
     let mut activity = |node| *activities.entry(node).or_insert_with(|| Activity::of(node, tree));
     let moved =
         stack_times.move_to(Category::Wasted(HostPauses), |category, node| match category {
-            Category::Afterwards(_) => {
+            Category::AfterBlockingCall(_) => {
                 too_long.contains(&tree.line(node))
                     || activity(node).is_some_and(|it| it != Activity::Sleeping)
             }
@@ -47,11 +60,11 @@ pub(super) fn blame_host_work(
             _ => false,
         });
     for (gpu, category, time_ns) in moved {
-        if let Category::Afterwards(kind) = category {
+        if let Category::AfterBlockingCall(kind) = category {
             stack_times.take(gpu, Category::Wasted(kind), time_ns);
         }
-        if let Category::Wasted(kind) | Category::Afterwards(kind) = category {
-            summary.transfer(gpu, kind, HostPauses, time_ns);
+        if let Category::Wasted(kind) | Category::AfterBlockingCall(kind) = category {
+            summary.move_time(gpu, kind, HostPauses, time_ns);
         }
     }
 }

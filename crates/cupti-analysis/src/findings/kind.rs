@@ -13,7 +13,7 @@ macro_rules! kinds {
         impl FindingKind {
             pub(crate) const ALL: [Self; [$($label),+].len()] = [$(Self::$variant),+];
 
-            /// Its name in JSON and CSV.
+            /// The kind's name in JSON and CSV.
             pub const fn label(self) -> &'static str {
                 match self { $(Self::$variant => $label,)+ }
             }
@@ -23,8 +23,8 @@ macro_rules! kinds {
                 match self { $(Self::$variant => $description,)+ }
             }
 
-            /// The share of the GPUs' time from which it is reported. Those of which every program
-            /// has some need more.
+            /// The share of the GPUs' time at which the finding is reported. The threshold is
+            /// higher for kinds that every program has a little of.
             pub(super) const fn threshold(self) -> f64 {
                 match self { $(Self::$variant => $threshold,)+ }
             }
@@ -35,7 +35,7 @@ macro_rules! kinds {
 kinds! {
     /// The GPU idles in many short gaps, because kernels are short and launches are not.
     LaunchBound "launch_bound" 0.15 "slow launches",
-    /// The GPU idles in long gaps while the host does something else.
+    /// Host gaps: the GPU idles for 1 ms or more at a time while the host does other work.
     HostPauses "host_pauses" 0.05 "host gaps",
     /// The GPU idles because the host waited for it instead of launching ahead.
     BlockingSyncs "blocking_syncs" 0.05 "blocking syncs",
@@ -43,7 +43,7 @@ kinds! {
     PageableCopies "pageable_copies" 0.05 "pageable copies",
     /// Allocating and freeing blocks the host, and the GPU idles.
     Allocations "allocations" 0.05 "allocations",
-    /// Kernels that leave much of the GPU unused have it to themselves.
+    /// Kernels that leave much of the GPU unused run with no other work beside them.
     LowOccupancy "low_occupancy" 0.10 "low occupancy",
     /// Communication runs with no compute beside it.
     ExposedCommunication "exposed_communication" 0.05 "exposed communication",
@@ -71,7 +71,7 @@ impl FindingKind {
         &Self::ALL
     }
 
-    /// The views whose rows show it, the best first.
+    /// The views whose rows show this kind of finding, the most useful first.
     pub const fn views(self) -> &'static [View] {
         match self {
             Self::LaunchBound => &[View::Idle],

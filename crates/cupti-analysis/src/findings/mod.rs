@@ -1,5 +1,17 @@
-//! What is worth mending in a trace, ranked by the GPU time at stake.
+//! Works out the findings of a report: the ways in which a trace wastes GPU time, largest first.
+//!
+//! While the trace is read, each GPU's [`WasteCounter`] counts every wasted nanosecond under one
+//! [`FindingKind`], and a [`StackTimeCounter`] counts the same time by call stack. At the end,
+//! start-up is left out and the GPUs are added up in a [`WasteSummary`]. [`conclude`] then goes
+//! through these stages:
+//!
+//! 1. [`causes`], [`straggler`] and [`throttling`] move time between findings, where the true cause
+//!    shows only in the whole trace.
+//! 2. [`assess`] keeps the findings that are large enough, and has [`gain`] predict the step time
+//!    after each one is fixed.
+//! 3. [`locate`] picks the user's line for each finding, and [`wording`] writes its text.
 
+mod assess;
 mod callers;
 mod causes;
 mod gain;
@@ -12,22 +24,21 @@ mod straggler;
 mod summary;
 mod throttling;
 mod waste;
-mod weigh;
 mod wording;
 
 use cupti_records::Name;
 
+use self::assess::Assessment;
 pub(crate) use self::gain::{Launched, Overhead, Program, Recent, Role, SlowCall, SlowReason};
 pub(crate) use self::kernels::{ChainWork, Chains, Matmuls, Saving};
 pub use self::kind::FindingKind;
 pub(crate) use self::paging::Paging;
 pub(crate) use self::stack_times::{Category, GpuPeriod, StackTimeCounter, StackTimes};
-use self::straggler::Culprits;
+use self::straggler::Stragglers;
 pub(crate) use self::summary::WasteSummary;
 use self::throttling::Slowdown;
 pub(crate) use self::throttling::{SameWork, Throttling};
 pub(crate) use self::waste::{HELD_BACK_NS, LONG_GAP_NS, WasteCounter};
-use self::weigh::Weighed;
 use crate::call_tree::{CallTree, Location};
 use crate::groups::ranked;
 use crate::ranks::{KernelLoad, LateRank};
@@ -39,11 +50,11 @@ use crate::{BlockedRow, Report};
 row! {
     /// Something that wastes a notable part of the GPUs' time. Its texts may quote the trace.
     pub struct Finding {
-        /// What it is.
+        /// The kind of finding.
         kind: FindingKind => Text "finding",
         /// The GPU time that it wastes, summed over GPUs. No other finding counts the same time.
         at_stake_ns: i64 => Nanoseconds "at stake",
-        /// That time's part of the GPUs' spans, without any start-up.
+        /// That time as a fraction of the GPUs' total spans, leaving out any start-up.
         share: f64 => Fraction "share",
         /// The finding in a few words.
         headline: String => Text "headline",
@@ -55,21 +66,22 @@ row! {
         file: Option<Name> => Path "line",
         /// That line's number.
         line: Option<u32> => Id,
-        /// The function that it is in.
+        /// The function that contains the line.
         function: Option<Name> => Detail "function",
-        /// Its text.
+        /// The line's source text.
         source: Option<Name> => Source "source",
-        /// The rank that it is about: the late one, or the one with most of its time.
+        /// The rank that the finding is about: the late rank, or the rank that has most of the
+        /// wasted time.
         rank: Option<u32> => Id,
         /// The CUDA function that blocks the host, for the findings that are about one.
         call: Option<Name> => Text,
-        /// The range that holds most of its time.
+        /// The range that contains most of the wasted time.
         range: Option<Name> => Text,
         /// The mean time of a steady step, without the cost of tracing.
         step_ns: Option<i64> => Nanoseconds "step",
-        /// What a step should take once this finding, and no other, is mended.
+        /// The predicted time of a step once this finding, and no other, is fixed.
         predicted_step_ns: Option<i64> => Nanoseconds "predicted",
-        /// For a hang or a straggler, the operating system's id of the guilty process.
+        /// For a hang or a straggler, the operating system's id of the process that causes it.
         pid: Option<i64> => Id,
     }
 }
@@ -80,15 +92,15 @@ pub(crate) struct Gpu<'a> {
     pub ordinal: u32,
     pub program: Program<'a>,
     pub matmuls: &'a Matmuls,
-    /// What it has computed since it first communicated.
+    /// The compute kernels that it has run since its first communication kernel.
     pub load: Option<&'a KernelLoad>,
     /// Whether other ranks use its card too.
     pub shares_card: bool,
-    /// How much of its waiting was in sends and receives.
+    /// The fraction of its waiting for other ranks that was in sends and receives.
     pub transfer_share: f64,
 }
 
-/// What findings are drawn from.
+/// Everything that the findings are worked out from.
 pub(crate) struct Inputs<'a> {
     pub summary: WasteSummary,
     pub stack_times: StackTimes,
@@ -101,35 +113,38 @@ pub(crate) struct Inputs<'a> {
     /// Whether any host thread was sampled.
     pub has_samples: bool,
     pub gpus: Vec<Gpu<'a>>,
-    /// By the index of a GPU, or empty if the trace has no clocks.
+    /// What each GPU lost to throttling, by the GPU's index. Empty if the trace has no clock
+    /// readings.
     pub slowdowns: Vec<Option<Slowdown>>,
     pub late_ranks: Vec<LateRank>,
-    /// Whether a late rank may be passing on a wait that the trace does not show.
+    /// Whether the trace may lack some waits. A rank may then be late only because it waited for
+    /// another rank.
     pub may_miss_waits: bool,
 }
 
 /// The findings that `inputs` supports.
 pub(crate) fn conclude(mut inputs: Inputs) -> Vec<Finding> {
     causes::blame_host_work(&mut inputs.summary, &mut inputs.stack_times, inputs.tree);
-    let culprits = straggler::find(&mut inputs);
-    throttling::book(&mut inputs);
-    let weighed = ranked(weigh::weigh(&mut inputs, &culprits), |it| it.at_stake_ns);
-    let mut findings = Vec::from_iter(weighed.iter().map(|it| describe(it, &culprits, &inputs)));
-    // The first finding says it for all of them.
-    if let Some(sentence) = weighed.first().and_then(wording::cost_of_tracing) {
+    let stragglers = straggler::find(&mut inputs);
+    throttling::count_lost_time(&mut inputs);
+    let assessment = ranked(assess::assess(&mut inputs, &stragglers), |it| it.at_stake_ns);
+    let mut findings =
+        Vec::from_iter(assessment.iter().map(|it| describe(it, &stragglers, &inputs)));
+    // The cost of tracing affects every finding, but only the first mentions it.
+    if let Some(sentence) = assessment.first().and_then(wording::cost_of_tracing) {
         findings[0].evidence += &sentence;
     }
     findings
 }
 
-fn describe(weighed: &Weighed, culprits: &Culprits, inputs: &Inputs) -> Finding {
-    let words = wording::of(weighed, culprits, inputs);
+fn describe(assessment: &Assessment, stragglers: &Stragglers, inputs: &Inputs) -> Finding {
+    let words = wording::of(assessment, stragglers, inputs);
     let id = words.line.unwrap_or_default();
     let Location { file, line, function } = inputs.tree.location(id);
     Finding {
-        kind: weighed.kind,
-        at_stake_ns: weighed.at_stake_ns,
-        share: weighed.share,
+        kind: assessment.kind,
+        at_stake_ns: assessment.at_stake_ns,
+        share: assessment.share,
         headline: words.headline,
         evidence: words.evidence,
         next_step: words.next_step,
@@ -137,11 +152,11 @@ fn describe(weighed: &Weighed, culprits: &Culprits, inputs: &Inputs) -> Finding 
         line,
         function,
         source: inputs.tree.source(id),
-        rank: words.rank.or(weighed.rank.filter(|_| weighed.kind != FindingKind::Straggler)),
+        rank: words.rank.or(assessment.rank.filter(|_| assessment.kind != FindingKind::Straggler)),
         pid: words.pid,
         call: words.call,
         range: words.range,
-        step_ns: weighed.step_ns,
-        predicted_step_ns: weighed.predicted_step_ns,
+        step_ns: assessment.step_ns,
+        predicted_step_ns: assessment.predicted_step_ns,
     }
 }

@@ -1,7 +1,8 @@
-//! Which stacks each finding's time belongs to.
+//! Counts each finding's wasted time by call stack, so that a finding can name a line.
 //!
-//! Start-up is left out, and it is known only at the end which of a GPU's pauses ends it. So time is
-//! kept by period, which is the number of pauses that the GPU had made before.
+//! Start-up has to be left out, but only at the end of the trace is it known which long gap ended
+//! it. So time is counted separately for each *period*: the time from one long gap of a GPU to the
+//! next. The periods of start-up are then dropped.
 
 use foldhash::HashMap;
 
@@ -10,18 +11,19 @@ use crate::blame::{Blame, Pools, Weights};
 use crate::call_tree::{CallTree, Line, Node};
 use crate::units::{Tally, ratio, total};
 
-/// From this many entries on, periods are rounded down to powers of two. Some time after start-up
-/// may then be left out too, but no start-up is counted.
+/// Once there are this many entries, period numbers are rounded down to powers of two, to save
+/// memory. Some time after start-up may then be dropped too, but start-up is never counted.
 const MAX_EXACT: usize = 1 << 17;
 const MAX_ENTRIES: usize = 1 << 20;
 
-/// What some time is counted for.
+/// What an amount of time is counted as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Category {
-    /// The time at stake in a finding.
+    /// The time that a finding wastes.
     Wasted(FindingKind),
-    /// What the host ran in the gaps that a finding's blocking calls are blamed for.
-    Afterwards(FindingKind),
+    /// The idle time that a finding's blocking calls are blamed for, by the stack that the host was
+    /// in after the call returned.
+    AfterBlockingCall(FindingKind),
     /// Idle time, as the `lines` view divides it.
     Idle,
     /// The part of `unfused` that is attention.
@@ -30,7 +32,7 @@ pub(crate) enum Category {
     OtherChains,
 }
 
-/// A GPU's index, and its period.
+/// A GPU's index, and the index of its current period.
 pub(crate) type GpuPeriod = (u32, u32);
 
 #[derive(Debug, Default)]
@@ -53,7 +55,7 @@ impl StackTimeCounter {
         }
     }
 
-    /// The entries from each GPU's period in `first_periods` on.
+    /// Adds up each GPU's entries from its period in `first_periods` onwards.
     pub fn close(&self, first_periods: &[usize], pools: &Pools) -> StackTimes {
         let mut totals: HashMap<_, i64> = HashMap::default();
         for (&((gpu, period), category, blame), &time_ns) in &self.0 {
@@ -76,18 +78,19 @@ impl StackTimeCounter {
 pub(crate) struct StackTimes(Vec<(usize, Category, Node, i64)>);
 
 impl StackTimes {
-    /// The time of each stack, on the GPUs and for the topics that `counts`.
+    /// The time of each stack, over the GPUs and categories for which `counts` returns true.
     pub fn stacks(&self, counts: impl Fn(usize, Category) -> bool) -> Vec<(Node, i64)> {
         let entries = self.0.iter().filter(|(gpu, category, ..)| counts(*gpu, *category));
         Weights::from_iter(entries.map(|&(_, _, node, time_ns)| (node, time_ns))).ranked()
     }
 
-    /// The time of each stack for one topic, on all GPUs.
+    /// The time of each stack in one category, over all GPUs.
     pub fn of(&self, category: Category) -> Vec<(Node, i64)> {
         self.stacks(|_, it| it == category)
     }
 
-    /// Gives `to` the time of the stacks that `moves` chooses. Says how much left each GPU's topics.
+    /// Moves the entries for which `moves` returns true to the category `to`. Returns how much time
+    /// left each GPU and category.
     pub fn move_to(
         &mut self,
         to: Category,
@@ -100,7 +103,8 @@ impl StackTimes {
         moved.into_iter().map(|((gpu, category), time_ns)| (gpu, category, time_ns)).collect()
     }
 
-    /// Takes `time_ns` from the stacks of a GPU's topic, in proportion to what they have.
+    /// Subtracts `time_ns` from one category of one GPU, spread over its stacks in proportion to
+    /// their time.
     pub fn take(&mut self, gpu: usize, category: Category, time_ns: i64) {
         let all_ns =
             total(self.0.iter().filter(|it| (it.0, it.1) == (gpu, category)).map(|it| it.3));

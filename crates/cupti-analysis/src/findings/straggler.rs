@@ -1,4 +1,17 @@
 //! Finds the rank that keeps the others waiting, and why it is late.
+//!
+//! When this module runs, all time that ranks spent waiting in collectives counts under
+//! `straggler`. Each rank's *delay* is the lateness that it caused itself. There are three
+//! outcomes:
+//!
+//! - A few ranks stand out. With delays of 90, 10, 8 and 5 ms, the first rank is named. With 90,
+//!   70, 8 and 5 ms, the first two are. At most half of the ranks can be named.
+//! - No rank stands out, as with 30, 28, 25 and 20 ms. Some rank is always last, so this is
+//!   reported only if the waits take 15% of the GPUs' time.
+//! - The delays add up to no more than half of a rank's mean wait, or may have another cause. The
+//!   waits then count as `exposed_communication`.
+//!
+//! To find the [`Reason`], the worst rank is compared with the ranks that waited for it.
 
 use super::stack_times::{Category, by_line};
 use super::{FindingKind, Inputs, WasteSummary};
@@ -11,26 +24,28 @@ use FindingKind::{ExposedCommunication, HeldBack, Straggler};
 
 /// A reason is given if it explains this much of a rank's delay.
 const MIN_EXPLAINED: f64 = 0.3;
-/// It has to explain this much where lateness alone is no proof.
-const MIN_PROOF: f64 = 0.5;
-/// Some rank is always the last. Taking turns is a finding from this share of the GPUs' time.
-const MIN_TURNS: f64 = 0.15;
-/// The worst ranks stand out if they are late by this factor more than the next.
-const LEAD: i64 = 2;
+/// Where lateness alone may mislead, a rank is blamed only if its reason explains this much. That
+/// applies if ranks share a card, or if the trace may lack some waits.
+const MIN_EXPLAINED_IF_UNSURE: f64 = 0.5;
+/// If no rank stands out, the waits are reported only from this share of the GPUs' time.
+const MIN_SHARE_IF_RANKS_VARY: f64 = 0.15;
+/// The worst ranks stand out if their delays are this many times that of the next rank.
+const STANDOUT_FACTOR: i64 = 2;
 
-/// The ranks that are late by themselves, the worst first.
+/// The ranks in order of the delay that they cause, the worst first.
 #[derive(Debug, Default)]
-pub(crate) struct Culprits {
+pub(crate) struct Stragglers {
     /// Each with the delay that it causes.
     pub ranks: Vec<(LateRank, i64)>,
-    /// How many of the first stand out from the rest. With 0, ranks take turns.
+    /// How many of the first ranks stand out from the rest. 0 means that different ranks are late
+    /// at different times.
     pub leading: usize,
-    /// Why the first is late.
+    /// Why the first rank is late.
     pub reason: Option<Reason>,
 }
 
-impl Culprits {
-    /// The most time that mending the one late rank's reason can gain.
+impl Stragglers {
+    /// The most time that fixing the reason can gain, if exactly one rank stands out.
     pub fn most_gain_ns(&self) -> Option<i64> {
         self.reason.filter(|_| self.leading == 1).map(Reason::time_ns)
     }
@@ -40,9 +55,12 @@ impl Culprits {
 pub(crate) enum Reason {
     /// Its GPU idles this much longer than its peers', mostly in that stack.
     Idle(i64, Option<Node>),
-    /// It has this much more to compute, mostly in the kernel of that name and at that line.
+    /// It has this much more to compute. The index of a kernel's name and the line say where most
+    /// of that is.
     MoreWork(i64, usize, Option<Line>),
-    /// Like that, for the same launches. The share is of its peers' time in them.
+    /// Its launches match its peers', but take this much longer. The kernel and line are as for
+    /// `MoreWork`. The last field is the extra time as a share of the peers' time in those
+    /// launches.
     Slower(i64, usize, Option<Line>, f64),
 }
 
@@ -54,12 +72,13 @@ impl Reason {
     }
 }
 
-/// Leaves to `straggler` only the waits that some rank causes, and gives those ranks.
-pub(super) fn find(inputs: &mut Inputs) -> Culprits {
+/// Returns the late ranks. Only the waits that those ranks cause stay under `straggler`.
+pub(super) fn find(inputs: &mut Inputs) -> Stragglers {
     let summary = &mut inputs.summary;
     let mut ranks = std::mem::take(&mut inputs.late_ranks);
-    let leads = Vec::from_iter(ranks.iter().map(|rank| lead_ns(rank, summary)));
-    // Every stage of a pipeline waits while that fills and drains.
+    let wait_deficits = Vec::from_iter(ranks.iter().map(|rank| wait_deficit_ns(rank, summary)));
+    // Every stage of a pipeline waits while the pipeline fills and drains. So the wait that all
+    // stages have in common is no rank's fault.
     let in_transfers = |gpu: usize| {
         (summary.gpus[gpu].wasted[Straggler] as f64 * inputs.gpus[gpu].transfer_share) as i64
     };
@@ -72,61 +91,70 @@ pub(super) fn find(inputs: &mut Inputs) -> Culprits {
     let least_ns = stages.iter().map(|(_, waited_ns)| *waited_ns).min().unwrap_or(0);
     stages
         .iter()
-        .for_each(|(gpu, _)| summary.transfer(*gpu, Straggler, ExposedCommunication, least_ns));
+        .for_each(|(gpu, _)| summary.move_time(*gpu, Straggler, ExposedCommunication, least_ns));
 
-    let delays = ranks.iter_mut().zip(leads).map(|(rank, lead_ns)| {
-        if rank.totals.own_ns < lead_ns / 2 {
+    let delays = ranks.iter_mut().zip(wait_deficits).map(|(rank, wait_deficit_ns)| {
+        if rank.totals.own_ns < wait_deficit_ns / 2 {
             rank.peers = rank.neighbours.clone();
         }
-        rank.totals.own_ns.max(lead_ns)
+        rank.totals.own_ns.max(wait_deficit_ns)
     });
     let delays = Vec::from_iter(delays);
     let mut ranks = Vec::from_iter(ranks.into_iter().zip(delays));
     ranks.sort_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.who.cmp(&b.0.who)));
     let worst_ns = ranks.first().map_or(0, |(_, delay_ns)| *delay_ns);
     let leading = (1..=(ranks.len() / 2).max(1))
-        .take_while(|count| ranks.get(count - 1).is_some_and(|it| it.1 * LEAD > worst_ns))
-        .find(|count| ranks.get(*count).is_none_or(|next| next.1 * LEAD <= ranks[count - 1].1));
+        .take_while(|count| {
+            ranks.get(count - 1).is_some_and(|it| it.1 * STANDOUT_FACTOR > worst_ns)
+        })
+        .find(|count| {
+            ranks.get(*count).is_none_or(|next| next.1 * STANDOUT_FACTOR <= ranks[count - 1].1)
+        });
 
     let reason = leading.and_then(|_| reason(&ranks[0].0, worst_ns, inputs));
-    // Ranks on one card are late by their turns whatever they do.
-    let needs_proof = inputs.may_miss_waits || inputs.gpus.iter().any(|gpu| gpu.shares_card);
-    let has_proof = reason.is_some_and(|it| ratio(it.time_ns(), worst_ns) >= MIN_PROOF);
+    // Ranks that share a card are time-sliced, which makes them late whatever they do.
+    let needs_reason = inputs.may_miss_waits || inputs.gpus.iter().any(|gpu| gpu.shares_card);
+    let has_reason =
+        reason.is_some_and(|it| ratio(it.time_ns(), worst_ns) >= MIN_EXPLAINED_IF_UNSURE);
     let summary = &mut inputs.summary;
     let mean_wait_ns = summary.wasted[Straggler] / ranks.len().max(1) as i64;
     let is_explained = total(ranks.iter().map(|(_, delay_ns)| *delay_ns)) > mean_wait_ns / 2;
-    if !is_explained || needs_proof && !has_proof {
-        summary.excuse_stragglers();
-    } else if leading.is_none() && ratio(summary.wasted[Straggler], summary.span_ns) < MIN_TURNS {
-        (0..inputs.gpus.len()).for_each(|gpu| _ = summary.release(gpu, Straggler, i64::MAX));
+    if !is_explained || needs_reason && !has_reason {
+        summary.count_straggler_waits_as_communication();
+    } else if leading.is_none()
+        && ratio(summary.wasted[Straggler], summary.span_ns) < MIN_SHARE_IF_RANKS_VARY
+    {
+        (0..inputs.gpus.len()).for_each(|gpu| _ = summary.remove_time(gpu, Straggler, i64::MAX));
     }
     for gpu in (0..inputs.gpus.len()).filter(|gpu| inputs.gpus[*gpu].shares_card) {
-        // These are the other ranks' turns on the card.
-        summary.release(gpu, HeldBack, i64::MAX);
-        summary.release(gpu, ExposedCommunication, i64::MAX);
+        // On a shared card, this time is the other ranks' time slices.
+        summary.remove_time(gpu, HeldBack, i64::MAX);
+        summary.remove_time(gpu, ExposedCommunication, i64::MAX);
     }
-    Culprits { ranks, leading: leading.unwrap_or(0), reason }
+    Stragglers { ranks, leading: leading.unwrap_or(0), reason }
 }
 
-/// How much less a rank waits than any that it transfers with. The slowest stage of a pipeline does.
-fn lead_ns(rank: &LateRank, summary: &WasteSummary) -> i64 {
+/// How much less `rank` waits than any rank that it sends to or receives from. This identifies the
+/// slowest stage of a pipeline, which waits least.
+fn wait_deficit_ns(rank: &LateRank, summary: &WasteSummary) -> i64 {
     let waited_ns = |gpu: usize| summary.gpus[gpu].wasted[Straggler];
     let least_ns = rank.neighbours.iter().map(|gpu| waited_ns(*gpu)).min();
     least_ns.map_or(0, |least_ns| (least_ns - waited_ns(rank.gpu)).max(0))
 }
 
-/// What explains most of the `delay_ns` of `rank`, if anything explains much.
+/// The reason that explains most of the rank's `delay_ns`, if it explains at least
+/// [`MIN_EXPLAINED`].
 fn reason(rank: &LateRank, delay_ns: i64, inputs: &Inputs) -> Option<Reason> {
     let peers = &rank.peers;
     let idle_ns = |gpu: usize| {
         let it = &inputs.summary.gpus[gpu];
-        let turns_ns = if inputs.gpus[gpu].shares_card { it.held_back_ns } else { 0 };
-        it.span_ns - it.busy_ns - turns_ns
+        let other_ranks_slices_ns = if inputs.gpus[gpu].shares_card { it.held_back_ns } else { 0 };
+        it.span_ns - it.busy_ns - other_ranks_slices_ns
     };
     let usual_ns = total(peers.iter().map(|gpu| idle_ns(*gpu))).checked_div(peers.len() as i64)?;
     let idle_ns = idle_ns(rank.gpu) - usual_ns;
     let loads = Vec::from_iter(peers.iter().filter_map(|gpu| inputs.gpus[*gpu].load));
-    let excess = inputs.gpus[rank.gpu].load.map(|load| load.beyond(&loads));
+    let excess = inputs.gpus[rank.gpu].load.map(|load| load.excess_over(&loads));
     let Excess { more, slower, usual_ns } = excess.unwrap_or_default();
     let [more_ns, slower_ns] = [&more, &slower].map(|parts| total(parts.iter().map(|it| it.1)));
     let most_ns = idle_ns.max(more_ns).max(slower_ns);
@@ -147,7 +175,8 @@ fn reason(rank: &LateRank, delay_ns: i64, inputs: &Inputs) -> Option<Reason> {
     })
 }
 
-/// The heaviest stack of the line at which a rank idles longer than its peers, by over half of `idle_ns`.
+/// Finds the line that accounts for over half of `idle_ns`, the time that `rank` idles more than
+/// its peers. Returns the stack with most idle time at that line.
 fn idle_stack(rank: &LateRank, idle_ns: i64, inputs: &Inputs) -> Option<Node> {
     let of = |is_wanted: &dyn Fn(usize) -> bool| {
         inputs.stack_times.stacks(|gpu, category| category == Category::Idle && is_wanted(gpu))

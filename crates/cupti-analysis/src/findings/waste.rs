@@ -1,4 +1,8 @@
-//! The book of wasted time. Each nanosecond of each GPU is entered under one finding at most.
+//! Counts one GPU's wasted time by kind of finding. No nanosecond counts under two findings.
+//!
+//! Findings leave out start-up, but where start-up ends is known only at the end of the trace. So a
+//! snapshot of the totals is taken at the end of each long gap. [`WasteCounter::start_up`] later
+//! picks the snapshot at which start-up ended, and its totals are subtracted from the final ones.
 
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
@@ -11,15 +15,17 @@ use crate::units::Tally;
 use crate::views::ranges::Label;
 use crate::views::steps::StepRow;
 
-/// A gap this long is no longer the cost of a launch.
+/// A gap of this length or more is too long to be the cost of launching a kernel.
 pub(crate) const LONG_GAP_NS: i64 = 1_000_000;
-/// Queued work starts within microseconds on an idle GPU. After this long, something holds it back.
+/// On an idle GPU, queued work starts within microseconds. If it takes this long, something is
+/// holding it back.
 pub(crate) const HELD_BACK_NS: i64 = 100_000;
-/// Start-up ends at one of the first so many pauses.
-const MAX_MARKS: usize = 1024;
-/// The marks that all processes share.
-const MAX_ALL_MARKS: usize = 1 << 18;
+/// The most snapshots of one GPU. Start-up can end only at one of that many first long gaps.
+const MAX_SNAPSHOTS: usize = 1024;
+/// The most snapshots of all processes together.
+const MAX_ALL_SNAPSHOTS: usize = 1 << 18;
 
+/// Nanoseconds for each kind of finding.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct TimeByFinding([i64; FindingKind::ALL.len()]);
 
@@ -41,51 +47,58 @@ impl IndexMut<FindingKind> for TimeByFinding {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Totals {
     pub wasted: TimeByFinding,
-    /// Kernels, copies and sets.
+    /// The number of kernels, copies and memsets.
     pub work: u64,
-    /// Kernels that ran for the first time.
-    pub first_uses: u64,
-    /// The gaps entered as launch-bound, and their time in which the host was late.
+    /// The number of kernels that ran for the first time.
+    pub first_launches: u64,
+    /// The number of gaps counted as launch-bound, and the time in them for which the next launch
+    /// had not been made.
     pub short_gaps: u64,
     pub short_host_ns: i64,
-    /// The gaps in which tracing was off.
+    /// The time of the gaps in which tracing was off.
     pub untraced_ns: i64,
-    /// The pauses of warm-up steps within the steady state.
+    /// The time of the long gaps in warm-up steps that lie within the steady state.
     pub warm_up_ns: i64,
-    /// The idle time in launches of graphs, which tracing their nodes makes slow.
+    /// The idle time during graph launches, which are slow only because their nodes are traced.
     pub graph_tracing_ns: i64,
-    /// The work that is nodes of graphs, and the launch-bound time between them.
+    /// How much of the work is graphs or their nodes, and the launch-bound time between nodes.
     pub graph_work: u64,
     pub graph_gaps_ns: i64,
 }
 
-/// The totals at the end of a pause, and what that pause added to the host's.
+/// The totals at the end of a long gap.
 #[derive(Debug)]
-pub(super) struct Mark {
+pub(super) struct Snapshot {
     pub time_ns: i64,
     pub totals: Totals,
     pub times: Times,
-    pub pause: Option<(Option<Label>, i64)>,
-    /// Whether the pause ended with a kernel that had not run before.
-    is_first_use: bool,
+    /// The range and the time that this gap added to `host_pauses`, if any.
+    pub host_gap: Option<(Option<Label>, i64)>,
+    /// Whether the gap ended with a kernel that had not run before.
+    ends_with_first_launch: bool,
 }
 
-/// How many pauses the host made in each range, and for how long.
-pub(crate) type Pauses = BTreeMap<Option<Label>, (u64, i64)>;
+/// The number and the total time of the host gaps in each range.
+pub(crate) type HostGapsByRange = BTreeMap<Option<Label>, (u64, i64)>;
 
 #[derive(Debug)]
 pub(crate) struct WasteCounter {
     pub totals: Totals,
-    pub(super) pauses: Pauses,
-    pub(super) marks: Vec<Mark>,
-    max_marks: usize,
+    pub(super) host_gaps: HostGapsByRange,
+    pub(super) snapshots: Vec<Snapshot>,
+    max_snapshots: usize,
 }
 
 impl WasteCounter {
-    /// That of a GPU in a trace of so many `processes`.
+    /// `processes` is the number of processes in the trace, which share a memory limit.
     pub fn new(processes: usize) -> Self {
-        let max_marks = MAX_MARKS.min(MAX_ALL_MARKS / processes.max(1));
-        Self { totals: Totals::default(), pauses: Pauses::new(), marks: Vec::new(), max_marks }
+        let max_snapshots = MAX_SNAPSHOTS.min(MAX_ALL_SNAPSHOTS / processes.max(1));
+        Self {
+            totals: Totals::default(),
+            host_gaps: HostGapsByRange::new(),
+            snapshots: Vec::new(),
+            max_snapshots,
+        }
     }
 
     #[inline]
@@ -93,66 +106,84 @@ impl WasteCounter {
         self.totals.wasted[kind].tally(duration_ns);
     }
 
-    /// How many of the pauses so far start-up may end at.
+    /// The index of the current period, which is the number of snapshots taken so far.
     #[inline]
     pub fn period(&self) -> u32 {
-        self.marks.len() as u32
+        self.snapshots.len() as u32
     }
 
-    /// Takes note of a long gap that ended at `time_ns`, and of the host's part in it.
+    /// Records a long gap that ended at `time_ns`. If part of it is a host gap, `host_gap` gives
+    /// that part's range and duration.
     pub fn end_long_gap(
         &mut self,
         time_ns: i64,
         times: Times,
-        pause: Option<(Option<Label>, i64)>,
+        host_gap: Option<(Option<Label>, i64)>,
     ) {
-        if let Some((range, duration_ns)) = pause {
+        if let Some((range, duration_ns)) = host_gap {
             self.add_time(FindingKind::HostPauses, duration_ns);
-            let (count, total_ns) = self.pauses.entry(range).or_default();
+            let (count, total_ns) = self.host_gaps.entry(range).or_default();
             (*count, *total_ns) = (*count + 1, *total_ns + duration_ns);
         }
-        if self.marks.len() < self.max_marks {
-            self.marks.push(Mark {
+        if self.snapshots.len() < self.max_snapshots {
+            self.snapshots.push(Snapshot {
                 time_ns,
                 totals: self.totals,
                 times,
-                pause,
-                is_first_use: false,
+                host_gap,
+                ends_with_first_launch: false,
             });
         }
     }
 
-    /// Takes note of a kernel that runs for the first time, from `start_ns`.
+    /// Records that a kernel which has not run before starts at `start_ns`.
     pub fn observe_first_launch(&mut self, start_ns: i64) {
-        self.totals.first_uses += 1;
-        if let Some(mark) = self.marks.last_mut().filter(|mark| mark.time_ns == start_ns) {
-            mark.is_first_use = true;
+        self.totals.first_launches += 1;
+        if let Some(snapshot) =
+            self.snapshots.last_mut().filter(|snapshot| snapshot.time_ns == start_ns)
+        {
+            snapshot.ends_with_first_launch = true;
         }
     }
 
-    /// Moves `waited_ns` of the exposed communication to the waits for other ranks.
+    /// Moves `waited_ns` from `exposed_communication` to `straggler`, because that time was spent
+    /// waiting for another rank.
     pub fn move_to_straggler(&mut self, waited_ns: i64) {
         self.add_time(FindingKind::ExposedCommunication, -waited_ns);
         self.add_time(FindingKind::Straggler, waited_ns);
     }
 
-    /// How many marks belong to the start-up: loading, compiling and the steps that are not steady yet. It
-    /// counts only if it takes a tenth of the span.
+    /// The number of snapshots that belong to start-up: loading, compiling, and steps that are not
+    /// steady yet.
+    ///
+    /// Start-up ends at the last long gap that qualifies:
+    ///
+    /// - If there are steps, a gap qualifies if it ends before the first steady step (or the first
+    ///   step, if none is steady), and at most half of all work has run.
+    /// - Without steps, a gap qualifies if at most 5% of all work has run. It also qualifies if it
+    ///   ends with a kernel's first launch, at most two thirds of all work has run, and at least
+    ///   half of the remaining work repeats earlier kernels.
+    ///
+    /// A start-up that is shorter than a tenth of `span` is ignored.
     pub fn start_up(&self, span: Span, steps: &[StepRow]) -> usize {
         let all = &self.totals;
         let first = steps.iter().find(|step| step.steady).or(steps.first());
-        let is_early = |mark: &Mark| match first {
-            Some(first) => mark.time_ns <= first.start_ns && mark.totals.work <= all.work / 2,
+        let is_early = |snapshot: &Snapshot| match first {
+            Some(first) => {
+                snapshot.time_ns <= first.start_ns && snapshot.totals.work <= all.work / 2
+            }
             // Libraries load and tune a kernel when it is first used.
             None => {
-                let (work, first_uses) = (mark.totals.work, mark.totals.first_uses);
-                let repeats_later = (all.first_uses - first_uses) * 2 <= all.work - work;
-                let warms_up = mark.is_first_use && repeats_later && work * 3 <= all.work * 2;
+                let (work, first_launches) = (snapshot.totals.work, snapshot.totals.first_launches);
+                let repeats_later = (all.first_launches - first_launches) * 2 <= all.work - work;
+                let warms_up =
+                    snapshot.ends_with_first_launch && repeats_later && work * 3 <= all.work * 2;
                 warms_up || work <= all.work / 20
             }
         };
-        let is_long =
-            |last: &usize| self.marks[*last].time_ns - span.start_ns() >= span.duration_ns() / 10;
-        self.marks.iter().rposition(is_early).filter(is_long).map_or(0, |last| last + 1)
+        let is_long = |last: &usize| {
+            self.snapshots[*last].time_ns - span.start_ns() >= span.duration_ns() / 10
+        };
+        self.snapshots.iter().rposition(is_early).filter(is_long).map_or(0, |last| last + 1)
     }
 }

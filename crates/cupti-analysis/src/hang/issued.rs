@@ -1,4 +1,15 @@
-//! The numbered calls that some rank has not issued, or not finished.
+//! Keeps the NCCL calls that some rank has not yet issued or not yet finished.
+//!
+//! Calls are matched across ranks by sequence number within a [`Series`]. All calls with one number
+//! form a *slot*, which is dropped once every rank has finished its call. A *batch* is the calls of
+//! one process that run as one kernel.
+//!
+//! ```text
+//! slot   rank 0     rank 1     rank 2
+//! #23    finished   finished   finished    dropped
+//! #24    issued     issued     -           kept: rank 2 is absent
+//! #25    issued     issued     -           kept
+//! ```
 
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
@@ -12,7 +23,8 @@ use super::waits::MIN_WAIT_NS;
 use crate::call_tree::{Line, Node};
 use crate::ranks::Communicators;
 
-/// The most calls of all series, of one series' numbers, and of one process's batches. The oldest go.
+/// Memory limits: the calls of all series, the slots of one series, and the batches of one process.
+/// Beyond them, the oldest are dropped.
 const MAX_CALLS: usize = 1 << 21;
 const MAX_SLOTS: usize = 1 << 13;
 const MAX_BATCHES: usize = 1 << 13;
@@ -29,55 +41,61 @@ pub(super) struct Call {
     pub node: Node,
     pub time_ns: i64,
     pub batch: u64,
-    /// A hash of its operation, size and line, by which it is known again in the next step.
+    /// A hash of its operation, size and line, which identifies the same call in other steps.
     pub signature: u64,
     /// Whether its kernel's launch was seen.
     pub is_launched: bool,
-    /// When that kernel ran. NCCL also ends a kernel when its communicator is aborted.
+    /// When that kernel ran, if it has ended. NCCL also ends a kernel when its communicator is
+    /// aborted.
     pub ran: Option<Span>,
 }
 
 /// The collectives of one communicator, or the transfers from one of its ranks to another.
 #[derive(Debug, Default)]
 pub(super) struct Series {
-    /// The calls by their number.
+    /// The ranks' calls, by sequence number.
     pub slots: BTreeMap<u64, Vec<Call>>,
     /// How many calls of each slot have finished.
     finished: HashMap<u64, usize>,
     /// The last number that each process issued, and the last that it finished.
     pub progress: HashMap<ProcessId, (u64, Option<u64>)>,
-    /// The first number under which ranks issued different things. Nothing after it means much.
+    /// The first sequence number at which ranks issued different operations, sizes or roots. Later
+    /// numbers cannot be matched reliably.
     pub mismatch: Option<u64>,
-    /// The last finished collective that took unusually long while the trace lacks a rank of it.
+    /// The last collective that ended only after an unusually long time, and that involves a rank
+    /// which the trace lacks. It may have been aborted at a timeout.
     pub overdue: Option<(u64, Vec<Call>)>,
-    /// That of the last collective that all ranks finished.
+    /// The signature of the last collective that all ranks finished.
     pub last_signature: u64,
 }
 
-/// A communicator, and for transfers the ranks in it of the sender and the receiver.
+/// A communicator and, for transfers, the sender's and the receiver's rank within it.
 pub(super) type SeriesKey = (Name, Option<(u32, u32)>);
 
-/// A call's series, number, place in its slot and correlation id.
+/// A call's series index, sequence number, position in its slot, and correlation id.
 type Pending = (usize, u64, usize, u64);
 
 #[derive(Debug, Default)]
-pub(super) struct Issued {
+pub(super) struct IssuedCalls {
     pub communicators: Communicators,
     pub series: IndexMap<SeriesKey, Series, RandomState>,
     /// The unfinished calls by process and batch.
     pending: HashMap<ProcessId, BTreeMap<u64, Vec<Pending>>>,
-    /// A process's last kernel whose calls were not known. The GPU's clock can run a little early.
-    early: HashMap<ProcessId, (u64, Span)>,
+    /// The batch and span of each process's last kernel that arrived before its calls. That happens
+    /// because the GPU's clock can be slightly early.
+    early_kernels: HashMap<ProcessId, (u64, Span)>,
     calls: usize,
-    /// The signatures of the collectives that have followed on each other.
-    pub successions: HashSet<(u64, u64)>,
+    /// The pairs of signatures that have been seen in consecutive collectives. They show which call
+    /// normally comes next.
+    pub seen_sequences: HashSet<(u64, u64)>,
     /// How long the first collective of each stack took, and the longest of its later ones.
     durations: HashMap<Node, (i64, Option<i64>)>,
-    /// False for a live stream, which describes ranks as they turn up.
+    /// Whether all ranks are described before the first call. That is false for a live stream,
+    /// which describes ranks as they appear.
     pub has_all_ranks: bool,
 }
 
-impl Issued {
+impl IssuedCalls {
     /// The longest that a collective from `node` is known to take in a healthy job.
     pub fn usual_ns(&self, node: Node) -> i64 {
         self.durations.get(&node).map_or(0, |(first_ns, later_ns)| later_ns.unwrap_or(*first_ns))
@@ -86,7 +104,8 @@ impl Issued {
     fn key(&mut self, call: &CollectiveCall) -> Option<SeriesKey> {
         let group = call.group.clone().filter(|_| call.group_size != Some(1))?;
         let Some(peer) = call.peer else { return Some((group, None)) };
-        // The ranks after a split can be worked out only once all have been described.
+        // The ranks in a split communicator can be worked out only once all of them have been
+        // described.
         let derived =
             || self.communicators.rank_of(&group, call.process).filter(|_| self.has_all_ranks);
         let own = call.group_rank.or_else(derived)?;
@@ -94,7 +113,8 @@ impl Issued {
         Some((group, Some(ends)))
     }
 
-    /// Says whether the call has a place in a series.
+    /// Takes a call. Returns false if it cannot be matched with other ranks' calls by its sequence
+    /// number.
     pub fn observe(&mut self, call: &CollectiveCall, node: Node, line: Line) -> bool {
         let Some((sequence, key)) = call.sequence.zip(self.key(call)) else { return false };
         let is_transfer = key.1.is_some();
@@ -142,18 +162,21 @@ impl Issued {
             let first = series.slots.keys().next().copied().unwrap_or(0);
             self.calls -= series.forget_through(first);
         }
-        if let Some(&(_, span)) = self.early.get(&process).filter(|(early, _)| *early == batch) {
+        if let Some(&(_, span)) =
+            self.early_kernels.get(&process).filter(|(early, _)| *early == batch)
+        {
             self.finish(process, Some(batch), 0, span);
         }
         true
     }
 
-    /// Takes the kernel of `batch`, or else a kernel or graph of the launch with that `correlation`.
+    /// Marks calls as finished: those of `batch` or, if that is `None`, those whose launch has this
+    /// `correlation` id. `span` is when their kernel or graph ran.
     pub fn finish(&mut self, process: ProcessId, batch: Option<u64>, correlation: u64, span: Span) {
         let batches = self.pending.get_mut(&process);
         let finished = match batch {
             Some(batch) => batches.and_then(|it| it.remove(&batch)).unwrap_or_else(|| {
-                self.early.insert(process, (batch, span));
+                self.early_kernels.insert(process, (batch, span));
                 Vec::new()
             }),
             None => {
@@ -162,8 +185,8 @@ impl Issued {
                 batches.extract_if(.., is_its).flat_map(|(_, calls)| calls).collect()
             }
         };
-        for (index, sequence, place, _) in finished {
-            self.finish_call(index, sequence, place, process, span);
+        for (index, sequence, position_in_slot, _) in finished {
+            self.finish_call(index, sequence, position_in_slot, process, span);
         }
     }
 
@@ -171,7 +194,7 @@ impl Issued {
         &mut self,
         index: usize,
         sequence: u64,
-        place: usize,
+        position_in_slot: usize,
         id: ProcessId,
         span: Span,
     ) {
@@ -181,7 +204,9 @@ impl Issued {
             .entry(id)
             .and_modify(|(_, finished)| *finished = Some(sequence).max(*finished));
         let Some(slot) = series.slots.get_mut(&sequence) else { return };
-        let Some(call) = slot.get_mut(place).filter(|call| call.process == id) else { return };
+        let Some(call) = slot.get_mut(position_in_slot).filter(|call| call.process == id) else {
+            return;
+        };
         (call.ran, call.is_launched) = (Some(span), true);
         let finished = series.finished.entry(sequence).or_default();
         *finished += 1;
@@ -208,9 +233,9 @@ impl Issued {
         if slot.iter().all(is_overdue) && slot.len() < if ends.is_some() { 2 } else { size() } {
             series.overdue = Some((sequence, slot.clone()));
         }
-        if self.successions.len() < MAX_REMEMBERED && self.durations.len() < MAX_REMEMBERED {
+        if self.seen_sequences.len() < MAX_REMEMBERED && self.durations.len() < MAX_REMEMBERED {
             let signature = slot[0].signature;
-            self.successions
+            self.seen_sequences
                 .insert((std::mem::replace(&mut series.last_signature, signature), signature));
             let longest = slot.iter().max_by_key(|call| call.ran.map(Span::duration_ns));
             let (node, longest_ns) =
@@ -224,7 +249,8 @@ impl Issued {
 }
 
 impl Series {
-    /// Forgets the slots up to `sequence`, and says how many calls they had.
+    /// Drops the slots up to and including `sequence`, and returns how many calls they had. Slots
+    /// from a mismatch onwards are kept.
     fn forget_through(&mut self, sequence: u64) -> usize {
         let mut calls = 0;
         while let Some(first) = self.slots.first_entry().filter(|it| *it.key() <= sequence)
@@ -236,7 +262,8 @@ impl Series {
         calls
     }
 
-    /// Whether a call has finished. Its record may be lost, but a later one's then shows it.
+    /// Whether a call has finished. Its kernel's record may have been lost, so a finished later
+    /// call also proves it.
     pub fn has_finished(&self, sequence: u64, call: &Call) -> bool {
         let finished = self.progress.get(&call.process).and_then(|(_, finished)| *finished);
         call.ran.is_some() || finished > Some(sequence)

@@ -1,15 +1,24 @@
-//! Finds a collective that never finished, and the rank that is to blame.
+//! Finds a collective that never finished, and the rank that caused it.
 //!
-//! After SIGKILL a trace has no record of the kernel that hung: CUPTI holds that back. It does have
-//! every call that each rank issued, and where each thread was. So [`issued`] follows the calls
-//! until all ranks have finished them, and [`Rank`] keeps the last signs of each process.
-//! At the end, [`waits`] gathers what is left, [`verdict`] judges it, and [`wording`] says it.
+//! After SIGKILL, a trace has no record of the kernel that hung, because CUPTI delivers a kernel's
+//! record only once the kernel has ended. But the trace does have every NCCL call that each rank
+//! issued, and samples of where each thread was.
+//!
+//! While the trace is read, [`issued`] keeps each call until all ranks have finished it, and
+//! [`Rank`] keeps the latest activity of each process. At the end, [`waits`] collects the
+//! collectives that are still unfinished, [`diagnosis`] decides whether they are a hang and why,
+//! and [`wording`] writes the finding.
+//!
+//! For example, all four ranks have finished all-reduce #23. Ranks 0, 1 and 3 have issued #24, and
+//! their GPUs have finished nothing in the 10 s since. Rank 2 never issued #24, and its main thread
+//! was sampled in `next(loader)` for those 10 s. The finding is "rank 2 never arrived at allreduce
+//! #24", and it names that line.
 
+mod diagnosis;
 mod issued;
 mod order;
+mod positions;
 mod rank;
-mod stays;
-mod verdict;
 mod waits;
 mod wording;
 
@@ -17,7 +26,7 @@ use cupti_records::{CallKind, Catalog, Kernel, ProcessId, Record, Span, Work};
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
-use self::issued::Issued;
+use self::issued::IssuedCalls;
 use self::rank::Rank;
 use crate::call_tree::Stacks;
 use crate::groups::MAX_GROUPS;
@@ -36,7 +45,8 @@ impl Hang {
     pub fn add_to(self, report: &mut Report, has_findings: bool) {
         report.hang = self.rows;
         if has_findings {
-            // A kernel that hung until it was aborted is a long collective with nothing beside it.
+            // A kernel that hung until it was aborted would also be reported as a long collective
+            // that nothing overlaps.
             report.findings.retain(|it| it.kind != FindingKind::ExposedCommunication);
             report.findings.insert(0, self.finding);
             report.findings_status = FindingsStatus::Checked;
@@ -44,20 +54,22 @@ impl Hang {
     }
 }
 
-/// Takes each process's records in order, and the processes' in any order.
+/// Looks for a hang. Each process's records must arrive in order, but the records of different
+/// processes may be interleaved in any way.
 #[derive(Debug, Default)]
 pub(crate) struct HangDetector {
     ranks: IndexMap<ProcessId, Rank, RandomState>,
     last_rank: usize,
-    issued: Issued,
-    /// The names of the kernels that the user says communicate.
+    issued: IssuedCalls,
+    /// Matches the names of further kernels that the user has declared to be communication.
     pub communication: Option<NameTest>,
-    /// How far the trace's writers have got, if they still run.
+    /// If the job is still being recorded, the time that the recording has reached.
     pub live_until_ns: Option<i64>,
 }
 
 impl HangDetector {
-    /// Says that all of a communicator's ranks are described before its first call.
+    /// Declares that every rank's communicator record arrives before the first call on that
+    /// communicator.
     pub fn expect_descriptions_first(&mut self) {
         self.issued.has_all_ranks = true;
     }
@@ -82,7 +94,8 @@ impl HangDetector {
         self.rank(work.process).into_iter().for_each(|rank| rank.observe_work(work.span));
     }
 
-    /// Work or a wait for the GPU that follows a forced flush shows that the job went on.
+    /// If GPU work starts, or a synchronization returns, after a forced flush, then the collectives
+    /// which that flush found unfinished have ended.
     #[inline]
     fn observe_progress(&mut self, process: ProcessId, span: Span) {
         let Some(flush) = self.rank(process).and_then(|rank| rank.take_flush_before(span)) else {
@@ -93,7 +106,8 @@ impl HangDetector {
         }
     }
 
-    /// Also takes a kernel that communicates.
+    /// Takes a communication kernel, which has to be passed to [`observe_work`](Self::observe_work)
+    /// as well.
     pub fn observe_collective(&mut self, kernel: &Kernel) {
         let Work { process, span, ref origin, .. } = kernel.work;
         let batch = kernel.collective.as_ref().and_then(|it| it.batch);
@@ -153,14 +167,15 @@ impl HangDetector {
         !self.issued.communicators.is_empty() || self.ranks.values().any(is_rank)
     }
 
-    /// The hang, if there is one. The GPUs were in use for `span_ns` in all before it.
+    /// The hang, if there is one. `span_ns` is the total time for which the GPUs were in use before
+    /// it.
     pub fn conclude(&self, catalog: &Catalog, stacks: &Stacks, span_ns: i64) -> Option<Hang> {
-        let (verdict, tree) = (verdict::of(self, catalog, &stacks.tree)?, &stacks.tree);
+        let (diagnosis, tree) = (diagnosis::of(self, catalog, &stacks.tree)?, &stacks.tree);
         let paths = &stacks.paths();
-        Some(wording::Writer { hangs: self, catalog, tree, paths }.write(&verdict, span_ns))
+        Some(wording::HangWriter { hangs: self, catalog, tree, paths }.write(&diagnosis, span_ns))
     }
 
-    /// The last sign of life of `rank`.
+    /// The latest time at which `rank` is known to have been running.
     fn last_seen_ns(&self, rank: &Rank) -> i64 {
         let live_until_ns = self.live_until_ns.filter(|_| rank.end.is_none());
         rank.last_seen_ns.max(rank.last_work_ns).max(live_until_ns.unwrap_or(0))

@@ -1,4 +1,5 @@
-//! The last signs of one process: its work, its threads, what a forced flush found, and its end.
+//! The latest activity of one process: its GPU work, where its threads were, what a forced flush
+//! found unfinished, and how it ended.
 
 use std::collections::VecDeque;
 
@@ -6,7 +7,7 @@ use cupti_records::{
     CollectiveCall, Ending, Kind, LossCause, Name, Overhead, ProcessEnd, Record, Span, Unfinished,
 };
 
-use super::stays::Stays;
+use super::positions::ThreadPositions;
 use super::waits::MIN_WAIT_NS;
 use crate::call_tree::{Node, Stacks};
 use crate::ranks::nccl;
@@ -17,7 +18,7 @@ const MAX_UNFINISHED: usize = 1024;
 
 /// Something that a process began and did not finish.
 #[derive(Clone, Debug)]
-pub(super) struct Begun {
+pub(super) struct UnfinishedOp {
     pub name: Name,
     pub bytes: Option<u64>,
     pub node: Node,
@@ -29,9 +30,10 @@ pub(super) struct Begun {
 #[derive(Debug, Default)]
 pub(super) struct Flush {
     pub time_ns: i64,
-    /// The first collective, and the first other kernel.
-    pub collective: Option<Begun>,
-    pub kernel: Option<Begun>,
+    /// The earliest unfinished collective, and the earliest unfinished kernel that is not a
+    /// collective.
+    pub collective: Option<UnfinishedOp>,
+    pub kernel: Option<UnfinishedOp>,
     /// The correlation id of each collective, and how long it had waited by then.
     pub collectives: Vec<(u64, Span)>,
 }
@@ -39,34 +41,34 @@ pub(super) struct Flush {
 #[derive(Debug, Default)]
 pub(super) struct Rank {
     pub last_work_ns: i64,
-    /// When a wait for the GPU last returned.
+    /// When a synchronization last returned.
     pub last_sync_ns: i64,
     pub last_seen_ns: i64,
-    /// Until when its calls may have gone unrecorded.
+    /// Up to this time, some of its calls may be missing from the trace.
     pub unrecorded_until_ns: i64,
     pub communicates: bool,
     /// Whether its calls to NCCL are recorded.
     pub has_calls: bool,
-    /// The launched calls with no number whose kernels have not finished.
-    unnumbered: VecDeque<Begun>,
+    /// The calls without a sequence number whose kernels were launched and have not finished.
+    unnumbered: VecDeque<UnfinishedOp>,
     pub flush: Option<Box<Flush>>,
-    /// A collective that a flush found waiting for long, and that no work has followed. A wait for the
-    /// GPU has, as it does once the communicator is aborted.
-    released: Option<Box<Begun>>,
-    /// The function of NCCL that makes a communicator, if it never returned.
-    pub set_up: Option<Begun>,
-    pub stays: Stays,
+    /// A collective that a flush found in a long wait, after which a synchronization returned but
+    /// no more GPU work ran. That is what happens when a communicator is aborted.
+    aborted_collective: Option<Box<UnfinishedOp>>,
+    /// The NCCL call that creates a communicator, if it never returned.
+    pub set_up: Option<UnfinishedOp>,
+    pub positions: ThreadPositions,
     pub end: Option<ProcessEnd>,
 }
 
 impl Rank {
-    /// `is_collective` says of a call whether it has a number, and of unfinished work whether it
-    /// communicates.
+    /// For a collective call, `is_collective` says whether it has a sequence number. For unfinished
+    /// work, it says whether the kernel is a communication kernel.
     pub fn observe(&mut self, record: &Record, is_collective: bool, stacks: &mut Stacks) {
         match record {
             Record::HostSample(sample) => {
                 let node = stacks.node(Some(sample.stack));
-                self.stays.observe(sample, node, &stacks.tree);
+                self.positions.observe(sample, node, &stacks.tree);
             }
             Record::CollectiveCall(call) => self.observe_call(call, is_collective, stacks),
             Record::Unfinished(work) => self.observe_unfinished(work, is_collective, stacks),
@@ -74,9 +76,10 @@ impl Rank {
                 if nccl::is_set_up(range) {
                     let (name, time_ns) = (range.name.clone(), range.span.start_ns());
                     let (bytes, node, correlation) = Default::default();
-                    self.set_up = Some(Begun { name, bytes, node, time_ns, correlation });
+                    self.set_up = Some(UnfinishedOp { name, bytes, node, time_ns, correlation });
                 }
-                // Its end is that of the whole trace.
+                // An unclosed range is given the end of the whole trace, so it does not show when
+                // this process was last seen.
                 return;
             }
             Record::Overhead(it) if it.name == Overhead::TRACING_OFF => {
@@ -98,7 +101,7 @@ impl Rank {
     fn observe_call(&mut self, call: &CollectiveCall, is_numbered: bool, stacks: &mut Stacks) {
         (self.has_calls, self.set_up) = (true, None);
         self.communicates |= call.group_size != Some(1);
-        call.origin.launch.inspect(|launch| self.stays.observe_caller(launch.thread));
+        call.origin.launch.inspect(|launch| self.positions.observe_caller(launch.thread));
         if is_numbered || call.bytes == 0 || call.group_size == Some(1) {
             return;
         }
@@ -109,7 +112,7 @@ impl Rank {
         if correlation != 0 && self.unnumbered.len() < MAX_UNFINISHED {
             let (name, node) = (call.operation.clone(), stacks.node(call.origin.blamed_stack()));
             let bytes = Some(call.bytes);
-            self.unnumbered.push_back(Begun { name, bytes, node, time_ns, correlation });
+            self.unnumbered.push_back(UnfinishedOp { name, bytes, node, time_ns, correlation });
         }
     }
 
@@ -129,18 +132,18 @@ impl Rank {
         if first.as_ref().is_none_or(|first| time_ns < first.time_ns) {
             let name = if is_collective { nccl::operation(name) } else { name.clone() };
             let node = stacks.node(work.origin.blamed_stack());
-            *first = Some(Begun { name, bytes: None, node, time_ns, correlation });
+            *first = Some(UnfinishedOp { name, bytes: None, node, time_ns, correlation });
         }
         self.communicates |= is_collective;
     }
 
     #[inline]
     pub fn observe_work(&mut self, span: Span) {
-        (self.last_work_ns, self.released) = (self.last_work_ns.max(span.end_ns()), None);
+        (self.last_work_ns, self.aborted_collective) = (self.last_work_ns.max(span.end_ns()), None);
     }
 
-    /// Whether it ended unseen, as after SIGKILL.
-    pub fn has_vanished(&self) -> bool {
+    /// Whether the process ended without recording how, as after SIGKILL.
+    pub fn ended_without_record(&self) -> bool {
         self.end.as_ref().is_some_and(|end| end.ending == Ending::Unknown)
     }
 
@@ -152,8 +155,9 @@ impl Rank {
     pub fn take_flush_before(&mut self, span: Span) -> Option<Box<Flush>> {
         let flush = self.flush.take_if(|flush| flush.time_ns < span.start_ns())?;
         self.unnumbered.retain(|call| call.time_ns > flush.time_ns);
-        let is_long = |it: &Begun| flush.time_ns - it.time_ns.max(self.last_work_ns) >= MIN_WAIT_NS;
-        self.released = flush.collective.clone().filter(is_long).map(Box::new);
+        let is_long =
+            |it: &UnfinishedOp| flush.time_ns - it.time_ns.max(self.last_work_ns) >= MIN_WAIT_NS;
+        self.aborted_collective = flush.collective.clone().filter(is_long).map(Box::new);
         Some(flush)
     }
 
@@ -166,18 +170,21 @@ impl Rank {
         while self.unnumbered.pop_front_if(|call| call.correlation <= correlation).is_some() {}
     }
 
-    /// The first collective with no number that it is known not to have finished.
-    pub fn unnumbered(&self) -> Option<&Begun> {
+    /// The first collective without a sequence number that the process is known not to have
+    /// finished.
+    pub fn unnumbered(&self) -> Option<&UnfinishedOp> {
         let has_failed = self.end.as_ref().is_some_and(|end| !is_clean(end));
         (self.unnumbered.front())
             .or_else(|| self.flush.as_ref()?.collective.as_ref())
-            .or_else(|| self.released.as_deref().filter(|_| has_failed))
+            .or_else(|| self.aborted_collective.as_deref().filter(|_| has_failed))
     }
 
-    /// The kernel that its GPU was in at a forced flush, if that is no collective and none came before.
-    pub fn stuck_kernel(&self) -> Option<&Begun> {
+    /// The kernel that the GPU was running at a forced flush, if it is not a collective and no
+    /// unfinished collective was launched before it.
+    pub fn stuck_kernel(&self) -> Option<&UnfinishedOp> {
         let Flush { collective, kernel, .. } = self.flush.as_deref()?;
-        // The nodes of one graph have one launch, which does not show their order.
+        // The comparison is strict because all nodes of a graph have the same launch time, which
+        // does not show their order.
         kernel
             .as_ref()
             .filter(|it| collective.as_ref().is_none_or(|other| it.time_ns < other.time_ns))

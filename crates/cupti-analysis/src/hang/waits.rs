@@ -1,18 +1,19 @@
-//! The collectives that ranks were left waiting in, with who waits and who is absent.
+//! Collects the collectives that never completed, with the ranks that wait in each and the ranks
+//! that are absent.
 
 use cupti_records::{Catalog, Name, ProcessId, Span};
 
 use super::HangDetector;
 use super::issued::{Call, Series, SeriesKey};
-use super::rank::{Begun, Rank};
+use super::rank::{Rank, UnfinishedOp};
 use crate::call_tree::Node;
 
 /// A shorter wait is no hang, unless a rank has died.
 pub(super) const MIN_WAIT_NS: i64 = 3_000_000_000;
-/// More than the time between a process's last flush and its death.
+/// An upper bound on the time between a process's last flush and its death.
 pub(super) const FLUSH_NS: i64 = 1_000_000_000;
 
-/// One rank's part in a collective that did not come off.
+/// One rank's call in a collective that did not complete.
 #[derive(Clone, Debug)]
 pub(super) struct Waiter {
     pub process: ProcessId,
@@ -21,12 +22,13 @@ pub(super) struct Waiter {
     pub root: Option<u32>,
     pub node: Node,
     pub wait: Span,
-    /// The batch and the time of its call, if that has a number.
+    /// The batch and the time of its call, if the call has a sequence number.
     pub issued: Option<(u64, i64)>,
-    /// Whether its kernel ended, as an abort of the communicator makes it.
+    /// Whether its kernel ended, as it does when the communicator is aborted.
     pub has_finished: bool,
 }
 
+/// A collective that did not complete.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Blocked {
     pub group: Option<Name>,
@@ -39,10 +41,11 @@ pub(super) struct Blocked {
     pub untraced: usize,
     /// Whether a kernel of it was launched on every waiter.
     pub is_launched: bool,
-    /// Whether it is the making of a communicator.
+    /// Whether the ranks wait in the creation of a communicator.
     pub is_set_up: bool,
-    /// Whether its kernels ended, after an unusual wait, and their GPUs then did no more.
-    pub was_given_up: bool,
+    /// Whether its kernels ended after an unusually long wait, and their GPUs then ran nothing
+    /// more.
+    pub was_timed_out: bool,
 }
 
 impl Blocked {
@@ -54,7 +57,8 @@ impl Blocked {
 }
 
 impl HangDetector {
-    /// What each series, and then what has no number, is blocked in.
+    /// The blocked collective of each series. Those without sequence numbers, and the creation of a
+    /// communicator, follow.
     pub(super) fn blocked(&self, catalog: &Catalog) -> Vec<Blocked> {
         let numbered = self.issued.series.iter().filter_map(|(key, it)| self.blocked_in(key, it));
         let mut blocked = Vec::from_iter(numbered);
@@ -68,7 +72,7 @@ impl HangDetector {
     pub(super) fn waiter(&self, call: &Call, has_finished: bool) -> Waiter {
         let Call { process, node, root, time_ns, batch, .. } = *call;
         let wait = match self.ranks.get(&process).filter(|_| !has_finished) {
-            Some(rank) => self.stall(rank, time_ns),
+            Some(rank) => self.time_without_progress(rank, time_ns),
             None => call.ran.unwrap_or(Span::between(time_ns, time_ns)),
         };
         let (operation, bytes) = (call.operation.clone(), Some(call.bytes));
@@ -76,8 +80,8 @@ impl HangDetector {
         Waiter { process, operation, bytes, root, node, wait, issued, has_finished }
     }
 
-    /// The time from `time_ns` on in which the rank lived and its GPU finished nothing.
-    fn stall(&self, rank: &Rank, time_ns: i64) -> Span {
+    /// The span after `time_ns` in which the rank was running and its GPU finished no work.
+    fn time_without_progress(&self, rank: &Rank, time_ns: i64) -> Span {
         Span::between(time_ns.max(rank.last_work_ns), self.last_seen_ns(rank))
     }
 
@@ -103,48 +107,59 @@ impl HangDetector {
                 ..Blocked::default()
             }
         };
-        let was_last = |call: &Call| {
+        let was_last_work = |call: &Call| {
             let last_ns = self.ranks.get(&call.process).map(|rank| rank.last_work_ns - FLUSH_NS);
             last_ns < call.ran.map(Span::end_ns)
         };
         if let Some((sequence, calls)) = &series.overdue
-            && calls.iter().all(was_last)
+            && calls.iter().all(was_last_work)
         {
-            return Some(Blocked { was_given_up: true, ..blocked(*sequence, calls) });
+            return Some(Blocked { was_timed_out: true, ..blocked(*sequence, calls) });
         }
-        // Ranks issue in order, so all slots from some number on lack a rank.
+        // Ranks issue calls in order, so every slot after the slowest rank's last call lacks a
+        // rank.
         let issued = |id: &ProcessId| series.progress.get(id).map(|(issued, _)| *issued);
         let issued_by_all = members.iter().map(issued).min().unwrap_or(Some(u64::MAX));
-        // A rank that is behind, and in a collective itself, may wait for one that the trace lacks.
-        let has_vanished = |id: &ProcessId| self.ranks.get(id).is_some_and(Rank::has_vanished);
+        // A rank that is behind, but is itself in an unfinished collective, may be waiting for a
+        // rank that the trace lacks. It is then not the cause.
+        let ended_without_record =
+            |id: &ProcessId| self.ranks.get(id).is_some_and(Rank::ended_without_record);
         let is_waiting = |id: &ProcessId| {
             series.progress.get(id).is_some_and(|(issued, finished)| Some(*issued) > *finished)
-                && !has_vanished(id)
+                && !ended_without_record(id)
         };
         let behind = members.iter().filter(|id| issued(id) == issued_by_all);
-        let is_held_up = untraced > 0 && behind.clone().all(is_waiting);
-        let lacking = series.slots.iter().filter(|it| Some(*it.0) > issued_by_all && !is_held_up);
+        let waits_for_untraced_rank = untraced > 0 && behind.clone().all(is_waiting);
+        let incomplete = series
+            .slots
+            .iter()
+            .filter(|it| Some(*it.0) > issued_by_all && !waits_for_untraced_rank);
         let is_unfinished = |(sequence, calls): &(&u64, &Vec<Call>)| {
             calls.iter().any(|call| !series.has_finished(**sequence, call))
         };
         let was_aborted = |(_, calls): &(&u64, &Vec<Call>)| {
             calls.iter().any(|call| call.ran.is_some_and(|it| it.duration_ns() >= MIN_WAIT_NS))
         };
-        // A rank that was killed issued more than its trace has. The others have then waited for
-        // their GPUs since, and had an answer.
-        let may_lack_calls = behind.clone().any(has_vanished);
+        // A killed rank may have issued calls that never reached its trace. If the other ranks have
+        // completed a synchronization since such a collective, it did finish. So slots issued after
+        // their last synchronization are preferred.
+        let may_lack_calls = behind.clone().any(ended_without_record);
         let is_since_last_sync = |(_, calls): &(&u64, &Vec<Call>)| {
             let sync_ns = |call: &Call| self.ranks.get(&call.process).map(|it| it.last_sync_ns);
             calls.iter().any(|call| Some(call.time_ns) >= sync_ns(call))
         };
-        let (&sequence, calls) = (lacking.clone().find(was_aborted))
+        let (&sequence, calls) = (incomplete.clone().find(was_aborted))
             .or_else(|| {
-                let mut unfinished = lacking.clone().filter(is_unfinished);
+                let mut unfinished = incomplete.clone().filter(is_unfinished);
                 unfinished.find(|it| !may_lack_calls || is_since_last_sync(it))
             })
-            .or_else(|| lacking.clone().find(is_unfinished))
+            .or_else(|| incomplete.clone().find(is_unfinished))
             .or_else(|| {
-                if may_lack_calls { lacking.clone().next_back() } else { lacking.clone().next() }
+                if may_lack_calls {
+                    incomplete.clone().next_back()
+                } else {
+                    incomplete.clone().next()
+                }
             })
             .or_else(|| series.slots.iter().filter(is_unfinished).find(is_since_last_sync))
             .or_else(|| series.slots.iter().find(is_unfinished))?;
@@ -158,38 +173,47 @@ impl HangDetector {
         Some(Blocked { absent: absent.copied().collect(), ..blocked(sequence, calls) })
     }
 
-    /// The ranks that have `begun` something, or `None` if there are none.
-    fn waiters<'a>(&'a self, begun: impl Fn(&'a Rank) -> Option<&'a Begun>) -> Option<Vec<Waiter>> {
+    /// A waiter for each rank for which `unfinished_op` returns something, or `None` if there are
+    /// none.
+    fn waiters<'a>(
+        &'a self,
+        unfinished_op: impl Fn(&'a Rank) -> Option<&'a UnfinishedOp>,
+    ) -> Option<Vec<Waiter>> {
         let waiters = self.ranks.iter().filter_map(|(&process, rank)| {
-            let &Begun { ref name, bytes, node, time_ns, .. } = begun(rank)?;
-            let (operation, wait) = (name.clone(), self.stall(rank, time_ns));
+            let &UnfinishedOp { ref name, bytes, node, time_ns, .. } = unfinished_op(rank)?;
+            let (operation, wait) = (name.clone(), self.time_without_progress(rank, time_ns));
             let (root, issued, has_finished) = Default::default();
             Some(Waiter { process, operation, bytes, root, node, wait, issued, has_finished })
         });
         Some(Vec::from_iter(waiters)).filter(|waiters| !waiters.is_empty())
     }
 
-    /// With no numbers, all ranks that communicate are taken for one group, if they wait in the same.
+    /// Without sequence numbers, all ranks that communicate are treated as one group, provided that
+    /// all waiters are in the same operation.
     fn blocked_unnumbered(&self) -> Option<Blocked> {
-        let is_one = |all: &Vec<Waiter>| all.iter().all(|it| it.operation == all[0].operation);
-        let waiters = self.waiters(Rank::unnumbered).filter(is_one)?;
+        let is_same_operation =
+            |all: &Vec<Waiter>| all.iter().all(|it| it.operation == all[0].operation);
+        let waiters = self.waiters(Rank::unnumbered).filter(is_same_operation)?;
         let waiting = || self.ranks.values().filter(|rank| rank.unnumbered().is_some());
         let flushed_ns = waiting().filter_map(|rank| Some(rank.flush.as_ref()?.time_ns)).min();
-        let all_were_flushed = waiting().all(Rank::has_vanished);
-        // Without its calls, only a forced flush shows that a rank was not waiting too.
+        let all_were_flushed = waiting().all(Rank::ended_without_record);
+        // If a rank's calls were not recorded, only a forced flush can show that it was not waiting
+        // too.
         let is_absent = |rank: &Rank| {
             let died_before = Some(rank.last_seen_ns + FLUSH_NS) < flushed_ns;
             let is_known =
-                rank.has_calls || !rank.has_vanished() || died_before || all_were_flushed;
+                rank.has_calls || !rank.ended_without_record() || died_before || all_were_flushed;
             rank.communicates && rank.unnumbered().is_none() && is_known
         };
         let absent = self.ranks.iter().filter(|(_, rank)| is_absent(rank)).map(|(id, _)| *id);
         Some(Blocked { waiters, absent: absent.collect(), is_launched: true, ..Blocked::default() })
     }
 
-    /// NCCL tells nothing of a communicator until it is made, so all ranks are taken to belong to it.
+    /// The ranks that are stuck in creating a communicator. NCCL reports nothing about a
+    /// communicator until it exists, so every rank of the job is assumed to belong to it.
     fn blocked_in_set_up(&self, catalog: &Catalog) -> Option<Blocked> {
-        // A recording without NVTX's payload extension has such a range that stays open as work goes on.
+        // Without NVTX's payload extension, this range never closes even in a healthy job. So it
+        // counts only if no GPU work followed it.
         let set_up = |rank: &'_ Rank| {
             rank.set_up.as_ref().is_some_and(|it| rank.last_work_ns < it.time_ns + MIN_WAIT_NS)
         };

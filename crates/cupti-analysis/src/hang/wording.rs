@@ -1,11 +1,11 @@
-//! Puts a hang's ranks into groups, and says what each group does.
+//! Writes a hang's finding and rows. Ranks that are in the same state are described together.
 
 use cupti_records::{Catalog, Name, ProcessId, Span};
 use foldhash::HashSet;
 use indexmap::IndexMap;
 
-use super::stays::Stay;
-use super::verdict::{Cause, Verdict, is_own_end, whereabouts};
+use super::diagnosis::{Cause, Diagnosis, ended_by_itself, position_during_wait};
+use super::positions::Position;
 use super::waits::{Blocked, FLUSH_NS, MIN_WAIT_NS, Waiter};
 use super::{Hang, HangDetector};
 use crate::call_tree::{CallTree, Line, Location, Node};
@@ -30,7 +30,7 @@ struct State {
     operation: Option<Name>,
     bytes: Option<u64>,
     root: Option<u32>,
-    /// The line of the call, and the one that the thread stayed at.
+    /// The line of the call, and the line at which the thread spent the wait.
     line: Line,
     now: Line,
     inside: Option<Name>,
@@ -40,32 +40,32 @@ struct State {
 #[derive(Debug, Default)]
 struct Group {
     ranks: Vec<RankIdentity>,
-    /// The communicator and the number of their calls, where those are the same.
+    /// The communicator and the sequence number of their calls, if all have the same.
     place: (Option<Name>, Option<u64>),
     longest_ns: Option<i64>,
     is_live: bool,
-    /// Whether its ranks lived on for a while as the others waited.
+    /// Whether its ranks kept running for a while as the others waited.
     has_stayed: bool,
     has_exited_well: bool,
 }
 
-pub(super) struct Writer<'a> {
+pub(super) struct HangWriter<'a> {
     pub hangs: &'a HangDetector,
     pub catalog: &'a Catalog,
     pub tree: &'a CallTree,
     pub paths: &'a ShortPaths,
 }
 
-impl Writer<'_> {
-    pub fn write(&self, verdict: &Verdict, span_ns: i64) -> Hang {
-        let groups = self.groups(verdict);
-        let guilty =
+impl HangWriter<'_> {
+    pub fn write(&self, diagnosis: &Diagnosis, span_ns: i64) -> Hang {
+        let groups = self.groups(diagnosis);
+        let culprits =
             groups.iter().filter(|(state, _)| [ABSENT, DIFFERS, STUCK].contains(&state.role));
-        let ranks = Vec::from_iter(guilty.clone().flat_map(|(_, group)| &group.ranks));
+        let ranks = Vec::from_iter(culprits.clone().flat_map(|(_, group)| &group.ranks));
         let waiting = groups.iter().find(|(state, _)| state.role == WAITS).map(|(state, _)| state);
-        let own = guilty.clone().next().map(|(state, _)| state);
+        let own = culprits.clone().next().map(|(state, _)| state);
         let own_line = own.map(|state| state.line).filter(|line| *line != Line::default());
-        let line = match verdict.cause {
+        let line = match diagnosis.cause {
             Cause::Differs { has_skipped: true, .. } => waiting.map(|state| state.line),
             _ => own_line.or(waiting.map(|state| state.line)),
         };
@@ -80,19 +80,19 @@ impl Writer<'_> {
             .extend((rest > 0).then(|| {
                 format!("{} elsewhere.", counted(rest, "more rank is", "more ranks are"))
             }));
-        if let untraced @ 1.. = verdict.blocked.untraced as u64 {
+        if let untraced @ 1.. = diagnosis.blocked.untraced as u64 {
             let ranks = counted(untraced, "rank", "ranks");
             sentences.push(format!("The trace lacks {ranks} of that communicator."));
         }
         let what = match waiting.or(own) {
-            Some(state) => operation(state, verdict.blocked.sequence),
+            Some(state) => operation(state, diagnosis.blocked.sequence),
             None => "a collective".into(),
         };
         let (headline, next_step) =
-            conclusion(verdict, &list_ranks(&ranks), &what, guilty.clone().next());
+            headline_and_next_step(diagnosis, &list_ranks(&ranks), &what, culprits.clone().next());
 
         let waits =
-            self.first_waits(verdict).into_iter().map(|(_, waiter)| waiter.wait.duration_ns());
+            self.first_waits(diagnosis).into_iter().map(|(_, waiter)| waiter.wait.duration_ns());
         let (at_stake_ns, Location { file, line: number, function }) =
             (total(waits), self.tree.location(line));
         let first = ranks.iter().min();
@@ -117,63 +117,67 @@ impl Writer<'_> {
         Hang { finding, rows: groups.iter().map(|(state, group)| self.row(state, group)).collect() }
     }
 
-    /// Each rank's wait in the verdict's collective, or else in the first other that it did not finish.
-    fn first_waits<'v>(&self, verdict: &'v Verdict) -> Vec<(&'v Blocked, &'v Waiter)> {
-        let second = match &verdict.cause {
+    /// Each rank's wait in the diagnosed collective, or else in the first other collective that it
+    /// did not finish.
+    fn first_waits<'v>(&self, diagnosis: &'v Diagnosis) -> Vec<(&'v Blocked, &'v Waiter)> {
+        let second = match &diagnosis.cause {
             Cause::Deadlock(other) => Some(other),
             _ => None,
         };
         let waits =
             |blocked: &'v Blocked| blocked.waiters.iter().map(move |waiter| (blocked, waiter));
         let others =
-            verdict.others.iter().flat_map(waits).filter(|(_, waiter)| !waiter.has_finished);
+            diagnosis.others.iter().flat_map(waits).filter(|(_, waiter)| !waiter.has_finished);
         let mut seen = HashSet::default();
-        let all = [&verdict.blocked].into_iter().chain(second).flat_map(waits).chain(others);
+        let all = [&diagnosis.blocked].into_iter().chain(second).flat_map(waits).chain(others);
         all.filter(|(_, waiter)| seen.insert(waiter.process)).collect()
     }
 
-    fn groups(&self, verdict: &Verdict) -> Vec<(State, Group)> {
+    fn groups(&self, diagnosis: &Diagnosis) -> Vec<(State, Group)> {
         let (mut groups, mut seen) = (IndexMap::<State, Group>::new(), HashSet::default());
-        let wait = verdict.blocked.wait();
-        let mut add =
-            |process: ProcessId, mut state: State, place: (_, _), time_ns: Option<i64>| {
-                let Some(rank) = self.hangs.ranks.get(&process).filter(|_| seen.insert(process))
-                else {
-                    return;
-                };
-                // How a victim ended, and where it was as it did, would only split its group.
-                let has_waited = state.role != WAITS || time_ns >= Some(FLUSH_NS);
-                let stay = whereabouts(self.hangs, (self.catalog, self.tree), process, wait);
-                let stay = stay.filter(|_| has_waited);
-                let node = stay.map_or(Node::default(), |stay: Stay| stay.node);
-                let innermost =
-                    || self.tree.frames(node).next().map(|(_, frame)| frame.function.clone());
-                state.now = self.tree.line(node);
-                state.inside =
-                    if state.now == Line::default() { innermost() } else { self.tree.inside(node) };
-                if state.line == Line::default() {
-                    state.line = state.now;
-                }
-                state.ending = rank.end.as_ref().filter(|_| state.role == ABSENT).map(how_it_ended);
-                let alive = Span::between(wait.start_ns(), self.hangs.last_seen_ns(rank));
-                let group = groups.entry(state).or_default();
-                if group.ranks.is_empty() {
-                    group.place = place;
-                } else if group.place != place {
-                    group.place = (None, group.place.1.filter(|it| Some(*it) == place.1));
-                }
-                group.ranks.push(RankIdentity::of(self.catalog.process(process), None));
-                group.has_exited_well |= rank.end.as_ref().is_some_and(is_clean);
-                group.is_live |= rank.end.is_none();
-                let was_shutting_down =
-                    rank.end.as_ref().is_some_and(is_own_end) && alive.duration_ns() < MIN_WAIT_NS;
-                group.has_stayed |= alive.duration_ns() >= FLUSH_NS
-                    && stay.map_or(!was_shutting_down, |it| it.overlap_ns(wait) >= FLUSH_NS / 2);
-                group.longest_ns =
-                    group.longest_ns.max(time_ns.or(stay.map(|it| it.span.duration_ns())));
+        let wait = diagnosis.blocked.wait();
+        let mut add = |process: ProcessId,
+                       mut state: State,
+                       place: (_, _),
+                       time_ns: Option<i64>| {
+            let Some(rank) = self.hangs.ranks.get(&process).filter(|_| seen.insert(process)) else {
+                return;
             };
+            // For a rank that only waited, how it ended and where it was at that moment are
+            // left out. They would split its group for no benefit.
+            let has_waited = state.role != WAITS || time_ns >= Some(FLUSH_NS);
+            let position =
+                position_during_wait(self.hangs, (self.catalog, self.tree), process, wait);
+            let position = position.filter(|_| has_waited);
+            let node = position.map_or(Node::default(), |position: Position| position.node);
+            let innermost =
+                || self.tree.frames(node).next().map(|(_, frame)| frame.function.clone());
+            state.now = self.tree.line(node);
+            state.inside =
+                if state.now == Line::default() { innermost() } else { self.tree.inside(node) };
+            if state.line == Line::default() {
+                state.line = state.now;
+            }
+            state.ending = rank.end.as_ref().filter(|_| state.role == ABSENT).map(how_it_ended);
+            let alive = Span::between(wait.start_ns(), self.hangs.last_seen_ns(rank));
+            let group = groups.entry(state).or_default();
+            if group.ranks.is_empty() {
+                group.place = place;
+            } else if group.place != place {
+                group.place = (None, group.place.1.filter(|it| Some(*it) == place.1));
+            }
+            group.ranks.push(RankIdentity::of(self.catalog.process(process), None));
+            group.has_exited_well |= rank.end.as_ref().is_some_and(is_clean);
+            group.is_live |= rank.end.is_none();
+            let was_shutting_down =
+                rank.end.as_ref().is_some_and(ended_by_itself) && alive.duration_ns() < MIN_WAIT_NS;
+            group.has_stayed |= alive.duration_ns() >= FLUSH_NS
+                && position.map_or(!was_shutting_down, |it| it.overlap_ns(wait) >= FLUSH_NS / 2);
+            group.longest_ns =
+                group.longest_ns.max(time_ns.or(position.map(|it| it.span.duration_ns())));
+        };
         let mut differing: HashSet<ProcessId> = HashSet::default();
-        match &verdict.cause {
+        match &diagnosis.cause {
             Cause::Absent(ranks) => {
                 ranks.iter().for_each(|id| {
                     add(*id, State { role: ABSENT, ..State::default() }, (None, None), None)
@@ -197,9 +201,9 @@ impl Writer<'_> {
             Cause::Differs { ranks, .. } => differing.extend(ranks),
             Cause::Deadlock(_) | Cause::Unknown => {}
         }
-        for (blocked, waiter) in self.first_waits(verdict) {
-            let is_main = std::ptr::eq(blocked, &verdict.blocked)
-                || matches!(&verdict.cause, Cause::Deadlock(other) if std::ptr::eq(blocked, other));
+        for (blocked, waiter) in self.first_waits(diagnosis) {
+            let is_main = std::ptr::eq(blocked, &diagnosis.blocked)
+                || matches!(&diagnosis.cause, Cause::Deadlock(other) if std::ptr::eq(blocked, other));
             let state = State {
                 role: match differing.contains(&waiter.process) {
                     true => DIFFERS,
@@ -241,7 +245,7 @@ impl Writer<'_> {
         let at = self.place(state.line).map(|place| format!(" at {place}")).unwrap_or_default();
         let inside =
             state.inside.as_ref().map(|name| format!(" inside `{}`", short_name(name, 48)));
-        let spot = match (at.as_str(), inside) {
+        let location = match (at.as_str(), inside) {
             ("", None) => None,
             (_, None) => Some(at.clone()),
             ("", Some(inside)) => Some(inside),
@@ -251,11 +255,13 @@ impl Writer<'_> {
         let ending = state.ending.as_deref();
         if state.operation.is_none() {
             let then = ending.map(|ending| format!(", and then {ending}")).unwrap_or_default();
-            return match (spot, ending) {
-                (Some(spot), Some(ending)) if !group.has_stayed => {
-                    format!("{who} {ending}{}.", spot.trim_end_matches(','))
+            return match (location, ending) {
+                (Some(location), Some(ending)) if !group.has_stayed => {
+                    format!("{who} {ending}{}.", location.trim_end_matches(','))
                 }
-                (Some(spot), _) => format!("{who} {}{spot} for {time}{then}.", verb("stayed")),
+                (Some(location), _) => {
+                    format!("{who} {}{location} for {time}{then}.", verb("stayed"))
+                }
                 (None, Some(ending)) if !group.has_stayed => format!("{who} {ending}."),
                 (None, _) if state.role == ABSENT => {
                     format!("{who} {} it{then}.", verb("never issued"))
@@ -312,7 +318,7 @@ fn operation(state: &State, sequence: Option<u64>) -> String {
     sequence.map_or_else(|| name.into(), |sequence| format!("{name} #{sequence}"))
 }
 
-/// Exactly, since two sizes that differ must not read alike.
+/// Formats a size without rounding, because two different sizes must not look the same.
 fn size_text(size: u64) -> String {
     match size.is_multiple_of(1 << 20) && size < 1 << 29 {
         true => bytes(size as f64),
@@ -320,23 +326,24 @@ fn size_text(size: u64) -> String {
     }
 }
 
-/// The headline and the next step, for the guilty `ranks` and the first group of them.
-fn conclusion(
-    verdict: &Verdict,
+/// The headline and the next step. `ranks` names the ranks that cause the hang, and `first` is
+/// their first group.
+fn headline_and_next_step(
+    diagnosis: &Diagnosis,
     ranks: &str,
     what: &str,
     first: Option<&(State, Group)>,
 ) -> (String, &'static str) {
     let has_died = first.is_some_and(|(state, group)| state.ending.is_some() && !group.has_stayed);
-    let has_gone_on = verdict
+    let has_continued = diagnosis
         .blocked
         .waiters
         .iter()
         .all(|it| it.has_finished && it.wait.duration_ns() < FLUSH_NS);
-    let name = if has_gone_on { "Mismatch" } else { "Hang" };
+    let name = if has_continued { "Mismatch" } else { "Hang" };
     let same_calls =
         "Every rank has to issue the same collectives, of the same sizes, in the same order.";
-    match &verdict.cause {
+    match &diagnosis.cause {
         Cause::Differs { .. } if first.is_none() => {
             (format!("{name}: the ranks disagree on {what}"), same_calls)
         }
@@ -369,7 +376,7 @@ fn conclusion(
             "Hang: ranks wait for each other in different collectives".into(),
             "Make all ranks issue these in one order, or put sends and receives in one group.",
         ),
-        Cause::Unknown if verdict.blocked.untraced > 0 => (
+        Cause::Unknown if diagnosis.blocked.untraced > 0 => (
             format!("Hang: {what} waits, and not for a rank of this trace"),
             "Put the traces of all hosts into one folder, and report on that.",
         ),

@@ -1,4 +1,4 @@
-//! Which range each thread was in, over the recent past.
+//! Remembers which range each thread was in recently, so that an idle gap can be split by range.
 
 use std::collections::VecDeque;
 
@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use crate::views::ranges::Label;
 
-/// How many changes of range a thread remembers. Idle time before them has no range.
+/// How many changes of range are kept per thread. Idle time before the oldest gets no range.
 const MAX_CHANGES: usize = 4096;
 const MAX_DEPTH: usize = 1024;
 const MAX_THREADS: usize = 1024;
@@ -16,7 +16,7 @@ const MAX_THREADS: usize = 1024;
 struct Timeline {
     /// The open ranges with their ends, innermost last.
     stack: Vec<(i64, Label)>,
-    /// From when on which range was the innermost.
+    /// Each time at which the innermost range changed, with the new innermost range.
     changes: VecDeque<(i64, Option<Label>)>,
 }
 
@@ -37,14 +37,15 @@ impl Timeline {
         self.changes.push_back((time_ns, label));
     }
 
-    /// The range that was the innermost for all of `gap`, which has just ended. Most gaps have one.
+    /// The innermost range, if it stayed the same throughout `gap`, which has just ended. That is
+    /// the case for most gaps.
     #[inline]
-    fn around(&self, gap: Span) -> Option<Label> {
+    fn range_covering(&self, gap: Span) -> Option<Label> {
         let (&(since_ns, _), &(end_ns, label)) = (self.changes.back()?, self.stack.last()?);
         (since_ns <= gap.start_ns() && gap.end_ns() <= end_ns).then_some(label)
     }
 
-    /// Tells `each` of the parts of `gap`, the latest first.
+    /// Calls `each` with every part of `gap` and its innermost range, the latest part first.
     #[inline]
     fn split(&self, gap: Span, mut each: impl FnMut(Option<Label>, Span)) {
         let mut end_ns = gap.end_ns();
@@ -64,7 +65,8 @@ impl Timeline {
 #[derive(Debug, Default)]
 pub(crate) struct OpenRanges {
     threads: HashMap<ThreadId, Timeline>,
-    /// The length of the longest annotation so far, and its thread.
+    /// The length of the longest range so far that is not an operator, and its thread. That thread
+    /// is taken to be the main thread.
     main: Option<(i64, ThreadId)>,
     parts: Vec<(Option<Label>, i64)>,
     pieces: Vec<(Option<Label>, Span)>,
@@ -95,20 +97,24 @@ impl OpenRanges {
         }
     }
 
-    /// How much of `gap` `thread` spent in which range. Where it was in none it works for the main
-    /// thread, as PyTorch's backward thread does, and that thread's range counts.
+    /// How much of `gap` `thread` spent in each range.
+    ///
+    /// While the thread is in no range, it is assumed to work for the main thread, as PyTorch's
+    /// backward thread does. The main thread's range is used for that time.
     #[inline]
     pub fn split(&mut self, gap: Span, thread: Option<ThreadId>) -> &[(Option<Label>, i64)] {
         self.parts.clear();
         let own = thread.and_then(|thread| self.threads.get(&thread));
-        match own.map_or(self.main.is_none().then_some(None), |it| it.around(gap).map(Some)) {
+        match own.map_or(self.main.is_none().then_some(None), |it| it.range_covering(gap).map(Some))
+        {
             Some(label) => self.parts.push((label, gap.duration_ns())),
             None => self.split_at_changes(gap, thread),
         }
         &self.parts
     }
 
-    /// The stretches of `gap` that its [`split`](Self::split) has just added up, the latest first.
+    /// The separate intervals behind the totals that the last call of [`split`](Self::split)
+    /// returned, the latest first. `gap` must be the same gap.
     #[inline]
     pub fn pieces(&mut self, gap: Span) -> &[(Option<Label>, Span)] {
         if let [(label, _)] = self.parts[..] {

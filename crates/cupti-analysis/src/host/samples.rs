@@ -1,7 +1,8 @@
-//! Where each thread was seen, and how much of a stretch of time that speaks for.
+//! Keeps each thread's stack samples, and answers which stacks a thread was in during a given span.
 //!
-//! A sample's span begins at the sample before it, so most of the span is a guess. Only the instants
-//! at which the samples were taken are observations, and only those inside a stretch count for it.
+//! A sample's span begins at the previous sample, so most of that span is a guess. Only the instant
+//! at which a sample was taken is an observation. A sample therefore counts for a queried span only
+//! if that instant lies inside it.
 
 use cupti_records::{HostSample, Span, ThreadId};
 use foldhash::HashMap;
@@ -10,12 +11,13 @@ use crate::call_tree::Node;
 use crate::units::Tally;
 
 const MAX_THREADS: usize = 1024;
-/// Old runs are merged while they last at most this part of their age. So a thread needs a few
-/// thousand runs at most, and a gap that ends now has 32 or more however long it is.
+/// Neighbouring runs are merged as long as the result is shorter than 1/64 of its age. A thread
+/// therefore needs a few thousand runs at most, and a gap that has just ended is covered by 32 runs
+/// or more, however long it is.
 const RESOLUTION: i64 = 64;
 const MIN_RUNS: usize = 256;
 
-/// Evenly spread samples that found one stack, the last of them at the end.
+/// Consecutive, evenly spaced samples of one stack. The last was taken at the end of `span`.
 #[derive(Clone, Copy, Debug)]
 struct Run {
     span: Span,
@@ -31,12 +33,13 @@ impl Run {
         (elapsed * i128::from(self.count) / i128::from(length_ns)) as i64
     }
 
-    /// Takes in the run after it. Either stack stays, by a lot weighted with its time.
-    fn absorb(&mut self, next: Run) {
+    /// Merges the next run into this one. Only one of the two stacks can be kept. It is chosen by a
+    /// pseudo-random draw, with a probability in proportion to each run's duration.
+    fn merge_with(&mut self, next: Run) {
         let both = Span::between(self.span.start_ns(), next.span.end_ns());
-        let lot = (next.span.end_ns() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let draw = (next.span.end_ns() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let is_next =
-            (u128::from(lot) * both.duration_ns() as u128) >> 64 < next.span.duration_ns() as u128;
+            (u128::from(draw) * both.duration_ns() as u128) >> 64 < next.span.duration_ns() as u128;
         let node = if is_next { next.node } else { self.node };
         *self = Run { span: both, count: self.count.saturating_add(next.count), node };
     }
@@ -67,7 +70,7 @@ impl SampleHistory {
             self.runs.dedup_by(|next, run| {
                 let age_ns = span.start_ns() - next.span.end_ns();
                 let merges = next.span.end_ns() - run.span.start_ns() <= age_ns / RESOLUTION;
-                merges.then(|| run.absorb(*next)).is_some()
+                merges.then(|| run.merge_with(*next)).is_some()
             });
             self.merged = self.runs.len();
         }
@@ -93,16 +96,18 @@ impl SampleHistory {
         covered_ns >= span.duration_ns() / 2
     }
 
-    /// Tells `each` of the stacks that were seen within `span` and of the time that those samples
-    /// stand for. Gives the number of samples.
-    pub fn seen_in(&self, span: Span, mut each: impl FnMut(Node, i64)) -> i64 {
+    /// Calls `each` with every stack that was sampled within `span`, and the time that its samples
+    /// stand for. Returns the number of samples.
+    pub fn for_each_stack_in(&self, span: Span, mut each: impl FnMut(Node, i64)) -> i64 {
         let mut seen = 0;
         for (run, overlap_ns) in self.overlapping(span) {
             let taken = run.taken_by(span.end_ns()) - run.taken_by(span.start_ns());
             if taken > 0 {
                 let period_ns = (run.span.duration_ns() / i64::from(run.count)).max(1);
-                // The first sample counts like any other, however early in `span` it fell. But one
-                // that came late, or that stands for a long call, says little of the time before.
+                // The first sample stands for a full period, however early in `span` it was taken.
+                // But a sample that was delayed, or that covers a long call, says little about the
+                // time before `span`. So it gets only the usual period, or its overlap with `span`
+                // if that is longer.
                 let usual_ns = period_ns.min(self.period_ns()).saturating_mul(taken);
                 each(run.node, usual_ns.max(overlap_ns.min(period_ns.saturating_mul(taken))));
                 seen += taken;
@@ -116,15 +121,15 @@ impl SampleHistory {
 #[derive(Debug, Default)]
 pub(crate) struct Samples {
     threads: HashMap<ThreadId, SampleHistory>,
-    /// The sampled thread that launched last, other than in a backward pass.
-    launcher: Option<ThreadId>,
+    /// The sampled thread that most recently launched work outside a backward pass.
+    last_launcher: Option<ThreadId>,
 }
 
 impl Samples {
     pub fn observe(&mut self, sample: &HostSample, node: Node) {
         if self.threads.len() == MAX_THREADS && !self.threads.contains_key(&sample.thread) {
             let end_ns = |history: &SampleHistory| history.runs.last().map(|run| run.span.end_ns());
-            let others = self.threads.iter().filter(|(id, _)| Some(**id) != self.launcher);
+            let others = self.threads.iter().filter(|(id, _)| Some(**id) != self.last_launcher);
             let oldest = others.min_by_key(|(id, it)| (end_ns(it), **id));
             oldest.map(|(id, _)| *id).and_then(|id| self.threads.remove(&id));
         }
@@ -135,19 +140,22 @@ impl Samples {
         self.threads.is_empty()
     }
 
-    /// Takes note of a thread that launched work of a forward pass.
+    /// Records that `thread` launched work outside a backward pass.
     #[inline]
     pub fn observe_launcher(&mut self, thread: ThreadId) {
-        if self.launcher != Some(thread) && self.threads.contains_key(&thread) {
-            self.launcher = Some(thread);
+        if self.last_launcher != Some(thread) && self.threads.contains_key(&thread) {
+            self.last_launcher = Some(thread);
         }
     }
 
-    /// The samples that explain why `thread` launched nothing in `span`. A thread with none, such as
-    /// PyTorch's backward thread, works for the one that launched before it, or for the only one.
+    /// The samples that explain why `thread` launched nothing during `span`.
+    ///
+    /// A thread that has no samples there, such as PyTorch's backward thread, is assumed to work
+    /// for another thread: the last sampled thread that launched work or, failing that, the only
+    /// sampled thread. The samples of that other thread are used.
     pub fn history_for(&self, thread: ThreadId, span: Span) -> Option<&SampleHistory> {
         let only = self.threads.keys().next().copied().filter(|_| self.threads.len() == 1);
-        let candidates = [Some(thread), self.launcher.or(only)].into_iter().flatten();
+        let candidates = [Some(thread), self.last_launcher.or(only)].into_iter().flatten();
         let mut histories = candidates.filter_map(|thread| self.threads.get(&thread));
         histories.find(|history| history.covers(span)).or(self.threads.get(&thread))
     }
@@ -160,7 +168,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_hour_of_samples_takes_little_room_and_keeps_its_length() {
+    fn an_hour_of_samples_needs_few_runs_and_keeps_its_count_and_duration() {
         const PERIOD_NS: i64 = 5_000_000;
         let (mut history, process) = (SampleHistory::default(), ProcessId(1));
         for index in 1..=720_000 {
@@ -170,7 +178,8 @@ mod tests {
         }
         assert!(history.runs.len() < 3000, "{}", history.runs.len());
         let mut seen_ns = 0;
-        let seen = history.seen_in(Span::between(1, i64::MAX), |_, time_ns| seen_ns += time_ns);
+        let seen =
+            history.for_each_stack_in(Span::between(1, i64::MAX), |_, time_ns| seen_ns += time_ns);
         assert_eq!((seen, seen_ns), (720_000, 720_000 * PERIOD_NS));
     }
 }

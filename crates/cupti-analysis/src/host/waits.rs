@@ -23,9 +23,9 @@ pub(crate) const QUEUE_DEPTH: u64 = 1024;
 const MAX_PENDING: usize = 8192;
 const MAX_EARLY_COPIES: usize = 16;
 const MAX_THREADS: usize = 4096;
-/// A copy up to this size takes less time than the wait for the work before it.
+/// For a copy up to this size, the transfer takes less time than the wait for earlier work.
 const MAX_READ_BYTES: u64 = 1 << 20;
-/// A smaller copy to the GPU is a constant or an index, and no batch.
+/// A smaller copy to the GPU is taken to be a constant or an index, not a batch of data.
 const MIN_UPLOAD_BYTES: u64 = 4096;
 
 /// Whether `copy` fetches a small result, such as a loss.
@@ -42,25 +42,26 @@ struct Call {
     stack: (Node, Line),
 }
 
-/// A wait that can still be blamed.
+/// A blocking call whose duration has not yet all been blamed for idle time.
 #[derive(Debug)]
-struct Debt {
+struct BlameableWait {
     row: usize,
     call: Span,
     node: Node,
     thread: ThreadId,
-    /// From here on the wait has not been blamed yet.
-    from_ns: i64,
-    /// The count of work after which it lapses.
-    lapses: u64,
+    /// The part of the call before this time has already been blamed.
+    unblamed_from_ns: i64,
+    /// Once `launch_count` exceeds this, a full queue of work has been launched since the call. The
+    /// host could not have run further ahead than that, so the call is not blamed any more.
+    expires_at_launch: u64,
 }
 
 #[derive(Debug, Default)]
 struct Thread {
-    /// Only a thread that feeds the GPU can starve it.
+    /// Whether the thread launches GPU work. If not, its waits cannot make the GPU idle.
     launches: bool,
     blocked_until_ns: i64,
-    /// The stack of its last blocking call, if that was a copy.
+    /// The correlation id and stack of its last blocking call, if that call was a copy.
     copied_at: Option<(u64, Node)>,
 }
 
@@ -69,33 +70,37 @@ pub(crate) struct Waits {
     pub recent: Recent<SlowCall>,
     threads: HashMap<ThreadId, Thread>,
     last_launcher: Option<ThreadId>,
-    /// Copy calls by correlation. Whether one blocks depends on its copy, which is still to come.
-    pending: BTreeMap<u64, Call>,
-    /// Copies that came before their call, as the GPU's clock is only roughly the host's.
-    early: VecDeque<Memcpy>,
-    /// The syncs that their line made straight after a pending copy, by that copy's correlation.
-    followers: HashMap<u64, Call>,
-    /// The last copy that counted as a pageable one.
+    /// Copy calls whose `Memcpy` record has not arrived yet, by correlation id. Only that record
+    /// shows whether the call blocks.
+    pending_copy_calls: BTreeMap<u64, Call>,
+    /// `Memcpy` records that arrived before their call, because the GPU's clock matches the host's
+    /// only roughly.
+    early_copies: VecDeque<Memcpy>,
+    /// Synchronizations that directly follow a pending copy call from the same line, by the
+    /// correlation id of that copy.
+    syncs_after_copy: HashMap<u64, Call>,
+    /// The correlation id of the last copy that was counted under `pageable_copies`.
     last_pageable: Option<u64>,
-    debts: VecDeque<Debt>,
-    /// Launches so far. A graph's nodes take one place in the queue.
-    work: u64,
+    blameable: VecDeque<BlameableWait>,
+    /// The number of launches so far. All nodes of a graph launch count as one, because they take
+    /// one place in the launch queue.
+    launch_count: u64,
     last_graph_launch: u64,
 }
 
 impl Waits {
-    /// For one of so many `processes`.
+    /// `processes` is the number of processes in the trace, which share a memory limit.
     pub fn new(processes: usize) -> Self {
         Self {
             recent: Recent::new(processes),
             threads: HashMap::default(),
             last_launcher: None,
-            pending: BTreeMap::new(),
-            early: VecDeque::new(),
-            followers: HashMap::default(),
+            pending_copy_calls: BTreeMap::new(),
+            early_copies: VecDeque::new(),
+            syncs_after_copy: HashMap::default(),
             last_pageable: None,
-            debts: VecDeque::new(),
-            work: 0,
+            blameable: VecDeque::new(),
+            launch_count: 0,
             last_graph_launch: 0,
         }
     }
@@ -109,7 +114,7 @@ impl Waits {
         blocked: &mut Blocked,
     ) {
         if matches!(call.kind, CallKind::Sync | CallKind::Memory | CallKind::Copy) {
-            self.may_block(call, ranges, stacks, blocked);
+            self.observe_blocking_candidate(call, ranges, stacks, blocked);
         } else if call.span.duration_ns() >= SLOW_CALL_NS {
             let reason = match call.kind {
                 CallKind::Launch | CallKind::Set => SlowReason::Launch,
@@ -120,7 +125,7 @@ impl Waits {
         }
     }
 
-    fn may_block(
+    fn observe_blocking_candidate(
         &mut self,
         api: &ApiCall,
         ranges: &Ranges,
@@ -134,32 +139,37 @@ impl Waits {
             return;
         }
         // PyTorch's blocking copy is two calls from one line: the copy, and a wait for its stream.
-        let is_at_once = api.span.start_ns() - thread.blocked_until_ns < SLOW_CALL_NS;
+        let is_immediate = api.span.start_ns() - thread.blocked_until_ns < SLOW_CALL_NS;
         let is_same_line = |copy: &(u64, Node)| copy.1 == stack.0 && stack.0 != Node::default();
-        let follows = thread.copied_at.filter(|copy| is_at_once && is_same_line(copy));
+        let follows = thread.copied_at.filter(|copy| is_immediate && is_same_line(copy));
         thread.copied_at = (api.kind == CallKind::Copy).then_some((api.correlation, stack.0));
         thread.blocked_until_ns = api.span.end_ns();
         let (name, place) = (api.name.clone(), ranges.place(api.range));
         let call = Call { name, span: api.span, thread: api.thread, place, stack };
         match api.kind {
             CallKind::Sync => match follows.map(|(correlation, _)| correlation) {
-                Some(copy) if self.pending.contains_key(&copy) => {
-                    self.followers.insert(copy, call);
+                Some(copy) if self.pending_copy_calls.contains_key(&copy) => {
+                    self.syncs_after_copy.insert(copy, call);
                 }
-                copy => self.block_after(copy, call, blocked),
+                copy => self.count_sync(copy, call, blocked),
             },
-            CallKind::Memory => self.block(call, FindingKind::Allocations, None, blocked),
+            CallKind::Memory => {
+                self.count_blocking_call(call, FindingKind::Allocations, None, blocked)
+            }
             _ => {
                 let is_its_copy = |copy: &Memcpy| copy.work.origin.correlation == api.correlation;
-                if let Some(early) = self.early.iter().position(is_its_copy) {
-                    let copy = self.early.remove(early);
-                    return self.settle(api.correlation, call, copy.as_ref(), blocked);
+                if let Some(index) = self.early_copies.iter().position(is_its_copy) {
+                    let copy = self.early_copies.remove(index);
+                    return self.classify_copy_call(api.correlation, call, copy.as_ref(), blocked);
                 }
-                let replaced =
-                    self.pending.insert(api.correlation, call).map(|it| (api.correlation, it));
-                let oldest = (self.pending.len() > MAX_PENDING).then(|| self.pending.pop_first());
+                let replaced = self
+                    .pending_copy_calls
+                    .insert(api.correlation, call)
+                    .map(|it| (api.correlation, it));
+                let oldest = (self.pending_copy_calls.len() > MAX_PENDING)
+                    .then(|| self.pending_copy_calls.pop_first());
                 for (correlation, call) in replaced.into_iter().chain(oldest.flatten()) {
-                    self.settle(correlation, call, None, blocked);
+                    self.classify_copy_call(correlation, call, None, blocked);
                 }
             }
         }
@@ -167,16 +177,17 @@ impl Waits {
 
     pub fn observe_copy(&mut self, copy: &Memcpy, blocked: &mut Blocked) {
         let correlation = copy.work.origin.correlation;
-        if let Some(call) = self.pending.remove(&correlation) {
-            self.settle(correlation, call, Some(copy), blocked);
+        if let Some(call) = self.pending_copy_calls.remove(&correlation) {
+            self.classify_copy_call(correlation, call, Some(copy), blocked);
         } else if correlation != 0 {
-            self.early.truncate(MAX_EARLY_COPIES);
-            self.early.push_front(copy.clone());
+            self.early_copies.truncate(MAX_EARLY_COPIES);
+            self.early_copies.push_front(copy.clone());
         }
     }
 
-    /// A copy call blocks if it is synchronous, or if the driver has to stage pageable memory.
-    fn settle(
+    /// Decides whether a copy call blocked, and counts it if so. It blocks if it is synchronous, or
+    /// if the driver has to stage pageable memory.
+    fn classify_copy_call(
         &mut self,
         correlation: u64,
         call: Call,
@@ -192,23 +203,24 @@ impl Waits {
                 self.last_pageable = Some(correlation);
                 FindingKind::PageableCopies
             };
-            self.block(call, kind, Some(copy), blocked);
+            self.count_blocking_call(call, kind, Some(copy), blocked);
         } else if !call.name.contains("Async") {
-            self.block(call, FindingKind::BlockingSyncs, copy, blocked);
+            self.count_blocking_call(call, FindingKind::BlockingSyncs, copy, blocked);
         }
-        if let Some(sync) = self.followers.remove(&correlation) {
-            self.block_after(Some(correlation), sync, blocked);
+        if let Some(sync) = self.syncs_after_copy.remove(&correlation) {
+            self.count_sync(Some(correlation), sync, blocked);
         }
     }
 
-    /// Counts a sync. One that completes a pageable `copy` is a part of that.
-    fn block_after(&mut self, copy: Option<u64>, sync: Call, blocked: &mut Blocked) {
+    /// Counts a synchronization. If it completes the pageable copy whose correlation id is `copy`,
+    /// it counts under `pageable_copies` too.
+    fn count_sync(&mut self, copy: Option<u64>, sync: Call, blocked: &mut Blocked) {
         let is_part = copy.is_some() && copy == self.last_pageable;
         let kind = if is_part { FindingKind::PageableCopies } else { FindingKind::BlockingSyncs };
-        self.block(sync, kind, None, blocked);
+        self.count_blocking_call(sync, kind, None, blocked);
     }
 
-    fn block(
+    fn count_blocking_call(
         &mut self,
         call: Call,
         kind: FindingKind,
@@ -219,14 +231,14 @@ impl Waits {
         let blocker = Blocker { call: name, kind, route: copy.map(Route::of), place, line };
         let row = blocked.observe(&blocker, span, copy);
         self.recent.push(SlowCall { span, reason: SlowReason::Blocks(kind), node });
-        self.debts.truncate(QUEUE_DEPTH as usize);
-        self.debts.push_front(Debt {
+        self.blameable.truncate(QUEUE_DEPTH as usize);
+        self.blameable.push_front(BlameableWait {
             row,
             thread,
             call: span,
             node,
-            from_ns: span.start_ns(),
-            lapses: self.work + QUEUE_DEPTH,
+            unblamed_from_ns: span.start_ns(),
+            expires_at_launch: self.launch_count + QUEUE_DEPTH,
         });
     }
 
@@ -249,20 +261,24 @@ impl Waits {
             self.thread(thread).launches = true;
             self.last_launcher = launcher;
         }
-        // Waiting before there was any work, as for a context, would have hidden nothing later on.
-        if self.work == 0 {
-            self.debts
-                .iter_mut()
-                .for_each(|debt| debt.from_ns = debt.from_ns.max(work.span.start_ns()));
+        // A wait before the first GPU work, such as for the creation of a context, could not have
+        // been used to launch ahead.
+        if self.launch_count == 0 {
+            self.blameable.iter_mut().for_each(|wait| {
+                wait.unblamed_from_ns = wait.unblamed_from_ns.max(work.span.start_ns())
+            });
         }
         let launch = work.graph.map_or(0, |_| work.origin.correlation);
         let is_known =
             launch != 0 && std::mem::replace(&mut self.last_graph_launch, launch) == launch;
-        self.work += u64::from(!is_known);
+        self.launch_count += u64::from(!is_known);
     }
 
-    /// Blames the latest waits for a gap that `launcher` ended, telling `each` which row and how
-    /// much. Gives the time that no wait explains.
+    /// Blames recent waits for `gap`, the latest wait first. `launcher` is the thread whose launch
+    /// ended the gap.
+    ///
+    /// Calls `each` with every blamed wait and its row in the `blocked` view. Returns the time in
+    /// the gap that no wait explains.
     #[inline]
     pub fn blame(
         &mut self,
@@ -272,29 +288,30 @@ impl Waits {
     ) -> i64 {
         let mut left_ns = gap.duration_ns();
         let mut index = 0;
-        while let Some(debt) = self.debts.get_mut(index).filter(|_| left_ns > 0) {
-            let feeds_gpu = Some(debt.thread) == launcher
-                || self.threads.get(&debt.thread).is_some_and(|thread| thread.launches);
-            let counts = feeds_gpu && debt.lapses >= self.work;
-            let blamed_ns = (debt.call.end_ns().min(gap.end_ns()) - debt.from_ns).min(left_ns);
+        while let Some(wait) = self.blameable.get_mut(index).filter(|_| left_ns > 0) {
+            let feeds_gpu = Some(wait.thread) == launcher
+                || self.threads.get(&wait.thread).is_some_and(|thread| thread.launches);
+            let counts = feeds_gpu && wait.expires_at_launch >= self.launch_count;
+            let blamed_ns =
+                (wait.call.end_ns().min(gap.end_ns()) - wait.unblamed_from_ns).min(left_ns);
             if counts && blamed_ns > 0 {
-                each(debt.row, Wait { call: debt.call, node: debt.node, blamed_ns });
-                debt.from_ns += blamed_ns;
+                each(wait.row, Wait { call: wait.call, node: wait.node, blamed_ns });
+                wait.unblamed_from_ns += blamed_ns;
                 left_ns -= blamed_ns;
             }
-            if counts && debt.from_ns < debt.call.end_ns() {
+            if counts && wait.unblamed_from_ns < wait.call.end_ns() {
                 index += 1;
             } else {
-                self.debts.remove(index);
+                self.blameable.remove(index);
             }
         }
         left_ns
     }
 
-    /// Counts the copy calls whose copy never came.
+    /// Counts the copy calls whose `Memcpy` record never arrived.
     pub fn finish(&mut self, blocked: &mut Blocked) {
-        for (correlation, call) in std::mem::take(&mut self.pending) {
-            self.settle(correlation, call, None, blocked);
+        for (correlation, call) in std::mem::take(&mut self.pending_copy_calls) {
+            self.classify_copy_call(correlation, call, None, blocked);
         }
     }
 }

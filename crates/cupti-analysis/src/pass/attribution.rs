@@ -143,7 +143,7 @@ impl Attribution {
             let inside_ns = wait.call.end_ns() - wait.call.start_ns().max(gap.start_ns());
             let after_ns = wait.blamed_ns - inside_ns.max(0);
             if is_seen && after_ns > 0 {
-                let category = Category::Afterwards(kind);
+                let category = Category::AfterBlockingCall(kind);
                 ran.divide(after_ns, |blame, ns| {
                     self.stack_times.add_time(when, category, blame, ns)
                 });

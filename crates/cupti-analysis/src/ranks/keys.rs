@@ -1,4 +1,5 @@
-//! What a communication kernel says of itself, and the key that it shares with its partners.
+//! Describes each communication kernel, and gives it the key that it shares with its partners on
+//! other ranks.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +10,8 @@ use super::Communicators;
 use super::nccl::{self, Pattern};
 use crate::groups::{Groups, others};
 
-/// The most sends and receives that wait for their kernels. The oldest of a process then go.
+/// The most sends and receives whose kernels have not arrived yet. Beyond this, a process's oldest
+/// are dropped.
 const MAX_WAITING_CALLS: usize = 1 << 20;
 
 /// Equal on all the ranks of one collective, and on both ends of one transfer.
@@ -28,7 +30,7 @@ pub(crate) struct Part {
     /// The index of the operation that the kernel is named for.
     pub function: usize,
     pub operation: Name,
-    /// Whether the trace states the operation, beyond the kernel's name.
+    /// Whether the trace states the operation, so that it is not just taken from the kernel's name.
     pub is_stated: bool,
     pub pattern: Pattern,
     pub group: Option<Name>,
@@ -37,11 +39,11 @@ pub(crate) struct Part {
     pub key: Option<Key>,
     /// Whether NCCL's calls were recorded, so that all the partners have the key too.
     pub is_recorded: bool,
-    /// How many processes of the trace take part, where a communicator tells.
+    /// How many of the trace's processes take part, if the communicator is known.
     pub present: Option<usize>,
     pub size: Option<u32>,
     pub bytes: Option<u64>,
-    /// The rank in the job that an imported send or receive is with.
+    /// For a send or receive of an imported trace, the peer's global rank.
     pub peer: Option<u32>,
 }
 
@@ -54,7 +56,7 @@ struct Transfer {
     bytes: u64,
 }
 
-/// The ranks in the job of a group, if the trace lists them all.
+/// The global ranks of a group's members, if the trace lists them all.
 type Listed = Option<Vec<u32>>;
 
 #[derive(Debug, Default)]
@@ -63,7 +65,7 @@ pub(crate) struct Keys {
     /// By a kernel's name, the index of the operation that it is named for.
     by_kernel: Groups<Name, Option<usize>>,
     functions: Groups<Name, ()>,
-    /// By a group's name and its list of ranks, those ranks.
+    /// Each group's global ranks, by the group's name and the text of its rank list.
     series: Groups<(Name, Option<Name>), Option<Listed>>,
     /// By process and batch.
     transfers: HashMap<ProcessId, BTreeMap<u64, Vec<Transfer>>>,
@@ -94,7 +96,7 @@ impl Keys {
         }
     }
 
-    /// The ranks in the job of the group at `series`, if the trace lists them all.
+    /// The global ranks of the group at index `series`, if the trace lists them all.
     pub fn ranks(&self, series: usize) -> Option<&[u32]> {
         self.series[series].as_ref()?.as_deref()
     }
@@ -156,7 +158,7 @@ impl Keys {
         let operation = if is_send { CollectiveCall::SEND } else { CollectiveCall::RECEIVE };
         (peer != Some(process)).then_some(Part {
             operation: operation.into(),
-            // A peer that the trace lacks leaves it alone.
+            // If the trace lacks the peer, the transfer gets a key that no other rank shares.
             key: Some(Key {
                 series: whole.series?,
                 ends: ends.or(Some((process, process))),

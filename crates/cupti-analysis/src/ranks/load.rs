@@ -1,4 +1,5 @@
-//! What each rank's GPU computes, to tell a rank that has more to do from one that is slower at it.
+//! Adds up each rank's compute kernels, to distinguish a rank that has more work from one that runs
+//! the same work more slowly.
 
 use cupti_records::Kernel;
 use foldhash::{HashMap, HashSet};
@@ -6,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use crate::call_tree::Node;
 use crate::units::Tally;
 
-/// The most entries of all GPUs together, and the least of one.
+/// The most entries for all GPUs together. Each GPU may have at least [`MIN_ENTRIES`].
 const MAX_ENTRIES: usize = 1 << 21;
 const MIN_ENTRIES: usize = 64;
 /// Launches whose sizes differ by less than this share do the same work.
@@ -18,7 +19,7 @@ type Source = (usize, Node);
 #[derive(Clone, Copy, Debug, Default)]
 struct Amount {
     time_ns: i64,
-    /// Its blocks, or its launches if those are not known.
+    /// The total number of blocks, or of launches where the grid is not known.
     size: u64,
 }
 
@@ -29,14 +30,14 @@ pub(crate) struct KernelLoad {
     most: usize,
 }
 
-/// The kernel time that a GPU has beyond the mean of its peers. Either part can be negative.
+/// How much more kernel time a GPU has than the mean of its peers. Entries can be negative.
 #[derive(Debug, Default)]
 pub(crate) struct Excess {
     /// From more or larger launches.
     pub more: Vec<(Source, i64)>,
     /// From launches of the same number and size.
     pub slower: Vec<(Source, i64)>,
-    /// The peers' mean time in the latter.
+    /// The peers' mean time in the launches of `slower`.
     pub usual_ns: i64,
 }
 
@@ -56,7 +57,7 @@ impl KernelLoad {
         }
     }
 
-    pub fn beyond(&self, peers: &[&Self]) -> Excess {
+    pub fn excess_over(&self, peers: &[&Self]) -> Excess {
         let all = peers.iter().copied().chain([self]).flat_map(|load| load.amounts.keys());
         let mut sources = Vec::from_iter(HashSet::from_iter(all.copied()));
         sources.sort_unstable();

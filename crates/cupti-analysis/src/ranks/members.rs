@@ -1,4 +1,4 @@
-//! The ranks that communicate, and what a report calls them.
+//! The GPUs and processes that take part in collectives, and how a report names them.
 
 use std::ops::Index;
 
@@ -9,10 +9,11 @@ use super::Arrival;
 use crate::groups::MAX_GROUPS;
 use crate::units::count;
 
-/// Processes on one card take turns of about this length, even while their kernels only wait.
+/// Processes that share a card get time slices of about this length, even while their kernels only
+/// wait.
 const TIME_SLICE_NS: i64 = 2_500_000;
 
-/// A rank, or a process that has none.
+/// Identifies a rank, or a process that has no rank.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct RankIdentity {
     pub rank: Option<u32>,
@@ -31,7 +32,8 @@ impl RankIdentity {
         }
     }
 
-    /// Such as `rank 3`. The pid and the device are added if there is no rank, or if it is `shared`.
+    /// A name such as `rank 3`. The pid and the device are added if there is no rank number, or if
+    /// the number is `shared` with another process or device.
     pub fn name(&self, shared: bool) -> String {
         let pid = self.pid.map(|pid| format!("pid {pid}"));
         let device = self.device.map(|device| format!("device {device}"));
@@ -79,7 +81,8 @@ fn with_and(mut parts: Vec<String>) -> String {
     }
 }
 
-/// One device of one process. The files of several profiler windows of a process are one member.
+/// One device of one process. A process that was recorded in several profiler windows, each with
+/// its own file, is still one member.
 #[derive(Debug)]
 pub(super) struct Member {
     pub who: RankIdentity,
@@ -93,8 +96,8 @@ pub(super) struct Members {
     by_process: HashMap<(ProcessId, u32), usize>,
     by_identity: HashMap<RankIdentity, usize>,
     /// How many members each card has.
-    sharers: HashMap<DeviceUuid, i64>,
-    /// The ranks of all described processes, and whether any has none.
+    members_per_card: HashMap<DeviceUuid, i64>,
+    /// The ranks of all processes in the trace. It contains `None` if any process has no rank.
     described: HashSet<Option<u32>>,
     world_size: usize,
 }
@@ -114,7 +117,7 @@ impl Members {
             let who = RankIdentity::of(catalog.process(id), Some(device));
             *self.by_identity.entry(who.clone()).or_insert_with(|| {
                 let card = catalog.device(id, device).and_then(|it| it.uuid);
-                card.inspect(|card| *self.sharers.entry(*card).or_default() += 1);
+                card.inspect(|card| *self.members_per_card.entry(*card).or_default() += 1);
                 self.members.push(Member { who, gpu, card });
                 self.members.len() - 1
             })
@@ -125,7 +128,7 @@ impl Members {
         self.members.len()
     }
 
-    /// Whether they are fewer than the job's ranks.
+    /// Whether the trace has fewer members than the job has ranks.
     pub fn are_too_few(&self) -> bool {
         self.members.len() < self.world_size
     }
@@ -140,27 +143,31 @@ impl Members {
         (!self.described.contains(&None)).then_some(present)
     }
 
-    /// How long a member may wait for its turn on a card that it shares.
-    pub fn turn_ns(&self, member: usize) -> i64 {
-        let sharers = self.members[member].card.and_then(|card| self.sharers.get(&card));
+    /// How long a member may have to wait for its time slice, if it shares its card.
+    pub fn time_slice_wait_ns(&self, member: usize) -> i64 {
+        let members_per_card =
+            self.members[member].card.and_then(|card| self.members_per_card.get(&card));
         // Some of the ranks that the trace lacks may share it too.
         let lacking = self.world_size.saturating_sub(self.len()) as i64;
-        sharers.filter(|it| **it > 1).map_or(0, |it| (it + lacking.min(*it)) * TIME_SLICE_NS)
+        members_per_card
+            .filter(|it| **it > 1)
+            .map_or(0, |it| (it + lacking.min(*it)) * TIME_SLICE_NS)
     }
 
-    /// Whether the trace says that these all have one host, and so one clock.
+    /// Whether the trace says that all these ranks are on one machine, and so have one clock.
     pub fn are_on_one_host(&self, arrivals: &[Arrival]) -> bool {
         let host = |arrival: &Arrival| self.members[arrival.member].who.host.as_ref();
         arrivals.iter().all(|it| host(it).is_some() && host(it) == host(&arrivals[0]))
     }
 
-    /// Whether the trace says that these have several hosts.
+    /// Whether the trace says that these ranks are on several machines.
     pub fn span_hosts(&self, arrivals: &[Arrival]) -> bool {
         let host = |arrival: &Arrival| self.members[arrival.member].who.host.as_ref();
         arrivals.iter().any(|it| host(it) != host(&arrivals[0]))
     }
 
-    /// Each member's rank. Those with none follow the others, in order of host and pid.
+    /// Each member's rank. Members without one are numbered after the others, in order of machine
+    /// name and pid.
     pub fn numbers(&self) -> Vec<u32> {
         let mut numbers = Vec::from_iter(self.members.iter().map(|it| it.who.rank.unwrap_or(0)));
         let last = self.members.iter().filter_map(|it| it.who.rank).max();
@@ -192,7 +199,7 @@ mod tests {
     }
 
     #[test]
-    fn any_number_of_ranks_fit_a_line() {
+    fn a_list_of_any_number_of_ranks_fits_on_one_line() {
         assert_eq!([listed([3]), listed([2, 0])], ["rank 3", "ranks 0 and 2"]);
         assert_eq!(listed([0, 1, 2, 4]), "ranks 0–2 and 4");
         assert_eq!(listed((0..4096).filter(|it| *it != 17)), "4,095 ranks (0–16, 18–4095)");

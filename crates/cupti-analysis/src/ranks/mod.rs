@@ -1,7 +1,8 @@
-//! Pairs the communication kernels of a job's ranks, and finds who keeps the others waiting.
+//! Matches the communication kernels of a job's ranks, and finds which ranks keep the others
+//! waiting.
 //!
-//! [`Pairing`] decides which kernels are one collective. Each that it closes becomes a row of the
-//! `collectives` view, and [`Lateness`] books who waited in it, and for whom.
+//! [`Pairing`] decides which kernels belong to one collective. Each completed collective becomes a
+//! row of the `collectives` view, and [`Lateness`] records which ranks waited in it, and for whom.
 
 mod communicators;
 mod keys;
@@ -27,7 +28,7 @@ use crate::units::{count, counted};
 use crate::views::collectives::CollectiveRows;
 use crate::{CollectiveRow, StragglerRow};
 
-/// From this share of the communication kernels, those with no partner get a note.
+/// The report gets a note if more than one in this many communication kernels has no partner.
 const NOTABLE_UNPAIRED: u64 = 20;
 
 /// One rank's kernel in a collective.
@@ -52,11 +53,12 @@ pub(crate) struct Collectives {
     counts: Groups<(usize, Option<usize>), u64>,
     kernels: u64,
     unpaired: u64,
-    /// Collectives whose ranks' times could be compared.
+    /// The number of collectives in which the ranks' times could be compared.
     compared: u64,
-    /// Those that ended on one host before they began on another.
+    /// The number that ended on one machine before they began on another.
     disjoint: u64,
-    /// Those whose ranks ran different operations, or did not run side by side on one host.
+    /// The number in which ranks ran different operations, or did not overlap although they are on
+    /// one machine.
     mismatched: u64,
 }
 
@@ -74,20 +76,20 @@ impl Collectives {
         self.kernels += 1;
         let arrival = Arrival { member, gpu, span: work.span, node };
         self.pairing.arrive(arrival, part, &self.keys, &self.members);
-        self.book();
+        self.record_closed();
     }
 
-    /// Closes what some rank never joined.
+    /// Closes the collectives that some rank never joined.
     pub fn finish(&mut self) {
         self.pairing.close_until(i64::MAX, &self.members);
-        self.book();
+        self.record_closed();
     }
 
-    fn book(&mut self) {
+    fn record_closed(&mut self) {
         for paired in std::mem::take(&mut self.pairing.closed) {
             let late = self.is_comparable(&paired).then(|| {
                 self.compared += 1;
-                self.lateness.book(&paired, &self.members)
+                self.lateness.record(&paired, &self.members)
             });
             let series = self.counts.group(&(paired.function, paired.series), || (0, None));
             let index = std::mem::replace(series, *series + 1);
@@ -98,8 +100,9 @@ impl Collectives {
 
     fn is_comparable(&mut self, paired: &Paired) -> bool {
         if paired.arrivals.len() < 2 {
-            // Its number shows that the partners' kernels are missing, as they are behind a hung one.
-            self.unpaired += u64::from(!paired.is_sure());
+            // If the kernel has a key, pairing did not fail: the partners' kernels are really
+            // missing, as happens behind a hung kernel.
+            self.unpaired += u64::from(!paired.is_paired_by_key());
             return false;
         }
         let is_impossible = paired.pattern == nccl::Pattern::AllWait && !paired.overlaps();
@@ -121,7 +124,7 @@ impl Collectives {
         self.compared > 0
     }
 
-    /// Whether a rank may have waited unseen, for one that the trace lacks or in an unpaired kernel.
+    /// Whether the trace may lack some waits, because it lacks ranks or has many unpaired kernels.
     pub fn may_miss_waits(&self) -> bool {
         self.members.are_too_few() || self.has_many_unpaired()
     }
@@ -143,7 +146,8 @@ impl Collectives {
         self.lateness.since(from_ns, &self.members)
     }
 
-    /// What a reader has to know of the pairing. `lists` says whether the rows are shown.
+    /// Notes on how reliable the pairing is. `lists` says whether the report shows the
+    /// `collectives` view.
     pub fn notes(&self, lists: bool) -> Vec<String> {
         let mut notes = Vec::new();
         let of = |part| {

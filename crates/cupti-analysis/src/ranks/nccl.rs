@@ -1,4 +1,4 @@
-//! What NCCL's kernel names, and PyTorch's notes on them, say about a collective.
+//! Reads the facts about a collective from NCCL's kernel names and PyTorch's metadata.
 
 use cupti_records::{Collective, Name, Range};
 
@@ -11,8 +11,8 @@ pub(crate) fn operation(kernel: &str) -> Name {
     operation.map_or(name.as_str().into(), |operation| operation.to_lowercase().into())
 }
 
-/// Whether `range` is that of a function which makes a communicator, and never closed. A tracer
-/// without NVTX's payload extension never sees these close.
+/// Whether `range` belongs to an NCCL function that creates a communicator, and never closed. A
+/// tracer without NVTX's payload extension never sees these ranges close.
 pub(crate) fn is_set_up(range: &Range) -> bool {
     !range.closed
         && range.domain.as_deref() == Some("NCCL")
@@ -33,7 +33,8 @@ pub(crate) enum Pattern {
 }
 
 impl Pattern {
-    /// That of `operation`, whose kernel is `named_for` that or another.
+    /// The pattern of `operation`. `named_for` is the operation in the kernel's name, which may be
+    /// a different one.
     pub fn of(operation: &str, named_for: &str) -> Self {
         let is = |names: &[&str]| names.iter().any(|name| begins_with(operation, name));
         if is(&["alltoall", "reducescatter"]) {
@@ -63,7 +64,7 @@ pub(crate) fn members(collective: &Collective) -> Option<Vec<u32>> {
 /// The larger of a rank's input and output, in a group of so many `ranks`.
 pub(crate) fn bytes(collective: &Collective, ranks: Option<u32>) -> Option<u64> {
     if let Some(bytes) = collective.bytes {
-        // NCCL counts one rank's part of these.
+        // For these operations, NCCL's count is only one rank's part.
         let has_parts = ["allgather", "reducescatter", "alltoall", "gather", "scatter"];
         let has_parts = has_parts.contains(&collective.operation.as_str());
         return bytes.checked_mul(if has_parts { ranks?.into() } else { 1 });
@@ -81,7 +82,8 @@ pub(crate) fn bytes(collective: &Collective, ranks: Option<u32>) -> Option<u64> 
     collective.input_elements.max(collective.output_elements)?.checked_mul(element_bytes)
 }
 
-/// How many times each byte crosses a rank's link.
+/// The ratio of bus bandwidth to algorithm bandwidth: how many times each byte crosses a rank's
+/// link.
 pub(crate) fn bus_factor(operation: &str, ranks: u32) -> Option<f64> {
     if ["send", "recv"].iter().any(|name| begins_with(operation, name)) {
         return Some(1.0);

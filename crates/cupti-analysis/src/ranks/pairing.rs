@@ -1,8 +1,17 @@
 //! Decides which kernels of different ranks are one collective, or the two ends of one transfer.
 //!
-//! Kernels with equal [`Key`]s belong together. Others do if they have the same name, run side by
-//! side, and end together, as the ranks of a collective do however far apart they began. Counting
-//! kernels is never enough: one that a rank's trace lacks would shift all later pairs.
+//! Kernels with equal [`Key`]s belong together. Kernels without a key belong together if they have
+//! the same name, overlap in time, and end at about the same moment. The ranks of a collective end
+//! together however far apart they began:
+//!
+//! ```text
+//! rank 0    |----- waits -----|-- exchange --|
+//! rank 1            |- waits -|-- exchange --|
+//! rank 2                      |-- exchange --|
+//! ```
+//!
+//! Pairing each rank's nth kernel would not work: one kernel missing from a rank's trace would
+//! shift all later pairs.
 
 use std::collections::BTreeSet;
 
@@ -16,13 +25,16 @@ use super::nccl::{self, Pattern};
 use crate::CollectiveRow;
 use crate::units::rate;
 
-/// The ends of one collective lie this close together, or within a share of its duration.
+/// The kernels of one collective end within this time of each other, or within a share of their
+/// duration if that is longer.
 const END_SPREAD_NS: i64 = 50_000;
-/// How long after its end a collective with a key waits for more ranks. One in which all ranks wait
-/// can have more only if their clocks differ.
-const CLOCK_PATIENCE_NS: i64 = 1_000_000_000;
-const PATIENCE_NS: i64 = 60_000_000_000;
-/// The most kernels that wait for partners, and the most collectives that one is compared with.
+/// How long after its end a collective with a key stays open for more ranks. If no rank can finish
+/// before all have begun, a later kernel is possible only where clocks differ, so the shorter
+/// timeout applies.
+const CLOCK_SKEW_TIMEOUT_NS: i64 = 1_000_000_000;
+const PARTNER_TIMEOUT_NS: i64 = 60_000_000_000;
+/// The most kernels that may be waiting for partners, and the most open collectives on each side
+/// that a new kernel is compared with.
 const MAX_WAITING: usize = 1 << 19;
 const MAX_COMPARED: usize = 32;
 
@@ -35,7 +47,7 @@ pub(super) struct Paired {
     pub arrivals: Vec<Arrival>,
     /// Whether the ranks state different operations.
     pub is_mixed: bool,
-    /// What the ranks say of it between them.
+    /// The description of the collective, combined from all its ranks.
     part: Part,
 }
 
@@ -51,9 +63,9 @@ impl Paired {
         spans().map(|it| it.start_ns()).max() <= spans().map(|it| it.end_ns()).min()
     }
 
-    /// Whether all its kernels are known by their key.
-    pub fn is_sure(&self) -> bool {
-        is_sure(&self.part)
+    /// Whether all its kernels were paired by key, without comparing times.
+    pub fn is_paired_by_key(&self) -> bool {
+        is_paired_by_key(&self.part)
     }
 
     /// Whether the trace says which end sends.
@@ -61,7 +73,7 @@ impl Paired {
         direction(&self.part.operation).is_some()
     }
 
-    /// Its row, whose offset is still the time since the epoch.
+    /// Its row of the `collectives` view. `offset_ns` is still the time since the Unix epoch.
     pub fn row(&self, index: u64, late: Option<(&RankIdentity, i64)>) -> CollectiveRow {
         let Part { operation, bytes, size, key, .. } = &self.part;
         let durations = || self.arrivals.iter().map(|it| it.span.duration_ns());
@@ -92,7 +104,7 @@ impl Paired {
     }
 }
 
-/// Whether `operation` is a send, if it is a send or a receive.
+/// `Some(true)` for a send, `Some(false)` for a receive, and `None` for any other operation.
 fn direction(operation: &Name) -> Option<bool> {
     (*operation == CollectiveCall::SEND || *operation == CollectiveCall::RECEIVE)
         .then(|| *operation == CollectiveCall::SEND)
@@ -107,32 +119,34 @@ struct Open {
     first_end_ns: i64,
     shortest_ns: i64,
     /// Its entries in [`Pairing::by_end`] and its time in [`Pairing::deadlines`].
-    places: Vec<Place>,
+    end_entries: Vec<EndEntry>,
     deadline_ns: i64,
     /// Whether a transfer with no peer could as well belong to another.
     is_ambiguous: bool,
 }
 
-/// A function, which collectives of it are meant, the end of one of them, and its number.
-type Place = (usize, Among, i64, u64);
+/// An entry of [`Pairing::by_end`]: the kernel's operation, the scope in which the entry is
+/// searched for, the collective's end, and its number.
+type EndEntry = (usize, Scope, i64, u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Among {
+enum Scope {
     All,
     Group(Option<usize>),
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Pairing {
-    /// The owner takes these.
+    /// The collectives that are complete or have timed out. The caller drains this list.
     pub closed: Vec<Paired>,
     open: HashMap<u64, Open>,
     opened: u64,
     by_key: HashMap<Key, u64>,
-    by_end: BTreeSet<Place>,
+    by_end: BTreeSet<EndEntry>,
     deadlines: BTreeSet<(i64, u64)>,
     waiting: usize,
-    /// How many more transfers with no peers had all ranks than had only some.
+    /// Among the transfers that name no peer: the number that included all ranks, minus the number
+    /// that included only some.
     all_to_all_lead: i64,
 }
 
@@ -148,7 +162,7 @@ impl Pairing {
             let part = Part { key: part.key.filter(|_| !is_repeat), ..part };
             let by_key = by_key.filter(|_| !is_repeat);
             let (number, is_ambiguous) = match by_key {
-                None if !is_sure(&part) => self.find_by_time(&arrival, &part, members),
+                None if !is_paired_by_key(&part) => self.find_by_time(&arrival, &part, members),
                 by_key => (by_key, false),
             };
             let number = match number {
@@ -156,7 +170,7 @@ impl Pairing {
                 None => self.begin(arrival, part),
             };
             self.waiting += 1;
-            self.settle(number, is_ambiguous, keys, members);
+            self.close_or_set_deadline(number, is_ambiguous, keys, members);
         }
     }
 
@@ -169,27 +183,30 @@ impl Pairing {
         }
     }
 
-    /// The open collective that ends nearest to `arrival` among those that it can be part of. Also
-    /// says whether it is a transfer that its own rank runs another beside.
+    /// Among the open collectives that `arrival` could belong to, finds the one whose end is
+    /// nearest to its end. Also returns whether the match is ambiguous, because several transfers
+    /// run at the same time.
     fn find_by_time(
         &mut self,
         arrival: &Arrival,
         part: &Part,
         members: &Members,
     ) -> (Option<u64>, bool) {
-        let (end_ns, turn_ns) = (arrival.span.end_ns(), members.turn_ns(arrival.member));
+        let (end_ns, time_slice_wait_ns) =
+            (arrival.span.end_ns(), members.time_slice_wait_ns(arrival.member));
         let spread_ns = |duration_ns: i64, is_named: bool| {
-            // Where both name their group, only the next collective of that has to be told apart.
+            // If both kernels name their group, they only have to be distinguished from that
+            // group's next collective, so the tolerance is wider.
             let share_ns = if is_named { duration_ns / 4 * 3 } else { duration_ns / 10 };
-            share_ns.max(END_SPREAD_NS) + turn_ns
+            share_ns.max(END_SPREAD_NS) + time_slice_wait_ns
         };
         let widest_ns = spread_ns(arrival.span.duration_ns(), part.series.is_some());
         let groups = match part.series {
-            Some(_) => vec![Among::Group(part.series), Among::Group(None)],
-            None => vec![Among::All],
+            Some(_) => vec![Scope::Group(part.series), Scope::Group(None)],
+            None => vec![Scope::All],
         };
-        let nearby = groups.into_iter().flat_map(|among| {
-            let at = |time_ns, number| (part.function, among, time_ns, number);
+        let nearby = groups.into_iter().flat_map(|scope| {
+            let at = |time_ns, number| (part.function, scope, time_ns, number);
             let earlier = self.by_end.range(at(end_ns.saturating_sub(widest_ns), 0)..at(end_ns, 0));
             let later =
                 self.by_end.range(at(end_ns, 0)..=at(end_ns.saturating_add(widest_ns), u64::MAX));
@@ -207,11 +224,11 @@ impl Pairing {
         });
         let (own, others): (Vec<_>, Vec<_>) = fitting.partition(|(.., is_own)| *is_own);
         let nearest = others.iter().min().map(|(_, number, _)| *number);
-        let has_rivals = match direction(&part.operation) {
+        let has_other_candidates = match direction(&part.operation) {
             Some(_) => others.len() > 1 && part.peer.is_none(),
             None => !own.is_empty(),
         };
-        let is_ambiguous = part.pattern == Pattern::Transfer && has_rivals;
+        let is_ambiguous = part.pattern == Pattern::Transfer && has_other_candidates;
         if is_ambiguous {
             for (_, number, _) in own.iter().chain(&others) {
                 self.open.entry(*number).and_modify(|open| open.is_ambiguous = true);
@@ -223,16 +240,18 @@ impl Pairing {
     fn begin(&mut self, arrival: Arrival, part: Part) -> u64 {
         self.opened += 1;
         let (number, end_ns) = (self.opened, arrival.span.end_ns());
-        let among = [Among::All, Among::Group(part.series)].into_iter().filter(|_| !is_sure(&part));
-        let places = Vec::from_iter(among.map(|among| (part.function, among, end_ns, number)));
-        self.by_end.extend(&places);
+        let scope = [Scope::All, Scope::Group(part.series)]
+            .into_iter()
+            .filter(|_| !is_paired_by_key(&part));
+        let end_entries = Vec::from_iter(scope.map(|scope| (part.function, scope, end_ns, number)));
+        self.by_end.extend(&end_entries);
         self.by_key.extend(part.key.map(|key| (key, number)));
         let open = Open {
             members: HashSet::from_iter([arrival.member]),
             expected: 0,
             first_end_ns: end_ns,
             shortest_ns: arrival.span.duration_ns(),
-            places,
+            end_entries,
             deadline_ns: 0,
             is_ambiguous: false,
             paired: Paired::new(arrival, part),
@@ -255,7 +274,7 @@ impl Pairing {
         if known.key.is_none() {
             self.by_key.extend(part.key.map(|key| (key, number)));
         }
-        // The rank that says more speaks for the collective.
+        // Prefer the description from a rank that states the operation.
         if !known.is_stated && part.is_stated {
             std::mem::swap(known, &mut part);
             (paired.series, paired.pattern, open.expected) = (known.series, known.pattern, 0);
@@ -265,7 +284,13 @@ impl Pairing {
     }
 
     /// Closes a collective that has all its ranks, or else sets how long it waits for them.
-    fn settle(&mut self, number: u64, is_ambiguous: bool, keys: &Keys, members: &Members) {
+    fn close_or_set_deadline(
+        &mut self,
+        number: u64,
+        is_ambiguous: bool,
+        keys: &Keys,
+        members: &Members,
+    ) {
         let Some(open) = self.open.get_mut(&number) else { return };
         let part = &open.paired.part;
         open.is_ambiguous |= is_ambiguous;
@@ -285,12 +310,12 @@ impl Pairing {
         if open.members.len() >= open.expected {
             return self.close(number, members);
         }
-        let patience_ns = match (part.key, part.pattern) {
+        let timeout_ns = match (part.key, part.pattern) {
             (None, _) => 0,
-            (Some(_), Pattern::AllWait) => CLOCK_PATIENCE_NS,
-            (Some(_), _) => PATIENCE_NS,
+            (Some(_), Pattern::AllWait) => CLOCK_SKEW_TIMEOUT_NS,
+            (Some(_), _) => PARTNER_TIMEOUT_NS,
         };
-        let deadline_ns = open.first_end_ns.saturating_add(patience_ns);
+        let deadline_ns = open.first_end_ns.saturating_add(timeout_ns);
         if deadline_ns != open.deadline_ns {
             self.deadlines.remove(&(std::mem::replace(&mut open.deadline_ns, deadline_ns), number));
             self.deadlines.insert((deadline_ns, number));
@@ -300,13 +325,14 @@ impl Pairing {
     fn close(&mut self, number: u64, members: &Members) {
         let Some(open) = self.open.remove(&number) else { return };
         self.deadlines.remove(&(open.deadline_ns, number));
-        open.places.iter().for_each(|place| _ = self.by_end.remove(place));
+        open.end_entries.iter().for_each(|entry| _ = self.by_end.remove(entry));
         open.paired.part.key.and_then(|key| self.by_key.remove(&key));
         let (paired, mut is_doubtful) = (open.paired, open.is_ambiguous);
         let count = paired.arrivals.len();
         self.waiting -= count;
-        // With no peers named, two kernels are a transfer and those of all ranks an all-to-all. Any
-        // other number may be several transfers, and so may all ranks' in a job that mostly has fewer.
+        // If no peers are named, two kernels are one transfer, and kernels on all ranks are an
+        // all-to-all. Any other number may be several separate transfers, and is left unpaired. So
+        // are kernels on all ranks, in a job whose transfers mostly involve fewer.
         if paired.pattern == Pattern::Transfer && !paired.has_direction() && count > 1 {
             let has_all = count == members.len() && !is_doubtful;
             self.all_to_all_lead += if has_all { 1 } else { -1 };
@@ -322,11 +348,11 @@ impl Pairing {
 }
 
 /// Whether every partner of `part` has its key, so that times need not be compared.
-fn is_sure(part: &Part) -> bool {
+fn is_paired_by_key(part: &Part) -> bool {
     part.is_recorded && part.key.is_some()
 }
 
-/// Whether nothing that the two state keeps `part` from being of `open`.
+/// Whether `part` could belong to `open`, given the operations and peers that both state.
 fn are_compatible(open: &Paired, part: &Part, arrival: &Arrival, members: &Members) -> bool {
     let (known, rank) = (&open.part, |it: &Arrival| members[it.member].who.rank);
     let may_be = |peer: Option<u32>, rank| peer.zip(rank).is_none_or(|(peer, rank)| peer == rank);

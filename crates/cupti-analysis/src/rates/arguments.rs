@@ -1,10 +1,10 @@
-//! An operator's arguments, from the lists of shapes, types and values that PyTorch writes.
+//! Parses an operator's arguments from the lists of shapes, types and values that PyTorch records.
 
 use cupti_records::{Range, Value};
 
 use crate::class::Element;
 
-/// More than any operator with a formula has, but for the tensors of a `cat`.
+/// No operator with a formula has this many arguments, although a `cat` may have this many tensors.
 const MAX_ITEMS: usize = 4096;
 
 /// The items of a list such as `[[2, 3], , x]`.
@@ -100,7 +100,8 @@ fn flag(text: &str) -> Option<bool> {
     }
 }
 
-/// The size of a C++ type whose name has lost its spaces, and what it is to a matmul.
+/// The size of a C++ type, and its [`Element`] if a matmul can use it. The name has had its spaces
+/// removed.
 fn type_of(name: &str) -> (Option<u8>, Option<Element>) {
     let element = match name {
         "double" => Element::Float64,

@@ -1,4 +1,4 @@
-//! The arithmetic that one call of an operator needs, and the least that it must read and write.
+//! Formulas for the FLOPs of one operator call, and the least data that it must read and write.
 
 use cupti_records::Range;
 
@@ -35,7 +35,7 @@ impl Traffic {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Cost {
-    /// A multiplication and its addition are two. It is 0 for all but products of matrices.
+    /// A multiply-add counts as two. Only operators that multiply matrices have FLOPs.
     pub flops: f64,
     pub traffic: Option<Traffic>,
     /// The type of the factors, if it was recorded.
@@ -44,10 +44,11 @@ pub(super) struct Cost {
     pub may_be_causal: bool,
 }
 
-/// How an operator's cost follows from its arguments. The numbers are positions among those.
+/// How an operator's cost follows from its arguments. The named fields are positions in the
+/// argument list.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Formula {
-    /// The product of the arguments at `first` and after it, plus any argument before them.
+    /// The product of the arguments at `first` and `first + 1`, plus any argument before them.
     Product {
         first: usize,
     },
@@ -167,11 +168,11 @@ impl Formula {
             }
             Convolution { stride, padding, dilation, transposed } => {
                 let is_transposed = transposed.map_or(Some(false), |at| arguments.flag(at))?;
-                convolve(arguments, [stride, padding, dilation], is_transposed)?
+                convolution_cost(arguments, [stride, padding, dilation], is_transposed)?
             }
-            ConvolutionBackward => convolve_backward(arguments)?,
-            Attention { causal } => attend(arguments, false, causal)?,
-            AttentionBackward { causal } => attend(arguments, true, causal)?,
+            ConvolutionBackward => convolution_backward_cost(arguments)?,
+            Attention { causal } => attention_cost(arguments, false, causal)?,
+            AttentionBackward { causal } => attention_cost(arguments, true, causal)?,
             _ => {
                 let tensors = self.moved(arguments, operator.name.ends_with('_'))?;
                 Cost { traffic: Some(Traffic::of(&tensors)), ..Cost::default() }
@@ -209,7 +210,7 @@ impl Formula {
     }
 }
 
-/// The shape that both stretch to.
+/// The shape that both shapes broadcast to.
 fn broadcast(first: &[f64], second: &[f64]) -> Option<Vec<f64>> {
     let side = |sides: &[f64], from_end| sides.iter().rev().nth(from_end).copied().unwrap_or(1.0);
     let pairs =
@@ -233,13 +234,18 @@ fn product(left: Tensor, right: Tensor, added: impl IntoIterator<Item = Tensor>)
     Some(Cost { flops, traffic: Some(Traffic::of(&tensors)), ..Cost::default() })
 }
 
-/// Each element of `outer`, which is the result of a plain convolution and the input of a transposed
-/// one, meets one filter of `weight`. That holds for any number of groups.
+/// The FLOPs of a convolution. `outer` is the output of a plain convolution, or the input of a
+/// transposed one. Each of its elements is computed with one filter of `weight`, for any number of
+/// groups.
 fn filter_flops(outer: &Tensor, weight: &Tensor) -> Option<f64> {
     Some(2.0 * outer.elements() * weight.sides.get(1..)?.iter().product::<f64>())
 }
 
-fn convolve(arguments: &Arguments<'_>, at: [usize; 3], is_transposed: bool) -> Option<Cost> {
+fn convolution_cost(
+    arguments: &Arguments<'_>,
+    at: [usize; 3],
+    is_transposed: bool,
+) -> Option<Cost> {
     let (input, weight) = (arguments.tensor(0)?, arguments.tensor(1)?);
     let element = arguments.element(0);
     if is_transposed {
@@ -263,7 +269,7 @@ fn convolve(arguments: &Arguments<'_>, at: [usize; 3], is_transposed: bool) -> O
 
 /// The gradient of the input and that of the weight each cost as much as the forward pass, and
 /// each touches all three tensors.
-fn convolve_backward(arguments: &Arguments<'_>) -> Option<Cost> {
+fn convolution_backward_cost(arguments: &Arguments<'_>) -> Option<Cost> {
     let tensors = [arguments.tensor(0)?, arguments.tensor(1)?, arguments.tensor(2)?];
     let [gradient, input, weight] = &tensors;
     let once = filter_flops(if arguments.flag(7)? { input } else { gradient }, weight)?;
@@ -273,8 +279,8 @@ fn convolve_backward(arguments: &Arguments<'_>) -> Option<Cost> {
     Some(Cost { flops, traffic, element, ..Cost::default() })
 }
 
-/// The forward pass has two products. The backward pass has five, as it works the scores out again.
-fn attend(arguments: &Arguments<'_>, is_backward: bool, causal: usize) -> Option<Cost> {
+/// The forward pass has two products. The backward pass has five, because it recomputes the scores.
+fn attention_cost(arguments: &Arguments<'_>, is_backward: bool, causal: usize) -> Option<Cost> {
     let first = usize::from(is_backward);
     let [query, key, value] = [0, 1, 2].map(|index| arguments.tensor(first + index));
     let (query, key, value) = (query?, key?, value?);

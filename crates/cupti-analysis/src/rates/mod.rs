@@ -1,8 +1,9 @@
-//! FLOP/s and bytes/s of operators whose shapes are known, against the peaks of the card.
+//! Computes FLOP/s and bytes/s for operators whose shapes are known, and compares them with the
+//! card's peaks.
 //!
 //! Operators nest: `linear` calls `matmul`, which calls `mm`, and each has a formula for the same
-//! product. So a piece of GPU work belongs to one [`Call`] only, and each call adds its cost once, to
-//! its own row and to those of the ranges around it.
+//! product. To avoid counting it three times, a piece of GPU work belongs to only one [`Call`].
+//! Each call adds its cost once, to its own row and to the rows of the ranges around it.
 
 mod arguments;
 mod cost;
@@ -18,9 +19,10 @@ pub(crate) use self::peaks::Peaks;
 use crate::class::{Element, KernelClass, KernelTraits, Math};
 use crate::units::Tally;
 
-/// A row has a figure only if the calls behind it have this much of the time that matters.
+/// A row gets a figure only if calls of known cost account for this share of the relevant time.
 const MIN_COVERAGE: f64 = 0.95;
-/// Cards boost past their listed clocks, but a call that is faster than this was counted wrongly.
+/// Cards boost past their listed clocks. But a call that exceeds the peak by more than this factor
+/// must have been counted wrongly.
 const MAX_PEAK_SHARE: f64 = 1.25;
 
 /// A piece of GPU work.
@@ -29,7 +31,7 @@ pub(crate) enum Launched {
     Kernel(KernelTraits),
     /// A copy of this many bytes within one device.
     DeviceCopy(u64),
-    /// A copy that a bus limits, and not the device's memory.
+    /// A copy that is limited by a bus, not by the device's memory.
     OtherCopy,
     Set,
     /// A graph that was traced as a whole.
@@ -60,18 +62,19 @@ struct Quantity {
     /// How long those calls would take at the peak.
     ideal_ns: f64,
     /// The time of calls that were left out as impossibly fast.
-    refused_ns: f64,
+    implausible_ns: f64,
 }
 
 impl Quantity {
-    /// One call, which is refused if it goes at more than `limit` a second. 0 is for unknown.
+    /// The sums for one call. It is left out as implausible if its rate exceeds `limit` per second.
+    /// A `peak` or `limit` of 0 means unknown.
     fn of(amount: f64, time_ns: f64, peak: f64, limit: f64) -> Self {
         if limit > 0.0 && amount * 1e9 > limit * time_ns {
-            return Self { refused_ns: time_ns, ..Self::default() };
+            return Self { implausible_ns: time_ns, ..Self::default() };
         }
         let (compared_ns, ideal_ns) =
             if peak > 0.0 { (time_ns, amount * 1e9 / peak) } else { (0.0, 0.0) };
-        Self { amount, counted_ns: time_ns, compared_ns, ideal_ns, refused_ns: 0.0 }
+        Self { amount, counted_ns: time_ns, compared_ns, ideal_ns, implausible_ns: 0.0 }
     }
 
     fn add(&mut self, other: &Self, sign: f64) {
@@ -79,7 +82,7 @@ impl Quantity {
         self.counted_ns += sign * other.counted_ns;
         self.compared_ns += sign * other.compared_ns;
         self.ideal_ns += sign * other.ideal_ns;
-        self.refused_ns += sign * other.refused_ns;
+        self.implausible_ns += sign * other.implausible_ns;
     }
 
     /// The figures for a row of `total_ns`, of which `needed_ns` has to be accounted for.
@@ -90,18 +93,18 @@ impl Quantity {
             amount,
             per_second: amount.map(|amount| amount * 1e9 / total_ns),
             peak_share: covers(self.compared_ns).then_some(self.ideal_ns / total_ns),
-            is_refused: amount.is_none() && covers(self.counted_ns + self.refused_ns),
+            is_implausible: amount.is_none() && covers(self.counted_ns + self.implausible_ns),
         }
     }
 }
 
-/// What a row says of one quantity.
+/// A row's figures for one quantity.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Rate {
     pub amount: Option<f64>,
     pub per_second: Option<f64>,
     pub peak_share: Option<f64>,
-    is_refused: bool,
+    is_implausible: bool,
 }
 
 /// What calls add to a row.
@@ -109,7 +112,8 @@ pub(crate) struct Rate {
 pub(crate) struct Amounts {
     flops: Quantity,
     bytes: Quantity,
-    /// The time of the work that has FLOPs, or may have, counted or not.
+    /// The time of all work that multiplies matrices or may do so, whether or not its FLOPs were
+    /// counted.
     multiplying_ns: f64,
     /// The time of attention that was counted in full, but may be causal.
     maybe_causal_ns: f64,
@@ -133,13 +137,13 @@ impl Amounts {
         self.maybe_causal_ns += sign * other.maybe_causal_ns;
     }
 
-    /// The FLOPs and the bytes of a row whose work took `total_ns`, and what to know of them.
+    /// The FLOP and byte figures of a row whose work took `total_ns`, and any note on them.
     pub fn rates(&self, total_ns: i64) -> (Rate, Rate, Option<&'static str>) {
         let total_ns = total_ns as f64;
         let flops = self.flops.rate(self.multiplying_ns, total_ns);
         let bytes = self.bytes.rate(total_ns, total_ns);
         let may_be_causal = self.maybe_causal_ns > (1.0 - MIN_COVERAGE) * self.multiplying_ns;
-        let note = if flops.is_refused || bytes.is_refused {
+        let note = if flops.is_implausible || bytes.is_implausible {
             Some("too fast for its shapes")
         } else if may_be_causal && flops.amount.is_some() {
             Some("fewer FLOPs if causal")
@@ -154,9 +158,10 @@ impl Amounts {
 #[derive(Clone, Copy, Debug, Default)]
 struct Progress {
     time_ns: i64,
-    /// The piece that tells its types: the longest of those that multiply, or else the longest.
+    /// The piece of work whose name gives the call's types: the longest that multiplies matrices,
+    /// or else the longest of all.
     main: Option<((bool, i64), Launched)>,
-    /// Whether an operator within it has counted the product.
+    /// Whether a nested operator has already counted the product.
     is_delegated: bool,
 }
 
@@ -164,7 +169,8 @@ struct Progress {
 #[derive(Debug)]
 pub(crate) struct Call {
     cost: Cost,
-    /// One thread uses it, but the tree of ranges shares its nodes and is sent to that thread.
+    /// Only one thread uses this. The mutex is needed because the range tree shares its nodes, and
+    /// is sent to that thread.
     progress: Mutex<Progress>,
 }
 
@@ -177,11 +183,14 @@ impl Call {
         self.progress.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The call that `work` belongs to, with its index in `around`, which has an entry for each
-    /// range from the one that launched the work outwards.
+    /// The call that `work` belongs to, and its index in `around`. `around` has an entry for each
+    /// enclosing range, starting with the range that launched the work.
     ///
-    /// That is the launching operator, or for a kernel that multiplies, the nearest operator with
-    /// FLOPs. But once a product has been counted, the work of products inside it is its own.
+    /// - Normally the work belongs to the operator that launched it.
+    /// - If that operator has no known cost, a kernel that multiplies matrices belongs to the
+    ///   nearest enclosing operator that has FLOPs.
+    /// - If an outer product has already been counted, it also gets the work of the products nested
+    ///   in it.
     pub fn owning<'a>(
         work: Launched,
         around: impl Iterator<Item = Option<&'a Self>> + Clone,
@@ -201,7 +210,7 @@ impl Call {
         (!call.progress().is_delegated).then_some((depth, call))
     }
 
-    /// Takes a piece of its work, and gives the change in what the call adds to a row.
+    /// Adds a piece of the call's work. Returns the change in what the call adds to a row.
     pub fn observe(&self, work: Launched, duration_ns: i64, peaks: &Peaks) -> Amounts {
         let (mut progress, weight) = (self.progress(), (work.multiplies(), duration_ns));
         let before = self.amounts(*progress, peaks);
@@ -221,8 +230,9 @@ impl Call {
         let traits = if let Launched::Kernel(traits) = main { traits } else { Default::default() };
         if cost.flops > 0.0 {
             amounts.multiplying_ns = time_ns;
-            // A bias may be copied first. With that alone, the product has not run. A sparse
-            // matrix has the shape of a dense one, and far fewer elements.
+            // No FLOPs are counted in two cases. If only the bias has been copied so far, the
+            // product has not run yet. And a sparse matrix has the shape of a dense one, but far
+            // fewer elements.
             if !main.may_multiply() || traits.is_sparse {
                 return amounts;
             }

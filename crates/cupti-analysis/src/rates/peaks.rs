@@ -1,4 +1,4 @@
-//! The most arithmetic and memory traffic that a card is built for.
+//! A card's peak FLOP/s and memory bandwidth.
 
 use cupti_records::Device;
 
@@ -6,9 +6,9 @@ use crate::class::Math;
 
 /// What a data sheet says, for traces that give little but a card's name.
 struct Sheet {
-    /// A word of the name.
+    /// Words that the card's name must contain.
     model: &'static str,
-    /// This tells the card from its variants for PCIe and laptops, and from a MIG slice.
+    /// Distinguishes the card from its PCIe and laptop variants, and from a MIG slice.
     multiprocessors: u32,
     capability: (u32, u32),
     clock_mhz: u32,
@@ -21,7 +21,8 @@ const fn sheet(model: &'static str, capability: (u32, u32), sizes: [u32; 4]) -> 
     Sheet { model, multiprocessors, capability, clock_mhz, gigabytes_per_second, l2_mebibytes }
 }
 
-/// The first whose words are all in the name. The sizes are SMs, MHz, GB/s and MiB of L2.
+/// The first sheet whose words are all in the card's name applies. The four numbers are SMs, MHz,
+/// GB/s and MiB of L2.
 const SHEETS: &[Sheet] = &[
     sheet("V100 PCIE", (7, 0), [80, 1380, 900, 6]),
     sheet("V100 SXM3", (7, 0), [80, 1597, 981, 6]),
@@ -53,7 +54,7 @@ const L2_SPEED_UP: f64 = 8.0;
 /// A card's peaks. One that is unknown is 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Peaks {
-    /// Dense, in the order of [`Math`].
+    /// The peaks without sparsity, in the order of [`Math`].
     flops_per_second: [f64; 5],
     pub bytes_per_second: f64,
     l2_bytes: f64,
@@ -97,7 +98,8 @@ impl Peaks {
         self.flops_per_second[math as usize]
     }
 
-    /// How fast `bytes` can move if all that fits is in the L2 cache.
+    /// The highest possible rate for moving `bytes`, if as much as fits is served from the L2
+    /// cache.
     pub fn most_bytes_per_second(&self, bytes: f64) -> f64 {
         let uncached = (bytes - self.l2_bytes).max(bytes / L2_SPEED_UP);
         self.bytes_per_second * bytes / uncached
@@ -120,8 +122,8 @@ fn most_tensor_hz(capability: (u32, u32), has: impl Fn(&str) -> bool) -> f64 {
     }
 }
 
-/// What one SM does in a cycle, in the order of [`Math`], on a card whose name `has` certain words.
-/// Sums are in FP32, which GeForce cards do at half the rate.
+/// The FLOPs of one SM per cycle, in the order of [`Math`]. `has` tests for a word in the card's
+/// name. Accumulation is assumed to be in FP32, which GeForce cards do at half the rate.
 fn flops_per_clock(capability: (u32, u32), has: impl Fn(&str) -> bool) -> [u32; 5] {
     let is_halved = ["GEFORCE", "A10G", "L40"].into_iter().any(&has);
     let tensor = if is_halved { 512 } else { 1024 };

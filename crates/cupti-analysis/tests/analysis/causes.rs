@@ -34,7 +34,7 @@ fn host_work_with_a_fix_of_its_own_is_blamed_though_a_sync_comes_before_it() {
 }
 
 #[test]
-fn a_pause_that_is_too_long_to_hide_is_one_finding() {
+fn a_host_gap_too_long_to_overlap_is_not_shared_with_the_sync_before_it() {
     let run = |pause_ns| {
         let program = steps(|it| {
             it.at("train.py:5 main").sleep(pause_ns);
@@ -49,7 +49,7 @@ fn a_pause_that_is_too_long_to_hide_is_one_finding() {
 }
 
 #[test]
-fn the_copies_of_a_checkpoint_are_the_checkpoints() {
+fn a_checkpoints_copies_count_under_its_host_gap() {
     let program = steps(|it| {
         it.at("train.py:6 main").launch("work", 10 * MS);
         it.at("train.py:9 main > lib/torch/serialization.py:30 save");
@@ -68,7 +68,7 @@ fn the_copies_of_a_checkpoint_are_the_checkpoints() {
 }
 
 #[test]
-fn pytorchs_own_range_tells_of_a_loader_with_no_workers() {
+fn a_loader_without_workers_is_recognized_by_pytorchs_own_range() {
     let name = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__";
     let program = steps(|it| {
         it.range(name, |it| it.sleep(20 * MS));
@@ -80,7 +80,7 @@ fn pytorchs_own_range_tells_of_a_loader_with_no_workers() {
 }
 
 #[test]
-fn what_follows_the_launch_is_not_the_hosts() {
+fn idle_time_after_the_launch_is_not_blamed_on_the_host() {
     let program = steps(|it| {
         it.sleep(300 * US);
         let origin = it.call("cudaLaunchKernel", 5 * US);
@@ -114,7 +114,7 @@ fn slow_launches_that_are_spread_over_a_model_get_the_line_that_calls_it() {
 }
 
 #[test]
-fn an_optimizer_that_launches_too_much_is_told_to_fuse() {
+fn an_optimizer_with_too_many_launches_gets_the_advice_to_fuse() {
     let program = steps(|it| {
         it.at("train.py:9 main > lib/torch/optim/adam.py:400 _single_tensor_adam");
         for _ in 0..100 {

@@ -76,7 +76,7 @@ fn a_wait_takes_the_blame_for_the_host_work_that_it_could_have_hidden() {
 }
 
 #[test]
-fn a_pause_longer_than_the_wait_is_shared_and_counted_once() {
+fn a_gap_longer_than_the_sync_is_split_between_two_findings_and_counted_once() {
     let program = Program::new().repeat(11, |it| {
         heavy_step(it);
         it.sync();
@@ -90,7 +90,7 @@ fn a_pause_longer_than_the_wait_is_shared_and_counted_once() {
 }
 
 #[test]
-fn the_wait_of_a_thread_that_launches_nothing_starves_nothing() {
+fn a_sync_on_a_thread_that_launches_nothing_is_not_blamed() {
     let program = Program::new().repeat(10, |it| {
         heavy_step(it);
         it.thread = 2;
@@ -136,7 +136,7 @@ fn evidence_leaves_out_the_start_up_too() {
 }
 
 #[test]
-fn a_warm_up_round_is_no_finding_though_there_are_too_few_for_steps() {
+fn a_warm_up_iteration_is_no_finding_even_with_too_few_iterations_to_infer_steps() {
     let run = |slow_round| {
         let mut program = Program::new();
         for (round, name) in
@@ -222,7 +222,7 @@ fn a_clock_that_is_off_makes_no_straggler() {
 }
 
 #[test]
-fn a_slow_launch_is_the_hosts_delay_though_it_began_in_time() {
+fn a_slow_launch_call_is_blamed_on_the_host_even_if_it_began_in_time() {
     let program = Program::new().repeat(1, |it| {
         it.launch("first", 5 * MS);
         let origin = it.call("cudaLaunchKernel", 10 * MS);

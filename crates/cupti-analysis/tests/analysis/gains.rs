@@ -1,4 +1,4 @@
-//! The gain that a finding predicts is what the mended program then shows.
+//! The gain that a finding predicts matches the gain of the fixed program.
 
 use cupti_analysis::FindingKind::{self, *};
 use cupti_analysis::{Finding, Report};
@@ -27,10 +27,10 @@ pub fn saved(finding: &Finding) -> f64 {
     1.0 - finding.predicted_step_ns.unwrap() as f64 / finding.step_ns.unwrap() as f64
 }
 
-/// Plays `step` as it is written and mended, and compares the difference with the prediction.
+/// Simulates `step` without and with its fix, and compares the difference with the prediction.
 #[track_caller]
 fn assert_predicts(kind: FindingKind, step: impl Fn(&mut Program, bool)) -> Finding {
-    let [before, after] = [false, true].map(|mended| steps(|it| step(it, mended)).report());
+    let [before, after] = [false, true].map(|fixed| steps(|it| step(it, fixed)).report());
     let measured = 1.0 - after.utilization[0].span_ns as f64 / before.utilization[0].span_ns as f64;
     let finding = first(&before, kind);
     assert!(measured > 0.1 && (saved(finding) - measured).abs() < 0.05, "{measured}: {finding:#?}");
@@ -74,10 +74,10 @@ impl Program {
 
 #[test]
 fn without_its_sync_a_host_prepares_the_next_step_meanwhile() {
-    let finding = assert_predicts(BlockingSyncs, |it, mended| {
+    let finding = assert_predicts(BlockingSyncs, |it, fixed| {
         it.sleep(4 * MS);
         it.launch("work", 10 * MS);
-        if !mended {
+        if !fixed {
             it.range("log", Program::sync);
         }
     });
@@ -88,14 +88,14 @@ fn without_its_sync_a_host_prepares_the_next_step_meanwhile() {
 
 #[test]
 fn hundreds_of_short_syncs_are_not_launch_bound() {
-    let finding = assert_predicts(BlockingSyncs, |it, mended| {
+    let finding = assert_predicts(BlockingSyncs, |it, fixed| {
         it.at("train.py:10 step");
         for _ in 0..200 {
             it.sleep(55 * US);
             it.launch("layer", 40 * US);
         }
         it.at("train.py:51 log_norms");
-        for _ in 0..if mended { 1 } else { 150 } {
+        for _ in 0..if fixed { 1 } else { 150 } {
             it.sleep(20 * US);
             it.launch("norm", 2 * US);
             it.item();
@@ -124,10 +124,10 @@ fn syncs_around_every_layer_are_one_finding_however_the_steps_are_cut() {
 
 #[test]
 fn a_small_pageable_read_is_a_sync_of_its_line() {
-    let finding = assert_predicts(BlockingSyncs, |it, mended| {
+    let finding = assert_predicts(BlockingSyncs, |it, fixed| {
         it.sleep(4 * MS);
         it.at("train.py:10 step").launch("work", 10 * MS);
-        if !mended {
+        if !fixed {
             it.at("train.py:20 step").read_back(MemoryKind::Pageable);
             it.call("cudaStreamSynchronize", 3 * US);
         }
@@ -136,11 +136,11 @@ fn a_small_pageable_read_is_a_sync_of_its_line() {
 }
 
 #[test]
-fn a_wait_that_would_only_move_to_the_next_line_is_mended_with_that() {
-    let finding = assert_predicts(BlockingSyncs, |it, mended| {
+fn a_fix_includes_the_next_line_if_the_wait_would_only_move_there() {
+    let finding = assert_predicts(BlockingSyncs, |it, fixed| {
         it.sleep(4 * MS);
         it.at("train.py:10 step").launch("work", 10 * MS);
-        if !mended {
+        if !fixed {
             it.at("train.py:20 step").item();
             it.at("train.py:30 step").launch("accuracy", 10 * US);
             it.item();
@@ -154,11 +154,11 @@ fn a_wait_that_would_only_move_to_the_next_line_is_mended_with_that() {
 
 #[test]
 fn a_pinned_batch_is_still_copied_but_faster() {
-    assert_predicts(PageableCopies, |it, mended| {
+    assert_predicts(PageableCopies, |it, fixed| {
         let (memory, duration_ns) =
-            if mended { (MemoryKind::Pinned, 2 * MS) } else { (MemoryKind::Pageable, 10 * MS) };
+            if fixed { (MemoryKind::Pinned, 2 * MS) } else { (MemoryKind::Pageable, 10 * MS) };
         it.upload(memory, 100_000_000, duration_ns);
-        if !mended {
+        if !fixed {
             it.call("cudaStreamSynchronize", 3 * US);
         }
         it.launch("work", 10 * MS);
@@ -168,16 +168,16 @@ fn a_pinned_batch_is_still_copied_but_faster() {
 #[test]
 fn copies_that_nothing_overlaps_bound_the_step() {
     let step = |compute_ns| {
-        move |it: &mut Program, mended: bool| {
-            if !mended {
+        move |it: &mut Program, fixed: bool| {
+            if !fixed {
                 it.upload(MemoryKind::Pinned, 200_000_000, 4 * MS);
             }
             it.launch("work", compute_ns);
         }
     };
     assert!(assert_predicts(TransferBound, step(6 * MS)).next_step.contains("second stream while"));
-    let overlapped = assert_predicts(TransferBound, |it, mended| {
-        it.stream = if mended { 8 } else { 7 };
+    let overlapped = assert_predicts(TransferBound, |it, fixed| {
+        it.stream = if fixed { 8 } else { 7 };
         it.upload(MemoryKind::Pinned, 200_000_000, 4 * MS);
         it.stream = 7;
         it.launch("work", 3 * MS);
@@ -189,10 +189,10 @@ fn copies_that_nothing_overlaps_bound_the_step() {
 #[test]
 fn faster_kernels_gain_only_until_the_host_is_the_limit() {
     let step = |host_ns| {
-        move |it: &mut Program, mended: bool| {
+        move |it: &mut Program, fixed: bool| {
             for _ in 0..10 {
                 it.sleep(host_ns);
-                it.launch(SGEMM, if mended { 340 * US } else { 2 * MS });
+                it.launch(SGEMM, if fixed { 340 * US } else { 2 * MS });
             }
         }
     };
@@ -203,17 +203,17 @@ fn faster_kernels_gain_only_until_the_host_is_the_limit() {
 }
 
 #[test]
-fn a_host_that_waits_unseen_is_not_taken_to_be_the_limit() {
-    assert_predicts(SlowMatmul, |it, mended| {
-        (0..10).for_each(|_| _ = it.launch(SGEMM, if mended { 340 * US } else { 2 * MS }));
+fn a_host_in_an_untraced_wait_is_not_taken_to_be_the_limit() {
+    assert_predicts(SlowMatmul, |it, fixed| {
+        (0..10).for_each(|_| _ = it.launch(SGEMM, if fixed { 340 * US } else { 2 * MS }));
         it.sleep(it.backlog_ns() + 200 * US);
     });
 }
 
 #[test]
 fn a_host_that_waits_for_room_in_the_queue_is_not_taken_to_be_the_limit() {
-    assert_predicts(SlowMatmul, |it, mended| {
-        let duration_ns = if mended { 340 * US } else { 2 * MS };
+    assert_predicts(SlowMatmul, |it, fixed| {
+        let duration_ns = if fixed { 340 * US } else { 2 * MS };
         for _ in 0..200 {
             let wait_ns = (it.backlog_ns() - 1000 * duration_ns).max(0);
             let origin = it.call("cudaLaunchKernel", wait_ns + 5 * US);
@@ -224,7 +224,7 @@ fn a_host_that_waits_for_room_in_the_queue_is_not_taken_to_be_the_limit() {
 }
 
 #[test]
-fn the_tracers_cost_is_not_in_the_step() {
+fn the_tracers_cost_is_left_out_of_the_step_time() {
     let program = steps(|it| {
         for _ in 0..100 {
             it.sleep(15 * US);
@@ -242,7 +242,7 @@ fn the_tracers_cost_is_not_in_the_step() {
 }
 
 #[test]
-fn a_step_that_tracing_hardly_slows_is_given_once() {
+fn the_untraced_step_time_is_not_mentioned_if_tracing_hardly_slows_it() {
     let report = steps(|it| _ = it.launch(SGEMM, 5 * MS)).report();
     assert!(!first(&report, SlowMatmul).evidence.contains("untraced"), "{:?}", report.findings);
 }
@@ -259,7 +259,7 @@ fn graph_launches_that_tracing_slows_are_no_finding() {
 }
 
 #[test]
-fn a_program_that_replays_graphs_is_not_told_to_use_them() {
+fn a_program_that_replays_graphs_is_not_advised_to_use_them() {
     let between_replays = steps(|it| {
         for _ in 0..10 {
             it.sleep(300 * US);
@@ -283,7 +283,7 @@ fn with_no_steps_there_is_no_prediction() {
 }
 
 #[test]
-fn a_rank_gains_no_more_than_the_others_can_follow() {
+fn a_ranks_predicted_gain_is_limited_by_what_the_other_ranks_can_gain() {
     let run = |healthy_ns| {
         report([0, 1].map(|rank| {
             Program::rank(rank).on_card((9, 0)).repeat(STEPS, |it| {
@@ -327,10 +327,10 @@ fn a_graph_is_known_by_its_launch_where_nodes_are_not_marked() {
 }
 
 #[test]
-fn a_loop_that_masks_each_image_goes_with_its_syncs() {
-    let finding = assert_predicts(BlockingSyncs, |it, mended| {
+fn fixing_the_syncs_of_a_per_image_loop_removes_its_launches_too() {
+    let finding = assert_predicts(BlockingSyncs, |it, fixed| {
         it.at("detect.py:10 main").launch("model", 2 * MS);
-        for _ in 0..if mended { 1 } else { 60 } {
+        for _ in 0..if fixed { 1 } else { 60 } {
             it.at("detect.py:20 main");
             for _ in 0..6 {
                 it.sleep(20 * US);
@@ -343,7 +343,7 @@ fn a_loop_that_masks_each_image_goes_with_its_syncs() {
 }
 
 #[test]
-fn our_tracers_cost_is_not_at_stake() {
+fn our_tracers_cost_is_not_counted_as_wasted_time() {
     let share = |tracer: &str| {
         let mut program = steps(|it| {
             for _ in 0..100 {

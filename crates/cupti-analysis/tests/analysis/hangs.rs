@@ -1,4 +1,5 @@
-//! Each way of hanging names its rank and its line, and a job that is only cut short has no hang.
+//! Each kind of hang is reported with its rank and its line. A job that is merely cut short has no
+//! hang.
 
 use std::time::Duration;
 
@@ -83,7 +84,7 @@ fn a_job_that_is_stopped_while_its_ranks_are_a_collective_apart_has_no_hang() {
 }
 
 #[test]
-fn a_rank_that_is_at_work_may_yet_come_unless_the_others_time_out() {
+fn an_absent_rank_that_is_still_working_is_no_hang_unless_the_others_time_out() {
     let run = |code| {
         let mut job = waiting_for(3, 0);
         for _ in 0..100 {
@@ -222,7 +223,7 @@ fn nobody_is_blamed_for_a_rank_that_the_trace_lacks() {
 }
 
 #[test]
-fn a_recording_without_calls_has_its_hang_from_a_flush_unless_the_job_went_on() {
+fn without_nccl_calls_a_forced_flush_shows_the_hang_unless_the_job_continued() {
     let run = |goes_on: bool| {
         let mut job = Job::new(3).train(8, |_, _| {});
         let origins = [0, 2].map(|rank| (rank, job.issue_all_reduce(rank, WORLD).origin));
@@ -269,7 +270,7 @@ fn a_victim_that_dies_first_is_not_blamed_for_a_rank_that_the_trace_lacks() {
 }
 
 #[test]
-fn ranks_that_time_out_on_one_that_the_trace_lacks_say_so() {
+fn a_timeout_on_a_rank_that_the_trace_lacks_is_reported_as_such() {
     let run = |goes_on: bool| {
         let job = Job::new(3).train(8, |_, _| {});
         let late = job.train(1, |rank, it| it.sleep(if rank == 2 { 20 * SECOND } else { 0 }));

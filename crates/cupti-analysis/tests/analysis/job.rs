@@ -1,4 +1,4 @@
-//! Plays a job of several ranks, whose collectives end when the last rank has begun them.
+//! Simulates a job of several ranks, whose collectives end only after the last rank has begun them.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -159,7 +159,7 @@ impl Job {
         (0..self.ranks.len() as u32).for_each(|rank| self.end(rank, ending, code));
     }
 
-    /// Leaves of NCCL's calls what another tool's trace has: the names of their kernels.
+    /// Removes NCCL's calls and keeps only the names of their kernels, as in another tool's trace.
     pub fn forget_calls(&mut self) -> &mut Self {
         let is_call =
             |it: &Record| matches!(it, Record::CollectiveCall(_) | Record::Communicator(_));

@@ -51,7 +51,7 @@ fn every_kind_of_finding_on_one_gpu_names_the_line_of_the_mistake() {
 }
 
 #[test]
-fn a_finding_that_no_line_holds_most_of_names_none_and_lists_the_heaviest() {
+fn a_finding_spread_over_many_lines_names_none_and_lists_the_largest() {
     let program = Program::new().repeat(20, |it| {
         for (line, pause_ns) in [(1, 80 * MS), (2, 70 * MS), (3, 50 * MS)] {
             it.at("a.py:10 main").launch("work", US);
@@ -65,7 +65,7 @@ fn a_finding_that_no_line_holds_most_of_names_none_and_lists_the_heaviest() {
 }
 
 #[test]
-fn without_samples_a_pause_is_said_to_lie_before_its_line() {
+fn without_samples_the_cause_of_a_host_gap_is_said_to_be_before_its_line() {
     let program = Program::new().repeat(20, |it| {
         it.at("a.py:10 main").launch("work", MS);
         it.sleep(30 * MS);
@@ -76,7 +76,7 @@ fn without_samples_a_pause_is_said_to_lie_before_its_line() {
 }
 
 #[test]
-fn start_up_does_not_lend_a_finding_its_line() {
+fn a_finding_does_not_name_a_line_from_start_up() {
     let mut program = Program::new();
     program.at("a.py:1 main").launch("random", MS);
     program.at("a.py:2 main").sleep(5000 * MS);

@@ -59,7 +59,7 @@ fn assert_close(value: Option<f64>, expected: f64) {
 }
 
 #[test]
-fn a_matmul_is_held_against_the_peak_of_the_precision_that_it_used() {
+fn a_matmul_is_compared_with_the_peak_of_the_precision_that_it_used() {
     let tf32 = "cutlass::Kernel<cutlass_80_tensorop_s1688gemm_64x64_nn_align4>(Params)";
     for (kernel, peak, bytes) in
         [(HALF_GEMM, 204.8, 6e6), (tf32, 102.4, 12e6), ("ampere_sgemm_128x64_nn", 12.8, 12e6)]
@@ -73,7 +73,7 @@ fn a_matmul_is_held_against_the_peak_of_the_precision_that_it_used() {
 }
 
 #[test]
-fn products_of_each_form() {
+fn each_form_of_matrix_product_has_its_flops_and_bytes() {
     for (name, shapes, flops, elements) in [
         ("addmm", "[[5], [2, 3], [3, 5], [], []]", 60, 5 + 6 + 15 + 10),
         ("bmm", "[[4, 2, 3], [4, 3, 5]]", 240, 24 + 60 + 40),
@@ -152,7 +152,7 @@ fn memory_bound_operators_have_bytes_and_no_flops() {
 }
 
 #[test]
-fn a_type_that_neither_the_trace_nor_the_kernel_tells_gives_no_bytes() {
+fn an_operator_of_unknown_element_type_has_no_bytes() {
     let bytes = |kernel| cost("copy_", ["[[200], [200], []]", "", ""], kernel).1;
     assert_eq!(bytes("at::native::unrolled_elementwise_kernel<F<float>, LoadWithCast<1>>()"), None);
     assert_eq!(bytes("at::native::vectorized_elementwise_kernel<4, F<long>>()"), None);
@@ -161,7 +161,7 @@ fn a_type_that_neither_the_trace_nor_the_kernel_tells_gives_no_bytes() {
 }
 
 #[test]
-fn only_a_copy_within_the_device_is_held_against_its_memory() {
+fn only_a_device_to_device_copy_is_compared_with_the_memory_bandwidth() {
     let bytes = |direction| {
         let mut program = card();
         program.operator("aten::copy_", "[[1000], [1000], []]", |it| {

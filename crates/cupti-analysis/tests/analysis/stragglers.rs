@@ -1,4 +1,4 @@
-//! The late rank is named with its reason, and ranks that only wait or pass a wait on are not.
+//! A late rank is named with its reason. Ranks that only wait, or pass on a wait, are not named.
 
 use cupti_analysis::{FindingKind, Query, View};
 use cupti_records::select::Selection;
@@ -24,7 +24,7 @@ fn share_one_card(job: &mut Job) -> &mut Job {
 }
 
 #[test]
-fn a_healthy_job_has_no_verdict() {
+fn a_healthy_job_has_no_straggler_or_hang() {
     assert_eq!(verdict(&Job::new(4).train(20, |_, _| {}).report()), None);
 }
 
@@ -46,7 +46,7 @@ fn a_rank_with_more_work_is_named_with_the_kernel_and_the_line() {
 }
 
 #[test]
-fn a_rank_whose_kernels_are_slower_is_told_from_one_with_more_work() {
+fn a_rank_with_slower_kernels_is_distinguished_from_one_with_more_work() {
     let mut job = Job::new(4).train(20, |rank, it| {
         it.at("train.py:7 main").launch("attention", if rank == 1 { 30 * MS } else { 20 * MS });
     });
@@ -78,7 +78,7 @@ fn a_late_rank_with_no_reason_gets_the_line_that_the_others_wait_at() {
 }
 
 #[test]
-fn the_gain_is_that_of_the_line_which_is_named() {
+fn a_stragglers_predicted_gain_covers_only_the_named_line() {
     let mut job = Job::new(2).train(20, |rank, it| {
         sleeps(rank, it);
         it.at("train.py:6 log").launch("histogram", i64::from(rank) * 10 * MS + MS);
@@ -130,7 +130,7 @@ fn a_pipeline_has_a_straggler_only_if_one_stage_is_slower() {
 }
 
 #[test]
-fn ranks_on_one_card_are_late_only_by_more_than_their_turns() {
+fn ranks_on_one_card_are_late_only_beyond_their_time_slices() {
     let turns = |rank, it: &mut Program| it.sleep(i64::from(rank) * 2 * MS);
     assert!(verdict(&Job::new(3).train(20, turns).report()).is_some());
     let report = share_one_card(&mut Job::new(3).train(20, turns)).report();

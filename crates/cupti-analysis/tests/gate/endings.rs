@@ -12,7 +12,7 @@ fn ended(program: Program, ending: Ending, code: Option<i32>) -> Program {
 }
 
 #[test]
-fn a_new_run_that_failed_does_not_pass_and_such_a_base_is_named() {
+fn a_failed_new_run_does_not_pass_and_a_failed_base_run_gets_a_warning() {
     for (ending, code, words) in [
         (Exited, Some(1), "exited with status 1"),
         (Exited, Some(143), "exited with status 143"),
@@ -55,7 +55,7 @@ fn a_helper_may_be_terminated_and_may_not_crash() {
 #[test]
 fn the_command_may_terminate_its_engine_and_may_not_fail_itself() {
     let failures = |status, engine_signal| {
-        let waiting = program([Step { pause_us: 1e6, ..Step::default() }]);
+        let waiting = program([Step { gap_us: 1e6, ..Step::default() }]);
         let job = [
             ended(waiting, Exited, Some(status)),
             ended(plain(10), Signalled, Some(engine_signal)),
@@ -68,7 +68,7 @@ fn the_command_may_terminate_its_engine_and_may_not_fail_itself() {
 #[test]
 fn a_command_that_fails_after_its_engine_is_a_crash_in_the_report_too() {
     let job =
-        [ended(program([Step { pause_us: 1e6, ..Step::default() }]), Exited, Some(1)), plain(10)];
+        [ended(program([Step { gap_us: 1e6, ..Step::default() }]), Exited, Some(1)), plain(10)];
     let records = || job.iter().zip(1..).flat_map(|(program, pid)| program.records(pid));
     let report = Query::default().run(|| Ok(MemorySource::new(records()))).unwrap();
     assert_eq!(report.warnings(), ["The program crashed: python (pid 1) exited with status 1."]);

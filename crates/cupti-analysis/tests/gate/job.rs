@@ -1,4 +1,4 @@
-//! Plays a made-up job on a host that runs ahead of its GPU.
+//! Simulates a job whose host runs ahead of its GPU.
 
 use cupti_analysis::Query;
 use cupti_analysis::diff::{ChangeRow, Diff, Limits, Outcome, Profile, Subject, compare};
@@ -18,19 +18,19 @@ pub struct Step {
     pub later_ops: Vec<Op>,
     /// The host's time before its first launch, and after the step's range.
     pub host_us: f64,
-    pub pause_us: f64,
+    pub gap_us: f64,
     /// Whether the host waits for the GPU in this step, even if it does not in the others.
     pub syncs: bool,
 }
 
 pub fn step(ops: &[Op]) -> Step {
-    Step { ops: ops.into(), host_us: 20.0, pause_us: 10.0, ..Step::default() }
+    Step { ops: ops.into(), host_us: 20.0, gap_us: 10.0, ..Step::default() }
 }
 
 impl Step {
     pub fn slowed(mut self, gpu: f64, host: f64) -> Self {
         self.ops.iter_mut().chain(&mut self.later_ops).for_each(|op| op.1 *= gpu);
-        Self { host_us: self.host_us * host, pause_us: self.pause_us * host, ..self }
+        Self { host_us: self.host_us * host, gap_us: self.gap_us * host, ..self }
     }
 
     pub fn gpu_us(&self) -> f64 {
@@ -122,9 +122,9 @@ impl Program {
                     (RangeKind::Operator, Some(RangeRef { id: range, inferred: false }));
                 player.records.push(inner.into());
             }
-            player.wait(step.pause_us / 2.0);
+            player.wait(step.gap_us / 2.0);
             player.launch(&step.later_ops, None);
-            player.wait(step.pause_us / 2.0);
+            player.wait(step.gap_us / 2.0);
         }
         player.wait(100.0);
         player.launch(&self.after, None);
@@ -186,7 +186,7 @@ pub const STEP_GATE: Limits = Limits::new(None, Some(0.05));
 pub const BOTH_PASS: [Outcome; 2] = [Outcome::Passed; 2];
 pub const BOTH_REGRESS: [Outcome; 2] = [Outcome::Regressed; 2];
 
-/// What the gate on GPU time says at 5%, and that on step time.
+/// The outcomes of the gates on GPU time and on step time, both with a limit of 5%.
 pub fn outcomes(diff: &Diff) -> [Outcome; 2] {
     [GPU_GATE, STEP_GATE].map(|limits| diff.judge(limits).outcome)
 }

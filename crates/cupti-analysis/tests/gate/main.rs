@@ -1,4 +1,4 @@
-//! What the gate makes of made-up jobs whose true difference is known.
+//! Tests the regression gate on simulated jobs whose true difference is known.
 
 mod endings;
 mod job;

@@ -1,4 +1,4 @@
-//! Helpers, further ranks and stragglers.
+//! The gate on jobs with helper processes, additional ranks and stragglers.
 
 use cupti_analysis::Query;
 use cupti_analysis::diff::{Outcome, Profile, Subject, Verdict, compare};
@@ -12,7 +12,7 @@ fn helper(ops: &[Op], steps: usize) -> Program {
 }
 
 #[test]
-fn a_light_helper_on_either_side_dilutes_nothing() {
+fn a_light_helper_process_in_either_run_does_not_dilute_the_change() {
     let own_kernels = helper(&[("decode", 2.0, 1), ("resize", 1.0, 1)], 50);
     let same_kernels = helper(&PLAIN, 20).slowed(0.005, 1.0);
     for helper in [own_kernels.clone(), Program { is_marked: false, ..own_kernels }, same_kernels] {
@@ -37,7 +37,7 @@ fn a_new_process_adds_its_gpu_time_and_has_a_row() {
     assert_eq!(row(&diff, Subject::Process, "encoder").verdict, Verdict::Appeared);
 }
 
-/// Each rank's all-reduce takes so long, and its host makes up the rest of a step of 5 ms.
+/// Ranks whose all-reduces take these times. Host work fills the rest of each 5 ms step.
 fn ranks(all_reduce_us: &[f64]) -> Vec<Program> {
     let rank = |(&us, rank)| {
         let ops = [PLAIN[0], PLAIN[1], ("ncclDevKernel_AllReduce_Sum_f32_RING_LL", us, 8)];
@@ -91,7 +91,7 @@ fn a_late_rank_is_not_faster_than_one_that_waits_for_it() {
 }
 
 #[test]
-fn one_rank_alone_cannot_pass_a_collective_that_slows_its_steps() {
+fn a_single_rank_whose_collective_slows_its_steps_does_not_pass() {
     let mut new = ranks(&[200.0]);
     new[0].steps.iter_mut().for_each(|step| step.ops[2].1 = 2000.0);
     assert_eq!(outcomes(&diff(&ranks(&[200.0]), &new)), [Outcome::Undecided, Outcome::Regressed]);
@@ -116,7 +116,7 @@ fn a_rank_that_one_trace_lacks_is_left_out_and_named() {
 }
 
 #[test]
-fn wholes_with_other_ranks_cannot_pass() {
+fn whole_runs_with_different_ranks_cannot_pass() {
     let both = [0, 1].map(|rank| stage(rank, Program { before: PLAIN.into(), ..plain(0) }, 1.0));
     for diff in [diff(&both, &both[..1]), diff(&both[..1], &both)] {
         assert_eq!(outcomes(&diff)[0], Outcome::Undecided);

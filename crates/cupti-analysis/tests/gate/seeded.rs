@@ -1,4 +1,4 @@
-//! Pairs of random jobs with mixed kinds of step. `GATE_SEEDS=5000` tries that many.
+//! The gate on pairs of random jobs with mixed kinds of step. `GATE_SEEDS=5000` tries 5,000 pairs.
 
 use cupti_analysis::diff::{Outcome, Profile, compare};
 use fastrand::Rng;
@@ -109,7 +109,7 @@ impl Model {
 }
 
 /// The same job, and three that are at least 20% slower: on the GPU and the host alike, in its
-/// updates or prefills alone, and in the pauses between its steps alone.
+/// updates or prefills alone, and in the gaps between its steps alone.
 fn new_runs((job, mains): &(Vec<Program>, usize), base: &Program) -> [Profile; 4] {
     let changed = |change: &dyn Fn(&mut Step)| {
         let mut job = job.clone();
@@ -119,7 +119,7 @@ fn new_runs((job, mains): &(Vec<Program>, usize), base: &Program) -> [Profile; 4
     let is_heavy =
         |step: &Step| step.ops.iter().any(|op| ["adam", "attention_prefill"].contains(&op.0));
     let whole_us =
-        |step: &Step| step.gpu_us() + step.host_us + step.pause_us + 4.0 * step.ops.len() as f64;
+        |step: &Step| step.gpu_us() + step.host_us + step.gap_us + 4.0 * step.ops.len() as f64;
     // How much slower those steps must be for the mix of either run to take 20% longer.
     let needed = |run: &Program| {
         let steps = &run.steps[2..];
@@ -135,21 +135,21 @@ fn new_runs((job, mains): &(Vec<Program>, usize), base: &Program) -> [Profile; 4
     [
         changed(&|_| {}),
         changed(&|step| {
-            *step = Step { pause_us: step.pause_us + 0.8 * step.ops.len() as f64, ..step.clone() }
+            *step = Step { gap_us: step.gap_us + 0.8 * step.ops.len() as f64, ..step.clone() }
                 .slowed(1.2, 1.2)
         }),
         changed(&|step| {
             if is_heavy(step) {
                 *step = step.clone().slowed(factor, 1.0);
-                step.pause_us += if base.syncs { 0.0 } else { step.gpu_us() };
+                step.gap_us += if base.syncs { 0.0 } else { step.gpu_us() };
             }
         }),
-        changed(&|step| step.pause_us += 0.2 * whole_us(step) + lead_us(step)),
+        changed(&|step| step.gap_us += 0.2 * whole_us(step) + lead_us(step)),
     ]
 }
 
 #[test]
-fn the_gates_give_no_false_alarm_and_miss_no_20_percent() {
+fn the_gates_give_no_false_alarm_and_catch_every_slowdown_of_20_percent() {
     use Outcome::{Passed, Regressed};
     let expected = [BOTH_PASS, BOTH_REGRESS, BOTH_REGRESS, [Passed, Regressed]];
     let seeds = std::env::var("GATE_SEEDS").map_or(100, |it| it.parse().unwrap());

@@ -29,7 +29,7 @@ fn a_single_update_that_takes_three_times_as_long_is_a_regression() {
 }
 
 #[test]
-fn an_update_that_now_comes_in_every_step_is_a_regression() {
+fn a_rare_update_that_comes_in_every_step_of_the_new_run_is_a_regression() {
     let mut nearly_every = periodic(30, 1, ADAM);
     nearly_every.steps[20] = step(&PLAIN);
     for new in [periodic(30, 1, ADAM), nearly_every] {
@@ -175,7 +175,7 @@ fn host_time_that_updates_hide_does_not_make_another_period_a_change() {
 
 #[test]
 fn time_between_marked_steps_is_step_time_and_the_gpu_gate_points_to_it() {
-    let new = program(vec![Step { pause_us: 320.0, ..step(&PLAIN) }; 20]);
+    let new = program(vec![Step { gap_us: 320.0, ..step(&PLAIN) }; 20]);
     let diff = diff(&[plain(20)], &[new]);
     assert_eq!(percent(diff.step_time.as_ref().unwrap()), 30);
     assert_eq!(outcomes(&diff), [Outcome::Passed, Outcome::Regressed]);
@@ -191,7 +191,7 @@ fn without_steps_the_gate_on_step_time_cannot_decide() {
 }
 
 #[test]
-fn a_first_step_that_keeps_the_host_for_long_hides_no_change_in_a_run_of_any_length() {
+fn a_first_step_with_long_host_work_hides_no_change_in_a_run_of_any_length() {
     for steps in [2, 3, 5, 30] {
         let run = |host_us| {
             let mut run = program(vec![Step { host_us, ..step(&PLAIN) }; steps]);
@@ -227,10 +227,10 @@ fn a_single_slow_step_is_left_out_unless_both_runs_have_it_at_one_point() {
 }
 
 #[test]
-fn pauses_that_keep_coming_are_a_change_and_hide_none() {
+fn recurring_host_gaps_are_a_change_and_do_not_hide_another() {
     let pausing = |steps| {
         let mut run = plain(steps);
-        run.steps.iter_mut().skip(4).step_by(10).for_each(|it| it.pause_us = 5000.0);
+        run.steps.iter_mut().skip(4).step_by(10).for_each(|it| it.gap_us = 5000.0);
         run
     };
     let step_time = |base, new| diff(&[base], &[new]).step_time.unwrap().verdict;
@@ -243,7 +243,7 @@ fn pauses_that_keep_coming_are_a_change_and_hide_none() {
 #[test]
 fn the_time_in_which_tracing_was_off_is_no_step_time() {
     let mut run = plain(20);
-    [6, 13].into_iter().for_each(|at| run.steps[at].pause_us = 1e6);
+    [6, 13].into_iter().for_each(|at| run.steps[at].gap_us = 1e6);
     let mut records = run.records(1);
     let ends = records.iter().filter_map(|it| match it {
         Record::Range(range) if ["step 6", "step 13"].contains(&range.name.as_str()) => Some(range),
@@ -314,7 +314,7 @@ fn many_slow_first_steps_do_not_pass_for_a_warm_up() {
 }
 
 #[test]
-fn new_stalls_that_take_much_of_a_run_are_stated_and_do_not_pass() {
+fn new_slow_steps_that_take_much_of_a_run_are_reported_and_do_not_pass() {
     let stalled = |steps, at: &[usize]| {
         let mut run = plain(steps);
         at.iter().for_each(|at| run.steps[*at].host_us = 3e5);

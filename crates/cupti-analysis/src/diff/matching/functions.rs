@@ -2,33 +2,34 @@
 
 use std::collections::BTreeMap;
 
-use super::{Both, Line, group, only_pair, pairs_in_order, undisputed};
+use super::{Both, Line, group, only_pair, pairs_in_order, unique_best};
 
-/// How many of a path's last parts may be needed to tell files of one name apart.
-const MOST_PARTS: usize = 16;
+/// The most trailing path components that are used to distinguish files with the same name.
+const MAX_PARTS: usize = 16;
 
-/// The indices of the lines of each pair of functions, from the top down.
+/// Pairs the functions, and returns the indices of each pair's lines from the top down.
 pub(super) fn pairs(lines: Both<&[Line]>) -> Vec<Both<Vec<usize>>> {
     let functions = lines.map(functions_of);
-    let free = functions.each_ref().map(|it| Vec::from_iter(0..it.len()));
-    let mut pairing = Pairing { lines, functions, free, pairs: Vec::new() };
+    let unpaired = functions.each_ref().map(|it| Vec::from_iter(0..it.len()));
+    let mut pairing = Pairing { lines, functions, unpaired, pairs: Vec::new() };
 
-    for parts in [usize::MAX].into_iter().chain((1..=MOST_PARTS).rev()) {
-        let namesakes = pairing.namesakes(parts);
-        pairing.take(namesakes.iter().filter_map(only_pair).collect());
+    for parts in [usize::MAX].into_iter().chain((1..=MAX_PARTS).rev()) {
+        let same_name = pairing.same_name(parts);
+        pairing.take(same_name.iter().filter_map(only_pair).collect());
     }
     pairing.take(pairing.sharing_lines());
-    // One file may have several of a name: lambdas, and methods where classes are not recorded.
+    // One file may have several functions with one name: lambdas, and methods whose class is not
+    // recorded.
     for parts in [usize::MAX, 1] {
-        let namesakes = pairing.namesakes(parts);
-        pairing.take(namesakes.iter().flat_map(pairs_in_order).collect());
+        let same_name = pairing.same_name(parts);
+        pairing.take(same_name.iter().flat_map(pairs_in_order).collect());
     }
-    let namesakes = pairing.namesakes(0);
-    pairing.take(namesakes.iter().filter_map(only_pair).collect());
+    let same_name = pairing.same_name(0);
+    pairing.take(same_name.iter().filter_map(only_pair).collect());
     pairing.pairs
 }
 
-/// The indices of each function's lines. Those of one file and name come from the top down.
+/// The indices of each function's lines. Functions with the same file and name are in source order.
 fn functions_of(lines: &[Line]) -> Vec<Vec<usize>> {
     let function = |index: &usize| {
         let line = &lines[*index];
@@ -43,7 +44,7 @@ struct Pairing<'a> {
     lines: Both<&'a [Line]>,
     functions: Both<Vec<Vec<usize>>>,
     /// The functions that have no partner yet.
-    free: Both<Vec<usize>>,
+    unpaired: Both<Vec<usize>>,
     pairs: Vec<Both<Vec<usize>>>,
 }
 
@@ -53,27 +54,29 @@ impl Pairing<'_> {
             self.pairs
                 .push([0, 1].map(|side| std::mem::take(&mut self.functions[side][pair[side]])));
         }
-        for (free, functions) in self.free.iter_mut().zip(&self.functions) {
-            free.retain(|function| !functions[*function].is_empty());
+        for (unpaired, functions) in self.unpaired.iter_mut().zip(&self.functions) {
+            unpaired.retain(|function| !functions[*function].is_empty());
         }
     }
 
-    /// Groups the free functions by their name and the last `parts` of their file's path.
-    fn namesakes(&self, parts: usize) -> Vec<Both<Vec<usize>>> {
-        group(&self.free, |side, function| {
+    /// Groups the unpaired functions by their name and the last `parts` components of their file's
+    /// path.
+    fn same_name(&self, parts: usize) -> Vec<Both<Vec<usize>>> {
+        group(&self.unpaired, |side, function| {
             let line = &self.lines[side][self.functions[side][function][0]];
             let path = line.file.as_deref().unwrap_or_default();
             Some((&line.function, Vec::from_iter(path.rsplit('/').take(parts))))
         })
     }
 
-    /// The free functions that have half of their launching lines in common, or of all if none launch.
-    /// Only a line that no other free function has is evidence.
+    /// Pairs the remaining functions that share at least half of their lines. Only lines that
+    /// launch work are counted, unless a function has none. A line is evidence only if no other
+    /// unpaired function has it.
     fn sharing_lines(&self) -> Vec<Both<usize>> {
         let mut owners = self.lines.map(|lines| vec![0; lines.len()]);
         let members = [0, 1].map(|side| {
             let mut members = Vec::<usize>::new();
-            for &function in &self.free[side] {
+            for &function in &self.unpaired[side] {
                 let lines = &self.functions[side][function];
                 lines.iter().for_each(|line| owners[side][*line] = function);
                 members.extend(lines);
@@ -107,6 +110,6 @@ impl Pairing<'_> {
         };
         shared
             .retain(|[base, new], count| 2 * *count >= launching(0, *base).min(launching(1, *new)));
-        undisputed(&shared)
+        unique_best(&shared)
     }
 }

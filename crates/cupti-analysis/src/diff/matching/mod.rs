@@ -1,11 +1,13 @@
-//! Tells which line of the base run each line of the new run was, before an edit moved or changed it.
+//! Matches each line of the new run with the same line of the base run, although an edit may have
+//! moved or changed it.
 //!
-//! The strongest evidence goes first, and a tie is never broken by guessing:
+//! The strongest evidence is used first, and a tie is left unmatched:
 //!
 //! 1. [`functions`] are paired by file and name, or else by the lines that they share.
-//! 2. [`within`] each pair, lines are paired by their text. Without text, by the kernels they launch.
-//! 3. A text that is left over once on each side has moved to another function.
-//! 4. What is then left between two paired lines may have been edited in place.
+//! 2. [`within`] each pair, lines are paired by their text or, without text, by the kernels that
+//!    they launch.
+//! 3. If a text remains exactly once in each run, that line has moved to another function.
+//! 4. The lines that still remain between two paired lines may have been edited in place.
 
 mod functions;
 mod within;
@@ -52,7 +54,7 @@ impl Line {
     }
 }
 
-/// Why a line of the base run and one of the new run are taken for the same.
+/// Why a line of the base run and a line of the new run are treated as the same line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum MatchedBy {
@@ -69,7 +71,7 @@ pub enum MatchedBy {
 }
 
 impl MatchedBy {
-    /// Its word in tables.
+    /// The word for it in tables.
     pub const fn label(self) -> &'static str {
         match self {
             Self::Text => "text",
@@ -89,7 +91,7 @@ impl From<MatchedBy> for Cell {
     }
 }
 
-/// Something of the base run, and the same of the new run.
+/// A value for the base run, and one for the new run.
 type Both<T> = [T; 2];
 
 /// The lines of both runs, and for each the index of its partner in the other.
@@ -109,7 +111,8 @@ impl<'a> Matching<'a> {
         matching
     }
 
-    /// Every line once: its index in the base run, in the new run or in both, and why in both.
+    /// Yields every line once: its index in each run that has it and, if both do, how it was
+    /// matched.
     pub fn into_pairs(self) -> impl Iterator<Item = (Both<Option<usize>>, Option<MatchedBy>)> {
         let [base, new] = self.partners;
         let gone = base.into_iter().enumerate().filter(|(_, partner)| partner.is_none());
@@ -120,7 +123,7 @@ impl<'a> Matching<'a> {
         kept.chain(gone.map(|(index, _)| ([Some(index), None], None)))
     }
 
-    fn is_free(&self, side: usize, index: usize) -> bool {
+    fn is_unpaired(&self, side: usize, index: usize) -> bool {
         self.partners[side][index].is_none()
     }
 
@@ -128,13 +131,14 @@ impl<'a> Matching<'a> {
         (self.partners[0][base], self.partners[1][new]) = (Some((new, how)), Some((base, how)));
     }
 
-    /// A short text such as `return f(x)` may be anywhere, so the work must agree as well.
+    /// Pairs the lines that moved to another function. A short text such as `return f(x)` could be
+    /// anywhere, so the kernels that they launch must agree too.
     fn match_moved(&mut self) {
         let lines = self.lines;
-        let free = [0, 1].map(|side| {
-            Vec::from_iter((0..lines[side].len()).filter(|index| self.is_free(side, *index)))
+        let unpaired = [0, 1].map(|side| {
+            Vec::from_iter((0..lines[side].len()).filter(|index| self.is_unpaired(side, *index)))
         });
-        let alike = group(&free, |side, index| lines[side][index].source.as_ref());
+        let alike = group(&unpaired, |side, index| lines[side][index].source.as_ref());
         for [base, new] in alike.iter().filter_map(only_pair) {
             let (a, b) = (&lines[0][base], &lines[1][new]);
             let is_without_work = a.kernels.is_empty() && b.kernels.is_empty();
@@ -145,7 +149,8 @@ impl<'a> Matching<'a> {
     }
 }
 
-/// The `members` of both sides that have each key, in their order. Those with no key are left out.
+/// Groups the `members` of both runs by key, keeping their order. Members without a key are left
+/// out.
 fn group<K: Ord>(
     members: &Both<Vec<usize>>,
     key: impl Fn(usize, usize) -> Option<K>,
@@ -161,19 +166,20 @@ fn group<K: Ord>(
     groups.into_values().collect()
 }
 
-/// The members of a group that has one on each side.
+/// The pair in a group that has exactly one member from each run.
 fn only_pair([base, new]: &Both<Vec<usize>>) -> Option<Both<usize>> {
     (base.len() == 1 && new.len() == 1).then(|| [base[0], new[0]])
 }
 
-/// The members of a group, first with first and so on, if both sides have equally many.
+/// Pairs a group's members in order, if both runs have equally many.
 fn pairs_in_order([base, new]: &Both<Vec<usize>>) -> impl Iterator<Item = Both<usize>> {
     let count = if base.len() == new.len() { base.len() } else { 0 };
     (0..count).map(|nth| [base[nth], new[nth]])
 }
 
-/// The candidates that have a higher score than any other with one of their members.
-fn undisputed(candidates: &BTreeMap<Both<usize>, usize>) -> Vec<Both<usize>> {
+/// The candidate pairs that score strictly higher than every other candidate involving either
+/// member.
+fn unique_best(candidates: &BTreeMap<Both<usize>, usize>) -> Vec<Both<usize>> {
     // By side and member: the best score, and how many candidates have it.
     let mut best = BTreeMap::<(usize, usize), (usize, usize)>::new();
     for (pair, &score) in candidates {

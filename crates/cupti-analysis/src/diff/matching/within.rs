@@ -12,31 +12,35 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Both, Line, MatchedBy, Matching, group, only_pair, pairs_in_order, undisputed};
+use super::{Both, Line, MatchedBy, Matching, group, only_pair, pairs_in_order, unique_best};
 
-/// The percentage of their words that two texts in the same place must share to be one edited line.
+/// Two texts in the same position look like one edited line if they share this percentage of their
+/// words.
 const ALIKE_IN_PLACE: usize = 30;
-/// The same for texts, or sets of kernels or callees, that are only in the same stretch.
+/// The percentage for lines that are only in the same stretch. It applies to words, kernels and
+/// callees.
 const ALIKE_NEARBY: usize = 60;
 /// A stretch with more pairs of lines than this is not searched for lines that are alike.
-const MOST_COMPARISONS: usize = 1 << 16;
-/// Each round of pairing makes the stretches shorter, which may settle more lines.
-const MOST_ROUNDS: usize = 16;
+const MAX_COMPARISONS: usize = 1 << 16;
+/// Each round of pairing shortens the stretches, which may let the next round pair more lines.
+const MAX_ROUNDS: usize = 16;
 
 pub(super) struct FunctionPair<'a> {
     lines: Both<&'a [Line]>,
     /// The indices of its lines, from the top down.
     members: Both<Vec<usize>>,
     has_text: bool,
-    /// Whether the launching lines all kept their places while their kernels changed, as with
-    /// another batch size. A kernel that went from one line to another is then no sign of a move.
+    /// Whether all lines that launch work kept their positions while their kernels changed, as with
+    /// a different batch size. A kernel that appears on another line then does not mean that a line
+    /// moved.
     has_only_new_kernels: bool,
 }
 
 /// The unpaired lines between two paired ones.
 struct Stretch {
-    free: Both<Vec<usize>>,
-    /// How far the paired line above it has moved down, or else the start of the function.
+    unpaired: Both<Vec<usize>>,
+    /// How far the paired line above the stretch has moved down or, if there is none, the start of
+    /// the function.
     shift_above: Option<i64>,
     /// The same for the paired line below it.
     shift_below: Option<i64>,
@@ -65,7 +69,7 @@ impl<'a> FunctionPair<'a> {
         let unique = self.identical(&self.members);
         unique.iter().filter_map(only_pair).for_each(|pair| matching.pair(pair, how));
         self.in_rounds(matching, how, |stretch| {
-            let identical = self.identical(&stretch.free);
+            let identical = self.identical(&stretch.unpaired);
             let in_order = Vec::from_iter(identical.iter().flat_map(pairs_in_order));
             if !in_order.is_empty() {
                 return in_order;
@@ -115,7 +119,7 @@ impl<'a> FunctionPair<'a> {
         how: MatchedBy,
         find: impl Fn(&Stretch) -> Vec<Both<usize>>,
     ) {
-        for _ in 0..MOST_ROUNDS {
+        for _ in 0..MAX_ROUNDS {
             let pairs = Vec::from_iter(self.stretches(matching).iter().flat_map(&find));
             if pairs.is_empty() {
                 return;
@@ -135,14 +139,14 @@ impl<'a> FunctionPair<'a> {
         let (mut from, mut stretches) = ([0, 0], Vec::new());
         for anchor in longest_in_order(paired.collect()).into_iter().map(Some).chain([None]) {
             let until = anchor.unwrap_or(self.members.each_ref().map(Vec::len));
-            let free = [0, 1].map(|side| {
+            let unpaired = [0, 1].map(|side| {
                 let members = self.members[side][from[side]..until[side]].iter().copied();
-                Vec::from_iter(members.filter(|index| matching.is_free(side, *index)))
+                Vec::from_iter(members.filter(|index| matching.is_unpaired(side, *index)))
             });
             let shift_below =
                 anchor.map(|[base, new]| self.shift([self.members[0][base], self.members[1][new]]));
-            if free.iter().all(|lines| !lines.is_empty()) {
-                stretches.push(Stretch { free, shift_above, shift_below });
+            if unpaired.iter().all(|lines| !lines.is_empty()) {
+                stretches.push(Stretch { unpaired, shift_above, shift_below });
             }
             (from, shift_above) = (until.map(|place| place + 1), shift_below);
         }
@@ -166,7 +170,7 @@ impl<'a> FunctionPair<'a> {
         })
     }
 
-    /// Those of `members` that have moved down by `shift`.
+    /// The pairs among `members` whose line has moved down by `shift`.
     fn shifted(&self, members: &Both<Vec<usize>>, shift: i64) -> Vec<Both<usize>> {
         let places = group(members, |side, index| {
             Some(self.lines[side][index].number() + if side == 0 { shift } else { 0 })
@@ -174,7 +178,8 @@ impl<'a> FunctionPair<'a> {
         places.iter().filter_map(only_pair).collect()
     }
 
-    /// Those that kept their distance to either end of the stretch, unless the ends disagree.
+    /// The pairs that kept their distance to either end of the stretch, unless the two ends suggest
+    /// different partners.
     fn at_the_same_distance(
         &self,
         members: &Both<Vec<usize>>,
@@ -182,20 +187,21 @@ impl<'a> FunctionPair<'a> {
     ) -> Vec<Both<usize>> {
         let shifts = [stretch.shift_above, stretch.shift_below].into_iter().flatten();
         let candidates = shifts.flat_map(|shift| self.shifted(members, shift));
-        undisputed(&candidates.map(|pair| (pair, 1)).collect())
+        unique_best(&candidates.map(|pair| (pair, 1)).collect())
     }
 
-    /// Those that kept their place in a stretch that kept its length.
+    /// The pairs that kept their position, if the stretch kept its length.
     fn in_place(&self, stretch: &Stretch) -> Vec<Both<usize>> {
         match (stretch.shift_above, stretch.shift_below) {
             (Some(above), Some(below)) if above != below => Vec::new(),
-            (above, below) => self.shifted(&stretch.free, above.or(below).unwrap_or(0)),
+            (above, below) => self.shifted(&stretch.unpaired, above.or(below).unwrap_or(0)),
         }
     }
 
     fn edited(&self, stretch: &Stretch) -> Vec<Both<usize>> {
         let in_place = BTreeSet::from_iter(self.in_place(stretch));
-        // Lines that look alike may both be in both programs, with each run seen to reach only one.
+        // Two similar lines may both exist in both programs, while each run was seen to reach only
+        // one. So in a stretch that kept its length, lines have to be in the same position.
         let has_kept_length =
             stretch.shift_below.is_some() && stretch.shift_below == stretch.shift_above;
         let mut alike = self.most_alike(stretch, words);
@@ -208,7 +214,7 @@ impl<'a> FunctionPair<'a> {
         if !alike.is_empty() {
             return alike;
         }
-        let mut pairs = self.at_the_same_distance(&stretch.free, stretch);
+        let mut pairs = self.at_the_same_distance(&stretch.unpaired, stretch);
         pairs.retain(|pair| {
             let [base, new] = self.both(*pair);
             let signs = [
@@ -227,30 +233,35 @@ impl<'a> FunctionPair<'a> {
         stretch: &Stretch,
         parts: fn(&'a Line) -> BTreeSet<&'a str>,
     ) -> Vec<Both<usize>> {
-        if stretch.free[0].len().saturating_mul(stretch.free[1].len()) > MOST_COMPARISONS {
+        if stretch.unpaired[0].len().saturating_mul(stretch.unpaired[1].len()) > MAX_COMPARISONS {
             return Vec::new();
         }
         let [base, new] = [0, 1].map(|side| {
-            Vec::from_iter(stretch.free[side].iter().map(|it| (*it, parts(&self.lines[side][*it]))))
+            Vec::from_iter(
+                stretch.unpaired[side].iter().map(|it| (*it, parts(&self.lines[side][*it]))),
+            )
         });
         let scores = base
             .iter()
             .flat_map(|(base, a)| new.iter().map(|(new, b)| ([*base, *new], likeness(a, b))));
-        undisputed(&scores.filter(|(_, score)| *score >= ALIKE_NEARBY).collect())
+        unique_best(&scores.filter(|(_, score)| *score >= ALIKE_NEARBY).collect())
     }
 
-    /// The launching lines of a stretch, if every one has another in its place. One whose kernels
-    /// another of them now launches may have moved as well as stayed, and is left out.
+    /// Pairs the lines of a stretch that launch work, if each has a counterpart in the same
+    /// position. A line is left out if its kernels are launched by another of these lines in the
+    /// other run, because it may have moved.
     fn in_the_same_layout(&self, stretch: &Stretch) -> Vec<Both<usize>> {
         let launches = |side: usize, index: &usize| !self.lines[side][*index].kernels.is_empty();
-        let free = [0, 1].map(|side| {
-            Vec::from_iter(stretch.free[side].iter().copied().filter(|it| launches(side, it)))
+        let unpaired = [0, 1].map(|side| {
+            Vec::from_iter(stretch.unpaired[side].iter().copied().filter(|it| launches(side, it)))
         });
         let [base, new] = [0, 1].map(|side| {
-            BTreeSet::from_iter(free[side].iter().map(|index| &self.lines[side][*index].kernels))
+            BTreeSet::from_iter(
+                unpaired[side].iter().map(|index| &self.lines[side][*index].kernels),
+            )
         });
-        let mut pairs = self.in_place(&Stretch { free: free.clone(), ..*stretch });
-        let is_same_layout = free.iter().all(|lines| lines.len() == pairs.len());
+        let mut pairs = self.in_place(&Stretch { unpaired: unpaired.clone(), ..*stretch });
+        let is_same_layout = unpaired.iter().all(|lines| lines.len() == pairs.len());
         pairs.retain(|pair| {
             let [a, b] = self.both(*pair);
             is_same_layout && !new.contains(&a.kernels) && !base.contains(&b.kernels)
@@ -259,20 +270,23 @@ impl<'a> FunctionPair<'a> {
     }
 }
 
-/// The names and numbers in a line's text, cut at underscores, but for those that any line may have.
+/// The names and numbers in a line's text, split at underscores. Words that any line may have are
+/// left out.
 fn words(line: &Line) -> BTreeSet<&str> {
     let words = line.source.as_deref().unwrap_or_default().split(|it: char| !it.is_alphanumeric());
     words.filter(|word| !["", "self", "torch"].contains(word)).collect()
 }
 
-/// The percentage of the parts of both that both have.
+/// How much two sets overlap, in percent (the Dice coefficient).
 fn likeness(a: &BTreeSet<&str>, b: &BTreeSet<&str>) -> usize {
     200 * a.intersection(b).count() / (a.len() + b.len()).max(1)
 }
 
-/// The most of `pairs`, which are in order on the base side, that are in order on the new side too.
+/// The longest subsequence of `pairs` that is in order in the new run too. `pairs` is in order in
+/// the base run.
 fn longest_in_order(pairs: Vec<Both<usize>>) -> Vec<Both<usize>> {
-    // `ends[n]` is the pair that ends a run of `n + 1` highest up, and `previous` leads back from it.
+    // `ends[n]` is the pair with the lowest new position that ends a subsequence of length `n + 1`.
+    // `previous` links each pair to the one before it.
     let (mut ends, mut previous) = (Vec::<usize>::new(), Vec::new());
     for (index, pair) in pairs.iter().enumerate() {
         let length = ends.partition_point(|end| pairs[*end][1] < pair[1]);

@@ -1,10 +1,13 @@
-//! Pairs the kinds of step of two processes by what they run, and gives them one mix.
+//! Pairs the kinds of step of two processes by what they run, and gives each kind one weight for
+//! both runs.
 //!
-//! How often a kind comes is no change, as long as both runs have it. A kind that only one has is:
+//! If both runs have a kind, a difference in how often it occurs is not a change. A kind that only
+//! one run has is treated in one of three ways:
 //!
-//! - left out, if the other run is too short to show that it lacks it;
-//! - a variant of a paired kind, if it takes that one's place, as a step with a checkpoint does;
-//! - otherwise work on top of the others, as an evaluation is.
+//! - It is left out if the other run is so short that it may lack the kind by chance.
+//! - It is a *variant* of a paired kind if it replaces steps of that kind, as a step with a
+//!   checkpoint does.
+//! - Otherwise it is extra work in addition to the other steps, as an evaluation is.
 
 use super::{Group, Members, Resize, cheapest_first, log_apart, paces};
 use crate::diff::profile::Worker;
@@ -12,13 +15,14 @@ use crate::diff::signature::{ALIKE, Signature};
 use crate::diff::steps::Kind;
 use crate::short_name;
 
-/// A run that would have had fewer steps of a kind than this may lack them by chance.
+/// If a run would be expected to have fewer steps of a kind than this, it may lack them by chance.
 const EXPECTED_STEPS: f64 = 2.0;
 
 /// Kinds of one process that differ only in the size of their input. The commonest is first.
 type Cluster<'a> = Vec<&'a Kind>;
 
-/// `leave_out` gets the side and the kind of all that is in no group.
+/// Returns the groups of steps to compare. `leave_out` is called with the side and the kind of all
+/// steps that are in no group.
 pub(super) fn pair<'a>(
     workers: [Option<&'a Worker>; 2],
     mut leave_out: impl FnMut(usize, &'a Kind),
@@ -29,7 +33,7 @@ pub(super) fn pair<'a>(
     let paired = match_up(&clusters, all_steps);
     let core = |cluster: &Cluster<'a>| Members { core: cluster.clone(), variants: Vec::new() };
     let sides = paired.iter().map(|pair| [0, 1].map(|side| core(&clusters[side][pair[side]])));
-    let (mut shared, mut on_top) = (Vec::from_iter(sides), Vec::new());
+    let (mut shared, mut extra) = (Vec::from_iter(sides), Vec::new());
 
     for side in 0..2 {
         let is_alone = |(at, _): &(usize, _)| paired.iter().all(|pair| pair[side] != *at);
@@ -46,22 +50,26 @@ pub(super) fn pair<'a>(
                 Some((Relation::Other, _)) | None => {
                     let mut sides = <[Members; 2]>::default();
                     sides[side] = core(cluster);
-                    on_top.push(sides);
+                    extra.push(sides);
                 }
             }
         }
-        // A slow step that both runs have at the same point is no accident.
-        for stall in kinds[side].iter().filter(|kind| kind.is_stall) {
-            let is_twin = |it: &&Kind| it.is_stall && it.steps[0].index == stall.steps[0].index;
-            match kinds[1 - side].iter().find(is_twin) {
-                Some(twin) if side == 0 => shared.push([stall, twin].map(|it| core(&vec![it]))),
+        // A slow step that both runs have at the same position is part of the program, so it is
+        // compared.
+        for outlier in kinds[side].iter().filter(|kind| kind.is_outlier) {
+            let is_counterpart =
+                |it: &&Kind| it.is_outlier && it.steps[0].index == outlier.steps[0].index;
+            match kinds[1 - side].iter().find(is_counterpart) {
+                Some(counterpart) if side == 0 => {
+                    shared.push([outlier, counterpart].map(|it| core(&vec![it])))
+                }
                 Some(_) => {}
-                None => leave_out(side, stall),
+                None => leave_out(side, outlier),
             }
         }
     }
-    join_what_now_comes_every_step(&mut shared);
-    weigh(shared, on_top)
+    merge_kind_that_became_the_usual_step(&mut shared);
+    weigh(shared, extra)
 }
 
 fn steps(cluster: &[&Kind]) -> f64 {
@@ -81,7 +89,7 @@ fn mean_times(cluster: &[&Kind]) -> [f64; 2] {
 }
 
 fn clusters(kinds: &[Kind]) -> Vec<Cluster<'_>> {
-    let mut kinds = Vec::from_iter(kinds.iter().filter(|kind| !kind.is_stall));
+    let mut kinds = Vec::from_iter(kinds.iter().filter(|kind| !kind.is_outlier));
     kinds.sort_by_key(|kind| std::cmp::Reverse(kind.steps.len()));
     let mut clusters = Vec::<Cluster>::new();
     for kind in kinds {
@@ -99,7 +107,8 @@ fn clusters(kinds: &[Kind]) -> Vec<Cluster<'_>> {
     clusters
 }
 
-/// What they run decides. All else only settles which of several such kinds is meant.
+/// Pairs the clusters of the two runs, mainly by the kernels that they run. The other terms of the
+/// cost are small, and only choose between clusters that run the same.
 fn match_up(clusters: &[Vec<Cluster>; 2], all_steps: [f64; 2]) -> Vec<[usize; 2]> {
     let times =
         clusters.each_ref().map(|all| Vec::from_iter(all.iter().map(|it| mean_times(it)[0])));
@@ -108,7 +117,7 @@ fn match_up(clusters: &[Vec<Cluster>; 2], all_steps: [f64; 2]) -> Vec<[usize; 2]
         for (b, other) in clusters[1].iter().enumerate() {
             let (own, others) = (signature(one), signature(other));
             let shares = log_apart(steps(one) / all_steps[0], steps(other) / all_steps[1]);
-            // Time is all that shows of a graph that was traced as a whole.
+            // For a graph that was traced as a whole, time is the only evidence.
             let time_weight = if own.graph.is_some() { 0.1 } else { 0.005 };
             let cost = own.distance(others)
                 + 0.02 * own.log_size_over(others).abs().min(5.0)
@@ -116,7 +125,8 @@ fn match_up(clusters: &[Vec<Cluster>; 2], all_steps: [f64; 2]) -> Vec<[usize; 2]
                 + 0.05 * f64::from(own.graph != others.graph)
                 + 0.005 * shares
                 + time_weight * log_apart(times[0][a], times[1][b]);
-            // Kinds with little in common are one kind rewritten only if they come about as often.
+            // Kinds with few kernels in common are taken for one rewritten kind only if they occur
+            // about equally often, or are the commonest of their runs.
             if own.distance(others) < 1.0 || shares < 1.1 || (a, b) == (0, 0) {
                 candidates.push((cost, [a, b]));
             }
@@ -131,7 +141,8 @@ enum Relation {
     Other,
 }
 
-/// What `cluster`, which has `share` of its run's steps, is to the paired kind nearest to it.
+/// How `cluster` relates to the most similar paired kind. `share` is the cluster's share of its
+/// run's steps.
 fn relation(cluster: &[&Kind], nearest: &[&Kind], share: f64) -> Relation {
     let (own, other) = (signature(cluster), signature(nearest));
     let ([gpu_ns, step_ns], [usual_gpu_ns, usual_step_ns]) =
@@ -154,9 +165,13 @@ fn relation(cluster: &[&Kind], nearest: &[&Kind], share: f64) -> Relation {
     }
 }
 
-/// An update or a checkpoint that came in a few steps, and comes in nearly all in the other run, is
-/// a change of the program. Its steps and the plain ones then count as often as each run has them.
-fn join_what_now_comes_every_step(shared: &mut Vec<[Members; 2]>) {
+/// Merges a kind of step into the plain kind, if it adds work to the plain step and has replaced
+/// it.
+///
+/// Say that one run saves a checkpoint in a few steps, and the other in nearly all. That is a
+/// change to the program, which a common mix would hide. So both kinds then count as often as each
+/// run has them.
+fn merge_kind_that_became_the_usual_step(shared: &mut Vec<[Members; 2]>) {
     let share = |at: usize, side: usize| {
         let all: usize = shared.iter().map(|sides| sides[side].steps()).sum();
         shared[at][side].steps() as f64 / all as f64
@@ -180,12 +195,12 @@ fn join_what_now_comes_every_step(shared: &mut Vec<[Members; 2]>) {
     }
 }
 
-/// The common mix is the mean of the two runs' mixes.
-fn weigh<'a>(shared: Vec<[Members<'a>; 2]>, on_top: Vec<[Members<'a>; 2]>) -> Vec<Group<'a>> {
-    let has_several = shared.len() + on_top.len() > 1;
-    let basis = if shared.is_empty() { &on_top } else { &shared };
+/// Builds the groups. A group's weight is the mean of its shares of the steps in the two runs.
+fn weigh<'a>(shared: Vec<[Members<'a>; 2]>, extra: Vec<[Members<'a>; 2]>) -> Vec<Group<'a>> {
+    let has_several = shared.len() + extra.len() > 1;
+    let basis = if shared.is_empty() { &extra } else { &shared };
     let all = [0, 1].map(|side| basis.iter().map(|it| it[side].steps()).sum::<usize>().max(1));
-    let groups = shared.into_iter().chain(on_top).map(|sides| {
+    let groups = shared.into_iter().chain(extra).map(|sides| {
         let shares = (0..2).map(|side| sides[side].steps() as f64 / all[side] as f64);
         let shares = shares.filter(|share| *share > 0.0);
         let weight = shares.clone().sum::<f64>() / shares.count() as f64;
@@ -210,7 +225,7 @@ fn name(group: &Group, commonest: &Group) -> String {
     let usual = commonest.sides[side].core.first().map_or(&kind.signature, |it| &it.signature);
     let label = group.sides.iter().rev().find_map(|it| it.core.first()?.label.as_ref());
     match (label, kind.signature.heaviest_beyond(usual)) {
-        _ if kind.is_stall => "slow".into(),
+        _ if kind.is_outlier => "slow".into(),
         (Some(label), _) => label.to_string(),
         (None, Some(kernel)) => format!("with {}", short_name(kernel, 40)),
         (None, None) if std::ptr::eq(group, commonest) => "usual".into(),

@@ -1,6 +1,8 @@
-//! Pairs like processes and like steps of two runs, and weighs both runs by one mix of them.
+//! Pairs the matching processes and kinds of step of two runs, and gives each pair one weight for
+//! both runs.
 //!
-//! Arrays of two hold the base run's part and then the new run's.
+//! A *main* process does a large part of the GPU work. Any other is a *helper*. In an array of two,
+//! the base run comes first and the new run second. That index is called the `side`.
 
 mod kinds;
 mod paces;
@@ -13,17 +15,18 @@ pub(super) use self::sizes::Resize;
 use super::profile::{Profile, Worker};
 use super::steps::{Kind, LeftOut, LeftOutTotals, Pace};
 
-/// A process with at least this share of the heaviest one's GPU time is no helper.
+/// A process is a main process if it has this share of the GPU time of the busiest process.
 const MAIN_SHARE: f64 = 0.5;
-/// The same for one that has a rank.
+/// The share that is enough for a process with a rank.
 const RANK_SHARE: f64 = 0.1;
 
 /// One run's steps in a [`Group`].
 #[derive(Clone, Debug, Default)]
 pub(super) struct Members<'a> {
-    /// Those that the other run has too, or all if it has none.
+    /// The kinds that the other run has too. In a group that only this run has, all its kinds.
     pub core: Vec<&'a Kind>,
-    /// Those that only this run has, in place of some of the others: a step with a checkpoint, say.
+    /// The kinds that only this run has, and that replace some core steps, such as a step with a
+    /// checkpoint.
     pub variants: Vec<&'a Kind>,
 }
 
@@ -41,11 +44,12 @@ impl<'a> Members<'a> {
 #[derive(Debug)]
 pub(super) struct Group<'a> {
     pub name: String,
-    /// Its share of the steps that both runs have. One that only one run has comes on top.
+    /// Its share of the steps that both runs have. The weight of a group that only one run has is
+    /// added on top of those shares.
     pub weight: f64,
     pub sides: [Members<'a>; 2],
     pub resize: Option<Resize>,
-    /// What each run's step times are.
+    /// Which time is used as the step time in each run.
     pub paces: [Pace; 2],
 }
 
@@ -59,9 +63,9 @@ impl Group<'_> {
 #[derive(Debug)]
 pub(super) struct Pair<'a> {
     pub workers: [Option<&'a Worker>; 2],
-    /// Its steps for each step of a main process.
+    /// How many steps it runs per step of a main process.
     pub weight: f64,
-    /// Whether both runs have it, and it is no helper.
+    /// Whether both runs have the process, and it is not a helper.
     pub is_main: bool,
     pub groups: Vec<Group<'a>>,
 }
@@ -69,25 +73,25 @@ pub(super) struct Pair<'a> {
 #[derive(Debug, Default)]
 pub(super) struct Pairing<'a> {
     pub pairs: Vec<Pair<'a>>,
-    /// What is in no group.
+    /// The totals of the work that is in no group.
     pub left_out: [LeftOutTotals; 2],
     /// How many steps are left out for being rare.
     pub rare_steps: [usize; 2],
     /// The main processes of each run.
     pub mains: [Vec<&'a Worker>; 2],
     /// The ranks of each run that the other's trace lacks.
-    pub lone_ranks: [BTreeSet<u32>; 2],
+    pub unmatched_ranks: [BTreeSet<u32>; 2],
 }
 
 impl<'a> Pairing<'a> {
     pub fn new(runs: [&'a Profile; 2]) -> Self {
         let workers = runs.map(|run| &run.workers[..]);
         let shares = workers.map(processes::shares);
-        let lone_ranks = processes::lone_ranks(workers);
-        let is_lone = |side: usize, it: &Worker| {
-            it.process.rank.is_some_and(|rank| lone_ranks[side].contains(&rank))
+        let unmatched_ranks = processes::unmatched_ranks(workers);
+        let is_unmatched = |side: usize, it: &Worker| {
+            it.process.rank.is_some_and(|rank| unmatched_ranks[side].contains(&rank))
         };
-        let mut indices = processes::pair(workers, &shares, is_lone);
+        let mut indices = processes::pair(workers, &shares, is_unmatched);
         let of = |side: usize, pair: &[Option<usize>; 2]| pair[side].map(|at| &workers[side][at]);
         indices.retain(|pair| {
             (0..2).filter_map(|side| of(side, pair)).all(|it| it.steps.steady() > 0)
@@ -99,7 +103,7 @@ impl<'a> Pairing<'a> {
             };
             matches!(*pair, [Some(base), Some(new)] if is_heavy(0, base) || is_heavy(1, new))
         };
-        // A process is in several pairs where the other run has more ranks.
+        // If the other run has more ranks, one process is in several pairs.
         let uses =
             |side: usize, at: usize| indices.iter().filter(|it| it[side] == Some(at)).count();
 
@@ -112,8 +116,8 @@ impl<'a> Pairing<'a> {
             }
             let left_out = &mut pairing.left_out[side];
             match uses(side, at) {
-                0 if is_lone(side, worker) => {
-                    left_out[LeftOut::LoneRank as usize].add(&worker.steps.totals);
+                0 if is_unmatched(side, worker) => {
+                    left_out[LeftOut::UnmatchedRank as usize].add(&worker.steps.totals);
                 }
                 0 => left_out[LeftOut::NoSteps as usize].add(&worker.steps.totals),
                 _ => left_out
@@ -139,11 +143,11 @@ impl<'a> Pairing<'a> {
             pairing.pairs.push(Pair { workers, weight, is_main: is_main(pair), groups });
         }
         for (side, kind) in (0..2).flat_map(|side| dropped[side].iter().map(move |it| (side, it))) {
-            let why = if kind.is_stall { LeftOut::Stall } else { LeftOut::Rare };
+            let why = if kind.is_outlier { LeftOut::Outlier } else { LeftOut::Rare };
             pairing.left_out[side][why as usize].add(&kind.totals());
-            pairing.rare_steps[side] += if kind.is_stall { 0 } else { kind.steps.len() };
+            pairing.rare_steps[side] += if kind.is_outlier { 0 } else { kind.steps.len() };
         }
-        Self { lone_ranks, ..pairing }
+        Self { unmatched_ranks, ..pairing }
     }
 
     /// The steady steps of all the main processes of one run.
@@ -156,7 +160,8 @@ impl<'a> Pairing<'a> {
     }
 }
 
-/// Takes the cheapest of `candidates` first, and each index of a side once.
+/// Greedy matching: takes the `candidates` in order of cost, and uses each index of each side at
+/// most once.
 fn cheapest_first(mut candidates: Vec<(f64, [usize; 2])>, lengths: [usize; 2]) -> Vec<[usize; 2]> {
     candidates.sort_by(|a, b| a.0.total_cmp(&b.0));
     let mut is_taken = lengths.map(|length| vec![false; length]);
@@ -170,7 +175,7 @@ fn cheapest_first(mut candidates: Vec<(f64, [usize; 2])>, lengths: [usize; 2]) -
     candidates.into_iter().map(|(_, pair)| pair).filter(|pair| take(pair)).collect()
 }
 
-/// How far apart two positive amounts are, whichever is larger.
+/// The absolute logarithm of the ratio of two positive amounts.
 fn log_apart(a: f64, b: f64) -> f64 {
     (a.max(1e-9) / b.max(1e-9)).ln().abs()
 }

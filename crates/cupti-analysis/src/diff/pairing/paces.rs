@@ -1,11 +1,13 @@
-//! Chooses what limits each run in the common mix of steps: its host or its GPU.
+//! Chooses whether the host or the GPU limits each run under the common mix of steps. This matters
+//! only if the runs' own mixes differ.
 
 use super::{Group, log_apart};
 use crate::diff::steps::Pace;
 
-/// Mixes in which no kind's shares are further apart than this, as a logarithm, are the same.
+/// Two mixes are the same if, for every kind, the logarithm of the ratio of its shares is below
+/// this.
 const SAME_MIX: f64 = 0.1;
-/// The measured times stand unless a run's slower pace is further from them than this.
+/// The measured step times are kept unless a run's slower pace differs from them by more than this.
 const SAME_TIME: f64 = 0.01;
 
 pub(super) fn choose(groups: &mut [Group]) {

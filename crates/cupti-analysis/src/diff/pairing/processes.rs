@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use super::{MAIN_SHARE, RANK_SHARE, cheapest_first, log_apart};
 use crate::diff::profile::Worker;
 
-/// With more pairs than this to try, a rank that both runs have is tried only with itself.
+/// If there are more possible pairs than this, a rank that both runs have is paired only with the
+/// same rank.
 const MAX_TRIES: usize = 1 << 12;
 const MAX_APART: usize = 64;
 
-/// Each process's GPU time over that of the heaviest. Waits for other ranks do not count.
+/// Each process's GPU time as a share of the busiest process's. Waits for other ranks do not count.
 pub(super) fn shares(workers: &[Worker]) -> Vec<f64> {
     let most_ns = workers.iter().map(work_ns).fold(0.0, f64::max);
     workers.iter().map(|it| if most_ns > 0.0 { work_ns(it) / most_ns } else { 1.0 }).collect()
@@ -25,9 +26,9 @@ fn distance(a: &Worker, b: &Worker) -> f64 {
     2.0 - a.share_in(b) - b.share_in(a)
 }
 
-/// Each run's ranks that the other's job had too, and that its trace lacks. Runs with no rank in
-/// common are a comparison of ranks, and have none.
-pub(super) fn lone_ranks(workers: [&[Worker]; 2]) -> [BTreeSet<u32>; 2] {
+/// For each run, the ranks that the other job had too but that are missing from the other trace. If
+/// the runs have no rank in common, the user is comparing ranks, and the sets are empty.
+pub(super) fn unmatched_ranks(workers: [&[Worker]; 2]) -> [BTreeSet<u32>; 2] {
     let ranks = workers.map(|all| BTreeSet::from_iter(all.iter().filter_map(|it| it.process.rank)));
     let [base, new] = workers.map(|all| all.iter().filter_map(|it| it.process.world_size).max());
     if base.is_none() || base != new || ranks[0].is_disjoint(&ranks[1]) {
@@ -36,9 +37,12 @@ pub(super) fn lone_ranks(workers: [&[Worker]; 2]) -> [BTreeSet<u32>; 2] {
     [&ranks[0] - &ranks[1], &ranks[1] - &ranks[0]]
 }
 
-/// The indices of each pair. A further rank or worker shares the partner of the process that it is
-/// like, and any other process that only one run has is alone in its pair. One that `is_left_out`,
-/// given its side, is in none.
+/// The indices of the processes in each pair. A process without a partner of its own is treated
+/// like this:
+///
+/// - An additional rank or worker shares the partner of the process that it most resembles.
+/// - Any other process is alone in its pair.
+/// - A process for which `is_left_out(side, process)` holds is in no pair.
 pub(super) fn pair(
     workers: [&[Worker]; 2],
     shares: &[Vec<f64>; 2],
@@ -55,14 +59,15 @@ pub(super) fn pair(
             && new.iter().any(|it| it.process.rank == one.process.rank);
         for &(b, other) in &kept[1] {
             let is_same_rank = one.process.rank == other.process.rank;
-            // Of very many processes, those that began at about the same point are tried.
+            // With very many processes that have no rank, only those at similar positions in the
+            // start order are tried.
             let is_far = (a * new.len() / base.len()).abs_diff(b) > MAX_APART
                 && shares[0][a].min(shares[1][b]) < 1.0;
             if has_own_rank && (!is_same_rank || (one.process.rank.is_none() && is_far)) {
                 continue;
             }
             let (distance, shares) = (distance(one, other), [shares[0][a], shares[1][b]]);
-            // The main process is still that if all its kernels were replaced.
+            // Main processes are paired even if all their kernels were replaced.
             if distance < 1.0 || shares.iter().all(|share| *share >= MAIN_SHARE) {
                 let differences = [!is_same_rank, one.process.name != other.process.name];
                 let differences = differences.into_iter().filter(|it| *it).count() as f64;

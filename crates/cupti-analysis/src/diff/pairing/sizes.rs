@@ -1,7 +1,8 @@
-//! Allows for inputs whose size varies from step to step, as prompts do.
+//! Corrects for inputs whose size varies from step to step, as prompts do.
 //!
-//! The grid of a large kernel shows how large a step's input was. Within each run, time follows some
-//! power of that size. Each step's time is scaled by that power to one size for both runs.
+//! The grid of a large kernel shows how large a step's input was. Within each run, time is fitted
+//! as a power of that size. Each step's time is then scaled to one common size. For example, if
+//! time is proportional to size, a step of 30 ms with twice the common size counts as 15 ms.
 
 use super::Members;
 use crate::diff::noise::Term;
@@ -9,23 +10,24 @@ use crate::diff::series::{Totals, median};
 use crate::diff::signature::Family;
 use crate::diff::steps::{Kind, Step};
 
-/// Sizes that spread less than this, as a logarithm, are all one size.
+/// Sizes whose logarithms have a standard deviation below this count as one size.
 const MIN_SPREAD: f64 = 0.03;
-/// Time grows with the size or with its square, or not at all. This is all that is known of the
-/// power without steps that show it.
+/// The power and its error, where the steps do not determine it. Time may be constant, or grow with
+/// the size or with its square.
 const UNKNOWN_POWER: (f64, f64) = (1.0, 0.5);
 
-/// Arrays of two hold what goes for GPU times, and then for host times.
+/// The scaling of one group's steps to a common size. Arrays of two hold the value for GPU times,
+/// then that for host times.
 #[derive(Clone, Debug)]
 pub(in crate::diff) struct Resize {
-    probe: Family,
-    /// The logarithm of the base run's mean size, and of the new run's over that.
+    size_family: Family,
+    /// The mean logarithm of the base run's sizes, and how much higher the new run's is.
     log_size: f64,
     pub log_shift: f64,
     powers: [f64; 2],
-    /// How unsure the powers make the new run's times, relative to them.
+    /// The relative variance that the error in the powers adds to the new run's times.
     pub errors: [Term; 2],
-    /// What keeps the base run's mean as it was.
+    /// The factors that keep the base run's mean unchanged.
     norms: [f64; 2],
     /// For each run, what its mean times were multiplied by.
     pub scales: [[f64; 2]; 2],
@@ -39,7 +41,7 @@ fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
 }
 
-/// The values less the mean of their own run.
+/// Each value minus the mean of its own run.
 fn centred(sides: &[Vec<f64>; 2]) -> Vec<f64> {
     let centred = |side: &Vec<f64>| {
         let mean = mean(side);
@@ -59,21 +61,25 @@ fn usual(sizes: &[f64]) -> Option<f64> {
     (alike * 4 >= sizes.len() * 3).then_some(middle)
 }
 
-/// Whether each run keeps to a size of its own, but for odd steps such as an epoch's last.
+/// Whether each run has a constant size and the two sizes differ. Occasional steps, such as an
+/// epoch's last, are ignored.
 fn has_other_usual_size(sizes: &[Vec<f64>; 2]) -> bool {
     usual(&sizes[0]).zip(usual(&sizes[1])).is_some_and(|(a, b)| (a - b).abs() >= MIN_SPREAD)
 }
 
 impl Resize {
-    /// Nothing where each run keeps to one size: another size is then a change of the program. A
-    /// single step shows neither, so it is allowed for only if it `is_one_of_several` kinds.
+    /// Fits the scaling. Returns `None` if each run has a constant size, because a different size
+    /// is then a change to the program.
+    ///
+    /// A single step cannot show whether its size varies. It is scaled only if its kind
+    /// `is_one_of_several`.
     pub(super) fn fit(sides: &[Members; 2], is_one_of_several: bool) -> Option<Self> {
         let is_single = is_one_of_several && sides.iter().all(|side| side.steps() == 1);
         let shift = |sizes: &[Vec<f64>; 2]| mean(&sizes[1]) - mean(&sizes[0]);
         let probes = &sides[0].core.first().filter(|_| !sides[1].core.is_empty())?.probes;
-        let probes = probes.iter().filter_map(|&probe| {
+        let probes = probes.iter().filter_map(|&size_family| {
             let of = |side: &Members| {
-                let sizes = side.core.iter().map(|kind| kind.log_sizes(probe));
+                let sizes = side.core.iter().map(|kind| kind.log_sizes(size_family));
                 Some(sizes.collect::<Option<Vec<_>>>()?.concat())
             };
             let sizes = [of(&sides[0])?, of(&sides[1])?];
@@ -84,12 +90,13 @@ impl Resize {
                 (dot(&xs, &xs) / xs.len() as f64).sqrt()
             };
             let varies = spread >= MIN_SPREAD && (is_single || !has_other_usual_size(&sizes));
-            varies.then_some((probe, sizes))
+            varies.then_some((size_family, sizes))
         });
-        // The one in the middle, as a rewritten kernel may have another grid for the same input.
+        // Use the kernel family with the median shift, because a rewritten kernel may have a
+        // different grid for the same input.
         let mut probes = Vec::from_iter(probes);
         probes.sort_by(|a, b| shift(&a.1).total_cmp(&shift(&b.1)));
-        let (probe, sizes) = probes.get(probes.len() / 2)?;
+        let (size_family, sizes) = probes.get(probes.len() / 2)?;
 
         let (xs, log_shift) = (centred(sizes), shift(sizes));
         let steps = |side: usize| {
@@ -103,7 +110,7 @@ impl Resize {
             power(&xs, &centred(&[logs(0), logs(1)]))
         });
         let mut resize = Self {
-            probe: *probe,
+            size_family: *size_family,
             log_size: mean(&sizes[0]),
             log_shift,
             powers: fits.map(|(power, _)| power),
@@ -128,8 +135,10 @@ impl Resize {
 
     /// What one step's GPU times (0) or host times (1) are multiplied by.
     pub fn factor(&self, kind: &Kind, step: &Step, which: usize) -> f64 {
-        let probe = kind.probes.iter().position(|it| *it == self.probe);
-        let size = probe.map(|probe| f64::from(step.sizes[probe])).filter(|size| *size > 0.0);
+        let size_family = kind.probes.iter().position(|it| *it == self.size_family);
+        let size = size_family
+            .map(|size_family| f64::from(step.sizes[size_family]))
+            .filter(|size| *size > 0.0);
         size.map_or(1.0, |size| {
             (self.powers[which] * (self.log_size - size.ln())).exp() * self.norms[which]
         })

@@ -1,9 +1,10 @@
-//! One process's steps, sorted into kinds by what they run, and the work that is in none of them.
+//! One process's steps, sorted into kinds by the kernels that they run, and the work outside those
+//! steps.
 
+mod outliers;
 mod pace;
 mod sorter;
 mod timeline;
-mod unsteady;
 
 use cupti_records::Name;
 
@@ -13,7 +14,7 @@ pub(super) use self::timeline::{Place, Timeline};
 use super::series::{BLOCKS, ByItem, Series, Totals};
 use super::signature::{Family, Signature};
 
-/// Of how many families each step keeps the size.
+/// The number of kernel families whose launch size each step keeps.
 const PROBES: usize = 8;
 
 /// Why GPU time is not compared per step.
@@ -21,36 +22,36 @@ const PROBES: usize = 8;
 pub(super) enum LeftOut {
     Before,
     WarmUp,
-    Stall,
+    Outlier,
     Rare,
     CutOff,
     After,
     NoSteps,
-    LoneRank,
+    UnmatchedRank,
 }
 
 impl LeftOut {
     pub const ALL: [Self; 8] = [
         Self::Before,
         Self::WarmUp,
-        Self::Stall,
+        Self::Outlier,
         Self::Rare,
         Self::CutOff,
         Self::After,
         Self::NoSteps,
-        Self::LoneRank,
+        Self::UnmatchedRank,
     ];
 
     pub const fn label(self) -> &'static str {
         match self {
             Self::Before => "before the first step",
             Self::WarmUp => "warm-up steps",
-            Self::Stall => "single slow steps",
+            Self::Outlier => "single slow steps",
             Self::Rare => "rare steps of one run",
             Self::CutOff => "steps that are cut off",
             Self::After => "after the last step",
             Self::NoSteps => "processes without steps",
-            Self::LoneRank => "ranks that one trace lacks",
+            Self::UnmatchedRank => "ranks that one trace lacks",
         }
     }
 }
@@ -70,7 +71,7 @@ pub(super) struct Step {
     paces_ns: Option<[f64; 2]>,
 }
 
-/// The steps of one process that run the same.
+/// The steps of one process that run the same kernels.
 #[derive(Debug, Default)]
 pub(super) struct Kind {
     /// What the `steps` view calls them.
@@ -79,11 +80,13 @@ pub(super) struct Kind {
     pub signature: Signature,
     /// The families with the largest launches, which show how large a step's input was.
     pub probes: Vec<Family>,
-    /// Whether they run the same as those of another kind, but took far longer.
-    pub is_stall: bool,
+    /// Whether this is a single step that ran the same kernels as another kind, but took far
+    /// longer.
+    pub is_outlier: bool,
     pub steps: Vec<Step>,
     pub items: ByItem<Series>,
-    /// How many of its steps are in each block: all, and those whose idle time counts.
+    /// The number of its steps in each block: first all steps, then only those whose idle time
+    /// counts.
     pub block_sizes: [[u32; BLOCKS]; 2],
 }
 
@@ -124,7 +127,7 @@ pub(super) struct Steps {
     pub warm_up: Vec<Step>,
     /// The time, before the first step, of the kernels that no steady step runs.
     pub set_up_ns: f64,
-    /// The whole process's.
+    /// The totals of the whole process.
     pub totals: Totals,
     pub signature: Signature,
 }
@@ -132,6 +135,6 @@ pub(super) struct Steps {
 impl Steps {
     /// How many steady steps there are.
     pub fn steady(&self) -> usize {
-        self.kinds.iter().filter(|kind| !kind.is_stall).map(|kind| kind.steps.len()).sum()
+        self.kinds.iter().filter(|kind| !kind.is_outlier).map(|kind| kind.steps.len()).sum()
     }
 }

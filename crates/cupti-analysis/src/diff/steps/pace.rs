@@ -11,9 +11,11 @@ use super::Step;
 use super::timeline::HostTime;
 use crate::diff::series::{Totals, median};
 
-/// By this factor a step may keep the host longer than usual, with no wait for earlier steps.
+/// A step's host time may exceed that of the quickest kind by this factor without being taken for a
+/// wait for earlier steps.
 const HOST_SLACK: f64 = 1.1;
-/// Where the paces explain less of a run's time than this, measured times stand in for the GPU's.
+/// If the paces explain less than this share of a run's time, measured times are used as the GPU's
+/// pace.
 const EXPLAINED: f64 = 0.98;
 
 /// Which of a step's times is taken for its step time.
@@ -35,14 +37,15 @@ impl Step {
     }
 }
 
-/// Each of `steps` comes with its kind.
+/// Sets the two paces of each step. Each entry is a step, the index of its kind, and its host time.
 pub(super) fn set_paces(steps: &mut [(&mut Step, usize, HostTime)]) {
     let mut by_kind = BTreeMap::<usize, Vec<f64>>::new();
     for (kind, ns) in steps.iter().filter_map(|(_, kind, it)| Some((*kind, it.to_next_ns?))) {
         by_kind.entry(kind).or_default().push(ns);
     }
     let usual = BTreeMap::from_iter(by_kind.into_iter().map(|(kind, all)| (kind, median(all))));
-    // Time beyond both the step's own and the quickest kind's may be a wait for earlier steps.
+    // Host time that exceeds both the step's own time and the quickest kind's may be a wait for
+    // earlier steps, so it is cut off.
     let least_ns = usual.values().copied().fold(f64::INFINITY, f64::min) * HOST_SLACK;
     let host = Vec::from_iter(steps.iter().map(|(step, kind, time)| {
         let ns = time.to_next_ns.or(usual.get(kind).copied()).unwrap_or(step.totals.step_ns);
@@ -50,19 +53,22 @@ pub(super) fn set_paces(steps: &mut [(&mut Step, usize, HostTime)]) {
     }));
     let (all_ns, own_ns) = host.iter().fold((0.0, 0.0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
     let totals = || steps.iter().map(|(step, ..)| &step.totals);
-    // The step with the least idle time shows the gaps that even queued kernels have.
-    let stretch = totals().map(|it| it.step_ns / it.busy_ns.max(1.0)).fold(f64::INFINITY, f64::min);
-    // The slower pace must give the run's length, but for the GPU's last step. It does not if the
-    // host limits one phase of the run and the GPU another.
+    // Even queued kernels have small gaps between them. The step with the least idle time shows how
+    // much those add.
+    let step_to_busy_ratio =
+        totals().map(|it| it.step_ns / it.busy_ns.max(1.0)).fold(f64::INFINITY, f64::min);
+    // The slower pace should account for the run's length, apart from the GPU's last step. It does
+    // not if the host limits one phase of the run and the GPU another.
     let sum: Totals = totals().sum();
     let longest_ns = totals().map(|it| it.step_ns).fold(0.0, f64::max);
     let runs_freely = own_ns >= all_ns * EXPLAINED
-        && own_ns.max(sum.busy_ns * stretch) >= (sum.step_ns - longest_ns) * EXPLAINED;
+        && own_ns.max(sum.busy_ns * step_to_busy_ratio) >= (sum.step_ns - longest_ns) * EXPLAINED;
     for ((step, _, time), (_, host_ns)) in steps.iter_mut().zip(host) {
-        // An update that waits for the GPU leaves the next step to start with an empty queue, and
-        // the delay from that is the update's.
+        // If an update waits for the GPU, the next step starts with an empty queue. The resulting
+        // idle time is counted for the update.
         let waiting_ns = (step.totals.step_ns + time.hidden_ns).max(0.0);
-        let gpu_ns = if runs_freely { step.totals.busy_ns * stretch } else { waiting_ns };
+        let gpu_ns =
+            if runs_freely { step.totals.busy_ns * step_to_busy_ratio } else { waiting_ns };
         step.paces_ns = Some([host_ns, gpu_ns]);
     }
 }

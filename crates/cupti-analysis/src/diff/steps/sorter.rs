@@ -1,25 +1,27 @@
-//! Collects the work of each step until it is all there, and then adds it to the step's kind.
+//! Collects the work of each step until the step is complete, and then adds it to the step's kind.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use cupti_records::{Name, Span};
 
+use super::outliers::{StepStatus, statuses};
 use super::pace::set_paces;
-use super::unsteady::{Fate, fates};
 use super::{Kind, LeftOut, PROBES, Place, Step, Steps, Timeline};
 use crate::diff::series::{ByItem, Item, Sum, Totals};
 use crate::diff::signature::{ALIKE, Family, Signature};
 
-/// After this many kinds, a step goes to the nearest.
+/// Once there are this many kinds, a step joins the most similar one.
 const MAX_KINDS: usize = 32;
-/// A step is taken as it is once kernels of one this much later run. What follows still counts.
+/// A step is closed, complete or not, once kernels from this many steps later are running. Work
+/// that arrives afterwards still counts.
 const MAX_LAG: usize = 64;
-/// How many steps in doubt keep their items until the end. Later ones are left out.
-const MAX_HELD: usize = 256;
-/// Steps whose launches are 8 times as large are of another kind. This is its logarithm.
+/// The most unsteady steps whose items are kept until the end, in case they turn out to count.
+/// Later ones are left out.
+const MAX_DEFERRED: usize = 256;
+/// The logarithm of 8. Steps whose launches are 8 times as large are a different kind.
 const LOG_SIZE_STEP: f64 = 2.08;
 
-/// One piece of GPU work, or the like nodes of a graph together.
+/// One piece of GPU work, or all the equivalent nodes of a graph together.
 pub(in crate::diff) struct Launch<'a> {
     pub name: &'a Name,
     pub family: Family,
@@ -42,14 +44,14 @@ struct Open {
 pub(in crate::diff) struct Sorter {
     timeline: Timeline,
     found: Steps,
-    /// Of every step.
+    /// All steps. The next two fields are indexed in the same way.
     steps: Vec<Step>,
     gpu_ends_ns: Vec<i64>,
     first_launches_ns: Vec<Option<i64>>,
     /// The kind of each step that is closed. The open ones follow.
     kinds: Vec<usize>,
     open: VecDeque<Open>,
-    held: BTreeMap<usize, ByItem<Sum>>,
+    deferred: BTreeMap<usize, ByItem<Sum>>,
     before: Signature,
     before_end_ns: i64,
 }
@@ -67,7 +69,7 @@ impl Sorter {
             first_launches_ns: vec![None; count],
             kinds: Vec::new(),
             open: VecDeque::new(),
-            held: BTreeMap::new(),
+            deferred: BTreeMap::new(),
             before: Signature::default(),
             before_end_ns: i64::MIN,
         }
@@ -120,9 +122,9 @@ impl Sorter {
         let Place::Step(index) = place else { return };
         if let Some(open) = self.open(index) {
             open.items.entry(item).or_default().add(sum);
-        } else if let Some(items) = self.held.get_mut(&index) {
+        } else if let Some(items) = self.deferred.get_mut(&index) {
             items.entry(item).or_default().add(sum);
-        } else if !self.timeline.entries[index].is_in_doubt {
+        } else if !self.timeline.entries[index].may_be_left_out {
             let kind = &mut self.found.kinds[self.kinds[index]];
             kind.items.entry(item).or_default().add(self.timeline.block(index), sum);
         }
@@ -153,10 +155,10 @@ impl Sorter {
             *size = open.signature.size_of(*family) as f32;
         }
         let entry = &self.timeline.entries[index];
-        if !entry.is_in_doubt {
+        if !entry.may_be_left_out {
             self.add_items(index, kind, open.items);
-        } else if entry.is_steady || self.held.len() < MAX_HELD {
-            self.held.insert(index, open.items);
+        } else if entry.is_steady || self.deferred.len() < MAX_DEFERRED {
+            self.deferred.insert(index, open.items);
         }
     }
 
@@ -194,22 +196,24 @@ impl Sorter {
         for ((step, entry), ns) in self.steps.iter_mut().zip(&self.timeline.entries).zip(times) {
             (step.totals.step_ns, step.totals.duration_ns) = (ns, entry.duration_ns as f64);
         }
-        let is_held = |index| self.held.contains_key(&index);
-        let fates = fates(&self.timeline, &self.steps, &self.kinds, &self.found.kinds, is_held);
+        let is_deferred = |index| self.deferred.contains_key(&index);
+        let statuses =
+            statuses(&self.timeline, &self.steps, &self.kinds, &self.found.kinds, is_deferred);
         let host_times = self.timeline.host_times(&self.first_launches_ns, &self.gpu_ends_ns);
-        let steps = self.steps.iter_mut().filter(|step| fates[step.index] == Fate::Steady);
+        let steps = self.steps.iter_mut().filter(|step| statuses[step.index] == StepStatus::Steady);
         set_paces(&mut Vec::from_iter(steps.map(|step| {
             let index = step.index;
             (step, self.kinds[index], host_times[index])
         })));
-        // The gap before the first steady step is start-up, and only the first step's own is known.
-        let is_steady = |fate: &&Fate| **fate == Fate::Steady;
-        let without_idle_time = (fates.iter().filter(is_steady).count() > 1)
-            .then(|| fates.iter().position(|fate| is_steady(&fate)))
+        // The gap before the first steady step is start-up. It cannot be separated from that step's
+        // other idle time, so none of that step's idle time counts.
+        let is_steady = |status: &&StepStatus| **status == StepStatus::Steady;
+        let without_idle_time = (statuses.iter().filter(is_steady).count() > 1)
+            .then(|| statuses.iter().position(|status| is_steady(&status)))
             .flatten();
-        for (step, fate) in std::mem::take(&mut self.steps).into_iter().zip(fates) {
+        for (step, status) in std::mem::take(&mut self.steps).into_iter().zip(statuses) {
             let has_idle_time = Some(step.index) != without_idle_time;
-            self.settle(step, fate, has_idle_time);
+            self.add_to_kind(step, status, has_idle_time);
         }
 
         let Self { mut found, before, .. } = self;
@@ -221,26 +225,27 @@ impl Sorter {
         found
     }
 
-    fn settle(&mut self, mut step: Step, fate: Fate, has_idle_time: bool) {
+    fn add_to_kind(&mut self, mut step: Step, status: StepStatus, has_idle_time: bool) {
         let (index, mut kind) = (step.index, self.kinds[step.index]);
-        match fate {
-            Fate::Steady => {}
-            Fate::LeftOut(why) => {
+        match status {
+            StepStatus::Steady => {}
+            StepStatus::LeftOut(why) => {
                 self.found.left_out[why as usize].add(&step.totals);
                 return self.found.warm_up.extend((why == LeftOut::WarmUp).then_some(step));
             }
-            Fate::Opening => step.totals.step_ns = step.totals.busy_ns,
-            Fate::Stall => {
+            StepStatus::Opening => step.totals.step_ns = step.totals.busy_ns,
+            StepStatus::Outlier => {
                 let Kind { label, signature, probes, .. } = &self.found.kinds[kind];
                 let (label, signature, probes) = (label.clone(), signature.clone(), probes.clone());
                 kind = self.found.kinds.len();
-                let stall = Kind { label, signature, probes, is_stall: true, ..Kind::default() };
-                self.found.kinds.push(stall);
+                let outlier =
+                    Kind { label, signature, probes, is_outlier: true, ..Kind::default() };
+                self.found.kinds.push(outlier);
             }
         }
-        let held = self.held.remove(&index);
-        let has_idle_time = (has_idle_time || held.is_none()) && fate != Fate::Opening;
-        let mut items = held.unwrap_or_default();
+        let deferred = self.deferred.remove(&index);
+        let has_idle_time = (has_idle_time || deferred.is_none()) && status != StepStatus::Opening;
+        let mut items = deferred.unwrap_or_default();
         items.retain(|item, _| has_idle_time || !item.is_idle_time());
         self.add_items(index, kind, items);
         let (block, kind) = (usize::from(self.timeline.block(index)), &mut self.found.kinds[kind]);

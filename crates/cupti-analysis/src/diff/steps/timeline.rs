@@ -7,10 +7,11 @@ use cupti_records::{Name, Span};
 use crate::StepRow;
 use crate::diff::series::{BLOCKS, median};
 
-/// At most so many of the first steps are taken for a warm-up that the `steps` view does not see.
+/// The most leading steps that can be treated as warm-up although the `steps` view calls them
+/// steady.
 const MAX_WARM_UP: usize = 16;
-/// How many of the slowest steps may turn out to be stalls.
-const MAX_STALLS: usize = 4;
+/// How many of the slowest steps may turn out to be outliers.
+const MAX_OUTLIERS: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::diff) enum Place {
@@ -30,16 +31,17 @@ pub(super) struct Entry {
     pub kernels: u64,
     pub label: Option<Name>,
     pub is_steady: bool,
-    /// Whether it may yet be left out, which can be told only once all steps are known.
-    pub is_in_doubt: bool,
+    /// Whether it may turn out to be left out, which is known only once all steps have been read.
+    pub may_be_left_out: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct HostTime {
     /// From the start of the step to that of the next, if one follows.
     pub to_next_ns: Option<f64>,
-    /// How much of the usual time before a step's first launch passed during the previous step's
-    /// GPU work, less how much of the next step's passed during its own.
+    /// The host usually needs some time before a step's first launch, which the previous step's GPU
+    /// work can hide. This is how much was hidden for this step, minus how much this step hid for
+    /// the next.
     pub hidden_ns: f64,
 }
 
@@ -86,16 +88,17 @@ impl Timeline {
                 kernels: row.kernels,
                 label: row.kind.clone(),
                 is_steady,
-                is_in_doubt: !is_steady || index < warm_up_limit(rows.len()) || next.is_none(),
+                may_be_left_out: !is_steady || index < warm_up_limit(rows.len()) || next.is_none(),
             }
         };
         let mut entries = Vec::from_iter(rows.iter().enumerate().map(entry));
-        slowest(rows, &entries).into_iter().for_each(|index| entries[index].is_in_doubt = true);
+        slowest(rows, &entries).into_iter().for_each(|index| entries[index].may_be_left_out = true);
         Self { entries, is_inferred: rows.first().is_some_and(|row| row.inferred) }
     }
 
-    /// The place of something that the host began at `host_ns`, and that started at `start_ns`.
-    /// Marked steps are stretches of the host's time, and inferred ones of the GPU's.
+    /// The step of something that the host began at `host_ns`, and that started on the GPU at
+    /// `start_ns`. Marked steps are intervals of host time, and inferred steps are intervals of GPU
+    /// time.
     pub fn place(&self, host_ns: i64, start_ns: i64) -> Place {
         let time_ns = if self.is_inferred { start_ns } else { host_ns };
         match self.entries.partition_point(|step| step.start_ns <= time_ns).checked_sub(1) {
@@ -109,7 +112,7 @@ impl Timeline {
         (index * BLOCKS / self.entries.len()) as u8
     }
 
-    /// What the host did in each step, given when it launched its first work and when that ended.
+    /// The host time of each step, given the time of its first launch and the end of its GPU work.
     pub(super) fn host_times(
         &self,
         first_launches_ns: &[Option<i64>],
@@ -136,21 +139,23 @@ impl Timeline {
         indices.map(time).collect()
     }
 
-    /// The time of each step, given when its GPU work ended, and when that before the first did.
+    /// The time of each step. `gpu_ends_ns` gives the end of each step's GPU work, and
+    /// `earlier_end_ns` the end of the work before the first step.
     ///
     /// A step is over when its work is done and the host has begun the next. So the times add up to
     /// the length of the run, whether the host runs ahead of the GPU or the GPU waits for the host.
     pub(super) fn step_times(&self, earlier_end_ns: i64, gpu_ends_ns: &[i64]) -> Vec<f64> {
         let steps = || self.entries.iter().zip(gpu_ends_ns);
-        // An inferred step with no next one ends with its work, and lacks the pause that follows.
-        let pauses = steps().filter(|(step, _)| self.is_inferred && step.is_followed);
-        let pause_ns = median(pauses.map(|(it, end)| it.until_ns.saturating_sub(*end) as f64));
+        // An inferred step without a next step ends with its work, so the usual gap between steps
+        // is added.
+        let gaps = steps().filter(|(step, _)| self.is_inferred && step.is_followed);
+        let gap_ns = median(gaps.map(|(it, end)| it.until_ns.saturating_sub(*end) as f64));
         let mut last_end_ns = earlier_end_ns;
         let time = |(step, &gpu_end_ns): (&Entry, &i64)| {
             let start_ns = last_end_ns.max(step.start_ns);
             let end_ns = match step.is_followed || !self.is_inferred {
                 true => gpu_end_ns.max(step.until_ns),
-                false => gpu_end_ns.saturating_add(pause_ns.max(0.0) as i64),
+                false => gpu_end_ns.saturating_add(gap_ns.max(0.0) as i64),
             };
             last_end_ns = end_ns.max(start_ns);
             last_end_ns.saturating_sub(start_ns) as f64
@@ -164,10 +169,12 @@ pub(super) fn warm_up_limit(steps: usize) -> usize {
     (steps / 2).min(MAX_WARM_UP)
 }
 
-/// The steps that took longest beside others with their label and number of kernels.
+/// The steps that were slowest compared with others of the same label and number of kernels.
 fn slowest(rows: &[&StepRow], entries: &[Entry]) -> Vec<usize> {
     let mut alike = BTreeMap::<_, Vec<usize>>::new();
-    for (index, row) in rows.iter().enumerate().filter(|(index, _)| !entries[*index].is_in_doubt) {
+    for (index, row) in
+        rows.iter().enumerate().filter(|(index, _)| !entries[*index].may_be_left_out)
+    {
         // Rounded, so that a few kernels more or less make no group of their own.
         alike.entry((&row.kind, row.kernels.saturating_add(1).ilog2())).or_default().push(index);
     }
@@ -185,7 +192,7 @@ fn slowest(rows: &[&StepRow], entries: &[Entry]) -> Vec<usize> {
         }
         ratios.retain(|(ratio, _)| *ratio > 1.5);
         ratios.sort_by(|a, b| b.0.total_cmp(&a.0));
-        slowest.extend(ratios.iter().take(MAX_STALLS).map(|(_, index)| index));
+        slowest.extend(ratios.iter().take(MAX_OUTLIERS).map(|(_, index)| index));
     }
     slowest
 }

@@ -1,4 +1,4 @@
-//! The fit against made-up cards, where the truth is known exactly.
+//! Tests the fit on simulated cards, where the true figures are known exactly.
 
 mod simulation;
 
@@ -42,14 +42,14 @@ impl Fit {
     }
 
     #[track_caller]
-    fn assert_refuses(&self, name: &str, reason: &str) {
+    fn assert_has_no_figures(&self, name: &str, reason: &str) {
         let row = self.row(name);
         assert_eq!((row.dram_read_bytes_per_launch, row.dram_bytes_per_second), (None, None));
         assert!(row.note.as_deref().is_some_and(|note| note.contains(reason)), "{row:#?}");
     }
 }
 
-fn four() -> [Truth; 4] {
+fn four_kernels() -> [Truth; 4] {
     [
         reader("short", 17, 48.0),
         reader("spin", 21, 0.0),
@@ -59,15 +59,15 @@ fn four() -> [Truth; 4] {
 }
 
 #[test]
-fn rates_are_found_through_an_offset_a_drift_and_a_ramp() {
+fn rates_are_found_despite_clock_offset_drift_and_kernel_ramp_up() {
     for (offset_ns, drift_ns_per_ms, ramp_ns) in
         [(0, 0, 0), (3000, 0, 2000), (-20_000, 5, 1000), (130_000, -5, 0)]
     {
         let mut card = Simulation::new();
         (card.offset_ns, card.drift_ns_per_ms, card.ramp_ns) =
             (offset_ns, drift_ns_per_ms, ramp_ns);
-        let fit = Fit::of(card.run(1000, &four()).records());
-        four().iter().for_each(|truth| fit.assert_reads(truth.name, truth.read_mib, 1.5));
+        let fit = Fit::of(card.run(1000, &four_kernels()).records());
+        four_kernels().iter().for_each(|truth| fit.assert_reads(truth.name, truth.read_mib, 1.5));
         assert_eq!(fit.rows[0].name.as_str(), "long");
         assert_eq!(fit.notes, [""; 0]);
     }
@@ -114,7 +114,7 @@ fn a_green_context_is_judged_by_its_own_multiprocessors() {
 }
 
 #[test]
-fn shapes_of_one_name_are_different_work() {
+fn each_launch_shape_of_a_kernel_gets_its_own_rate() {
     let wide = reader("varied", 100, 280.0);
     let narrow = Truth { blocks: 4, activity: [3.0, 0.0, 1.0], ..reader("varied", 130, 2.0) };
     let fit =
@@ -133,8 +133,8 @@ fn kernels_that_always_share_their_samples_get_no_number() {
     card.run(5000, &[reader("a", 20, 50.0), reader("b", 20, 0.0)])
         .run(20, &[reader("alone", 20_000, 9000.0)]);
     let fit = Fit::of(card.records());
-    fit.assert_refuses("a", "cannot tell");
-    fit.assert_refuses("b", "cannot tell");
+    fit.assert_has_no_figures("a", "cannot tell");
+    fit.assert_has_no_figures("b", "cannot tell");
     fit.assert_reads("alone", 9000.0, 90.0);
 }
 
@@ -142,32 +142,32 @@ fn kernels_that_always_share_their_samples_get_no_number() {
 fn a_shared_card_gets_no_numbers() {
     let mut card = Simulation::new();
     for _ in 0..100 {
-        card.run(5, &four()).intrude(reader("theirs", 2000, 3000.0));
+        card.run(5, &four_kernels()).run_untraced(reader("theirs", 2000, 3000.0));
     }
     let fit = Fit::of(card.records());
-    fit.assert_refuses("long", "another process");
+    fit.assert_has_no_figures("long", "another process");
     assert_eq!(fit.row("long").verdict, None);
     assert!(fit.notes[0].starts_with("Another process"), "{:?}", fit.notes);
 }
 
 #[test]
-fn work_without_gaps_is_judged_by_the_time_around_it() {
+fn other_processes_are_detected_in_the_idle_time_around_traced_work() {
     let theirs = reader("theirs", 10_000, 0.0);
     let mut card = Simulation::new();
-    card.intrude(theirs).run(1000, &[reader("between", 200, 100.0)]).intrude(theirs);
+    card.run_untraced(theirs).run(1000, &[reader("between", 200, 100.0)]).run_untraced(theirs);
     card.run(1000, &[reader("after", 200, 100.0)]).idle(20_000_000);
-    card.run(100, &[reader("sliced", 2000, 100.0)]).intrude(theirs);
+    card.run(100, &[reader("sliced", 2000, 100.0)]).run_untraced(theirs);
     let fit = Fit::of(card.records());
-    fit.assert_refuses("between", "another process");
+    fit.assert_has_no_figures("between", "another process");
     fit.assert_reads("after", 100.0, 1.0);
-    fit.assert_refuses("sliced", "another process");
+    fit.assert_has_no_figures("sliced", "another process");
 }
 
 #[test]
-fn the_jobs_own_work_with_tracing_off_is_no_other_process() {
+fn the_jobs_own_work_with_tracing_off_is_not_taken_for_another_process() {
     let untraced = reader("untraced", 10_000, 0.0);
     let mut card = Simulation::new();
-    card.intrude(untraced).run(100, &[reader("between", 2000, 100.0)]).intrude(untraced);
+    card.run_untraced(untraced).run(100, &[reader("between", 2000, 100.0)]).run_untraced(untraced);
     let mut records = card.records();
     let traced = Vec::from_iter(records.iter().filter_map(|record| Some(record.work()?.span)));
     // As on a busy GPU, the work that was queued runs on after each switch.
@@ -189,8 +189,8 @@ fn the_jobs_own_work_with_tracing_off_is_no_other_process() {
 }
 
 #[test]
-fn what_was_not_sampled_is_not_zero() {
-    let mut records = Simulation::new().run(200, &four()).records();
+fn a_figure_that_was_not_sampled_is_missing_and_not_zero() {
+    let mut records = Simulation::new().run(200, &four_kernels()).records();
     records.retain(
         |record| !matches!(record, Record::CounterSample(it) if it.metric.as_str() == METRICS[3]),
     );
@@ -200,14 +200,14 @@ fn what_was_not_sampled_is_not_zero() {
         Span::with_duration(EPOCH_NS + 9_000_000_000, 1000).unwrap(),
     ));
     let fit = Fit::of(records);
-    fit.assert_refuses("late", "not sampled");
+    fit.assert_has_no_figures("late", "not sampled");
     fit.assert_reads("long", 512.0, 2.0);
     assert_eq!((fit.row("long").tensor_active_share, &fit.row("long").note), (None, &None));
 }
 
 #[test]
 fn samples_without_dram_bytes_are_noted() {
-    let mut records = Simulation::new().run(200, &four()).records();
+    let mut records = Simulation::new().run(200, &four_kernels()).records();
     records.retain(
         |record| !matches!(record, Record::CounterSample(it) if it.metric.starts_with("dram__")),
     );
@@ -219,21 +219,21 @@ fn samples_without_dram_bytes_are_noted() {
 
 #[test]
 fn the_samples_of_another_card_are_not_used() {
-    let mut records = Simulation::new().run(50, &four()).records();
+    let mut records = Simulation::new().run(50, &four_kernels()).records();
     let Record::Device(traced) = &mut records[0] else { unreachable!() };
     traced.uuid = Some(DeviceUuid([8; 16]));
-    Fit::of(records).assert_refuses("long", "not sampled");
+    Fit::of(records).assert_has_no_figures("long", "not sampled");
 }
 
 #[test]
 fn a_trace_without_samples_has_no_rows() {
-    let mut records = Simulation::new().run(5, &four()).records();
+    let mut records = Simulation::new().run(5, &four_kernels()).records();
     records.retain(|record| !matches!(record, Record::CounterSample(_)));
     assert_eq!(Fit::of(records).rows, []);
 }
 
 #[test]
-fn endless_kinds_of_work_take_bounded_room() {
+fn the_number_of_columns_is_bounded_for_any_number_of_kernels_and_shapes() {
     let (mut columns, span) = (Columns::default(), Span::between(1, 2));
     let key = |name: &str, blocks| super::Key::of(&kernel(name, blocks, span), None, true);
     let last = (0..5000).map(|blocks| columns.add(key("any", blocks), 1)).max();

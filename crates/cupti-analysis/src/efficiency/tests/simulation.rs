@@ -62,7 +62,7 @@ impl Simulation {
     }
 
     /// Runs a kernel of another process.
-    pub fn intrude(&mut self, kernel: Truth) -> &mut Self {
+    pub fn run_untraced(&mut self, kernel: Truth) -> &mut Self {
         self.launches.push((self.now_ns, kernel, false));
         self.idle(kernel.duration_ns)
     }

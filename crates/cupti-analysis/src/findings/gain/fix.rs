@@ -1,4 +1,4 @@
-//! What is changed in a replay.
+//! Describes the change to the program that a replay simulates.
 
 use foldhash::HashSet;
 
@@ -8,11 +8,12 @@ use crate::call_tree::{CallTree, Line, Node};
 /// The work and the calls that a fix covers.
 #[derive(Debug)]
 pub(crate) enum Scope<'a> {
-    /// All those of its kind.
+    /// All work and calls that count under the fix's kind of finding.
     Kind,
     Lines(Vec<Line>, &'a CallTree),
     Stacks(HashSet<Node>),
-    /// Every sync and pageable copy, since mending one line would only move its wait to the next.
+    /// Every sync and pageable copy. This is needed where fixing one line would only move the wait
+    /// to the next.
     EveryWait,
 }
 
@@ -23,14 +24,14 @@ pub(crate) struct Fix<'a> {
 }
 
 impl Fix<'_> {
-    /// Whether it removes waits on more lines than one.
-    pub fn takes_other_waits(&self) -> bool {
+    /// Whether the fix removes waits on more than one line.
+    pub fn needs_other_waits_removed(&self) -> bool {
         matches!(&self.scope, Scope::EveryWait)
             || matches!(&self.scope, Scope::Lines(lines, _) if lines.len() > 1)
     }
 
-    /// Whether it mends what counts towards `kind` in the stack `node`.
-    pub fn mends(&self, kind: FindingKind, node: Node) -> bool {
+    /// Whether the fix applies to work or calls from the stack `node` that count under `kind`.
+    pub fn covers(&self, kind: FindingKind, node: Node) -> bool {
         match &self.scope {
             Scope::EveryWait => {
                 matches!(kind, FindingKind::BlockingSyncs | FindingKind::PageableCopies)

@@ -1,7 +1,8 @@
-//! Predicts what mending a finding gains, net of the cost of tracing.
+//! Predicts how much time fixing a finding saves in the untraced program.
 //!
-//! Some fixes only remove idle time, and gain the time at stake. Others let the host run ahead or
-//! shorten kernels, until the host or the GPU is the limit. A [replay](replay) finds that limit.
+//! Some fixes only remove idle time, and save exactly the wasted time. Others let the host run
+//! ahead or make kernels shorter, and help only until the host or the GPU becomes the bottleneck. A
+//! [replay](replay) of the trace finds that point.
 
 mod fix;
 mod overhead;
@@ -25,22 +26,23 @@ pub(crate) struct Program<'a> {
     pub has_one_host: bool,
     pub overhead: Overhead,
     pub steps: &'a [StepRow],
-    /// How long tracing was off among them.
+    /// How long tracing was off during those steps.
     pub tracing_off_ns: i64,
 }
 
-/// Predicts for one GPU. All shares are of its span after start-up.
+/// Makes predictions for one GPU. All shares are fractions of its span after start-up.
 pub(super) struct Model {
     replay: Option<Replay>,
     overhead: Overhead,
-    /// Turns a replay's time into a share. The replay may cover only the end of the span.
+    /// Converts time in the replay to a share. The replay may cover only the end of the span.
     share_per_ns: f64,
     recorded_ns: f64,
     untraced_ns: f64,
 }
 
 impl Model {
-    /// For a GPU that was busy for `busy_ns` of the `span_ns` that followed `from_ns`.
+    /// Builds the model of a GPU whose start-up ended at `from_ns`, and which was then busy for
+    /// `busy_ns` out of `span_ns`.
     pub fn new(program: &Program, from_ns: i64, busy_ns: i64, span_ns: i64) -> Self {
         let oldest_call = program.calls.first_after_dropped();
         let known_from_ns = oldest_call.map_or(i64::MIN, |call| call.span.end_ns());
@@ -58,7 +60,7 @@ impl Model {
         Self { replay, overhead, share_per_ns, recorded_ns, untraced_ns }
     }
 
-    /// The share that the program takes untraced.
+    /// The share of the recorded time that the program would take untraced.
     pub fn untraced_share(&self) -> f64 {
         (1.0 - (self.recorded_ns - self.untraced_ns) * self.share_per_ns).clamp(0.01, 1.0)
     }
@@ -69,18 +71,21 @@ impl Model {
         Some(((self.untraced_ns - fixed_ns) * self.share_per_ns).max(0.0))
     }
 
-    /// The same for the program as it was traced.
+    /// The share that the program saves with `fix` while it is still traced.
     pub fn traced_gain(&self, fix: &Fix) -> Option<f64> {
         let fixed_ns = self.replay.as_ref()?.duration_ns(Some(fix), None);
         Some(((self.recorded_ns - fixed_ns) * self.share_per_ns).max(0.0))
     }
 }
 
-/// The number of steady steps, and the mean time from one to the next.
+/// The number of steady steps, and the mean time from the start of one to the start of the next.
 ///
-/// Marked steps may leave time between them, and their work may run long after they have closed. So
-/// it is the longer of the host's and the GPU's time for all of them.
-pub(super) fn pace(&Program { steps, tracing_off_ns, .. }: &Program) -> Option<(u64, f64)> {
+/// The length of a step's range will not do: there may be time between the ranges, and a step's GPU
+/// work may run long after its range has closed. So each sequence of steady steps is measured as a
+/// whole, on the host and on the GPU, and the longer of the two times is used.
+pub(super) fn mean_step_time(
+    &Program { steps, tracing_off_ns, .. }: &Program,
+) -> Option<(u64, f64)> {
     let (mut count, mut total_ns) = (0, 0.0);
     let mut followed = are_followed(steps, tracing_off_ns).into_iter();
     let windows = steps.split_inclusive(|_| tracing_off_ns > 0 && followed.next() == Some(false));
@@ -94,14 +99,14 @@ pub(super) fn pace(&Program { steps, tracing_off_ns, .. }: &Program) -> Option<(
     (total_ns > 0.0).then(|| (count, total_ns / count as f64))
 }
 
-/// The mean busy time of a steady step, on a GPU that was busy for `all_ns`. Its process may have
-/// other GPUs too.
+/// The mean busy time of a steady step on one GPU. A step's row includes all GPUs of its process,
+/// so the sum is capped at this GPU's total busy time, `all_ns`.
 pub(super) fn busy_ns(steps: &[StepRow], all_ns: i64) -> i64 {
     let steady = steps.iter().filter(|row| row.steady);
     total(steady.clone().map(|row| row.gpu_busy_ns)).min(all_ns) / steady.count().max(1) as i64
 }
 
-/// From the first start to the last end, of spans that are given as start and length.
+/// The time from the first start to the last end of `spans`, each given as a start and a length.
 fn length_ns(spans: impl Iterator<Item = (i64, i64)>) -> i64 {
     let bounds = spans.map(|(start_ns, length_ns)| (start_ns, start_ns.saturating_add(length_ns)));
     bounds.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).map_or(0, |it| it.1.saturating_sub(it.0))

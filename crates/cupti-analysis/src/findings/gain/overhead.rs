@@ -1,18 +1,19 @@
-//! How much of the host's time between two launches is the tracer's.
+//! Estimates how much of the host's time between two launches is spent in the tracer.
 //!
-//! It is a share of the host's own time, since a slow host is slow in the tracer too. Our own
-//! share is fitted to the clinic's launch-bound jobs. The others come from docs/performance.md.
+//! The overhead is modelled as a share of the host's own time, because a slow host also runs the
+//! tracer slowly. The figures for our tracer are fitted to the launch-bound jobs in
+//! benches/gpu/clinic. The others come from docs/performance.md.
 
-/// The host's time for launching a graph whose nodes nobody traces.
+/// The host's time for launching a graph whose nodes are not traced.
 pub(super) const GRAPH_LAUNCH_NS: f64 = 15e3;
 /// The tracer's part of a call that allocates or frees.
 pub(super) const ALLOCATION_SHARE: f64 = 0.11;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Overhead {
-    /// The most of any one interval.
+    /// The tracer takes at most this share of any interval between two launches.
     share: f64,
-    /// The most of all, in usual intervals.
+    /// It also takes at most this multiple of the usual interval, however long the interval is.
     limit: f64,
     /// Whether the tracer is ours, so that its cost is well known.
     pub is_ours: bool,
@@ -31,9 +32,9 @@ impl Overhead {
         Self { share, limit, is_ours }
     }
 
-    /// Its part of `interval_ns`, on a host that takes `usual_ns` for a launch.
+    /// The tracer's part of `interval_ns`, on a host that usually takes `usual_ns` per launch.
     pub(super) fn part_of(self, interval_ns: f64, usual_ns: f64) -> f64 {
-        // A host that takes longer than this is not busy launching.
+        // A host that takes longer than this per launch spends the time on something else.
         const MAX_USUAL_NS: f64 = 100e3;
         (interval_ns * self.share).min(usual_ns.min(MAX_USUAL_NS) * self.limit)
     }

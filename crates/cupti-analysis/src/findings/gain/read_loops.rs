@@ -1,6 +1,8 @@
-//! Finds the loops that wait for one small result after another, such as each parameter's norm.
+//! Finds loops that read one small result after another from the GPU.
 //!
-//! Their fix is one operation on all the values, so their launches go along with their syncs.
+//! An example is `for p in parameters: total += p.norm().item()`. The fix is one operation on all
+//! the values, which removes the loop's launches as well as its syncs. A replay has to know which
+//! launches those are.
 
 use std::ops::Range;
 
@@ -9,15 +11,17 @@ use super::replay::{Action, Event};
 use crate::FindingKind;
 use crate::call_tree::Node;
 
-/// A round of such a loop takes the host no longer, and has no more launches.
-const MAX_ROUND_NS: f64 = 250e3;
+/// An iteration of such a loop takes the host less than this time, and has at most [`MAX_LAUNCHES`]
+/// launches.
+const MAX_ITERATION_NS: f64 = 250e3;
 const MAX_LAUNCHES: usize = 10;
-/// With this few launches, those of the sync's own line go whatever the rest of the loop is like.
+/// If an iteration has this few launches, the fix removes those on the sync's own line, whatever
+/// the rest of the loop is like.
 const FEW_LAUNCHES: usize = 4;
-const MIN_ROUNDS: usize = 8;
+const MIN_ITERATIONS: usize = 8;
 
-/// The events after one sync, up to and with the next.
-struct Round {
+/// The events after one sync, up to and including the next sync.
+struct Iteration {
     events: Range<usize>,
     sync: Node,
     launches: usize,
@@ -25,34 +29,36 @@ struct Round {
     busy_ns: f64,
 }
 
-impl Round {
+impl Iteration {
     fn is_small(&self) -> bool {
         self.launches <= MAX_LAUNCHES
-            && self.host_ns < MAX_ROUND_NS
+            && self.host_ns < MAX_ITERATION_NS
             && self.busy_ns < self.host_ns / 2.0
     }
 }
 
+/// Sets `batched_with` on the events that belong to such loops.
 pub(super) fn mark(events: &mut [Event]) {
-    let (rounds, count) = (rounds(events), events.len());
-    for run in rounds.chunk_by(|a, b| a.is_small() == b.is_small()) {
-        // A loop that is most of the program is its main loop, whose work has to stay.
+    let (iterations, count) = (iterations(events), events.len());
+    for run in iterations.chunk_by(|a, b| a.is_small() == b.is_small()) {
+        // A loop that makes up most of the program is its main loop, whose work cannot be removed.
         let length = run[run.len() - 1].events.end - run[0].events.start;
-        let is_loop = run[0].is_small() && run.len() >= MIN_ROUNDS && length <= count / 2;
-        for round in run {
-            let is_tight = round.launches <= FEW_LAUNCHES && round.host_ns < MAX_ROUND_NS;
-            for event in &mut events[round.events.clone()] {
+        let is_loop = run[0].is_small() && run.len() >= MIN_ITERATIONS && length <= count / 2;
+        for iteration in run {
+            let is_tight =
+                iteration.launches <= FEW_LAUNCHES && iteration.host_ns < MAX_ITERATION_NS;
+            for event in &mut events[iteration.events.clone()] {
                 event.batched_with = match event.action {
                     Action::Launch { work, .. } if is_tight && !is_loop => Some(work.node),
-                    _ => (is_tight || is_loop).then_some(round.sync),
+                    _ => (is_tight || is_loop).then_some(iteration.sync),
                 };
             }
         }
     }
 }
 
-fn rounds(events: &[Event]) -> Vec<Round> {
-    let (mut rounds, mut first) = (Vec::new(), None);
+fn iterations(events: &[Event]) -> Vec<Iteration> {
+    let (mut iterations, mut first) = (Vec::new(), None);
     let (mut launches, mut host_ns, mut busy_ns) = (0, 0.0, 0.0);
     for (index, event) in events.iter().enumerate() {
         host_ns += event.host_ns;
@@ -64,7 +70,7 @@ fn rounds(events: &[Event]) -> Vec<Round> {
                 if call.reason == SlowReason::Blocks(FindingKind::BlockingSyncs) =>
             {
                 if let Some(first) = first.replace(index + 1) {
-                    rounds.push(Round {
+                    iterations.push(Iteration {
                         events: first..index + 1,
                         sync: call.node,
                         launches,
@@ -77,5 +83,5 @@ fn rounds(events: &[Event]) -> Vec<Round> {
             _ => {}
         }
     }
-    rounds
+    iterations
 }

@@ -1,4 +1,4 @@
-//! The latest work of a GPU and the latest slow calls of a process, kept to be played again.
+//! Keeps a GPU's latest work and a process's latest slow calls, as the input of a replay.
 
 use std::collections::VecDeque;
 
@@ -9,28 +9,28 @@ use crate::call_tree::Node;
 use crate::findings::kernels::MIN_MEMBER_NS;
 use crate::units::ratio;
 
-/// The most that one GPU or process keeps, and all of them together.
+/// The most items that one GPU or process keeps, and that all of them keep together.
 const MAX_EACH: usize = 1 << 16;
 const MAX_ALL: usize = 1 << 19;
 
-/// What sets a piece of work apart in a replay.
+/// The kinds of work that a replay treats differently.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
     Plain,
     GraphNode,
-    /// A small copy to the host, which is there only because the host reads a result.
+    /// A small copy to the host, which exists only because the host reads a result.
     Read,
 }
 
 /// A kernel, copy, set or whole graph.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Launched {
-    /// When it got into its queue, if its launch was traced. Otherwise when it started.
+    /// When it entered its queue or, if its launch was not traced, when it started.
     pub queued_ns: i64,
     pub end_ns: i64,
     /// What it added to its GPU's busy time.
     pub busy_ns: i64,
-    /// The part of that which would go if `fixed_by` were mended.
+    /// The part of `busy_ns` that is saved if the finding `fixed_by` is fixed.
     pub saving_ns: i64,
     pub fixed_by: Option<FindingKind>,
     pub role: Role,
@@ -38,7 +38,7 @@ pub(crate) struct Launched {
 }
 
 impl Launched {
-    /// How much of its launch would go if the chains of its line were fused.
+    /// The share of its launch's host time that is saved if its line's kernels are fused.
     pub(super) fn fused_share(&self) -> f64 {
         match self.fixed_by {
             Some(FindingKind::Unfused) => ratio(self.saving_ns, self.busy_ns),
@@ -51,7 +51,7 @@ impl Launched {
 /// Why a call took long.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum SlowReason {
-    /// It blocks, and the idle time that it causes counts towards this finding.
+    /// The call blocks, and the idle time that it causes counts under this finding.
     Blocks(FindingKind),
     /// A launch, which waits if the queue is full.
     Launch,
@@ -74,13 +74,13 @@ pub(crate) struct Recent<T> {
 }
 
 impl<T> Recent<T> {
-    /// The share of one of `processes`.
+    /// Has room for one process's share of the items, in a trace with this many `processes`.
     pub fn new(processes: usize) -> Self {
         let capacity = (MAX_ALL / processes.max(1)).clamp(256, MAX_EACH);
         Self { items: VecDeque::new(), capacity, dropped: 0 }
     }
 
-    /// Adds an item, and gives its serial number.
+    /// Adds an item, and returns its serial number.
     #[inline]
     pub fn push(&mut self, item: T) -> u64 {
         if self.items.len() == self.capacity {
@@ -96,7 +96,7 @@ impl<T> Recent<T> {
         self.items.get_mut(serial.checked_sub(self.dropped)? as usize)
     }
 
-    /// The oldest item, if there were older ones.
+    /// The oldest item that is kept, but only if older ones have been dropped.
     pub fn first_after_dropped(&self) -> Option<&T> {
         self.items.front().filter(|_| self.dropped > 0)
     }

@@ -1,11 +1,12 @@
-//! Plays a stretch of a trace again, with one thing changed, to see how long it then takes.
+//! Simulates part of a trace again with one thing changed, to see how long it then takes.
 //!
-//! There are two clocks. The host's moves on by the time that it spent between its calls, and jumps
-//! to the GPU's when it waits. Work starts once it is queued and the work before it has ended.
-//! With nothing changed, that gives the recorded times back.
+//! The simulation has two clocks. The host's clock advances by the time that the host spent between
+//! its calls, and jumps to the GPU's clock when the host waits. Work starts once it has been queued
+//! and the previous work has ended. With nothing changed, this reproduces the recorded times.
 //!
-//! For example, a host launches 10 ms of work, waits for it, and prepares data for 4 ms. A round
-//! takes 14 ms. Without the wait it takes 10 ms, and with kernels ten times as fast, 5 ms.
+//! For example, a host launches 10 ms of work, waits for it, and then prepares data for 4 ms. An
+//! iteration takes 14 ms. Without the wait it takes 10 ms. With the wait, but with kernels ten
+//! times as fast, it takes 5 ms.
 
 use super::fix::Fix;
 use super::overhead::{ALLOCATION_SHARE, GRAPH_LAUNCH_NS, Overhead};
@@ -26,7 +27,7 @@ const GRAPH_GAP_NS: f64 = 0.4e3;
 /// The GPU's clock may be this far from the host's.
 const CLOCK_ERROR_NS: f64 = 2e3;
 /// Two calls that are closer than this come from one operator.
-const AT_ONCE_NS: f64 = 50e3;
+const SAME_OPERATOR_NS: f64 = 50e3;
 /// With this much work pending, a launch may have had to wait for room in the queue.
 const FULL_QUEUE: usize = 256;
 /// A call during which this much work was queued was made by a thread that does not feed the GPU.
@@ -36,17 +37,17 @@ const MAX_QUEUED_INSIDE: usize = 4;
 pub(super) enum Action {
     Launch {
         work: Launched,
-        /// From the end of the work before, and from being queued, to its start.
+        /// The least time to its start: from the end of the previous work, and from being queued.
         gap_ns: f64,
         latency_ns: f64,
-        /// How long it is held back on top of those.
+        /// How long it is held back in addition to those times.
         held_ns: f64,
     },
     Call {
         call: SlowCall,
-        /// The number of the last launch whose work it waits for.
+        /// The index of the last launch whose work the call waits for.
         waits_for: Option<usize>,
-        /// How long it takes besides.
+        /// The call's duration apart from that wait.
         own_ns: f64,
     },
     /// The host waits for all work by means that are not traced, such as a condition variable.
@@ -58,7 +59,7 @@ pub(super) struct Event {
     /// The host's time since the event before.
     pub host_ns: f64,
     pub action: Action,
-    /// In a [loop of reads](super::read_loops), the stack whose fix takes its host time away.
+    /// In a [loop of reads](super::read_loops): the stack whose fix removes this event's host time.
     pub batched_with: Option<Node>,
 }
 
@@ -72,7 +73,7 @@ pub(super) struct Replay {
 }
 
 impl Replay {
-    /// `works` come in order of start. There must be some.
+    /// `works` must be in order of start, and not empty.
     pub fn new(works: &[Launched], mut calls: Vec<SlowCall>) -> Self {
         let origin_ns = works[0].queued_ns;
         let time = |time_ns: i64| time_ns.saturating_sub(origin_ns) as f64;
@@ -80,7 +81,8 @@ impl Replay {
         let ended = running_maximum(works.iter().map(|work| time(work.end_ns)));
         let count_until = |times: &[f64], now_ns| times.partition_point(|it| *it <= now_ns);
         let pending = |index: usize| index.saturating_sub(count_until(&ended, queued[index]));
-        // With a full queue, the host launches at the GPU's pace and not at its own.
+        // While the queue is full, launches follow the GPU's speed and say nothing about the
+        // host's.
         let unhindered = (1..works.len()).filter(|index| pending(*index) < FULL_QUEUE);
         let intervals = unhindered.map(|index| (queued[index] - queued[index - 1]) as i64);
         let usual_ns = median(intervals.filter(|ns| *ns > 0).collect()).unwrap_or(0) as f64;
@@ -130,7 +132,7 @@ impl Replay {
                 host_ns = host_ns.min(usual_ns);
             }
             let (gap_ns, latency_ns) = (start_ns - free_ns, start_ns - queued[index]);
-            // Work that is held back takes the GPU's time, however early it is launched.
+            // The time for which work is held back stays, however early the work is launched.
             let can_be_held =
                 work.role != Role::GraphNode && work.fixed_by != Some(FindingKind::PageableCopies);
             let held_ns = Some(gap_ns.min(latency_ns) - LATENCY_NS)
@@ -148,14 +150,15 @@ impl Replay {
         Self { events, usual_ns, busy_ns: works.iter().map(|work| work.busy_ns as f64).sum() }
     }
 
-    /// How long the stretch takes with `fix`, and without the `overhead` of its tracer.
+    /// How long the replayed part takes with `fix` applied, and with the tracer's `overhead`
+    /// removed.
     pub fn duration_ns(&self, fix: Option<&Fix>, overhead: Option<Overhead>) -> f64 {
-        let mends = |kind, node| fix.is_some_and(|fix| fix.mends(kind, node));
-        let batches = |node| mends(FindingKind::BlockingSyncs, node);
+        let covers = |kind, node| fix.is_some_and(|fix| fix.covers(kind, node));
+        let batches = |node| covers(FindingKind::BlockingSyncs, node);
         let uses_graphs = fix.is_some_and(|fix| fix.kind == FindingKind::LaunchBound);
         let (mut host_ns, mut gpu_ns, mut first) = (0.0_f64, 0.0_f64, None);
         let mut ends: Vec<f64> = Vec::new();
-        let (mut follows_launch, mut follows_mended_call) = (false, false);
+        let (mut follows_launch, mut follows_removed_call) = (false, false);
         for event in &self.events {
             let mut between_ns = event.host_ns;
             between_ns -= overhead.map_or(0.0, |it| it.part_of(between_ns, self.usual_ns));
@@ -164,7 +167,7 @@ impl Replay {
                     let read = (work.role == Role::Read).then_some(work.node);
                     let is_batched = event.batched_with.or(read).is_some_and(batches);
                     let has_line = work.node != Node::default() || work.fixed_by.is_some();
-                    if has_line && mends(FindingKind::Unfused, work.node) {
+                    if has_line && covers(FindingKind::Unfused, work.node) {
                         between_ns *= 1.0 - work.fused_share();
                     }
                     let is_captured =
@@ -180,7 +183,7 @@ impl Replay {
                         gap_ns = gap_ns.min(GRAPH_GAP_NS);
                     }
                     if !(is_batched && (read.is_some() || work.busy_ns < MIN_MEMBER_NS)) {
-                        let is_faster = work.fixed_by.is_some_and(|kind| mends(kind, work.node));
+                        let is_faster = work.fixed_by.is_some_and(|kind| covers(kind, work.node));
                         let busy_ns = work.busy_ns - if is_faster { work.saving_ns } else { 0 };
                         let is_untraced_node = overhead.is_some() && work.role == Role::GraphNode;
                         let latency_ns = if is_untraced_node {
@@ -193,16 +196,18 @@ impl Replay {
                         gpu_ns = start_ns + held_ns + busy_ns as f64;
                     }
                     ends.push(gpu_ns);
-                    (follows_launch, follows_mended_call) = (true, false);
+                    (follows_launch, follows_removed_call) = (true, false);
                 }
                 Action::Call { call, waits_for, mut own_ns } => {
                     match call.reason {
-                        // A blocking copy and the sync that completes it go together.
-                        SlowReason::Blocks(_) if follows_mended_call && between_ns < AT_ONCE_NS => {
+                        // Removing a blocking copy also removes the sync that completes it.
+                        SlowReason::Blocks(_)
+                            if follows_removed_call && between_ns < SAME_OPERATOR_NS =>
+                        {
                             continue;
                         }
-                        SlowReason::Blocks(kind) if mends(kind, call.node) => {
-                            follows_mended_call = kind == FindingKind::PageableCopies;
+                        SlowReason::Blocks(kind) if covers(kind, call.node) => {
+                            follows_removed_call = kind == FindingKind::PageableCopies;
                             host_ns += if event.batched_with.is_some() { 0.0 } else { between_ns };
                             continue;
                         }
@@ -227,7 +232,8 @@ impl Replay {
                 Action::UnseenWait => host_ns = host_ns.max(gpu_ns),
             }
         }
-        // A host that is ahead at the beginning has no such lead in the long run.
+        // The host may be ahead of the GPU at the start of the replay. In the long run that lead
+        // makes no difference, so the slower of the two decides.
         (gpu_ns - first.unwrap_or(0.0)).max(host_ns)
     }
 }

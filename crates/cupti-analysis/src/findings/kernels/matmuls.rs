@@ -1,8 +1,8 @@
-//! Matrix products that miss the tensor cores, or whose shapes force a slow kernel.
+//! Finds matmuls that do not use the tensor cores, or whose shapes force a slow kernel.
 //!
-//! Only the kernel's name and duration are known. The speed-ups are those that cuBLAS reaches on an
-//! H100, and for other cards the ratio of their peaks. Short kernels gain less, as they are bound by
-//! memory and latency.
+//! Only a kernel's name and duration are known. The assumed speed-ups are those that cuBLAS reaches
+//! on an H100. For other cards they follow from the ratio of the cards' peak rates. Short kernels
+//! gain less, because memory and latency limit them.
 
 use crate::class::{KernelClass, KernelTraits, Math};
 use crate::units::Tally;
@@ -20,7 +20,7 @@ pub(crate) enum Fault {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Verdict {
+struct SlowKernel {
     fault: Fault,
     /// How much faster a long launch could be.
     speed_up: f64,
@@ -31,37 +31,39 @@ struct Verdict {
 /// The matrix products of one GPU.
 #[derive(Debug, Default)]
 pub(crate) struct Matmuls {
-    /// Such as 90, if known.
+    /// The compute capability, such as 90 for 9.0, if it is known.
     capability: Option<u32>,
-    /// By the index of the kernel's name, once it has run here.
-    verdicts: Vec<Option<Option<Verdict>>>,
+    /// By the index of a kernel's name. The outer `None` means that the kernel has not run on this
+    /// GPU, and the inner one that it is not slow.
+    slow_kernels: Vec<Option<Option<SlowKernel>>>,
 }
 
 impl Matmuls {
     pub fn new((major, minor): (u32, u32)) -> Self {
         let capability = major.saturating_mul(10).saturating_add(minor);
-        Self { capability: Some(capability).filter(|_| major > 0), verdicts: Vec::new() }
+        Self { capability: Some(capability).filter(|_| major > 0), slow_kernels: Vec::new() }
     }
 
-    /// What a launch of the kernel at `index` could save of its `duration_ns`.
+    /// How much of `duration_ns` a launch of the kernel at `index` could save.
     #[inline]
     pub fn observe(&mut self, index: usize, duration_ns: i64, kernels: &Kernels) -> i64 {
-        if self.verdicts.len() <= index {
-            self.verdicts.resize(index + 1, None);
+        if self.slow_kernels.len() <= index {
+            self.slow_kernels.resize(index + 1, None);
         }
-        let judge = || judge(kernels.name(index), kernels.traits(index), self.capability);
-        let Some(verdict) = self.verdicts[index].get_or_insert_with(judge) else { return 0 };
-        let slowdown = if matches!(verdict.fault, Fault::Misaligned(_)) { 1.0 } else { 2.0 };
+        let diagnose = || diagnose(kernels.name(index), kernels.traits(index), self.capability);
+        let Some(slow) = self.slow_kernels[index].get_or_insert_with(diagnose) else { return 0 };
+        let slowdown = if matches!(slow.fault, Fault::Misaligned(_)) { 1.0 } else { 2.0 };
         let duration_us = duration_ns as f64 / 1e3;
-        let fixed_us = duration_us / verdict.speed_up + slowdown * duration_us.sqrt();
+        let fixed_us = duration_us / slow.speed_up + slowdown * duration_us.sqrt();
         let saving_ns = ((duration_us - fixed_us).max(0.0) * 1e3) as i64;
-        verdict.saving_ns.tally(saving_ns);
+        slow.saving_ns.tally(saving_ns);
         saving_ns
     }
 
     /// The fault that costs most, and the index of its worst kernel.
     pub fn worst(&self) -> Option<(Fault, usize)> {
-        let all = self.verdicts.iter().enumerate().filter_map(|(index, it)| Some((index, (*it)??)));
+        let all =
+            self.slow_kernels.iter().enumerate().filter_map(|(index, it)| Some((index, (*it)??)));
         let cost = |fault| -> f64 {
             all.clone().filter(|it| it.1.fault == fault).map(|it| it.1.saving_ns as f64).sum()
         };
@@ -73,8 +75,9 @@ impl Matmuls {
 }
 
 #[cold]
-fn judge(name: &str, traits: KernelTraits, capability: Option<u32>) -> Option<Verdict> {
-    // A library also runs old kernels on new cards, so the name gives the least that the card is.
+fn diagnose(name: &str, traits: KernelTraits, capability: Option<u32>) -> Option<SlowKernel> {
+    // Libraries also run old kernels on new cards, so the architecture in a name is only a lower
+    // bound for the card.
     let card = capability.or(traits.architecture).filter(|_| !traits.is_vector)?;
     let is_matmul = traits.class == KernelClass::Matmul;
     let is_recent = matches!(card, 90..120);
@@ -83,7 +86,7 @@ fn judge(name: &str, traits: KernelTraits, capability: Option<u32>) -> Option<Ve
         (Math::Fp32, _) => match card {
             ..70 => return None,
             70..80 => (Fault::NoHalf, 4.0),
-            // The kernel's name may be that of a consumer's card, or of a data centre's.
+            // The name does not show whether this is a consumer card or a data-centre card.
             _ if capability.is_none() => (Fault::NoTf32, 4.0),
             80 | 90..120 => (Fault::NoTf32, 8.0),
             _ => (Fault::NoTf32, 1.6),
@@ -95,17 +98,17 @@ fn judge(name: &str, traits: KernelTraits, capability: Option<u32>) -> Option<Ve
         (Math::Tf32, Some(1 | 2)) => (Fault::Misaligned(4), if is_recent { 2.8 } else { 1.3 }),
         _ => return None,
     };
-    // A narrow tile means a narrow matrix, whose speed memory sets.
+    // A narrow tile means a narrow matrix, whose speed is limited by memory.
     speed_up = speed_up.min(match (fault, narrowest_tile(name)) {
         (Fault::Misaligned(_), Some(..=32)) => 2.5,
         (_, Some(..=32)) => 2.0,
         _ if !is_matmul => 2.5,
         _ => f64::MAX,
     });
-    Some(Verdict { fault, speed_up, saving_ns: 0 })
+    Some(SlowKernel { fault, speed_up, saving_ns: 0 })
 }
 
-/// The shorter side of the first `128x64` in a name.
+/// The shorter side of the first tile size in a name: 64 for `128x64`.
 fn narrowest_tile(name: &str) -> Option<u32> {
     name.split(|it: char| !it.is_ascii_digit() && it != 'x').find_map(|word| {
         let mut sides = word.split('x').map(str::parse::<u32>);
@@ -118,7 +121,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_tile_is_the_first_product_in_the_name() {
+    fn the_tile_size_is_the_first_nxm_in_a_kernels_name() {
         let names = [
             "sm80_xmma_gemm_f32f32_f32f32_f32_tn_n_tilesize32x64x8_stage3_warpsize1x2x1",
             "cutlass_80_simt_sgemm_256x128_8x4_nn_align1",

@@ -1,4 +1,4 @@
-//! The time that kernels would save if they were better ones.
+//! Estimates the time that better kernels would save: fused ones, or faster matmuls.
 
 mod chains;
 mod matmuls;
@@ -16,6 +16,6 @@ pub(crate) struct Saving {
     pub serial: u64,
     pub node: Node,
     pub saving_ns: i64,
-    /// Whether it is a part of attention that is written out.
+    /// Whether the launch is part of an attention that runs as separate kernels.
     pub is_attention: bool,
 }

@@ -1,4 +1,5 @@
-//! Cuts a GPU's time into periods of a second, and adds up those with the same clock and cause.
+//! Divides a GPU's time into periods of one second, and adds up the periods that have the same
+//! clock and the same cause of throttling.
 
 use std::collections::BTreeMap;
 
@@ -7,16 +8,20 @@ use foldhash::HashMap;
 
 use crate::call_tree::Node;
 
-/// Under a power cap the clock swings from one reading to the next, and this evens that out.
+/// Under a power cap the clock swings from one reading to the next. A period of this length
+/// averages that out.
 const PERIOD_NS: i64 = 1_000_000_000;
 /// Periods whose clocks differ by less than this factor are added up.
 const CLOCK_STEP: f64 = 1.025;
-/// A slowdown has to be in this share of a period's readings. One alone can be a change of clocks.
+/// A cause counts for a period if this share of its readings report it. A single reading may only
+/// have caught the clock changing.
 const SLOWED_SHARE: f64 = 1.0 / 3.0;
-/// Some cards report a power cap while they idle. A real one has this much of the limit drawn.
+/// Some cards report a power cap while they idle. The cap counts only if the card draws this share
+/// of its limit.
 const CAPPED_POWER: f64 = 0.8;
 const MAX_GROUPS: usize = 128;
-/// The kinds of work that all processes share, and the least and most of one.
+/// How many kinds of work are tracked for all processes together, and the least and the most for
+/// one process.
 const ALL_KINDS: usize = 1 << 17;
 const MIN_KINDS: usize = 64;
 const MAX_KINDS: usize = 4096;
@@ -24,7 +29,7 @@ const MAX_KINDS: usize = 4096;
 /// What launches have in common if they do the same work, as far as a trace shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum SameWork {
-    /// The index of the name, the stack, the blocks and their threads.
+    /// The index of the kernel's name, its stack, its number of blocks, and the threads per block.
     Kernel(usize, Node, u64, u64),
     Graph(u32),
 }
@@ -35,7 +40,7 @@ impl SameWork {
     }
 }
 
-/// Why a clock was held down. The more specific come first.
+/// Why a clock was lowered. The more specific causes come first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Cause {
     PowerBrake,
@@ -77,14 +82,14 @@ pub(super) struct Runs {
 pub(super) struct Totals {
     pub wall_ns: f64,
     pub compute_ns: f64,
-    /// How many readings there are of a GPU that was not idle, and the sum of their clocks.
+    /// The number of readings in which the GPU was not idle, and the sum of their clocks.
     readings: f64,
     clock_sum: f64,
     /// How many of them have each cause.
     causes: [f64; Cause::ALL.len()],
     pub max_clock_mhz: Option<u32>,
     pub peak_celsius: Option<i32>,
-    /// By the index of the kind.
+    /// The runs of each kind of work, by its index in `Periods::kinds`.
     pub runs: Vec<Runs>,
 }
 
@@ -114,7 +119,7 @@ impl Totals {
     }
 }
 
-/// What periods have in common if they are added up.
+/// Periods with equal states are added up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct State {
     pub cause: Option<Cause>,
@@ -149,9 +154,9 @@ impl Periods {
         if span.duration_ns() == 0 {
             return;
         }
-        let goes_on = span.start_ns() == self.until_ns && limit_watts == self.limit_watts;
+        let is_continuous = span.start_ns() == self.until_ns && limit_watts == self.limit_watts;
         // Readings do not come exactly on time, and five of 200 ms should make a period.
-        if !goes_on || self.open.wall_ns >= 0.95 * PERIOD_NS as f64 {
+        if !is_continuous || self.open.wall_ns >= 0.95 * PERIOD_NS as f64 {
             self.close();
         }
         (self.limit_watts, self.until_ns) = (limit_watts, span.end_ns());
@@ -179,7 +184,7 @@ impl Periods {
         self.open.compute_ns += compute_ns;
         let next = self.kinds.len();
         let kind = match self.kinds.get(&identity) {
-            // Longer work did not run at the clock of the period in which it began.
+            // Work that outlasts a period did not run at that period's clock.
             _ if span.duration_ns() > PERIOD_NS => return,
             Some(kind) => *kind,
             None if next < self.most_kinds => *self.kinds.entry(identity).or_insert(next),

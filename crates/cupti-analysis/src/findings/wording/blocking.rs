@@ -1,16 +1,16 @@
-//! The findings about calls that block the host.
+//! The texts of the findings about calls that block the host.
 
 use std::collections::BTreeMap;
 
-use super::{NAME_WIDTH, Words, named, quoted, time};
+use super::{FindingText, NAME_WIDTH, describe_line, quoted, time};
 use crate::BlockedRow;
 use crate::blame::Weights;
-use crate::findings::weigh::Weighed;
+use crate::findings::assess::Assessment;
 use crate::findings::{FindingKind, Inputs, locate};
 use crate::short_name::ellipsize;
 use crate::units::{Tally, bytes, count, counted, total};
 
-/// From so many a step, the fix is to read all values at once.
+/// With this many syncs per step or more, the advice is to read all values at once.
 const MANY_SYNCS: u64 = 8;
 /// Pinning does not help copies that are this small on average.
 const SMALL_COPY_BYTES: u64 = 64 << 10;
@@ -34,7 +34,8 @@ impl<'a> Calls<'a> {
         total(self.rows.iter().filter(|row| counts(row)).map(|row| row.count))
     }
 
-    /// The calls of one function and range count together, whatever their lines.
+    /// A row of the function and range that cause most idle time. Rows that differ only in their
+    /// line are added up for this.
     fn worst(&self) -> Option<&'a BlockedRow> {
         let key = |it: &'a BlockedRow| (&it.call, &it.copy, &it.range, &it.operator);
         let mut alike: BTreeMap<_, (i64, i64)> = BTreeMap::new();
@@ -46,23 +47,24 @@ impl<'a> Calls<'a> {
         self.rows.iter().copied().max_by_key(|row| alike[&key(row)])
     }
 
-    /// Words whose evidence goes on from `subject`, which says how many calls there were.
-    fn words(&self, it: &Weighed, subject: String, inputs: &Inputs) -> Words {
+    /// The text that all these findings share. The evidence begins with `subject`, which says how
+    /// many calls there were.
+    fn words(&self, it: &Assessment, subject: String, inputs: &Inputs) -> FindingText {
         let kind = it.kind;
         let place = locate::heaviest(kind, inputs);
         let Some(worst) = self.worst() else {
             let evidence =
                 format!("The GPU spent {} on them alone.", time(inputs.summary.wasted[kind]));
-            return Words { evidence, ..Words::default() }.at(&place, inputs);
+            return FindingText { evidence, ..FindingText::default() }.at(&place, inputs);
         };
         let mut text =
             format!("{subject} blocked the host for {}", time(self.sum(|row| row.blocked_ns)));
-        let stake_ns = inputs.summary.wasted[kind];
-        let idle_ns = self.sum(|row| row.idle_ns).min(stake_ns);
-        if idle_ns > stake_ns / 10 {
+        let wasted_ns = inputs.summary.wasted[kind];
+        let idle_ns = self.sum(|row| row.idle_ns).min(wasted_ns);
+        if idle_ns > wasted_ns / 10 {
             text += &format!("; the GPU then idled for {}", time(idle_ns));
         }
-        if kind == FindingKind::BlockingSyncs && idle_ns < stake_ns / 2 {
+        if kind == FindingKind::BlockingSyncs && idle_ns < wasted_ns / 2 {
             text += ". Each empties the queue, so the GPU also waits for the launches after it";
         }
         text += &format!(". Above all {}", ellipsize(&worst.call, NAME_WIDTH));
@@ -70,17 +72,18 @@ impl<'a> Calls<'a> {
             text.extend(name.as_ref().map(|name| format!(" {word} {}", quoted(name))));
         }
         let (call, range) = (Some(worst.call.clone()), worst.range.clone());
-        let mut words =
-            Words { evidence: text + ".", call, range, ..Words::default() }.at(&place, inputs);
-        if it.takes_other_waits {
-            words.evidence += &next_waits(&words, inputs);
+        let mut words = FindingText { evidence: text + ".", call, range, ..FindingText::default() }
+            .at(&place, inputs);
+        if it.needs_other_waits_removed {
+            words.evidence += &other_waits_sentence(&words, inputs);
         }
         words
     }
 }
 
-/// The sentence on the other calls that would wait instead.
-fn next_waits(words: &Words, inputs: &Inputs) -> String {
+/// A sentence that names the other blocking calls, to which the wait would move if only this line
+/// were fixed.
+fn other_waits_sentence(words: &FindingText, inputs: &Inputs) -> String {
     let own = words.line.map(|line| inputs.tree.location(line));
     let waits = inputs.blocked.iter().filter(|row| row.finding != FindingKind::Allocations.label());
     let others = waits
@@ -94,7 +97,7 @@ fn next_waits(words: &Words, inputs: &Inputs) -> String {
     format!(" The gain needs other syncs or blocking copies to go too{place}.")
 }
 
-pub(super) fn syncs(it: &Weighed, inputs: &Inputs) -> Words {
+pub(super) fn syncs(it: &Assessment, inputs: &Inputs) -> FindingText {
     let calls = Calls::of(it.kind, inputs);
     let mut words = calls.words(it, counted(calls.count(|_| true), "call", "calls"), inputs);
     let location = words.line.map(|line| inputs.tree.location(line));
@@ -114,7 +117,7 @@ pub(super) fn syncs(it: &Weighed, inputs: &Inputs) -> Words {
     };
 
     let source = words.line.and_then(|line| inputs.tree.source(line));
-    let says = |words: &[&str]| {
+    let source_contains = |words: &[&str]| {
         source.as_ref().is_some_and(|it| words.iter().any(|word| it.contains(word)))
     };
     let uploads = calls
@@ -122,9 +125,10 @@ pub(super) fn syncs(it: &Weighed, inputs: &Inputs) -> Words {
     let is_explicit = words.call.as_ref().is_some_and(|call| {
         ["CtxSynchronize", "DeviceSynchronize"].iter().any(|name| call.contains(name))
     });
-    let reads =
-        says(&[".item(", ".cpu(", ".tolist(", ".numpy(", ".get(", "asnumpy", "float(", "int("]);
-    let advice = if is_explicit || says(&["synchronize(", "block_until_ready"]) {
+    let reads = source_contains(&[
+        ".item(", ".cpu(", ".tolist(", ".numpy(", ".get(", "asnumpy", "float(", "int(",
+    ]);
+    let advice = if is_explicit || source_contains(&["synchronize(", "block_until_ready"]) {
         "Remove the wait, or wait less often. To time the GPU, record events and read them later."
     } else if uploads > waits / 2 {
         "Each small copy to the GPU waits for all its work. Make the tensor once, or on the GPU, or \
@@ -137,10 +141,10 @@ pub(super) fn syncs(it: &Weighed, inputs: &Inputs) -> Words {
     } else {
         "Read results later or less often (.item(), .cpu()), or wait on an event."
     };
-    Words { next_step: format!("{advice} --view blocked lists the calls."), ..words }
+    FindingText { next_step: format!("{advice} --view blocked lists the calls."), ..words }
 }
 
-pub(super) fn pageable_copies(it: &Weighed, inputs: &Inputs) -> Words {
+pub(super) fn pageable_copies(it: &Assessment, inputs: &Inputs) -> FindingText {
     let calls = Calls::of(it.kind, inputs);
     let copies = calls.count(|row| row.copy.is_some());
     let subject = format!(
@@ -161,22 +165,26 @@ pub(super) fn pageable_copies(it: &Weighed, inputs: &Inputs) -> Words {
          data on the GPU."
     };
     let headline = "Pageable copies: they block the host and hold up the GPU".into();
-    Words { headline, next_step: format!("{advice} --view blocked lists the calls."), ..words }
+    FindingText {
+        headline,
+        next_step: format!("{advice} --view blocked lists the calls."),
+        ..words
+    }
 }
 
-pub(super) fn allocations(it: &Weighed, inputs: &Inputs) -> Words {
+pub(super) fn allocations(it: &Assessment, inputs: &Inputs) -> FindingText {
     let calls = Calls::of(it.kind, inputs);
     let mut words = calls.words(it, counted(calls.count(|_| true), "call", "calls"), inputs);
     let pins = words.call.as_ref().is_some_and(|call| call.contains("Host"));
-    let advice = if let Some(spot) = locate::emptied_cache(inputs) {
-        words.evidence += &match words.line == Some(spot.line) {
+    let advice = if let Some(line_share) = locate::emptied_cache(inputs) {
+        words.evidence += &match words.line == Some(line_share.line) {
             true => " That empties the cache, which has to be filled again.".into(),
             false => format!(
                 " The cache is emptied at {}, and has to be filled again.",
-                named(&spot, inputs)
+                describe_line(&line_share, inputs)
             ),
         };
-        words.line = Some(spot.line);
+        words.line = Some(line_share.line);
         "Do not empty the cache in the loop: remove empty_cache() or its like."
     } else if pins {
         "Pin a buffer once, and reuse it."
@@ -184,5 +192,9 @@ pub(super) fn allocations(it: &Weighed, inputs: &Inputs) -> Words {
         "Keep and reuse buffers, or take them from a pool (your framework's, or cudaMallocAsync)."
     };
     let headline = "Allocations: the GPU idles while memory is allocated and freed".into();
-    Words { headline, next_step: format!("{advice} --view blocked lists the calls."), ..words }
+    FindingText {
+        headline,
+        next_step: format!("{advice} --view blocked lists the calls."),
+        ..words
+    }
 }

@@ -1,17 +1,17 @@
-//! The findings about idle time that no blocking call explains.
+//! The texts of the findings about idle time that no blocking call explains.
 
 use cupti_records::Name;
 
-use super::{Words, named, quoted, time};
+use super::{FindingText, describe_line, quoted, time};
 use crate::blame::Weights;
 use crate::findings::callers::{self, Activity};
 use crate::findings::{Category, FindingKind, Inputs, locate};
 use crate::units::{self, counted, percent, ratio, total};
 
-/// A program replays graphs if this much of its work comes from them.
+/// A program counts as using graphs already if this share of its work comes from them.
 const GRAPH_SHARE: f64 = 0.1;
 
-pub(super) fn launch_bound(inputs: &Inputs) -> Words {
+pub(super) fn launch_bound(inputs: &Inputs) -> FindingText {
     let summary = &inputs.summary;
     let idle_ns = summary.wasted[FindingKind::LaunchBound];
     let gaps_ns = summary.short_gaps_ns;
@@ -35,7 +35,7 @@ pub(super) fn launch_bound(inputs: &Inputs) -> Words {
     let next_step = if total(updates.map(|it| it.1)) > total(stacks.iter().map(|it| it.1)) / 2 {
         "Update all parameters in a few launches: give the optimizer fused=True."
     } else if replayed < GRAPH_SHARE && summary.wasted[FindingKind::BlockingSyncs] >= idle_ns {
-        "Mend the syncs first, since a CUDA graph cannot hold one. Then use graphs, fuse kernels \
+        "Fix the syncs first, since a CUDA graph cannot hold one. Then use graphs, fuse kernels \
          (torch.compile) or raise the batch size."
     } else if replayed < GRAPH_SHARE {
         "Launch less often: use CUDA graphs, fuse kernels (torch.compile) or raise the batch size. \
@@ -45,8 +45,9 @@ pub(super) fn launch_bound(inputs: &Inputs) -> Words {
     } else {
         "Do less on the host between the replays, or raise the batch size. --view idle shows where."
     };
-    let words = Words::new("Launch-bound: the GPU idles between short kernels", text, next_step);
-    Words {
+    let words =
+        FindingText::new("Launch-bound: the GPU idles between short kernels", text, next_step);
+    FindingText {
         range: idle_range(inputs),
         ..words.at(&locate::enclosing(FindingKind::LaunchBound, inputs), inputs)
     }
@@ -60,37 +61,37 @@ fn idle_range(inputs: &Inputs) -> Option<Name> {
     ranges.heaviest().filter(|(_, idle_ns)| *idle_ns > all_ns / 2)?.0
 }
 
-pub(super) fn pauses(inputs: &Inputs) -> Words {
+pub(super) fn host_gaps(inputs: &Inputs) -> FindingText {
     let place = locate::enclosing(FindingKind::HostPauses, inputs);
     let has_lines = place.main.is_some() || !place.heaviest.is_empty();
-    let pauses = &inputs.summary.pauses;
-    let longest = pauses.iter().max_by_key(|(_, (_, pause_ns))| *pause_ns);
+    let host_gaps = &inputs.summary.host_gaps;
+    let longest = host_gaps.iter().max_by_key(|(_, (_, gap_ns))| *gap_ns);
     let range =
-        longest.and_then(|(range, (_, pause_ns))| Some((inputs.ranges.name(*range)?, *pause_ns)));
+        longest.and_then(|(range, (_, gap_ns))| Some((inputs.ranges.name(*range)?, *gap_ns)));
     let activity = main_activity(inputs).or_else(|| {
-        let stake_ns = inputs.summary.wasted[FindingKind::HostPauses];
-        let (name, pause_ns) = range.as_ref().filter(|it| it.1 > stake_ns / 2)?;
-        Some((Activity::of_range(name)?, *pause_ns))
+        let wasted_ns = inputs.summary.wasted[FindingKind::HostPauses];
+        let (name, gap_ns) = range.as_ref().filter(|it| it.1 > wasted_ns / 2)?;
+        Some((Activity::of_range(name)?, *gap_ns))
     });
 
     let mut text = match activity {
         Some((activity, idle_ns)) => {
-            format!("The GPU idles for {} while {}", time(idle_ns), doing(activity))
+            format!("The GPU idles for {} while {}", time(idle_ns), describe_activity(activity))
         }
         None => {
-            let count = total(pauses.values().map(|(count, _)| *count));
+            let count = total(host_gaps.values().map(|(count, _)| *count));
             format!("{} of 1 ms or more", counted(count, "gap", "gaps"))
         }
     };
     text += &match &range {
-        Some((name, pause_ns)) => format!(", above all in {} ({}).", quoted(name), time(*pause_ns)),
+        Some((name, gap_ns)) => format!(", above all in {} ({}).", quoted(name), time(*gap_ns)),
         None if has_lines => ".".into(),
         None => {
             ", mostly outside any range. An NVTX range around host work gives it a name.".into()
         }
     };
     let next_step = match activity {
-        Some((activity, _)) => remedy(activity),
+        Some((activity, _)) => advice_for(activity),
         None if has_lines => {
             "Do that work less often or faster, or overlap it with the GPU's in another thread or \
              process. --view gaps lists the gaps."
@@ -100,8 +101,8 @@ pub(super) fn pauses(inputs: &Inputs) -> Words {
              --view idle shows where."
         }
     };
-    let words = Words::new("Host gaps: the GPU is given nothing to do", text, next_step);
-    let mut words = Words { range: range.map(|(name, _)| name), ..words.at(&place, inputs) };
+    let words = FindingText::new("Host gaps: the GPU is given nothing to do", text, next_step);
+    let mut words = FindingText { range: range.map(|(name, _)| name), ..words.at(&place, inputs) };
     if activity.is_none() && inputs.has_samples {
         let frame = locate::library_line(FindingKind::HostPauses, inputs);
         words.evidence.extend(frame.and_then(|it| {
@@ -117,27 +118,29 @@ pub(super) fn pauses(inputs: &Inputs) -> Words {
                            it: the cause is in the code before that.";
     }
     if let Some((Activity::LoadingWithoutWorkers, _)) = activity {
-        let reader = locate::loader_reader(inputs).filter(|spot| Some(spot.line) != words.line);
-        words
-            .evidence
-            .extend(reader.map(|it| format!(" The loader is read at {}.", named(&it, inputs))));
+        let reader = locate::data_loader_caller(inputs)
+            .filter(|line_share| Some(line_share.line) != words.line);
+        words.evidence.extend(
+            reader.map(|it| format!(" The loader is read at {}.", describe_line(&it, inputs))),
+        );
     }
     words
 }
 
-/// What the host does for more than half of the pauses' time, if that is known.
+/// The activity that takes more than half of the host gaps' time, if there is one, and its time.
 fn main_activity(inputs: &Inputs) -> Option<(Activity, i64)> {
     let stacks = inputs.stack_times.of(Category::Wasted(FindingKind::HostPauses));
     let activities =
         Weights::from_iter(stacks.iter().map(|&(node, ns)| (Activity::of(node, inputs.tree), ns)));
     let all_ns = activities.total();
     let (activity, idle_ns) = activities.heaviest().filter(|it| it.1 > all_ns / 2)?;
-    // A checkpoint's stacks get a gap twice: for the call before it, and for what the host then ran.
+    // A gap during a checkpoint is counted twice by stack: for the blocking call before it, and for
+    // what the host ran next. So the time is scaled to the finding's total.
     let counted = ratio(inputs.summary.wasted[FindingKind::HostPauses], all_ns).min(1.0);
     Some((activity?, (idle_ns as f64 * counted) as i64))
 }
 
-fn doing(activity: Activity) -> &'static str {
+fn describe_activity(activity: Activity) -> &'static str {
     match activity {
         Activity::LoadingWithoutWorkers => "a data loader with no workers makes the next batch",
         Activity::WaitingForWorkers => "the host waits for its data loader's workers",
@@ -150,7 +153,7 @@ fn doing(activity: Activity) -> &'static str {
     }
 }
 
-fn remedy(activity: Activity) -> &'static str {
+fn advice_for(activity: Activity) -> &'static str {
     match activity {
         Activity::LoadingWithoutWorkers => {
             "Give the DataLoader workers (num_workers), enough to make batches as fast as the GPU \
@@ -180,8 +183,8 @@ fn remedy(activity: Activity) -> &'static str {
     }
 }
 
-pub(super) fn held_back(inputs: &Inputs) -> Words {
-    Words::new(
+pub(super) fn held_back(inputs: &Inputs) -> FindingText {
+    FindingText::new(
         "Held back: the GPU idles though work is queued",
         "Work that had been launched waited for 100 µs or more on a GPU that ran nothing of this \
          trace. The host was not late."

@@ -1,4 +1,4 @@
-//! Each finding's headline, evidence and next step.
+//! Writes each finding's headline, evidence and next step.
 
 mod blocking;
 mod host;
@@ -8,21 +8,22 @@ mod work;
 
 use cupti_records::Name;
 
-use super::locate::{Spot, Whereabouts};
-use super::straggler::Culprits;
-use super::weigh::Weighed;
+use super::assess::Assessment;
+use super::locate::{FindingLines, LineShare};
+use super::straggler::Stragglers;
 use super::{FindingKind, Inputs};
 use crate::call_tree::Line;
 use crate::short_name::ellipsize;
 use crate::units::{self, percent};
 
 const NAME_WIDTH: usize = 48;
-/// A step that is under this part of the recorded one would seem to contradict the headline.
-const AS_RECORDED: f64 = 0.9;
+/// If the estimated untraced step is shorter than this share of the recorded step, the difference
+/// is explained. It would otherwise seem to contradict the report's headline.
+const MIN_UNTRACED_SHARE: f64 = 0.9;
 
-/// What a finding says, and the things that it names.
+/// A finding's texts, and the line, rank, call and range that it names.
 #[derive(Debug, Default)]
-pub(super) struct Words {
+pub(super) struct FindingText {
     pub headline: String,
     pub evidence: String,
     pub next_step: String,
@@ -33,37 +34,41 @@ pub(super) struct Words {
     pub range: Option<Name>,
 }
 
-impl Words {
+impl FindingText {
     fn new(headline: impl Into<String>, evidence: String, next_step: impl Into<String>) -> Self {
         Self { headline: headline.into(), evidence, next_step: next_step.into(), ..Self::default() }
     }
 
-    /// Names the line of `place`, and adds the sentences on where the time is.
-    fn at(mut self, place: &Whereabouts, inputs: &Inputs) -> Self {
+    /// Sets the finding's line from `place`, and adds sentences on where the time is to the
+    /// evidence.
+    fn at(mut self, place: &FindingLines, inputs: &Inputs) -> Self {
         let text = &mut self.evidence;
-        if let Some(spot) = place.main.as_ref().filter(|_| place.heaviest.is_empty()) {
-            let share = if spot.share < 0.9995 { percent(spot.share) } else { "All".into() };
-            *text += &format!(" {share} of it is at {}.", named(spot, inputs));
+        if let Some(line_share) = place.main.as_ref().filter(|_| place.heaviest.is_empty()) {
+            let share =
+                if line_share.share < 0.9995 { percent(line_share.share) } else { "All".into() };
+            *text += &format!(" {share} of it is at {}.", describe_line(line_share, inputs));
         } else if !place.heaviest.is_empty() {
-            let listed = place.heaviest.iter().map(|spot| {
-                let line = named(&Spot { inside: None, ..*spot }, inputs);
-                format!("{line} ({})", percent(spot.share))
+            let listed = place.heaviest.iter().map(|line_share| {
+                let line = describe_line(&LineShare { inside: None, ..*line_share }, inputs);
+                format!("{line} ({})", percent(line_share.share))
             });
             *text +=
                 &format!(" It is spread over lines, led by {}.", Vec::from_iter(listed).join(", "));
         }
-        if let Some(spot) = &place.afterwards {
-            *text +=
-                &format!(" While the GPU idles, the host is mostly at {}.", named(spot, inputs));
+        if let Some(line_share) = &place.after_call {
+            *text += &format!(
+                " While the GPU idles, the host is mostly at {}.",
+                describe_line(line_share, inputs)
+            );
         }
-        Self { line: place.main.as_ref().map(|spot| spot.line), ..self }
+        Self { line: place.main.as_ref().map(|line_share| line_share.line), ..self }
     }
 }
 
-pub(super) fn of(it: &Weighed, culprits: &Culprits, inputs: &Inputs) -> Words {
+pub(super) fn of(it: &Assessment, stragglers: &Stragglers, inputs: &Inputs) -> FindingText {
     match it.kind {
         FindingKind::LaunchBound => host::launch_bound(inputs),
-        FindingKind::HostPauses => host::pauses(inputs),
+        FindingKind::HostPauses => host::host_gaps(inputs),
         FindingKind::HeldBack => host::held_back(inputs),
         FindingKind::BlockingSyncs => blocking::syncs(it, inputs),
         FindingKind::PageableCopies => blocking::pageable_copies(it, inputs),
@@ -74,17 +79,18 @@ pub(super) fn of(it: &Weighed, culprits: &Culprits, inputs: &Inputs) -> Words {
         FindingKind::TransferBound => work::transfer_bound(it, inputs),
         FindingKind::PageFaults => work::page_faults(inputs),
         FindingKind::ExposedCommunication => ranks::communication(it, inputs),
-        FindingKind::Straggler => ranks::straggler(it, culprits, inputs),
+        FindingKind::Straggler => ranks::straggler(it, stragglers, inputs),
         FindingKind::Throttled => throttled::throttled(it, inputs),
-        // No time is booked under it.
-        FindingKind::Hang => Words::default(),
+        // No time is counted under this kind. The `hang` module writes its own finding.
+        FindingKind::Hang => FindingText::default(),
     }
 }
 
-/// Says why a finding's step is shorter than the trace's, if it is notably so.
-pub(super) fn cost_of_tracing(it: &Weighed) -> Option<String> {
+/// A sentence on why a finding's step time is shorter than the recorded one, if the difference is
+/// notable.
+pub(super) fn cost_of_tracing(it: &Assessment) -> Option<String> {
     let (untraced_ns, traced_ns) = it.step_ns.zip(it.traced_step_ns)?;
-    (units::ratio(untraced_ns, traced_ns) < AS_RECORDED).then(|| {
+    (units::ratio(untraced_ns, traced_ns) < MIN_UNTRACED_SHARE).then(|| {
         format!(
             " A step takes {} in the trace, and an estimated {} untraced.",
             time(traced_ns),
@@ -94,9 +100,11 @@ pub(super) fn cost_of_tracing(it: &Weighed) -> Option<String> {
 }
 
 /// Such as ``train.py:40, inside `save` ``.
-fn named(spot: &Spot, inputs: &Inputs) -> String {
-    let place = inputs.tree.location(spot.line).brief(&inputs.report.paths).unwrap_or_default();
-    let inside = spot.inside.as_ref().map(|function| format!(", inside {}", quoted(function)));
+fn describe_line(line_share: &LineShare, inputs: &Inputs) -> String {
+    let place =
+        inputs.tree.location(line_share.line).brief(&inputs.report.paths).unwrap_or_default();
+    let inside =
+        line_share.inside.as_ref().map(|function| format!(", inside {}", quoted(function)));
     place + &inside.unwrap_or_default()
 }
 

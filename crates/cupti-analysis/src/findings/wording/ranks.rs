@@ -1,18 +1,18 @@
-//! The findings about collectives.
+//! The texts of the findings about collectives.
 
 use cupti_records::Name;
 
-use super::{NAME_WIDTH, Words, named, quoted, time};
+use super::{FindingText, NAME_WIDTH, describe_line, quoted, time};
 use crate::call_tree::Line;
-use crate::findings::locate::{self, Spot};
-use crate::findings::straggler::{Culprits, Reason};
-use crate::findings::weigh::Weighed;
+use crate::findings::assess::Assessment;
+use crate::findings::locate::{self, LineShare};
+use crate::findings::straggler::{Reason, Stragglers};
 use crate::findings::{FindingKind, Inputs};
 use crate::ranks::{RankIdentity, list_ranks};
 use crate::short_name;
 use crate::units::{counted, percent};
 
-pub(super) fn communication(it: &Weighed, inputs: &Inputs) -> Words {
+pub(super) fn communication(it: &Assessment, inputs: &Inputs) -> FindingText {
     let summary = &inputs.summary;
     let waited_ns = summary.wasted[FindingKind::Straggler];
     let exposed_ns = summary.wasted[FindingKind::ExposedCommunication];
@@ -28,13 +28,13 @@ pub(super) fn communication(it: &Weighed, inputs: &Inputs) -> Words {
          no_sync) or in a smaller type. The gain is for no communication at all."
     };
     let next_step = format!("{advice} --view collectives lists them.");
-    Words::new("Communication is not overlapped with compute", text + ".", next_step)
+    FindingText::new("Communication is not overlapped with compute", text + ".", next_step)
         .at(&locate::innermost(FindingKind::ExposedCommunication, inputs), inputs)
 }
 
-fn taking_turns(inputs: &Inputs) -> Words {
+fn no_rank_stands_out(inputs: &Inputs) -> FindingText {
     let waited = time(inputs.summary.wasted[FindingKind::Straggler]);
-    Words::new(
+    FindingText::new(
         "Stragglers: ranks take turns to be late",
         format!("They wait {waited} in all for whichever is last, and no rank stands out."),
         "Even out each step's work between the ranks, as by batching inputs of like length. \
@@ -43,15 +43,15 @@ fn taking_turns(inputs: &Inputs) -> Words {
     .at(&locate::innermost(FindingKind::Straggler, inputs), inputs)
 }
 
-pub(super) fn straggler(it: &Weighed, culprits: &Culprits, inputs: &Inputs) -> Words {
-    let Some((worst, delay_ns)) = culprits.ranks.first() else { return Words::default() };
+pub(super) fn straggler(it: &Assessment, stragglers: &Stragglers, inputs: &Inputs) -> FindingText {
+    let Some((worst, delay_ns)) = stragglers.ranks.first() else { return FindingText::default() };
     let is_shared = |who: &RankIdentity| {
-        culprits.ranks.iter().filter(|it| it.0.who.rank == who.rank).count() > 1
+        stragglers.ranks.iter().filter(|it| it.0.who.rank == who.rank).count() > 1
     };
     let name = worst.who.name(is_shared(&worst.who));
-    let leading = Vec::from_iter(culprits.ranks[..culprits.leading].iter().map(|it| &it.0.who));
+    let leading = Vec::from_iter(stragglers.ranks[..stragglers.leading].iter().map(|it| &it.0.who));
     let headline = match leading[..] {
-        [] => return taking_turns(inputs),
+        [] => return no_rank_stands_out(inputs),
         [_] => format!("Straggler: {name} keeps the others waiting"),
         _ => format!(
             "Stragglers: {} keep the others waiting, {name} most of all",
@@ -76,8 +76,10 @@ pub(super) fn straggler(it: &Weighed, culprits: &Culprits, inputs: &Inputs) -> W
         None => time(time_ns),
     };
     let at = |line: Option<Line>, inside: Option<Name>| {
-        let spot = line.map(|line| Spot { line, share: 1.0, inside });
-        spot.map(|spot| format!(", at {}", named(&spot, inputs))).unwrap_or_default()
+        let line_share = line.map(|line| LineShare { line, share: 1.0, inside });
+        line_share
+            .map(|line_share| format!(", at {}", describe_line(&line_share, inputs)))
+            .unwrap_or_default()
     };
     let kernel = |name: usize| quoted(&short_name(inputs.kernels.name(name), NAME_WIDTH).into());
     let of_rank = worst.who.rank.map(|rank| format!(" --rank {rank}")).unwrap_or_default();
@@ -85,7 +87,7 @@ pub(super) fn straggler(it: &Weighed, culprits: &Culprits, inputs: &Inputs) -> W
         "Make that rank's host work shorter, or move it off the step. --view idle{of_rank} shows \
          where it idles."
     );
-    let (line, next_step) = match culprits.reason {
+    let (line, next_step) = match stragglers.reason {
         Some(Reason::Idle(idle_ns, node)) => {
             let line = node.map(|node| inputs.tree.line(node));
             let at = at(line, node.and_then(|node| inputs.tree.inside(node)));
@@ -110,25 +112,29 @@ pub(super) fn straggler(it: &Weighed, culprits: &Culprits, inputs: &Inputs) -> W
             );
             (
                 line,
-                "Check that card's clocks, temperature and other users (nvidia-smi -q), or whether its data makes the same launches dearer.",
+                "Check that card's clocks, temperature and other users (nvidia-smi -q), or whether its data makes the same launches slower.",
             )
         }
         None => {
-            let spot = locate::innermost(FindingKind::Straggler, inputs).main;
+            let line_share = locate::innermost(FindingKind::Straggler, inputs).main;
             evidence += " Neither its idle time nor its kernels explain that.";
-            let waits =
-                |spot| format!(" The others wait in the collectives of {}.", named(spot, inputs));
-            evidence.extend(spot.as_ref().map(waits));
+            let waits = |line_share| {
+                format!(
+                    " The others wait in the collectives of {}.",
+                    describe_line(line_share, inputs)
+                )
+            };
+            evidence.extend(line_share.as_ref().map(waits));
             (
-                spot.map(|spot| spot.line),
+                line_share.map(|line_share| line_share.line),
                 "--view collectives lists the late ones, and cuscope diff --ranks A,B compares two ranks.",
             )
         }
     };
-    Words {
+    FindingText {
         line,
         rank: worst.who.rank,
         pid: worst.who.pid,
-        ..Words::new(headline, evidence, next_step)
+        ..FindingText::new(headline, evidence, next_step)
     }
 }

@@ -1,13 +1,13 @@
-//! The finding about a GPU that lowered its clock.
+//! The text of the finding about a GPU that lowered its clock.
 
-use super::{Words, time};
+use super::{FindingText, time};
+use crate::findings::assess::Assessment;
 use crate::findings::throttling::Cause;
-use crate::findings::weigh::Weighed;
 use crate::findings::{FindingKind, Inputs};
 use crate::units::{counted, percent};
 
-pub(super) fn throttled(it: &Weighed, inputs: &Inputs) -> Words {
-    let Some(slow) = inputs.slowdowns[it.gpu] else { return Words::default() };
+pub(super) fn throttled(it: &Assessment, inputs: &Inputs) -> FindingText {
+    let Some(slow) = inputs.slowdowns[it.gpu] else { return FindingText::default() };
     let higher_limit = slow.faster.and_then(|faster| faster.limit_watts);
     let (cause, advice) = match slow.cause {
         Cause::Thermal => {
@@ -64,5 +64,5 @@ pub(super) fn throttled(it: &Weighed, inputs: &Inputs) -> Words {
             &format!(" {} throttled too.", counted(others, "other GPU is", "other GPUs are"));
     }
     let next_step = format!("{advice} --view health has the readings, and a timeline shows when.");
-    Words::new(headline, evidence, next_step)
+    FindingText::new(headline, evidence, next_step)
 }

@@ -1,16 +1,16 @@
-//! The findings about a GPU that is busy, but with work that could be less.
+//! The texts of the findings in which the GPU is busy, but with work that could take less time.
 
-use super::{NAME_WIDTH, Words, quoted, time};
+use super::{FindingText, NAME_WIDTH, quoted, time};
 use crate::blame::Weights;
 use crate::call_tree::Node;
+use crate::findings::assess::Assessment;
 use crate::findings::kernels::Fault;
-use crate::findings::weigh::Weighed;
 use crate::findings::{Category, FindingKind, Inputs, callers, locate};
 use crate::units::{bandwidth, bytes, counted, percent, ratio, total};
 use crate::{CopyRow, KernelClass, Report, short_name};
 
-pub(super) fn low_occupancy(inputs: &Inputs) -> Words {
-    Words::new(
+pub(super) fn low_occupancy(inputs: &Inputs) -> FindingText {
+    FindingText::new(
         "Low occupancy: kernels leave much of the GPU unused",
         occupancy(inputs.report),
         "Launch more blocks, ease the limit, or run other work beside them on another stream. \
@@ -39,9 +39,9 @@ fn occupancy(report: &Report) -> String {
     text + "."
 }
 
-pub(super) fn slow_matmul(it: &Weighed, inputs: &Inputs) -> Words {
+pub(super) fn slow_matmul(it: &Assessment, inputs: &Inputs) -> FindingText {
     let Some((fault, kernel)) = inputs.gpus[it.gpu].matmuls.worst() else {
-        return Words::default();
+        return FindingText::default();
     };
     let name = short_name(inputs.kernels.name(kernel), 72);
     let (headline, why, next_step) = match fault {
@@ -79,10 +79,10 @@ pub(super) fn slow_matmul(it: &Weighed, inputs: &Inputs) -> Words {
     let evidence = format!(
         "The worst is `{name}`, which {why}. The gain is estimated from the kernels' names and lengths."
     );
-    Words::new(headline, evidence, next_step).at(&locate::heaviest(it.kind, inputs), inputs)
+    FindingText::new(headline, evidence, next_step).at(&locate::heaviest(it.kind, inputs), inputs)
 }
 
-pub(super) fn unfused(inputs: &Inputs) -> Words {
+pub(super) fn unfused(inputs: &Inputs) -> FindingText {
     let sum = |category| total(inputs.stack_times.of(category).iter().map(|it| it.1));
     let stacks = inputs.stack_times.of(Category::Wasted(FindingKind::Unfused));
     let node = stacks.first().map(|(node, _)| *node).unwrap_or_default();
@@ -126,11 +126,11 @@ pub(super) fn unfused(inputs: &Inputs) -> Words {
         evidence +=
             &format!(" Fusing other functions' chains would save up to {} more.", percent(others));
     }
-    Words::new(headline, evidence, next_step)
+    FindingText::new(headline, evidence, next_step)
         .at(&locate::heaviest(FindingKind::Unfused, inputs), inputs)
 }
 
-pub(super) fn transfer_bound(it: &Weighed, inputs: &Inputs) -> Words {
+pub(super) fn transfer_bound(it: &Assessment, inputs: &Inputs) -> FindingText {
     let own = &inputs.summary.gpus[it.gpu];
     let mut evidence = format!(
         "Copies run with no kernel beside them for {} of the time",
@@ -157,11 +157,11 @@ pub(super) fn transfer_bound(it: &Weighed, inputs: &Inputs) -> Words {
             time(own.compute_ns)
         )
     };
-    Words::new("Transfer-bound: the GPU waits for copies", evidence + ".", next_step)
+    FindingText::new("Transfer-bound: the GPU waits for copies", evidence + ".", next_step)
         .at(&locate::innermost(it.kind, inputs), inputs)
 }
 
-pub(super) fn page_faults(inputs: &Inputs) -> Words {
+pub(super) fn page_faults(inputs: &Inputs) -> FindingText {
     let rows =
         |operation| inputs.report.copies.iter().filter(move |row| row.operation == operation);
     let mut evidence = format!(
@@ -173,7 +173,7 @@ pub(super) fn page_faults(inputs: &Inputs) -> Words {
     if faults > 0 {
         evidence += &format!(", after {}", counted(faults, "fault", "faults"));
     }
-    Words::new(
+    FindingText::new(
         "Page faults: unified memory migrates on demand",
         evidence + ".",
         "Prefetch it before use (cudaMemPrefetchAsync), keep it on one side, or allocate it on the \

@@ -1,4 +1,19 @@
-//! Decides whether ranks that wait are hung, and who is to blame.
+//! Decides whether unfinished collectives are a hang, and which rank causes it.
+//!
+//! The first rule that applies decides:
+//!
+//! 1. Ranks issued different calls under one sequence number ([`Cause::Differs`]).
+//! 2. A forced flush found a rank's GPU in some other kernel for 3 s ([`Cause::Stuck`]).
+//! 3. A rank never issued the collective, and is not itself waiting in another ([`Cause::Absent`]).
+//!    If that rank is still working and no waiter has crashed, the wait must have lasted 60 s.
+//! 4. A rank died first, and the others were left waiting for it ([`Cause::Absent`]).
+//! 5. The absent ranks wait in another collective, or the calls were issued in orders that block
+//!    each other ([`Cause::Deadlock`]).
+//! 6. No rank is absent, but none has finished after 30 s, or after 3 s if a waiter has crashed
+//!    ([`Cause::Unknown`]).
+//!
+//! Except in rules 1 and 4, the wait must have lasted at least 3 s, and twice as long as any
+//! earlier collective from the same stack. So a long wait that occurs in every step is not a hang.
 
 use cupti_records::{Catalog, Ending, ProcessEnd, ProcessId, Span, ThreadId};
 use foldhash::HashSet;
@@ -6,72 +21,76 @@ use indexmap::IndexMap;
 
 use super::HangDetector;
 use super::issued::{Call, Series};
-use super::order::{self, Circle};
-use super::stays::Stay;
+use super::order::{self, Cycle};
+use super::positions::Position;
 use super::waits::{Blocked, FLUSH_NS, MIN_WAIT_NS, Waiter};
 use crate::call_tree::CallTree;
 use crate::views::ends::{SIGINT, is_clean, is_stopped, signal_of};
 
-/// Making a communicator takes seconds in a healthy job.
+/// The least wait that is a hang while a communicator is being created, which takes seconds even in
+/// a healthy job.
 const MIN_SET_UP_NS: i64 = 10_000_000_000;
-/// With nobody absent, a rank may be in a long kernel. So this has to pass.
+/// The least wait that is a hang if no rank is absent. A rank may simply be in a long kernel.
 const MIN_UNEXPLAINED_NS: i64 = 30_000_000_000;
-/// An absent rank that is at work, as in an evaluation, may yet come until this has passed.
-const MIN_BUSY_NS: i64 = 60_000_000_000;
-/// The others may die of a rank's exit while it still shuts down.
+/// The least wait that is a hang if the absent rank is still working, for example on an evaluation.
+const MIN_WAIT_FOR_BUSY_RANK_NS: i64 = 60_000_000_000;
+/// A rank's exit can make the others fail while it is still shutting down. So they may end up to
+/// this much before the rank that caused it.
 const SHUT_DOWN_NS: i64 = 2_000_000_000;
 
 #[derive(Debug)]
 pub(super) enum Cause {
-    /// These issued something else under its number. They are among the waiters.
+    /// These ranks issued a different call under the collective's sequence number. They are among
+    /// the waiters.
     Differs { ranks: Vec<ProcessId>, has_skipped: bool },
-    /// These never issued it, or died.
+    /// These ranks never issued the collective, or died.
     Absent(Vec<ProcessId>),
-    /// The GPUs of these are in a kernel that does not end.
+    /// The GPUs of these ranks are in a kernel that does not end.
     Stuck(Vec<ProcessId>),
-    /// The ranks that it lacks wait in this other collective.
+    /// The absent ranks are waiting in this other collective.
     Deadlock(Blocked),
-    /// The trace does not show who.
+    /// The trace does not show which rank is the cause.
     Unknown,
 }
 
 #[derive(Debug)]
-pub(super) struct Verdict {
+pub(super) struct Diagnosis {
     pub blocked: Blocked,
     pub cause: Cause,
     /// The waits in all other collectives.
     pub others: Vec<Blocked>,
 }
 
-pub(super) fn of(hangs: &HangDetector, catalog: &Catalog, tree: &CallTree) -> Option<Verdict> {
+pub(super) fn of(hangs: &HangDetector, catalog: &Catalog, tree: &CallTree) -> Option<Diagnosis> {
     let mut all = hangs.blocked(catalog);
     all.sort_by_cached_key(|it| (it.wait().start_ns(), it.group.clone()));
     if let Some((blocked, cause)) = mismatch(hangs) {
         all.retain(|it| it.group != blocked.group);
-        return Some(Verdict { blocked, cause, others: all });
+        return Some(Diagnosis { blocked, cause, others: all });
     }
     let waiters = all.iter().flat_map(|it| &it.waiters);
     let waiting =
         waiters.filter(|it| it.wait.duration_ns() >= MIN_WAIT_NS / 2).map(|it| it.process);
     let was_interrupted =
         hangs.ranks.values().any(|it| it.end.as_ref().and_then(signal_of) == Some(SIGINT));
-    let judge = Judge { hangs, catalog, tree, waiting: waiting.collect(), was_interrupted };
+    let rules = Rules { hangs, catalog, tree, waiting: waiting.collect(), was_interrupted };
     let first = |rule: &dyn Fn(&Blocked) -> Option<Cause>| {
         all.iter().enumerate().find_map(|(index, it)| Some((index, rule(it)?)))
     };
-    let found = first(&|it| judge.stuck(it))
-        .or_else(|| first(&|it| judge.absent(it)))
-        .or_else(|| judge.first_death(&all))
-        .or_else(|| judge.deadlock(&all));
-    if let Some(circle) = found.is_none().then(|| judge.circle(&all)).flatten() {
-        let cause = Cause::Deadlock(circle.second);
-        return Some(Verdict { blocked: circle.first, cause, others: all });
+    let found = first(&|it| rules.stuck(it))
+        .or_else(|| first(&|it| rules.absent(it)))
+        .or_else(|| rules.first_to_die(&all))
+        .or_else(|| rules.deadlock(&all));
+    if let Some(cycle) = found.is_none().then(|| rules.cycle(&all)).flatten() {
+        let cause = Cause::Deadlock(cycle.second);
+        return Some(Diagnosis { blocked: cycle.first, cause, others: all });
     }
-    let (index, cause) = found.or_else(|| first(&|it| judge.unexplained(it)))?;
-    Some(Verdict { blocked: all.remove(index), cause, others: all })
+    let (index, cause) = found.or_else(|| first(&|it| rules.unexplained(it)))?;
+    Some(Diagnosis { blocked: all.remove(index), cause, others: all })
 }
 
-/// The first collective in which ranks issued different things. That is a fault even if NCCL goes on.
+/// The first collective for which ranks issued different calls. That is a bug even if NCCL carries
+/// on.
 fn mismatch(hangs: &HangDetector) -> Option<(Blocked, Cause)> {
     let found = hangs.issued.series.iter().filter_map(|((group, ends), series)| {
         let (sequence, calls) = series.slots.get_key_value(&series.mismatch?)?;
@@ -83,10 +102,11 @@ fn mismatch(hangs: &HangDetector) -> Option<(Blocked, Cause)> {
         let operation = ends.is_none().then_some(&call.operation);
         variants.entry((operation, call.bytes, call.root)).or_default().push(call);
     }
-    // The usual call is the one of most ranks, or else the one that has followed the last before.
+    // The correct call is the one that most ranks issued. In a tie, it is the one that has followed
+    // the previous collective before.
     let before = series.slots.range(..sequence).next_back().and_then(|(_, calls)| calls.first());
     let before = before.map_or(series.last_signature, |call| call.signature);
-    let follows = |first, second| hangs.issued.successions.contains(&(first, second));
+    let follows = |first, second| hangs.issued.seen_sequences.contains(&(first, second));
     let weight = |calls: &[&Call]| (calls.len(), follows(before, calls[0].signature));
     let usual = variants.values().max_by_key(|calls| weight(calls))?;
     let odd = variants.values().filter(|calls| weight(calls) < weight(usual)).flatten();
@@ -110,7 +130,7 @@ fn next_signature(series: &Series, sequence: u64, process: ProcessId) -> Option<
     calls.iter().find(|call| call.process == process).map(|call| call.signature)
 }
 
-struct Judge<'a> {
+struct Rules<'a> {
     hangs: &'a HangDetector,
     catalog: &'a Catalog,
     tree: &'a CallTree,
@@ -120,25 +140,27 @@ struct Judge<'a> {
     was_interrupted: bool,
 }
 
-impl Judge<'_> {
+impl Rules<'_> {
     fn end(&self, process: ProcessId) -> Option<&ProcessEnd> {
         self.hangs.ranks.get(&process)?.end.as_ref()
     }
 
-    /// Whether its wait is `least_ns` or more, and twice the longest that its line has had before.
+    /// Whether the wait has lasted `least_ns`, and twice as long as any earlier collective from the
+    /// same stack.
     fn is_long(&self, blocked: &Blocked, least_ns: i64) -> bool {
         let usual_ns = blocked.waiters.iter().map(|it| self.hangs.issued.usual_ns(it.node)).max();
         let least_ns = if blocked.is_set_up { least_ns.max(MIN_SET_UP_NS) } else { least_ns };
-        // A kernel that ended while its process runs on was answered, by a rank that was not traced.
+        // If a kernel ended and its process kept running, then a rank that was not traced completed
+        // the collective.
         let is_over = |it: &Waiter| it.has_finished && self.end(it.process).is_none();
         blocked.wait().duration_ns() >= least_ns.max(usual_ns.unwrap_or(0).saturating_mul(2))
             && !blocked.waiters.iter().all(is_over)
     }
 
-    /// Whether a waiter crashed, as PyTorch makes it at a time-out.
+    /// Whether a waiting rank crashed, as it does when PyTorch's timeout expires.
     fn has_crashed(&self, blocked: &Blocked) -> bool {
         let mut ends = blocked.waiters.iter().filter_map(|it| self.end(it.process));
-        ends.any(|end| is_own_end(end) && !is_clean(end))
+        ends.any(|end| ended_by_itself(end) && !is_clean(end))
     }
 
     fn stuck(&self, blocked: &Blocked) -> Option<Cause> {
@@ -161,47 +183,50 @@ impl Judge<'_> {
         if !self.is_long(blocked, MIN_WAIT_NS) {
             return None;
         }
-        let (wait, may_come) = (blocked.wait(), !self.has_crashed(blocked));
-        let is_guilty = |id: &ProcessId| {
+        let (wait, may_still_arrive) = (blocked.wait(), !self.has_crashed(blocked));
+        let is_cause = |id: &ProcessId| {
             let Some(rank) = self.hangs.ranks.get(id) else { return true };
             let main = main_thread(self.catalog, *id);
-            let last = rank.stays.last(main).map(|stay| stay.span.end_ns());
+            let last = rank.positions.last(main).map(|position| position.span.end_ns());
             let until_ns =
                 last.filter(|_| rank.end.is_some()).unwrap_or(self.hangs.last_seen_ns(rank));
             let alive = Span::between(wait.start_ns(), until_ns.min(wait.end_ns()));
             if rank.end.is_some() && alive.duration_ns() < MIN_WAIT_NS {
-                // Ctrl-C finds ranks a collective apart, and those that are ahead then wait.
+                // At Ctrl-C, some ranks may be one collective ahead of the others. They then wait
+                // for ranks that have already exited, which is no hang.
                 return !self.was_interrupted;
             }
             let is_at_work = rank.last_work_ns > alive.start_ns().midpoint(alive.end_ns())
                 || last > Some(alive.start_ns().midpoint(alive.end_ns()))
-                    && rank.stays.during(alive, main, self.tree).is_none();
-            !(is_at_work && may_come) || wait.duration_ns() >= MIN_BUSY_NS
+                    && rank.positions.during(alive, main, self.tree).is_none();
+            !(is_at_work && may_still_arrive) || wait.duration_ns() >= MIN_WAIT_FOR_BUSY_RANK_NS
         };
         let absent = blocked.absent.iter().filter(|id| !self.waiting.contains(id));
-        let guilty = Vec::from_iter(absent.copied().filter(is_guilty));
-        (!guilty.is_empty()).then_some(Cause::Absent(guilty))
+        let culprits = Vec::from_iter(absent.copied().filter(is_cause));
+        (!culprits.is_empty()).then_some(Cause::Absent(culprits))
     }
 
-    /// The rank that died first, by itself. A launcher then ends the others before they wait for long.
-    fn first_death(&self, all: &[Blocked]) -> Option<(usize, Cause)> {
+    /// Finds the rank that died first, without being stopped by another process. A launcher then
+    /// ends the other ranks, so their waits may be short.
+    fn first_to_die(&self, all: &[Blocked]) -> Option<(usize, Cause)> {
         let deaths = all.iter().enumerate().filter_map(|(index, blocked)| {
             let unfinished = blocked.waiters.iter().filter(|it| !it.has_finished);
             let ranks = blocked.absent.iter().copied().chain(unfinished.map(|it| it.process));
             let ends = ranks.filter_map(|id| self.end(id)).filter(|end| !is_stopped(end));
-            // A waiter that ends is mostly a victim. One that vanishes is not, unless a rank is absent.
+            // A rank that ends while it waits is usually a victim. It is a candidate only if it
+            // ended without a record, and no absent rank explains the wait.
             let lacks_none = blocked.absent.iter().all(|id| self.waiting.contains(id));
             let ends = ends.filter(|end| {
                 end.ending == Ending::Unknown && lacks_none || blocked.absent.contains(&end.process)
             });
             let end = ends.min_by_key(|end| end.time_ns)?;
-            self.has_left_waiting(end, blocked).then_some((end.time_ns, index, end.process))
+            self.died_before_waiters(end, blocked).then_some((end.time_ns, index, end.process))
         });
         let (_, index, process) = deaths.min().filter(|_| !self.was_interrupted)?;
         Some((index, Cause::Absent(vec![process])))
     }
 
-    fn has_left_waiting(&self, end: &ProcessEnd, blocked: &Blocked) -> bool {
+    fn died_before_waiters(&self, end: &ProcessEnd, blocked: &Blocked) -> bool {
         let outlived = |waiter: &Waiter| {
             let Some(rank) = self.hangs.ranks.get(&waiter.process) else { return false };
             let later_ns = self.hangs.last_seen_ns(rank) - end.time_ns;
@@ -221,7 +246,7 @@ impl Judge<'_> {
             && (blocked.is_launched || !blocked.is_set_up || !is_clean(end))
     }
 
-    /// Two collectives that each have a rank which the other lacks.
+    /// Finds two collectives that each wait for a rank which is waiting in another collective.
     fn deadlock(&self, all: &[Blocked]) -> Option<(usize, Cause)> {
         // A chain that ends at a rank which does not wait is no deadlock.
         if all.iter().flat_map(|it| &it.absent).any(|id| !self.waiting.contains(id)) {
@@ -235,30 +260,31 @@ impl Judge<'_> {
         })
     }
 
-    fn circle(&self, all: &[Blocked]) -> Option<Circle> {
-        order::circle(self.hangs, all).filter(|Circle { first, is_certain, .. }| {
-            self.is_long(first, if *is_certain { MIN_WAIT_NS } else { self.patience_ns(first) })
+    fn cycle(&self, all: &[Blocked]) -> Option<Cycle> {
+        order::cycle(self.hangs, all).filter(|Cycle { first, is_certain, .. }| {
+            self.is_long(first, if *is_certain { MIN_WAIT_NS } else { self.timeout_ns(first) })
         })
     }
 
-    /// How long a wait has to be if nothing shows that it cannot end.
-    fn patience_ns(&self, blocked: &Blocked) -> i64 {
+    /// How long a wait has to last to be a hang, if nothing proves that it cannot end.
+    fn timeout_ns(&self, blocked: &Blocked) -> i64 {
         if self.has_crashed(blocked) { MIN_WAIT_NS } else { MIN_UNEXPLAINED_NS }
     }
 
     fn unexplained(&self, blocked: &Blocked) -> Option<Cause> {
-        if blocked.was_given_up {
+        if blocked.was_timed_out {
             return self.has_crashed(blocked).then_some(Cause::Unknown);
         }
         let has_partner = blocked.waiters.len() + blocked.untraced > 1;
         let all_wait = blocked.waiters.iter().all(|it| !it.has_finished);
         let is_hung = blocked.absent.is_empty() && blocked.is_launched && has_partner && all_wait;
-        (is_hung && self.is_long(blocked, self.patience_ns(blocked))).then_some(Cause::Unknown)
+        (is_hung && self.is_long(blocked, self.timeout_ns(blocked))).then_some(Cause::Unknown)
     }
 }
 
-/// Whether a process is known to have exited or crashed, and not to have been ended by another.
-pub(super) fn is_own_end(end: &ProcessEnd) -> bool {
+/// Whether a process is known to have exited or crashed, as opposed to being stopped by another
+/// process.
+pub(super) fn ended_by_itself(end: &ProcessEnd) -> bool {
     end.ending != Ending::Unknown && !is_stopped(end)
 }
 
@@ -267,20 +293,21 @@ pub(super) fn main_thread(catalog: &Catalog, process: ProcessId) -> ThreadId {
     ThreadId(catalog.process(process).map_or(0, |it| it.pid))
 }
 
-/// Where a rank stayed while the others waited for it in `wait`, or else where it died.
-pub(super) fn whereabouts(
+/// Where a rank was while the others waited for it during `wait`, or else where it died.
+pub(super) fn position_during_wait(
     hangs: &HangDetector,
     (catalog, tree): (&Catalog, &CallTree),
     process: ProcessId,
     wait: Span,
-) -> Option<Stay> {
+) -> Option<Position> {
     /// A thread that ends its process is sampled once more, within the last flush.
     const LAST_FLUSH_NS: i64 = 150_000_000;
     let (rank, main) = (hangs.ranks.get(&process)?, main_thread(catalog, process));
     let alive = Span::between(wait.start_ns(), hangs.last_seen_ns(rank).min(wait.end_ns()));
-    let stay = rank.stays.during(alive, main, tree).filter(|_| alive.duration_ns() >= FLUSH_NS);
-    stay.or_else(|| {
-        let (last, end) = (rank.stays.last(main)?, rank.end.as_ref()?);
-        (is_own_end(end) && end.time_ns - last.span.end_ns() < LAST_FLUSH_NS).then_some(last)
+    let position =
+        rank.positions.during(alive, main, tree).filter(|_| alive.duration_ns() >= FLUSH_NS);
+    position.or_else(|| {
+        let (last, end) = (rank.positions.last(main)?, rank.end.as_ref()?);
+        (ended_by_itself(end) && end.time_ns - last.span.end_ns() < LAST_FLUSH_NS).then_some(last)
     })
 }

@@ -1,4 +1,5 @@
-//! What the first reading of a run finds beside its steps.
+//! The first pass over a run, which finds its steps, its processes and the durations of its
+//! collectives.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -15,7 +16,7 @@ use crate::{KernelClass, Report};
 const MAX_COLLECTIVES: usize = 1 << 22;
 
 #[derive(Debug, Default)]
-pub(super) struct Survey {
+pub(super) struct FirstPass {
     pub processes: BTreeMap<ProcessId, Process>,
     pub ends: BTreeMap<ProcessId, ProcessEnd>,
     /// When tracing was switched off in a process.
@@ -25,19 +26,19 @@ pub(super) struct Survey {
     pub collectives: Collectives,
 }
 
-impl Survey {
-    /// Reads `source` for a report, and takes notes on the way.
+impl FirstPass {
+    /// Reads `source` to make a report, and collects the other facts on the way.
     pub fn read(source: impl Source, options: Options) -> Result<(Self, Report), StreamError> {
-        let survey = Arc::new(Mutex::new(Self::default()));
-        let shared = Arc::clone(&survey);
+        let first_pass = Arc::new(Mutex::new(Self::default()));
+        let shared = Arc::clone(&first_pass);
         let source = Watched::new(source, move |batch, _| {
-            let mut survey = shared.lock().unwrap_or_else(PoisonError::into_inner);
-            batch.iter().flat_map(|it| &it.records).for_each(|record| survey.observe(record));
+            let mut first_pass = shared.lock().unwrap_or_else(PoisonError::into_inner);
+            batch.iter().flat_map(|it| &it.records).for_each(|record| first_pass.observe(record));
             Ok(())
         });
         let report = pass::read(source, options)?.report;
-        let mut survey = survey.lock().unwrap_or_else(PoisonError::into_inner);
-        Ok((std::mem::take(&mut survey), report))
+        let mut first_pass = first_pass.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok((std::mem::take(&mut first_pass), report))
     }
 
     fn observe(&mut self, record: &Record) {
@@ -64,8 +65,9 @@ impl Survey {
     }
 }
 
-/// Tells the exchange in a communication kernel from the wait for other ranks. The rank that comes
-/// last does not wait, so the shortest of all ranks' nth launches of a kernel is the exchange.
+/// Separates the data exchange in a communication kernel from the wait for other ranks. The last
+/// rank to arrive does not wait, so the exchange is the shortest of all ranks' nth launches of the
+/// kernel.
 #[derive(Debug, Default)]
 pub(super) struct Collectives {
     /// By name, for the kernels that communicate.
@@ -80,12 +82,13 @@ pub(super) struct Collectives {
 #[derive(Debug, Default)]
 struct Launches {
     shortest_ns: Vec<f32>,
-    /// How many each process has launched on each device: in the first reading, and in the second.
+    /// The number of launches on each device of each process: in the first pass, and so far in the
+    /// second.
     counts: BTreeMap<(ProcessId, u32), [usize; 2]>,
 }
 
 impl Collectives {
-    /// The GPUs that communicate.
+    /// The number of GPUs that communicate.
     pub fn ranks(&self) -> usize {
         self.gpus.len()
     }
@@ -122,8 +125,8 @@ impl Collectives {
         *count += 1;
     }
 
-    /// For the second reading: nothing if `kernel` does not communicate, and else the time of its
-    /// exchange. That is 0 where no other rank shows it.
+    /// For the second pass: the time that `kernel` spent exchanging data, or `None` if it does not
+    /// communicate. The time is 0 if no other rank can be compared.
     pub fn exchange_ns(&mut self, kernel: &Kernel) -> Option<f64> {
         let index = self.index_of(kernel);
         let launches = self.kernels[index].as_mut()?.as_mut()?;
@@ -131,7 +134,7 @@ impl Collectives {
         let [_, count] =
             launches.counts.entry((kernel.work.process, kernel.work.device)).or_default();
         let shortest_ns = match launches.shortest_ns.len() {
-            // Past those that were kept, the earlier ones stand in.
+            // Beyond the durations that were kept, the earlier ones are reused.
             kept if kept > 0 && has_partner => launches.shortest_ns[*count % kept],
             _ => 0.0,
         };

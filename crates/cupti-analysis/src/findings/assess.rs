@@ -1,4 +1,13 @@
-//! Decides which findings are worth reporting, and what mending each would gain.
+//! Decides which findings are large enough to report, and predicts what fixing each would gain.
+//!
+//! A finding is reported if all of these hold:
+//!
+//! - It wastes at least its kind's threshold share of the GPUs' time.
+//! - It wastes at least [`MIN_WASTED_NS`].
+//! - Its fix is predicted to gain at least [`MIN_GAIN`] of the untraced program's time.
+//!
+//! For example, slow matmuls may take 20% of the time in a program whose GPU mostly waits for the
+//! host. Faster kernels would only make the GPU wait longer, so that finding is not reported.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +16,7 @@ use foldhash::HashSet;
 use super::causes::BLOCKING;
 use super::gain::{self, Fix, Launched, Model, Scope, SlowReason};
 use super::stack_times::{Category, by_line};
-use super::straggler::Culprits;
+use super::straggler::Stragglers;
 use super::{FindingKind, Gpu, Inputs, WasteSummary, callers};
 use crate::blame::Weights;
 use crate::call_tree::Node;
@@ -15,31 +24,31 @@ use crate::units::{ratio, total};
 
 use FindingKind::*;
 
-/// Less than this is not worth mending, however short the trace.
-const MIN_STAKE_NS: i64 = 100_000;
-/// A fix that gains less of the untraced program's time is not advised.
+/// Less wasted time than this is not reported, however short the trace.
+const MIN_WASTED_NS: i64 = 100_000;
+/// A finding is not reported if its fix gains less than this share of the untraced program's time.
 const MIN_GAIN: f64 = 0.03;
-/// Syncs are many from this number in a step.
+/// A program has "many syncs" if it has this number in each step.
 const MANY_SYNCS: usize = 16;
-/// They are also many if there is one for every so many launches.
+/// It also has many if it has [`MANY_SYNCS`] in all, and at most this number of launches per sync.
 const FEW_LAUNCHES: usize = 16;
 /// How many functions one `unfused` finding names.
 const MAX_FUNCTIONS: usize = 3;
-/// A rank that has this much of a finding's time is the finding's rank.
+/// A finding names a rank if that rank has this share of the finding's time.
 const OWN_RANK_SHARE: f64 = 2.0 / 3.0;
 
 /// A finding's figures.
-pub(super) struct Weighed {
+pub(super) struct Assessment {
     pub kind: FindingKind,
     pub at_stake_ns: i64,
     pub share: f64,
-    /// The index of the GPU with most at stake, which the prediction is made for.
+    /// The index of the GPU that wastes most time. The prediction is made for that GPU.
     pub gpu: usize,
     pub rank: Option<u32>,
     /// How many steady steps that GPU's process has.
     pub steps: Option<u64>,
-    /// Whether the gain needs the waits of other lines to go too.
-    pub takes_other_waits: bool,
+    /// Whether the predicted gain requires the waits on other lines to be removed too.
+    pub needs_other_waits_removed: bool,
     /// The mean steady step as it was recorded.
     pub traced_step_ns: Option<i64>,
     pub step_ns: Option<i64>,
@@ -58,20 +67,20 @@ impl Models {
     }
 }
 
-pub(super) fn weigh(inputs: &mut Inputs, culprits: &Culprits) -> Vec<Weighed> {
+pub(super) fn assess(inputs: &mut Inputs, stragglers: &Stragglers) -> Vec<Assessment> {
     let mut models = Models::default();
     keep_worst_functions(inputs);
-    BLOCKING.into_iter().for_each(|kind| claim_short_gaps(kind, inputs, &mut models));
+    BLOCKING.into_iter().for_each(|kind| move_short_gaps_to(kind, inputs, &mut models));
     discount_tracing(inputs, &mut models);
     put_many_syncs_first(inputs);
     FindingKind::ALL
         .into_iter()
-        .filter_map(|kind| weigh_kind(kind, inputs, culprits, &mut models))
+        .filter_map(|kind| assess_kind(kind, inputs, stragglers, &mut models))
         .collect()
 }
 
-/// One fix fuses the chains of one function. So the finding is about the function that has most, and
-/// any that have at least half as much.
+/// Limits `unfused` to the function with most wasted time, and any with at least half as much. One
+/// fix fuses only the kernels of one function, so the others would overstate the gain.
 fn keep_worst_functions(inputs: &mut Inputs) {
     let tree = inputs.tree;
     let stacks = inputs.stack_times.of(Category::Wasted(Unfused));
@@ -89,13 +98,16 @@ fn keep_worst_functions(inputs: &mut Inputs) {
         category == Category::Wasted(Unfused) && !kept.contains(&node)
     });
     for (gpu, _, time_ns) in moved {
-        inputs.summary.release(gpu, Unfused, time_ns);
+        inputs.summary.remove_time(gpu, Unfused, time_ns);
     }
 }
 
-/// A short wait costs more than its own length: it empties the queue, so that the GPU then waits for
-/// every launch. The short gaps that would close without the calls of `kind` are theirs.
-fn claim_short_gaps(kind: FindingKind, inputs: &mut Inputs, models: &mut Models) {
+/// Moves to `kind` the short gaps that would disappear without its blocking calls.
+///
+/// A short wait costs more than its own duration: it empties the launch queue, so the GPU then has
+/// to wait for each following launch. Say that syncs are blamed for 4% of the time, but a replay
+/// without them is 12% faster. The other 8% then move from `launch_bound` to `blocking_syncs`.
+fn move_short_gaps_to(kind: FindingKind, inputs: &mut Inputs, models: &mut Models) {
     let Some(worst) = inputs.summary.worst_gpu(kind) else { return };
     let it = &inputs.summary.gpus[worst];
     let (share, short_share) = (it.share(kind), it.share(LaunchBound));
@@ -107,17 +119,17 @@ fn claim_short_gaps(kind: FindingKind, inputs: &mut Inputs, models: &mut Models)
     if gain < kind.threshold() {
         return;
     }
-    // Other GPUs are taken to lose as much for each nanosecond that they wait.
+    // Only the worst GPU is replayed. The same factor is assumed for the others.
     let factor = (gain / share - 1.0).max(0.0);
     for gpu in 0..inputs.gpus.len() {
         let wasted = inputs.summary.gpus[gpu].wasted;
-        let claimed_ns = ((wasted[kind] as f64 * factor) as i64).min(wasted[LaunchBound]);
-        inputs.summary.transfer(gpu, LaunchBound, kind, claimed_ns);
+        let moved_ns = ((wasted[kind] as f64 * factor) as i64).min(wasted[LaunchBound]);
+        inputs.summary.move_time(gpu, LaunchBound, kind, moved_ns);
     }
 }
 
-/// Our tracer lengthens every short gap. So `launch_bound` gets the share that it would have of the
-/// untraced program's time.
+/// Reduces `launch_bound` to the share that it would have in the untraced program, because our
+/// tracer lengthens every short gap.
 fn discount_tracing(inputs: &mut Inputs, models: &mut Models) {
     let worst = inputs
         .summary
@@ -130,18 +142,22 @@ fn discount_tracing(inputs: &mut Inputs, models: &mut Models) {
         return;
     }
     let untraced = models.of(worst, &inputs.gpus, &inputs.summary).untraced_share();
-    // What tracing adds to graph launches is in no finding already.
+    // The time that tracing adds to graph launches has already been left out of all findings.
     let added =
         (1.0 - untraced - ratio(inputs.summary.graph_tracing_ns, inputs.summary.span_ns)).max(0.0);
     let kept = ((share - added) / (1.0 - added) / share).clamp(0.0, 1.0);
     for gpu in 0..inputs.gpus.len() {
-        let stake_ns = inputs.summary.gpus[gpu].wasted[LaunchBound];
-        inputs.summary.release(gpu, LaunchBound, (stake_ns as f64 * (1.0 - kept)) as i64);
+        let wasted_ns = inputs.summary.gpus[gpu].wasted[LaunchBound];
+        inputs.summary.remove_time(gpu, LaunchBound, (wasted_ns as f64 * (1.0 - kept)) as i64);
     }
 }
 
-/// No graph can be captured across a sync. So many syncs that hold up the GPU have to be mended
-/// before the launches, and they take as much of the short gaps as puts them first.
+/// Ranks `blocking_syncs` above `launch_bound` in a program with many syncs.
+///
+/// The usual fix for slow launches is a CUDA graph, and a graph cannot be captured across a sync.
+/// So the syncs have to be fixed first. If they waste at least a third as much as the launches,
+/// just enough time is moved to put them first: 10 ms of syncs and 24 ms of launches become a
+/// little over and a little under 17 ms.
 fn put_many_syncs_first(inputs: &mut Inputs) {
     let Some(worst) = inputs.summary.worst_gpu(BlockingSyncs) else { return };
     let (program, own) = (&inputs.gpus[worst].program, &inputs.summary.gpus[worst]);
@@ -150,7 +166,7 @@ fn put_many_syncs_first(inputs: &mut Inputs) {
     let times =
         Vec::from_iter(syncs.map(|call| call.span.start_ns()).filter(|ns| *ns >= own.from_ns));
     let Some((first_ns, last_ns)) = times.iter().min().zip(times.iter().max()) else { return };
-    let step_ns = gain::pace(program).map_or(0.0, |(_, step_ns)| step_ns);
+    let step_ns = gain::mean_step_time(program).map_or(0.0, |(_, step_ns)| step_ns);
     let each_step =
         times.len() as f64 * (step_ns / last_ns.saturating_sub(*first_ns).max(1) as f64).min(1.0);
     let is_between = |work: &&Launched| (*first_ns..*last_ns).contains(&work.queued_ns);
@@ -164,12 +180,15 @@ fn put_many_syncs_first(inputs: &mut Inputs) {
         let wasted = inputs.summary.gpus[gpu].wasted;
         let lead_ns = wasted[LaunchBound].saturating_sub(wasted[BlockingSyncs]);
         if lead_ns >= 0 {
-            inputs.summary.transfer(gpu, LaunchBound, BlockingSyncs, lead_ns / 2 + 1);
+            inputs.summary.move_time(gpu, LaunchBound, BlockingSyncs, lead_ns / 2 + 1);
         }
     }
 }
 
-/// The smallest fix for `kind` that gains most of what there is to gain.
+/// Chooses the smallest fix for `kind` that achieves most of the possible gain.
+///
+/// Removing the wait on one line may only move it to the next line that blocks. So if removing
+/// every sync and pageable copy gains over 1.5 times as much, the fix is to remove them all.
 fn choose_fix<'a>(kind: FindingKind, inputs: &Inputs<'a>, model: &Model) -> Fix<'a> {
     let stacks = inputs.stack_times.of(Category::Wasted(kind));
     let fix = |scope| Fix { kind, scope };
@@ -185,7 +204,7 @@ fn choose_fix<'a>(kind: FindingKind, inputs: &Inputs<'a>, model: &Model) -> Fix<
             let (summary, every) = (&inputs.summary, fix(Scope::EveryWait));
             let share =
                 |kind| summary.worst_gpu(kind).map_or(0.0, |it| summary.gpus[it].share(kind));
-            // What the other kind of wait costs by itself is not this finding's to gain.
+            // The time that the other kind of wait wastes by itself is not this finding's gain.
             let other = if kind == BlockingSyncs { PageableCopies } else { BlockingSyncs };
             let joint = model.traced_gain(&every).unwrap_or(0.0) - share(other);
             if joint > 1.5 * gain { every } else { own }
@@ -194,23 +213,25 @@ fn choose_fix<'a>(kind: FindingKind, inputs: &Inputs<'a>, model: &Model) -> Fix<
     }
 }
 
-fn weigh_kind(
+fn assess_kind(
     kind: FindingKind,
     inputs: &Inputs,
-    culprits: &Culprits,
+    stragglers: &Stragglers,
     models: &mut Models,
-) -> Option<Weighed> {
+) -> Option<Assessment> {
     let summary = &inputs.summary;
     let mut at_stake_ns = summary.wasted[kind];
-    // One slow GPU holds up a whole job, so throttling was held to that GPU's own time.
+    // One slow GPU delays a whole job, so the threshold for throttling has already been applied to
+    // each GPU's own time.
     let threshold = if kind == Throttled { 0.0 } else { kind.threshold() };
-    let is_notable = |ns| ratio(ns, summary.span_ns) >= threshold && ns >= MIN_STAKE_NS;
+    let is_notable = |ns| ratio(ns, summary.span_ns) >= threshold && ns >= MIN_WASTED_NS;
     let gpu = summary.worst_gpu(kind).filter(|_| is_notable(at_stake_ns))?;
     let (own, model) = (&summary.gpus[gpu], models.of(gpu, &inputs.gpus, summary));
     let (share, untraced) = (own.share(kind), model.untraced_share());
     let fix = choose_fix(kind, inputs, model);
     let replayed = || model.gain(&fix);
-    // An overlap hides no more than there is compute. With little of that, the fix is to move less.
+    // Overlapping hides at most as much time as there is compute. With little compute the advice is
+    // to transfer less, and that limit does not apply.
     let hidden = if own.can_overlap(kind) { ratio(own.compute_ns, own.span_ns) } else { 1.0 };
     let gain = match kind {
         LaunchBound if summary.graph_gaps_ns > at_stake_ns / 2 => None,
@@ -218,34 +239,36 @@ fn weigh_kind(
         SlowMatmul | Unfused | LowOccupancy => replayed().map(|it| it.min(share)),
         TransferBound => Some(replayed().unwrap_or(share).min(share).min(hidden)),
         ExposedCommunication => Some(share.min(hidden)),
-        Straggler => culprits.most_gain_ns().map(|it| ratio(it, own.span_ns).min(share)),
+        Straggler => stragglers.most_gain_ns().map(|it| ratio(it, own.span_ns).min(share)),
         HostPauses | HeldBack | PageFaults | Hang | Throttled => None,
     };
-    let gain = gain.unwrap_or(share).min(untraced).min(summary.slack(gpu, kind));
+    let gain = gain.unwrap_or(share).min(untraced).min(summary.max_job_gain(gpu, kind));
     if matches!(kind, SlowMatmul | Unfused | TransferBound) {
-        // Shorter work gains nothing while the GPU waits for the host.
+        // Faster work gains nothing while the GPU waits for the host, so only the part that the
+        // replay gains is counted.
         at_stake_ns = (at_stake_ns as f64 * (gain / untraced / share).min(1.0)).round() as i64;
     }
     if !is_notable(at_stake_ns) || gain / untraced < MIN_GAIN {
         return None;
     }
-    let pace = gain::pace(&inputs.gpus[gpu].program);
-    let step = |share: f64| pace.map(|(_, step_ns)| (step_ns * share).round() as i64);
-    // Idle time may lie outside the steps, and removing it leaves their work.
+    let mean_step_time = gain::mean_step_time(&inputs.gpus[gpu].program);
+    let step = |share: f64| mean_step_time.map(|(_, step_ns)| (step_ns * share).round() as i64);
+    // The idle time may lie outside the steps. Removing it cannot make a step shorter than its GPU
+    // work.
     let is_idle_time = matches!(kind, HostPauses | HeldBack);
     let floor_ns =
         if is_idle_time { gain::busy_ns(inputs.gpus[gpu].program.steps, own.busy_ns) } else { 0 };
     let rank = inputs.gpus[gpu].rank;
     let of_rank = inputs.gpus.iter().zip(&summary.gpus).filter(|(it, _)| it.rank == rank);
     let rank_ns = total(of_rank.map(|(_, it)| it.wasted[kind]));
-    Some(Weighed {
+    Some(Assessment {
         kind,
         at_stake_ns,
         share: ratio(at_stake_ns, summary.span_ns),
         gpu,
         rank: rank.filter(|_| ratio(rank_ns, summary.wasted[kind]) >= OWN_RANK_SHARE),
-        steps: pace.map(|(count, _)| count),
-        takes_other_waits: fix.takes_other_waits(),
+        steps: mean_step_time.map(|(count, _)| count),
+        needs_other_waits_removed: fix.needs_other_waits_removed(),
         traced_step_ns: step(1.0),
         step_ns: step(untraced),
         predicted_step_ns: step(untraced - gain).max(step(untraced).map(|it| it.min(floor_ns))),

@@ -1,39 +1,54 @@
-//! Compares the same work between a GPU's slow and fast periods.
+//! Measures the time lost to throttling by comparing the same work in a GPU's slow and fast
+//! periods.
+//!
+//! For example, a GPU runs at 1,980 MHz for 20 s, overheats, and then runs at 1,400 MHz for 40 s.
+//! If the same launches take 1.3 times as long in the slow periods, then 1 − 1/1.3 = 23% of their
+//! time there is lost. The factor that is used never exceeds the ratio of the two clocks.
+//!
+//! A GPU that is slow throughout has no fast periods. Its loss is estimated from the clock alone,
+//! and only if heat or the hardware has lowered the clock a long way.
 
 use super::periods::{Cause, Groups, Runs, State, Totals};
 
 const SECOND_NS: f64 = 1e9;
-/// Periods are faster from this factor on the clock, and there must be this much of them.
+/// Periods count as fast if their clock is higher by this factor. They must also last
+/// [`MIN_FAST_NS`] in all.
 const MIN_FASTER: f64 = 1.05;
 const MIN_FAST_NS: f64 = 1.9 * SECOND_NS;
-/// A power limit is higher from this factor. That of a laptop moves all the time.
+/// A power limit counts as higher from this factor, because a laptop's limit changes slightly all
+/// the time.
 const MIN_HIGHER_LIMIT: f64 = 1.05;
-/// The first two under an unchanged power cap. A cold card runs above its lasting clock for a moment, so
-/// the fast periods must also be this share of the slow ones.
+/// Stricter versions of [`MIN_FASTER`] and [`MIN_FAST_NS`], for a GPU at an unchanged power cap. A
+/// cold card briefly runs above the clock that it can sustain, so the fast periods must also last
+/// [`MIN_FAST_SHARE_AT_CAP`] as long as the others.
 const MIN_FASTER_AT_CAP: f64 = 1.1;
 const MIN_FAST_AT_CAP_NS: f64 = 4.9 * SECOND_NS;
 const MIN_FAST_SHARE_AT_CAP: f64 = 0.2;
-/// And they must have this much of the slow periods' load. A heavier load is the program's doing.
+/// At an unchanged power cap, the fast periods must also have this share of the slow periods' load.
+/// If a heavier load lowers the clock, the cause is the program and not the GPU.
 const SAME_LOAD: f64 = 0.85;
-/// A kind of work is compared if it ran this often on both sides.
+/// A kind of work is compared only if it ran this often in both the slow and the fast periods.
 const MIN_RUNS: f64 = 3.0;
-/// Work that is faster, or slower than the clock explains, by this factor is not the same work.
-const OTHER_WORK: f64 = 1.25;
-/// The same work is slower from this factor.
+/// Work is taken to have changed, and is not compared, if in the slow periods it is faster by this
+/// factor, or slower by this factor than the clock explains.
+const DIFFERENT_WORK_FACTOR: f64 = 1.25;
+/// The same work has to be slower by this factor for any loss to be reported.
 const MIN_SLOWER: f64 = 1.04;
-/// A GPU that computes for less than this share of the time may only have less left to idle.
+/// If a GPU computes for less than this share of the time, slower kernels may only shorten its idle
+/// time.
 const GPU_BOUND: f64 = 0.9;
-/// With no faster periods, the clock must be this far down for this share of the compute.
-const FAR_DOWN: f64 = 0.55;
-const THROUGHOUT: f64 = 0.8;
-/// The share of its highest clock that a healthy card is taken to keep under any load.
+/// Without fast periods, a loss is estimated only if the clock is at most this share of its
+/// maximum, for [`MIN_ALWAYS_SLOW_SHARE`] of the compute time.
+const MAX_CLOCK_SHARE_IF_ALWAYS_SLOW: f64 = 0.55;
+const MIN_ALWAYS_SLOW_SHARE: f64 = 0.8;
+/// The share of its maximum clock that a healthy card is assumed to sustain under any load.
 const HEALTHY_CLOCK: f64 = 0.7;
 
 /// The time that a GPU lost, with the figures of the periods that lost most.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Slowdown {
     pub lost_ns: i64,
-    /// How long the slow periods last, and their compute.
+    /// The duration of the slow periods, and the compute time within them.
     pub slow_ns: i64,
     pub slow_compute_ns: i64,
     pub cause: Cause,
@@ -70,7 +85,7 @@ impl Slowdown {
         }
     }
 
-    /// The times of all, with the figures of the worst.
+    /// Adds up the times of `all`. The other fields are those of the largest loss.
     pub(super) fn sum(all: impl IntoIterator<Item = Self>) -> Option<Self> {
         let mut all = Vec::from_iter(all);
         all.sort_by_key(|it| -it.lost_ns);
@@ -83,9 +98,9 @@ impl Slowdown {
     }
 }
 
-pub(super) fn judge(groups: &Groups) -> Option<Slowdown> {
+pub(super) fn find_slowdown(groups: &Groups) -> Option<Slowdown> {
     let compared = groups.iter().filter_map(|(state, slow)| compare(state, slow, groups));
-    Slowdown::sum(compared).or_else(|| held_down(groups))
+    Slowdown::sum(compared).or_else(|| estimate_without_fast_periods(groups))
 }
 
 /// The sum of the groups that pass `test`.
@@ -99,30 +114,33 @@ fn total(groups: &Groups, test: impl Fn(&State, &Totals) -> bool) -> Totals {
 fn compare(state: &State, slow: &Totals, groups: &Groups) -> Option<Slowdown> {
     let (fast, limit_watts) = faster_than(state, slow, groups)?;
     let clocks = fast.clock_mhz() / slow.clock_mhz();
-    // The compute of the work that both have: as it was, at the fast pace, and in the fast periods.
-    let (mut slow_ns, mut due_ns, mut fast_ns) = (0.0, 0.0, 0.0);
+    // For the work that ran in both: its time in the slow periods, the time that those runs would
+    // have taken at the fast periods' speed, and its time in the fast periods.
+    let (mut slow_ns, mut at_fast_pace_ns, mut fast_ns) = (0.0, 0.0, 0.0);
     for (slow, fast) in slow.runs.iter().zip(&fast.runs) {
         let mean_ns = |runs: &Runs| runs.time_ns / runs.count;
         let factor = mean_ns(slow) / mean_ns(fast);
-        let is_same = (1.0 / OTHER_WORK..=clocks * OTHER_WORK).contains(&factor);
+        let is_same =
+            (1.0 / DIFFERENT_WORK_FACTOR..=clocks * DIFFERENT_WORK_FACTOR).contains(&factor);
         if is_same && slow.count.min(fast.count) >= MIN_RUNS {
             slow_ns += slow.compute_ns;
-            due_ns += slow.compute_ns / factor;
+            at_fast_pace_ns += slow.compute_ns / factor;
             fast_ns += fast.compute_ns;
         }
     }
-    let factor = Some(slow_ns / due_ns).filter(|factor| *factor >= MIN_SLOWER)?;
+    let factor = Some(slow_ns / at_fast_pace_ns).filter(|factor| *factor >= MIN_SLOWER)?;
     let mut lost_ns = slow_ns * (1.0 - 1.0 / factor.min(clocks));
     if slow.compute_ns < GPU_BOUND * slow.wall_ns {
-        // The host may be the limit. So count no more than the same work's rate has fallen by.
-        lost_ns = lost_ns.min(slow.wall_ns - due_ns * fast.wall_ns / fast_ns);
+        // The host may be the bottleneck. So count no more than the fall in throughput of the same
+        // work.
+        lost_ns = lost_ns.min(slow.wall_ns - at_fast_pace_ns * fast.wall_ns / fast_ns);
     }
     let faster = Some(Faster { clock_mhz: fast.clock_mhz(), limit_watts, factor });
     let slowdown = Slowdown { faster, ..Slowdown::new(state, state.cause?, slow, lost_ns) };
     (lost_ns > 0.0).then_some(slowdown)
 }
 
-/// The periods that show what the card can do, and their power limit if that is higher.
+/// The fast periods to compare `slow` with, and their power limit if that is higher.
 fn faster_than(state: &State, slow: &Totals, groups: &Groups) -> Option<(Totals, Option<u32>)> {
     state.cause?;
     let is_faster = |it: &Totals, factor: f64| it.clock_mhz() >= slow.clock_mhz() * factor;
@@ -133,13 +151,13 @@ fn faster_than(state: &State, slow: &Totals, groups: &Groups) -> Option<(Totals,
         let any = || enough(total(groups, |_, it| is_faster(it, MIN_FASTER)));
         return Some((enough(healthy).or_else(any)?, None));
     }
-    let had_more = |other: &State, it: &Totals| {
+    let has_higher_limit = |other: &State, it: &Totals| {
         let limits = other.limit_watts.zip(state.limit_watts);
         limits.is_some_and(|(other, own)| f64::from(other) >= f64::from(own) * MIN_HIGHER_LIMIT)
             && is_faster(it, MIN_FASTER)
     };
-    if let Some(fast) = enough(total(groups, had_more)) {
-        let limits = groups.iter().filter(|(state, it)| had_more(state, it));
+    if let Some(fast) = enough(total(groups, has_higher_limit)) {
+        let limits = groups.iter().filter(|(state, it)| has_higher_limit(state, it));
         return Some((fast, limits.filter_map(|(state, _)| state.limit_watts).max()));
     }
     let fast = total(groups, |_, it| is_faster(it, MIN_FASTER_AT_CAP));
@@ -156,18 +174,22 @@ fn has_same_load(slow: &Totals, fast: &Totals) -> bool {
     common.sum::<f64>() >= SAME_LOAD * slow.compute_ns / slow.wall_ns
 }
 
-/// The estimated loss of a card that heat or its hardware held far down throughout.
-fn held_down(groups: &Groups) -> Option<Slowdown> {
+/// Estimates the loss of a card whose clock was far down throughout, because of heat or its
+/// hardware.
+fn estimate_without_fast_periods(groups: &Groups) -> Option<Slowdown> {
     let is_held = |state: &State, it: &Totals| {
         let cause = state.cause.filter(|cause| *cause != Cause::PowerCap);
-        cause.is_some_and(|cause| it.share_of(cause) >= THROUGHOUT)
-            && it.max_clock_mhz.is_some_and(|most| it.clock_mhz() <= f64::from(most) * FAR_DOWN)
+        cause.is_some_and(|cause| it.share_of(cause) >= MIN_ALWAYS_SLOW_SHARE)
+            && it.max_clock_mhz.is_some_and(|most| {
+                it.clock_mhz() <= f64::from(most) * MAX_CLOCK_SHARE_IF_ALWAYS_SLOW
+            })
     };
     let (held, rest) = (total(groups, is_held), total(groups, |state, it| !is_held(state, it)));
     // With enough faster periods, the comparison has already found that nothing was lost.
     let healthy_mhz = f64::from(held.max_clock_mhz?) * HEALTHY_CLOCK;
     let was_compared = total(groups, |_, it| it.clock_mhz() >= healthy_mhz).wall_ns >= MIN_FAST_NS;
-    let is_throughout = held.compute_ns >= THROUGHOUT * (held.compute_ns + rest.compute_ns);
+    let is_throughout =
+        held.compute_ns >= MIN_ALWAYS_SLOW_SHARE * (held.compute_ns + rest.compute_ns);
     if was_compared || !is_throughout || held.wall_ns < MIN_FAST_NS {
         return None;
     }
