@@ -108,8 +108,8 @@ pub(crate) struct KernelTraits {
     pub is_framework_op: bool,
     /// It uses many registers and much shared memory on purpose, so low occupancy is not a problem.
     pub is_tiled: bool,
-    /// A matrix-vector product, a depthwise convolution, a step of a solver, or a helper of a matmul
-    /// or convolution. Allowing tensor cores would not speed it up.
+    /// A matrix-vector product, a depthwise convolution, a step of a solver, or a helper of a
+    /// matmul or convolution. Allowing tensor cores would not speed it up.
     pub is_vector: bool,
     /// It works on sparse matrices, whose shapes do not show how much work there is.
     pub is_sparse: bool,

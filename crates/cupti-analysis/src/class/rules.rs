@@ -1,8 +1,9 @@
 //! The table that gives a kernel its class.
 //!
 //! Patterns are matched against [`Words`](super::name::Words), so `_conv_` is a whole word, `_conv`
-//! the start of one, and `conv` any part. The first rule that matches decides. A rule reads only the
-//! function's name, unless that function is a wrapper whose template arguments say what it runs.
+//! the start of one, and `conv` any part. The first rule that matches decides. A rule reads only
+//! the function's name, unless that function is a wrapper whose template arguments say what it
+//! runs.
 
 use super::KernelClass::{self, *};
 use super::name::KernelName;

@@ -29,6 +29,18 @@ pub struct Failure {
 }
 
 /// The failures in order of time, so that the first is the most likely cause of the others.
+///
+/// Whether an end is a failure depends on the process. The *command* is the process that the user
+/// started. A *main* process has too much GPU time to be a [helper](HELPER_SHARE), or is a rank
+/// that ran no GPU work at all.
+///
+/// | How it ended | It is a failure for |
+/// | --- | --- |
+/// | exit status 0, or SIGINT | no process |
+/// | not recorded | a main process |
+/// | SIGTERM or SIGHUP | a main process, or a command without GPU work; but not if the command then exits normally |
+/// | SIGKILL | a main process, or the command |
+/// | any other status or signal | those, and any process with GPU work |
 pub(super) fn failures(first_pass: &FirstPass, workers: &[Worker]) -> Vec<Failure> {
     let gpu_ns = |it: &Worker| it.steps.totals.work.ns;
     let all_ns: f64 = workers.iter().map(gpu_ns).sum();

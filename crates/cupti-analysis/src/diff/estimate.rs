@@ -3,6 +3,20 @@
 //! Each kind of step has the same weight in both runs. Say that the base run has an update in 1 of
 //! 4 steps, and the new run in 1 of 8. Both means are then computed as if 3 of 16 steps were
 //! updates, so that a different mix alone is not reported as a change.
+//!
+//! The noise of one kind of step is estimated like this:
+//!
+//! | The kind has | Its noise is |
+//! | --- | --- |
+//! | six steps or more | the spread between the steps (Welch's test, on at most 32 blocks of consecutive steps) |
+//! | also slow steps at regular intervals | the spread among the slow steps and among the others, plus the effect of one slow step more or less |
+//! | also four times as much spread in one run, from several slow steps | the smaller spread alone, because recurring slow steps are a change and not noise |
+//! | equally many steps in both runs, and three or more | the spread of the step-for-step differences, if that is clearly smaller |
+//! | three to five steps | their spread, and at least the spread of the commonest kind |
+//! | one or two steps | the spread of that kind in the other run, or of the commonest kind; at least 2% on the GPU and 10% on the host |
+//!
+//! Without steps, the noise comes from the differences between successive launches of one kernel
+//! and size. A first launch is assumed to vary by 2%, and a first range by 10%.
 
 use super::noise::{Confidence, ENOUGH_BLOCKS, MIN_BLOCKS, Term};
 use super::pairing::{Group, Pair, Pairing};

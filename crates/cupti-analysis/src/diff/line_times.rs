@@ -109,8 +109,8 @@ impl LineReader {
         (Item::Blame(index), Sum::one(ns, variance))
     }
 
-    /// Gives each line the idle time that the `lines` view gives it: in the `whole` run, and in each
-    /// of the `kinds` of step.
+    /// Divides the idle time among lines in the same way as the `lines` view, both for the `whole`
+    /// run and for each of the `kinds` of step.
     pub fn finish<'a>(
         self,
         (tree, pools): (&CallTree, &Pools),

@@ -119,8 +119,8 @@ impl Block<'_> {
     /// The same block, cut down to at most `rows` samples from its middle and the work within
     /// `max_distance_ns` of them.
     pub fn middle(&self, rows: usize, max_distance_ns: i64) -> (&[Sample], Vec<Piece>) {
-        let spare = self.samples.len().saturating_sub(rows) / 2;
-        let samples = &self.samples[spare..self.samples.len() - spare];
+        let trimmed = self.samples.len().saturating_sub(rows) / 2;
+        let samples = &self.samples[trimmed..self.samples.len() - trimmed];
         let (Some(first), Some(last)) = (samples.first(), samples.last()) else {
             return (samples, Vec::new());
         };

@@ -1,9 +1,9 @@
 //! Aligns counter samples with kernels. The two were timed by different processes, whose readings
 //! of the clock differ and drift.
 //!
-//! An error of 1 µs moves 5% of a 20 µs kernel's bytes to its neighbour. So for each block, several
-//! timings are tried. Rates are fitted to that block alone under each, and the timing with the
-//! smallest residual is used.
+//! An error of 1 µs moves 5% of a 20 µs kernel's bytes to its neighbour. So for each block of 100
+//! ms, several timings are tried, with clock offsets of up to 500 µs. Rates are fitted to that
+//! block alone under each, and the timing with the smallest residual is used.
 
 use super::block::{Block, Quantity, Term};
 

@@ -155,9 +155,14 @@ fn discount_tracing(inputs: &mut Inputs, models: &mut Models) {
 /// Ranks `blocking_syncs` above `launch_bound` in a program with many syncs.
 ///
 /// The usual fix for slow launches is a CUDA graph, and a graph cannot be captured across a sync.
-/// So the syncs have to be fixed first. If they waste at least a third as much as the launches,
-/// just enough time is moved to put them first: 10 ms of syncs and 24 ms of launches become a
-/// little over and a little under 17 ms.
+/// So the syncs have to be fixed first. This applies if both of these hold:
+///
+/// - There are 16 syncs or more in each step, or there are that many in all and one for every 16
+///   launches.
+/// - The syncs waste at least a third as much time as the launches.
+///
+/// Just enough time is then moved to put the syncs first: 10 ms of syncs and 24 ms of launches
+/// become a little over and a little under 17 ms.
 fn put_many_syncs_first(inputs: &mut Inputs) {
     let Some(worst) = inputs.summary.worst_gpu(BlockingSyncs) else { return };
     let (program, own) = (&inputs.gpus[worst].program, &inputs.summary.gpus[worst]);
@@ -187,8 +192,12 @@ fn put_many_syncs_first(inputs: &mut Inputs) {
 
 /// Chooses the smallest fix for `kind` that achieves most of the possible gain.
 ///
-/// Removing the wait on one line may only move it to the next line that blocks. So if removing
-/// every sync and pageable copy gains over 1.5 times as much, the fix is to remove them all.
+/// For syncs and pageable copies:
+///
+/// - If one line has more than half of the time, the fix covers that line and any other line that
+///   has more than a quarter. Otherwise it covers all calls of the kind.
+/// - Removing one wait may only move it to the next line that blocks. So if removing every sync and
+///   pageable copy gains over 1.5 times as much, the fix is to remove them all.
 fn choose_fix<'a>(kind: FindingKind, inputs: &Inputs<'a>, model: &Model) -> Fix<'a> {
     let stacks = inputs.stack_times.of(Category::Wasted(kind));
     let fix = |scope| Fix { kind, scope };

@@ -20,7 +20,7 @@ pub(crate) const LONG_GAP_NS: i64 = 1_000_000;
 /// On an idle GPU, queued work starts within microseconds. If it takes this long, something is
 /// holding it back.
 pub(crate) const HELD_BACK_NS: i64 = 100_000;
-/// The most snapshots of one GPU. Start-up can end only at one of that many first long gaps.
+/// The most snapshots of one GPU. Start-up cannot end at any later long gap.
 const MAX_SNAPSHOTS: usize = 1024;
 /// The most snapshots of all processes together.
 const MAX_ALL_SNAPSHOTS: usize = 1 << 18;

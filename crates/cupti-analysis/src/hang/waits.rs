@@ -85,6 +85,14 @@ impl HangDetector {
         Span::between(time_ns.max(rank.last_work_ns), self.last_seen_ns(rank))
     }
 
+    /// The collective of `series` that the ranks are stuck in, if any. Several slots may be
+    /// unfinished, because the host runs ahead of the GPU. The first of these is chosen:
+    ///
+    /// 1. A collective that timed out on a rank which the trace lacks, if no GPU work followed.
+    /// 2. The earliest slot that lacks a rank, and whose kernel ended only after a long wait.
+    /// 3. The earliest slot that lacks a rank and is unfinished.
+    /// 4. Any other slot that lacks a rank.
+    /// 5. The earliest unfinished slot that all ranks issued.
     fn blocked_in(&self, (group, ends): &SeriesKey, series: &Series) -> Option<Blocked> {
         let communicators = &self.issued.communicators;
         let (members, size) = match *ends {

@@ -61,7 +61,7 @@ pub(crate) fn members(collective: &Collective) -> Option<Vec<u32>> {
     list.split(',').map(|rank| rank.trim().parse().ok()).collect()
 }
 
-/// The larger of a rank's input and output, in a group of so many `ranks`.
+/// The larger of a rank's input and output in bytes. `ranks` is the size of the group.
 pub(crate) fn bytes(collective: &Collective, ranks: Option<u32>) -> Option<u64> {
     if let Some(bytes) = collective.bytes {
         // For these operations, NCCL's count is only one rank's part.

@@ -9,6 +9,17 @@
 //! 12 x = second(x)     12 x = second(x)
 //!                      13 x = relu(x)
 //! ```
+//!
+//! Lines of one stretch that are not identical are paired as follows:
+//!
+//! - `edit`: their texts share 60% of their words. Alternatively, two of these hold: they have the
+//!   same position, they have a kernel in common, or they share 30% of their words.
+//! - `kernels`, for lines without text: 60% of their kernels are the same. Outside the stretch, all
+//!   have to be.
+//! - `calls`, for lines with neither text nor kernels: 60% of the functions that they call are the
+//!   same.
+//! - `position`, for lines without text: they are in the same position, and the stretch kept its
+//!   length.
 
 use std::collections::{BTreeMap, BTreeSet};
 

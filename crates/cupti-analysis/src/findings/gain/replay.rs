@@ -73,7 +73,11 @@ pub(super) struct Replay {
 }
 
 impl Replay {
-    /// `works` must be in order of start, and not empty.
+    /// Turns recorded work and slow calls into events that can be replayed. `works` must be in
+    /// order of start, and not empty.
+    ///
+    /// The recorded times mix the host's own time with its waits for the GPU. They are separated
+    /// here, so that a replay can work out the waits anew.
     pub fn new(works: &[Launched], mut calls: Vec<SlowCall>) -> Self {
         let origin_ns = works[0].queued_ns;
         let time = |time_ns: i64| time_ns.saturating_sub(origin_ns) as f64;
@@ -124,6 +128,8 @@ impl Replay {
             let free_ns = index.checked_sub(1).map_or(start_ns, |before| ended[before]);
             let mut host_ns = (queued[index] - now_ns).max(0.0);
             let is_starved = index > 0 && queued[index] >= free_ns;
+            // The trace may show almost no waits although the host does wait. A long interval
+            // without launches that ends soon after the GPU has finished is taken for such a wait.
             let idle_ns = queued[index] - free_ns;
             if !shows_waits && is_starved && host_ns > 10.0 * usual_ns && idle_ns < host_ns / 4.0 {
                 add(0.0, Action::UnseenWait);
