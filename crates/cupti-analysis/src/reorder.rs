@@ -1,20 +1,21 @@
-//! Puts a source that promises no order into order, as far as bounded memory allows.
+//! Sorts the records of an unordered source by start time, as far as bounded memory allows.
 
-use cupti_records::{Batch, Excerpt, Record, Source, StreamError};
+use cupti_records::sorting::ReorderBuffer;
+use cupti_records::{Batch, Excerpt, Source, StreamError};
 
-/// How many records are held back. About 50 MiB.
+/// How many records are held back, so that a late one can still be sorted before them. About 50 MiB.
 const HELD_RECORDS: usize = 1 << 17;
 
 #[derive(Debug)]
 pub(crate) struct Reordered<S> {
     source: S,
-    held: Vec<Record>,
+    held: ReorderBuffer,
     has_ended: bool,
 }
 
 impl<S> Reordered<S> {
     pub fn new(source: S) -> Self {
-        Self { source, held: Vec::new(), has_ended: false }
+        Self { source, held: ReorderBuffer::new(), has_ended: false }
     }
 }
 
@@ -29,9 +30,8 @@ impl<S: Source> Source for Reordered<S> {
                 None => self.has_ended = true,
             }
         }
-        self.held.sort_by_cached_key(Record::order);
         let ready = self.held.len() - if self.has_ended { 0 } else { HELD_RECORDS };
-        Ok((ready > 0).then(|| Batch::new(self.held.drain(..ready).collect())))
+        Ok((ready > 0).then(|| Batch::new(self.held.release(|_| ready).collect())))
     }
 
     fn excerpt(&self) -> Option<Excerpt> {

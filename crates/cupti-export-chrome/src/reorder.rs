@@ -1,5 +1,6 @@
 //! Puts a live stream in order of start, as far as a bounded delay allows.
 
+use cupti_records::sorting::ReorderBuffer;
 use cupti_records::{RangeId, Record};
 use foldhash::HashSet;
 
@@ -9,7 +10,7 @@ const CAPACITY: usize = 1 << 17;
 
 #[derive(Default)]
 pub(crate) struct Reorder {
-    held: Vec<Record>,
+    held: ReorderBuffer,
     /// The held openings whose range has not closed. The others need not be passed on.
     open: HashSet<RangeId>,
     /// The ranges whose opening has been passed on. The layout needs their end at once.
@@ -48,9 +49,7 @@ impl Reorder {
 
     /// Passes on as many of the earliest records as `count` says.
     fn release(&mut self, count: impl FnOnce(&[Record]) -> usize, mut to: impl FnMut(&Record)) {
-        self.held.sort_by_cached_key(Record::order);
-        let count = count(&self.held);
-        for record in self.held.drain(..count) {
+        for record in self.held.release(count) {
             if let Record::RangeOpened(range) = &record {
                 if !self.open.remove(&range.id) {
                     continue;

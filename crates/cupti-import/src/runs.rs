@@ -2,9 +2,9 @@
 //! there are many, and are then merged.
 
 use std::cmp::Ordering;
-use std::collections::binary_heap::{BinaryHeap, PeekMut};
 
-use cupti_records::{Record, Source, StreamError};
+use cupti_records::sorting::{self, SortedRun};
+use cupti_records::{Record, Source, Span, StreamError};
 use cupti_spool::{FrameReader, write_frames};
 
 use crate::scratch::{Scratch, Section};
@@ -82,14 +82,14 @@ impl Run {
         Ok(())
     }
 
-    /// Moves its first record to the epoch, or returns false if there is none. Records that have
-    /// no place in time go to `timeless`.
-    fn settle_first(&mut self, timeless: &mut Vec<Record>) -> Result<bool, StreamError> {
+    /// Converts the times of its first record to the epoch and returns that record's start, or `None`
+    /// if the run has ended. Records without usable times are moved to `timeless`.
+    fn settle_first(&mut self, timeless: &mut Vec<Record>) -> Result<Option<i64>, StreamError> {
         loop {
             let first = self.order.last().and_then(|index| self.records[*index as usize].as_mut());
             if let Some(record) = first {
                 if timing::settle(record, self.base_ns) {
-                    return Ok(true);
+                    return Ok(Some(record.span().map_or(i64::MIN, Span::start_ns)));
                 }
                 timeless.extend(self.pop());
             } else if let Some(frames) = &mut self.spilled
@@ -97,7 +97,7 @@ impl Run {
             {
                 self.fill(batch.records);
             } else {
-                return Ok(false);
+                return Ok(None);
             }
         }
     }
@@ -106,7 +106,7 @@ impl Run {
 /// Yields the records of all runs in order, and last those whose times were unusable.
 #[derive(Debug)]
 pub struct Merge {
-    heads: BinaryHeap<Box<Head>>,
+    heads: sorting::Merge<Box<Head>>,
     timeless: Vec<Record>,
     end_ns: i64,
 }
@@ -118,10 +118,10 @@ struct Head(Run, usize);
 impl Merge {
     /// No record of `runs` ends after `end_ns`.
     pub fn new(runs: Vec<Run>, end_ns: i64) -> Result<Self, StreamError> {
-        let mut merge = Self { heads: BinaryHeap::new(), timeless: Vec::new(), end_ns };
+        let mut merge = Self { heads: sorting::Merge::new(), timeless: Vec::new(), end_ns };
         for (place, mut run) in runs.into_iter().enumerate() {
-            if run.settle_first(&mut merge.timeless)? {
-                merge.heads.push(Box::new(Head(run, place)));
+            if let Some(start_ns) = run.settle_first(&mut merge.timeless)? {
+                merge.heads.push(start_ns, Box::new(Head(run, place)));
             }
         }
         Ok(merge)
@@ -131,39 +131,24 @@ impl Merge {
     pub fn take(&mut self, count: usize) -> Result<Vec<Record>, StreamError> {
         let mut records = Vec::with_capacity(count);
         while records.len() < count {
-            let Some(mut head) = self.heads.peek_mut() else {
+            let Some(mut earliest) = self.heads.earliest() else {
                 let after_all = self.end_ns.saturating_add(1);
                 records.extend(self.timeless.drain(..).map(|it| timing::unfinished(it, after_all)));
                 records.sort_by_key(Record::order);
                 break;
             };
-            records.extend(head.0.pop());
-            if !head.0.settle_first(&mut self.timeless)? {
-                PeekMut::pop(head);
-            }
+            let run = &mut earliest.run().0;
+            records.extend(run.pop());
+            let next_ns = run.settle_first(&mut self.timeless)?;
+            earliest.advance_to(next_ns);
         }
         Ok(records)
     }
 }
 
-/// The earliest is the greatest, which a heap gives first.
-impl Ord for Head {
-    fn cmp(&self, other: &Self) -> Ordering {
+impl SortedRun for Head {
+    fn break_tie(&self, other: &Self) -> Ordering {
         let key = |head: &Self| (head.0.first().map(Record::order), head.1);
-        key(other).cmp(&key(self))
+        key(self).cmp(&key(other))
     }
 }
-
-impl PartialOrd for Head {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Head {
-    fn eq(&self, other: &Self) -> bool {
-        self.cmp(other).is_eq()
-    }
-}
-
-impl Eq for Head {}

@@ -16,6 +16,7 @@ mod queue;
 mod record;
 pub mod select;
 mod sinks;
+pub mod sorting;
 #[cfg(feature = "specimens")]
 pub mod specimens;
 mod stream;

@@ -1,8 +1,9 @@
 //! A source with each process's times moved by its offset, and still in order.
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::cmp::Ordering;
+use std::collections::VecDeque;
 
+use cupti_records::sorting::{Merge, SortedRun};
 use cupti_records::{Batch, Excerpt, Needs, Record, Source, Span, StreamError};
 use foldhash::HashMap;
 
@@ -21,14 +22,24 @@ pub(crate) struct Aligned<S> {
     bounds_ns: (i64, i64),
     /// By offset, so each is in order.
     queues: HashMap<i64, VecDeque<Record>>,
-    /// The start of each queue's first record, and its offset.
-    heads: BinaryHeap<Reverse<(i64, i64)>>,
+    /// The queues that are not empty.
+    heads: Merge<QueueKey>,
     held: usize,
     /// No record that is yet to be read starts before this, once moved.
     safe_ns: i64,
     /// The source's last watermark, once moved.
     watermark_ns: Option<i64>,
     has_ended: bool,
+}
+
+/// The offset that identifies a queue.
+#[derive(Debug)]
+struct QueueKey(i64);
+
+impl SortedRun for QueueKey {
+    fn break_tie(&self, other: &Self) -> Ordering {
+        self.0.cmp(&other.0)
+    }
 }
 
 impl<S: Source> Aligned<S> {
@@ -68,7 +79,7 @@ impl<S: Source> Aligned<S> {
             self.safe_ns = span.start_ns().saturating_add(least_ns);
             let queue = self.queues.entry(offset_ns).or_default();
             if queue.is_empty() {
-                self.heads.push(Reverse((start_ns(&record), offset_ns)));
+                self.heads.push(start_ns(&record), QueueKey(offset_ns));
             }
             queue.push_back(record);
             self.held += 1;
@@ -77,15 +88,15 @@ impl<S: Source> Aligned<S> {
     }
 
     fn is_due(&self) -> bool {
-        let is_safe = |Reverse((start_ns, _)): &_| self.has_ended || *start_ns < self.safe_ns;
-        self.held > MAX_HELD || self.heads.peek().is_some_and(is_safe)
+        let is_safe = |start_ns| self.has_ended || start_ns < self.safe_ns;
+        self.held > MAX_HELD || self.heads.next_start_ns().is_some_and(is_safe)
     }
 
     fn pop(&mut self) -> Option<Record> {
-        let Reverse((_, offset_ns)) = self.heads.pop()?;
-        let queue = self.queues.get_mut(&offset_ns)?;
+        let mut earliest = self.heads.earliest()?;
+        let queue = self.queues.get_mut(&earliest.run().0)?;
         let record = queue.pop_front()?;
-        self.heads.extend(queue.front().map(|next| Reverse((start_ns(next), offset_ns))));
+        earliest.advance_to(queue.front().map(start_ns));
         self.held -= 1;
         Some(record)
     }

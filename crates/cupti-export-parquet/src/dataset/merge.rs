@@ -1,10 +1,10 @@
 //! Merges sorted files into one ordered stream, opening each only when its time has come.
 
 use std::cmp::{Ordering, Reverse};
-use std::collections::binary_heap::{BinaryHeap, PeekMut};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use cupti_records::sorting::{self, SortedRun};
 use cupti_records::{Needs, Record, Span};
 
 use crate::Error;
@@ -56,21 +56,15 @@ pub(super) struct Merge {
     needs: Needs,
     /// The files not opened yet, the earliest last, each with its place in the listing.
     waiting: Vec<(usize, Run)>,
-    cursors: BinaryHeap<Cursor>,
+    cursors: sorting::Merge<Box<Cursor>>,
     /// How many rows of files have been read or passed over.
     pub rows_read: u64,
 }
 
 /// The next record of a file, or one that is in no file.
 #[derive(Debug)]
-struct Cursor {
-    start_ns: i64,
-    next: Box<Next>,
-}
-
-#[derive(Debug)]
 #[allow(clippy::large_enum_variant, reason = "it is boxed as a whole")]
-enum Next {
+enum Cursor {
     Row { reader: FileReader, place: usize },
     Loose(Record),
 }
@@ -80,35 +74,36 @@ impl Merge {
     pub fn new(runs: Vec<Run>, records: Vec<Record>, needs: Needs) -> Self {
         let mut waiting = Vec::from_iter(runs.into_iter().enumerate());
         waiting.sort_by_key(|(_, run)| Reverse(run.first_start_ns));
-        let loose = |it| Cursor { start_ns: start_ns(&it), next: Box::new(Next::Loose(it)) };
-        Self { needs, waiting, cursors: records.into_iter().map(loose).collect(), rows_read: 0 }
+        let mut cursors = sorting::Merge::new();
+        for record in records {
+            let start_ns = record.span().map_or(i64::MIN, Span::start_ns);
+            cursors.push(start_ns, Box::new(Cursor::Loose(record)));
+        }
+        Self { needs, waiting, cursors, rows_read: 0 }
     }
 
     /// The next `count` records, or fewer at the end.
     pub fn take(&mut self, count: usize) -> Result<Vec<Record>, Error> {
         let mut records = Vec::with_capacity(count);
         while records.len() < count {
-            let now_ns = self.cursors.peek().map_or(i64::MAX, |cursor| cursor.start_ns);
+            let now_ns = self.cursors.next_start_ns().unwrap_or(i64::MAX);
             if let Some((place, run)) = self.waiting.pop_if(|(_, run)| run.first_start_ns <= now_ns)
             {
                 self.open(place, &run)?;
                 continue;
             }
-            let Some(mut cursor) = self.cursors.peek_mut() else { break };
-            let next_ns = match &mut *cursor.next {
-                Next::Row { reader, .. } => {
+            let Some(mut earliest) = self.cursors.earliest() else { break };
+            let next_ns = match &mut **earliest.run() {
+                Cursor::Row { reader, .. } => {
                     reader.read(&mut records)?;
                     reader.advance(&mut self.rows_read)?
                 }
-                Next::Loose(record) => {
+                Cursor::Loose(record) => {
                     records.push(record.clone());
                     None
                 }
             };
-            match next_ns {
-                Some(next_ns) => cursor.start_ns = next_ns,
-                None => _ = PeekMut::pop(cursor),
-            }
+            earliest.advance_to(next_ns);
         }
         Ok(records)
     }
@@ -120,46 +115,19 @@ impl Merge {
             if self.cursors.len() >= MOST_DESCRIPTORS {
                 reader.close();
             }
-            self.cursors.push(Cursor { start_ns, next: Box::new(Next::Row { reader, place }) });
+            self.cursors.push(start_ns, Box::new(Cursor::Row { reader, place }));
         }
         Ok(())
     }
 }
 
-impl Cursor {
+impl SortedRun for Cursor {
     #[cold]
     fn break_tie(&self, other: &Self) -> Ordering {
-        let key = |cursor: &Self| match &*cursor.next {
-            Next::Row { reader, place } => (order(&reader.peek()), *place),
-            Next::Loose(record) => (order(record), usize::MAX),
+        let key = |cursor: &Self| match cursor {
+            Self::Row { reader, place } => (order(&reader.peek()), *place),
+            Self::Loose(record) => (order(record), usize::MAX),
         };
         key(self).cmp(&key(other))
     }
 }
-
-fn start_ns(record: &Record) -> i64 {
-    record.span().map_or(i64::MIN, Span::start_ns)
-}
-
-/// The earliest is the greatest, which a heap gives first.
-impl Ord for Cursor {
-    #[inline]
-    fn cmp(&self, other: &Self) -> Ordering {
-        other.start_ns.cmp(&self.start_ns).then_with(|| other.break_tie(self))
-    }
-}
-
-impl PartialOrd for Cursor {
-    #[inline]
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Cursor {
-    fn eq(&self, other: &Self) -> bool {
-        self.cmp(other).is_eq()
-    }
-}
-
-impl Eq for Cursor {}

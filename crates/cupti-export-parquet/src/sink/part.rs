@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
+use cupti_records::sorting::{Order, ReorderBuffer};
 use cupti_records::{Kind, ProcessId, Record, Span};
 use foldhash::HashMap;
 
@@ -47,11 +48,21 @@ struct Route {
 
 struct Lane {
     table: Table,
-    pending: Vec<Record>,
+    pending: ReorderBuffer<Record, RowOrder>,
     /// Records that belong before the end of `file`.
     late: Vec<Record>,
     file: Option<FileWriter>,
     last_written_ns: Option<i64>,
+}
+
+/// The order of the rows in a file.
+struct RowOrder;
+
+impl Order<Record> for RowOrder {
+    #[inline]
+    fn key(record: &Record) -> impl Ord + use<> {
+        crate::schema::order(record)
+    }
 }
 
 /// Names and keeps the part's files.
@@ -105,8 +116,11 @@ impl Part {
             // Memory that is never touched costs nothing, and growing by steps costs page faults.
             lane.pending.reserve_exact(GROUP_ROWS + HELD_BACK - WORTH_A_FILE);
         }
-        let is_late = Some(span.start_ns()) <= lane.last_written_ns;
-        if is_late { &mut lane.late } else { &mut lane.pending }.push(record);
+        if Some(span.start_ns()) <= lane.last_written_ns {
+            lane.late.push(record);
+        } else {
+            lane.pending.push(record);
+        }
         self.buffered += 1;
         if lane.pending.len() >= GROUP_ROWS + HELD_BACK || lane.late.len() >= GROUP_ROWS {
             self.buffered -= lane.relieve(&mut self.files, encoder)?;
@@ -184,7 +198,7 @@ impl Part {
         for lanes in self.lanes.chunk_by_mut(|a, b| a.table == b.table) {
             let (table, mut rest) = (lanes[0].table, Vec::new());
             for lane in lanes {
-                let mut pending = std::mem::take(&mut lane.pending);
+                let mut pending = std::mem::take(&mut lane.pending).into_unsorted();
                 rest.append(&mut lane.late);
                 if let Some(file) = lane.file.take() {
                     self.files.complete(file, &mut pending, encoder)?;
@@ -231,16 +245,17 @@ impl Lane {
             self.late.clear();
             return Ok(late);
         }
-        sort(&mut self.pending);
         let rows = self.pending.len() - self.pending.len() / (GROUP_ROWS / HELD_BACK + 1);
         let file = match &mut self.file {
             Some(file) => file,
             None => self.file.insert(files.begin(self.table)?),
         };
-        file.write(&mut self.pending[..rows], encoder)?;
-        self.last_written_ns = self.pending[rows - 1].span().map(Span::start_ns);
-        self.pending.drain(..rows);
-        Ok(rows)
+        let write = |records: &mut [Record]| {
+            file.write(records, encoder)?;
+            self.last_written_ns = records[rows - 1].span().map(Span::start_ns);
+            Ok(rows)
+        };
+        self.pending.release_in_place(|_| rows, write)
     }
 }
 
