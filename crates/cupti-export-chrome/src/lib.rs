@@ -15,5 +15,10 @@ mod reorder;
 mod shared_file;
 mod sink;
 
+/// The crate that defines the records, so that depending on this crate alone is enough.
+pub use cupti_records;
+#[doc(no_inline)]
+pub use cupti_records::{Record, Sink, StreamBatch, StreamError, pump};
+
 pub use ranks::RankFiles;
 pub use sink::{Format, TimelineSink};

@@ -25,6 +25,17 @@ mod target;
 #[cfg(feature = "test-collector")]
 pub mod test_collector;
 
+/// The crate that defines the records, so that depending on this crate alone is enough.
+pub use cupti_records;
+#[doc(no_inline)]
+pub use cupti_records::{Record, Sink, StreamBatch, StreamError, pump};
+/// The version of `rustls` whose `ServerConfig` the test collector takes.
+#[cfg(feature = "test-collector")]
+pub use rustls;
+/// The versions of the `tracing` crates that [`GpuLayer`] works with.
+#[cfg(feature = "tracing")]
+pub use {tracing, tracing_subscriber};
+
 pub use builder::OtlpBuilder;
 pub use delivery::Monitor;
 pub use error::Error;
@@ -33,3 +44,6 @@ pub use layer::GpuLayer;
 pub use report::{Report, Tally};
 pub use sink::OtlpSink;
 pub use target::Protocol;
+
+/// [`Report`] under a name that sets it apart from the report of an analysis.
+pub use report::Report as DeliveryReport;

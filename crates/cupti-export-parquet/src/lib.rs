@@ -12,6 +12,11 @@ mod manifest;
 mod schema;
 mod sink;
 
+/// The crate that defines the records, so that depending on this crate alone is enough.
+pub use cupti_records;
+#[doc(no_inline)]
+pub use cupti_records::{Record, Sink, Source, StreamBatch, StreamError, pump};
+
 pub use checkpoint::Checkpoint;
 pub use dataset::{Dataset, FooterCache};
 pub use error::Error;

@@ -21,6 +21,11 @@ pub mod text;
 mod timing;
 mod windows;
 
+/// The crate that defines the records, so that depending on this crate alone is enough.
+pub use cupti_records;
+#[doc(no_inline)]
+pub use cupti_records::{Record, Source, StreamBatch, StreamError, pump};
+
 pub use error::Error;
 pub use import::Import;
 pub use inputs::{FileCache, STANDARD_INPUT};

@@ -46,3 +46,12 @@ pub use time::{Span, now_ns};
 pub use torch_range::TorchRange;
 pub use trace_context::TraceContext;
 pub use watched::Watched;
+
+/// [`CallKind`] under a name that says which calls it classifies: those of the CUDA API.
+pub use record::CallKind as ApiCallKind;
+/// [`Metric`] under a name that sets it apart from the metrics that `cupti-counters` lists for a chip.
+pub use record::Metric as MetricDescription;
+/// [`Collector`] under a name that pairs it with [`MemorySource`].
+pub use sinks::Collector as MemorySink;
+/// [`Batch`] under a name that sets it apart from `cupti-ring`'s `Batch` and Arrow's `RecordBatch`.
+pub use stream::Batch as StreamBatch;
