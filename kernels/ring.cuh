@@ -1,11 +1,11 @@
 // The device side of cupti-ring: lets any kernel send messages to a consumer on the host.
 //
 // It compiles under NVRTC and nvcc, for sm_70 or later. `send`, `send_block` and `Reservation` are
-// at the end, and docs/ring.md argues the memory ordering.
+// at the end, and crates/cupti-ring/PROTOCOL.md explains the memory ordering.
 #ifndef CUPTI_RING_CUH
 #define CUPTI_RING_CUH
 
-// The crate's `HEADER` has this file's text in front, and so needs no other.
+// The crate's `HEADER` already has the text of ring_tickets.cuh in front, and so needs no include.
 #ifndef CUPTI_RING_TICKETS_CUH
 #include "ring_tickets.cuh"
 #endif
@@ -68,7 +68,8 @@ struct Value {
   CUPTI_RING_FN ulonglong2 chunk(u32 offset) const { return {word(offset), word(offset + 8)}; }
 };
 
-// Left undefined, as to send an address by value is surely a slip.
+// Left undefined so that sending a pointer by value, which is almost surely a mistake, does not
+// compile.
 template <class T>
 struct Value<T*>;
 
@@ -88,9 +89,10 @@ CUPTI_RING_FN void store_chunk(const Ring& ring, u32 ticket, u32 offset, ulonglo
   asm volatile("st.global.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(chunk.x), "l"(chunk.y) : "memory");
 }
 
-// Copies each holder's payload to its slot. The link is three times faster for whole cache lines,
-// so the lanes trade chunks until neighbours hold one line of one message. They trade through
-// registers because a payload may be in local memory, which no other lane can read.
+// Copies the payload of each lane that holds a ticket to its slot. Writes to host memory are three
+// times faster in whole cache lines, so the lanes exchange 16-byte chunks until neighbouring lanes
+// hold one line of one message. They exchange through shuffles, because a payload may be in local
+// memory, which no other lane can read.
 template <class Payload>
 CUPTI_RING_FN void store_payloads(const Ring& ring, u32 lanes, bool holds, u32 ticket,
                                   const Payload& payload) {
@@ -136,7 +138,7 @@ CUPTI_RING_FN void store_header(const Ring& ring, u32 ticket, u32 source, u8 kin
 CUPTI_RING_FN void fence() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
 
 template <class M>
-CUPTI_RING_FN void announce(const Ring& ring, u32 ticket, const M& message) {
+CUPTI_RING_FN void store_message_header(const Ring& ring, u32 ticket, const M& message) {
   const u32 length = message.payload.length;
   const u64 small = length <= SMALL_BYTES ? message.payload.word(0) : 0;
   store_header(ring, ticket, message.source, message.kind, length, small);
@@ -151,7 +153,7 @@ CUPTI_RING_FN void publish(const Ring& ring, u32 lanes, bool holds, u32 ticket, 
     __syncwarp(lanes);
     fence();
   }
-  if (holds) announce(ring, ticket, message);
+  if (holds) store_message_header(ring, ticket, message);
 }
 
 template <class Payload>
@@ -163,12 +165,12 @@ CUPTI_RING_FN void publish_alone(const Ring& ring, u32 ticket, const Message<Pay
     }
     fence();
   }
-  announce(ring, ticket, message);
+  store_message_header(ring, ticket, message);
 }
 
 // Adds the outcome for those of `lanes` that had a message to the ring's counters.
-CUPTI_RING_FN void account(const Ring& ring, u32 lanes, bool had, Status status, u32 length,
-                           u64 start_cycle) {
+CUPTI_RING_FN void update_counters(const Ring& ring, u32 lanes, bool had, Status status, u32 length,
+                                   u64 start_cycle) {
   const bool sent = had && status == Status::Sent, leads = rank_in(lanes) == 0;
   const u32 dropped = __popc(__ballot_sync(lanes, had && !sent));
   if (leads && dropped > 0) atomicAdd(&ring.state->dropped, dropped);
@@ -186,7 +188,8 @@ CUPTI_RING_FN void account(const Ring& ring, u32 lanes, bool had, Status status,
 }
 
 // Publishes `total` messages in order of `rank`, as fast as `claim_some` finds tickets. Each part
-// is published before more is claimed: to wait while holding a ticket could stall the consumer.
+// is published before more tickets are claimed, because waiting while holding a ticket could block
+// the consumer.
 template <class M, class Claim>
 CUPTI_RING_FN Status deliver(const Ring& ring, u32 lanes, bool queued, u32 rank, u32 total,
                              const M& message, Claim claim_some) {
@@ -218,7 +221,7 @@ CUPTI_RING_FN Status send_by_warp(const Ring& ring, const M& message) {
     status = grant.count > 0 ? Status::Sent : grant.rest;
     if (status == Status::Sent && !ring.metrics) return status;
   }
-  account(ring, lanes, true, status, message.payload.length, start_cycle);
+  update_counters(ring, lanes, true, status, message.payload.length, start_cycle);
   return status;
 }
 
@@ -245,7 +248,7 @@ CUPTI_RING_FN Status send_by_block(const Ring& ring, bool has, const M& message)
     return shared_grant;
   });
   __syncthreads();
-  account(ring, lanes, has, status, message.payload.length, start_cycle);
+  update_counters(ring, lanes, has, status, message.payload.length, start_cycle);
   return has ? status : Status::Sent;
 }
 
@@ -324,7 +327,9 @@ class Reservation {
     } else if (held) {
       publish_alone(ring_, ticket_, message);
     }
-    if (ring_.metrics) account(ring_, lanes, held, Status::Sent, message.payload.length, start_cycle);
+    if (ring_.metrics) {
+      update_counters(ring_, lanes, held, Status::Sent, message.payload.length, start_cycle);
+    }
     return held ? Status::Sent : send_by_warp(ring_, message);
   }
 

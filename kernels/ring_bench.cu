@@ -1,4 +1,5 @@
-// The bare limits of the link, and the same exchanges through the ring.
+// Round trips between host and GPU with no ring, as a baseline, and the same round trips through
+// the ring.
 #include "ring.cuh"
 
 using namespace cupti_ring;
@@ -18,10 +19,10 @@ __device__ bool asked(const volatile u32* ping, u32 round) {
   return false;
 }
 
-// A poll that leaves right behind an answer gets to the host before the next question, and the
-// one after it costs a whole trip more. So each exchange is timed with several pauses, of which a
-// negative one is a fence.
-__device__ void pause(int cycles) {
+// If the kernel polls right after it answers, the read reaches the host before the next request is
+// written, and the next poll costs a whole extra round trip. So each exchange is timed with several
+// delays. A negative delay stands for a fence.
+__device__ void delay(int cycles) {
   if (cycles < 0) __threadfence_system();
   if (cycles <= 0) return;
   for (const long long start = clock64(); clock64() - start < cycles;) {
@@ -37,7 +38,7 @@ __global__ void bare_pong(const volatile u32* ping, volatile u32* pong, u32 roun
       __threadfence_system();
     }
     pong[0] = round;
-    pause(cycles);
+    delay(cycles);
   }
 }
 
@@ -60,6 +61,6 @@ __global__ void ring_pong(const volatile u32* ping, Ring ring, u32 rounds, int c
       if (!answer_ready(round)) return;
       send(ring, 0, 0, words);
     }
-    pause(cycles);
+    delay(cycles);
   }
 }

@@ -15,7 +15,7 @@ __global__ void __launch_bounds__(512)
   }
 }
 
-// Sends `count` messages of `length` bytes, at most 256, in the pattern that synthetic.rs checks.
+// Sends `count` messages of `length` bytes, at most 256, in the pattern that `Verifier` checks.
 __global__ void __launch_bounds__(256) self_test(Ring ring, u64 count, u32 length) {
   const u32 thread = blockIdx.x * blockDim.x + threadIdx.x, threads = gridDim.x * blockDim.x;
   alignas(16) u64 words[32];

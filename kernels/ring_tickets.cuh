@@ -1,6 +1,7 @@
 // The first half of ring.cuh: a ring's layout, and how senders get tickets for its slots.
 //
-// The crate's layout.rs, window.rs and cpu.rs mirror it.
+// Every message gets a 32-bit sequence number, its ticket, whose low bits select a slot. The
+// crate's layout.rs, window.rs and cpu.rs mirror this file, and the first two have worked examples.
 #ifndef CUPTI_RING_TICKETS_CUH
 #define CUPTI_RING_TICKETS_CUH
 
@@ -70,26 +71,28 @@ CUPTI_RING_FN u64 now_ns() {
 
 namespace detail {
 
-// How long to wait for another sender to open a window, which takes it microseconds.
-constexpr u64 LOOK_LIMIT_NS = 2000000000;
+// How long to wait for another sender to refill the window, which normally takes microseconds.
+constexpr u64 REFILL_TIMEOUT_NS = 2000000000;
 
-// The tickets that are known to be free: [end - free, end). One subtraction takes some. What it
-// takes below zero is no ticket at all, so a sender that gives up leaves no hole.
+// The tickets whose slots are known to be free: [end - free, end). A sender takes tickets with one
+// atomic subtraction from `free`. The part of a subtraction that goes below zero yields no tickets,
+// so a sender that gives up leaves no unfilled slot behind.
 struct Window {
-  u64 bits;  // end:32 | looks:4 | refusing:1 | closed:1 | free:26, signed
+  u64 bits;  // end:32 | generation:4 | refusing:1 | closed:1 | free:26, signed
 
   static constexpr u32 FREE_SHIFT = 38;
   static constexpr u64 REFUSING = 1ull << 36, CLOSED = 1ull << 37;
 
   CUPTI_RING_FN u32 end() const { return u32(bits); }
-  CUPTI_RING_FN u32 looks() const { return u32(bits >> 32) & 15; }
+  CUPTI_RING_FN u32 generation() const { return u32(bits >> 32) & 15; }
   CUPTI_RING_FN int free() const { return int((long long)bits >> FREE_SHIFT); }
-  CUPTI_RING_FN Status verdict() const {
+  CUPTI_RING_FN Status status_when_empty() const {
     return bits & CLOSED ? Status::Closed : bits & REFUSING ? Status::Full : Status::Sent;
   }
 };
 
-// `count` tickets from `first`. If those are too few, `rest` is `Sent` where it pays to ask again.
+// `count` tickets from `first`. If that is fewer than were wanted, `rest` is `Sent` when the sender
+// should ask again, and otherwise the status of the remaining messages.
 struct Grant {
   u32 first, count;
   Status rest;
@@ -103,7 +106,8 @@ CUPTI_RING_FN u32 lane() {
 
 CUPTI_RING_FN u32 rank_in(u32 lanes) { return __popc(lanes & ((1u << lane()) - 1)); }
 
-// A lone thread takes a shorter path: what lanes do to cooperate would double its time to send.
+// A lone thread takes a shorter path, because the warp-level cooperation would double its send
+// time.
 CUPTI_RING_FN bool is_alone() { return __popc(__activemask()) == 1; }
 
 // The lanes that are here together with the same ring.
@@ -126,9 +130,9 @@ CUPTI_RING_FN Window take(const Ring& ring, u32 count) {
   return before;
 }
 
-// Reads how far the consumer is and opens the next window. Only the sender that overdrew `spent`
-// comes here, so there is one at a time, and it never waits.
-CUPTI_RING_FN Grant look(const Ring& ring, Window spent, u32 wanted) {
+// Reads the consumer's position and replaces the exhausted window `spent`. Only the sender that
+// took `spent` below zero calls this, so one thread runs it at a time. It never waits.
+CUPTI_RING_FN Grant refill(const Ring& ring, Window spent, u32 wanted) {
   u64 released;
   asm volatile("ld.acquire.sys.global.u64 %0, [%1];"
                : "=l"(released)
@@ -139,8 +143,8 @@ CUPTI_RING_FN Grant look(const Ring& ring, Window spent, u32 wanted) {
   u32 room = u32(released) + capacity - spent.end();
   if (closed || room > capacity) room = 0;
 
-  // The time-out belongs to the ring. Were it each message's own, a stalled consumer would hold a
-  // kernel for the time-out multiplied by its messages.
+  // The timeout is measured for the ring as a whole. If each message had its own, a stopped
+  // consumer would delay a kernel by the timeout multiplied by the number of messages.
   u64& full_since_ns = ring.state->full_since_ns;
   bool refusing = ring.timeout_ns == 0;
   if (room > 0) {
@@ -152,7 +156,7 @@ CUPTI_RING_FN Grant look(const Ring& ring, Window spent, u32 wanted) {
   }
 
   const u32 left = spent.free(), taken = min(wanted - left, room);
-  const Window next{u64(spent.end() + room) | u64((spent.looks() + 1) & 15) << 32 |
+  const Window next{u64(spent.end() + room) | u64((spent.generation() + 1) & 15) << 32 |
                     (refusing ? Window::REFUSING : 0) | (closed ? Window::CLOSED : 0) |
                     u64(room - taken) << Window::FREE_SHIFT};
   if (const u64 dropped = load_relaxed(&ring.state->dropped)) {
@@ -165,33 +169,33 @@ CUPTI_RING_FN Grant look(const Ring& ring, Window spent, u32 wanted) {
                :
                : "l"(&ring.state->window), "l"(next.bits)
                : "memory");
-  return {spent.end() - left, left + taken, next.verdict()};
+  return {spent.end() - left, left + taken, next.status_when_empty()};
 }
 
 // Gets up to `wanted` consecutive tickets whose slots are free: at least one, or a refusal.
 CUPTI_RING_FN Grant claim(const Ring& ring, u32 wanted) {
   Window window = take(ring, wanted);
-  const u32 stale_look = window.looks();
-  for (u32 pause_ns = 0;; window = take(ring, wanted)) {
+  const u32 initial_generation = window.generation();
+  for (u32 delay_ns = 0;; window = take(ring, wanted)) {
     if (window.free() >= int(wanted)) return {window.end() - window.free(), wanted, Status::Sent};
     if (window.free() >= 0) {
-      const Grant grant = look(ring, window, wanted);
+      const Grant grant = refill(ring, window, wanted);
       if (grant.count > 0 || grant.rest != Status::Sent) return grant;
     }
-    if (pause_ns == 0 && ring.metrics) atomicAdd(&ring.state->waits, 1);
+    if (delay_ns == 0 && ring.metrics) atomicAdd(&ring.state->waits, 1);
     u64 seen_ns = now_ns();
     do {
-      pause_ns = min(2 * pause_ns + 128, 16384u);
-      __nanosleep(pause_ns);
+      delay_ns = min(2 * delay_ns + 128, 16384u);
+      __nanosleep(delay_ns);
       const Window before = window;
       window.bits = load_relaxed(&ring.state->window);
-      // A verdict from before this call may be about a ring that has long been emptied.
-      const bool fresh = window.looks() != stale_look;
-      if (fresh && window.free() <= 0 && window.verdict() != Status::Sent) {
-        return {0, 0, window.verdict()};
+      // A refusal from before this call may be about a ring that has long been emptied.
+      const bool fresh = window.generation() != initial_generation;
+      if (fresh && window.free() <= 0 && window.status_when_empty() != Status::Sent) {
+        return {0, 0, window.status_when_empty()};
       }
-      if (window.looks() != before.looks()) seen_ns = now_ns();
-      if (window.free() < 0 && now_ns() - seen_ns > LOOK_LIMIT_NS) return {0, 0, Status::Full};
+      if (window.generation() != before.generation()) seen_ns = now_ns();
+      if (window.free() < 0 && now_ns() - seen_ns > REFILL_TIMEOUT_NS) return {0, 0, Status::Full};
     } while (window.free() < 0);
   }
 }

@@ -27,9 +27,10 @@ use crate::{Chip, Error, Gpu, Measurement, MetricSet, Purpose, kernel_name, lock
 /// # Ok::<(), cupti_counters::Error>(())
 /// ```
 ///
-/// It holds the GPU's counters, and suspends kernel tracing, only from the first `begin` to `decode`.
-/// Any number of collectors can take turns; one that begins out of turn gets [`Error::Profiler`].
-/// After an error a collector starts afresh.
+/// It holds the GPU's counters, and suspends kernel tracing, only from the first `begin` until
+/// `decode`. Several collectors can exist, but only one can measure at a time: `begin` returns
+/// [`Error::Profiler`] while another holds the counters. After an error, the next `begin` starts a
+/// new measurement.
 #[derive(Debug)]
 pub struct Collector {
     run: Option<Run>,
@@ -115,7 +116,7 @@ impl Collector {
         Self::builder(name).metrics(metrics).build()
     }
 
-    /// Starts to describe a collector of the default set over the range `name`.
+    /// A builder for a collector over the range `name`, with the default metrics.
     pub fn builder(name: &str) -> CollectorBuilder {
         let (metrics, ranges) = (vec!["default".into()], Ranges::Pushed { levels: 1 });
         CollectorBuilder { name: name.into(), metrics, ranges, max_ranges: 64 }
@@ -126,7 +127,7 @@ impl Collector {
         &self.set
     }
 
-    /// Runs `work` until every pass is in, and returns a measurement for each range or kernel.
+    /// Runs `work` once for each pass, and returns a measurement for each range or kernel.
     pub fn measure<E: From<Error>>(
         &mut self,
         mut work: impl FnMut(&mut Self) -> Result<(), E>,
@@ -179,7 +180,7 @@ impl Collector {
         result.and_then(|value| Ok(popped.map(|()| value)?))
     }
 
-    /// Ends the pass, and says whether all passes are in.
+    /// Ends the pass, and returns whether all passes are complete.
     pub fn end(&mut self) -> Result<bool, Error> {
         /// No real schedule comes near it, so a profiler that gets here will never finish.
         const MAX_PASSES: u32 = 4096;
@@ -193,7 +194,8 @@ impl Collector {
         })
     }
 
-    /// The results, once [`end`](Self::end) has said that all passes are in. It frees the counters.
+    /// Returns the results and releases the counters. Call it once [`end`](Self::end) has returned
+    /// `true`.
     pub fn decode(&mut self) -> Result<Vec<Measurement>, Error> {
         let Some(mut run) = self.run.take().filter(|run| run.complete) else {
             return Err(Error::Collection("not all passes are in".into()));

@@ -39,7 +39,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Says in the stream why counters are missing from it.
+/// A loss record that explains why counters are missing.
 fn unavailable(process: ProcessId, why: impl ToString) -> Loss {
     Loss::new(process, now_ns(), LossCause::Unavailable, 0).with_detail(why.to_string())
 }

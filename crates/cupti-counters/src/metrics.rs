@@ -1,9 +1,9 @@
-//! From the names that a user gives to metrics that a chip can collect.
+//! Resolves the names that a user gives into metrics that a chip can collect.
 
 use cupti_records::{Name, ProcessId};
 use cupti_safe::profiler::{ChipSpec, Schedule};
 
-use crate::presets::Known;
+use crate::presets::PresetMember;
 use crate::{Chip, Error, Preset, dram};
 
 /// A metric that a chip can collect.
@@ -24,7 +24,7 @@ pub struct Metric {
 
 impl Metric {
     fn new(chip: &Chip, name: &str) -> Result<Self, Error> {
-        let known = Known::find(name);
+        let known = PresetMember::find(name);
         let hardware_name =
             known.filter(|known| known.short_name.is_some()).map_or(name, |known| known.names[0]);
         let computed_from = dram::source(chip, hardware_name);
@@ -76,8 +76,9 @@ pub struct MetricSet {
 impl MetricSet {
     /// Resolves `names`, each a [`Preset`], a short name or NVIDIA's name with its suffix.
     ///
-    /// A member of a preset that the chip lacks is left out, and so are repeats. Any other name that
-    /// it lacks is an error. DRAM bytes that CUPTI cannot sample are [computed](Metric::computed_from).
+    /// Repeats are left out, and so are the members of a preset that the chip lacks. Any other name
+    /// that the chip lacks is an error. DRAM bytes that CUPTI cannot sample are
+    /// [computed](crate::ChipMetric::computed_from).
     pub fn new(chip: &Chip, names: impl IntoIterator<Item: AsRef<str>>) -> Result<Self, Error> {
         let (mut metrics, mut left_out) = (Vec::new(), Vec::new());
         for name in names {
@@ -184,7 +185,7 @@ fn expand<'a>(chip: &Chip, name: &'a str, left_out: &mut Vec<&'static str>) -> V
     found
 }
 
-/// The chip suggests only NVIDIA's names, so a preset or a short name that is near goes before them.
+/// The chip suggests only NVIDIA's names. This puts any similar preset or short name before them.
 fn suggest_our_names(mut error: Error) -> Error {
     if let Error::Metric { name, near, .. } = &mut error {
         let ours = (Preset::ALL.iter().map(|preset| preset.name))

@@ -1,6 +1,6 @@
 //! The named sets of metrics, and the short names and labels of their members.
 
-/// A set of metrics that goes by one name wherever a metric can.
+/// A named set of metrics. Its name is accepted wherever a metric's name is.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Preset {
@@ -8,34 +8,39 @@ pub struct Preset {
     pub name: &'static str,
     /// The question that it answers.
     pub description: &'static str,
-    pub(crate) members: &'static [Known],
+    pub(crate) members: &'static [PresetMember],
 }
 
 /// A metric that a preset holds.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Known {
+pub(crate) struct PresetMember {
     pub label: &'static str,
     pub short_name: Option<&'static str>,
     /// NVIDIA's names for it: chips differ, and the first that a chip has is taken.
     pub names: &'static [&'static str],
 }
 
-const fn known(label: &'static str, names: &'static [&'static str]) -> Known {
-    Known { label, short_name: None, names }
+const fn known(label: &'static str, names: &'static [&'static str]) -> PresetMember {
+    PresetMember { label, short_name: None, names }
 }
 
-const fn short(name: &'static str, label: &'static str, names: &'static [&'static str]) -> Known {
-    Known { label, short_name: Some(name), names }
+const fn short(
+    name: &'static str,
+    label: &'static str,
+    names: &'static [&'static str],
+) -> PresetMember {
+    PresetMember { label, short_name: Some(name), names }
 }
 
-const DURATION: Known = known("Duration", &["gpu__time_duration.sum"]);
-const DRAM_READ: Known = known("DRAM read", &["dram__bytes_read.sum", "dram__bytes_op_read.sum"]);
-const DRAM_WRITTEN: Known =
+const DURATION: PresetMember = known("Duration", &["gpu__time_duration.sum"]);
+const DRAM_READ: PresetMember =
+    known("DRAM read", &["dram__bytes_read.sum", "dram__bytes_op_read.sum"]);
+const DRAM_WRITTEN: PresetMember =
     known("DRAM written", &["dram__bytes_write.sum", "dram__bytes_op_write.sum"]);
-const SM_ACTIVE: Known =
+const SM_ACTIVE: PresetMember =
     known("SMs active", &["sm__cycles_active.avg.pct_of_peak_sustained_elapsed"]);
 
-const DEFAULT: &[Known] = &[
+const DEFAULT: &[PresetMember] = &[
     short(
         "gpu_memory_peak_pct",
         "Memory throughput",
@@ -58,7 +63,7 @@ const DEFAULT: &[Known] = &[
     ),
 ];
 
-const MEMORY: &[Known] = &[
+const MEMORY: &[PresetMember] = &[
     DURATION,
     DRAM_READ,
     DRAM_WRITTEN,
@@ -68,7 +73,7 @@ const MEMORY: &[Known] = &[
     known("L1 hit rate", &["l1tex__t_sector_hit_rate.pct"]),
 ];
 
-const OCCUPANCY: &[Known] = &[
+const OCCUPANCY: &[PresetMember] = &[
     known("Achieved occupancy", &["sm__warps_active.avg.pct_of_peak_sustained_active"]),
     SM_ACTIVE,
     known("Eligible warps a cycle", &["smsp__warps_eligible.avg.per_cycle_active"]),
@@ -82,7 +87,7 @@ const OCCUPANCY: &[Known] = &[
     ),
 ];
 
-const ROOFLINE: &[Known] = &[
+const ROOFLINE: &[PresetMember] = &[
     DURATION,
     known("DRAM traffic", &["dram__bytes.sum"]),
     known("FP16 add", &["smsp__sass_thread_inst_executed_op_hadd_pred_on.sum"]),
@@ -97,8 +102,9 @@ const ROOFLINE: &[Known] = &[
     known("Tensor instructions", &["sm__inst_executed_pipe_tensor.sum"]),
 ];
 
-/// Most wanted first, since one that does not fit the one pass with those before it is left out.
-const SAMPLED: &[Known] = &[
+/// In order of priority. Sampling has a single pass, and a metric is left out if it does not fit
+/// that pass together with those before it.
+const SAMPLED: &[PresetMember] = &[
     DRAM_READ,
     DRAM_WRITTEN,
     SM_ACTIVE,
@@ -132,12 +138,16 @@ impl Preset {
         Self::ALL.iter().flat_map(|preset| preset.members).filter_map(|known| known.short_name)
     }
 
-    const fn new(name: &'static str, description: &'static str, members: &'static [Known]) -> Self {
+    const fn new(
+        name: &'static str,
+        description: &'static str,
+        members: &'static [PresetMember],
+    ) -> Self {
         Self { name, description, members }
     }
 }
 
-impl Known {
+impl PresetMember {
     /// The metric with this short name or NVIDIA name, if a preset holds it.
     pub fn find(name: &str) -> Option<&'static Self> {
         let mut all = Preset::ALL.iter().flat_map(|preset| preset.members);

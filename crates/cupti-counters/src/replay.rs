@@ -1,4 +1,4 @@
-//! Exact counters for the kernels of code that knows nothing of them.
+//! Exact counters for the kernels of unmodified code, by intercepting its launches.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::{CStr, CString};
@@ -36,7 +36,8 @@ pub struct LaunchReplayBuilder {
 }
 
 impl LaunchReplay {
-    /// Starts to describe a replay of every kernel for `metrics`, as for [`MetricSet::new`].
+    /// A builder for a replay of every kernel with `metrics`, which are named as for
+    /// [`MetricSet::new`].
     pub fn builder(metrics: impl IntoIterator<Item: AsRef<str>>) -> LaunchReplayBuilder {
         let metrics = metrics.into_iter().map(|name| name.as_ref().into()).collect();
         LaunchReplayBuilder { metrics, filter: Box::new(|_| true), skip: 0, count: u64::MAX }
@@ -50,7 +51,7 @@ impl LaunchReplayBuilder {
         self
     }
 
-    /// Lets this many of those launches go by first.
+    /// Skips this many matching launches before it starts to measure.
     pub fn skip(mut self, launches: u64) -> Self {
         self.skip = launches;
         self
@@ -65,7 +66,7 @@ impl LaunchReplayBuilder {
     /// Starts watching launches. It needs no context yet.
     pub fn start(self, feed: Feed) -> Result<LaunchReplay, Error> {
         let state = Mutex::default();
-        let replayer = Replayer { options: self, feed, state, turn_ended: Condvar::new() };
+        let replayer = Replayer { options: self, feed, state, launch_ended: Condvar::new() };
         Ok(LaunchReplay { _observing: observe(Arc::new(replayer))? })
     }
 }
@@ -82,20 +83,20 @@ struct Replayer {
     options: LaunchReplayBuilder,
     feed: Feed,
     state: Mutex<State>,
-    turn_ended: Condvar,
+    launch_ended: Condvar,
 }
 
 #[derive(Default)]
 struct State {
-    /// The thread that is launching. The profiler takes every kernel of its context, so launches take
-    /// turns, or another thread's would be measured too.
-    turn: Option<ThreadId>,
-    /// The kernel that this turn is measuring.
+    /// The thread that is inside a launch call. The profiler measures every kernel of its context,
+    /// so launch calls are serialized. Otherwise another thread's kernel would be measured too.
+    launching_thread: Option<ThreadId>,
+    /// The kernel that the current launch call is measuring.
     measuring: Option<Name>,
-    target: Option<Target>,
+    target: Option<ContextProfiler>,
     /// Each symbol's name, if it passes the filter.
     chosen: HashMap<CString, Option<Name>>,
-    /// The GPUs that have had a target.
+    /// The GPUs on which a profiler has been set up.
     devices: HashSet<u32>,
     matched: u64,
     measured: u64,
@@ -104,7 +105,7 @@ struct State {
 }
 
 /// The profiler of the context that was measured last. It is kept, as it is slow to set up.
-struct Target {
+struct ContextProfiler {
     profiler: RangeProfiler,
     context: Context,
     device: u32,
@@ -123,18 +124,18 @@ impl Replayer {
     fn begin(&self, state: &mut State, context: Context) -> Result<(), Error> {
         let mut target = match state.target.take().filter(|target| target.context == context) {
             Some(target) => target,
-            None => self.aim_at(context, |device| state.devices.insert(device))?,
+            None => self.set_up_profiler(context, |device| state.devices.insert(device))?,
         };
         target.profiler.start()?;
         state.target = Some(target);
         Ok(())
     }
 
-    fn aim_at(
+    fn set_up_profiler(
         &self,
         context: Context,
         device_is_new: impl FnOnce(u32) -> bool,
-    ) -> Result<Target, Error> {
+    ) -> Result<ContextProfiler, Error> {
         let gpu = Gpu::current()?;
         let chip = Chip::of(&gpu, Purpose::Replay)?;
         let set = MetricSet::new(&chip, &self.options.metrics)?;
@@ -146,7 +147,7 @@ impl Replayer {
             let why = format!("kernels are measured without {omissions}");
             self.feed.submit(unavailable(self.feed.process(), why));
         }
-        Ok(Target { profiler, context, device: gpu.ordinal(), set })
+        Ok(ContextProfiler { profiler, context, device: gpu.ordinal(), set })
     }
 
     fn end(&self, state: &mut State, name: Name) -> Result<(), Error> {
@@ -169,7 +170,7 @@ impl Replayer {
         Ok(())
     }
 
-    fn give_up(&self, state: &mut State, error: Error) {
+    fn stop_with_error(&self, state: &mut State, error: Error) {
         self.feed.submit(unavailable(self.feed.process(), error.detail()));
         state.stop();
     }
@@ -184,13 +185,14 @@ impl State {
 impl LaunchObserver for Replayer {
     fn before(&self, launch: &Launch<'_>) {
         let me = self.feed.thread();
-        let anothers_turn = |state: &mut State| state.turn.is_some_and(|thread| thread != me);
-        let waited = self.turn_ended.wait_while(lock(&self.state), anothers_turn);
+        let another_is_launching =
+            |state: &mut State| state.launching_thread.is_some_and(|thread| thread != me);
+        let waited = self.launch_ended.wait_while(lock(&self.state), another_is_launching);
         let state = &mut *waited.unwrap_or_else(PoisonError::into_inner);
         if state.ended || self.options.count == 0 {
             return;
         }
-        state.turn = Some(me);
+        state.launching_thread = Some(me);
         let Some(symbol) = launch.symbol() else {
             if !std::mem::replace(&mut state.saw_graph, true) {
                 let why = "kernels inside CUDA graphs cannot be replayed, and were not measured";
@@ -205,21 +207,21 @@ impl LaunchObserver for Replayer {
         if state.matched > self.options.skip {
             match self.begin(state, launch.context()) {
                 Ok(()) => state.measuring = Some(name),
-                Err(error) => self.give_up(state, error),
+                Err(error) => self.stop_with_error(state, error),
             }
         }
     }
 
     fn after(&self, _: &Launch<'_>) {
         let state = &mut *lock(&self.state);
-        if state.turn.take_if(|thread| *thread == self.feed.thread()).is_none() {
+        if state.launching_thread.take_if(|thread| *thread == self.feed.thread()).is_none() {
             return;
         }
-        self.turn_ended.notify_all();
+        self.launch_ended.notify_all();
         if let Some(name) = state.measuring.take()
             && let Err(error) = self.end(state, name)
         {
-            self.give_up(state, error);
+            self.stop_with_error(state, error);
         }
     }
 
@@ -228,8 +230,9 @@ impl LaunchObserver for Replayer {
     }
 
     fn exiting(&self) {
-        // The results are out, and the driver frees the counters of a process that ends. Disabling
-        // the profiler could instead meet its teardown, or another thread's replay.
+        // The results are already submitted, and the driver frees the counters when the process
+        // ends. Disabling the profiler here could race with CUPTI's teardown or with another
+        // thread's replay.
         let mut state = lock(&self.state);
         std::mem::forget(state.target.take());
         state.stop();

@@ -81,7 +81,8 @@ impl SamplerBuilder {
             self.devices.extend(0..Gpu::count()?.max(1));
         }
         let mut process = cupti_safe::this_process();
-        // It may hold the traced program's, which is for that program's own record to give or withhold.
+        // This command line may contain the traced program's. Only that program's own record
+        // decides whether its command line is stored.
         process.command = None;
         let mut sampler = Sampler {
             process: process.id,
@@ -126,7 +127,7 @@ impl Sampler {
     pub const INTERVALS: std::ops::RangeInclusive<Duration> =
         Duration::from_micros(10)..=Duration::from_secs(1);
 
-    /// Starts to describe a sampler.
+    /// A builder with the default settings.
     pub fn builder() -> SamplerBuilder {
         let interval = Self::DEFAULT_INTERVAL;
         SamplerBuilder { interval, devices: Vec::new(), metrics: Vec::new() }
@@ -199,7 +200,7 @@ impl Sampled {
         match (is_last, is_whole) {
             (false, true) => return Ok(Some(self)),
             (false, false) => return self.restart(began.elapsed() / samples.max(1)).map(Some),
-            (true, false) => self.series.count_gap(time_ns, records),
+            (true, false) => self.series.report_missed_samples(time_ns, records),
             (true, true) => {}
         }
         records.extend(self.series.empty_metrics());

@@ -68,12 +68,12 @@ impl Series {
         let (start_ns, end_ns) = (sample.start_ns as i64, sample.end_ns as i64);
         // The first sample holds whatever the counters held before sampling began.
         if std::mem::take(&mut self.is_first) {
-            self.count_gap(end_ns, records);
+            self.report_missed_samples(end_ns, records);
             self.last_end_ns = end_ns.max(self.last_end_ns);
             return;
         }
         let Some(span) = Span::new(start_ns, end_ns) else { return };
-        self.count_gap(start_ns, records);
+        self.report_missed_samples(start_ns, records);
         (self.last_end_ns, self.has_samples) = (end_ns, true);
         for (ChipMetric { name, .. }, column) in self.set.metrics().iter().zip(&mut self.columns) {
             let value = sample.values[column.index];
@@ -88,7 +88,7 @@ impl Series {
         }
     }
 
-    pub fn count_gap(&self, until_ns: i64, records: &mut Vec<Record>) {
+    pub fn report_missed_samples(&self, until_ns: i64, records: &mut Vec<Record>) {
         let missed = (until_ns - self.last_end_ns) / self.interval.as_nanos() as i64;
         if self.last_end_ns > 0 && missed > 0 {
             let count = missed as u64 * self.set.metrics().len() as u64;

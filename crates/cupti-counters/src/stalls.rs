@@ -26,36 +26,39 @@ const MAX_MODULE_BYTES: usize = 256 << 20;
 /// loaded after the start.
 #[derive(Debug)]
 pub struct StallSampler {
-    watcher: Arc<Watcher>,
+    observer: Arc<StallObserver>,
     _observing: Subscription,
 }
 
 impl StallSampler {
     /// Starts watching launches. It needs no context yet.
     pub fn start(feed: Feed) -> Result<Self, Error> {
-        let watcher =
-            Arc::new(Watcher { feed, state: Mutex::default(), modules: Mutex::default() });
-        Ok(Self { _observing: observe(watcher.clone())?, watcher })
+        let observer =
+            Arc::new(StallObserver { feed, state: Mutex::default(), modules: Mutex::default() });
+        Ok(Self { _observing: observe(observer.clone())?, observer })
     }
 
     /// Puts the samples so far in the feed, as happens every two seconds while kernels are launched.
     ///
     /// It does nothing rather than wait for a thread that is busy with them.
     pub fn flush(&self) {
-        if let Ok(mut state) = self.watcher.state.try_lock() {
-            state.contexts.values_mut().for_each(|sampled| self.watcher.report(&mut sampled.tally));
+        if let Ok(mut state) = self.observer.state.try_lock() {
+            state
+                .contexts
+                .values_mut()
+                .for_each(|sampled| self.observer.report(&mut sampled.counts));
         }
     }
 }
 
 impl Drop for StallSampler {
     fn drop(&mut self) {
-        self.watcher.exiting();
+        self.observer.exiting();
     }
 }
 
 #[derive(Debug)]
-struct Watcher {
+struct StallObserver {
     feed: Feed,
     state: Mutex<State>,
     /// By checksum. It has its own lock, because a launch may load a module.
@@ -71,12 +74,12 @@ struct State {
 #[derive(Debug)]
 struct Sampled {
     sampler: PcSampler,
-    tally: Tally,
+    counts: SampleCounts,
 }
 
 /// The samples of one context since they were last reported.
 #[derive(Debug)]
-struct Tally {
+struct SampleCounts {
     device: u32,
     since: Instant,
     /// By module and symbol, and then by offset and reason.
@@ -88,10 +91,10 @@ struct Tally {
 
 type Sites = HashMap<(u64, Name), u64>;
 
-impl Tally {
+impl SampleCounts {
     fn add(&mut self, sample: PcSample<'_>) {
-        // NVIDIA counts a warp that did not issue under a second reason too, and the totals under two
-        // more that lack this prefix.
+        // CUPTI reports some samples twice: again under a `_not_issued` reason if the warp did not
+        // issue, and again in two totals whose names lack this prefix. Both kinds are skipped.
         let reason = sample.reason.strip_prefix("smsp__pcsamp_warps_issue_stalled_");
         let Some(reason) = reason.filter(|reason| !reason.ends_with("_not_issued")) else { return };
         let functions = self.functions.entry(sample.module).or_default();
@@ -105,9 +108,9 @@ impl Tally {
     }
 }
 
-impl Watcher {
+impl StallObserver {
     fn sample_current_context() -> Result<Sampled, Error> {
-        let tally = Tally {
+        let counts = SampleCounts {
             device: Context::current_device()?,
             since: Instant::now(),
             functions: HashMap::new(),
@@ -115,12 +118,12 @@ impl Watcher {
             dropped: 0,
             reasons: Interner::new(),
         };
-        Ok(Sampled { sampler: PcSampler::start()?, tally })
+        Ok(Sampled { sampler: PcSampler::start()?, counts })
     }
 
-    fn report(&self, tally: &mut Tally) {
+    fn report(&self, counts: &mut SampleCounts) {
         let (process, time_ns, modules) = (self.feed.process(), now_ns(), lock(&self.modules));
-        for (module, functions) in tally.functions.drain() {
+        for (module, functions) in counts.functions.drain() {
             for (symbol, sites) in functions {
                 let (function, mut lines) = (Name::from_bytes(symbol.to_bytes()), HashMap::new());
                 for ((offset, reason), samples) in sites {
@@ -134,37 +137,37 @@ impl Watcher {
                     );
                     let look_up = || modules.get(&module)?.line(&symbol, offset);
                     if let Some(source) = lines.entry(offset).or_insert_with(look_up) {
-                        record.file = Some(tally.reasons.intern(&source.file));
+                        record.file = Some(counts.reasons.intern(&source.file));
                         record.line = Some(source.line);
                     }
-                    record.device = tally.device;
+                    record.device = counts.device;
                     self.feed.submit(record);
                 }
             }
         }
-        if tally.dropped > 0 {
-            let loss = Loss::new(process, time_ns, LossCause::Dropped, tally.dropped);
+        if counts.dropped > 0 {
+            let loss = Loss::new(process, time_ns, LossCause::Dropped, counts.dropped);
             self.feed.submit(loss.with_detail("PC samples"));
         }
-        (tally.since, tally.sites, tally.dropped) = (Instant::now(), 0, 0);
+        (counts.since, counts.sites, counts.dropped) = (Instant::now(), 0, 0);
     }
 
-    fn finish(&self, Sampled { sampler, mut tally }: Sampled) {
-        match sampler.finish(|sample| tally.add(sample)) {
-            Ok(dropped) => tally.dropped += dropped,
+    fn finish(&self, Sampled { sampler, mut counts }: Sampled) {
+        match sampler.finish(|sample| counts.add(sample)) {
+            Ok(dropped) => counts.dropped += dropped,
             Err(error) => self.feed.submit(unavailable(self.feed.process(), error.detail())),
         }
-        self.report(&mut tally);
+        self.report(&mut counts);
     }
 
-    fn give_up(&self, state: &mut State, error: Error) {
+    fn stop_with_error(&self, state: &mut State, error: Error) {
         self.feed.submit(unavailable(self.feed.process(), error.detail()));
         state.ended = true;
-        state.contexts.drain().for_each(|(_, mut sampled)| self.report(&mut sampled.tally));
+        state.contexts.drain().for_each(|(_, mut sampled)| self.report(&mut sampled.counts));
     }
 }
 
-impl LaunchObserver for Watcher {
+impl LaunchObserver for StallObserver {
     fn before(&self, launch: &Launch<'_>) {
         let state = &mut *lock(&self.state);
         if state.ended || state.contexts.contains_key(&launch.context()) || launch.is_captured() {
@@ -172,20 +175,20 @@ impl LaunchObserver for Watcher {
         }
         match Self::sample_current_context() {
             Ok(sampled) => _ = state.contexts.insert(launch.context(), sampled),
-            Err(error) => self.give_up(state, error),
+            Err(error) => self.stop_with_error(state, error),
         }
     }
 
     fn after(&self, launch: &Launch<'_>) {
         let state = &mut *lock(&self.state);
         let sampled = state.contexts.get_mut(&launch.context()).filter(|_| !launch.is_captured());
-        let Some(Sampled { sampler, tally }) = sampled else { return };
-        match sampler.drain(|sample| tally.add(sample)) {
-            Ok(dropped) => tally.dropped += dropped,
-            Err(error) => return self.give_up(state, error),
+        let Some(Sampled { sampler, counts }) = sampled else { return };
+        match sampler.drain(|sample| counts.add(sample)) {
+            Ok(dropped) => counts.dropped += dropped,
+            Err(error) => return self.stop_with_error(state, error),
         }
-        if tally.since.elapsed() >= REPORT_INTERVAL || tally.sites >= MAX_SITES {
-            self.report(tally);
+        if counts.since.elapsed() >= REPORT_INTERVAL || counts.sites >= MAX_SITES {
+            self.report(counts);
         }
     }
 

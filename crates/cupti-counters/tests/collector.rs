@@ -49,7 +49,7 @@ fn the_default_set_has_short_names_labels_and_units() {
 }
 
 #[test]
-fn end_says_when_all_passes_are_in_and_the_collector_can_be_reused() {
+fn end_returns_true_after_the_last_pass_and_the_collector_can_be_reused() {
     let gpu = gpu();
     let mut collector = ReplayCollector::new("step", ["default", READ]).unwrap();
     for duration_ns in [10, 20] {

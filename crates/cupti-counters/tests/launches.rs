@@ -57,7 +57,7 @@ fn another_threads_kernels_stay_out_of_a_measurement() {
 }
 
 #[test]
-fn graphs_are_left_alone_and_that_is_said_once() {
+fn graphs_are_not_measured_and_that_is_reported_once() {
     let (gpu, feed) = (Gpu::take(), Feed::new(ProcessId(3)));
     let _replay = LaunchReplay::builder([READ]).start(feed.clone()).unwrap();
     gpu.fail("double_capturing", 1);
@@ -72,7 +72,7 @@ fn graphs_are_left_alone_and_that_is_said_once() {
 }
 
 #[test]
-fn a_failure_is_said_once_and_the_program_goes_on() {
+fn a_failure_is_reported_once_and_the_program_continues() {
     let gpu = Gpu::take();
     for (function, status, metric, words) in [
         ("cuptiRangeProfilerEnable", 35, READ, "gpu_counter_permission_error: no permission"),
@@ -117,7 +117,7 @@ fn stalls_need_no_line_information() {
 }
 
 #[test]
-fn stalls_without_permission_say_so_once() {
+fn a_missing_permission_for_pc_sampling_is_reported_once() {
     let (gpu, feed) = (Gpu::take(), Feed::new(ProcessId(6)));
     gpu.fail("cuptiPCSamplingEnable", 35);
     let sampler = StallSampler::start(feed.clone()).unwrap();

@@ -79,7 +79,7 @@ fn every_listed_metric_is_described_and_has_suffixes() {
 
 #[test]
 #[ignore = "needs NVIDIA's libraries: run .ci/checks/metrics"]
-fn mistakes_get_the_name_that_was_meant() {
+fn a_misspelt_metric_gets_the_intended_name_as_a_suggestion() {
     for (wrong, meant) in [
         ("dram__bytes_read", "dram__bytes_read.sum"),
         ("dram_bytes_read.sum", "dram__bytes_read.sum"),

@@ -196,7 +196,7 @@ fn a_gpu_that_stops_answering_is_a_loss() {
 }
 
 #[test]
-fn what_cannot_start_is_an_error() {
+fn a_sampler_that_cannot_start_returns_an_error() {
     let gpu = Gpu::take();
     let refusal = |builder: SamplerBuilder| builder.start().unwrap_err().to_string();
     assert!(refusal(Sampler::builder().interval(Duration::ZERO)).contains("interval"));

@@ -55,7 +55,7 @@ pub fn compile(source: &Path, executable: &Path) {
     assert!(command.status().expect("the C compiler runs").success(), "{source:?} did not build");
 }
 
-/// The pretend GPU of this process, which one test has at a time.
+/// The simulated GPU of this process. Only one test can hold it at a time.
 #[derive(Debug)]
 pub struct Gpu {
     failing: Mutex<Vec<CString>>,
@@ -87,7 +87,8 @@ fn c_string(text: impl AsRef<[u8]>) -> CString {
 }
 
 impl Gpu {
-    /// Waits for its turn. Call it first in a test, before anything reads the environment.
+    /// Waits until no other test holds the GPU. Call it first in a test, before anything reads the
+    /// environment.
     pub fn take() -> Self {
         static TURN: Mutex<()> = Mutex::new(());
         static INSTALLED: Once = Once::new();
@@ -263,12 +264,14 @@ impl Gpu {
         self.failing.lock().unwrap_or_else(PoisonError::into_inner).push(function);
     }
 
-    /// Has another profiler hold the subscriber, until this is set to `None` or the test ends.
+    /// Simulates another profiler that holds CUPTI's subscriber, until this is set to `None` or the
+    /// test ends.
     pub fn set_rival(&self, name: Option<&CStr>) {
         call!(c"double_set_rival"(name.map_or(ptr::null(), CStr::as_ptr) => *const c_char));
     }
 
-    /// How many of CUPTI's switches are on. It is 0 once every client has tidied up.
+    /// How many activity kinds, callbacks, subscribers and buffers are in use. It is 0 once every
+    /// client has cleaned up.
     pub fn in_use(&self) -> u32 {
         call!(c"double_in_use"() -> u32)
     }

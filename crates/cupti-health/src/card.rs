@@ -1,4 +1,4 @@
-//! The queries of one physical GPU. They are all that this crate asks of NVML.
+//! The NVML queries for one physical GPU.
 
 use cupti_records::{DeviceUuid, HealthSample, ProcessId, Span, ThrottleReasons};
 use nvml_wrapper::bitmasks::event::EventTypes;

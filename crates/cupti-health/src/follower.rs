@@ -9,13 +9,15 @@ use crate::shared::Shared;
 
 /// The sink that [`HealthSampler::follower`](crate::HealthSampler::follower) makes.
 ///
-/// A process uses a GPU once it has a context or work there. To see the GPU is not enough.
+/// A process counts as using a GPU once it has a context or work there. A GPU that is merely
+/// visible to the process is not sampled.
 #[derive(Debug)]
 pub struct Follower {
     shared: Arc<Shared>,
     /// By process and ordinal.
     gpus: BTreeMap<(ProcessId, u32), Gpu>,
-    /// The GPU of the last work, which the next is nearly always on too.
+    /// The GPU of the previous record of work. The next is nearly always on the same GPU, so this
+    /// saves a lookup.
     last_used: Option<(ProcessId, u32)>,
 }
 

@@ -55,7 +55,7 @@ impl Unavailable {
     }
 }
 
-/// It is never shut down, since a thread may be blocked inside it.
+/// Loads and initializes NVML. It is never shut down, because a thread may be blocked inside it.
 pub(crate) fn load() -> Result<&'static Nvml, Unavailable> {
     let loaded = NVML.get_or_init(|| {
         let file = env::var_os(VARIABLE).filter(|it| !it.is_empty()).unwrap_or(FILE.into());

@@ -11,10 +11,11 @@ use crate::shared::{Shared, State, User};
 
 /// Errors are looked for this often, however long the interval.
 const ERROR_INTERVAL: Duration = Duration::from_millis(200);
-/// A failing GPU can report errors without end. Any more wait for the next look.
-const ERRORS_PER_LOOK: usize = 64;
-/// A reading that is later than its interval by this much says nothing of the time in between.
-const LATE: Duration = Duration::from_secs(1);
+/// A failing GPU can report errors without end, so each poll takes at most this many.
+const MAX_ERRORS_PER_POLL: usize = 64;
+/// If a reading is this much later than its interval, it is not taken to cover the time since the
+/// previous reading.
+const MAX_LATENESS: Duration = Duration::from_secs(1);
 
 /// Reads the GPU until it has no user, or the sampler is finished.
 pub(crate) fn run(shared: &Shared, uuid: DeviceUuid) {
@@ -47,7 +48,8 @@ pub(crate) fn run(shared: &Shared, uuid: DeviceUuid) {
         left.retain(|user| !ended.contains(&user));
         if is_finished || left.is_empty() {
             state.users.remove(&uuid);
-            // Freeing the events calls NVML, which `finish` should wait for and others should not.
+            // Dropping the reader calls NVML. `finish` must wait for that call, but the lock must
+            // not be held during it.
             state.closing += 1;
             drop(state);
             drop(reader);
@@ -60,10 +62,10 @@ pub(crate) fn run(shared: &Shared, uuid: DeviceUuid) {
 /// Waits until there is something to do. Gives the GPU's users, and whether the sampler is finished.
 fn wait(shared: &Shared, uuid: DeviceUuid, due: Instant) -> (Vec<User>, bool) {
     let rest = due.saturating_duration_since(Instant::now()).min(ERROR_INTERVAL);
-    let goes_on = |state: &mut State| {
+    let keeps_waiting = |state: &mut State| {
         !state.is_finished && !state.users.get(&uuid).into_iter().flatten().any(|it| it.has_ended)
     };
-    let waited = shared.changed.wait_timeout_while(shared.state(), rest, goes_on);
+    let waited = shared.changed.wait_timeout_while(shared.state(), rest, keeps_waiting);
     let (state, _) = waited.unwrap_or_else(PoisonError::into_inner);
     (state.users.get(&uuid).cloned().unwrap_or_default(), state.is_finished)
 }
@@ -84,13 +86,14 @@ struct Reader {
 
 impl Reader {
     fn new(card: Card, interval: Duration) -> Self {
-        Self { card, longest_span: interval + LATE, previous: None, is_lost: false }
+        Self { card, longest_span: interval + MAX_LATENESS, previous: None, is_lost: false }
     }
 
-    /// The errors that are waiting. One bad kernel reports the same Xid many times, and gives one.
+    /// The pending Xid errors. One bad kernel reports the same Xid many times, so repeats are
+    /// merged.
     fn errors(&self, users: &[User]) -> Vec<Record> {
         let mut xids = Vec::new();
-        for xid in std::iter::from_fn(|| self.card.next_xid()).take(ERRORS_PER_LOOK) {
+        for xid in std::iter::from_fn(|| self.card.next_xid()).take(MAX_ERRORS_PER_POLL) {
             if !xids.contains(&xid) {
                 xids.push(xid);
             }
@@ -110,8 +113,8 @@ impl Reader {
         let was_lost = std::mem::replace(&mut self.is_lost, reading.is_err());
         let reading = match reading {
             Err(Lost) if !was_lost => return self.error(users, None),
-            // After a call that blocked, the values before it are from an unknown time.
-            Ok(reading) if began.elapsed() < LATE => reading,
+            // If an NVML call blocked, the time of the values that were read before it is unknown.
+            Ok(reading) if began.elapsed() < MAX_LATENESS => reading,
             _ => return Vec::new(),
         };
         let now = Previous { time_ns: now_ns(), total_millijoules: reading.total_millijoules };

@@ -9,8 +9,8 @@ use cupti_records::{Batch, DeviceUuid, Feed, ProcessId, Sink, StreamError};
 use crate::Follower;
 use crate::shared::{Shared, State};
 
-/// How long the end waits for the last readings, which take a few milliseconds.
-const PATIENCE: Duration = Duration::from_millis(100);
+/// How long `finish` waits for the last readings, which take a few milliseconds.
+const FINISH_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Reads each GPU that it is told to watch, on a thread of that GPU's own.
 ///
@@ -32,7 +32,8 @@ impl HealthSampler {
         Self(Arc::new(Shared::new(interval)))
     }
 
-    /// Sends the records to `sink` from now on. They describe no process or device.
+    /// Sends the records to `sink` from now on. The sampler writes no `Process` or `Device`
+    /// records.
     pub fn send_to(&self, sink: impl Sink + 'static) {
         self.0.output().sink = Some(Box::new(sink));
     }
@@ -49,12 +50,14 @@ impl HealthSampler {
         self.0.output().is_paused = Some(Box::new(is_paused));
     }
 
-    /// Gives `process` the records of the GPU or MIG instance that it knows by `ordinal`.
+    /// Starts sampling the GPU or MIG instance `uuid`. Its records are attributed to `process`,
+    /// with the device ordinal that the GPU has in that process.
     pub fn watch(&self, process: ProcessId, ordinal: u32, uuid: DeviceUuid) {
         self.0.watch(process, ordinal, uuid);
     }
 
-    /// A sink that has this sampler watch the GPUs which a stream's processes use, until they end.
+    /// A sink that reads a stream of records, and makes this sampler watch each GPU that a process
+    /// in the stream uses, until that process ends.
     pub fn follower(&self) -> Follower {
         Follower::new(self.0.clone())
     }
@@ -73,7 +76,7 @@ impl HealthSampler {
         }
         self.0.changed.notify_all();
         let is_busy = |state: &mut State| !state.users.is_empty() || state.closing > 0;
-        let waited = self.0.changed.wait_timeout_while(state, PATIENCE, is_busy);
+        let waited = self.0.changed.wait_timeout_while(state, FINISH_TIMEOUT, is_busy);
         drop(waited.unwrap_or_else(PoisonError::into_inner));
         let output = std::mem::take(&mut *self.0.output());
         output.failure.map_or(Ok(()), Err)?;

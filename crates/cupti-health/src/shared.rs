@@ -22,7 +22,7 @@ pub(crate) struct User {
 pub(crate) struct State {
     /// Each of these GPUs has a thread, which removes the entry as it ends.
     pub users: BTreeMap<DeviceUuid, Vec<User>>,
-    /// How many threads have removed theirs, and are still in NVML.
+    /// How many threads have removed their entry and are still releasing NVML resources.
     pub closing: usize,
     pub is_finished: bool,
 }

@@ -68,7 +68,7 @@ impl Object<'_> {
     }
 
     /// Whether `address` is in one of its segments that has this `PF_` flag.
-    pub fn holds(&self, address: usize, flag: u32) -> bool {
+    pub fn segment_contains(&self, address: usize, flag: u32) -> bool {
         self.segments(libc::PT_LOAD).any(|(span, has)| span.contains(&address) && has & flag != 0)
     }
 
@@ -85,7 +85,9 @@ impl Object<'_> {
     /// An entry that is an address. glibc has added the base to it, unless the section is read-only.
     fn address(&self, tag: i64) -> Option<usize> {
         let value = self.value(tag)?;
-        [value, value.wrapping_add(self.base)].into_iter().find(|it| self.holds(*it, libc::PF_R))
+        [value, value.wrapping_add(self.base)]
+            .into_iter()
+            .find(|it| self.segment_contains(*it, libc::PF_R))
     }
 
     fn relocations(&self, table: i64, size: i64) -> &[Elf64_Rela] {
@@ -102,12 +104,14 @@ impl Object<'_> {
         (self.relocations(DT_JMPREL, DT_PLTRELSZ).iter().chain(data))
             .filter(|relocation| ADDRESS_SLOTS.contains(&(relocation.r_info as u32)))
             .map(|relocation| self.base.wrapping_add(relocation.r_offset as usize))
-            .filter(|slot| slot % align_of::<usize>() == 0 && self.holds(*slot, libc::PF_W))
+            .filter(|slot| {
+                slot % align_of::<usize>() == 0 && self.segment_contains(*slot, libc::PF_W)
+            })
             // SAFETY: the word is aligned, and mapped for as long as the object is.
             .map(|slot| unsafe { AtomicUsize::from_ptr(slot as *mut usize) })
     }
 
-    /// The word that tells the loader how far from the base the exported function `name` is.
+    /// The `st_value` of the exported function `name`: its offset from the object's base address.
     pub fn export(&self, name: &CStr) -> Option<&AtomicUsize> {
         let table = self.address(DT_GNU_HASH)? as *const u32;
         let symbols = self.address(DT_SYMTAB)? as *mut Elf64_Sym;
@@ -150,16 +154,16 @@ impl Object<'_> {
         // SAFETY: it has no preconditions.
         let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         let page_of = |address: usize| address - address % page_bytes;
-        let is_sealed = self
+        let is_relro = self
             .segments(libc::PT_GNU_RELRO)
             .any(|(span, _)| (page_of(span.start)..page_of(span.end)).contains(&address));
         let change = || word.compare_exchange(old, new, SeqCst, SeqCst).is_ok();
-        if self.holds(address, libc::PF_W) && !is_sealed {
+        if self.segment_contains(address, libc::PF_W) && !is_relro {
             return change();
         }
         // Some linkers put the symbol table in the same pages as code.
-        let usual =
-            libc::PROT_READ | (libc::PROT_EXEC * i32::from(self.holds(address, libc::PF_X)));
+        let usual = libc::PROT_READ
+            | (libc::PROT_EXEC * i32::from(self.segment_contains(address, libc::PF_X)));
         // SAFETY: the page keeps all the permissions that the loader gave it.
         let protect =
             |how| unsafe { libc::mprotect(page_of(address) as *mut _, page_bytes, how) == 0 };

@@ -1,4 +1,4 @@
-//! Lists the loaded objects without ever doing so across a `fork`.
+//! Lists the loaded ELF objects, and makes sure that no `fork` happens during a listing.
 //!
 //! The loader holds a lock while it lists them, and some versions of glibc leave that lock held in
 //! a forked child, whose next `dlopen` then never returns. So a `fork` waits for our listings.
@@ -12,8 +12,9 @@ use std::time::{Duration, Instant};
 
 use libc::dl_phdr_info;
 
-/// Neither side waits longer, in case the other is waiting for a lock that it holds.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// The longest that a `fork` waits for a listing, or a listing for a `fork`. Without a limit they
+/// could deadlock, if one needs a lock that the other holds.
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 static LISTINGS: AtomicUsize = AtomicUsize::new(0);
 static FORKS: AtomicUsize = AtomicUsize::new(0);
@@ -65,9 +66,9 @@ fn watch_forks() {
     }
 }
 
-/// False if patience ran out first.
+/// Returns false on timeout.
 fn wait_for_zero(count: &AtomicUsize) -> bool {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while count.load(SeqCst) > 0 {
         if Instant::now() > deadline {
             return false;

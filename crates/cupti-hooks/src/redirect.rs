@@ -16,7 +16,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::elf::{Object, for_each_object};
 
-/// A function of a shared library, and what stands in for it.
+/// A function of a shared library, and its replacement.
 #[derive(Debug)]
 pub struct Hook {
     /// The function's symbol.
@@ -46,7 +46,8 @@ pub fn find_originals(hooks: &[Hook]) {
 pub unsafe fn redirect(hooks: &[Hook]) -> bool {
     let mut reaches_later = true;
     for_each_object(|object| {
-        let is_here = |hook: &&Hook| object.holds(hook.original.load(SeqCst), libc::PF_X);
+        let is_here =
+            |hook: &&Hook| object.segment_contains(hook.original.load(SeqCst), libc::PF_X);
         for hook in hooks.iter().filter(is_here) {
             let [old, new] = [hook.original.load(SeqCst), hook.replacement]
                 .map(|address| address.wrapping_sub(object.base));
@@ -57,7 +58,8 @@ pub unsafe fn redirect(hooks: &[Hook]) -> bool {
         }
     });
     if !reaches_later {
-        // Nothing would keep us from a page that the loader is still writing to.
+        // Without step 1, step 3 could change the protection of a page that the loader is still
+        // writing to.
         return false;
     }
     wait_for_loader();
@@ -75,7 +77,7 @@ fn wait_for_loader() {
 /// # Safety
 /// As for [`redirect`], whose first two steps must be done.
 unsafe fn redirect_imports(object: &Object<'_>, hooks: &[Hook]) {
-    if object.holds(redirect as *const () as usize, libc::PF_X) {
+    if object.segment_contains(redirect as *const () as usize, libc::PF_X) {
         return;
     }
     for slot in object.import_slots() {

@@ -31,7 +31,7 @@ struct Key {
     nvrtc_version: (u32, u32),
 }
 
-/// How a [`Compiler`]'s cache has fared.
+/// The hit and miss counts of a [`Compiler`]'s cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CacheStats {

@@ -42,7 +42,7 @@ impl Architecture {
         Self { major, minor }
     }
 
-    /// That of the device of `context`.
+    /// The compute capability of the device of `context`.
     pub fn of(context: &CudaContext) -> Result<Self, Error> {
         let (major, minor) = context.compute_capability()?;
         Ok(Self::new(major as u32, minor as u32))
@@ -90,7 +90,7 @@ impl Module {
     }
 }
 
-/// The driver has no count of parameters: it refuses the index after the last.
+/// The driver has no call that counts parameters, so this asks for each index until one is refused.
 fn parameter_sizes(function: &CudaFunction) -> Vec<usize> {
     let size_of = |index| {
         let (mut offset, mut size) = (0, 0);

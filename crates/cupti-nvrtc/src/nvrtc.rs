@@ -91,8 +91,9 @@ impl Nvrtc {
         Err(Error::NoNvrtc { tried })
     }
 
-    /// NVRTC opens its other half by soname and has no run path, so it misses the copy beside it
-    /// unless that is loaded already. If there is none, the compile log will say so.
+    /// NVRTC loads `libnvrtc-builtins` by soname and has no run path, so it does not find the copy
+    /// in its own folder unless that is already loaded. If there is no copy, the compile log will
+    /// say so.
     fn preload_builtins(&self, nvrtc: &Path) {
         let (major, minor) = self.version();
         let path = nvrtc.with_file_name(format!("libnvrtc-builtins.so.{major}.{minor}"));

@@ -1,4 +1,4 @@
-//! Named checks that each fail alone, and show what they expected against what they found.
+//! Named checks that pass or fail independently, and print expected and actual values.
 
 use std::fmt::{self, Debug, Display};
 use std::io::{self, Write};
@@ -24,7 +24,7 @@ pub struct Check(Vec<Finding>);
 #[derive(Debug, Serialize)]
 struct Finding {
     what: String,
-    /// A note expects nothing.
+    /// `None` for a measurement that is only reported.
     expected: Option<String>,
     found: String,
     passed: bool,

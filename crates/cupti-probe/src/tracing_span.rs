@@ -15,7 +15,7 @@ use crate::check::Check;
 use crate::gpu::Gpu;
 use crate::known::Known;
 
-/// Longer than a closed range is held for work that nobody has announced.
+/// Longer than a closed range is kept for GPU work whose launch has not been seen.
 const SPIN: Duration = Duration::from_secs(3);
 const TICKS: usize = 50;
 

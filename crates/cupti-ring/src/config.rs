@@ -9,8 +9,8 @@ use crate::layout::Shape;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WhenFull {
-    /// Wait for room. Once the consumer has made none for this long, or is gone, messages are
-    /// dropped and counted with no more waiting, until it makes some.
+    /// Wait for a free slot. If the consumer frees none for this long, or is gone, messages are
+    /// dropped and counted without further waiting, until it frees a slot again.
     Wait(Duration),
     /// Drop the message and count it.
     Drop,
@@ -57,7 +57,7 @@ impl Config {
         Shape::new(self.capacity, self.slot_bytes)
     }
 
-    /// To drop is to wait for no time.
+    /// `WhenFull::Drop` is a timeout of zero.
     pub(crate) fn timeout(&self) -> Duration {
         match self.when_full {
             WhenFull::Wait(timeout) => timeout,

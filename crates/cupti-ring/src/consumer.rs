@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use crate::batch::Reader;
 use crate::layout::{CLOSED, Content, Shape, Tag};
-use crate::memory::{Arc, Memory, Slots, pause};
+use crate::memory::{Arc, Memory, Slots, back_off};
 use crate::{Error, Message, MessageBatch, WaitError};
 
-/// Few enough that a batch's headers stay in the first cache, and that senders get room back soon.
+/// The most messages in a batch: few enough that their headers stay in the L1 cache, and that
+/// senders get the slots back soon.
 const BATCH_MESSAGES: u32 = 256;
 
 /// What has become of a ring's messages so far.
@@ -19,7 +20,7 @@ pub struct Counts {
     pub received: u64,
     /// Refused by the ring. For a GPU this lags until its producer synchronizes or is dropped.
     pub dropped: u64,
-    /// Slots that a sender took and never published, because it trapped or changed its mind.
+    /// Slots that a sender took and never published, because it trapped or cancelled a reservation.
     pub skipped: u64,
     /// Slots that were passed over because their length was impossible.
     pub corrupt: u64,
@@ -127,7 +128,8 @@ impl Consumer {
                 Content::Corrupt => self.counts.corrupt += 1,
                 Content::Cancelled => self.counts.skipped += 1,
                 _ if self.end.is_some() => self.counts.skipped += 1,
-                // Until then a slow sender may yet fill the slot, so it cannot be skipped.
+                // An empty slot can be skipped only after the producer has finished. Before that, a
+                // slow sender may still fill it.
                 _ if self.memory.finished.load(Acquire) => {
                     self.end = Some(next.wrapping_add(used_tickets(slots, next)));
                     continue;
@@ -162,7 +164,7 @@ pub(crate) fn wait_for(
         if waited >= timeout {
             return Err(WaitError::TimedOut);
         }
-        pause(waited);
+        back_off(waited);
     }
 }
 

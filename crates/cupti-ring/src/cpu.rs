@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
 use crate::layout::{CLOSED, Tag};
-use crate::memory::{Arc, AtomicU64, Memory, pause};
+use crate::memory::{Arc, AtomicU64, Memory, back_off};
 use crate::window::{Refusal, Window};
 use crate::{Config, Consumer, Error, Message};
 
@@ -80,14 +80,16 @@ impl Drop for Reservation<'_> {
 }
 
 const NOT_FULL: u64 = u64::MAX;
-/// As many as a block asks for, so that all threads together cannot overflow the window's count.
-const MOST_TICKETS: usize = 1024;
+/// The most tickets in one claim. It is what a full block asks for, and small enough that all
+/// threads together cannot overflow the window's count.
+const MAX_TICKETS: usize = 1024;
 
 #[derive(Debug)]
 struct State {
     memory: Arc<Memory>,
     window: AtomicU64,
-    /// Since `epoch`. Only the sender that is opening a window touches it.
+    /// When the ring became full, measured from `epoch`. Only the sender that is refilling the
+    /// window accesses it.
     full_since_ns: AtomicU64,
     epoch: Instant,
     timeout: Duration,
@@ -105,7 +107,7 @@ impl State {
     fn deliver(&self, messages: &mut &[Message<'_>]) -> Result<(), Error> {
         messages.iter().try_for_each(|message| self.check_length(message))?;
         while !messages.is_empty() {
-            let grant = self.claim(messages.len().min(MOST_TICKETS) as u32);
+            let grant = self.claim(messages.len().min(MAX_TICKETS) as u32);
             let (granted, rest) = messages.split_at(grant.count as usize);
             for (offset, message) in (0..).zip(granted) {
                 // SAFETY: the grant holds each of these tickets, and each is used once.
@@ -126,23 +128,24 @@ impl State {
     /// Gets up to `wanted` consecutive tickets whose slots are free: at least one, or a refusal.
     fn claim(&self, wanted: u32) -> Grant {
         let mut window = self.take(wanted);
-        let (stale_look, mut since) = (window.looks(), None);
+        let (initial_generation, mut since) = (window.generation(), None);
         loop {
             if let Some(free) = window.free() {
                 let first = window.end().wrapping_sub(free);
                 if free >= wanted {
                     return Grant { first, count: wanted, refusal: None };
                 }
-                let (taken, refusal) = self.look(window, wanted - free);
+                let (taken, refusal) = self.refill(window, wanted - free);
                 if free + taken > 0 || refusal.is_some() {
                     return Grant { first, count: free + taken, refusal };
                 }
             }
             loop {
-                pause(since.get_or_insert_with(Instant::now).elapsed());
+                back_off(since.get_or_insert_with(Instant::now).elapsed());
                 window = Window(self.window.load(Relaxed));
                 // A refusal from before this call may be about a ring that has long been emptied.
-                let (fresh, spent) = (window.looks() != stale_look, window.free() < Some(1));
+                let (fresh, spent) =
+                    (window.generation() != initial_generation, window.free() < Some(1));
                 if fresh && spent && window.refusal().is_some() {
                     return Grant { first: 0, count: 0, refusal: window.refusal() };
                 }
@@ -154,9 +157,10 @@ impl State {
         }
     }
 
-    /// Reads how far the consumer is, and opens the window after `spent` less the tickets that it
-    /// takes itself. Only the sender that overdrew `spent` comes here, and it never waits.
-    fn look(&self, spent: Window, wanted: u32) -> (u32, Option<Refusal>) {
+    /// Reads the consumer's position and replaces the exhausted window `spent`, keeping up to
+    /// `wanted` of the new tickets for the caller. Only the sender that took `spent` below zero
+    /// calls this, and it never waits.
+    fn refill(&self, spent: Window, wanted: u32) -> (u32, Option<Refusal>) {
         let released = self.memory.released().load(Acquire);
         let end = (released as u32).wrapping_add(self.memory.shape.capacity());
         let (room, refusal) = match end.wrapping_sub(spent.end()) {
@@ -168,7 +172,7 @@ impl State {
         (taken, refusal)
     }
 
-    /// For how long looks have found no room, given what this one found.
+    /// How long the ring has been full, given that this refill found `room` free slots.
     fn time_full(&self, room: u32) -> Duration {
         if room > 0 {
             self.full_since_ns.store(NOT_FULL, Relaxed);

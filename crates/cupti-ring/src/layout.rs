@@ -1,4 +1,13 @@
 //! Tickets, slots and tags: the arithmetic that the host shares with `ring.cuh`.
+//!
+//! Every message gets a 32-bit sequence number, its *ticket*. The ticket's low bits select a
+//! *slot*, and the next 8 bits are its *lap*: how many times the ring has wrapped. A sender
+//! publishes a message by storing a *tag*, which includes the lap, in the slot's header. The
+//! consumer *releases* tickets in order once it has read them, which frees their slots for the next
+//! lap.
+//!
+//! With 4 slots, ticket 9 is slot 1 in lap 2. A consumer that waits for ticket 9 ignores slot 1
+//! while its tag still says lap 1.
 
 use crate::Error;
 
@@ -37,8 +46,9 @@ impl Shape {
         1 << self.capacity_log2
     }
 
-    /// One lap short of overflow. So zeroed memory holds no message of the first lap, and the
-    /// overflow comes early in every ring's life, where tests see it.
+    /// The first ticket is one lap before the 32-bit wraparound. So zeroed memory does not look
+    /// like a message of the first lap, and every ring wraps early in its life, where tests
+    /// exercise it.
     pub(crate) fn first_ticket(self) -> u32 {
         self.capacity().wrapping_neg()
     }

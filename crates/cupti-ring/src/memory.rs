@@ -96,8 +96,8 @@ impl Memory {
     }
 }
 
-/// The way to a ring's headers and payloads. It is a copy so that a loop keeps it in registers,
-/// where it would read [`Memory`] again after every atomic operation.
+/// Pointers to a ring's headers and payloads. It is `Copy` so that a loop keeps them in registers,
+/// instead of reloading them from [`Memory`] after every atomic operation.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Slots<'a> {
     pub(crate) shape: Shape,
@@ -183,10 +183,10 @@ fn prefetch_line(_address: *const u8) {
     }
 }
 
-/// Lets time pass for a thread that has been waiting for `waited`. A GPU cannot wake a thread, so
-/// it spins while an answer is likely, and then naps for a quarter of the wait so far.
+/// Backs off in a thread that has been waiting for `waited`. A GPU cannot wake a thread, so this
+/// spins while a message is likely to come soon, and then sleeps for a quarter of the wait so far.
 #[inline]
-pub(crate) fn pause(waited: Duration) {
+pub(crate) fn back_off(waited: Duration) {
     if waited < Duration::from_micros(100) {
         hint::spin_loop();
     } else {

@@ -69,11 +69,11 @@ impl Memory {
     pub(crate) fn prefetch_headers(&self, _first: u32, _count: u32) {}
 }
 
-/// loom runs the other threads as far as they go when one yields. So a thread's first pause does
-/// not yield, or it would never see a window that is still being replaced.
-pub(crate) fn pause(_waited: Duration) {
-    loom::thread_local!(static HAS_PAUSED: Cell<bool> = Cell::new(false));
-    if HAS_PAUSED.with(|has_paused| has_paused.replace(true)) {
+/// When a thread yields, loom runs the other threads as far as they can go. So a thread's first
+/// back-off does not yield, or it would never see a window that is still being refilled.
+pub(crate) fn back_off(_waited: Duration) {
+    loom::thread_local!(static HAS_BACKED_OFF: Cell<bool> = Cell::new(false));
+    if HAS_BACKED_OFF.with(|has_backed_off| has_backed_off.replace(true)) {
         loom::thread::yield_now();
     }
 }

@@ -1,17 +1,30 @@
-//! The word from which senders take tickets: `Window` of `ring.cuh`.
+//! The atomic word from which senders take tickets. It mirrors `Window` in `ring_tickets.cuh`.
+//!
+//! The consumer's position is in host memory, which is slow for a GPU to read. So senders cache it
+//! as a *window* of tickets whose slots are known to be free, and read it again only when the
+//! window runs out. For example, with `end = 8` and `free = 3`:
+//!
+//! | step | `free` | result |
+//! | --- | --- | --- |
+//! | A subtracts 2 | 1 | A has tickets 5 and 6 |
+//! | B subtracts 2 | -1 | B has ticket 7. It took `free` below zero, so it must refill the window |
+//! | C subtracts 1 | -2 | C has nothing, and waits for the refill |
+//! | B finds 4 more free slots | 3 | `end` is 12, and B also has ticket 8. C tries again |
 
 use crate::Error;
 
 /// The tickets that are known to be free: `end - free .. end`.
 ///
-/// One subtraction takes some. What it takes below zero is no ticket at all, so a sender that
-/// gives up leaves no hole. The one sender that takes `free` below zero opens the next window.
+/// A sender takes tickets with one atomic subtraction from `free`. The part of a subtraction that
+/// goes below zero yields no tickets, so a sender that gives up leaves no unfilled slot behind. The
+/// one sender that takes `free` below zero refills the window.
 ///
-/// From the lowest bit: `end:32 | looks:4 | refusing:1 | closed:1 | free:26`, the last signed.
+/// From the lowest bit: `end:32 | generation:4 | refusing:1 | closed:1 | free:26`. `free` is
+/// signed.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Window(pub(crate) u64);
 
-/// Why senders that find a window spent should not wait for the next.
+/// Why a sender that finds the window empty should drop its message instead of waiting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Refusal {
     Full,
@@ -45,20 +58,22 @@ impl Window {
             Some(Refusal::Full) => Self::REFUSING,
             Some(Refusal::Closed) => Self::CLOSED,
         };
-        let (end, looks) = (self.end().wrapping_add(room), (self.looks() + 1) & 15);
-        Self(u64::from(end) | u64::from(looks) << 32 | flags | (u64::from(free) * Self::TICKET))
+        let (end, generation) = (self.end().wrapping_add(room), (self.generation() + 1) & 15);
+        Self(
+            u64::from(end) | u64::from(generation) << 32 | flags | (u64::from(free) * Self::TICKET),
+        )
     }
 
     pub(crate) fn end(self) -> u32 {
         self.0 as u32
     }
 
-    /// Counts the windows, so that a sender can tell a fresh refusal from an old one.
-    pub(crate) fn looks(self) -> u32 {
+    /// Counts refills, modulo 16, so that a sender can tell a new refusal from an old one.
+    pub(crate) fn generation(self) -> u32 {
         (self.0 >> 32) as u32 & 15
     }
 
-    /// `None` while it is overdrawn, and so about to be replaced.
+    /// `None` while `free` is negative, which means that a sender is refilling the window.
     pub(crate) fn free(self) -> Option<u32> {
         u32::try_from(self.0 as i64 >> Self::TICKET.ilog2()).ok()
     }

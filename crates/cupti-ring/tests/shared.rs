@@ -120,9 +120,9 @@ fn a_long_batch_ends_at_its_limit_or_at_the_first_unpublished_slot() {
 fn a_kept_batch_costs_senders_their_time_out_and_stops_no_other_consumer() {
     let config = Config::new().capacity(8).when_full(WhenFull::Wait(Duration::from_millis(1)));
     let (producer, consumer) = config.cpu().unwrap();
-    let [mut stalled, mut other] = consumer.split(2).try_into().unwrap();
+    let [mut stopped, mut other] = consumer.split(2).try_into().unwrap();
     send(&producer, 0..8);
-    let kept = stalled.poll();
+    let kept = stopped.poll();
     assert_eq!(drain(&mut other), Vec::from_iter(1..8));
     assert_eq!(send(&producer, 8..10), 0);
     assert_eq!(other.wait(Duration::ZERO).unwrap_err(), WaitError::TimedOut);

@@ -55,7 +55,7 @@ pub(crate) struct DeviceFilter {
 }
 
 impl DeviceFilter {
-    /// Takes note of the record if it describes a device.
+    /// If the record describes a device, remembers whether its UUID is one of those chosen.
     pub fn learn(&self, record: &Record) {
         let Record::Device(device) = record else { return };
         let is_named = |uuid| self.uuids.iter().any(|prefix| prefix.matches(uuid));

@@ -16,7 +16,7 @@ pub enum Error {
     #[error("CUPTI serves one tracer at a time, and {holder} has it. Stop that one first")]
     #[non_exhaustive]
     Busy {
-        /// Who has it, as far as that can be told.
+        /// The tool that holds CUPTI, as far as that can be determined.
         holder: String,
     },
     /// The process was forked from one that had started CUPTI, whose threads it lacks.
@@ -43,7 +43,8 @@ pub enum Error {
     /// The session's thread could not be started, or has died.
     #[error("the session's thread is not running")]
     Thread(#[source] io::Error),
-    /// The sinks took longer than [`SessionBuilder::patience`](crate::SessionBuilder::patience).
+    /// The sinks took longer than
+    /// [`SessionBuilder::sink_timeout`](crate::SessionBuilder::sink_timeout).
     #[error("the sinks did not take the records within {0:?}")]
     TimedOut(Duration),
 }

@@ -1,4 +1,4 @@
-//! What a guest in someone else's process needs from the operating system.
+//! Helpers for running safely inside another program's process: forks, signals and panics.
 
 use std::ffi::{CStr, OsStr};
 use std::mem::{self, MaybeUninit};
@@ -32,7 +32,7 @@ pub(crate) fn is_forked() -> bool {
 
 /// Runs the body of a callback from C: not at all in a forked child, and with no panic escaping.
 #[inline]
-pub(crate) fn from_c(body: impl FnOnce()) {
+pub(crate) fn run_callback(body: impl FnOnce()) {
     if !is_forked() {
         let _ = catch_unwind(AssertUnwindSafe(body));
     }

@@ -17,8 +17,8 @@ impl GraphNodes {
     pub const ALL: Self = Self { per_million: 1_000_000 };
     /// No node: every launch is traced whole.
     pub const NONE: Self = Self { per_million: 0 };
-    /// How the detail of a [`Loss`](cupti_records::Loss) begins when a process cannot trace graphs
-    /// whole, and so goes on tracing every node. The reason follows.
+    /// The prefix of a [`Loss`](cupti_records::Loss)'s detail when a process cannot trace graphs
+    /// whole and traces every node instead. The reason follows the prefix.
     pub const REFUSED: &str = "whole graphs: ";
 
     /// `None` unless `percent` is 0, or from 0.0001 to 100.

@@ -1,4 +1,4 @@
-//! Waits for this process's GPU work, in a way that the caller can give up.
+//! Waits for this process's GPU work on another thread, so that the caller can time out.
 
 use std::ptr;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};

@@ -107,7 +107,7 @@ fn the_snapshot_migrates_to_the_device_and_back() {
 }
 
 #[test]
-fn the_card_and_every_kind_of_wait_are_there() {
+fn the_device_and_every_kind_of_synchronization_are_recorded() {
     on_each_capture(|records| {
         let device = all!(records, Device)[0];
         assert_eq!(

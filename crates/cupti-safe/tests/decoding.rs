@@ -80,7 +80,7 @@ fn a_capture_saved_by_an_editor_reads_the_same() {
 }
 
 #[test]
-fn what_is_no_capture_is_refused_with_its_line() {
+fn an_invalid_capture_is_refused_with_the_line_number() {
     for (text, cause) in [
         (String::new(), "begins with a `start` line"),
         (format!("{START}\nnonsense\n"), "line 2"),

@@ -6,7 +6,7 @@ use common::{all, builder, record};
 use cupti_double::{DEVICE_LAUNCH, Gpu};
 
 #[test]
-fn no_trace_claims_to_be_whole_once_a_kernel_can_launch_a_graph() {
+fn every_trace_reports_a_loss_once_a_device_launchable_graph_exists() {
     let gpu = Gpu::take();
     assert!(record(builder(), |_| _ = gpu.instantiate("node", 1, !DEVICE_LAUNCH)).1.is_complete());
     let (records, _) = record(builder().paused(true), |session| {

@@ -126,7 +126,7 @@ fn nothing_is_recorded_while_paused_or_suspended() {
 }
 
 #[test]
-fn a_listener_outlives_a_session_and_its_panic_stays_out_of_c() {
+fn a_listener_outlives_a_session_and_its_panic_does_not_unwind_into_c() {
     #[derive(Default)]
     struct Launches(Mutex<Vec<(Phase, String)>>);
 

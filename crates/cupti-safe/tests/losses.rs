@@ -11,9 +11,9 @@ use cupti_records::*;
 use cupti_safe::Error;
 
 /// Takes no batch until its sender is dropped.
-struct Stalled(mpsc::Receiver<()>);
+struct BlockedSink(mpsc::Receiver<()>);
 
-impl Sink for Stalled {
+impl Sink for BlockedSink {
     fn write(&mut self, _: &Batch) -> Result<(), StreamError> {
         let _ = self.0.recv();
         Ok(())
@@ -47,7 +47,7 @@ fn a_hung_kernel_is_named_with_its_range_and_has_no_times() {
 }
 
 #[test]
-fn a_plain_flush_does_not_cost_a_slow_kernel_its_times() {
+fn a_running_kernel_keeps_its_timestamps_after_an_unforced_flush() {
     let gpu = Gpu::take();
     let (_, summary) = record(builder(), |session| {
         gpu.launch("slow", 7, HANG);
@@ -58,9 +58,9 @@ fn a_plain_flush_does_not_cost_a_slow_kernel_its_times() {
 }
 
 #[test]
-fn a_stalled_sink_costs_records_and_not_the_programs_time() {
-    let (gpu, (go, stalled)) = (Gpu::take(), mpsc::channel());
-    let small = builder().sink(Stalled(stalled)).buffer_bytes(8 << 10).max_waiting_records(100);
+fn a_blocked_sink_loses_records_and_does_not_delay_the_program() {
+    let (gpu, (go, blocked)) = (Gpu::take(), mpsc::channel());
+    let small = builder().sink(BlockedSink(blocked)).buffer_bytes(8 << 10).max_waiting_records(100);
     let (_, summary) = record(small, |_| {
         (0..5000).for_each(|_| gpu.launch("k", 7, 10));
         drop(go);
@@ -70,10 +70,13 @@ fn a_stalled_sink_costs_records_and_not_the_programs_time() {
 }
 
 #[test]
-fn flushing_gives_up_on_a_stalled_sink_when_told_to() {
-    let (_gpu, (go, stalled)) = (Gpu::take(), mpsc::channel());
-    let session =
-        builder().sink(Stalled(stalled)).patience(Duration::from_millis(20)).start().unwrap();
+fn flushing_times_out_on_a_blocked_sink() {
+    let (_gpu, (go, blocked)) = (Gpu::take(), mpsc::channel());
+    let session = builder()
+        .sink(BlockedSink(blocked))
+        .sink_timeout(Duration::from_millis(20))
+        .start()
+        .unwrap();
     assert!(matches!(session.flush(), Err(Error::TimedOut(_))));
     drop((go, session));
     // The session's thread lets go of CUPTI in its own time.

@@ -43,7 +43,7 @@ fn a_kernel_gets_the_rust_line_that_launched_it_in_each_session() {
 }
 
 #[test]
-fn a_session_can_leave_out_the_text() {
+fn a_session_can_leave_out_source_text() {
     let (frames, line) = launch(&Gpu::take(), builder().source_text(false));
     assert!(frames.iter().any(|frame| frame.line == Some(line)));
     assert!(frames.iter().all(|frame| frame.source.is_none()));

@@ -24,7 +24,7 @@ impl Cupti {
         Self::load_once(Some(Driver::load()?))
     }
 
-    /// As [`Self::load`], but a machine with no driver will do.
+    /// Like [`Self::load`], but also works on a machine with no driver.
     ///
     /// Without a driver only the `cuptiProfilerHost…` functions may be called, and
     /// [`Self::version`] knows only the major version.
@@ -41,7 +41,7 @@ impl Cupti {
     }
 
     pub(crate) fn open(path: &Path, driver: Option<&Driver>) -> Result<Self, Attempt> {
-        let library = Library::open(path, Self::FUNCTIONS)?.defining("cuptiGetVersion")?;
+        let library = Library::open(path, Self::FUNCTIONS)?.require_function("cuptiGetVersion")?;
         let mut cupti = Self { library, api_version: 0 };
         cupti.library.version = if driver.is_some() {
             let mut api = 0;

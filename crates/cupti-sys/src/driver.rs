@@ -31,7 +31,7 @@ impl Driver {
     /// Loads the driver's library at `path`.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let library = Library::open(path.as_ref(), Self::FUNCTIONS)
-            .and_then(|library| library.defining("cuDriverGetVersion"))
+            .and_then(|library| library.require_function("cuDriverGetVersion"))
             .map_err(|tried| Error::NoDriver { tried })?;
         let mut driver = Self { library };
         let mut api = 0;

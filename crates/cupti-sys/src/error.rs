@@ -101,7 +101,8 @@ pub(crate) fn means_no_gpu(status: CUresult) -> bool {
     matches!(status, CUresult::CUDA_ERROR_NO_DEVICE | CUresult::CUDA_ERROR_STUB_LIBRARY)
 }
 
-/// A CUPTI that does not know the driver or the GPU says so only by how its first calls fail.
+/// Advice to append to an error. A CUPTI that is too old for the driver or the GPU has no status
+/// for that: its first calls just fail with one of these two.
 fn remedy(function: &str, status: CUptiResult) -> &'static str {
     let is_first = function.starts_with("cuptiSubscribe") || function == "cuptiActivityEnable";
     match status {
@@ -120,7 +121,7 @@ fn remedy(function: &str, status: CUptiResult) -> &'static str {
 pub struct Attempt {
     /// The file or folder.
     pub path: PathBuf,
-    /// Why it did not do.
+    /// Why it could not be used.
     pub reason: String,
 }
 

@@ -8,7 +8,8 @@ use std::{fmt, mem};
 
 use crate::{Attempt, Error, Version};
 
-/// It is never unloaded: CUPTI and the driver leave threads and exit handlers behind.
+/// A loaded library. It is never unloaded, because CUPTI and the driver leave threads and exit
+/// handlers behind.
 pub(crate) struct Library {
     /// The name of each function, and its address if the library has it.
     functions: Vec<(&'static str, Option<NonNull<c_void>>)>,
@@ -49,7 +50,7 @@ impl Library {
     }
 
     /// Checks that the library defines `function`, and learns the path behind a bare name.
-    pub fn defining(mut self, function: &str) -> Result<Self, Attempt> {
+    pub fn require_function(mut self, function: &str) -> Result<Self, Attempt> {
         let Some(address) = self.named(function) else {
             return Err(Attempt::new(self.path, format!("it has no {function}")));
         };
@@ -80,7 +81,7 @@ impl Library {
 
     /// The name of a status, from `cuptiGetResultString` or `cuGetErrorName`.
     ///
-    /// It goes round the table, whose methods would call it again on failure.
+    /// This calls the C function directly. The generated method would call back here if it failed.
     #[cold]
     pub fn status_name(&self, function: &str, status: u32) -> &'static str {
         type Function = unsafe extern "C" fn(u32, *mut *const c_char) -> u32;

@@ -45,7 +45,7 @@ fn on_path(program: &Path) -> Option<PathBuf> {
 }
 
 /// The folder of packages that `file` was installed in.
-pub(crate) fn packages_holding(file: &Path) -> Option<&Path> {
+pub(crate) fn site_packages_of(file: &Path) -> Option<&Path> {
     file.ancestors().find(|dir| dir.ends_with("site-packages") || dir.ends_with("dist-packages"))
 }
 

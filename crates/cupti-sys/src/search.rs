@@ -41,9 +41,10 @@ impl fmt::Display for Place {
 
 /// The places where CUPTI is looked for, in the order of [`Place`].
 ///
-/// The order matters because the first `libcupti.so.N` in a process wins that name: loading the
-/// system's older copy before PyTorch loads its own breaks `import torch`. A copy whose major
-/// version is newer than the driver's is skipped.
+/// The order matters because the loader reuses the first `libcupti.so.N` that a process loads for
+/// every later request of that name. For example, loading the system's older copy before PyTorch
+/// loads its own breaks `import torch`. A copy whose major version is newer than the driver's is
+/// skipped.
 #[derive(Clone, Debug)]
 pub struct Search {
     /// Files and folders.
@@ -53,19 +54,20 @@ pub struct Search {
 impl Search {
     /// The search for this process.
     pub fn this_process() -> Self {
-        Self::unless_chosen(|| {
+        Self::with_default_places(|| {
             let mapped = mapped_files();
             let loaded = mapped.iter().filter(|file| is_library(file, "libcupti"));
             let mut search = Self { places: Vec::new() };
             search.add(Place::Loaded, loaded.cloned());
-            // The runtime's neighbour is of the same release, where two are installed.
+            // If two releases are installed, the CUPTI beside the loaded CUDA runtime is the one
+            // that matches it.
             let runtimes = mapped.iter().filter(|file| is_library(file, "libcudart"));
             for folder in runtimes.filter_map(|file| file.parent()) {
                 let beside = [folder.to_owned(), folder.join("../../cuda_cupti/lib")];
                 search
                     .add(Place::Program, beside.into_iter().filter_map(|f| f.canonicalize().ok()));
             }
-            search.add_wheels(mapped.iter().filter_map(|file| python::packages_holding(file)));
+            search.add_wheels(mapped.iter().filter_map(|file| python::site_packages_of(file)));
             search
         })
     }
@@ -74,7 +76,7 @@ impl Search {
     ///
     /// If it is Python or a Python script, its interpreter is run to ask for the module path.
     pub fn for_program(program: impl AsRef<OsStr>) -> Self {
-        Self::unless_chosen(|| {
+        Self::with_default_places(|| {
             let mut search = Self { places: Vec::new() };
             search.add_wheels(python::module_path(program.as_ref()));
             search
@@ -88,7 +90,8 @@ impl Search {
         Self { places: vec![(std::path::absolute(&path).unwrap_or(path), Place::Chosen)] }
     }
 
-    /// The first library that suits `driver`, and why it was looked at. Nothing is loaded.
+    /// The first library that is compatible with `driver`, and the kind of place where it was
+    /// found. Nothing is loaded.
     pub fn find(&self, driver: Option<&Driver>) -> Result<(PathBuf, Place), Error> {
         self.first(driver, |path, place| Ok((path.to_owned(), place)))
     }
@@ -112,7 +115,7 @@ impl Search {
                 tried.push(Attempt::new(path, "it does not exist"));
             }
             for file in files {
-                match suits(&file, driver).and_then(|()| take(&file, *place)) {
+                match check_compatible(&file, driver).and_then(|()| take(&file, *place)) {
                     Ok(found) => return Ok(found),
                     Err(attempt) => tried.push(attempt),
                 }
@@ -121,8 +124,9 @@ impl Search {
         Err(Error::NoCupti { tried })
     }
 
-    /// `CUSCOPE_CUPTI` alone if it is set, or else the program's places and then everyone's.
-    fn unless_chosen(program: impl FnOnce() -> Self) -> Self {
+    /// Searches only `CUSCOPE_CUPTI` if that is set. Otherwise searches the program's own places,
+    /// and then the environment's and the system's.
+    fn with_default_places(program: impl FnOnce() -> Self) -> Self {
         let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
         if let Some(path) = variable("CUSCOPE_CUPTI") {
             return Self::only(path);
@@ -166,8 +170,9 @@ fn toolkit_folders(root: &Path) -> Vec<PathBuf> {
     if folders.is_empty() { vec![root.to_owned()] } else { folders }
 }
 
-/// Judged by name, before loading, since a library cannot be unloaded safely.
-fn suits(file: &Path, driver: Option<&Driver>) -> Result<(), Attempt> {
+/// Checks that the file's major version is supported by this crate and by the driver. The version
+/// comes from the file's name, because a library cannot be unloaded safely once it is loaded.
+fn check_compatible(file: &Path, driver: Option<&Driver>) -> Result<(), Attempt> {
     match (major_version(file), driver.map(Driver::version)) {
         (Some(major), _) if !SUPPORTED.contains(&major) => {
             Err(Attempt::new(file, format!("it is CUPTI {major}; 12 and 13 are supported")))

@@ -14,7 +14,7 @@ use crate::known::{Known, gpu_time};
 /// How far CUPTI's translation of GPU time may stray from the host's clock.
 const CLOCK_SLACK_NS: i64 = 100_000;
 
-/// Every launch gives one kernel and one call, which find each other.
+/// Every launch gives one kernel record and one call record, linked to each other.
 pub fn counts(gpu: &Gpu, check: &mut Check) -> Result<()> {
     const LAUNCHES: usize = 1000;
     let known = Known::load(gpu)?;

@@ -10,7 +10,7 @@ use crate::gpu::Gpu;
 
 pub const SOURCE: &str = include_str!("../../../../kernels/counters.cu");
 
-/// So much that what the L2 cache holds is lost in it.
+/// Large enough that the data in the L2 cache is negligible.
 pub const COPY_BYTES: usize = 4 << 30;
 pub const COPY_WARPS: usize = COPY_BYTES / 16 / 32;
 pub const FMA_INSTRUCTIONS: u64 = LOOP_WARPS * ROUNDS as u64 * 1024;
@@ -21,7 +21,7 @@ pub const READS_MIB: [usize; 4] = [56, 256, 1024, 384];
 const BLOCK: u32 = 256;
 const LOOP_BLOCKS: u32 = 4224;
 const LOOP_WARPS: u64 = (LOOP_BLOCKS * BLOCK / 32) as u64;
-/// Some milliseconds' worth, so that a launch's own cycles are lost in the percentages.
+/// Enough for a few milliseconds, so that launch overhead is negligible in the percentages.
 const ROUNDS: u32 = 128;
 
 cupti_nvrtc::kernels! {
@@ -58,7 +58,7 @@ impl Work {
         Ok(Self { kernels, stream, from, to, sink })
     }
 
-    /// Loads the module again, for whoever has begun to watch for modules since.
+    /// Loads the module again, so that a profiler that started after the first load sees it.
     pub fn reload(&mut self, gpu: &Gpu) -> Result<()> {
         self.kernels = Kernels::load(&gpu.compiler, &gpu.context)?;
         Ok(())
@@ -93,7 +93,8 @@ impl Work {
         self.tensor()
     }
 
-    /// Each read has a part of the buffer to itself, which leaves the cache before its next turn.
+    /// Each read uses its own part of the buffer, which is evicted from the cache before it is read
+    /// again.
     pub fn interleaved(&mut self, rounds: u32) -> Result<()> {
         let Self { kernels, stream, from, sink, .. } = self;
         let shape = |index: usize| covering(READS_MIB[index] << 20);

@@ -1,4 +1,5 @@
-//! What the link and the host's threads can do with no ring.
+//! Baselines with no ring: the speed of the link between GPU and host, and of host threads reading
+//! memory.
 
 use std::hint::black_box;
 use std::sync::Barrier;

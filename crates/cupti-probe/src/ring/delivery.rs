@@ -7,7 +7,7 @@ use anyhow::Result;
 use cudarc::driver::CudaContext;
 use cupti_ring::{Config, Counts, Error, Message, Verifier, WhenFull};
 
-use super::{PATIENCE, exchange, open, patient};
+use super::{TIMEOUT, exchange, open, waiting_config};
 use crate::check::Check;
 use crate::gpu::Gpu;
 
@@ -24,7 +24,7 @@ fn self_test(gpu: &Gpu, config: Config, count: u64, length: usize) -> Result<(Ve
 
 pub fn exactly_once(gpu: &Gpu, check: &mut Check, messages: u64) -> Result<()> {
     for (count, length) in [(messages, 8), (messages / 10, 21), (messages / 10, 256)] {
-        let (verifier, counts) = self_test(gpu, patient(4096), count, length)?;
+        let (verifier, counts) = self_test(gpu, waiting_config(4096), count, length)?;
         let what = format!("{length}-byte messages through 4096 slots");
         check.equal(format!("{what}, whole and in order"), count, verifier.good());
         let lost = verifier.bad() + counts.dropped + counts.skipped + counts.corrupt;
@@ -40,7 +40,7 @@ pub fn drop_mode(gpu: &Gpu, check: &mut Check, messages: u64) -> Result<()> {
         // Reading starts after the first drop, so there is one however fast the consumer is.
         producer.self_test(count, length)?;
         let start = Instant::now();
-        while consumer.counts().dropped == 0 && start.elapsed() < PATIENCE {
+        while consumer.counts().dropped == 0 && start.elapsed() < TIMEOUT {
             thread::yield_now();
         }
         let ((), counts) =
@@ -67,7 +67,7 @@ pub fn host_batch(gpu: &Gpu, check: &mut Check) -> Result<()> {
     let (mut expected, mut matching) = (messages.iter(), 0);
     let stream = gpu.context.new_stream()?;
     let ((metrics, on_stream), counts) = exchange(
-        open(gpu, patient(64))?,
+        open(gpu, waiting_config(64))?,
         |mut producer| {
             producer.send(first)?;
             producer.send(&[])?;

@@ -7,14 +7,14 @@ use anyhow::Result;
 use cupti_ring::{Config, Message, Verifier, WaitError, WhenFull};
 
 use super::kernels::{CheckKernels, grid};
-use super::{PATIENCE, exchange, open, patient};
+use super::{TIMEOUT, exchange, open, waiting_config};
 use crate::check::Check;
 use crate::gpu::Gpu;
 
 /// The index of `Status::Closed`.
 const CLOSED: usize = 2;
 
-/// Whether it has its source twice over, as the kernels that hang and trap send it.
+/// Whether the payload holds the message's source twice, as the kernels that hang and trap send it.
 fn is_whole(message: Message<'_>) -> bool {
     message.payload == u64::from(message.source).to_le_bytes().repeat(2)
 }
@@ -22,14 +22,14 @@ fn is_whole(message: Message<'_>) -> bool {
 pub fn slow_consumer(gpu: &Gpu, check: &mut Check) -> Result<()> {
     let (count, mut verifier) = (30_000, Verifier::new());
     let (metrics, _) = exchange(
-        open(gpu, patient(256))?,
+        open(gpu, waiting_config(256))?,
         |mut producer| {
             producer.set_metrics(true);
             producer.self_test(count, 100)?;
             Ok(producer.synchronize()?)
         },
         |batch| {
-            // Read after the nap, so that a slot that was reused too early shows.
+            // The payload is read after the sleep, to catch a slot that was reused too early.
             thread::sleep(Duration::from_micros(500));
             verifier.check(batch);
         },
@@ -62,11 +62,11 @@ pub fn stalled_consumer(gpu: &Gpu, check: &mut Check) -> Result<()> {
 
 pub fn dropped_consumer(gpu: &Gpu, check: &mut Check) -> Result<()> {
     let kernels = CheckKernels::load(&gpu.compiler, &gpu.context)?;
-    let (producer, mut consumer) = open(gpu, patient(1024))?;
-    let (stream, limit_ns) = (producer.stream(), PATIENCE.as_nanos() as u64);
+    let (producer, mut consumer) = open(gpu, waiting_config(1024))?;
+    let (stream, limit_ns) = (producer.stream(), TIMEOUT.as_nanos() as u64);
     let mut outcomes = stream.alloc_zeros(4)?;
     let reader = thread::spawn(move || {
-        while consumer.counts().received < 10_000 && consumer.wait(PATIENCE).is_ok() {}
+        while consumer.counts().received < 10_000 && consumer.wait(TIMEOUT).is_ok() {}
         (consumer.counts().received, Instant::now())
     });
     // SAFETY: the producer lives, and each status has a counter.
@@ -83,13 +83,13 @@ pub fn dropped_consumer(gpu: &Gpu, check: &mut Check) -> Result<()> {
 
 pub fn hung_kernel(gpu: &Gpu, check: &mut Check) -> Result<()> {
     let kernels = CheckKernels::load(&gpu.compiler, &gpu.context)?;
-    let (producer, mut consumer) = open(gpu, patient(1024))?;
+    let (producer, mut consumer) = open(gpu, waiting_config(1024))?;
     // SAFETY: the producer lives.
     unsafe { kernels.hang(producer.stream(), grid(1, 100), producer.ring(), 400_000_000) }?;
     let end = producer.stream().record_event(None)?;
     let mut whole = 0;
     while consumer.counts().received < 100 {
-        whole += consumer.wait(PATIENCE)?.iter().filter(|&message| is_whole(message)).count();
+        whole += consumer.wait(TIMEOUT)?.iter().filter(|&message| is_whole(message)).count();
     }
     check.equal("whole messages", 100, whole);
     check.equal("read while the kernel ran", true, !end.is_complete());
@@ -102,7 +102,7 @@ pub fn hung_kernel(gpu: &Gpu, check: &mut Check) -> Result<()> {
 
 pub fn trap(gpu: &Gpu, check: &mut Check) -> Result<()> {
     let kernels = CheckKernels::load(&gpu.compiler, &gpu.context)?;
-    let (producer, mut consumer) = open(gpu, patient(1024))?;
+    let (producer, mut consumer) = open(gpu, waiting_config(1024))?;
     // SAFETY: the producer lives.
     unsafe { kernels.trap_while_holding(producer.stream(), grid(1, 32), producer.ring()) }?;
     let error = producer.synchronize().err().map(|error| error.to_string());
@@ -113,7 +113,7 @@ pub fn trap(gpu: &Gpu, check: &mut Check) -> Result<()> {
     check.equal("whole messages", 64, whole);
     check.equal("skipped slots", 64, consumer.counts().skipped);
     drop(producer);
-    check.equal("the next wait", Some(WaitError::Finished), consumer.wait(PATIENCE).err());
+    check.equal("the next wait", Some(WaitError::Finished), consumer.wait(TIMEOUT).err());
     Ok(())
 }
 

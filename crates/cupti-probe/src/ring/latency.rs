@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use cupti_ring::{Consumer, GpuProducer};
 
 use super::kernels::{BenchKernels, grid};
-use super::{open, patient};
+use super::{open, waiting_config};
 use crate::check::Check;
 use crate::gpu::Gpu;
 
@@ -19,7 +19,7 @@ const TURNS: usize = 4;
 const ROUNDS: u32 = 2500;
 /// What the kernel does between an answer and its next poll, in cycles. The first is a fence, as
 /// in the customary ping-pong.
-const PAUSES: [i32; 12] = [-1, 0, 100, 200, 300, 400, 500, 600, 700, 800, 900, 1000];
+const DELAYS: [i32; 12] = [-1, 0, 100, 200, 300, 400, 500, 600, 700, 800, 900, 1000];
 /// Some seconds' worth.
 const MOST_POLLS: u32 = 1 << 31;
 /// The host's flag and the kernel's lie on different pages.
@@ -69,23 +69,23 @@ pub fn run(gpu: &Gpu, check: &mut Check) -> Result<()> {
     let mut pinned = unsafe { gpu.context.alloc_pinned_with_flags::<u32>(2 * PONG_AT, 0) }?;
     // SAFETY: the atomics have the layout of the integers, and are from now on their only use.
     let flags = unsafe { std::slice::from_raw_parts(pinned.as_mut_ptr()?.cast(), pinned.len()) };
-    let (producer, consumer) = open(gpu, patient(1 << 14))?;
+    let (producer, consumer) = open(gpu, waiting_config(1 << 14))?;
     let kernels = BenchKernels::load(&gpu.compiler, &gpu.context)?;
     let mut bench = Bench { kernels, producer, consumer, flags };
 
-    let mut trips = Answer::ALL.map(|_| PAUSES.map(|_| Vec::new()));
+    let mut trips = Answer::ALL.map(|_| DELAYS.map(|_| Vec::new()));
     for _ in 0..TURNS {
         for (answer, trips) in Answer::ALL.into_iter().zip(&mut trips) {
-            for (pause, trips) in PAUSES.into_iter().zip(trips) {
-                trips.extend(bench.time(answer, pause)?);
+            for (delay, trips) in DELAYS.into_iter().zip(trips) {
+                trips.extend(bench.time(answer, delay)?);
             }
         }
     }
-    let summaries = trips.map(|by_pause| by_pause.map(Percentiles::of));
+    let summaries = trips.map(|by_delay| by_delay.map(Percentiles::of));
     let customary = |answer: Answer| summaries[answer as usize][0];
     let paced = |answer: Answer| {
-        let by_pause = summaries[answer as usize].into_iter();
-        by_pause.min_by_key(|trips| trips.p90).expect("there are pauses")
+        let by_delay = summaries[answer as usize].into_iter();
+        by_delay.min_by_key(|trips| trips.p90).expect("there are delays")
     };
     for bare in [Answer::Flag, Answer::Fenced] {
         check.note(format!("{}, then a fence", bare.label()), customary(bare));
@@ -127,11 +127,11 @@ impl fmt::Display for Percentiles {
 }
 
 impl Bench<'_> {
-    fn time(&mut self, answer: Answer, pause: i32) -> Result<Vec<Duration>> {
+    fn time(&mut self, answer: Answer, delay: i32) -> Result<Vec<Duration>> {
         let (ping, pong) = (&self.flags[0], &self.flags[PONG_AT]);
         ping.store(0, Relaxed);
         pong.store(0, Relaxed);
-        self.launch(answer, pause)?;
+        self.launch(answer, delay)?;
         let mut trips = Vec::with_capacity(ROUNDS as usize);
         for round in 1..=ROUNDS {
             let start = Instant::now();
@@ -161,7 +161,7 @@ impl Bench<'_> {
         false
     }
 
-    fn launch(&self, answer: Answer, pause: i32) -> Result<(), cupti_nvrtc::Error> {
+    fn launch(&self, answer: Answer, delay: i32) -> Result<(), cupti_nvrtc::Error> {
         let [ping, pong] = [0, PONG_AT].map(|at| self.flags[at].as_ptr() as u64);
         let (kernels, stream, one) = (&self.kernels, self.producer.stream(), grid(1, 1));
         let through_ring = match answer {
@@ -169,7 +169,7 @@ impl Bench<'_> {
                 let bare =
                     if answer == Answer::Flag { BenchKernels::flag } else { BenchKernels::fenced };
                 // SAFETY: the flags are pinned, and outlive the producer, which waits for kernels.
-                return unsafe { bare(kernels, stream, one, ping, pong, ROUNDS, pause) };
+                return unsafe { bare(kernels, stream, one, ping, pong, ROUNDS, delay) };
             }
             Answer::Small => BenchKernels::small,
             Answer::SmallReserved => BenchKernels::small_reserved,
@@ -177,6 +177,6 @@ impl Bench<'_> {
             Answer::FullReserved => BenchKernels::full_reserved,
         };
         // SAFETY: as above.
-        unsafe { through_ring(kernels, stream, one, ping, self.producer.ring(), ROUNDS, pause) }
+        unsafe { through_ring(kernels, stream, one, ping, self.producer.ring(), ROUNDS, delay) }
     }
 }

@@ -21,7 +21,7 @@ use crate::check::Checks;
 use crate::gpu::Gpu;
 
 /// Longer than any healthy wait, even under compute-sanitizer.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -68,9 +68,9 @@ pub fn run(args: &Args, gpu: &Gpu, checks: &mut Checks) -> Result<()> {
     Ok(())
 }
 
-/// A ring whose senders outwait any healthy consumer.
-fn patient(capacity: usize) -> Config {
-    Config::new().capacity(capacity).when_full(WhenFull::Wait(PATIENCE))
+/// A ring whose senders wait longer than any working consumer takes.
+fn waiting_config(capacity: usize) -> Config {
+    Config::new().capacity(capacity).when_full(WhenFull::Wait(TIMEOUT))
 }
 
 fn open(gpu: &Gpu, config: Config) -> Result<(GpuProducer, Consumer)> {
@@ -85,7 +85,7 @@ fn exchange<T>(
 ) -> Result<(T, Counts)> {
     thread::scope(|scope| {
         let reader = scope.spawn(move || {
-            while let Ok(batch) = consumer.wait(PATIENCE) {
+            while let Ok(batch) = consumer.wait(TIMEOUT) {
                 visit(&batch);
             }
             consumer.counts()

@@ -8,7 +8,7 @@ use cudarc::driver::LaunchConfig;
 use cupti_ring::{Message, MessageBatch};
 
 use super::kernels::CheckKernels;
-use super::{exchange, open, patient};
+use super::{exchange, open, waiting_config};
 use crate::check::Check;
 use crate::gpu::Gpu;
 
@@ -54,7 +54,8 @@ pub fn irregular(gpu: &Gpu, check: &mut Check, by_block: bool) -> Result<()> {
     let (fitting, too_long) = (fitting.len() as u64, too_long.len() as u64);
 
     for capacities in [[1, 8], [256, 4096]] {
-        let [even, odd] = capacities.map(|slots| open(gpu, patient(slots).slot_bytes(SLOT_BYTES)));
+        let [even, odd] =
+            capacities.map(|slots| open(gpu, waiting_config(slots).slot_bytes(SLOT_BYTES)));
         let (even, odd) = (even?, odd?);
         let (rings, stream) = ((even.0.ring(), odd.0.ring()), even.0.stream().clone());
         let launch = || {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use cupti_ring::{Config, Counts, SharedConsumer, SharedVerifier, Verified, WaitError, WhenFull};
 
-use super::{PATIENCE, open, patient};
+use super::{TIMEOUT, open, waiting_config};
 use crate::check::Check;
 use crate::gpu::Gpu;
 
@@ -86,7 +86,7 @@ impl Plan {
             Part { verifier: SharedVerifier::new(), batches: 0, last_read: Instant::now() };
         ready.wait();
         while part.batches < most_batches
-            && let Ok(batch) = consumer.wait(PATIENCE)
+            && let Ok(batch) = consumer.wait(TIMEOUT)
         {
             if self.verify {
                 part.verifier.check(&batch);
@@ -110,7 +110,7 @@ fn delivers_all(gpu: &Gpu, check: &mut Check, what: &str, plan: Plan) -> Result<
 pub fn exactly_once(gpu: &Gpu, check: &mut Check, messages: u64) -> Result<()> {
     for (count, length) in [(messages, 8), (messages / 10, 21), (messages / 10, 256)] {
         let what = format!("{length}-byte messages through 4096 slots to {CONSUMERS} consumers");
-        delivers_all(gpu, check, &what, Plan::new(patient(4096), CONSUMERS, count, length))?;
+        delivers_all(gpu, check, &what, Plan::new(waiting_config(4096), CONSUMERS, count, length))?;
     }
     Ok(())
 }
@@ -127,7 +127,8 @@ pub fn drop_mode(gpu: &Gpu, check: &mut Check, messages: u64) -> Result<()> {
 }
 
 pub fn leaving_consumers(gpu: &Gpu, check: &mut Check) -> Result<()> {
-    let plan = Plan { leave_after: 20, ..Plan::new(patient(1024), CONSUMERS, 1_000_000, 100) };
+    let plan =
+        Plan { leave_after: 20, ..Plan::new(waiting_config(1024), CONSUMERS, 1_000_000, 100) };
     delivers_all(gpu, check, "with all consumers but one leaving", plan)
 }
 
@@ -136,17 +137,17 @@ pub fn stalled_consumer(gpu: &Gpu, check: &mut Check) -> Result<()> {
     let (count, timeout) = (2_000_000, Duration::from_millis(100));
     let config = Config::new().capacity(1024).when_full(WhenFull::Wait(timeout));
     let (producer, consumer) = open(gpu, config)?;
-    let [mut stalled, mut other] = consumer.split(2).try_into().ok().context("a wrong split")?;
+    let [mut stopped, mut other] = consumer.split(2).try_into().ok().context("a wrong split")?;
     let (mut early, mut late) = (SharedVerifier::new(), SharedVerifier::new());
 
     producer.self_test(count, 64)?;
-    let kept = stalled.wait(PATIENCE)?;
+    let kept = stopped.wait(TIMEOUT)?;
     // Had this freed any slot, the kernel would send more than one lap.
     while other.counts().received + (kept.len() as u64) < 1024 {
-        early.check(&other.wait(PATIENCE)?);
+        early.check(&other.wait(TIMEOUT)?);
     }
     drop(producer);
-    check.equal("the other's next wait", Some(WaitError::Finished), other.wait(PATIENCE).err());
+    check.equal("the other's next wait", Some(WaitError::Finished), other.wait(TIMEOUT).err());
     late.check(&kept);
     drop(kept);
 
@@ -164,7 +165,7 @@ mod tests {
 
     #[test]
     fn an_exchange_adds_up_all_consumers_and_finds_a_repeat() {
-        let plan = Plan { leave_after: 2, ..Plan::new(patient(64), CONSUMERS, 1000, 8) };
+        let plan = Plan { leave_after: 2, ..Plan::new(waiting_config(64), CONSUMERS, 1000, 8) };
         let (producer, consumer) = plan.config.cpu().unwrap();
         let produce = move || {
             for source in (0..plan.count).chain([7]) {

@@ -14,7 +14,7 @@ use cupti_safe::Session;
 use serde_json::Value;
 
 use super::kernels::{CheckKernels, grid};
-use super::{open, patient};
+use super::{open, waiting_config};
 use crate::check::Check;
 use crate::gpu::Gpu;
 
@@ -32,7 +32,7 @@ pub fn run(gpu: &Gpu, check: &mut Check) -> Result<()> {
         .sink(TimelineSink::create(&timeline, Format::Chrome)?)
         .start()?;
 
-    let (producer, mut consumer) = open(gpu, patient(1024))?;
+    let (producer, mut consumer) = open(gpu, waiting_config(1024))?;
     let mut recorder = SpanRecorder::new(&producer, session.feed().clone())?;
     for launch in 1..=LAUNCHES {
         // Time for the clocks to drift apart.

@@ -8,7 +8,7 @@ use cupti_ring::Verifier;
 
 use super::rates::{REPEATS, Rates};
 use super::shared::Plan;
-use super::{Args, PATIENCE, bare, open, patient};
+use super::{Args, TIMEOUT, bare, open, waiting_config};
 use crate::check::Check;
 use crate::gpu::Gpu;
 
@@ -30,12 +30,13 @@ pub fn run(gpu: &Gpu, check: &mut Check, args: &Args) -> Result<()> {
         }
     }
     for &capacity in &args.shared_capacity {
-        let plan = |consumers| Plan::new(patient(capacity), consumers, SHARED_MESSAGES, FULL_BYTES);
+        let plan =
+            |consumers| Plan::new(waiting_config(capacity), consumers, SHARED_MESSAGES, FULL_BYTES);
         for &consumers in &consumers {
             let what = format!("{capacity} slots, {FULL_BYTES} bytes, shared by {consumers}");
             check.note(what, shared(gpu, plan(consumers))?);
         }
-        // What the senders and the claims allow, if reading cost nothing.
+        // The upper limit that senders and claims set, measured without reading payloads.
         if let Some(&most) = consumers.iter().max() {
             let what = format!("{capacity} slots, shared by {most}, payloads left unread");
             check.note(what, shared(gpu, Plan { verify: false, ..plan(most) })?);
@@ -47,11 +48,11 @@ pub fn run(gpu: &Gpu, check: &mut Check, args: &Args) -> Result<()> {
 /// The time from the launch until the last message is read. Without `verify` only the headers are
 /// read, which shows what the senders could deliver.
 fn single(gpu: &Gpu, capacity: usize, count: u64, length: usize, verify: bool) -> Result<Duration> {
-    let (producer, mut consumer) = open(gpu, patient(capacity))?;
+    let (producer, mut consumer) = open(gpu, waiting_config(capacity))?;
     let (mut verifier, mut left, start) = (Verifier::new(), count, Instant::now());
     producer.self_test(count, length)?;
     while left > 0 {
-        let batch = consumer.wait(PATIENCE)?;
+        let batch = consumer.wait(TIMEOUT)?;
         if verify {
             verifier.check(&batch);
         }

@@ -33,8 +33,7 @@ impl Argument for DeviceRing {
     }
 }
 
-/// What a ring's senders have counted on the GPU. All but `dropped` stand still while metrics are
-/// off.
+/// What a ring's senders have counted on the GPU. While metrics are off, only `dropped` is updated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 #[repr(C)]
@@ -45,7 +44,7 @@ pub struct Metrics {
     pub messages: u64,
     /// Their payloads' bytes.
     pub bytes: u64,
-    /// Times that a warp or a block had to pause for room.
+    /// How often a warp or a block had to wait for a free slot.
     pub waits: u64,
     /// GPU cycles spent in sending, waits included, summed over warps.
     pub cycles: u64,

@@ -12,7 +12,7 @@ use cupti_nvrtc::cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr,
 
 pub use self::device::{DeviceRing, Metrics};
 use self::device::{Kernels, State, grid};
-use self::pinned::{Lent, Pinned, is_fatal};
+use self::pinned::{PageOwner, Pinned, is_fatal};
 use crate::memory::Memory;
 use crate::window::Window;
 use crate::{Config, Consumer, Error, Message};
@@ -70,7 +70,7 @@ impl Config {
             stream,
             kernels,
             #[cfg(feature = "spans")]
-            kept: Default::default(),
+            recorder_pages: Default::default(),
         };
         Ok((producer, consumer))
     }
@@ -90,7 +90,7 @@ pub struct GpuProducer {
     pub(crate) kernels: Kernels,
     /// Pages of its span recorders. Unpinning waits for every kernel, which only this drop may do.
     #[cfg(feature = "spans")]
-    pub(crate) kept: std::sync::Mutex<Vec<Arc<Pinned<crate::memory::Pages>>>>,
+    pub(crate) recorder_pages: std::sync::Mutex<Vec<Arc<Pinned<crate::memory::Pages>>>>,
 }
 
 impl GpuProducer {
@@ -124,7 +124,8 @@ impl GpuProducer {
     ///
     /// If one is too long, none is sent.
     pub fn send(&self, messages: &[Message<'_>]) -> Result<(), Error> {
-        // The padding keeps loads aligned. The first bytes are there as CUDA cannot allocate none.
+        // The padding keeps loads aligned. The first 16 bytes avoid an empty allocation, which CUDA
+        // refuses.
         let (mut entries, mut payloads) = (Vec::with_capacity(messages.len()), vec![0; 16]);
         for message in messages {
             self.memory.owner.shape.check_length(message.payload.len())?;
@@ -172,7 +173,7 @@ impl GpuProducer {
     pub fn synchronize(&self) -> Result<Metrics, Error> {
         let metrics = self.read_metrics().inspect_err(|&error| {
             if is_fatal(error) {
-                self.memory.owner.returned();
+                self.memory.owner.on_gpu_finished();
             }
         })?;
         self.memory.owner.dropped().fetch_max(metrics.dropped, Relaxed);
@@ -190,8 +191,9 @@ impl GpuProducer {
 
 impl Drop for GpuProducer {
     fn drop(&mut self) {
-        // Settles the count of drops. After a trap the last one that the kernels reported stands.
-        if self.memory.quiesce() {
+        // Reads the final count of dropped messages. After a trap, the last count that the kernels
+        // reported is kept.
+        if self.memory.wait_for_kernels() {
             _ = self.synchronize();
         }
     }

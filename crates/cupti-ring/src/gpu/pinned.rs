@@ -1,4 +1,5 @@
-//! Lends host pages to a GPU, and takes them back only when no kernel can write them.
+//! Pins host pages and maps them into a CUDA context, and frees them only when no kernel can write
+//! to them.
 
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
@@ -10,25 +11,25 @@ use crate::Error;
 use crate::memory::{Memory, Pages};
 
 /// An owner of pages.
-pub(crate) trait Lent {
+pub(crate) trait PageOwner {
     fn pages(&self) -> &Pages;
 
-    /// Called when the GPU has written its last.
-    fn returned(&self) {}
+    /// Called once the GPU can no longer write to the pages.
+    fn on_gpu_finished(&self) {}
 }
 
-impl Lent for Pages {
+impl PageOwner for Pages {
     fn pages(&self) -> &Pages {
         self
     }
 }
 
-impl Lent for Arc<Memory> {
+impl PageOwner for Arc<Memory> {
     fn pages(&self) -> &Pages {
         &self.pages
     }
 
-    fn returned(&self) {
+    fn on_gpu_finished(&self) {
         self.finished.store(true, std::sync::atomic::Ordering::Release);
     }
 }
@@ -36,14 +37,14 @@ impl Lent for Arc<Memory> {
 /// Pages that are pinned and mapped into a context. Dropping it waits for all of that context's
 /// kernels, since any of them may have been given the address.
 #[derive(Debug)]
-pub(crate) struct Pinned<T: Lent> {
+pub(crate) struct Pinned<T: PageOwner> {
     pub(crate) owner: ManuallyDrop<T>,
     pub(crate) context: Arc<CudaContext>,
     /// Where kernels see the pages.
     pub(crate) address: u64,
 }
 
-impl<T: Lent> Pinned<T> {
+impl<T: PageOwner> Pinned<T> {
     pub(crate) fn new(owner: T, context: &Arc<CudaContext>) -> Result<Self, Error> {
         let (start, bytes) = (owner.pages().start().cast(), owner.pages().len());
         context.bind_to_thread()?;
@@ -57,19 +58,21 @@ impl<T: Lent> Pinned<T> {
         Ok(pinned)
     }
 
-    /// Waits until no kernel runs, and returns false if the driver would not say.
-    pub(crate) fn quiesce(&self) -> bool {
-        // cudarc would report an error that some destructor left behind, and not wait.
+    /// Waits until no kernel of the context is running. Returns false if the driver fails in a way
+    /// that leaves that unknown.
+    pub(crate) fn wait_for_kernels(&self) -> bool {
+        // Clears any error that cudarc saved from a destructor. Otherwise `synchronize` would
+        // return that error without waiting.
         _ = self.context.check_err();
         self.context.synchronize().map_or_else(is_fatal, |()| true)
     }
 }
 
-impl<T: Lent> Drop for Pinned<T> {
+impl<T: PageOwner> Drop for Pinned<T> {
     fn drop(&mut self) {
         // Better to leak the pages than to free what a kernel may still write.
-        if self.quiesce() {
-            self.owner.returned();
+        if self.wait_for_kernels() {
+            self.owner.on_gpu_finished();
             // SAFETY: `new` registered these pages, and no kernel runs. In a failed context this
             // fails too, but then no kernel will ever run.
             _ = unsafe { sys::cuMemHostUnregister(self.owner.pages().start().cast()) };

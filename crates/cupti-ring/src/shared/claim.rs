@@ -6,7 +6,8 @@ use crate::consumer::{content, used_tickets};
 use crate::layout::Content;
 use crate::memory::{AtomicU64, Memory, Slots};
 
-/// How many headers are fetched together, and read between two looks for another consumer's claim.
+/// How many headers are prefetched and scanned before checking whether another consumer has claimed
+/// them.
 const SCAN_STEP: u32 = 64;
 const END_UNKNOWN: u64 = u64::MAX;
 
@@ -28,8 +29,9 @@ pub(super) enum Claim {
 pub(super) struct Claims {
     /// The first unclaimed ticket.
     next: AtomicU64,
-    /// The ticket after the last one used. It is set once, before any unpublished slot is skipped:
-    /// from beyond such a slot, its header of zeros would look like a message of the second lap.
+    /// The ticket after the last one used. It is set once, before any unpublished slot is skipped.
+    /// Otherwise a consumer could come round to such a slot again, and its header of zeros would
+    /// look like an empty message of the second lap.
     end: AtomicU64,
 }
 
@@ -63,7 +65,8 @@ impl Claims {
                 Content::Corrupt => (Claim::Corrupt(first), 1),
                 Content::Cancelled => (Claim::Skipped(first), 1),
                 _ if end != END_UNKNOWN => (Claim::Skipped(first), 1),
-                // Until then a slow sender may yet fill the slot, so it cannot be skipped.
+                // An empty slot can be skipped only after the producer has finished. Before that, a
+                // slow sender may still fill it.
                 _ if memory.finished.load(Acquire) => {
                     self.find_end(slots);
                     continue;

@@ -19,9 +19,9 @@ use crate::memory::{Arc, Slots};
 use crate::{Consumer, Counts, Message, MessageBatch, WaitError};
 
 /// Enough that the cache misses of a claim are small beside the reading of its messages.
-const MOST_BATCH_MESSAGES: usize = 1024;
-/// All batches together take one part in this many of the ring. Slots are released in order, so the
-/// senders need the rest to keep going while the oldest batch is read.
+const MAX_BATCH_MESSAGES: usize = 1024;
+/// All consumers' batches together cover at most 1 / `RING_PARTS` of the ring. Slots are released
+/// in order, so the senders need the rest to keep going while the oldest batch is read.
 const RING_PARTS: usize = 4;
 
 impl Consumer {
@@ -56,7 +56,7 @@ impl Consumer {
             claims: Claims::new(next, self.end()),
             releases: Releases::new(shape, next),
             totals: Totals::default(),
-            batch_messages: share.clamp(1, MOST_BATCH_MESSAGES) as u32,
+            batch_messages: share.clamp(1, MAX_BATCH_MESSAGES) as u32,
             original: self,
         });
         (0..count).map(|_| SharedConsumer { group: group.clone(), first: next, held: 0 }).collect()
@@ -66,7 +66,8 @@ impl Consumer {
 /// What the consumers of one ring have in common.
 #[derive(Debug)]
 struct Group {
-    /// It reads no more. It has the counts from before the split, and its drop closes the ring.
+    /// The consumer that was split. It no longer reads, but holds the counts from before the split,
+    /// and closes the ring when it is dropped.
     original: Consumer,
     claims: Claims,
     releases: Releases,
@@ -168,7 +169,7 @@ impl SharedConsumer {
 
     /// Passes over slots that will never hold a message, and claims the messages that follow.
     fn claim(&mut self) -> u32 {
-        // A batch that was leaked has not done this.
+        // Releases the previous batch, in case it was leaked instead of dropped.
         self.receive();
         let group = &*self.group;
         let memory = group.original.memory();

@@ -24,7 +24,7 @@ use crate::memory::{AtomicU16, Memory};
 const UNMARKED: u16 = 0;
 /// Everything before this ticket is released. No run is as long.
 const OLDEST: u16 = u16::MAX;
-const _: () = assert!(super::MOST_BATCH_MESSAGES < OLDEST as usize);
+const _: () = assert!(super::MAX_BATCH_MESSAGES < OLDEST as usize);
 
 pub(super) struct Releases {
     marks: Box<[AtomicU16]>,

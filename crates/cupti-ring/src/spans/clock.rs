@@ -1,10 +1,15 @@
 //! Maps the GPU's clock onto the trace's, from readings of both.
+//!
+//! Each `flush` takes one reading of the GPU's clock and the trace's clock at the same instant, by
+//! exchanging flags with a kernel of one thread. A time on the GPU's clock is converted by linear
+//! interpolation between the two readings around it. If the GPU is full or has trapped, no new
+//! reading can be taken, and the time is extrapolated from the earlier readings.
 
 use std::collections::VecDeque;
 
 /// Readings closer than this say little about the clocks' rates.
-const LEAST_BASELINE_NS: u64 = 100_000_000;
-const MOST_READINGS: usize = 4096;
+const MIN_BASELINE_NS: u64 = 100_000_000;
+const MAX_READINGS: usize = 4096;
 
 /// The two clocks at one instant.
 #[derive(Clone, Copy, Debug)]
@@ -27,13 +32,14 @@ impl Clock {
 
     pub(super) fn add(&mut self, reading: Reading) {
         self.readings.retain(|earlier| earlier.gpu_ns < reading.gpu_ns);
-        if self.readings.len() == MOST_READINGS {
+        if self.readings.len() == MAX_READINGS {
             self.readings.pop_front();
         }
         self.readings.push_back(reading);
     }
 
-    /// Follows the line between the readings around `gpu_ns`, or outside them all, their mean rate.
+    /// Interpolates between the two readings around `gpu_ns`. Outside all readings, it extrapolates
+    /// at their mean rate.
     pub(super) fn trace_ns(&self, gpu_ns: u64) -> Option<i64> {
         let (readings, count) = (&self.readings, self.readings.len());
         let after = readings.partition_point(|reading| reading.gpu_ns <= gpu_ns);
@@ -43,7 +49,7 @@ impl Clock {
 
         let anchor = readings[after.saturating_sub(1)];
         let mut elapsed_ns = i128::from(gpu_ns) - i128::from(anchor.gpu_ns);
-        if inside || baseline_ns >= LEAST_BASELINE_NS {
+        if inside || baseline_ns >= MIN_BASELINE_NS {
             let gained_ns = i128::from(readings[to].trace_ns - readings[from].trace_ns);
             elapsed_ns = elapsed_ns.checked_mul(gained_ns)? / i128::from(baseline_ns);
         }

@@ -14,13 +14,14 @@ use crate::{Consumer, Counts, Error, GpuProducer, Message, SharedConsumer};
 /// `SPAN_KIND` of ring_spans.cuh.
 const SPAN_KIND: u8 = 255;
 /// Bounds memory, and fits a [`Feed`] several times over.
-const MOST_PENDING: usize = 1 << 16;
+const MAX_PENDING: usize = 1 << 16;
 
 /// Submits device-side marks and spans to a trace, as [`DeviceSpan`] records.
 ///
-/// Show it the ring's messages with [`record`](Self::record), and call [`flush`](Self::flush) soon
+/// Pass it the ring's messages with [`record`](Self::record), and call [`flush`](Self::flush) soon
 /// after each kernel, or a few times a second. Each flush reads the GPU's clock with a kernel of
-/// one thread. Dropping it submits what is left, and waits for no kernel unless the producer is gone.
+/// one thread. Dropping the recorder submits what is left, and waits for no kernel unless the
+/// producer is gone.
 #[derive(Debug)]
 pub struct SpanRecorder {
     feed: Feed,
@@ -28,7 +29,8 @@ pub struct SpanRecorder {
     reader: ClockReader,
     clock: Clock,
     labels: Interner,
-    /// They wait for a reading of the clock that is later than they are.
+    /// Spans that wait for a later reading of the GPU's clock, so that their times can be
+    /// interpolated.
     pending: Vec<RawSpan>,
     undecodable: u64,
     reported: Counts,
@@ -60,7 +62,7 @@ impl SpanRecorder {
             Some(span) => self.pending.push(span),
             None => self.undecodable += 1,
         }
-        if self.pending.len() == MOST_PENDING {
+        if self.pending.len() == MAX_PENDING {
             self.submit();
         }
         true
@@ -82,9 +84,9 @@ impl SpanRecorder {
 
     fn report_losses(&mut self, now: Counts) {
         let before = std::mem::replace(&mut self.reported, now);
-        self.lose(LossCause::Overflow, now.dropped.saturating_sub(before.dropped));
-        self.lose(LossCause::Unwritten, now.skipped.saturating_sub(before.skipped));
-        self.lose(LossCause::Undecodable, now.corrupt.saturating_sub(before.corrupt));
+        self.report_loss(LossCause::Overflow, now.dropped.saturating_sub(before.dropped));
+        self.report_loss(LossCause::Unwritten, now.skipped.saturating_sub(before.skipped));
+        self.report_loss(LossCause::Undecodable, now.corrupt.saturating_sub(before.corrupt));
     }
 
     fn submit(&mut self) {
@@ -106,10 +108,10 @@ impl SpanRecorder {
             self.feed.submit(record);
         }
         let undecodable = std::mem::take(&mut self.undecodable);
-        self.lose(LossCause::Undecodable, undecodable);
+        self.report_loss(LossCause::Undecodable, undecodable);
     }
 
-    fn lose(&self, cause: LossCause, count: u64) {
+    fn report_loss(&self, cause: LossCause, count: u64) {
         if count > 0 {
             let loss = Loss::new(self.feed.process(), now_ns(), cause, count);
             self.feed.submit(loss.with_detail("messages of a ring that carries device spans"));

@@ -26,22 +26,22 @@ pub(super) struct ClockReader {
     stream: Arc<CudaStream>,
     kernels: Kernels,
     /// The end of a kernel that did not answer in time, and may still write to the page.
-    straggler: Option<CudaEvent>,
+    late_kernel: Option<CudaEvent>,
 }
 
 impl ClockReader {
     pub(super) fn new(producer: &GpuProducer) -> Result<Self, Error> {
         let context = producer.stream().context();
         let page = Arc::new(Pinned::new(Pages::new(TIMES_AT + 8 * ROUNDS)?, context)?);
-        producer.kept.lock().unwrap_or_else(PoisonError::into_inner).push(page.clone());
+        producer.recorder_pages.lock().unwrap_or_else(PoisonError::into_inner).push(page.clone());
         let kernels = producer.kernels.clone();
-        Ok(Self { page, stream: context.new_stream()?, kernels, straggler: None })
+        Ok(Self { page, stream: context.new_stream()?, kernels, late_kernel: None })
     }
 
     /// The middle of the quickest round trip. The GPU read its clock within that trip, so the
     /// error is at most half of it.
-    pub(super) fn read(&mut self, patience: Duration) -> Result<Reading, Error> {
-        if self.straggler.as_ref().is_some_and(|end| !end.is_complete()) {
+    pub(super) fn read(&mut self, timeout: Duration) -> Result<Reading, Error> {
+        if self.late_kernel.as_ref().is_some_and(|end| !end.is_complete()) {
             return Err(Error::ClockUnread);
         }
         self.word(0).store(0, Relaxed);
@@ -50,11 +50,11 @@ impl ClockReader {
         // SAFETY: the page has room for the answers, and stays pinned while any kernel runs.
         unsafe { self.kernels.tell_time(&self.stream, grid(1, 1), page, times, ROUNDS as u32) }?;
 
-        let deadline = Instant::now() + patience;
+        let deadline = Instant::now() + timeout;
         let trips: Vec<_> = (0..ROUNDS).map_while(|round| self.ask(round, deadline)).collect();
-        self.straggler = None;
+        self.late_kernel = None;
         if trips.len() < ROUNDS {
-            self.straggler = Some(self.stream.record_event(None)?);
+            self.late_kernel = Some(self.stream.record_event(None)?);
         }
         // The first trip includes the launch.
         let quickest = trips.into_iter().skip(1).min_by_key(|(trip_ns, _)| *trip_ns);
@@ -62,7 +62,8 @@ impl ClockReader {
     }
 
     fn ask(&self, round: usize, deadline: Instant) -> Option<(u64, Reading)> {
-        // A trip is short only if the question is there just before a poll, so try every phase.
+        // A round trip is short only if the request arrives just before the kernel polls, so each
+        // round starts at a different offset.
         let start = Instant::now();
         while start.elapsed() < PHASE_STEP * round as u32 {}
         let (answer, asked_ns) = (self.word(TIMES_AT + 8 * round), now_ns());

@@ -17,7 +17,7 @@ const STEPS: [u64; 33] = {
     steps
 };
 /// More threads than any GPU runs at once.
-const MOST_SOURCES: usize = 1 << 20;
+const MAX_SOURCES: usize = 1 << 20;
 
 /// Checks every byte of the messages that `GpuProducer::self_test` makes, and their order.
 ///
@@ -32,7 +32,7 @@ pub struct Verifier {
 
 impl Default for Verifier {
     fn default() -> Self {
-        Self { next: vec![0; MOST_SOURCES], good: 0, bad: 0 }
+        Self { next: vec![0; MAX_SOURCES], good: 0, bad: 0 }
     }
 }
 

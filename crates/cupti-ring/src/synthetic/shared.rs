@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{MOST_SOURCES, serial_of};
+use super::{MAX_SOURCES, serial_of};
 use crate::Message;
 
 /// Checks one [`SharedConsumer`](crate::SharedConsumer)'s part of a self-test, as a
@@ -40,7 +40,7 @@ impl SharedVerifier {
         for message in messages {
             seen += 1;
             if let Some(serial) = serial_of(message)
-                && (message.source as usize) < MOST_SOURCES
+                && (message.source as usize) < MAX_SOURCES
             {
                 extend(
                     &mut self.whole,
@@ -71,7 +71,7 @@ impl SharedVerifier {
 
     /// Adds to `runs` the messages that are newer than all before them from their source.
     fn list_those_in_order(self, runs: &mut Vec<Range<u64>>) {
-        let (mut next, mut run) = (vec![0; MOST_SOURCES], 0..0);
+        let (mut next, mut run) = (vec![0; MAX_SOURCES], 0..0);
         for id in self.whole.into_iter().flatten() {
             let (serial, next) = (id >> 32, &mut next[id as u32 as usize]);
             if serial >= *next {

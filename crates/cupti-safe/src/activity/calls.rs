@@ -10,7 +10,7 @@ use cupti_records::{
 use cupti_sys::{CUpti_CallbackDomain as Domain, Cupti, DriverCall, DriverCallKind};
 use foldhash::HashMap;
 
-/// A call that has returned, in as few bytes as will do.
+/// A call that has returned, in a compact form that is cheap to queue from the callback.
 #[derive(Clone, Copy, Debug, Default)]
 #[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct RawCall {
@@ -31,7 +31,7 @@ pub(crate) struct RawCall {
 impl RawCall {
     #[inline]
     pub(crate) fn span(&self) -> Span {
-        // A call that was entered before tracing began has no start, or a stale word for one.
+        // If the call was entered before tracing began, its start is zero or a stale value.
         let has_start = (self.end_ns.saturating_sub(MAX_CALL_NS)..=self.end_ns)
             .contains(&self.start_ns)
             && self.start_ns > 0;
@@ -39,7 +39,7 @@ impl RawCall {
     }
 }
 
-/// The arguments of a call that waits. 0 is none.
+/// What a synchronizing call waited for. A field that does not apply is 0.
 #[derive(Clone, Copy, Debug, Default)]
 #[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Waited {

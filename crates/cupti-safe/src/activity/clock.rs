@@ -12,9 +12,10 @@ use cupti_sys::Cupti;
 const MAX_READINGS: usize = 4096;
 /// Readings closer than this would add only their own error, unless the clock stepped between them.
 const MIN_SPACING_NS: i64 = 100_000_000;
-/// A change of the offset up to this, plus a tenth of the time that it took, is drift.
+/// A change of the offset counts as drift if it is at most this plus a tenth of the time between
+/// the readings. A larger change means that the wall clock was set.
 const MAX_ERROR_NS: i64 = 100_000;
-/// Any one try may be interrupted.
+/// The clocks are read this many times, because the thread may be preempted during any one try.
 const TRIES: usize = 5;
 
 /// What had to be added to CUPTI's clock at one moment to get the wall clock.
@@ -26,7 +27,7 @@ pub(crate) struct ClockReading {
 }
 
 impl ClockReading {
-    /// `None` if CUPTI does not tell the time.
+    /// `None` if `cuptiGetTimestamp` fails.
     pub(crate) fn take(cupti: &Cupti) -> Option<Self> {
         Self::best_of((0..TRIES).filter_map(|_| {
             let (before_ns, mut cupti_ns) = (now_ns(), 0);
@@ -36,8 +37,9 @@ impl ClockReading {
         }))
     }
 
-    /// Each try is CUPTI's time between two of the wall clock's. If it lies between them, the
-    /// clocks are one and the offset is exactly 0. Otherwise the quickest try counts.
+    /// Each try is `[wall clock, CUPTI's clock, wall clock]`. If CUPTI's value lies between the
+    /// other two, CUPTI uses the wall clock and the offset is exactly 0. Otherwise the quickest try
+    /// is used.
     fn best_of(tries: impl Iterator<Item = [i64; 3]>) -> Option<Self> {
         let mut best: Option<(i64, Self)> = None;
         for [before_ns, cupti_ns, after_ns] in tries.filter(|it| it[1] > 0 && it[0] <= it[2]) {
@@ -60,12 +62,12 @@ impl ClockReading {
     }
 }
 
-/// The recent readings, in order. There are none while the two clocks are one.
+/// The recent readings, in order. It stays empty while CUPTI uses the wall clock.
 #[derive(Debug, Default)]
 pub(crate) struct Clock(VecDeque<ClockReading>);
 
 impl Clock {
-    /// Says whether the reading told anything new.
+    /// Keeps the reading if it adds information, and returns whether it did.
     pub(crate) fn add(&mut self, reading: ClockReading) -> bool {
         let is_new = self.0.back().map_or(reading.offset_ns != 0, |last| {
             let since_ns = reading.cupti_ns.saturating_sub(last.cupti_ns);

@@ -17,7 +17,8 @@ use super::{descriptions, enums};
 
 /// CUPTI's value for an id that does not apply.
 const NO_ID: u32 = u32::MAX;
-/// No struct is longer. The last one in a damaged buffer would otherwise take in all the rest.
+/// An upper limit on a struct's size. Without it, the last struct of a damaged buffer would include
+/// the whole rest of the buffer.
 const MAX_RECORD_BYTES: usize = 1024;
 
 #[derive(Debug)]
@@ -35,7 +36,8 @@ struct Pass<'a, F> {
     decoder: &'a mut Decoder,
     time_ns: i64,
     string_at: F,
-    /// Good for this buffer only: an address may name another kernel once its module is unloaded.
+    /// Kernel names by address. Valid for this buffer only, because an address may be reused once
+    /// its module is unloaded.
     names: HashMap<usize, Name>,
     runs_without_device: u64,
 }
@@ -170,7 +172,8 @@ impl<'s, F: FnMut(usize) -> &'s [u8]> Pass<'_, F> {
         self.names.entry(address).or_insert_with(intern).clone()
     }
 
-    /// The record that `finished` makes of the work and its name, or else an unfinished one.
+    /// The record that `finished` builds from the work and its name, or an `Unfinished` record if
+    /// the work has no valid timestamps.
     #[inline]
     fn work<N: Into<Option<Name>>>(
         &self,

@@ -1,4 +1,5 @@
-//! The content of one of CUPTI's buffers, during the callback in which its pointers are good.
+//! The content of one of CUPTI's buffers. The pointers in its records are valid only during the
+//! buffer-completed callback.
 
 use std::ffi::{CStr, c_char, c_void};
 

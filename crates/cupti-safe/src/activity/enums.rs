@@ -1,4 +1,5 @@
-//! CUPTI's enums as ours. A value that is newer than these bindings maps to "unknown".
+//! Converts CUPTI's enums to those of `cupti-records`. A value that is newer than these bindings
+//! maps to "unknown".
 
 use cupti_records::{Direction, MemoryKind, SyncKind, UnifiedMemoryEvent};
 use cupti_sys::{

@@ -71,7 +71,8 @@ pub(crate) fn graph_run_correlation(record: &[u8]) -> Option<u32> {
     Some(CUpti_ActivityGraphTrace::read(record)?.correlationId)
 }
 
-/// The address of what the record points to that CUPTI `version` leaves to its client to free.
+/// The address of memory that the record points to and that we must free. Which fields those are
+/// depends on CUPTI's `version`.
 #[inline]
 pub(super) fn owned_address(record: &[u8], version: Version) -> Option<usize> {
     match CUpti_ActivityKind::read(record)? {

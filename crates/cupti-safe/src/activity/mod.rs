@@ -1,4 +1,4 @@
-//! From what CUPTI delivers to records: activity structs, and the calls that the callback timed.
+//! Converts CUPTI's activity structs, and the API calls that the callback timed, into records.
 
 mod calls;
 mod clock;

@@ -17,13 +17,13 @@ pub enum Activity {
     Kernels,
     /// Copies.
     Copies,
-    /// Fills.
+    /// Memsets.
     Sets,
     /// The driver calls that launch, copy, fill, allocate, map and free. Without them, GPU work has
     /// no launch time and no range.
     Calls,
-    /// The driver calls that wait, and a synchronization record for each that waits for work or an
-    /// event.
+    /// The driver calls that synchronize. Each one that waits for GPU work or an event also gets a
+    /// synchronization record.
     Synchronizations,
     /// Allocations and frees, with their sizes.
     Allocations,
@@ -46,7 +46,7 @@ pub enum Activity {
 }
 
 impl Activity {
-    /// What a session records unless told otherwise: all that costs little more than kernels alone.
+    /// What a session records by default. Together these cost little more than kernels alone.
     pub const DEFAULT: &[Self] = &[
         Self::Kernels,
         Self::Copies,
@@ -98,7 +98,7 @@ impl FromStr for Activity {
 #[derive(Clone, Debug)]
 pub(crate) struct Selection {
     pub activities: Vec<Activity>,
-    /// `None` is all of them.
+    /// `None` keeps every device.
     pub devices: Option<crate::devices::DeviceFilter>,
 }
 
@@ -112,7 +112,8 @@ impl Selection {
         self.has(Activity::Synchronizations) && !self.has(Activity::CuptiSynchronizations)
     }
 
-    /// All but unified memory, which can be enabled only once the driver is ready.
+    /// What to enable in CUPTI. It leaves out unified memory, which can be enabled only once the
+    /// driver is initialized.
     pub(crate) fn plan(&self, graph_nodes: Option<GraphNodes>) -> Plan {
         use DriverCallKind::*;
         const COPIES: [Kind; 2] =

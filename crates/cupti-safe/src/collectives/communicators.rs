@@ -15,7 +15,8 @@ struct Known {
     /// False if calls cannot be numbered: some were lost, or several ranks in this process share
     /// the hash, which is all that a call has.
     is_counted: bool,
-    /// For collectives, and for each peer and whether the calls are sends.
+    /// Call counts. The key is `None` for collectives, and `(peer, is_send)` for sends and
+    /// receives.
     counts: HashMap<Option<(u32, bool)>, u64>,
 }
 
@@ -24,7 +25,8 @@ pub(super) struct Communicators {
     process: ProcessId,
     rank: Rank,
     known: Recent<u64, Known, MAX_COMMUNICATORS>,
-    /// Those that were made without blocking, or in a group, and had no hash yet.
+    /// Communicators that had no hash yet when they were reported, because they are non-blocking or
+    /// were created inside a group.
     unnamed: Vec<Membership>,
     has_lost_calls: bool,
 }
@@ -43,7 +45,8 @@ impl Communicators {
         };
         if let Some((parent, _)) = joined.split {
             let parent = self.known.get(parent).map(|it| (it.record.size, it.record.rank));
-            // Figures that differ from the parent's can only be the new communicator's own.
+            // After a split, NCCL may report the parent's size and rank. They are trusted only if
+            // they differ from the parent's.
             if parent.is_none_or(|it| it.0.is_none() || it == (joined.size, joined.rank)) {
                 (joined.size, joined.rank) = (None, None);
             }
@@ -65,7 +68,8 @@ impl Communicators {
     /// Fills in what the communicator `hash` tells of `call`, and counts the call.
     pub fn number(&mut self, hash: u64, call: &mut CollectiveCall, out: &mut Vec<Record>) {
         if self.known.get(hash).is_none() {
-            // It is one of the unnamed ones, which are of use only if they are all alike.
+            // This is one of the communicators that had no hash. We cannot tell which, so their
+            // size, rank and device are used only if all of them agree.
             let figures = |it: &Membership| (it.size, it.rank, it.device);
             let are_alike = self.unnamed.windows(2).all(|it| figures(&it[0]) == figures(&it[1]));
             let joined = self.unnamed.pop_if(|_| are_alike).unwrap_or_default();
@@ -82,7 +86,7 @@ impl Communicators {
         });
     }
 
-    /// Takes back the count of a call that was captured, and so did not run.
+    /// Undoes the count of a call that was captured into a graph, and so did not run.
     pub fn uncount(&mut self, hash: u64, call: &CollectiveCall) {
         let known = self.known.get(hash).filter(|_| call.sequence.is_some());
         if let Some(count) = known.and_then(|it| it.counts.get_mut(&series(call))) {
@@ -90,7 +94,7 @@ impl Communicators {
         }
     }
 
-    /// Gives no more numbers, since they would differ from those of the other ranks.
+    /// Stops assigning sequence numbers, because they would differ from those of the other ranks.
     pub fn stop_counting(&mut self) {
         self.has_lost_calls = true;
     }

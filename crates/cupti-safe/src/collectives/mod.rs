@@ -1,16 +1,16 @@
-//! Turns NCCL's calls into records, and says of each of its kernels which calls it ran.
+//! Turns NCCL's calls into records, and links each NCCL kernel to the calls that it carried out.
 //!
 //! This runs on the session's thread, on the [events](Event) of the program's threads:
 //!
-//! 1. A call is numbered at once, since the order of calls is what ranks have in common. It joins the
-//!    [`Batch`] of its communicator and [`Round`].
-//! 2. The round's kernel takes the batch. If that is a launch, the calls are recorded with its
-//!    correlation id, and the kernel's record gets their description when CUPTI delivers it.
-//! 3. If the kernel became a node of a graph instead, the numbers are taken back. The batch is then
-//!    numbered and recorded anew for each replay.
+//! 1. A call gets its sequence number at once, because the order of calls is what matches them
+//!    across ranks. It is added to the [`Batch`] for its communicator and [`Round`].
+//! 2. When NCCL launches the round's kernel, the batch's calls are recorded with that launch's
+//!    correlation id. Later, when CUPTI delivers the kernel's record, it gets their description.
+//! 3. If the kernel was captured as a graph node instead, nothing ran, so the sequence numbers are
+//!    returned. The batch is numbered and recorded again at each launch of the graph.
 //!
-//! Calls that lead to no kernel soon are recorded without one, since NCCL may be waiting for a rank
-//! that never comes.
+//! If no kernel is launched within 400 ms, the calls are recorded without one, because NCCL may be
+//! waiting for a rank that never arrives.
 
 mod batch;
 mod communicators;
@@ -33,7 +33,7 @@ use self::recent::Recent;
 use crate::hub::nccl::{Called, Event, Events, Place, Round};
 
 /// How long calls wait for their kernel before they are recorded.
-const PATIENCE_NS: i64 = 400_000_000;
+const KERNEL_TIMEOUT_NS: i64 = 400_000_000;
 const MAX_WAITING_BATCHES: usize = 1024;
 /// A group that is never ended is split at this many calls.
 const MAX_CALLS: usize = 1 << 16;
@@ -44,7 +44,8 @@ const MAX_GRAPHS: usize = 1 << 14;
 /// The batches of a graph's nodes, by CUPTI's ids of those. Several nodes may stand for one batch.
 type Graph = Vec<(u64, Arc<Batch>)>;
 
-/// What a kernel does, and the stack of its call where its launch may have none, as on NCCL's threads.
+/// What to add to a kernel's record: its collective, and the stack of the NCCL call if the launch
+/// has no useful stack of its own, as on NCCL's threads.
 type Expected = (Arc<Collective>, Option<StackId>);
 
 #[derive(Debug)]
@@ -52,9 +53,9 @@ struct Waiting {
     batch: Batch,
     round: Round,
     thread: u32,
-    /// How many of its calls need no record any more.
+    /// How many of its calls are already recorded, or were made in a pause and will not be.
     recorded: usize,
-    /// False once a kernel of its round could have been another batch's.
+    /// False once a kernel was seen that could belong to this batch or to another.
     is_linkable: bool,
 }
 
@@ -92,9 +93,10 @@ impl Collectives {
         }
     }
 
-    /// Adds to `out` the records that `events` lead to and, if these are the `last`, all that waits.
-    /// `stack_id` gives the id of a stack's number, and describes the stack if it is new.
-    pub fn follow(
+    /// Adds to `out` the records that `events` lead to. With `last`, it also adds every call that
+    /// is still waiting for a kernel. `stack_id` turns a stack's number into its id, and adds the
+    /// records that describe the stack if it is new.
+    pub fn process_events(
         &mut self,
         Events { events, refused }: Events,
         last: bool,
@@ -127,7 +129,7 @@ impl Collectives {
         }
         let now_ns = now_ns();
         for waiting in &mut self.waiting {
-            if last || waiting.batch.calls[0].time_ns < now_ns - PATIENCE_NS {
+            if last || waiting.batch.calls[0].time_ns < now_ns - KERNEL_TIMEOUT_NS {
                 waiting.record(None, out);
             }
         }
@@ -157,7 +159,7 @@ impl Collectives {
 
     fn call(&mut self, called: Called, stack: Option<StackId>, out: &mut Vec<Record>) {
         let Called { operation, round, thread, time_ns, paused, .. } = called;
-        // The thread has gone on, so its earlier rounds will have no kernel.
+        // The thread has started a new round, so its earlier rounds will get no kernel.
         let mut excess = self.waiting.len().saturating_sub(MAX_WAITING_BATCHES);
         self.waiting.retain_mut(|it| {
             let is_over = std::mem::take(&mut excess) > 0
@@ -191,8 +193,9 @@ impl Collectives {
         }
     }
 
-    /// The batch of a kernel, if only one can be that. A group may span communicators, and the order
-    /// in which NCCL launches their kernels depends on its version.
+    /// Removes and returns the batch that a kernel belongs to, if there is exactly one candidate.
+    /// There can be several: a group may span communicators, and the order in which NCCL launches
+    /// their kernels depends on its version.
     fn take_batch(
         &mut self,
         round: Option<Round>,
@@ -212,7 +215,8 @@ impl Collectives {
                 for index in candidates {
                     let waiting = &mut self.waiting[index];
                     waiting.is_linkable = false;
-                    // Its replays will go uncounted, which those of other ranks may not.
+                    // This rank cannot count the graph's launches and other ranks may, so the
+                    // sequence numbers would diverge.
                     if let (Place::Node(_), Some(hash)) = (place, waiting.batch.communicator) {
                         self.communicators.stop_counting_on(hash);
                     }
@@ -246,7 +250,8 @@ impl Collectives {
         }
     }
 
-    /// Lets a further node of a captured round stand for its batch too. Only a kernel gets a record.
+    /// Maps another node of a captured round to the same batch. Only the kernel's node will have a
+    /// record.
     fn share_capture(&mut self, round: Option<Round>, place: Place) {
         if let (Some((captured, batch)), Place::Node(node)) = (&self.captured, place)
             && round == Some(*captured)

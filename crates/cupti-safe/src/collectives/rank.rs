@@ -1,16 +1,16 @@
-//! Decides whether a communicator knows the process's rank better than its environment did.
+//! Decides whether to take the process's rank from an NCCL communicator or from its environment.
 
 use cupti_records::Process;
 
 use crate::hub::nccl::Membership;
 
 /// A rank, and the size of the job.
-type Place = (Option<u32>, Option<u32>);
+type RankAndSize = (Option<u32>, Option<u32>);
 
 #[derive(Debug)]
 pub(super) struct Rank {
     process: Process,
-    from_environment: Place,
+    from_environment: RankAndSize,
     /// The size of the communicator that the rank was taken from, or that confirmed it.
     confirmed_size: u32,
     /// The device of the first communicator.
@@ -25,16 +25,18 @@ impl Rank {
         Self { process, from_environment, confirmed_size, device, has_several_devices }
     }
 
-    /// Whether the process has ranks on several devices, and so is no one rank.
+    /// Whether the process has ranks on several devices, and so has no single rank.
     pub fn has_several_devices(&self) -> bool {
         self.has_several_devices
     }
 
-    /// The process, if `joined` changes its rank.
+    /// Returns the updated process record if `joined` changes its rank or the job's size.
     ///
-    /// The largest communicator is taken for the whole job. A smaller one than the environment's job
-    /// is a subgroup, whose ranks keep their order: it shows that the environment is wrong only if
-    /// its rank is the higher one, as when all workers inherit `SLURM_PROCID=0`.
+    /// The largest communicator so far is assumed to be the whole job. If it is smaller than the
+    /// job size in the environment, it is a subgroup, and the environment is trusted. The exception
+    /// is an environment that says rank 0 while the subgroup gives a higher rank, as happens when
+    /// all workers inherit `SLURM_PROCID=0`. If the environment gives no job size, its rank is
+    /// trusted unless the communicator's is higher.
     pub fn update(&mut self, joined: &Membership) -> Option<Process> {
         let before = (self.process.rank, self.process.world_size);
         let mut place = before;
@@ -66,7 +68,7 @@ mod tests {
     use super::*;
 
     /// The place after joining communicators, each given as its rank, size and device.
-    fn place(environment: Place, joined: &[(u32, u32, u32)]) -> Place {
+    fn place(environment: RankAndSize, joined: &[(u32, u32, u32)]) -> RankAndSize {
         let mut process = Process::new(ProcessId(1), "host", 1, 1);
         (process.rank, process.world_size) = environment;
         let mut rank = Rank::new(process.clone());

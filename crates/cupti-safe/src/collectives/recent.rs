@@ -5,23 +5,23 @@ use std::mem;
 
 use foldhash::HashMap;
 
-/// Keeps at least the `MOST` entries that were last stored or asked for, and at most twice as many.
+/// Keeps at least the `CAPACITY` entries that were last stored or asked for, and at most twice as many.
 #[derive(Debug)]
-pub(super) struct Recent<K, V, const MOST: usize> {
+pub(super) struct Recent<K, V, const CAPACITY: usize> {
     newer: HashMap<K, V>,
     older: HashMap<K, V>,
 }
 
-impl<K, V, const MOST: usize> Default for Recent<K, V, MOST> {
+impl<K, V, const CAPACITY: usize> Default for Recent<K, V, CAPACITY> {
     fn default() -> Self {
         Self { newer: HashMap::default(), older: HashMap::default() }
     }
 }
 
-impl<K: Eq + Hash + Copy, V, const MOST: usize> Recent<K, V, MOST> {
+impl<K: Eq + Hash + Copy, V, const CAPACITY: usize> Recent<K, V, CAPACITY> {
     pub fn insert(&mut self, key: K, value: V) {
         self.older.remove(&key);
-        if self.newer.len() >= MOST {
+        if self.newer.len() >= CAPACITY {
             self.older = mem::take(&mut self.newer);
         }
         self.newer.insert(key, value);

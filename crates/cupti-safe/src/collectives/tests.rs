@@ -39,9 +39,14 @@ impl Job {
         Self(Collectives::new(Process::new(PROCESS, "host", 1, 1)))
     }
 
-    fn follow(&mut self, events: Vec<Event>, refused: u64, last: bool) -> Vec<CollectiveCall> {
+    fn process_events(
+        &mut self,
+        events: Vec<Event>,
+        refused: u64,
+        last: bool,
+    ) -> Vec<CollectiveCall> {
         let mut out = Vec::new();
-        self.0.follow(
+        self.0.process_events(
             Events { events, refused },
             last,
             &mut |_, _| Some(StackId::new(PROCESS, 1)),
@@ -56,7 +61,7 @@ impl Job {
 
     /// The sequence number and the correlation id of each call.
     fn numbers(&mut self, events: Vec<Event>) -> Vec<(Option<u64>, u64)> {
-        let calls = self.follow(events, 0, true);
+        let calls = self.process_events(events, 0, true);
         calls.iter().map(|call| (call.sequence, call.origin.correlation)).collect()
     }
 
@@ -92,7 +97,7 @@ fn a_communicator_that_does_not_block_gets_its_rank_and_its_kernels() {
     let mut job = Job::new();
     let events =
         vec![joined(None, 2, 4), called(0, 7, "allreduce", 8, None), launched(None, false, 5)];
-    let calls = job.follow(events, 0, false);
+    let calls = job.process_events(events, 0, false);
     assert_eq!((calls[0].group_rank, calls[0].group_size), (Some(2), Some(4)));
     assert_eq!(job.kernel(5, None).unwrap().sequence, Some(0));
 }
@@ -101,7 +106,11 @@ fn a_communicator_that_does_not_block_gets_its_rank_and_its_kernels() {
 fn only_a_kernel_that_nccls_own_thread_launches_gets_the_stack_of_its_call() {
     for (round, stack) in [(None, Some(StackId::new(PROCESS, 1))), (Some(0), None)] {
         let mut job = Job::new();
-        job.follow(vec![called(0, 7, "allreduce", 8, None), launched(round, false, 5)], 0, false);
+        job.process_events(
+            vec![called(0, 7, "allreduce", 8, None), launched(round, false, 5)],
+            0,
+            false,
+        );
         let mut work = Work::new(PROCESS, Span::between(1, 2));
         work.origin.correlation = 5;
         let mut records = [Kernel::new(work, "nccl").into()];
@@ -116,7 +125,7 @@ fn a_call_that_blocks_is_recorded_once_and_its_late_kernel_still_gets_it() {
     if let Event::Called(called) = &mut event {
         called.time_ns = 1;
     }
-    let calls = job.follow(vec![event], 0, false);
+    let calls = job.process_events(vec![event], 0, false);
     assert_eq!((calls.len(), calls[0].origin.correlation), (1, 0));
     assert_eq!(job.numbers(vec![launched(Some(0), false, 5)]), []);
     assert_eq!(job.kernel(5, None).unwrap().batch, Some(calls[0].batch));
@@ -136,7 +145,7 @@ fn calls_in_a_pause_are_counted_and_empty_ones_are_not() {
 #[test]
 fn no_call_is_numbered_once_some_were_lost() {
     let mut job = Job::new();
-    job.follow(vec![called(0, 7, "allreduce", 8, None)], 1, true);
+    job.process_events(vec![called(0, 7, "allreduce", 8, None)], 1, true);
     assert_eq!(job.numbers(vec![called(1, 7, "allreduce", 8, None)]), [(None, 0)]);
 }
 
@@ -147,7 +156,7 @@ fn ranks_that_share_a_process_are_not_numbered() {
         membership.device = Some(1);
     }
     let events = vec![joined(Some(7), 0, 2), second, called(0, 7, "allreduce", 8, None)];
-    let calls = Job::new().follow(events, 0, true);
+    let calls = Job::new().process_events(events, 0, true);
     assert_eq!(
         (calls[0].sequence, calls[0].group_rank, calls[0].group_size),
         (None, None, Some(2))

@@ -1,4 +1,5 @@
-//! The buffers that CUPTI fills with activity records: lending them out and taking them back.
+//! The pool of buffers that CUPTI fills with activity records, and the two callbacks through which
+//! CUPTI requests and returns them.
 
 use std::ptr::{self, NonNull};
 use std::slice;
@@ -12,13 +13,15 @@ use super::graphs;
 use crate::activity::Delivery;
 use crate::os;
 
-/// Idle buffers are kept until their touched pages add up to this. Reusing them spares the
-/// program's threads the page faults.
+/// Idle buffers are kept until their touched pages add up to this size. A reused buffer causes no
+/// page faults on the program's threads.
 const MAX_IDLE_BYTES: usize = 24 << 20;
-/// A thread that launches little needs no warm buffer, so a long list of them gains nothing.
+/// A limit on the count too. Many barely touched buffers fit under the size limit, and reusing
+/// those saves almost nothing.
 const MAX_IDLE_BUFFERS: usize = 64;
 
-/// CUPTI is behind once it holds this many buffers and bytes: more than one for each busy thread.
+/// CUPTI counts as behind once it holds both this many buffers and this many bytes, which is more
+/// than one buffer for each busy thread.
 const BACKLOG: (usize, usize) = (192, 256 << 20);
 
 static HAS_BACKLOG: AtomicBool = AtomicBool::new(false);
@@ -28,15 +31,15 @@ pub(super) fn has_backlog() -> bool {
     HAS_BACKLOG.load(Relaxed)
 }
 
-/// Whoever the records are for.
+/// Receives the activity records.
 pub(crate) trait Consumer: Send + Sync {
     /// Takes the content of one buffer, on CUPTI's thread or on the one that flushes.
     fn consume(&self, delivery: Delivery<'_>);
 
-    /// Hears that tracing has stopped for a reason of CUPTI's.
+    /// Called when a failure in CUPTI has stopped tracing.
     fn fail(&self, reason: &str);
 
-    /// Hears that something is not being traced as it was asked for.
+    /// Called when something that was requested cannot be traced.
     fn unavailable(&self, reason: &str);
 }
 
@@ -86,14 +89,14 @@ struct Pool {
     settings: BufferSettings,
     idle: Vec<Buffer>,
     /// CUPTI holds these. They stay mapped even after their session has ended.
-    lent: Vec<Buffer>,
+    held_by_cupti: Vec<Buffer>,
     consumer: Option<(&'static Cupti, Arc<dyn Consumer>)>,
 }
 
 static POOL: Mutex<Pool> = Mutex::new(Pool {
     settings: BufferSettings { bytes: 1 << 20, max_records: 0 },
     idle: Vec::new(),
-    lent: Vec::new(),
+    held_by_cupti: Vec::new(),
     consumer: None,
 });
 
@@ -148,15 +151,18 @@ unsafe extern "C" fn on_request(start: *mut *mut u8, bytes: *mut usize, max_reco
     let mut answer = (ptr::null_mut(), 0, 0);
     // There is no limit on buffers, because a refusal crashes CUPTI before 12.9. Each one comes back
     // and is emptied however slow the sinks are, so their number is bounded by the work in flight.
-    os::from_c(|| {
+    os::run_callback(|| {
         let mut pool = os::lock(&POOL);
         let settings = pool.settings;
         if let Some(buffer) = pool.idle.pop().or_else(|| Buffer::map(settings.bytes)) {
             answer = (buffer.start.as_ptr(), buffer.bytes, settings.max_records);
-            pool.lent.push(buffer);
+            pool.held_by_cupti.push(buffer);
         }
-        let lent = pool.lent.len();
-        HAS_BACKLOG.store(lent >= BACKLOG.0 && lent * settings.bytes >= BACKLOG.1, Relaxed);
+        let held_by_cupti = pool.held_by_cupti.len();
+        HAS_BACKLOG.store(
+            held_by_cupti >= BACKLOG.0 && held_by_cupti * settings.bytes >= BACKLOG.1,
+            Relaxed,
+        );
     });
     // SAFETY: as this function requires.
     unsafe { (*start, *bytes, *max_records) = answer };
@@ -172,13 +178,14 @@ unsafe extern "C" fn on_complete(
     _: usize,
     valid: usize,
 ) {
-    os::from_c(|| {
+    os::run_callback(|| {
         let mut pool = os::lock(&POOL);
         // A profiler that ran before us may have left one of its own buffers with CUPTI.
-        let Some(index) = pool.lent.iter().position(|it| it.start.as_ptr() == start) else {
+        let Some(index) = pool.held_by_cupti.iter().position(|it| it.start.as_ptr() == start)
+        else {
             return;
         };
-        let (mut buffer, consumer) = (pool.lent.swap_remove(index), pool.consumer.clone());
+        let (mut buffer, consumer) = (pool.held_by_cupti.swap_remove(index), pool.consumer.clone());
         drop(pool);
         let Some((cupti, consumer)) = consumer else { return };
 

@@ -19,47 +19,51 @@ use super::{buffers, graphs, listener, nccl, nodes};
 use crate::activity::{RawCall, Waited};
 use crate::os;
 
-/// A second of calls at the fastest rate that a host makes them.
+/// Calls that have returned and wait for the session's thread. It holds one second of calls at the
+/// highest rate that a host can make them.
 static CALLS: LazyLock<ThreadQueue<RawCall>> = LazyLock::new(|| ThreadQueue::new(1 << 19));
 
-/// Where each listed driver call goes, by callback id.
+/// For each call in [`DriverCall::ALL`], by callback id: the flags below, which say who handles it.
 static ROUTES: [AtomicU8; ROUTE_COUNT] = [const { AtomicU8::new(0) }; ROUTE_COUNT];
 const ROUTE_COUNT: usize = DriverCall::ALL[DriverCall::ALL.len() - 1].id as usize + 1;
 const TRACED: u8 = 1;
-const HEARD: u8 = 2;
+const HAS_LISTENER: u8 = 2;
 const WAITS: u8 = 4;
 const GRAPH: u8 = 8;
 const PAUSED: u8 = 16;
 const LAUNCH: u8 = 32;
-const GATED: u8 = 64;
+const TAKES_MODE_LOCK: u8 = 64;
 static TRACE_UNLISTED: AtomicBool = AtomicBool::new(false);
 
-/// Who wants a driver call.
+/// Which handlers a driver call goes to.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Route {
-    /// The session, as a record.
+    /// The session records it.
     pub traced: bool,
-    /// A listener.
-    pub heard: bool,
-    /// [`graphs::on_call`].
+    /// A listener wants it.
+    pub has_listener: bool,
+    /// It goes to [`graphs::on_call`].
     pub graph: bool,
-    /// [`graphs::on_kernel_launch`].
-    pub gated: bool,
+    /// It goes to [`graphs::on_kernel_launch`].
+    pub takes_mode_lock: bool,
     /// Whether recording is off.
     pub paused: bool,
 }
 
-pub(super) fn route(call: &DriverCall, Route { traced, heard, graph, gated, paused }: Route) {
+pub(super) fn route(
+    call: &DriverCall,
+    Route { traced, has_listener, graph, takes_mode_lock, paused }: Route,
+) {
     let waits = traced && Waited::kind_of(call.kind).is_some();
     let launch = traced && call.kind == DriverCallKind::Launch;
     let bits = [
         (TRACED, traced),
-        (HEARD, heard),
+        (HAS_LISTENER, has_listener),
         (WAITS, waits),
         (GRAPH, graph),
         (PAUSED, paused),
         (LAUNCH, launch),
-        (GATED, gated),
+        (TAKES_MODE_LOCK, takes_mode_lock),
     ];
     ROUTES[call.id as usize].store(bits.iter().map(|&(bit, on)| bit * u8::from(on)).sum(), Relaxed);
 }
@@ -91,7 +95,7 @@ pub(super) unsafe extern "C" fn on_callback(
         return;
     }
     // SAFETY: by this function's contract, each cast is to the type that the pointer has.
-    os::from_c(|| unsafe {
+    os::run_callback(|| unsafe {
         let cupti = &*cupti.cast::<Cupti>();
         match domain {
             Domain::CUPTI_CB_DOMAIN_DRIVER_API => {
@@ -126,9 +130,10 @@ pub(super) unsafe extern "C" fn on_callback(
 /// `data` is what CUPTI passed for call `id` of the runtime or the driver.
 #[inline]
 unsafe fn on_call(cupti: &Cupti, runtime: bool, id: u32, route: u8, data: &CUpti_CallbackData) {
-    // What is done to a graph's launch here is part of the time that the program spends in it.
+    // The sampler's work before a graph launch counts as part of the call's duration, so the clock
+    // is read first.
     let mut entered_ns = None;
-    if route & GATED != 0 {
+    if route & TAKES_MODE_LOCK != 0 {
         graphs::on_kernel_launch(data);
     }
     if route & GRAPH != 0 {
@@ -143,7 +148,7 @@ unsafe fn on_call(cupti: &Cupti, runtime: bool, id: u32, route: u8, data: &CUpti
     // SAFETY: CUPTI keeps one word for us from a call's entry to its exit.
     let slot = unsafe { data.correlationData.as_mut() };
     if data.callbackSite == CUpti_ApiCallbackSite::CUPTI_API_ENTER {
-        if route & HEARD != 0 {
+        if route & HAS_LISTENER != 0 {
             // SAFETY: as this function requires.
             unsafe { listener::on_call(id, data) };
         }
@@ -172,7 +177,7 @@ unsafe fn on_call(cupti: &Cupti, runtime: bool, id: u32, route: u8, data: &CUpti
             stack,
         });
     }
-    if route & HEARD != 0 {
+    if route & HAS_LISTENER != 0 {
         // SAFETY: as this function requires.
         unsafe { listener::on_call(id, data) };
     }

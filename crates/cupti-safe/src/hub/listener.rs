@@ -12,16 +12,18 @@ use cupti_sys::{
 
 use crate::os;
 
-/// Hears of driver calls and resources, on the thread that makes them. A panic in it is caught.
+/// Receives callbacks for driver calls and resource events, on the thread that causes them. A panic
+/// in a listener is caught.
 pub trait Listener: Send + Sync {
     /// A call of one of the kinds in [`Interests::calls`] is being entered or left.
     fn call(&self, _call: &Call<'_>) {}
 
-    /// Something was created or is about to go. Neither CUDA nor a flush may be called from here.
+    /// A resource was created or is about to be destroyed. Do not call CUDA or flush a session from
+    /// here.
     fn resource(&self, _event: &Resource<'_>) {}
 }
 
-/// What a [`Listener`] wants to hear of.
+/// The callbacks that a [`Listener`] wants.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Interests {
@@ -45,7 +47,7 @@ impl Interests {
     }
 }
 
-/// Which end of a call a callback is at.
+/// Whether a callback is at the entry or the exit of a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     /// The driver has not run yet.
@@ -77,7 +79,7 @@ pub struct Call<'a> {
     pub name: &'static str,
     /// What it does.
     pub kind: DriverCallKind,
-    /// Which end of it this is.
+    /// Whether this is its entry or its exit.
     pub phase: Phase,
     /// The thread's current context.
     pub context: Option<ContextHandle<'a>>,

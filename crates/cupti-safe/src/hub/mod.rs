@@ -49,7 +49,7 @@ struct State {
     subscriber: Option<Subscriber>,
     tracing: Option<Tracing>,
     suspensions: usize,
-    /// What each listener wants, by the number of its [`Subscription`].
+    /// Each listener's interests, with the number of its [`Subscription`].
     interests: Vec<(u64, Interests)>,
     next_subscription: u64,
 }
@@ -94,7 +94,7 @@ impl Hub {
 
     /// Calls `listener` on the program's threads until the subscription is dropped.
     ///
-    /// Another profiler that finds CUPTI taken is told that `holder` has it.
+    /// `holder` is the name that another profiler sees when it finds CUPTI in use.
     pub fn listen(
         &'static self,
         holder: &str,
@@ -136,7 +136,7 @@ impl Hub {
         Ok(ProfilerLease { hub: self })
     }
 
-    /// The state, with the subscriber taken.
+    /// Subscribes to CUPTI if that has not been done, and returns the locked state.
     fn subscribed(&self, holder: &str) -> Result<MutexGuard<'_, State>, Error> {
         subscriber::let_injected_tool_go_first(self.driver);
         let mut state = os::lock(&self.state);
@@ -166,21 +166,22 @@ impl Hub {
             return Ok(());
         };
         let running = tracing.as_ref().is_some_and(|it| !it.paused) && *suspensions == 0;
-        // Calls are traced for longer than GPU work at both ends, so that all work finds its call.
+        // Call tracing starts before GPU tracing and stops after it, so that every record of GPU
+        // work has a record of the call that launched it.
         if !running && let Some(tracing) = tracing {
-            tracing.steer_graphs(*suspensions > 0);
+            tracing.update_graph_sampler(*suspensions > 0);
             tracing.disable(self.cupti);
         }
         let plan = tracing.as_ref().filter(|_| running).map(|tracing| &tracing.plan);
         let graphs = tracing.as_ref().map(|it| it.graph_callbacks(running)).unwrap_or_default();
         let interests = interests.iter().map(|(_, interests)| interests);
         let sampler = tracing.as_ref().and_then(|tracing| tracing.sampler);
-        sampler.filter(|_| !graphs.kernel_launches).inspect(|it| it.expect_kernels(false));
+        sampler.filter(|_| !graphs.kernel_launches).inspect(|it| it.track_kernel_launches(false));
         subscriber.select(plan, graphs, interests)?;
-        sampler.inspect(|it| it.expect_kernels(graphs.kernel_launches));
+        sampler.inspect(|it| it.track_kernel_launches(graphs.kernel_launches));
         if running && let Some(tracing) = tracing {
             tracing.enable(self.cupti)?;
-            tracing.steer_graphs(false);
+            tracing.update_graph_sampler(false);
         }
         Ok(())
     }

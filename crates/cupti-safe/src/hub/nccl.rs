@@ -1,8 +1,8 @@
-//! Takes note of NCCL's calls on the program's threads, and of the launches that they lead to.
+//! Collects NCCL's calls on the program's threads, and the kernel launches that they lead to.
 //!
-//! CUPTI knows nothing of NCCL. Whoever sees its calls, as the injected library does through NVTX,
-//! reports each with [`enter`] and [`leave`]. The session then records them, and says of each of
-//! NCCL's kernels which calls it ran. With no session, nothing is kept.
+//! CUPTI does not report NCCL's calls. Code that can see them, as the injected library does through
+//! NVTX, reports each with [`enter`] and [`leave`]. The session then records the calls, and links
+//! each NCCL kernel to the calls that it carried out. With no session, nothing is kept.
 
 use std::cell::Cell;
 use std::ffi::c_char;
@@ -76,13 +76,14 @@ pub struct Membership {
 /// The calls that NCCL launches together: one call, or all those of one outermost group.
 pub(crate) type Round = u64;
 
-/// What the session's thread is told, in the order in which it happened.
+/// An event for the session's thread. Events are queued in the order in which they happened.
 #[derive(Debug)]
 pub(crate) enum Event {
     Joined(Membership),
     Called(Called),
-    /// One of NCCL's kernels was launched, or became a node of a graph. With no `is_transfer`, the
-    /// node may as well be another that NCCL made in that round.
+    /// An NCCL kernel was launched, or was captured as a graph node. `is_transfer` says whether it
+    /// is the kernel for sends and receives. If it is `None`, the node may instead be one of the
+    /// other nodes that NCCL created in that round.
     Kernel {
         round: Option<Round>,
         is_transfer: Option<bool>,
@@ -129,26 +130,26 @@ pub(crate) enum Place {
 #[derive(Debug, Default)]
 pub(crate) struct Events {
     pub events: Vec<Event>,
-    /// How many more found no room.
+    /// How many events were dropped because the queue was full.
     pub refused: u64,
 }
 
-/// Where one thread is in NCCL.
+/// One thread's state inside NCCL.
 #[derive(Clone, Copy)]
-struct Position {
+struct ThreadState {
     /// How many of NCCL's functions it is in.
     functions: u32,
     open_groups: u32,
-    /// `None` on a thread that has never called NCCL. Those that NCCL starts for a communicator
-    /// that does not block are such threads, and launch for the one that called.
+    /// `None` on a thread that has never called NCCL. That includes the threads that NCCL starts
+    /// for a non-blocking communicator, which launch kernels on behalf of the calling thread.
     round: Option<Round>,
     /// While it launches one of NCCL's kernels, whether that is the one for sends and receives.
     launching: Option<bool>,
 }
 
 thread_local! {
-    static POSITION: Cell<Position> =
-        const { Cell::new(Position { functions: 0, open_groups: 0, round: None, launching: None }) };
+    static THREAD_STATE: Cell<ThreadState> =
+        const { Cell::new(ThreadState { functions: 0, open_groups: 0, round: None, launching: None }) };
 }
 
 /// The hub of the running session, if there is one, and the events for it.
@@ -163,30 +164,30 @@ pub fn enter(function: Function, paused: bool) {
     if os::is_forked() {
         return;
     }
-    let mut at = POSITION.get();
-    if at.functions == 0 && at.open_groups == 0 || at.round.is_none() {
-        at.round = Some(ROUNDS.fetch_add(1, Relaxed));
+    let mut state = THREAD_STATE.get();
+    if state.functions == 0 && state.open_groups == 0 || state.round.is_none() {
+        state.round = Some(ROUNDS.fetch_add(1, Relaxed));
     }
-    at.functions = at.functions.saturating_add(1);
+    state.functions = state.functions.saturating_add(1);
     match function {
-        Function::GroupStart => at.open_groups = at.open_groups.saturating_add(1),
-        Function::GroupEnd => at.open_groups = at.open_groups.saturating_sub(1),
+        Function::GroupStart => state.open_groups = state.open_groups.saturating_add(1),
+        Function::GroupEnd => state.open_groups = state.open_groups.saturating_sub(1),
         Function::Operation(operation) => {
-            follow_graphs();
+            enable_graph_callbacks();
             // A graph that is captured in a pause may be replayed after it, and needs the stack.
             let stack = cupti_stacks::capture().map_or(0, StackRef::number);
-            let (round, thread, time_ns) = (at.round.unwrap_or(0), this_thread(), now_ns());
+            let (round, thread, time_ns) = (state.round.unwrap_or(0), this_thread(), now_ns());
             push(Event::Called(Called { operation, round, thread, time_ns, stack, paused }));
         }
         Function::Other => {}
     }
-    POSITION.set(at);
+    THREAD_STATE.set(state);
 }
 
 /// Reports that this thread returns from the function that it entered last.
 pub fn leave() {
-    let at = POSITION.get();
-    POSITION.set(Position { functions: at.functions.saturating_sub(1), ..at });
+    let state = THREAD_STATE.get();
+    THREAD_STATE.set(ThreadState { functions: state.functions.saturating_sub(1), ..state });
 }
 
 /// Reports a new communicator. The process may get its rank from it.
@@ -197,7 +198,7 @@ pub fn join(membership: Membership) {
 }
 
 /// Turns on the callbacks that graphs need, at the session's first call.
-fn follow_graphs() {
+fn enable_graph_callbacks() {
     if !IS_IN_USE.load(Relaxed) {
         let hub = os::lock(&QUEUE).0;
         // After a failure, the kernels of graphs are recorded without their collectives.
@@ -233,7 +234,7 @@ pub(super) fn is_in_use() -> bool {
     IS_IN_USE.load(Relaxed)
 }
 
-/// Takes note of either end of a kernel's launch, or of a graph's launch or instantiation.
+/// Handles the entry or exit of a kernel launch, a graph launch or a graph instantiation.
 ///
 /// # Safety
 ///
@@ -243,19 +244,19 @@ pub(super) unsafe fn on_call(id: u32, data: &CUpti_CallbackData, paused: bool) {
     // SAFETY: at an exit this points to the return value, which is at least a status wide.
     let succeeded = || unsafe { data.functionReturnValue.cast::<u32>().as_ref() } == Some(&0);
     let first_argument = data.functionParams.cast::<usize>();
-    let (mut at, correlation) = (POSITION.get(), data.correlationId);
+    let (mut state, correlation) = (THREAD_STATE.get(), data.correlationId);
     match DriverCall::from_id(id).map(|call| call.kind) {
         Some(DriverCallKind::Launch) if is_entry => {
             // SAFETY: for a launch, CUPTI sets the symbol to null or to a C string.
-            at.launching = unsafe { is_transfer_kernel(data.symbolName) };
-            POSITION.set(at);
+            state.launching = unsafe { is_transfer_kernel(data.symbolName) };
+            THREAD_STATE.set(state);
         }
         Some(DriverCallKind::Launch) => {
-            if let Some(is_transfer) = at.launching.take() {
-                POSITION.set(at);
+            if let Some(is_transfer) = state.launching.take() {
+                THREAD_STATE.set(state);
                 if succeeded() {
                     let (is_transfer, place) = (Some(is_transfer), Place::Launch { correlation });
-                    push(Event::Kernel { round: at.round, is_transfer, place });
+                    push(Event::Kernel { round: state.round, is_transfer, place });
                 }
             }
         }
@@ -280,7 +281,8 @@ pub(super) unsafe fn on_call(id: u32, data: &CUpti_CallbackData, paused: bool) {
     }
 }
 
-/// `None` unless the kernel is NCCL's.
+/// Whether the kernel is NCCL's kernel for sends and receives, or `None` if it is not NCCL's at
+/// all.
 ///
 /// # Safety
 ///
@@ -295,18 +297,19 @@ unsafe fn is_transfer_kernel(symbol: *const c_char) -> Option<bool> {
     is_nccls.then(|| start.windows(8).any(|word| word == b"SendRecv"))
 }
 
-/// Takes note of a new node, which may be one of NCCL's kernels.
+/// Handles a new graph node, which may be an NCCL kernel.
 ///
-/// NCCL adds other nodes beside its kernel, and CUPTI's event does not tell their kinds apart. The
-/// kernel's is the one made inside its launch. While launches are not traced, any of them may be.
+/// NCCL adds other nodes beside its kernel, and CUPTI's event does not give a node's type. The
+/// kernel's node is the one that is created inside the launch call. While launch calls are not
+/// traced, every node created inside NCCL is treated as a candidate.
 pub(super) fn on_node(node: u64) {
-    let at = POSITION.get();
-    if is_in_use() && (at.launching.is_some() || at.functions > 0 && !traces_launches()) {
+    let state = THREAD_STATE.get();
+    if is_in_use() && (state.launching.is_some() || state.functions > 0 && !traces_launches()) {
         HAS_CAPTURED.store(true, Relaxed);
-        POSITION.set(Position { launching: None, ..at });
+        THREAD_STATE.set(ThreadState { launching: None, ..state });
         push(Event::Kernel {
-            round: at.round,
-            is_transfer: at.launching,
+            round: state.round,
+            is_transfer: state.launching,
             place: Place::Node(node),
         });
     }

@@ -1,7 +1,8 @@
-//! Remembers the stack that made each node of a graph, since a replay's own stack says nothing of it.
+//! Remembers the call stack that created each graph node. The stack of a graph launch does not show
+//! which line a kernel came from.
 //!
-//! A node is made inside the captured call. Instantiating a graph clones its nodes, and a kernel's
-//! record names the clone.
+//! During stream capture, a node is created inside the captured call. Instantiating a graph clones
+//! its nodes, and a kernel's record has the id of the clone.
 
 use std::collections::VecDeque;
 use std::sync::{LazyLock, Mutex, MutexGuard};
@@ -15,7 +16,8 @@ use foldhash::HashMap;
 use super::nccl;
 use crate::os;
 
-/// The most nodes. The work of any more gets the stack of its replay.
+/// The most nodes that are tracked. The work of any further node gets the stack of the graph
+/// launch.
 const MAX_NODES: usize = 1 << 21;
 /// A destroyed node's work may not have been delivered yet, so this many are still kept.
 const MAX_DESTROYED: usize = 1 << 17;

@@ -1,4 +1,5 @@
-//! CUPTI's one subscriber: taking it, naming who else has it, and choosing its callbacks.
+//! CUPTI allows one callback subscriber in a process. This module subscribes, enables the callbacks
+//! that are needed, and names the other tool if one has subscribed first.
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, CString};
@@ -34,13 +35,13 @@ const MAX_DRIVER_CALLS: u32 = 2048;
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct GraphCallbacks {
     pub calls: &'static [DriverCallKind],
-    /// The making and the end of their nodes.
+    /// Whether to report the creation, cloning and destruction of graph nodes.
     pub nodes: bool,
     /// The launches of single kernels, which must wait while kernel records are off for a graph.
     pub kernel_launches: bool,
 }
 
-/// A domain's number, and one of its callbacks or else all of them.
+/// A callback domain, and either one callback id or `None` for the whole domain.
 type Switch = (u32, Option<u32>);
 
 impl Subscriber {
@@ -94,11 +95,18 @@ impl Subscriber {
         for call in DriverCall::ALL {
             let traced =
                 all_driver_calls || plan.is_some_and(|plan| plan.calls.contains(&call.kind));
-            let heard = listeners.clone().any(|interests| interests.calls.contains(&call.kind));
+            let has_listener =
+                listeners.clone().any(|interests| interests.calls.contains(&call.kind));
             let graph = graphs.calls.contains(&call.kind);
-            let gated = graphs.kernel_launches && call.kind == DriverCallKind::Launch;
-            callbacks::route(call, Route { traced, heard, graph, gated, paused: plan.is_none() });
-            wanted.extend((traced || heard || graph || gated).then_some((driver, Some(call.id))));
+            let takes_mode_lock = graphs.kernel_launches && call.kind == DriverCallKind::Launch;
+            callbacks::route(
+                call,
+                Route { traced, has_listener, graph, takes_mode_lock, paused: plan.is_none() },
+            );
+            wanted.extend(
+                (traced || has_listener || graph || takes_mode_lock)
+                    .then_some((driver, Some(call.id))),
+            );
         }
         let resource =
             |event: CUpti_CallbackIdResource| (Domain::CUPTI_CB_DOMAIN_RESOURCE.0, Some(event.0));
@@ -111,7 +119,8 @@ impl Subscriber {
 
         for &(domain, id) in self.enabled.clone().difference(&wanted) {
             if (domain, id) == (driver, None) {
-                // Turning the domain off would let a graph's call pass unseen for a moment.
+                // Disabling the whole domain would also disable the graph callbacks for a moment,
+                // and a launch could be missed.
                 let ids = (1..MAX_DRIVER_CALLS).map(|id| (driver, Some(id)));
                 ids.filter(|it| !wanted.contains(it)).try_for_each(|it| self.set(it, false))?;
             } else {
@@ -172,7 +181,8 @@ pub(super) fn let_injected_tool_go_first(driver: &Driver) {
     }
 }
 
-/// CUPTI names the subscriber from 13.0 on, if that gave a name. Otherwise this guesses.
+/// Names the tool that holds CUPTI. From 13.0 on, CUPTI reports the name that the tool gave it, if
+/// any. Otherwise this guesses.
 fn describe_holder(reported: &str) -> String {
     let reported = reported.trim_start_matches("CUPTI for ").trim_start_matches("<not provided>");
     match injected_tool() {

@@ -27,7 +27,7 @@ pub(crate) struct Plan {
     pub calls: Vec<DriverCallKind>,
     pub all_driver_calls: bool,
     pub all_runtime_calls: bool,
-    /// `None` is all of them, with no wish to change that later.
+    /// `None` traces the nodes of every launch, and does not prepare graphs for a later change.
     pub graph_nodes: Option<GraphNodes>,
 }
 
@@ -40,7 +40,7 @@ pub(super) struct Tracing {
     watches_nodes: bool,
     /// The kinds that a pause turns off.
     enabled: Vec<Kind>,
-    /// It owns the kinds that decide what happens to a graph. `None` only while tracing begins.
+    /// Turns on and off the kinds that affect graphs. `None` only while tracing is starting.
     pub sampler: Option<&'static Sampler>,
 }
 
@@ -65,7 +65,7 @@ impl Tracing {
                 configure_unified_memory(cupti)?;
             }
             match self.sampler.filter(|_| NODE_KINDS.contains(&kind)) {
-                Some(sampler) => sampler.want(kind, true)?,
+                Some(sampler) => sampler.set_kind_enabled(kind, true)?,
                 // SAFETY: CUPTI checks the kind, and the buffer callbacks are registered.
                 None => unsafe { cupti.cuptiActivityEnable(kind)? },
             }
@@ -78,19 +78,19 @@ impl Tracing {
         if let Some(sampler) = self.sampler {
             // After a failure its records come, and are still handled.
             let owned = self.enabled.extract_if(.., |kind| NODE_KINDS.contains(kind));
-            owned.for_each(|kind| _ = sampler.want(kind, false));
+            owned.for_each(|kind| _ = sampler.set_kind_enabled(kind, false));
         }
         disable(cupti, self.enabled.drain(..));
     }
 
-    pub(super) fn steer_graphs(&self, is_suspended: bool) {
+    pub(super) fn update_graph_sampler(&self, is_suspended: bool) {
         let phase = match (is_suspended, self.paused) {
             (true, _) => Phase::Suspended,
             (false, true) => Phase::Paused,
             (false, false) => Phase::Running,
         };
         let share = self.plan.graph_nodes.unwrap_or(GraphNodes::ALL);
-        self.sampler.inspect(|sampler| sampler.steer(phase, share));
+        self.sampler.inspect(|sampler| sampler.set_phase_and_share(phase, share));
     }
 }
 
@@ -125,8 +125,8 @@ fn configure_unified_memory(cupti: &Cupti) -> Result<(), cupti_sys::Error> {
 }
 
 impl Hub {
-    /// Makes `consumer` the process's one tracer, paused, until [`Self::end_tracing`]. With
-    /// `stays_paused`, it is not about to be resumed.
+    /// Makes `consumer` the process's only tracer until [`Self::end_tracing`]. Tracing always
+    /// begins paused. `stays_paused` says that the caller will not resume it at once.
     pub(crate) fn begin_tracing(
         &'static self,
         holder: &str,
@@ -155,7 +155,8 @@ impl Hub {
 
         let begin = || {
             let system = CUpti_ActivityThreadIdType::CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM;
-            // SAFETY: it takes a plain value. It is refused once tracing has run, to no harm.
+            // SAFETY: the call takes a plain value. CUPTI refuses it after an earlier session,
+            // which is harmless.
             let _ = unsafe { self.cupti.cuptiSetThreadIdType(system) };
             buffers::attach(self.cupti, settings, consumer)?;
             for kind in DESCRIPTIONS {
@@ -171,7 +172,7 @@ impl Hub {
         begin().inspect_err(|_| self.end_tracing())
     }
 
-    /// The running session's.
+    /// The graph sampler of the running session, if there is one.
     pub(crate) fn graph_sampler(&self) -> Option<&'static Sampler> {
         os::lock(&self.state).tracing.as_ref()?.sampler
     }
@@ -191,7 +192,7 @@ impl Hub {
         self.change(|state| state.tracing.iter_mut().for_each(|tracing| tracing.paused = paused))
     }
 
-    /// Notes the stack that makes each node of a graph, until tracing ends.
+    /// Records the call stack that creates each graph node, until tracing ends.
     pub(crate) fn watch_nodes(&self) -> Result<(), Error> {
         self.change(|state| {
             state.tracing.iter_mut().for_each(|tracing| tracing.watches_nodes = true)
@@ -219,11 +220,12 @@ impl Hub {
         unsafe { self.cupti.cuptiActivityFlushAll(flag) }
     }
 
-    /// Delivers what is left, and lets go of CUPTI. It is not finalised: that races launching
-    /// threads, and breaks graphs when tracing starts again.
+    /// Delivers the remaining records and releases CUPTI. It does not call `cuptiFinalize`, which
+    /// races with launching threads and breaks graphs when tracing starts again.
     pub(crate) fn end_tracing(&self) {
         let _ = self.set_paused(true);
-        // From here on a launch would overwrite the times of its graph's last traced one.
+        // Flush first: once the sampler stops, a graph launch would overwrite the timestamps of
+        // that graph's last sample.
         let _ = self.flush(false);
         graphs::stop();
         disable(self.cupti, DESCRIPTIONS);

@@ -1,8 +1,9 @@
 //! Keeps a profiler from being used after its CUDA context is destroyed.
 //!
-//! CUPTI announces each context's end, whether by `cuCtxDestroy` or by the reset or last release of a
-//! primary context. The profilers of that context are dropped in the callback, each under the lock that
-//! its calls hold, so a later context at the same address never meets them.
+//! CUPTI calls back before a context is destroyed, whether by `cuCtxDestroy` or by the reset or
+//! last release of a primary context. The callback drops that context's profilers, each under the
+//! same lock that its methods take. So they can never be used with a later context at the same
+//! address.
 //!
 //! If another tool holds CUPTI's callbacks, each call instead checks that the thread's context has
 //! the id that the profiler began with. That cannot notice a destruction during the call itself.
@@ -20,12 +21,12 @@ pub(super) trait ContextState: Send + 'static {
 }
 
 /// Never frees `memory`, and keeps it where a leak checker finds it.
-pub(super) fn keep_for_good(memory: impl Send + 'static) {
+pub(super) fn leak_reachably(memory: impl Send + 'static) {
     static KEPT: Mutex<Vec<Box<dyn Send>>> = Mutex::new(Vec::new());
     lock(&KEPT).push(Box::new(memory));
 }
 
-/// Lends out `T` only while its context is alive.
+/// Gives access to `T` only while its context is alive.
 #[derive(Debug)]
 pub(super) struct ContextBound<T: ContextState> {
     /// `None` once the context has ended.
@@ -38,7 +39,7 @@ pub(super) struct ContextBound<T: ContextState> {
 impl<T: ContextState> ContextBound<T> {
     /// Runs `make` on the calling thread's context, whose destruction waits for it.
     pub fn new(make: impl FnOnce(Context) -> Result<T, Error>) -> Result<Self, Error> {
-        let (context, callbacks) = (Context::current()?, watch_endings().ok());
+        let (context, callbacks) = (Context::current()?, watch_context_destruction().ok());
         let state = Arc::new(Mutex::new(None));
         let mut slot = lock(&state);
         let mut all = lock(&STATES);
@@ -112,7 +113,7 @@ static STATES: Mutex<Vec<(Context, Weak<dyn Release>)>> = Mutex::new(Vec::new())
 
 /// The one subscription to the ends of contexts. Observers hold it too, so that a profiler which is
 /// made or dropped inside a callback does not change CUPTI's callbacks there.
-pub(super) fn watch_endings() -> Result<Arc<Subscription>, crate::Error> {
+pub(super) fn watch_context_destruction() -> Result<Arc<Subscription>, crate::Error> {
     static SHARED: Mutex<Weak<Subscription>> = Mutex::new(Weak::new());
     let hub = Hub::get()?;
     let mut shared = lock(&SHARED);
@@ -120,19 +121,22 @@ pub(super) fn watch_endings() -> Result<Arc<Subscription>, crate::Error> {
         return Ok(subscription);
     }
     let interests = Interests::default().with_resources();
-    let subscription = Arc::new(hub.listen("cupti-counters", interests, Arc::new(Endings))?);
+    let subscription =
+        Arc::new(hub.listen("cupti-counters", interests, Arc::new(DestructionListener))?);
     *shared = Arc::downgrade(&subscription);
     Ok(subscription)
 }
 
-struct Endings;
+struct DestructionListener;
 
-impl Listener for Endings {
+impl Listener for DestructionListener {
     fn resource(&self, event: &Resource<'_>) {
         let Resource::ContextEnding(context) = event else { return };
         let context = Context::from_raw(context.as_raw());
         // Observers go first, to take their last results. One that panics must not stop the rest.
-        os::from_c(|| launches::tell_observers(|observer| observer.context_ending(context)));
+        os::run_callback(|| {
+            launches::notify_observers(|observer| observer.context_ending(context))
+        });
         let ending = Vec::from_iter(lock(&STATES).extract_if(.., |(owner, _)| *owner == context));
         ending.iter().filter_map(|(_, state)| state.upgrade()).for_each(|state| state.release());
     }

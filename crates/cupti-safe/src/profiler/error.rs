@@ -34,11 +34,12 @@ pub enum Error {
     #[error("{chip} cannot collect {name:?} together with {}. Measure it separately", .others.join(", "))]
     #[non_exhaustive]
     Conflict {
-        /// The first metric that does not go with those before it.
+        /// The first metric that conflicts with those before it.
         name: String,
         /// The chip, such as `GH100`.
         chip: String,
-        /// The one that it does not go with, or all before it if no single one is the cause.
+        /// The metric that it conflicts with, or all the metrics before it if no single one is the
+        /// cause.
         others: Vec<String>,
     },
     /// There is no profiler to be had: no driver, an old CUPTI, or another tool holds the counters.
@@ -72,7 +73,7 @@ impl Error {
             && Driver::load().map_or_else(|error| error.is_no_gpu(), Driver::has_no_device)
     }
 
-    /// A name for programs, which never changes.
+    /// A stable identifier for programs to match on, such as `gpu_counter_permission_error`.
     pub fn machine_name(&self) -> &'static str {
         match self {
             Self::Permission { .. } => "gpu_counter_permission_error",
@@ -104,7 +105,7 @@ impl Error {
         }
     }
 
-    /// Sorts the failure of a call that prepares a measurement.
+    /// Classifies the failure of a call that prepares a measurement.
     pub(super) fn in_setup(error: cupti_sys::Error) -> Self {
         // A device that another process is profiling answers with any of these.
         Self::by_status(&error).unwrap_or_else(|| match error.status() {
@@ -115,12 +116,12 @@ impl Error {
         })
     }
 
-    /// Sorts the failure of a call that takes or reads a measurement.
+    /// Classifies the failure of a call that takes or reads a measurement.
     pub(super) fn in_collection(error: cupti_sys::Error) -> Self {
         Self::by_status(&error).unwrap_or_else(|| Self::Collection(error.to_string()))
     }
 
-    /// Sorts a failure to become a client of the hub.
+    /// Converts an error from the hub.
     pub(super) fn in_hub(error: crate::Error) -> Self {
         Self::Profiler(error.to_string())
     }

@@ -13,7 +13,7 @@ use super::{Context, Cubin, Error, context_bound};
 use crate::hub::{Call, DriverCallKind, Hub, Interests, Listener, Phase, Resource, Subscription};
 use crate::os;
 
-/// Is told of launches, on the thread that makes them. It may block, and use the profilers.
+/// Is called around each launch, on the launching thread. It may block, and may use the profilers.
 pub trait LaunchObserver: Send + Sync {
     /// A kernel or a graph is about to be launched.
     fn before(&self, _launch: &Launch<'_>) {}
@@ -88,10 +88,11 @@ impl Launch<'_> {
     }
 }
 
-/// Tells `observer` of this process's launches until the subscription is dropped.
+/// Calls `observer` around this process's launches until the subscription is dropped.
 pub fn observe(observer: Arc<dyn LaunchObserver>) -> Result<Subscription, Error> {
-    let _endings = context_bound::watch_endings().map_err(Error::in_hub)?;
-    let relay = Arc::new(Relay { observer, _endings });
+    let _destruction_listener =
+        context_bound::watch_context_destruction().map_err(Error::in_hub)?;
+    let relay = Arc::new(Relay { observer, _destruction_listener });
     let mut relays = os::lock(&RELAYS);
     relays.retain(|relay| relay.strong_count() > 0);
     relays.push(Arc::downgrade(&relay));
@@ -104,7 +105,7 @@ pub fn observe(observer: Arc<dyn LaunchObserver>) -> Result<Subscription, Error>
 struct Relay {
     observer: Arc<dyn LaunchObserver>,
     /// Its listener calls [`LaunchObserver::context_ending`].
-    _endings: Arc<Subscription>,
+    _destruction_listener: Arc<Subscription>,
 }
 
 impl Listener for Relay {
@@ -132,9 +133,9 @@ impl Listener for Relay {
 
 static RELAYS: Mutex<Vec<Weak<Relay>>> = Mutex::new(Vec::new());
 
-pub(super) fn tell_observers(tell: impl Fn(&dyn LaunchObserver)) {
+pub(super) fn notify_observers(notify: impl Fn(&dyn LaunchObserver)) {
     let relays = os::lock(&RELAYS).clone();
-    relays.iter().filter_map(Weak::upgrade).for_each(|relay| tell(&*relay.observer));
+    relays.iter().filter_map(Weak::upgrade).for_each(|relay| notify(&*relay.observer));
 }
 
 /// Exit handlers run newest first, and the profilers register their own teardown when they are first
@@ -142,7 +143,7 @@ pub(super) fn tell_observers(tell: impl Fn(&dyn LaunchObserver)) {
 fn watch_for_exit() {
     extern "C" fn at_exit() {
         // In a forked child, which has none of CUPTI's threads, this does nothing.
-        os::from_c(|| tell_observers(|observer| observer.exiting()));
+        os::run_callback(|| notify_observers(|observer| observer.exiting()));
     }
 
     static REGISTERED: Once = Once::new();

@@ -31,8 +31,9 @@ pub use source::{Cubin, SourceLine};
 
 use std::ffi::{CStr, c_char};
 
-/// Calls a CUPTI function that takes one parameter struct, with these fields set, and gives the
-/// struct back for its outputs. It must stand in an `unsafe` block, which answers for the fields.
+/// Calls a CUPTI function that takes one parameter struct, with these fields set, and returns the
+/// struct for its outputs. It must be used in an `unsafe` block whose SAFETY comment covers the
+/// fields.
 macro_rules! call {
     ($cupti:expr, $function:ident($params:ident { $($field:ident: $value:expr),* $(,)? })) => {{
         let mut params = cupti_sys::$params::new();

@@ -1,6 +1,7 @@
 //! Checks that each pass of a measurement opens the same ranges.
 //!
-//! CUPTI's results cannot show it: a range that missed a pass gets NaN, and so does a ratio of nothing.
+//! CUPTI's results do not reveal a mismatch: a range that missed a pass gets NaN, but so does a
+//! ratio whose denominator is zero.
 
 use std::ffi::CString;
 

@@ -10,7 +10,7 @@ use cupti_sys::{
     CUpti_PCSamplingStallReason, CUptiResult, Cupti, Version,
 };
 
-use super::context_bound::{ContextBound, ContextState, keep_for_good};
+use super::context_bound::{ContextBound, ContextState, leak_reachably};
 use super::{Context, Error, call, text};
 
 /// How many instructions a buffer has room for.
@@ -41,7 +41,7 @@ pub struct PcSampler {
     sampling: ContextBound<Sampling>,
     /// Each reason's index and name.
     reasons: Vec<(u32, String)>,
-    /// Where CUPTI puts what it is asked for.
+    /// The buffer that CUPTI fills when we ask for samples.
     read: Buffer,
 }
 
@@ -91,7 +91,7 @@ impl PcSampler {
 struct Sampling {
     cupti: &'static Cupti,
     context: Context,
-    /// Where CUPTI puts what it must flush unasked, until sampling is disabled.
+    /// The buffer that CUPTI fills on its own initiative, until sampling is disabled.
     held: Buffer,
     enabled: bool,
 }
@@ -99,7 +99,7 @@ struct Sampling {
 impl Sampling {
     fn enable(context: Context) -> Result<Self, Error> {
         let cupti = Cupti::load().map_err(Error::in_setup)?;
-        // Its records were shorter before that.
+        // Before 12.4, CUPTI's PC sampling records had a shorter layout.
         if cupti.version() < Version::new(12, 4) {
             let found = cupti.version();
             return Err(Error::Profiler(format!("PC sampling needs CUPTI 12.4, not {found}")));
@@ -209,7 +209,7 @@ impl Sampling {
 impl ContextState for Sampling {
     fn abandon(&mut self) {
         self.enabled = false;
-        keep_for_good(self.take_held());
+        leak_reachably(self.take_held());
     }
 }
 
@@ -219,7 +219,8 @@ impl Drop for Sampling {
     }
 }
 
-/// A head that points at instructions, each of which points at room for every reason.
+/// CUPTI's nested buffer: a header that points to an array of instructions, each of which points to
+/// an array with room for every stall reason.
 #[derive(Debug)]
 struct Buffer {
     /// A leaked box, since CUPTI's threads write to it.

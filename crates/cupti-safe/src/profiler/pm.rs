@@ -123,8 +123,9 @@ impl PmSampler {
         Ok(())
     }
 
-    /// Makes room for the samples that are waiting. A decoding takes them all from the hardware and
-    /// drops those that do not fit, while an image that is always large is slow to clear.
+    /// Sizes the counter data image for the samples that are waiting. Decoding takes all samples
+    /// from the hardware and drops those that do not fit, but an image that is always large is slow
+    /// to clear.
     fn fit_image(&mut self) -> Result<(), cupti_sys::Error> {
         let waiting = (self.decoded_at.elapsed() + SLACK).div_duration_f64(self.interval) + 8.0;
         let samples = ((1.5 * waiting) as u32).min(MAX_IMAGE_SAMPLES);
@@ -167,8 +168,8 @@ impl PmSampler {
 
     /// Hands `each` the samples that are waiting, and says whether that was all of them.
     ///
-    /// Those that there was no room for are gone. If it was the hardware's buffer that filled, no
-    /// more will come: drop the sampler and start another.
+    /// Samples that did not fit are lost. If the hardware's buffer overflowed, no more will come:
+    /// drop the sampler and start another.
     pub fn decode(&mut self, each: impl FnMut(PmSample<'_>)) -> Result<bool, Error> {
         self.fit_image().map_err(Error::in_collection)?;
         self.decoded_at = Instant::now();

@@ -72,12 +72,13 @@ impl RangeProfiler {
         self.object.with(RangeObject::pop)
     }
 
-    /// Ends the pass and any open ranges, and says whether all passes are in.
+    /// Ends the pass and any open ranges, and returns whether all passes are complete.
     pub fn stop(&mut self) -> Result<bool, Error> {
         self.object.with(RangeObject::stop)
     }
 
-    /// The ranges measured since the last call, once [`stop`](Self::stop) has said that all is in.
+    /// The ranges measured since the last call. Call it once [`stop`](Self::stop) has returned
+    /// `true`.
     pub fn decode(&mut self) -> Result<Vec<RangeValues>, Error> {
         self.object.with(RangeObject::decode)
     }

@@ -5,7 +5,7 @@ use std::{mem, ptr};
 
 use cupti_sys::{CUpti_ProfilerRange, CUpti_ProfilerReplayMode, CUpti_RangeProfiler_Object};
 
-use super::context_bound::{ContextState, keep_for_good};
+use super::context_bound::{ContextState, leak_reachably};
 use super::error::c_name;
 use super::passes::Passes;
 use super::{Context, Error, Gpu, RangeValues, Ranges, Schedule, call, text};
@@ -302,7 +302,7 @@ impl RangeObject {
 impl ContextState for RangeObject {
     fn abandon(&mut self) {
         self.object = ptr::null_mut();
-        keep_for_good((mem::take(&mut self.image), mem::take(&mut self.schedule.config)));
+        leak_reachably((mem::take(&mut self.image), mem::take(&mut self.schedule.config)));
     }
 }
 

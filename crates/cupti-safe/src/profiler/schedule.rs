@@ -28,7 +28,7 @@ impl Schedule {
         let metrics = Vec::from_iter(metrics.iter().map(AsRef::as_ref));
         match Self::attempt(chip, &metrics)? {
             Some(schedule) => Ok(schedule),
-            None => Err(Self::blame(chip, &metrics)?),
+            None => Err(Self::find_refused_metric(chip, &metrics)?),
         }
     }
 
@@ -46,7 +46,7 @@ impl Schedule {
     }
 
     /// CUPTI does not say which of `metrics` it refused, so smaller sets are tried.
-    fn blame(chip: &Chip, metrics: &[&str]) -> Result<Error, Error> {
+    fn find_refused_metric(chip: &Chip, metrics: &[&str]) -> Result<Error, Error> {
         let is_refused = |metrics: &[&str]| Self::attempt(chip, metrics).map(|it| it.is_none());
         for &metric in metrics {
             if is_refused(&[metric])? {

@@ -10,8 +10,8 @@ use cupti_stacks::Stacks;
 use cupti_sys::{CUpti_ActivityKind, CUptiResult};
 
 use super::Session;
-use super::inbox::Inbox;
 use super::pauses::Pauses;
+use super::record_queue::RecordQueue;
 use super::stacks::StackRecords;
 use super::worker::Worker;
 use crate::activity::Selection;
@@ -27,7 +27,7 @@ pub struct SessionBuilder {
     buffers: BufferSettings,
     flush_interval: Duration,
     max_waiting_records: usize,
-    patience: Option<Duration>,
+    sink_timeout: Option<Duration>,
     sinks: FanOut,
     feed: Option<Feed>,
     process: Option<Process>,
@@ -54,7 +54,7 @@ impl SessionBuilder {
             buffers: BufferSettings { bytes: 8 << 20, max_records: 0 },
             flush_interval: Duration::from_millis(250),
             max_waiting_records: 1 << 19,
-            patience: None,
+            sink_timeout: None,
             sinks: FanOut::new(),
             feed: None,
             process: None,
@@ -92,15 +92,18 @@ impl SessionBuilder {
         self
     }
 
-    /// Times every launch of a graph, and traces the nodes of only this share of them, which costs
-    /// far less. The default is all. A node's [`weight`](cupti_records::Work::weight) says how many
-    /// launches it stands for.
+    /// Traces the nodes of only this share of each graph's launches, which costs far less. Every
+    /// other launch gets one record with its start and end. By default the nodes of every launch
+    /// are traced. A node's [`weight`](cupti_records::Work::weight) says how many launches it
+    /// represents.
     ///
-    /// Any share, [`GraphNodes::ALL`] too, lets [`Session::set_graph_nodes`] change it later, and makes
-    /// a pause cheaper. So does a session that begins [paused](Self::paused).
+    /// Setting any share, even [`GraphNodes::ALL`], lets [`Session::set_graph_nodes`] change it
+    /// later, and makes graphs cheaper during a pause. Starting [paused](Self::paused) has the same
+    /// effect with CUPTI 13.
     ///
-    /// The session must start before CUDA does, because CUPTI crashes on a graph that was made
-    /// before it. A later session traces all nodes, and says so in a [`Loss`](cupti_records::Loss).
+    /// The session must start before CUDA is initialized, because CUPTI crashes when it traces a
+    /// graph whole that was instantiated earlier. A session that starts later traces all nodes, and
+    /// reports that in a [`Loss`](cupti_records::Loss).
     pub fn graph_nodes(mut self, share: GraphNodes) -> Self {
         self.graph_nodes = Some(share);
         self
@@ -159,10 +162,15 @@ impl SessionBuilder {
         self
     }
 
-    /// Limits how long flushing and finishing wait for the sinks. By default they wait until done.
-    pub fn patience(mut self, patience: Duration) -> Self {
-        self.patience = Some(patience);
+    /// Limits how long flushing and finishing wait for the sinks. By default there is no limit.
+    pub fn sink_timeout(mut self, sink_timeout: Duration) -> Self {
+        self.sink_timeout = Some(sink_timeout);
         self
+    }
+
+    /// The same as [`sink_timeout`](Self::sink_timeout).
+    pub fn patience(self, patience: Duration) -> Self {
+        self.sink_timeout(patience)
     }
 
     /// Takes ranges from a feed that exists already, and that feed's process id.
@@ -177,14 +185,15 @@ impl SessionBuilder {
         self
     }
 
-    /// Sets the name by which another tracer learns who has CUPTI.
+    /// Sets the name that another tracer sees when it finds CUPTI in use by this session.
     pub fn holder(mut self, name: impl Into<String>) -> Self {
         self.holder = name.into();
         self
     }
 
-    /// With `false`, the sinks get raw records, for a [`Linker`](cupti_records::Linker) in another
-    /// process. The stream then has no `ProcessEnd`: that process knows better how this one ends.
+    /// With `false`, the sinks get unlinked records, to be linked by a
+    /// [`Linker`](cupti_records::Linker) in another process. The stream then has no `ProcessEnd`,
+    /// because that other process can observe how this one really ends.
     pub fn link(mut self, link: bool) -> Self {
         self.link = link;
         self
@@ -196,7 +205,8 @@ impl SessionBuilder {
         self
     }
 
-    /// Also saves CUPTI's raw output to a new file, for [`CaptureReplay`](crate::CaptureReplay) to replay.
+    /// Also saves CUPTI's raw output to a new file, which [`CaptureReplay`](crate::CaptureReplay)
+    /// can decode.
     #[cfg(feature = "capture")]
     pub fn capture(mut self, path: impl Into<std::path::PathBuf>) -> Self {
         self.capture = Some(path.into());
@@ -224,28 +234,28 @@ impl SessionBuilder {
         process.cupti_version = Some(hub.cupti().api_version());
         process.source_text = self.source_text && self.stacks != Stacks::None;
 
-        let (orders, orders_in) = mpsc::channel();
+        let (commands, command_receiver) = mpsc::channel();
         let selection = self.selection;
-        let inbox = Inbox::new(
+        let record_queue = RecordQueue::new(
             hub,
             process.id,
             selection.clone(),
             self.max_waiting_records,
-            orders.clone(),
+            commands.clone(),
         );
-        let inbox = Arc::new(inbox);
+        let record_queue = Arc::new(record_queue);
         #[cfg(feature = "capture")]
         if self.capture.is_some() {
-            inbox.keep_raw();
+            record_queue.keep_raw();
         }
         hub.begin_tracing(
             &self.holder,
             selection.plan(self.graph_nodes),
             self.paused,
             self.buffers,
-            inbox.clone(),
+            record_queue.clone(),
         )?;
-        inbox.read_clock();
+        record_queue.read_clock();
 
         let run = || {
             feed.set_paused(self.paused);
@@ -255,23 +265,23 @@ impl SessionBuilder {
                 hub.watch_nodes()?;
             }
             let worker =
-                Worker::new(hub, inbox.clone(), feed.clone(), stacks, self.sinks, self.link);
+                Worker::new(hub, record_queue.clone(), feed.clone(), stacks, self.sinks, self.link);
             #[cfg(feature = "capture")]
             let worker = worker.capturing(self.capture.as_deref(), &process)?;
             hub.set_paused(self.paused)?;
             let wants_unified_memory = selection.has(Activity::UnifiedMemory);
             let deferred =
-                wants_unified_memory.then(|| trace_unified_memory(hub, &self.holder, inbox));
+                wants_unified_memory.then(|| trace_unified_memory(hub, &self.holder, record_queue));
             let deferred = deferred.transpose()?.flatten();
             let thread = thread::Builder::new().name("cupti-session".into());
             thread
-                .spawn(move || worker.run(process, self.flush_interval, &orders_in))
+                .spawn(move || worker.run(process, self.flush_interval, &command_receiver))
                 .map_err(Error::Thread)?;
             Ok((deferred, walker.unwrap_or_default()))
         };
         let (deferred, walker) = run().inspect_err(|_: &Error| hub.end_tracing())?;
-        let (patience, pauses) = (self.patience, Pauses::new(self.paused));
-        Ok(Session { hub, feed, orders, patience, deferred, pauses, walker, finished: false })
+        let (sink_timeout, pauses) = (self.sink_timeout, Pauses::new(self.paused));
+        Ok(Session { hub, feed, commands, sink_timeout, deferred, pauses, walker, finished: false })
     }
 }
 
@@ -279,11 +289,11 @@ impl SessionBuilder {
 fn trace_unified_memory(
     hub: &'static Hub,
     holder: &str,
-    inbox: Arc<Inbox>,
+    record_queue: Arc<RecordQueue>,
 ) -> Result<Option<Subscription>, Error> {
     const KIND: CUpti_ActivityKind = CUpti_ActivityKind::CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER;
 
-    struct WhenReady(&'static Hub, Arc<Inbox>);
+    struct WhenReady(&'static Hub, Arc<RecordQueue>);
 
     impl Listener for WhenReady {
         fn resource(&self, event: &Resource<'_>) {
@@ -302,7 +312,7 @@ fn trace_unified_memory(
             hub.listen(
                 holder,
                 Interests::default().with_resources(),
-                Arc::new(WhenReady(hub, inbox)),
+                Arc::new(WhenReady(hub, record_queue)),
             )
             .map(Some)
         }

@@ -1,9 +1,17 @@
-//! A tracing session, as its user holds it.
+//! The public handle of a tracing session.
+//!
+//! Records travel through three kinds of thread:
+//!
+//! ```text
+//! program's threads   API calls, timed in CUPTI's callback; ranges ──┐
+//! CUPTI's thread      activity buffers, decoded into a RecordQueue ──┤
+//! session's thread    Worker: merges, links, writes to the sinks  <──┘
+//! ```
 
 mod builder;
 mod graphs;
-mod inbox;
 mod pauses;
+mod record_queue;
 mod stacks;
 mod timeline;
 mod worker;
@@ -18,7 +26,7 @@ use cupti_records::{Feed, Name, RangeBuilder, RangeGuard, Summary};
 use cupti_stacks::Walker;
 
 use self::pauses::Pauses;
-use self::worker::Order;
+use self::worker::Command;
 use crate::hub::{Hub, Subscription};
 use crate::{Error, GraphNodes, os};
 
@@ -30,8 +38,8 @@ use crate::{Error, GraphNodes, os};
 pub struct Session {
     hub: &'static Hub,
     feed: Feed,
-    orders: Sender<Order>,
-    patience: Option<Duration>,
+    commands: Sender<Command>,
+    sink_timeout: Option<Duration>,
     deferred: Option<Subscription>,
     pauses: Pauses,
     walker: Weak<Walker>,
@@ -54,7 +62,8 @@ impl Session {
         self.feed.build_range(name)
     }
 
-    /// The way into this session's stream. A clone of it can go to any thread.
+    /// The handle through which ranges and other records enter this session. It can be cloned and
+    /// used on any thread.
     pub fn feed(&self) -> &Feed {
         &self.feed
     }
@@ -63,18 +72,20 @@ impl Session {
     ///
     /// CUPTI keeps a whole buffer back while any work in it is unfinished.
     pub fn flush(&self) -> Result<(), Error> {
-        self.order(|done| Order::Flush { forced: false, done })
+        self.send_command(|done| Command::Flush { forced: false, done })
     }
 
-    /// Like [`flush`](Self::flush), and nothing is kept back. Work that is running or queued is
-    /// recorded as unfinished, and stays so even if it ends later: this is for a GPU that hangs.
+    /// Like [`flush`](Self::flush), but also delivers the buffers that hold unfinished work. Use it
+    /// when the GPU hangs. Work that is running or queued is recorded as unfinished, and its record
+    /// is not corrected if the work ends later.
     pub fn flush_unfinished(&self) -> Result<(), Error> {
-        self.order(|done| Order::Flush { forced: true, done })
+        self.send_command(|done| Command::Flush { forced: true, done })
     }
 
     /// Stops recording until [`resume`](Self::resume). Work already launched is still recorded.
     ///
-    /// Once over, the pause is a record named [`TRACING_OFF`](cupti_records::Overhead::TRACING_OFF).
+    /// When the pause ends, it is recorded as an overhead named
+    /// [`TRACING_OFF`](cupti_records::Overhead::TRACING_OFF).
     pub fn pause(&self) -> Result<(), Error> {
         self.feed.set_paused(true);
         self.hub.set_paused(true).inspect(|()| self.pauses.begin())
@@ -111,20 +122,23 @@ impl Session {
         self.pauses.end(&self.feed);
         let was_paused = self.feed.is_paused();
         self.feed.set_paused(true);
-        self.order(|done| Order::Finish { was_paused, done })
+        self.send_command(|done| Command::Finish { was_paused, done })
     }
 
-    /// Has the session's thread do something, and waits for the outcome.
-    fn order<T>(&self, order: impl FnOnce(Sender<Result<T, Error>>) -> Order) -> Result<T, Error> {
+    /// Sends a command to the session's thread, and waits for the result.
+    fn send_command<T>(
+        &self,
+        command: impl FnOnce(Sender<Result<T, Error>>) -> Command,
+    ) -> Result<T, Error> {
         if os::is_forked() {
             return Err(Error::Forked);
         }
         let (done, outcome) = mpsc::channel();
-        // If the thread is gone, `done` is dropped with the order, which ends the wait.
-        let _ = self.orders.send(order(done));
-        let patience = self.patience.unwrap_or(Duration::MAX);
-        outcome.recv_timeout(patience).map_err(|error| match error {
-            RecvTimeoutError::Timeout => Error::TimedOut(patience),
+        // If the thread has died, `done` is dropped with the command, which ends the wait.
+        let _ = self.commands.send(command(done));
+        let sink_timeout = self.sink_timeout.unwrap_or(Duration::MAX);
+        outcome.recv_timeout(sink_timeout).map_err(|error| match error {
+            RecvTimeoutError::Timeout => Error::TimedOut(sink_timeout),
             RecvTimeoutError::Disconnected => Error::Thread(io::Error::other("it panicked")),
         })?
     }

@@ -18,12 +18,12 @@ pub(super) struct StackRecords {
     describer: Describer,
     /// The sampler, and what ends its thread when dropped.
     sampler: Option<(Arc<Mutex<Sampler>>, Sender<()>)>,
-    /// What goes out before anything else.
+    /// Records that must be sent before any others.
     first: Vec<Record>,
 }
 
 impl StackRecords {
-    /// Starts to take `stacks`. What keeps that from working becomes a loss.
+    /// Starts collecting `stacks`. If that is not possible, the reason is recorded as a loss.
     pub(super) fn start(stacks: Stacks, feed: &Feed) -> Result<Self, Error> {
         let (process, mut first) = (feed.process(), Vec::<Record>::new());
         let mut report = |error: cupti_stacks::Error| {
@@ -33,7 +33,7 @@ impl StackRecords {
         let walker = Walker::start(stacks).map_err(&mut report).ok().flatten();
         let mut sampler = walker.as_ref().and_then(|it| Sampler::new(it).map_err(report).ok()?);
 
-        // The linker tells by a process's first frames where its own code is.
+        // The linker uses a process's first frames to recognize the program's own code.
         let mut describer = Describer::new(process);
         if let Some(stack) = sampler.as_mut().and_then(Sampler::main_stack) {
             describer.id(stack, &mut first);
@@ -77,7 +77,8 @@ impl StackRecords {
         }
     }
 
-    /// Gives the work of graphs' nodes the stacks that were captured, whose records go in front.
+    /// Gives each graph node's work the stack that created the node. The records that describe new
+    /// stacks are inserted at the front.
     pub(super) fn stamp_nodes(&mut self, records: &mut Vec<Record>) {
         if self.walker.is_none() {
             return;
@@ -100,11 +101,11 @@ fn spawn(sampler: Sampler, feed: Feed) -> Result<(Arc<Mutex<Sampler>>, Sender<()
     let (sampler, (running, stopped)) = (Arc::new(Mutex::new(sampler)), mpsc::channel());
     let shared = sampler.clone();
     let sample = move || {
-        let mut rest = Duration::ZERO;
-        while stopped.recv_timeout(rest) == Err(RecvTimeoutError::Timeout) {
+        let mut delay = Duration::ZERO;
+        while stopped.recv_timeout(delay) == Err(RecvTimeoutError::Timeout) {
             Sampler::follow_imports();
             let mut sampler = os::lock(&shared);
-            rest = if feed.is_paused() { sampler.skip_round() } else { sampler.round() };
+            delay = if feed.is_paused() { sampler.skip_round() } else { sampler.round() };
         }
     };
     thread::Builder::new().name("cupti-sampler".into()).spawn(sample).map_err(Error::Thread)?;

@@ -1,7 +1,7 @@
 //! Merges ranges and calls into the order in which they began.
 //!
-//! A linker may have to settle all that it holds after any record, as when a recorder commits. In
-//! this order it has by then seen just the range events that came before each call.
+//! A linker may be asked to flush after any record, for example when the recorder commits. With
+//! this order, it has always seen exactly the range events that came before each call.
 
 use std::mem;
 
@@ -23,19 +23,21 @@ pub(super) struct Timeline {
 }
 
 impl Timeline {
-    /// Gives `take` every event in order, but keeps those that began during `unsure_ns`.
+    /// Passes the events to `take` in order, but keeps those that began during `draining_ns` for next
+    /// time.
     ///
-    /// That is the time in which the queues were being emptied, so others of its events are still in
-    /// them. Anything later is from before the clock was set back.
-    pub(super) fn play(
+    /// That interval is when the queues were being drained, so other events from it may still be in
+    /// the queues. An event that appears to be later than the interval was timed before the clock
+    /// was set back, and is passed on.
+    pub(super) fn drain_in_order(
         &mut self,
-        unsure_ns: std::ops::Range<i64>,
+        draining_ns: std::ops::Range<i64>,
         mut take: impl FnMut(Event<'_>),
     ) {
-        let is_unsure = |record: &mut Record| unsure_ns.contains(&time_ns(record));
-        let kept_fed = Vec::from_iter(self.fed.extract_if(.., is_unsure));
-        let is_unsure = |call: &mut RawCall| unsure_ns.contains(&call.span().start_ns());
-        let kept_calls = Vec::from_iter(self.calls.extract_if(.., is_unsure));
+        let is_during_drain = |record: &mut Record| draining_ns.contains(&time_ns(record));
+        let kept_fed = Vec::from_iter(self.fed.extract_if(.., is_during_drain));
+        let is_during_drain = |call: &mut RawCall| draining_ns.contains(&call.span().start_ns());
+        let kept_calls = Vec::from_iter(self.calls.extract_if(.., is_during_drain));
 
         // Each thread's events are in order already, which a stable sort makes use of. With no
         // range among them, calls need no order.
@@ -72,20 +74,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn events_come_in_order_and_the_unsure_ones_next_time() {
+    fn events_are_sorted_and_those_from_during_the_drain_wait_for_the_next() {
         let end = |time_ns| RangeEnd::new(ProcessId(1), RangeId(1), time_ns).into();
         let call = |start_ns| RawCall { start_ns, end_ns: 100, ..RawCall::default() };
         let mut timeline =
             Timeline { fed: [5, 1, 11].map(end).into(), calls: [10, 6, 2, 99].map(call).into() };
-        let mut play = |unsure_ns| {
+        let mut drain_in_order = |draining_ns| {
             let mut times = Vec::new();
-            timeline.play(unsure_ns, |event| match event {
+            timeline.drain_in_order(draining_ns, |event| match event {
                 Event::Fed(record) => times.push(time_ns(&record)),
                 Event::Call(call) => times.push(call.start_ns),
             });
             times
         };
-        assert_eq!(play(10..20), [1, 2, 5, 6, 99]);
-        assert_eq!(play(30..40), [10, 11]);
+        assert_eq!(drain_in_order(10..20), [1, 2, 5, 6, 99]);
+        assert_eq!(drain_in_order(30..40), [10, 11]);
     }
 }

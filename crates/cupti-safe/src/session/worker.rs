@@ -11,7 +11,7 @@ use cupti_records::{
 };
 
 use super::graphs::GraphRecords;
-use super::inbox::Inbox;
+use super::record_queue::RecordQueue;
 use super::stacks::StackRecords;
 use super::timeline::{Event, Timeline};
 use crate::Error;
@@ -23,7 +23,7 @@ use crate::hub::{self, Hub};
 const EVENTS_PER_BATCH: usize = 8192;
 
 #[derive(Debug)]
-pub(super) enum Order {
+pub(super) enum Command {
     /// A buffer has arrived.
     Deliver,
     Flush {
@@ -36,9 +36,9 @@ pub(super) enum Order {
     },
 }
 
-/// Why records are passed on.
+/// What triggered a delivery to the sinks.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Occasion {
+enum Trigger {
     Routine,
     Flush,
     End,
@@ -46,7 +46,7 @@ enum Occasion {
 
 pub(super) struct Worker {
     hub: &'static Hub,
-    inbox: Arc<Inbox>,
+    record_queue: Arc<RecordQueue>,
     feed: Feed,
     names: CallNames,
     stacks: StackRecords,
@@ -67,7 +67,7 @@ pub(super) struct Worker {
 impl Worker {
     pub(super) fn new(
         hub: &'static Hub,
-        inbox: Arc<Inbox>,
+        record_queue: Arc<RecordQueue>,
         feed: Feed,
         stacks: StackRecords,
         sinks: FanOut,
@@ -75,7 +75,7 @@ impl Worker {
     ) -> Self {
         Self {
             hub,
-            inbox,
+            record_queue,
             graphs: GraphRecords::new(feed.process(), hub.graph_sampler()),
             feed,
             names: CallNames::new(Some(hub.cupti())),
@@ -106,30 +106,35 @@ impl Worker {
         Ok(self)
     }
 
-    pub(super) fn run(mut self, process: Process, interval: Duration, orders: &Receiver<Order>) {
+    pub(super) fn run(
+        mut self,
+        process: Process,
+        interval: Duration,
+        commands: &Receiver<Command>,
+    ) {
         self.collectives = Some(Collectives::new(process.clone()));
         let mut first = vec![process.into()];
         self.stacks.take(false, &mut first);
-        self.pass_on(Batch::new(first));
+        self.link_and_write(Batch::new(first));
         let mut due = Instant::now() + interval;
         loop {
-            match orders.recv_timeout(due.saturating_duration_since(Instant::now())) {
-                Ok(Order::Flush { forced, done }) => _ = done.send(self.flush(forced)),
-                Ok(Order::Finish { was_paused, done }) => {
+            match commands.recv_timeout(due.saturating_duration_since(Instant::now())) {
+                Ok(Command::Flush { forced, done }) => _ = done.send(self.flush(forced)),
+                Ok(Command::Finish { was_paused, done }) => {
                     if !was_paused {
                         self.stacks.sample_now();
                     }
                     let _ = done.send(self.finish());
                     return;
                 }
-                Ok(Order::Deliver) | Err(RecvTimeoutError::Timeout) => {
+                Ok(Command::Deliver) | Err(RecvTimeoutError::Timeout) => {
                     if Instant::now() >= due {
                         // CUPTI's own timer delivers only full buffers. If this fails, so will the
                         // last flush, which reports it.
                         let _ = self.hub.flush(false);
                         due = Instant::now() + interval;
                     }
-                    self.deliver(Occasion::Routine);
+                    self.deliver(Trigger::Routine);
                 }
                 Err(RecvTimeoutError::Disconnected) => return,
             }
@@ -138,7 +143,7 @@ impl Worker {
 
     fn flush(&mut self, forced: bool) -> Result<(), Error> {
         let flushed = self.hub.flush(forced);
-        self.deliver(Occasion::Flush);
+        self.deliver(Trigger::Flush);
         if let Some(batch) = self.linker.as_mut().map(Linker::drain) {
             self.write(&batch);
         }
@@ -148,10 +153,10 @@ impl Worker {
 
     fn finish(mut self) -> Result<Summary, Error> {
         self.hub.end_tracing();
-        self.deliver(Occasion::End);
+        self.deliver(Trigger::End);
         if self.linker.is_some() {
             let end = ProcessEnd::new(self.feed.process(), now_ns(), Ending::Stopped);
-            self.pass_on(Batch::new(vec![end.into()]));
+            self.link_and_write(Batch::new(vec![end.into()]));
         }
         if let Some(batch) = self.linker.as_mut().map(Linker::finish) {
             self.write(&batch);
@@ -164,17 +169,18 @@ impl Worker {
         Ok(self.summary)
     }
 
-    /// Passes on all that is waiting. GPU work is taken before the calls and sent after them, so
-    /// that each piece finds its call already there.
-    fn deliver(&mut self, occasion: Occasion) {
-        self.inbox.read_clock();
+    /// Sends everything that is queued to the sinks. GPU work is taken from its queue before the
+    /// calls are, and is sent after them. That way the linker already has the call for each piece
+    /// of work.
+    fn deliver(&mut self, trigger: Trigger) {
+        self.record_queue.read_clock();
         if hub::has_device_graphs() && !std::mem::replace(&mut self.reported_device_graphs, true) {
             // CUPTI leaves their runs out by default, and does not count them as dropped.
             let loss = Loss::new(self.feed.process(), now_ns(), LossCause::Untraced, 0);
             let detail = "graphs launched from the GPU, as this program can, are not traced";
-            self.pass_on(Batch::new(vec![loss.with_detail(detail).into()]));
+            self.link_and_write(Batch::new(vec![loss.with_detail(detail).into()]));
         }
-        let waiting = self.inbox.take();
+        let waiting = self.record_queue.take();
         let nccl_events = hub::nccl::take();
         let ranges = self.feed.drain();
         let mut timeline = std::mem::take(&mut self.timeline);
@@ -182,28 +188,28 @@ impl Worker {
         let captured = timeline.calls.len();
         let refused_calls = hub::drain_calls(|call| timeline.calls.push(call));
         let (process, watermark_ns) = (self.feed.process(), ranges.watermark_ns);
-        let unsure_ns =
-            watermark_ns.filter(|_| occasion != Occasion::End).map_or(0..0, |it| it..now_ns() + 1);
+        let draining_ns =
+            watermark_ns.filter(|_| trigger != Trigger::End).map_or(0..0, |it| it..now_ns() + 1);
         #[cfg(feature = "capture")]
         if let Some(capture) = &mut self.capture {
             capture.write(waiting.raw.unwrap_or_default(), &timeline.calls[captured..], &ranges);
         }
 
-        let mut records = waiting.vital;
+        let mut records = waiting.essential;
         for (count, what) in [(waiting.overflow, "GPU activities"), (refused_calls, "calls")] {
             let loss = Loss::new(process, now_ns(), LossCause::Overflow, count);
             records.extend((count > 0).then(|| Record::from(loss.with_detail(what))));
         }
 
-        self.graphs.catch_up(&mut records);
-        self.stacks.take(occasion != Occasion::Routine, &mut records);
+        self.graphs.take_sampler_events(&mut records);
+        self.stacks.take(trigger != Trigger::Routine, &mut records);
 
-        let derive = self.inbox.selection.derives_synchronizations();
+        let derive = self.record_queue.selection.derives_synchronizations();
         timeline.fed.extend(ranges.records);
-        timeline.play(unsure_ns, |event| {
+        timeline.drain_in_order(draining_ns, |event| {
             if records.len() >= EVENTS_PER_BATCH {
                 let room = Vec::with_capacity(records.len());
-                self.pass_on(Batch::new(std::mem::replace(&mut records, room)));
+                self.link_and_write(Batch::new(std::mem::replace(&mut records, room)));
             }
             match event {
                 Event::Fed(record) => records.push(record),
@@ -219,32 +225,37 @@ impl Worker {
         if let Some(collectives) = &mut self.collectives {
             let first = records.len();
             let mut describe = |stack, out: &mut _| self.stacks.id(stack, out);
-            collectives.follow(nccl_events, occasion == Occasion::End, &mut describe, &mut records);
+            collectives.process_events(
+                nccl_events,
+                trigger == Trigger::End,
+                &mut describe,
+                &mut records,
+            );
             records[first..].iter_mut().for_each(|record| self.correlations.widen(record));
         }
 
-        self.pass_on_with(records, watermark_ns);
+        self.link_and_write_records(records, watermark_ns);
         for mut records in waiting.chunks {
             self.graphs.join_markers(&mut records);
             self.collectives.iter_mut().for_each(|it| it.stamp_kernels(&mut records));
             records.iter_mut().for_each(|record| self.correlations.widen(record));
             self.stacks.stamp_nodes(&mut records);
             self.graphs.weigh(&mut records);
-            self.pass_on_with(records, watermark_ns);
+            self.link_and_write_records(records, watermark_ns);
         }
-        let samples = self.graphs.release(occasion != Occasion::Routine);
+        let samples = self.graphs.release(trigger != Trigger::Routine);
         if !samples.is_empty() {
-            self.pass_on_with(samples, watermark_ns);
+            self.link_and_write_records(samples, watermark_ns);
         }
     }
 
-    fn pass_on_with(&mut self, records: Vec<Record>, watermark_ns: Option<i64>) {
+    fn link_and_write_records(&mut self, records: Vec<Record>, watermark_ns: Option<i64>) {
         let mut batch = Batch::new(records);
         batch.watermark_ns = watermark_ns;
-        self.pass_on(batch);
+        self.link_and_write(batch);
     }
 
-    fn pass_on(&mut self, batch: Batch) {
+    fn link_and_write(&mut self, batch: Batch) {
         let batch = match &mut self.linker {
             #[cfg(feature = "names")]
             Some(linker) => linker.link(self.namer.name(batch)),

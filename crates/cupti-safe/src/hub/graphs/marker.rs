@@ -1,8 +1,9 @@
-//! An empty graph, whose runs before and after an untraced launch give that launch its times.
+//! A marker is an empty graph. It runs before and after a launch for which CUPTI has no usable
+//! times, and the two marker records give that launch its start and end.
 //!
-//! These are the only calls that the tracer makes on a program's stream. Each of the program's graphs
-//! has its own marker: the runs of one graph wait for each other, so a shared marker would make
-//! streams wait that otherwise do not.
+//! Markers are the only work that the tracer puts on a program's stream. Each of the program's
+//! graphs has its own marker, because CUDA serializes the launches of one graph: a shared marker
+//! would make independent streams wait for each other.
 
 use std::cell::Cell;
 use std::ptr;
@@ -19,7 +20,8 @@ pub(in crate::hub) fn is_own_call() -> bool {
     IS_CALLING.get()
 }
 
-/// Runs calls that are not recorded, and that another thread's stream capture does not forbid.
+/// Runs the tracer's own driver calls. They are not recorded, and they run in relaxed capture mode
+/// so that another thread's stream capture does not forbid them.
 pub(crate) fn own_calls<T>(driver: &Driver, calls: impl FnOnce() -> Option<T>) -> Option<T> {
     IS_CALLING.set(true);
     let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
@@ -39,7 +41,7 @@ pub(super) struct Marker {
 unsafe impl Send for Marker {}
 
 impl Marker {
-    /// Makes one in this thread's context. Graphs must be traced whole just now.
+    /// Creates a marker in this thread's context. `GRAPH_TRACE` must be on.
     pub(super) fn new(driver: &Driver) -> Option<Self> {
         let (mut empty, mut graph) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: the pointers are to live handles, and `empty` is not used after it is destroyed.

@@ -1,9 +1,29 @@
-//! Follows the program's calls on graphs, so that a [`Sampler`] can trace them whole or by node, and
-//! notices the graphs that a kernel may launch.
+//! Decides, for each launch of a CUDA graph, whether CUPTI traces it whole or node by node.
+//!
+//! Tracing a graph whole (the activity kind `GRAPH_TRACE`) gives one record for the launch and is
+//! cheap. Tracing its nodes gives a record for each kernel and costs far more. A session can
+//! therefore sample: it traces the nodes of some launches, and the others whole.
+//!
+//! | module | job |
+//! | --- | --- |
+//! | this one | receives CUPTI's callbacks for graph calls, and passes them to the [`Sampler`] |
+//! | [`schedule`] | picks the launches that are samples |
+//! | [`choice`] | picks how to trace each launch, including the two cleanup launches after a sample |
+//! | [`sampler`] | carries out that choice around the program's `cuGraphLaunch` |
+//! | [`mode_lock`] | makes sure that CUPTI's mode changes only when that cannot crash it |
+//! | [`switches`] | turns the activity kinds on and off |
+//! | [`marker`] | times the launches for which CUPTI has no usable times |
+//!
+//! With a share of 0%, the remaining cost is CUPTI's own time in each launch call. These were tried
+//! and did not lower it: pinned activity buffers, buffers that all threads share, running with no
+//! callback subscriber, and enabling fewer activity kinds.
+//!
+//! This module also detects graphs that can be launched from the device, which CUPTI does not
+//! trace.
 
 mod choice;
-mod gate;
 mod marker;
+mod mode_lock;
 mod sampler;
 mod schedule;
 mod switches;
@@ -26,7 +46,7 @@ pub(crate) use marker::own_calls;
 pub(crate) use sampler::{Event, Sampler};
 pub(super) use switches::NODE_KINDS;
 
-use self::sampler::{Begun, Launch};
+use self::sampler::{Launch, LaunchInProgress};
 use self::switches::Switches;
 use crate::activity::graph_run_correlation;
 use crate::{GraphNodes, os};
@@ -36,20 +56,22 @@ pub(super) const GRAPH_TRACE: CUpti_ActivityKind =
 /// `CU_STREAM_PER_THREAD`, which a `_ptsz` call means by a null stream.
 const PER_THREAD_STREAM: CUstream = ptr::without_provenance_mut(2);
 
-/// The session's sampler, or null. One is never freed, since a callback may still be using it, so
-/// each session leaves a few hundred bytes.
+/// The session's sampler, or null. A sampler is never freed, because a callback may still be using
+/// it, so each session leaks a few hundred bytes.
 static SAMPLER: AtomicPtr<Sampler> = AtomicPtr::new(ptr::null_mut());
 
-/// Held from asking the driver until there is a sampler. An instantiation waits for it, so another
-/// thread cannot start CUDA and make a graph in between. It lists every sampler, so that a leak
-/// checker in the program finds none lost.
+/// [`start`] holds this lock from checking that CUDA is not yet initialized until the sampler
+/// exists. A graph instantiation waits for the lock, so no other thread can start CUDA and create a
+/// graph in between. The list keeps every sampler reachable, so that a leak checker does not report
+/// them.
 static STARTING: Mutex<Vec<&Sampler>> = Mutex::new(Vec::new());
 
 thread_local! {
-    /// The sampler whose gate this thread's call on a graph is inside.
-    static INSIDE: Cell<Option<(&'static Sampler, Begun)>> = const { Cell::new(None) };
+    /// Set between the entry and exit callbacks of this thread's graph launch or instantiation: the
+    /// sampler whose mode lock the call has entered.
+    static GRAPH_CALL_IN_PROGRESS: Cell<Option<(&'static Sampler, LaunchInProgress)>> = const { Cell::new(None) };
     /// The same for the launch of a single kernel.
-    static LAUNCHING: Cell<Option<(&'static Sampler, u32)>> = const { Cell::new(None) };
+    static KERNEL_LAUNCH_IN_PROGRESS: Cell<Option<(&'static Sampler, u32)>> = const { Cell::new(None) };
 }
 
 /// One bit for each of the newest 2²⁴ correlation ids: whether it is of a graph launched during a
@@ -59,7 +81,8 @@ static LAUNCHED_IN_PAUSE: [AtomicU64; 1 << 18] = [const { AtomicU64::new(0) }; 1
 /// It is never cleared, since the graph may outlive the session that saw it made.
 static HAS_DEVICE_GRAPHS: AtomicBool = AtomicBool::new(false);
 
-/// Makes the sampler of a session that begins with `share`. Graphs' calls must be reaching [`on_call`].
+/// Creates the sampler for a session that begins with `share`. The callbacks for graph calls must
+/// already be enabled and routed to [`on_call`].
 pub(super) fn start(
     cupti: &'static Cupti,
     driver: &'static Driver,
@@ -69,15 +92,16 @@ pub(super) fn start(
     let mut samplers = os::lock(&STARTING);
     // SAFETY: the pointer is to a live integer. The call does not start the driver, and is refused
     // in the same way inside the `cuInit` that loads an injected library.
-    let obstacle = match unsafe { driver.cuDeviceGetCount(&mut 0) } {
+    let unsupported_reason = match unsafe { driver.cuDeviceGetCount(&mut 0) } {
         Err(Error::Driver { status: CUresult::CUDA_ERROR_NOT_INITIALIZED, .. }) => {
-            obstacle_in(cupti.version(), share, paused)
+            why_not_whole_graphs(cupti.version(), share, paused)
         }
         // A graph may exist, on which CUPTI would crash.
         _ => Some("CUDA started first"),
     };
-    let mut switches = Switches::new(cupti, obstacle);
-    // It slows the launches of single kernels by a tenth, so it stays off until a graph needs it.
+    let mut switches = Switches::new(cupti, unsupported_reason);
+    // `GRAPH_TRACE` slows single kernel launches by a tenth, so it stays off until a graph needs
+    // it.
     switches.trace_whole(share == Some(GraphNodes::NONE));
     let sampler = Sampler::new(cupti, driver, switches);
     let sampler: &Sampler = Box::leak(Box::new(sampler));
@@ -86,13 +110,19 @@ pub(super) fn start(
     sampler
 }
 
-/// Why graphs are not to be switched in a session that begins with `share`, if that was asked for.
+/// The reason why a session that begins with `share` will never trace graphs whole, if there is
+/// one.
 ///
-/// - CUPTI takes three times as long over each node of a graph that may also be traced whole, so a
-///   session has such graphs only if it asks for a share or begins paused.
-/// - CUPTI 12 can sample, but cannot make a pause after tracing cheaper.
-/// - CUPTI 12.0 adds a kernel to each such graph, and cannot name a graph for its markers.
-fn obstacle_in(version: Version, share: Option<GraphNodes>, paused: bool) -> Option<&'static str> {
+/// - CUPTI takes three times as long over each node of a graph that may also be traced whole. So a
+///   session prepares graphs for both modes only if it asks for a share or begins paused.
+/// - CUPTI 12 can sample, but cannot lower the cost of a graph during a pause once its nodes have
+///   been traced.
+/// - CUPTI 12.0 adds a kernel to each such graph, and cannot give the graph id that markers need.
+fn why_not_whole_graphs(
+    version: Version,
+    share: Option<GraphNodes>,
+    paused: bool,
+) -> Option<&'static str> {
     match share {
         Some(GraphNodes::NONE) => None,
         _ if version < Version::new(12, 4) => Some("sampling them needs CUPTI 12.4"),
@@ -139,15 +169,18 @@ fn set_launched_in_pause(correlation: u32, paused: bool) {
     }
 }
 
-/// Takes note of either end of a single kernel's launch, which must not meet kernel records off.
+/// Handles the entry or exit of a single kernel launch. The launch must not happen while kernel
+/// records are turned off for another thread's graph.
 #[inline]
 pub(super) fn on_kernel_launch(data: &CUpti_CallbackData) {
     let is_entry = data.callbackSite == CUpti_ApiCallbackSite::CUPTI_API_ENTER;
-    let now_in = sampler().filter(|_| is_entry).map(|it| (it, it.gate.enter_kernel()));
-    LAUNCHING.replace(now_in).inspect(|(it, resets)| it.gate.leave_kernel(*resets));
+    let now_in = sampler().filter(|_| is_entry).map(|it| (it, it.mode_lock.enter_kernel()));
+    KERNEL_LAUNCH_IN_PROGRESS
+        .replace(now_in)
+        .inspect(|(it, resets)| it.mode_lock.leave_kernel(*resets));
 }
 
-/// Takes note of either end of a graph's launch, instantiation or destruction.
+/// Handles the entry or exit of a graph launch, instantiation or destruction.
 ///
 /// # Safety
 ///
@@ -166,10 +199,10 @@ pub(super) unsafe fn on_call(id: u32, data: &CUpti_CallbackData, paused: bool) {
             }
             DriverCallKind::GraphInstantiate if is_entry => {
                 drop(os::lock(&STARTING));
-                INSIDE.set(
+                GRAPH_CALL_IN_PROGRESS.set(
                     sampler()
                         .inspect(|it| it.before_instantiation())
-                        .map(|it| (it, Begun::default())),
+                        .map(|it| (it, LaunchInProgress::default())),
                 );
             }
             DriverCallKind::GraphInstantiate => after_instantiation(call, data),
@@ -186,25 +219,26 @@ pub(super) unsafe fn on_call(id: u32, data: &CUpti_CallbackData, paused: bool) {
 /// This thread is entering that call.
 unsafe fn before_launch(launch: Launch, paused: bool) {
     let Some(sampler) = sampler() else { return };
-    // SAFETY: as this function requires, and `after_launch` finds what this leaves in `INSIDE`.
-    let begun = unsafe { sampler.before_launch(launch) };
-    INSIDE.set(Some((sampler, begun)));
-    // At the entry, since the run may be delivered before the exit.
-    set_launched_in_pause(launch.correlation, paused || !begun.is_running);
+    // SAFETY: as this function requires, and `after_launch` finds what this leaves in
+    // `GRAPH_CALL_IN_PROGRESS`.
+    let in_progress = unsafe { sampler.before_launch(launch) };
+    GRAPH_CALL_IN_PROGRESS.set(Some((sampler, in_progress)));
+    // This is set at the entry, because CUPTI may deliver the run's record before the exit.
+    set_launched_in_pause(launch.correlation, paused || !in_progress.is_running);
 }
 
 /// # Safety
 ///
 /// This thread is leaving that call.
 unsafe fn after_launch(launch: Launch, is_ok: bool, paused: bool) {
-    let Some((sampler, begun)) = INSIDE.take() else { return };
-    // Here it is decided whether the call is recorded, and the run goes with it. A trace of every
-    // node gets no whole run, though.
+    let Some((sampler, in_progress)) = GRAPH_CALL_IN_PROGRESS.take() else { return };
+    // The exit decides whether the call is recorded, and the run's record must be kept or dropped
+    // with it. The exception is a session that traces every node, which must not get a whole run.
     if paused || sampler.share() != GraphNodes::ALL {
         set_launched_in_pause(launch.correlation, paused);
     }
-    // SAFETY: as this function requires, and `begun` is from this call's entry.
-    unsafe { sampler.after_launch(launch, begun, is_ok) };
+    // SAFETY: as this function requires, and `in_progress` is from this call's entry.
+    unsafe { sampler.after_launch(launch, in_progress, is_ok) };
 }
 
 /// # Safety
@@ -215,7 +249,7 @@ unsafe fn after_instantiation(call: &DriverCall, data: &CUpti_CallbackData) {
     let made = unsafe {
         succeeded(data).then(|| (*data.functionParams.cast::<*const CUgraphExec>()).as_ref())
     };
-    INSIDE
+    GRAPH_CALL_IN_PROGRESS
         .take()
         .inspect(|(sampler, _)| sampler.after_instantiation(made.flatten().copied(), data.context));
     let device_launch = CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH;

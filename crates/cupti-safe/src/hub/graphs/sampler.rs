@@ -1,4 +1,5 @@
-//! Sets CUPTI up for each launch of a graph, as its [`Chooser`] asks and the [`Gate`] allows.
+//! Puts CUPTI in the right mode around each graph launch. The graph's [`Chooser`] picks the mode,
+//! and the [`ModeLock`] decides whether it is safe to switch.
 
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -8,34 +9,36 @@ use cupti_sys::{CUcontext, CUgraphExec, CUpti_ActivityKind, CUstream, Cupti, Dri
 use foldhash::HashMap;
 
 use super::choice::{Choice, Chooser, Phase, TimingCode};
-use super::gate::{Gate, LONG_WAIT, SHORT_WAIT};
 use super::marker::Marker;
+use super::mode_lock::{LONG_WAIT, ModeLock, SHORT_WAIT};
 use super::switches::{Mode, Switches};
 use crate::hub::buffers;
 use crate::{GraphNodes, os};
 
-/// The most graphs. Any more have the nodes of every launch traced.
+/// The most graphs that are tracked. Any further graph has the nodes of every launch traced.
 const MAX_GRAPHS: usize = 1 << 18;
+/// The share of launches that is sampled, at most, once CUPTI has fallen far behind.
 const PERCENT_WHEN_BEHIND: f64 = 2.0;
-/// While every node is traced, whole graphs only make a later pause cheaper. They are given up once
-/// the program's threads have waited for each other at the gate for this long in all.
+/// When every node is traced, the only benefit of whole-graph mode is a cheaper pause later. It is
+/// disabled once the program's threads have spent this long in total waiting for the mode lock.
 const MAX_WAITING_WHILE_EXACT: Duration = Duration::from_millis(100);
 
-/// What the session's thread must know of a launch, by its correlation id, to make sense of its
-/// records. It is told before the records can come.
+/// A fact about one launch that the session's thread needs to interpret the launch's records. It is
+/// queued with the launch's correlation id before CUPTI can deliver those records.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Event {
-    /// It is a launch of this graph between two markers, which have its correlation id.
+    /// The launch is of the graph with this id, and runs between two markers. The markers' records
+    /// have the launch's correlation id.
     Marking(u32),
-    /// The first marker could not run, so it is a launch like any other.
+    /// The first marker could not run, so this is an ordinary launch after all.
     NotMarked,
-    /// The driver has taken it at this time, and the second marker is next.
+    /// The driver accepted the launch at this time. The second marker comes next.
     Submitted(i64),
-    /// The second marker could not run, so it has no record.
+    /// The second marker could not run, so the launch gets no record.
     Untimed,
-    /// It is made in a pause, and its nodes' records are not wanted.
+    /// The launch was made during a pause, so its nodes' records must be dropped.
     Unwanted,
-    /// A later run is about to write over its nodes' times.
+    /// A later launch is about to overwrite the timestamps of this launch's nodes.
     Overwritten,
 }
 
@@ -52,7 +55,7 @@ pub(super) struct Launch {
 pub(crate) struct Sampler {
     cupti: &'static Cupti,
     driver: &'static Driver,
-    pub(super) gate: Gate,
+    pub(super) mode_lock: ModeLock,
     state: Mutex<State>,
 }
 
@@ -91,14 +94,14 @@ impl Graph {
 
 /// What a launch's exit needs to know of its entry.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Begun {
+pub(super) struct LaunchInProgress {
     /// The marker that must follow it.
     marker: Option<Marker>,
     /// Whether it began outside a pause.
     pub is_running: bool,
 }
 
-/// How a launch has come through the gate.
+/// The result of entering the mode lock for one launch.
 struct Entry {
     mode: Mode,
     /// The marker that ran before it.
@@ -113,7 +116,7 @@ impl Entry {
 }
 
 impl Sampler {
-    /// A paused one.
+    /// Creates a sampler that starts out paused.
     pub(super) fn new(cupti: &'static Cupti, driver: &'static Driver, switches: Switches) -> Self {
         let (graphs, events, waited_while_exact, traced_launches) = Default::default();
         let (phase, share) = (Phase::Paused, GraphNodes::ALL);
@@ -127,10 +130,10 @@ impl Sampler {
             traced_launches,
         }
         .into();
-        Self { cupti, driver, gate: Gate::new(switches), state }
+        Self { cupti, driver, mode_lock: ModeLock::new(switches), state }
     }
 
-    pub(in crate::hub) fn steer(&self, phase: Phase, share: GraphNodes) {
+    pub(in crate::hub) fn set_phase_and_share(&self, phase: Phase, share: GraphNodes) {
         let mut state = os::lock(&self.state);
         let begins_pause = (state.phase, phase) == (Phase::Running, Phase::Paused);
         state.phase = phase;
@@ -146,9 +149,9 @@ impl Sampler {
         }
     }
 
-    /// See [`Gate::expect_kernels`].
-    pub(in crate::hub) fn expect_kernels(&self, expected: bool) {
-        self.gate.expect_kernels(expected);
+    /// See [`ModeLock::track_kernel_launches`].
+    pub(in crate::hub) fn track_kernel_launches(&self, expected: bool) {
+        self.mode_lock.track_kernel_launches(expected);
     }
 
     /// The share in use.
@@ -156,25 +159,30 @@ impl Sampler {
         os::lock(&self.state).share
     }
 
-    /// What is traced in place of the share that was asked for, and why, if that cannot be had.
-    pub(crate) fn unmet(&self) -> Option<String> {
+    /// If the requested share cannot be honored, a message that says why and what is traced
+    /// instead.
+    pub(crate) fn fallback_message(&self) -> Option<String> {
         let State { asked, share, .. } = *os::lock(&self.state);
         let behind = || format!("every node of graphs: CUPTI fell behind, so {share} are sampled");
-        self.gate.unmet(asked).or_else(|| (asked != share).then(behind))
+        self.mode_lock.fallback_message(asked).or_else(|| (asked != share).then(behind))
     }
 
     /// Turns the session's records of kernels, copies or sets on or off.
-    pub(in crate::hub) fn want(&self, kind: CUpti_ActivityKind, on: bool) -> Result<(), Error> {
-        self.gate.want(kind, on)
+    pub(in crate::hub) fn set_kind_enabled(
+        &self,
+        kind: CUpti_ActivityKind,
+        on: bool,
+    ) -> Result<(), Error> {
+        self.mode_lock.set_kind_enabled(kind, on)
     }
 
     pub(crate) fn take_events(&self) -> Vec<(u32, Event)> {
         std::mem::take(&mut os::lock(&self.state).events)
     }
 
-    /// Lets go of what only a running session needs.
+    /// Ends mode switching, and frees the table of graphs.
     pub(super) fn close(&self) {
-        self.gate.close();
+        self.mode_lock.close();
         os::lock(&self.state).graphs = HashMap::default();
     }
 
@@ -183,9 +191,9 @@ impl Sampler {
     /// # Safety
     ///
     /// This thread is entering that call, and will call [`Self::after_launch`].
-    pub(super) unsafe fn before_launch(&self, launch: Launch) -> Begun {
+    pub(super) unsafe fn before_launch(&self, launch: Launch) -> LaunchInProgress {
         // CUPTI gets slower the more it is behind, and would fill the program's memory.
-        let is_behind = buffers::has_backlog() && self.gate.may_trace_whole();
+        let is_behind = buffers::has_backlog() && self.mode_lock.may_trace_whole();
         let mut state = os::lock(&self.state);
         if let Some(fewer) = GraphNodes::percent(PERCENT_WHEN_BEHIND).filter(|_| is_behind) {
             state.share = state.share.min(fewer);
@@ -195,27 +203,27 @@ impl Sampler {
         let (choice, follows_sample) = state.choose(launch.graph.addr());
         state.traced_launches += u32::from(is_running);
         drop(state);
-        let patience = if follows_sample { LONG_WAIT } else { SHORT_WAIT };
-        let enter = |whole| Entry::plain(self.gate.enter(whole, patience));
+        let timeout = if follows_sample { LONG_WAIT } else { SHORT_WAIT };
+        let enter = |whole| Entry::plain(self.mode_lock.enter(whole, timeout));
         // SAFETY: as this function requires.
         let marked = |mode| unsafe { self.enter_marked(launch, mode) };
         let mut entry = match choice {
             Choice::NotWhole if is_exact => {
-                Entry::plain(self.while_exact(|| self.gate.enter(false, 4 * LONG_WAIT)))
+                Entry::plain(self.time_lock_wait(|| self.mode_lock.enter(false, 4 * LONG_WAIT)))
             }
             Choice::NotWhole => enter(false),
             Choice::Whole => enter(true),
             Choice::Redirect if is_running => marked(Mode::Nodes).unwrap_or_else(|| enter(false)),
             Choice::Redirect => self.redirect_in_pause().unwrap_or_else(|| enter(false)),
-            Choice::Restore if !self.gate.can_change_records() => enter(true),
+            Choice::Restore if !self.mode_lock.can_change_records() => enter(true),
             Choice::Restore => marked(Mode::Untraced).unwrap_or_else(|| enter(true)),
         };
         let mut state = os::lock(&self.state);
-        // Another thread's traced launch of this graph may have passed the gate since the choice.
+        // Another thread may have launched this graph as a sample since the choice was made.
         let is_unprepared = is_paused && !follows_sample && entry.mode != Mode::Nodes;
         if is_unprepared && state.follows_sample(launch.graph.addr()) {
             drop(state);
-            self.gate.leave();
+            self.mode_lock.leave();
             entry = self.redirect_in_pause().unwrap_or_else(|| enter(false));
             state = os::lock(&self.state);
         }
@@ -223,55 +231,63 @@ impl Sampler {
         if !is_running && entry.mode != Mode::Whole {
             state.events.push((launch.correlation, Event::Unwanted));
         }
-        self.note(&mut state, launch, entry.mode, entry.keeps_nodes && is_running);
-        Begun { marker: entry.marker.filter(|_| entry.mode != Mode::Whole), is_running }
+        self.update_timing_code(&mut state, launch, entry.mode, entry.keeps_nodes && is_running);
+        LaunchInProgress { marker: entry.marker.filter(|_| entry.mode != Mode::Whole), is_running }
     }
 
     /// # Safety
     ///
-    /// This thread is leaving that call, and `begun` is from [`Self::before_launch`].
-    pub(super) unsafe fn after_launch(&self, launch: Launch, begun: Begun, is_ok: bool) {
-        if let Some(marker) = begun.marker {
+    /// This thread is leaving that call, and `in_progress` is from [`Self::before_launch`].
+    pub(super) unsafe fn after_launch(
+        &self,
+        launch: Launch,
+        in_progress: LaunchInProgress,
+        is_ok: bool,
+    ) {
+        if let Some(marker) = in_progress.marker {
             // Another thread's launch may have turned kernel records on again meanwhile.
-            let (at_end, now) = self.gate.change_to(Mode::Whole);
-            self.note(&mut os::lock(&self.state), launch, at_end, false);
+            let (at_end, now) = self.mode_lock.change_to(Mode::Whole);
+            self.update_timing_code(&mut os::lock(&self.state), launch, at_end, false);
             if is_ok {
-                self.tell(launch.correlation, Event::Submitted(now_ns()));
+                self.push_event(launch.correlation, Event::Submitted(now_ns()));
                 // SAFETY: the driver has just accepted that stream and the program's graph.
                 if !(now == Mode::Whole && unsafe { marker.run(self.driver, launch.stream) }) {
-                    self.tell(launch.correlation, Event::Untimed);
+                    self.push_event(launch.correlation, Event::Untimed);
                 }
             }
         }
-        self.gate.leave();
-        os::lock(&self.state).traced_launches -= u32::from(begun.is_running);
+        self.mode_lock.leave();
+        os::lock(&self.state).traced_launches -= u32::from(in_progress.is_running);
     }
 
-    /// Enters alone, runs the first marker and changes to `mode`. With `None` it has not entered.
+    /// Enters the mode lock exclusively, runs the first marker and changes to `mode`. If it returns
+    /// `None`, the lock is not held.
     ///
     /// # Safety
     ///
     /// This thread is entering `launch`.
     unsafe fn enter_marked(&self, launch: Launch, mode: Mode) -> Option<Entry> {
-        if !self.gate.may_trace_whole() || !self.gate.try_alone(SHORT_WAIT) {
+        if !self.mode_lock.may_trace_whole() || !self.mode_lock.try_enter_exclusive(SHORT_WAIT) {
             return None;
         }
-        let is_ready = self.gate.change_to(Mode::Whole).1 == Mode::Whole
-            && (mode != Mode::Untraced || self.gate.hold_kernels());
+        let is_ready = self.mode_lock.change_to(Mode::Whole).1 == Mode::Whole
+            && (mode != Mode::Untraced || self.mode_lock.block_kernel_launches());
         // SAFETY: as this function requires, and graphs are traced whole.
         let marker = is_ready.then(|| unsafe { self.mark_start(launch) }).flatten();
         if marker.is_none() {
-            self.gate.leave();
+            self.mode_lock.leave();
         }
-        marker.map(|_| Entry { mode: self.gate.change_to(mode).1, marker, keeps_nodes: false })
+        marker.map(|_| Entry { mode: self.mode_lock.change_to(mode).1, marker, keeps_nodes: false })
     }
 
     fn redirect_in_pause(&self) -> Option<Entry> {
-        (self.gate.can_change_records() && self.gate.try_alone(LONG_WAIT)).then(|| Entry {
-            mode: self.gate.change_to(Mode::Nodes).1,
-            marker: None,
-            keeps_nodes: false,
-        })
+        (self.mode_lock.can_change_records() && self.mode_lock.try_enter_exclusive(LONG_WAIT)).then(
+            || Entry {
+                mode: self.mode_lock.change_to(Mode::Nodes).1,
+                marker: None,
+                keeps_nodes: false,
+            },
+        )
     }
 
     /// Runs the graph's marker, which is made the first time.
@@ -287,27 +303,30 @@ impl Sampler {
             self.cupti.cuptiGetGraphExecId(handle, &mut graph).ok()?;
             Marker::can_run(self.driver, context, stream).then_some(())?;
         }
-        let is_at_home = |it: &&Graph| it.context.is_none_or(|own| own == context.addr());
-        let known = os::lock(&self.state).graphs.get(&handle.addr()).filter(is_at_home)?.marker;
+        let is_in_this_context = |it: &&Graph| it.context.is_none_or(|own| own == context.addr());
+        let known =
+            os::lock(&self.state).graphs.get(&handle.addr()).filter(is_in_this_context)?.marker;
         let marker = known.or_else(|| Marker::new(self.driver))?;
         os::lock(&self.state).graphs.get_mut(&handle.addr())?.marker = Some(marker);
-        self.tell(correlation, Event::Marking(graph));
+        self.push_event(correlation, Event::Marking(graph));
         // SAFETY: the marker can run on that stream, and the program is launching its graph.
         let has_run = unsafe { marker.run(self.driver, stream) };
         if !has_run {
-            self.tell(correlation, Event::NotMarked);
+            self.push_event(correlation, Event::NotMarked);
         }
         has_run.then_some(marker)
     }
 
-    /// Takes note of what a launch in `mode` does to its graph's timing code.
-    fn note(&self, state: &mut State, launch: Launch, mode: Mode, keeps_nodes: bool) {
+    /// Records the effect of a launch in `mode` on its graph's timing code.
+    fn update_timing_code(&self, state: &mut State, launch: Launch, mode: Mode, keeps_nodes: bool) {
         // CUPTI 12 takes all its timing code out of a graph that it has never traced whole.
-        let is_cleared = || !self.gate.can_change_records() && !self.gate.may_trace_whole();
-        // A session takes its finished samples from CUPTI before it closes the gate.
+        let is_cleared =
+            || !self.mode_lock.can_change_records() && !self.mode_lock.may_trace_whole();
+        // A session flushes its finished samples before it closes the mode lock, so a frozen lock
+        // means that nothing is left to overwrite.
         let overwrites = || {
             (mode == Mode::Whole || mode == Mode::Untraced && !is_cleared())
-                && !self.gate.is_frozen()
+                && !self.mode_lock.is_frozen()
         };
         let State { graphs, events, .. } = state;
         let Some(graph) = graphs.get_mut(&launch.graph.addr()) else { return };
@@ -325,7 +344,7 @@ impl Sampler {
         };
     }
 
-    fn tell(&self, correlation: u32, event: Event) {
+    fn push_event(&self, correlation: u32, event: Event) {
         os::lock(&self.state).events.push((correlation, event));
     }
 
@@ -333,20 +352,21 @@ impl Sampler {
     pub(super) fn before_instantiation(&self) {
         let is_exact = os::lock(&self.state).is_exact();
         match is_exact {
-            true => self.while_exact(|| self.gate.enter_to_instantiate(10 * SHORT_WAIT)),
-            false => self.gate.enter_to_instantiate(4 * LONG_WAIT),
+            true => self.time_lock_wait(|| self.mode_lock.enter_to_instantiate(10 * SHORT_WAIT)),
+            false => self.mode_lock.enter_to_instantiate(4 * LONG_WAIT),
         }
     }
 
     pub(super) fn after_instantiation(&self, made: Option<CUgraphExec>, context: CUcontext) {
-        // A graph that had this address ended with its context, and its marker too.
+        // If an earlier graph had this address, it was destroyed with its context, as was its
+        // marker.
         if let Some(address) = made.map(|graph| graph.addr()) {
             let graphs = &mut os::lock(&self.state).graphs;
             if graphs.remove(&address).is_some() || graphs.len() < MAX_GRAPHS {
                 graphs.insert(address, Graph::new(Some(context.addr())));
             }
         }
-        self.gate.leave();
+        self.mode_lock.leave();
     }
 
     /// # Safety
@@ -360,15 +380,15 @@ impl Sampler {
         }
     }
 
-    fn while_exact<T>(&self, enter: impl FnOnce() -> T) -> T {
+    fn time_lock_wait<T>(&self, enter: impl FnOnce() -> T) -> T {
         let start = Instant::now();
         let (entered, waited) = (enter(), start.elapsed());
-        // Less is the time to work the switch, and no wait for another thread.
+        // A shorter time is only the cost of changing the mode, and not a wait for another thread.
         if waited > SHORT_WAIT / 4 {
             let mut state = os::lock(&self.state);
             state.waited_while_exact += waited;
             if state.waited_while_exact > MAX_WAITING_WHILE_EXACT {
-                self.gate.give_up();
+                self.mode_lock.disable_whole_graphs();
             }
         }
         entered

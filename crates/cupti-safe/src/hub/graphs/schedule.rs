@@ -1,14 +1,15 @@
 //! Which launches of a graph have their nodes traced.
 //!
-//! The gaps between samples are pseudo-random, so they cannot fall in step with the program's loop.
-//! They depend only on the launch's number, so all ranks of a job sample the same steps. Those
-//! ranks wait for each other, and would otherwise each slow a different step for all.
+//! The distance between samples is pseudo-random, so that it cannot fall in step with a loop in the
+//! program. It depends only on the launch's number, so all ranks of a job sample the same steps.
+//! Ranks wait for each other, so if each sampled different steps, each would slow all the others.
 
 use crate::GraphNodes;
 
-/// The mean gap after a graph's second launch. After a later one it is the number of launches so
-/// far, until that is the share's. So 10 launches have about 3 samples, and 200 about 8.
-const FIRST_MEAN_GAP: f64 = 8.0;
+/// The mean distance to the next sample after a graph's second launch. Later the mean is the number
+/// of launches so far, until it reaches 1 / share. So 10 launches have about 3 samples, and 200
+/// have about 8.
+const FIRST_MEAN_DISTANCE: f64 = 8.0;
 
 #[derive(Debug)]
 pub(super) struct Schedule {
@@ -22,7 +23,8 @@ impl Schedule {
         Self { share: GraphNodes::ALL, launches: 0, next_sample: 0 }
     }
 
-    /// Counts a launch, and says how many come before the next sample. 0 is this one.
+    /// Counts a launch, and returns how many launches remain until the next sample. 0 means that
+    /// this launch is the sample.
     pub(super) fn count_launch(&mut self, share: GraphNodes) -> u64 {
         let number = self.launches;
         self.launches += 1;
@@ -34,16 +36,17 @@ impl Schedule {
         }
         let wait = self.next_sample - number;
         if wait == 0 {
-            self.next_sample += gap_after(number, share);
+            self.next_sample += distance_after(number, share);
         }
         wait
     }
 }
 
-/// From half the mean to one and a half times it, and at least 1. The first launch is followed by
-/// 1, so that its cold kernels stand for no other launch.
-fn gap_after(number: u64, share: GraphNodes) -> u64 {
-    let widest = if number == 0 { 1.0 } else { FIRST_MEAN_GAP.max(number as f64) };
+/// The distance from the sample at launch `number` to the next: from 0.5 to 1.5 times the mean, and
+/// at least 1. After the first launch it is 1, so that this launch's cold kernels are not taken as
+/// representative of other launches.
+fn distance_after(number: u64, share: GraphNodes) -> u64 {
+    let widest = if number == 0 { 1.0 } else { FIRST_MEAN_DISTANCE.max(number as f64) };
     let mean = widest.min(1.0 / share.fraction());
     let spread = (mean / 2.0).min(mean - 1.0);
     let bits = mix(number);

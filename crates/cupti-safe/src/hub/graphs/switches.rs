@@ -1,5 +1,5 @@
-//! The activity kinds that decide what CUPTI does to a graph's launch. The [gate](super::gate) says
-//! when each may change.
+//! Turns on and off the activity kinds that decide how CUPTI traces a graph launch.
+//! [`ModeLock`](super::mode_lock::ModeLock) decides when each may change.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,8 +18,8 @@ pub(in crate::hub) const NODE_KINDS: [Kind; 4] = [
     Kind::CUPTI_ACTIVITY_KIND_MEMSET,
 ];
 
-/// Whether a session had to leave `GRAPH_TRACE` on. Launches have gone by unseen since, so there is
-/// no moment at which it is known to be safe to turn it off.
+/// Whether an earlier session had to leave `GRAPH_TRACE` on. Launches have not been tracked since
+/// then, so no moment is known to be safe for turning it off.
 static IS_LEFT_ON: AtomicBool = AtomicBool::new(false);
 
 /// How CUPTI treats a graph that is launched now.
@@ -46,7 +46,8 @@ pub(super) struct Switches {
     cupti: &'static Cupti,
     whole_graphs: WholeGraphs,
     traces_whole: bool,
-    /// Whether launches may be under way that the gate does not know of.
+    /// Set when launches may be in progress that did not enter the mode lock. The mode must not
+    /// change then.
     is_frozen: bool,
     /// For each of the [`NODE_KINDS`]: whether the session wants it, and whether it is on.
     wanted: [bool; 4],
@@ -54,17 +55,18 @@ pub(super) struct Switches {
 }
 
 impl Switches {
-    /// All these kinds must be off. With no `obstacle`, no graph may exist yet, and this turns
+    /// All these kinds must be off. With no `unsupported_reason`, no graph may exist yet, and this turns
     /// `GRAPH_TRACE` on.
-    pub(super) fn new(cupti: &'static Cupti, obstacle: Option<&'static str>) -> Self {
-        let whole_graphs = obstacle.map_or(WholeGraphs::Possible, WholeGraphs::Impossible);
+    pub(super) fn new(cupti: &'static Cupti, unsupported_reason: Option<&'static str>) -> Self {
+        let whole_graphs =
+            unsupported_reason.map_or(WholeGraphs::Possible, WholeGraphs::Impossible);
         // Only the test double's driver can start a second time, and nothing is left of the first.
-        let is_left_on = IS_LEFT_ON.fetch_and(obstacle.is_some(), Relaxed);
-        let (traces_whole, is_frozen) = (is_left_on, is_left_on && obstacle.is_some());
+        let is_left_on = IS_LEFT_ON.fetch_and(unsupported_reason.is_some(), Relaxed);
+        let (traces_whole, is_frozen) = (is_left_on, is_left_on && unsupported_reason.is_some());
         let (wanted, on) = Default::default();
         let mut switches = Self { cupti, whole_graphs, traces_whole, is_frozen, wanted, on };
         switches.trace_whole(true);
-        if obstacle.is_none() && !switches.traces_whole {
+        if unsupported_reason.is_none() && !switches.traces_whole {
             switches.whole_graphs = WholeGraphs::Impossible("CUPTI refuses them");
         }
         switches
@@ -76,7 +78,7 @@ impl Switches {
         self.cupti.version() >= Version::new(13, 0)
     }
 
-    pub(super) fn take_records_from(&mut self, other: &Self) {
+    pub(super) fn copy_node_kinds_from(&mut self, other: &Self) {
         (self.wanted, self.on) = (other.wanted, other.on);
     }
 
@@ -97,8 +99,8 @@ impl Switches {
         self.is_frozen
     }
 
-    /// What is traced in place of `share`, and why, if that cannot be had.
-    pub(super) fn unmet(&self, share: GraphNodes) -> Option<String> {
+    /// If `share` cannot be honored, a message that says why and what is traced instead.
+    pub(super) fn fallback_message(&self, share: GraphNodes) -> Option<String> {
         match self.whole_graphs {
             WholeGraphs::Impossible(_) if self.is_frozen && self.traces_whole => {
                 let text =
@@ -112,13 +114,13 @@ impl Switches {
         }
     }
 
-    /// Leaves the switches as they are, for a gate that launches no longer pass.
+    /// Fixes the mode permanently, because launches no longer enter the mode lock.
     pub(super) fn freeze(&mut self) {
         self.is_frozen = true;
         IS_LEFT_ON.store(self.traces_whole, Relaxed);
     }
 
-    pub(super) fn give_up(&mut self) {
+    pub(super) fn disable_whole_graphs(&mut self) {
         if self.may_trace_whole() {
             let reason = "one thread made a graph while another launched one";
             self.whole_graphs = WholeGraphs::Impossible(reason);
@@ -131,7 +133,8 @@ impl Switches {
         }
     }
 
-    /// No launch or instantiation may be under way. After a failure the mode says how it stands.
+    /// Turns `GRAPH_TRACE` on or off. No launch or instantiation may be in progress. If CUPTI
+    /// refuses, [`Self::mode`] still gives the true state.
     pub(super) fn trace_whole(&mut self, on: bool) {
         let on = on && self.may_trace_whole();
         if !self.is_frozen && self.traces_whole != on && set(self.cupti, GRAPH_TRACE, on).is_ok() {
@@ -155,7 +158,7 @@ impl Switches {
         }
     }
 
-    /// Has the [`NODE_KINDS`] as the session wants them.
+    /// Sets the [`NODE_KINDS`] back to what the session asked for.
     pub(super) fn restore_records(&mut self) {
         for index in 0..NODE_KINDS.len() {
             if let Err(error) = self.trace(index, self.wanted[index]) {
@@ -166,16 +169,22 @@ impl Switches {
 
     /// Turns one of the [`NODE_KINDS`] on or off for the session: now, or at the next
     /// [`Self::restore_records`].
-    pub(super) fn want(&mut self, kind: Kind, on: bool, is_later: bool) -> Result<(), Error> {
+    pub(super) fn set_kind_enabled(
+        &mut self,
+        kind: Kind,
+        on: bool,
+        is_deferred: bool,
+    ) -> Result<(), Error> {
         let Some(index) = NODE_KINDS.iter().position(|it| *it == kind) else { return Ok(()) };
-        if !is_later {
+        if !is_deferred {
             self.trace(index, on)?;
         }
         self.wanted[index] = on;
         Ok(())
     }
 
-    /// CUPTI counts: a kind that is enabled twice is still on after it is disabled once.
+    /// Calls CUPTI only on a change, because CUPTI counts enables: a kind that was enabled twice is
+    /// still on after it is disabled once.
     fn trace(&mut self, index: usize, on: bool) -> Result<(), Error> {
         if self.on[index] != on {
             set(self.cupti, NODE_KINDS[index], on)?;
@@ -186,6 +195,7 @@ impl Switches {
 }
 
 fn set(cupti: &Cupti, kind: Kind, on: bool) -> Result<(), Error> {
-    // SAFETY: the buffer callbacks are registered, and the gate keeps the rules for `GRAPH_TRACE`.
+    // SAFETY: the buffer callbacks are registered, and the mode lock enforces the rules for
+    // `GRAPH_TRACE`.
     unsafe { if on { cupti.cuptiActivityEnable(kind) } else { cupti.cuptiActivityDisable(kind) } }
 }

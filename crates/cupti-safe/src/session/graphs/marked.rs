@@ -1,5 +1,6 @@
-//! Makes the run of a launch from the two markers around it, and drops the nodes whose times are of
-//! no use.
+//! Builds a launch's `GraphRun` from the two markers (empty graphs) that ran around it, and drops
+//! node records whose timestamps are unusable. `hub::graphs::choice` explains why these launches
+//! exist.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -9,7 +10,8 @@ use foldhash::HashMap;
 
 use crate::hub::GraphEvent;
 
-/// The newest launches that are known. The markers of an older one would pass as runs of their own.
+/// How many recent launches are remembered. The markers of an older launch would be mistaken for
+/// graph runs.
 const MAX_LAUNCHES: usize = 1 << 16;
 /// The most graphs whose last run is remembered.
 const MAX_GRAPHS: usize = 1 << 18;
@@ -24,7 +26,7 @@ pub(super) struct MarkedLaunches {
     overwritten_nodes: u64,
 }
 
-/// What a graph did last.
+/// A graph's most recent launch.
 #[derive(Clone, Copy, Debug, Default)]
 struct Latest {
     /// The length of its last run that CUPTI timed.
@@ -49,7 +51,7 @@ struct Marked {
 }
 
 impl MarkedLaunches {
-    pub(super) fn learn(&mut self, correlation: u32, event: GraphEvent) {
+    pub(super) fn add_event(&mut self, correlation: u32, event: GraphEvent) {
         let launch = match event {
             GraphEvent::Marking(graph) => Launch::Marked(Marked { graph, ..Marked::default() }),
             GraphEvent::Unwanted => Launch::Unwanted,
@@ -94,7 +96,7 @@ impl MarkedLaunches {
         }
     }
 
-    /// Takes note of a graph's run or node that is kept, and gives `true`.
+    /// Updates `latest` from a graph run or node that is being kept. Always returns `true`.
     fn remember(&mut self, record: &Record) -> bool {
         let run = if let Record::GraphRun(run) = record { Some(run.graph) } else { None };
         if let Some(work) = record.work()
@@ -118,7 +120,7 @@ impl MarkedLaunches {
             || matches!(record, Record::Unfinished(work) if work.kind != Kind::GraphRun);
         match (record, self.launches.get_mut(&correlation)) {
             (Record::GraphRun(marker), Some(Launch::Marked(it))) if marker.graph != it.graph => {
-                it.takes_marker(marker, self.latest.get(&it.graph).copied().unwrap_or_default())
+                it.add_marker(marker, self.latest.get(&it.graph).copied().unwrap_or_default())
             }
             // Work that has not begun has no times to lose, and may be what hangs.
             (Record::Unfinished(_), Some(Launch::Overwritten)) => true,
@@ -126,7 +128,7 @@ impl MarkedLaunches {
                 self.overwritten_nodes += u64::from(matches!(launch, Launch::Overwritten));
                 false
             }
-            // One unfinished run stands for the launch, be it either marker.
+            // Either marker may be unfinished. The launch gets one unfinished record in all.
             (Record::Unfinished(_), Some(Launch::Marked(it))) => {
                 !mem::replace(&mut it.is_unfinished, true)
             }
@@ -136,13 +138,19 @@ impl MarkedLaunches {
 }
 
 impl Marked {
-    /// Makes the second marker that comes into the run, and says whether this is it.
+    /// Stores the first marker to arrive and returns `false`. Rewrites the second into the launch's
+    /// run and returns `true`.
     ///
-    /// On a busy stream the run begins as the first marker ends. On an idle one that marker runs at
-    /// once, and the graph only when the driver has sent it, some time before `submitted_ns`. Within
-    /// those bounds the run is taken to be as long as the graph's last. It never begins before the
-    /// graph's last launch has ended, which may have been on another stream.
-    fn takes_marker(&mut self, marker: &mut GraphRun, latest: Latest) -> bool {
+    /// The run ends when the later marker starts. Its start is estimated as its end minus the
+    /// duration of the graph's last timed run, within these bounds:
+    ///
+    /// - It is not before the earlier marker ends. On a busy stream, that is exactly when it
+    ///   starts.
+    /// - It is not before the graph's previous launch ends, which may have been on another stream.
+    /// - It is not after `submitted_ns`, unless the bounds above are later. On an idle stream the
+    ///   first marker runs at once, and the graph starts when the driver sends it, during the
+    ///   launch call.
+    fn add_marker(&mut self, marker: &mut GraphRun, latest: Latest) -> bool {
         let own = marker.work.span;
         let Some(other) = self.first_marker.replace(own) else { return false };
         let end_ns = own.start_ns().max(other.start_ns());
@@ -177,8 +185,8 @@ mod tests {
 
     fn joined(submitted_ns: i64, mut records: Vec<Record>) -> Vec<Record> {
         let mut marked = MarkedLaunches::default();
-        marked.learn(2, GraphEvent::Marking(GRAPH));
-        marked.learn(2, GraphEvent::Submitted(submitted_ns));
+        marked.add_event(2, GraphEvent::Marking(GRAPH));
+        marked.add_event(2, GraphEvent::Submitted(submitted_ns));
         marked.join(&mut records);
         records
     }

@@ -1,4 +1,5 @@
-//! Turns what CUPTI delivers of sampled graphs into one account of each launch: a run, or its nodes.
+//! Post-processes the records of sampled graphs, so that each launch appears exactly once: either
+//! as one `GraphRun` or as its nodes.
 
 mod marked;
 mod weights;
@@ -19,22 +20,26 @@ pub(super) struct GraphRecords {
     share: GraphNodes,
     marked: MarkedLaunches,
     weights: Weights,
-    has_said_unmet: bool,
+    has_reported_fallback: bool,
 }
 
 impl GraphRecords {
     pub(super) fn new(process: ProcessId, sampler: Option<&'static GraphSampler>) -> Self {
-        let (marked, weights, has_said_unmet) = Default::default();
-        Self { process, sampler, share: GraphNodes::ALL, marked, weights, has_said_unmet }
+        let (marked, weights, has_reported_fallback) = Default::default();
+        Self { process, sampler, share: GraphNodes::ALL, marked, weights, has_reported_fallback }
     }
 
-    /// Learns what has happened to the launches whose records have been taken. Adds any losses.
-    pub(super) fn catch_up(&mut self, out: &mut Vec<Record>) {
+    /// Takes the sampler's events, which explain the records that were just dequeued. Adds any
+    /// losses to `out`.
+    pub(super) fn take_sampler_events(&mut self, out: &mut Vec<Record>) {
         let Some(sampler) = self.sampler else { return };
-        sampler.take_events().into_iter().for_each(|(launch, it)| self.marked.learn(launch, it));
+        sampler
+            .take_events()
+            .into_iter()
+            .for_each(|(launch, it)| self.marked.add_event(launch, it));
         self.share = sampler.share();
-        if let Some(detail) = sampler.unmet()
-            && !std::mem::replace(&mut self.has_said_unmet, true)
+        if let Some(detail) = sampler.fallback_message()
+            && !std::mem::replace(&mut self.has_reported_fallback, true)
         {
             let loss = Loss::new(self.process, now_ns(), LossCause::Unavailable, 0);
             out.push(loss.with_detail(detail).into());
@@ -46,7 +51,8 @@ impl GraphRecords {
         self.marked.join(records);
     }
 
-    /// Gives the nodes of sampled launches their weights, for which some are kept back.
+    /// Sets the weights of sampled nodes. Nodes whose weight is not yet known are held until
+    /// [`Self::release`] or the graph's next sample.
     pub(super) fn weigh(&mut self, records: &mut Vec<Record>) {
         if self.share != GraphNodes::ALL || self.weights.is_in_use() {
             self.weights.weigh(records, self.share, Instant::now());

@@ -1,8 +1,14 @@
-//! Gives the nodes of a sampled launch the number of launches that they stand for.
+//! Gives the nodes of a sampled launch a weight: the number of launches that they represent.
 //!
-//! A sample stands for itself, and for its graph's whole runs up to the next sample. So it is kept
-//! back until that one comes, but for no longer than [`MAX_HOLD`]. Runs that come after it has gone
-//! count for the next sample.
+//! A sample represents itself and the whole runs of its graph up to the next sample:
+//!
+//! ```text
+//! launch   sample  whole  whole  whole  sample  whole  sample
+//! weight   4                            2              …
+//! ```
+//!
+//! So a sample's records are held until the next sample arrives, but for no longer than
+//! [`MAX_HOLD`]. Whole runs that arrive after a sample was released count towards the next sample.
 
 use std::mem;
 use std::time::{Duration, Instant};
@@ -14,18 +20,19 @@ use crate::GraphNodes;
 
 const MAX_HOLD: Duration = Duration::from_secs(1);
 const MAX_HELD_RECORDS: usize = 1 << 16;
-/// The most graphs with runs that no sample has taken. Past it, those runs are forgotten.
+/// The most graphs with runs that are not yet counted in a weight. Beyond it, those counts are
+/// cleared.
 const MAX_GRAPHS: usize = 1 << 18;
 /// At least this many of the newest samples keep their weights, for nodes that come late.
 const MAX_RELEASED: usize = 1 << 14;
 
 #[derive(Debug, Default)]
 pub(super) struct Weights {
-    /// Each graph's whole runs that no sample has taken.
+    /// For each graph, the number of whole runs that are not yet counted in a weight.
     runs: HashMap<u32, u64>,
     held: HashMap<u32, Sample>,
     held_records: usize,
-    /// Weights by correlation id: the newer, and the older.
+    /// The weights of released samples by correlation id, in two generations, newer first.
     released: [HashMap<u64, f32>; 2],
 }
 

@@ -1,4 +1,4 @@
-//! Where CUPTI's buffers are decoded, and their records wait for the session's thread.
+//! Decodes CUPTI's buffers, and queues the records for the session's thread.
 
 use std::mem;
 use std::sync::Mutex;
@@ -7,43 +7,44 @@ use std::sync::mpsc::Sender;
 use cupti_records::{Kind, Loss, LossCause, ProcessId, Record, now_ns};
 use cupti_sys::Cupti;
 
-use super::worker::Order;
+use super::worker::Command;
 use crate::activity::{ClockReading, Decoder, Delivery, Selection};
 use crate::hub::{Consumer, Hub};
 use crate::os;
 
 /// Decodes in CUPTI's completion callback, because only there are a record's strings sure to exist.
 #[derive(Debug)]
-pub(super) struct Inbox {
+pub(super) struct RecordQueue {
     process: ProcessId,
     pub selection: Selection,
     cupti: &'static Cupti,
     max_waiting: usize,
     decoder: Mutex<Decoder>,
     waiting: Mutex<Waiting>,
-    worker: Sender<Order>,
+    worker: Sender<Command>,
 }
 
 /// What has arrived since the session's thread last looked.
 #[derive(Debug, Default)]
 pub(super) struct Waiting {
-    /// Descriptions and losses: few, and never given up.
-    pub vital: Vec<Record>,
+    /// Descriptions and losses. There are few of these, and they are kept even when the queue is
+    /// full.
+    pub essential: Vec<Record>,
     pub chunks: Vec<Vec<Record>>,
     pub overflow: u64,
     count: usize,
-    announced: bool,
+    has_woken_worker: bool,
     #[cfg(feature = "capture")]
     pub raw: Option<Vec<crate::capture::Line>>,
 }
 
-impl Inbox {
+impl RecordQueue {
     pub(super) fn new(
         hub: &Hub,
         process: ProcessId,
         selection: Selection,
         max_waiting: usize,
-        worker: Sender<Order>,
+        worker: Sender<Command>,
     ) -> Self {
         let cupti = hub.cupti();
         let decoder = Decoder::new(process, cupti.version(), hub.driver_version()).into();
@@ -75,7 +76,7 @@ impl Inbox {
 
     fn note(&self, cause: LossCause, reason: &str) {
         let loss = Loss::new(self.process, now_ns(), cause, 0).with_detail(reason);
-        os::lock(&self.waiting).vital.push(loss.into());
+        os::lock(&self.waiting).essential.push(loss.into());
     }
 
     #[cfg(feature = "capture")]
@@ -84,7 +85,7 @@ impl Inbox {
     }
 }
 
-impl Consumer for Inbox {
+impl Consumer for RecordQueue {
     fn consume(&self, delivery: Delivery<'_>) {
         self.read_clock();
         let (time_ns, mut decoder) = (now_ns(), os::lock(&self.decoder));
@@ -94,13 +95,13 @@ impl Consumer for Inbox {
         }
         let mut records = delivery.decode(&mut decoder, time_ns);
         drop(decoder);
-        let is_vital = |record: &Record| record.span().is_none() || record.kind() == Kind::Loss;
+        let is_essential = |record: &Record| record.span().is_none() || record.kind() == Kind::Loss;
         let set_aside =
-            records.extract_if(.., |record| is_vital(record) || !self.selection.keeps(record));
-        let vital: Vec<_> = set_aside.filter(|record| self.selection.keeps(record)).collect();
+            records.extract_if(.., |record| is_essential(record) || !self.selection.keeps(record));
+        let essential: Vec<_> = set_aside.filter(|record| self.selection.keeps(record)).collect();
 
         let mut waiting = os::lock(&self.waiting);
-        waiting.vital.extend(vital);
+        waiting.essential.extend(essential);
         let room = self.max_waiting.saturating_sub(waiting.count);
         if records.len() > room {
             waiting.overflow += (records.len() - room) as u64;
@@ -109,9 +110,9 @@ impl Consumer for Inbox {
         }
         waiting.count += records.len();
         waiting.chunks.extend(Some(records).filter(|records| !records.is_empty()));
-        if !mem::replace(&mut waiting.announced, true) {
+        if !mem::replace(&mut waiting.has_woken_worker, true) {
             // The thread is gone only when the session is over.
-            let _ = self.worker.send(Order::Deliver);
+            let _ = self.worker.send(Command::Deliver);
         }
     }
 
