@@ -19,7 +19,7 @@ use crate::{Chip, Error, Gpu, MetricSet, Purpose, unavailable};
 /// # fn run_the_job() {}
 /// use std::sync::atomic::{AtomicBool, Ordering};
 ///
-/// use cupti_counters::cupti_records::Collector as MemorySink;
+/// use cupti_counters::cupti_records::MemorySink;
 ///
 /// let sampler = cupti_counters::Sampler::builder().start()?;
 /// // Any sink will do. This one keeps records in memory.
