@@ -1,7 +1,7 @@
 //! The stacks of all processes as one tree, in which equal stacks are one node.
 //!
-//! Every rank of a job has its own ids for the same code. Totals by node, or by the user's line
-//! that a node has, are therefore sums over processes.
+//! Each rank of a job has its own frame and stack ids for the same code. Merging equal stacks makes
+//! the totals of a node, or of a source line, sums over all processes.
 
 use std::iter;
 
@@ -13,12 +13,13 @@ use indexmap::IndexMap;
 use crate::ShortPaths;
 use crate::groups::MAX_GROUPS;
 
-/// The most nodes. Stacks after them count as no stack.
+/// The limit on nodes. Once it is reached, new stacks are treated as having no stack.
 pub(crate) const MAX_NODES: usize = 1 << 19;
 /// Frames further out than this are left off a stack.
 const MAX_DEPTH: u32 = 4096;
 
-/// Functions that only pass a call on, besides special methods and nested functions.
+/// Functions that only forward a call. [`is_wrapper`] also accepts special methods and nested
+/// functions.
 const WRAPPERS: &[&str] =
     &["_wrapped_call_impl", "_call_impl", "_fn", "decorate_context", "inner", "wrapped", "wrapper"];
 
@@ -27,7 +28,7 @@ const WRAPPERS: &[&str] =
 pub(crate) struct Node(u32);
 
 impl Node {
-    /// A small number of its own, for tables. No stack has 0.
+    /// A dense index, for tables by node. The empty stack has index 0.
     #[inline]
     pub fn index(self) -> usize {
         self.0 as usize
@@ -38,7 +39,7 @@ impl Node {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Line(u32);
 
-/// What a row says of a [`Line`].
+/// The file, line number and function of a [`Line`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Location {
     pub file: Option<Name>,
@@ -59,7 +60,8 @@ impl Location {
     }
 }
 
-/// What makes frames equal: their place, their owner, and for code with no line its address.
+/// Two frames are equal if they have the same location, owner and binary and, for code with no line
+/// number, the same address.
 type FrameKey = (Location, Owner, Option<Name>, Option<u64>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -73,15 +75,16 @@ struct NodeKey {
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Derived {
     depth: u32,
-    /// The frame that [`CallTree::inside`] names, and whether it is more than a wrapper.
+    /// The index of the frame that [`CallTree::inside`] returns, and whether that frame is not a
+    /// wrapper.
     inside: Option<(usize, bool)>,
 }
 
-/// The nodes, without the ids that led to them.
+/// The merged tree. [`Stacks`] maps the trace's stack ids to its nodes.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct CallTree {
     frames: IndexMap<FrameKey, Frame, RandomState>,
-    /// With their source text.
+    /// Each line of the user's code, with its source text.
     lines: IndexMap<Location, Option<Name>, RandomState>,
     nodes: IndexMap<NodeKey, Derived, RandomState>,
 }
@@ -102,8 +105,9 @@ impl CallTree {
         self.get(node).is_some_and(|(key, _)| key.backward)
     }
 
-    /// The library function that the user's line calls: the outermost that is not a wrapper. A
-    /// garbage collection takes the place of whatever it interrupted.
+    /// The library function that the user's line calls: the outermost one that is not a wrapper. If
+    /// the stack is in a garbage collection, that is returned instead of the function that it
+    /// interrupted.
     pub fn inside(&self, node: Node) -> Option<Name> {
         let (_, derived) = self.get(node).filter(|(key, _)| key.line != Line::default())?;
         Some(self.frames[derived.inside?.0].function.clone())
@@ -121,7 +125,7 @@ impl CallTree {
         frames
     }
 
-    /// The frames of a stack from the innermost outwards, each after the stack that called it.
+    /// The frames of a stack from the innermost outwards, each with the node of its caller.
     pub fn calls(&self, node: Node) -> impl Iterator<Item = (Node, &Frame)> {
         let keys = iter::successors(self.get(node), |(key, _)| self.get(key.parent));
         keys.map(|(key, _)| (key.parent, &self.frames[key.frame]))
@@ -132,7 +136,8 @@ impl CallTree {
         self.frames.values()
     }
 
-    /// Whether each frame that knows where its function begins has that line for its own.
+    /// Whether every frame's line is just the first line of its function, as in traces from
+    /// torch.profiler.
     pub fn has_only_first_lines(&self) -> bool {
         let mut frames = self.all_frames().filter(|it| it.function_line.is_some()).peekable();
         frames.peek().is_some()
@@ -194,7 +199,8 @@ pub fn is_wrapper(function: &str) -> bool {
         || WRAPPERS.contains(&name)
 }
 
-/// Builds a [`CallTree`] of the stacks that are asked for.
+/// Maps the trace's stack ids to the nodes of a [`CallTree`]. A stack is added to the tree when it
+/// is first looked up.
 #[derive(Debug, Default)]
 pub(crate) struct Stacks {
     pub tree: CallTree,
@@ -213,7 +219,8 @@ impl Stacks {
         }
     }
 
-    /// The short forms of the paths of all frames, asked for or not.
+    /// The short forms of the paths of all frames in the trace, including frames that are not in
+    /// the tree.
     pub fn paths(&self) -> ShortPaths {
         ShortPaths::new(self.files.iter().cloned())
     }
@@ -224,7 +231,7 @@ impl Stacks {
         self.described.is_empty()
     }
 
-    /// Whether some stacks found no room, and so count as no stack.
+    /// Whether a memory limit was reached, so that some stacks are treated as having no stack.
     pub fn is_cut_short(&self) -> bool {
         self.is_full || self.described.forgotten() > 0
     }

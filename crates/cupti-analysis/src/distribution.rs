@@ -14,7 +14,8 @@ pub(crate) struct Distribution {
     total: i64,
     min: i64,
     max: i64,
-    /// Squares are taken from the first value, so that a small variance is not rounded away.
+    /// `squares` sums the squared differences from this first value, so that a small variance is
+    /// not lost to rounding.
     first: i64,
     squares: f64,
     exact: Vec<i64>,

@@ -1,4 +1,5 @@
-//! Totals by key, for keys that a traced program chooses and so may never stop coining.
+//! Totals by key in bounded memory. The traced program chooses the keys, such as kernel names, so
+//! their number has no limit.
 
 use std::hash::Hash;
 use std::ops::{Index, IndexMut};
@@ -9,7 +10,7 @@ use indexmap::IndexMap;
 /// How many keys get a group of their own.
 pub(crate) const MAX_GROUPS: usize = 100_000;
 
-/// The name of the group that takes whatever comes after [`MAX_GROUPS`] keys.
+/// The name of the group that all keys share once there are [`MAX_GROUPS`] groups.
 pub(crate) fn others() -> Name {
     "(all others)".into()
 }
@@ -25,7 +26,8 @@ impl<K, V> Default for Groups<K, V> {
 }
 
 impl<K: Hash + Eq + Clone, V: Default> Groups<K, V> {
-    /// The index of `key`'s group. Once there are too many, a new key gets that of `overflow`.
+    /// The index of the group of `key`. Once the map is full, a new key gets the group of the key
+    /// that `overflow` returns.
     #[inline]
     pub fn index_of(&mut self, key: &K, overflow: impl FnOnce() -> K) -> usize {
         self.0.get_index_of(key).unwrap_or_else(|| {
@@ -74,8 +76,8 @@ impl<K, V> IndexMut<usize> for Groups<K, V> {
     }
 }
 
-/// Remembers the groups of recent names by their address. Each file of a dataset has its own copy
-/// of a name, and comparing the text of two copies would cost more than all else.
+/// A cache from the address of a name to the index of its group. Each file of a dataset has its own
+/// copy of a name, and comparing the text of two copies would dominate the time of the analysis.
 #[derive(Clone, Debug)]
 pub(crate) struct Shortcuts(Vec<Option<(Name, usize)>>);
 
@@ -88,7 +90,7 @@ impl Default for Shortcuts {
 impl Shortcuts {
     const BITS: u32 = 11;
 
-    /// The index that `find` gives for `name`.
+    /// The cached index of `name`. On a miss it calls `find`.
     #[inline]
     pub fn index_of(&mut self, name: &Name, find: impl FnOnce() -> usize) -> usize {
         let address = name.address() as u64;

@@ -1,4 +1,4 @@
-//! The few views that can be kept while a program runs and its records come in any order.
+//! The views that can be computed while a program runs, from records that arrive in any order.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -21,14 +21,16 @@ use crate::views::lines::line_rows;
 use crate::views::losses::Losses;
 use crate::views::utilization::Gpus;
 
-/// How much work each GPU holds back to put it in order. Busy time is exact unless a record comes
-/// later than half this many that started after it.
+/// How many operations of each GPU are buffered to sort them by start. Busy time is exact unless a
+/// record arrives after more than half this many records that started later.
 const MAX_WAITING: usize = 1 << 17;
 
-/// A [`Sink`] that keeps the `kernels`, `utilization`, `losses`, `unfinished` and `lines` views of a
-/// live stream, in bounded memory. Clones share their state: give one away and read the other.
+/// A [`Sink`] that keeps the `kernels`, `utilization`, `losses`, `unfinished` and `lines` views of
+/// a live stream, in bounded memory. Clones share their state, so give one clone to the recorder
+/// and call [`report`](Self::report) on another.
 ///
-/// Its lines have no idle time, which takes an ordered stream. Of the findings it has only a hang.
+/// Its `lines` view has no idle time, because attributing idle time needs an ordered stream. The
+/// only finding that it reports is a hang.
 #[derive(Clone, Debug, Default)]
 pub struct LiveSummary(Arc<Mutex<State>>);
 
@@ -44,23 +46,24 @@ struct State {
     gpu_errors: Errors,
     ranges: RangeTree<()>,
     gpus: Gpus,
-    lanes: Vec<Lane>,
+    gpu_states: Vec<GpuState>,
     estimates: Estimates,
     graph_launches: IdleInLaunches,
     graph_nodes: u64,
 }
 
 #[derive(Clone, Debug, Default)]
-struct Lane {
-    /// With the time that tracing added to the launch of a graph's node.
+struct GpuState {
+    /// The work that is not yet sorted. A graph node also has the part of its launch call that
+    /// tracing added.
     waiting: Vec<(Span, Class, Option<Span>)>,
     sweep: Sweep,
     idle_in_launches_ns: i64,
 }
 
-impl Lane {
-    /// Sweeps the `count` earliest pieces of waiting work.
-    fn settle(&mut self, count: usize) {
+impl GpuState {
+    /// Sorts the buffered work, and passes the `count` earliest operations to the sweep.
+    fn sweep_earliest(&mut self, count: usize) {
         // The stable sort is the one that is fast on runs that are already in order.
         self.waiting.sort_by_key(|(span, ..)| span.start_ns());
         for (span, class, added) in self.waiting.drain(..count) {
@@ -74,7 +77,7 @@ impl Lane {
     }
 
     fn finished(mut self) -> Self {
-        self.settle(self.waiting.len());
+        self.sweep_earliest(self.waiting.len());
         self.sweep.advance(i64::MAX, drop);
         self
     }
@@ -119,7 +122,7 @@ impl State {
                 self.stacks.observe(record);
                 self.last_seen.observe_end(end);
             }
-            // No view names these, so they would only take memory.
+            // No view uses these records, so they would only take memory.
             Record::Thread(_) | Record::Stream(_) | Record::Context(_) => {}
             _ => self.catalog.observe(record),
         }
@@ -127,7 +130,8 @@ impl State {
         let Some(work) = record.work() else { return };
         self.hangs.observe_work(work);
         let node = self.stacks.node(work.origin.blamed_stack());
-        // Runs and samples come in no order, so the weights say what each sample stands for.
+        // Graph runs and their sampled launches arrive in any order, so use each sample's weight as
+        // the number of runs that it represents.
         self.estimates.uses_weights = true;
         if !matches!(record, Record::GraphRun(run) if self.estimates.observe_run(run)) {
             self.by_stack.add_work(node, None, work.span.duration_ns());
@@ -140,37 +144,42 @@ impl State {
             estimates.observe_node(work, piece, &mut totals);
         }
         let index = self.gpus.index_of(&self.catalog, work.process, work.device);
-        if index == self.lanes.len() {
-            self.lanes.push(Lane::default());
+        if index == self.gpu_states.len() {
+            self.gpu_states.push(GpuState::default());
         }
-        let lane = &mut self.lanes[index];
-        lane.waiting.push((work.span, class, self.graph_launches.added_to_launch(work)));
-        if lane.waiting.len() == MAX_WAITING {
-            lane.settle(MAX_WAITING / 2);
+        let gpu_state = &mut self.gpu_states[index];
+        gpu_state.waiting.push((work.span, class, self.graph_launches.added_to_launch(work)));
+        if gpu_state.waiting.len() == MAX_WAITING {
+            gpu_state.sweep_earliest(MAX_WAITING / 2);
         }
     }
 }
 
 impl LiveSummary {
-    /// A summary of nothing.
+    /// An empty summary.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// What it has seen so far. The other views of the report are empty.
+    /// The report on the records so far. The views that it does not keep are empty.
     pub fn report(&self) -> Report {
         let state = &mut *self.lock();
         let threads = state.last_seen.rows(&state.catalog, &mut state.stacks);
         let tree = &state.stacks.tree;
-        let lanes = state.gpus.in_order(state.lanes.iter().cloned().map(Lane::finished));
-        // The latest samples may still get nodes, so they are added to copies.
+        let gpu_states =
+            state.gpus.in_order(state.gpu_states.iter().cloned().map(GpuState::finished));
+        // More nodes of the latest sampled launches may still arrive, so add those launches to
+        // clones of the totals.
         let (mut kernels, mut by_stack) = (state.kernels.clone(), state.by_stack.clone());
         let (mut estimates, copies) = (state.estimates.clone(), &mut Copies::default());
         let (kernels, by_stack) = (&mut kernels, &mut by_stack);
         estimates.settle_all(&mut Totals { kernels, copies, by_stack, keeps_names: false, tree });
         let mut report = Report {
             kernels: kernels.rows(),
-            utilization: lanes.iter().filter_map(|(gpu, lane)| gpu.row(&lane.sweep, 0)).collect(),
+            utilization: gpu_states
+                .iter()
+                .filter_map(|(gpu, gpu_state)| gpu.row(&gpu_state.sweep, 0))
+                .collect(),
             losses: state.losses.loss_rows(&state.catalog),
             unfinished: [state.losses.unfinished_rows(&state.catalog, tree), threads].concat(),
             lines: line_rows(&by_stack.by_node(tree, &Pools::default()), tree, &estimates),
@@ -182,7 +191,8 @@ impl LiveSummary {
         let span_ns = total(report.utilization.iter().map(|row| row.span_ns));
         estimates.add_errors(&mut report, kernels);
         if !estimates.has_sampled_graphs() {
-            let idle_ns = total(lanes.iter().map(|(_, lane)| lane.idle_in_launches_ns));
+            let idle_ns =
+                total(gpu_states.iter().map(|(_, gpu_state)| gpu_state.idle_in_launches_ns));
             report.notes.extend(note_on_cost(idle_ns, state.graph_nodes, span_ns));
         }
         if let Some(hang) = state.hangs.conclude(&state.catalog, &state.stacks, span_ns) {

@@ -1,4 +1,4 @@
-//! Each range's name after those of the ranges around it.
+//! The path of each range: its name, preceded by the names of the ranges around it.
 
 use cupti_records::select::StepCounter;
 use cupti_records::{Interner, Name, Range};
@@ -19,11 +19,12 @@ row! {
     }
 }
 
-/// Gives the paths of an ordered stream's ranges. Numbered steps share a name, as in the `ranges`
-/// view, and of more than 200 levels a path has the outermost and the range's own.
+/// Computes the path of each range in an ordered stream. Numbered steps share one name, as in the
+/// `ranges` view. A path of more than 200 levels keeps the outermost levels and the range's own
+/// name.
 #[derive(Debug, Default)]
 pub struct RangePaths {
-    /// Each range has its name as a path spells it.
+    /// The value of each range is its name as it appears in paths.
     tree: RangeTree<Name>,
     steps: StepCounter,
     step_names: StepNames,

@@ -1,4 +1,5 @@
-//! The recent ranges with their ancestors, so that GPU work can find them when it runs at last.
+//! Remembers recent ranges and their ancestors. GPU work may run long after the range that launched
+//! it has closed, and has to find that range then.
 
 use std::sync::Arc;
 
@@ -9,10 +10,10 @@ use foldhash::HashMap;
 /// thousand launches ahead of each GPU.
 const HISTORY: usize = 1 << 16;
 const SLOTS: usize = 2 * HISTORY;
-/// A range that nests deeper takes the place of its parent.
+/// A range that would nest deeper than this replaces its parent in the chain of ancestors.
 const MAX_DEPTH: u16 = 200;
 
-/// One range, and what its user keeps about it.
+/// One range, with a value that the owner of the tree attaches to it.
 #[derive(Debug)]
 pub(crate) struct Node<T> {
     pub name: Name,
@@ -22,12 +23,13 @@ pub(crate) struct Node<T> {
 }
 
 impl<T> Node<T> {
-    /// This range, then those around it.
+    /// This range and then its ancestors, from the innermost outwards.
     pub fn lineage(&self) -> impl Iterator<Item = &Self> + Clone {
         std::iter::successors(Some(self), |node| node.parent.as_deref())
     }
 
-    /// Its name after those of the ranges around it.
+    /// The names from the outermost ancestor down to this range, such as `step > forward >
+    /// attention`.
     pub fn path(&self) -> Name {
         let mut names: Vec<_> = self.lineage().map(|node| node.name.as_str()).collect();
         names.reverse();
@@ -42,24 +44,26 @@ struct Entry<T> {
     node: Arc<Node<T>>,
 }
 
-/// A process numbers its ranges in order, so a table by id is written from one end to the other,
-/// which is several times faster than a hash map of this size.
+/// The recent ranges, in a ring of slots indexed by range id. A process numbers its ranges in
+/// order, so the slots are written sequentially. That is several times faster than a hash map of
+/// this size.
 #[derive(Debug)]
 pub(crate) struct RangeTree<T> {
     slots: Vec<Option<Entry<T>>>,
-    /// The ranges that lost their slot too early.
+    /// The ranges whose slot was reused while they still have to be remembered.
     displaced: HashMap<RangeId, Entry<T>>,
-    /// The ranges that stand for their parents.
-    passed: HashMap<RangeId, Option<RangeId>>,
+    /// The ranges that are skipped, each with the ancestor to use instead.
+    skipped: HashMap<RangeId, Option<RangeId>>,
     inserted: usize,
-    /// The time at each of the last few half histories. What ended before the first can go.
+    /// The time at each of the last three multiples of `HISTORY / 2` insertions. A range that ended
+    /// before the first of these can be forgotten.
     horizons_ns: [i64; 3],
 }
 
 impl<T> Default for RangeTree<T> {
     fn default() -> Self {
-        let (slots, displaced, passed) = Default::default();
-        Self { slots, displaced, passed, inserted: 0, horizons_ns: [0; 3] }
+        let (slots, displaced, skipped) = Default::default();
+        Self { slots, displaced, skipped, inserted: 0, horizons_ns: [0; 3] }
     }
 }
 
@@ -76,7 +80,7 @@ impl<T> RangeTree<T> {
             return;
         }
         if self.inserted.is_multiple_of(HISTORY / 2) {
-            self.move_on(range.span.start_ns());
+            self.forget_old_ranges(range.span.start_ns());
         }
         self.inserted += 1;
         let mut parent = range.parent.and_then(|it| self.entry(it.id)).map(|it| &it.node);
@@ -94,7 +98,8 @@ impl<T> RangeTree<T> {
         }
     }
 
-    /// Sets the end of a range that was added while open, and says whether there was one.
+    /// Sets the end of a range that was added while it was open. Returns false if the range is
+    /// unknown.
     pub fn close(&mut self, id: RangeId, end_ns: i64) -> bool {
         let in_slot =
             self.slots.get_mut(slot_of(id)).and_then(Option::as_mut).filter(|it| it.id == id);
@@ -112,31 +117,32 @@ impl<T> RangeTree<T> {
         in_slot.or_else(|| self.displaced.get(&id))
     }
 
-    /// Like [`own_entry`](Self::own_entry), or that of the range which `id` stands for.
+    /// Like [`own_entry`](Self::own_entry), but a skipped range gives the entry of its ancestor.
     #[inline]
     fn entry(&self, id: RangeId) -> Option<&Entry<T>> {
-        self.own_entry(id).or_else(|| self.own_entry((*self.passed.get(&id)?)?))
+        self.own_entry(id).or_else(|| self.own_entry((*self.skipped.get(&id)?)?))
     }
 
-    /// Makes what is inside `range` count as inside its parent.
-    pub fn pass_through(&mut self, range: &Range) {
-        if self.passed.len() < SLOTS {
+    /// Skips `range`: whatever is inside it counts as directly inside its parent.
+    pub fn skip(&mut self, range: &Range) {
+        if self.skipped.len() < SLOTS {
             let parent = range.parent.map(|it| it.id);
-            let parent = parent.and_then(|id| self.passed.get(&id).copied().unwrap_or(Some(id)));
-            self.passed.insert(range.id, parent);
+            let parent = parent.and_then(|id| self.skipped.get(&id).copied().unwrap_or(Some(id)));
+            self.skipped.insert(range.id, parent);
         }
     }
 
-    pub fn is_passed(&self, id: RangeId) -> bool {
-        self.passed.contains_key(&id)
+    pub fn is_skipped(&self, id: RangeId) -> bool {
+        self.skipped.contains_key(&id)
     }
 
     #[cold]
-    fn move_on(&mut self, now_ns: i64) {
+    fn forget_old_ranges(&mut self, now_ns: i64) {
         self.slots.resize_with(SLOTS, || None);
         self.horizons_ns = [self.horizons_ns[1], self.horizons_ns[2], now_ns];
         self.displaced.retain(|_, entry| entry.end_ns >= self.horizons_ns[0]);
-        // Ranges that are pushed and never popped do not end. The oldest go first.
+        // Ranges that are pushed and never popped never end, so bound their number. The oldest are
+        // dropped first.
         if self.displaced.len() > SLOTS {
             let mut keys: Vec<_> = self.displaced.values().map(|it| (it.end_ns, it.id)).collect();
             let middle = *keys.select_nth_unstable(HISTORY).1;

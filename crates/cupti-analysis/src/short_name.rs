@@ -1,7 +1,10 @@
 //! Shortens demangled C++ names to the parts that tell kernels apart.
 
-/// `name` in at most `width` characters, and never with its return type, parameters, namespaces or
-/// lambdas. To fit, it then gives up numbers, element types, the deepest templates, and its middle.
+/// Shortens a demangled name to at most `width` characters.
+///
+/// The return type, parameters, namespaces and lambdas are always removed. If the name is still too
+/// long, these are removed in turn: numeric template arguments, element types, the deepest
+/// templates, and finally the middle of the text.
 ///
 /// ```
 /// let name = "void at::native::reduce_kernel<512, 1, at::native::MeanOps<float> >(char*, int)";
@@ -39,14 +42,14 @@ pub(crate) fn ellipsize(text: &str, width: usize) -> String {
     text.chars().take(kept - tail).chain(['…']).chain(text.chars().skip(length - tail)).collect()
 }
 
-/// Which template arguments are worth their room.
+/// Which template arguments are shown.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Detail {
     /// Those that say what a kernel does, such as a functor.
     Functions,
     /// Also its element types, each once.
     Types,
-    /// Also numbers and plumbing.
+    /// Also numbers and the types in [`BOILERPLATE_TYPES`].
     All,
 }
 
@@ -67,9 +70,10 @@ const ELEMENT_TYPES: &[&str] = &[
     "void",
 ];
 /// PyTorch passes these to every elementwise kernel.
-const PLUMBING: &[&str] = &["Array", "array", "OffsetCalculator", "WithCast", "WithoutCast"];
+const BOILERPLATE_TYPES: &[&str] =
+    &["Array", "array", "OffsetCalculator", "WithCast", "WithoutCast"];
 
-/// Deeper templates than this are taken for something other than C++.
+/// A name with templates nested deeper than this is treated as plain text, not as C++.
 const MAX_DEPTH: usize = 24;
 
 /// The last meaningful part of a qualified name, with its template arguments.
@@ -95,7 +99,7 @@ impl Term<'_> {
     fn detail(&self) -> Detail {
         let is_literal = matches!(self.name, "true" | "false")
             || self.name.starts_with(|first: char| first.is_ascii_digit() || first == '-');
-        if is_literal || PLUMBING.iter().any(|ending| self.name.ends_with(ending)) {
+        if is_literal || BOILERPLATE_TYPES.iter().any(|ending| self.name.ends_with(ending)) {
             Detail::All
         } else if self.name.split([' ', '*']).next().is_some_and(|it| ELEMENT_TYPES.contains(&it)) {
             Detail::Types
@@ -104,7 +108,7 @@ impl Term<'_> {
         }
     }
 
-    /// Whether it says less than the scope that it is in.
+    /// Whether this part is less informative than its enclosing scope, as `operator` or `type` is.
     fn is_filler(&self) -> bool {
         matches!(self.name, "" | "operator" | "const" | "Params" | "type" | "*" | "&" | "const*")
     }
@@ -115,7 +119,7 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    /// Reads up to a `,` or `>` that is not its own.
+    /// Parses one name with its template arguments, up to the `,` or `>` that ends it.
     fn term(&mut self, depth: usize) -> Option<Term<'a>> {
         let mut best = Term::default();
         while !self.rest.is_empty() && !self.rest.starts_with([',', '>']) {
@@ -176,7 +180,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_lambda_goes_by_the_function_that_holds_it() {
+    fn a_lambda_is_named_after_its_enclosing_function() {
         let name = "void at::native::unrolled_elementwise_kernel<at::native::direct_copy_kernel_cuda(\
             at::TensorIteratorBase&)::{lambda()#3}::operator()() const::{lambda(float)#1}, \
             std::array<char*, 2ul>, 4>(int, std::array<char*, 2ul>)";
@@ -185,7 +189,7 @@ mod tests {
     }
 
     #[test]
-    fn the_functor_is_the_last_to_go() {
+    fn the_functor_is_the_last_template_argument_to_be_removed() {
         let name =
             "elementwise<4, BinaryFunctor<float, float, MulFunctor<float> >, Array<char*, 3> >";
         assert_eq!(short_name(name, 55), "elementwise<BinaryFunctor<float, MulFunctor<float>>>");
@@ -200,7 +204,7 @@ mod tests {
     }
 
     #[test]
-    fn anonymous_namespaces_and_casts_go() {
+    fn anonymous_namespaces_and_casts_are_removed() {
         assert_eq!(short_name("void (anonymous namespace)::sort<(Order)2>(int*)", 80), "sort<2>");
     }
 

@@ -1,10 +1,10 @@
-//! Paths for people: as few of their last components as tell them apart.
+//! Shortens file paths to as few of their last components as are needed to tell them apart.
 
 use std::collections::BTreeMap;
 
 use cupti_records::Name;
 
-/// The shortest end of each of some paths that no other of them has.
+/// For each path in a set, the shortest suffix that no other path in the set has.
 ///
 /// ```
 /// # use cupti_analysis::ShortPaths;
@@ -33,18 +33,18 @@ impl ShortPaths {
         Self(starts.collect())
     }
 
-    /// Takes over the forms of `other`.
+    /// Adds the short forms of `other`, which replace any for the same paths.
     pub(crate) fn extend(&mut self, other: &Self) {
         self.0.extend(other.0.clone());
     }
 
-    /// The short form of `path`, or all of it if it is not one of them.
+    /// The short form of `path`, or the whole path if it is not in the set.
     pub fn of<'a>(&self, path: &'a str) -> &'a str {
         let short = &path[self.0.get(path).copied().unwrap_or(0)..];
         if short.is_empty() { path } else { short }
     }
 
-    /// The same with a line's number, such as `train.py:51`.
+    /// The short form with a line number, such as `train.py:51`.
     pub fn with_line(&self, path: &str, line: Option<u32>) -> String {
         match line {
             Some(line) => format!("{}:{line}", self.of(path)),

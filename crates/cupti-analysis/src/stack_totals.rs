@@ -40,15 +40,16 @@ pub struct StackTotal {
 }
 
 impl StackTotals {
-    /// The frames of a row's stack, the outermost first. There are none for what had no stack.
+    /// The frames of a row's stack, the outermost first. It is empty for time that had no stack.
     ///
-    /// Frames that are equal but for their process and id are given as one of them, so within one
-    /// report a frame's id identifies it.
+    /// Frames that differ only in their process and id are merged into one, so a frame's id
+    /// identifies it within one report.
     pub fn frames(&self, row: &StackTotal) -> Vec<&Frame> {
         self.tree.frames_from_outermost(row.node)
     }
 
-    /// The user's line in a row's stack, which the `lines` view gives its time to.
+    /// The line of the user's code in a row's stack. The `lines` view attributes the row's time to
+    /// this line.
     pub fn line(&self, row: &StackTotal) -> Option<SourceLine> {
         SourceLine::of(self.tree.line(row.node), &self.tree)
     }
@@ -78,10 +79,12 @@ impl Totals {
 /// The running totals.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ByStack {
-    /// Time and launches. The name is left out unless it is asked for.
+    /// The GPU time and the number of launches, by stack and work name. The name is `None` unless
+    /// totals by name were asked for.
     work: HashMap<(Node, Option<WorkName>), (i64, u64)>,
     idle: HashMap<Blame, i64>,
-    /// The same for work with neither a stack nor a name, which is all of a trace without stacks.
+    /// The totals of work with neither a stack nor a name. In a trace without stacks that is all
+    /// work, so it bypasses the map.
     unknown: (i64, u64),
 }
 

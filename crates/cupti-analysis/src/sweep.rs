@@ -1,4 +1,9 @@
-//! Cuts one GPU's time into stretches in which the same work runs, so that none counts twice.
+//! A sweep line over one GPU's work. It cuts time into stretches in which the same operations run,
+//! so that time with overlapping work counts once.
+//!
+//! For example, a compute kernel from 0 to 10 µs and an all-reduce from 6 to 15 µs give three
+//! stretches: compute (0 to 6), compute with communication (6 to 10), and exposed communication (10
+//! to 15). The busy time is 15 µs.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -8,14 +13,14 @@ use cupti_records::Span;
 
 /// What a piece of GPU work is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-// A whole word: copying a byte with its padding stalls the processor once for every kernel.
+// A whole word, because copying a byte and its padding slows the CPU once for every kernel.
 #[repr(u64)]
 pub(crate) enum Class {
     /// A kernel or a graph.
     Compute,
     /// A kernel that exchanges data with other GPUs.
     Communication,
-    /// A set, or a copy that stays on the GPU, or a small one of pinned memory.
+    /// A memset, a copy within the GPU, or a small copy of pinned memory.
     Transfer,
     /// A large copy to or from pinned memory or another GPU.
     BulkCopy,
@@ -23,12 +28,13 @@ pub(crate) enum Class {
     PageableCopy,
 }
 
-/// A kernel that leaves much of the GPU unused. It is one word, for the same reason.
+/// A kernel that leaves much of the GPU unused. The index of its name and the unused percentage are
+/// packed into one word, which is fast to copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Underfill(NonZeroUsize);
 
 impl Underfill {
-    /// The kernel whose name has this index, unless it leaves nothing unused.
+    /// `kernel` is the index of the kernel's name. Returns `None` if `unused_percent` is 0.
     #[inline]
     pub fn new(kernel: usize, unused_percent: u8) -> Option<Self> {
         NonZeroUsize::new(kernel << 8 | usize::from(unused_percent))
@@ -46,16 +52,16 @@ impl Underfill {
     }
 }
 
-/// A time in which no work starts or ends, and some runs.
+/// An interval in which some work runs, and none starts or ends.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Stretch {
     pub start_ns: i64,
     pub end_ns: i64,
-    /// The first class, in the order declared, of which some work runs.
+    /// The class of the running work. If several run, the one that [`Class`] declares first.
     pub class: Class,
     /// Whether communication runs beside compute.
     pub overlaps: bool,
-    /// Set if such a kernel has the GPU to itself.
+    /// Set if the only running work is a kernel that leaves much of the GPU unused.
     pub underfill: Option<Underfill>,
 }
 
@@ -69,10 +75,10 @@ pub(crate) struct Times {
     pub exposed_ns: i64,
 }
 
-/// When some work ends, and what it is.
+/// The end time and the kind of a running operation.
 type Running = (i64, Class, Option<Underfill>);
 
-/// Takes one GPU's work in order of start.
+/// The state of the sweep. Work has to be added in order of start.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Sweep {
     span: Option<Span>,
@@ -119,8 +125,9 @@ impl Sweep {
         }
     }
 
-    /// What ran beside late work is forgotten, so it is taken to fill time that was idle. That is
-    /// exact for the usual cases: a kernel that outlasts all else, and a stream that was held back.
+    /// Adds work that arrived out of order. The sweep no longer knows what ran beside it, so it
+    /// assumes that the work fills idle time. That is exact in the usual cases: a kernel that
+    /// outlasts all other work, and a stream whose records were delayed.
     #[cold]
     fn add_late(&mut self, span: Span, class: Class) {
         let start_ns = self.span.unwrap_or(span).start_ns().min(span.start_ns());
@@ -139,7 +146,7 @@ impl Sweep {
         }
     }
 
-    /// Moves on to `time_ns`, and tells `each` of the stretches on the way.
+    /// Moves on to `time_ns`, and calls `each` for every stretch on the way.
     #[inline]
     pub fn advance(&mut self, time_ns: i64, mut each: impl FnMut(Stretch)) {
         while let Some((end_ns, class, underfill)) = self.next {
@@ -221,7 +228,7 @@ mod tests {
         #![proptest_config(crate::testing::seeded())]
 
         #[test]
-        fn it_agrees_with_counting_every_nanosecond(
+        fn the_sweep_agrees_with_counting_every_nanosecond(
             mut work in prop::collection::vec((1..200_i64, 0..30_i64, prop::sample::select(CLASSES)), 0..30)
         ) {
             work.sort();

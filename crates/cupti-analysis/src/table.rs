@@ -23,7 +23,8 @@ pub enum Unit {
     Number,
     /// A length of time.
     Nanoseconds,
-    /// A time since the trace began, in nanoseconds. Neighbours differ in their late digits.
+    /// A time since the trace began, in nanoseconds. It is shown to the microsecond, because
+    /// neighbouring rows differ only in the last digits.
     Offset,
     /// A size.
     Bytes,
@@ -33,11 +34,12 @@ pub enum Unit {
     Fraction,
     /// A relative change, where 0.05 is 5% more.
     Change,
-    /// A file's path, which [`Table::paths`] can shorten. A column `line` after it is a line of it.
+    /// A file's path, which [`Table::paths`] can shorten. If the next column has the key `line`,
+    /// that is a line number in this file.
     Path,
     /// The text of a source line.
     Source,
-    /// Words that a table with little room can do without.
+    /// Text that a narrow table may leave out.
     Detail,
     /// A rate of arithmetic.
     FlopsPerSecond,
@@ -62,12 +64,13 @@ pub enum CellType {
     Text,
 }
 
-/// A field of a row.
+/// A type that a field of a row can have, with the type of its cells.
 pub(crate) trait Typed {
     const TYPE: CellType = CellType::Text;
 }
 
-/// What a column is worth to a table with too little room. The lowest goes first.
+/// How important a column is. A table that is too wide drops the columns of the lowest priority
+/// first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Priority {
@@ -82,7 +85,7 @@ pub enum Priority {
 }
 
 impl Priority {
-    /// That of a column which does not say.
+    /// The default priority of a column with this unit.
     pub(crate) const fn of(unit: Unit) -> Self {
         if matches!(unit, Unit::Detail | Unit::Source) { Self::Prose } else { Self::Normal }
     }
@@ -94,13 +97,13 @@ impl Priority {
 pub struct Column {
     /// Its name in JSON and CSV, ending in its unit.
     pub key: &'static str,
-    /// Its heading for people, or `None` for a detail that only programs get.
+    /// Its heading for people, or `None` for a column that only JSON and CSV have.
     pub title: Option<&'static str>,
     /// What its cells hold.
     pub unit: Unit,
     /// What it means.
     pub description: &'static str,
-    /// How long it keeps its place as a table gets narrower.
+    /// Decides how soon it is dropped from a table that is too wide.
     pub priority: Priority,
     /// The type of its cells that are not empty, whatever the trace.
     pub cell_type: CellType,

@@ -1,4 +1,4 @@
-//! Tells our own recordings from other tools' traces.
+//! Distinguishes cuscope's own recordings from traces that other tools made.
 
 /// Whether a process's `tracer` is cuscope, of any version.
 pub(crate) fn is_ours(tracer: Option<&str>) -> bool {
@@ -6,6 +6,6 @@ pub(crate) fn is_ours(tracer: Option<&str>) -> bool {
 }
 
 /// Whether a process's `tracer` is that of JAX or TensorFlow.
-pub(crate) fn is_xlas(tracer: Option<&str>) -> bool {
+pub(crate) fn is_xla(tracer: Option<&str>) -> bool {
     tracer == Some(cupti_records::Process::XLA_PROFILER)
 }

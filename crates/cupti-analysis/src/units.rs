@@ -73,7 +73,7 @@ fn scaled(mut value: f64, step: f64, units: &[&str]) -> String {
     format!("{value:.decimals$} {}", units[unit])
 }
 
-/// `part` over `whole`, where nothing of nothing is 0.
+/// `part` divided by `whole`, or 0 if `whole` is 0.
 pub(crate) fn ratio(part: i64, whole: i64) -> f64 {
     if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
 }
@@ -83,7 +83,8 @@ pub(crate) fn rate(bytes: u64, duration_ns: i64) -> Option<f64> {
     (duration_ns > 0).then(|| bytes as f64 * 1e9 / duration_ns as f64)
 }
 
-/// Sums that stop at the limit. A damaged trace can hold durations of centuries.
+/// Saturating addition in place. A damaged trace can hold durations of centuries, which must not
+/// overflow.
 pub(crate) trait Tally: Sized {
     fn tally(&mut self, amount: Self);
 }
@@ -102,7 +103,7 @@ impl Tally for u64 {
     }
 }
 
-/// The sum of `amounts`, stopping at the limit.
+/// The saturating sum of `amounts`.
 pub(crate) fn total<T: Tally + Default>(amounts: impl IntoIterator<Item = T>) -> T {
     let mut sum = T::default();
     amounts.into_iter().for_each(|amount| sum.tally(amount));
@@ -125,7 +126,7 @@ mod tests {
     }
 
     #[test]
-    fn numbers_keep_what_matters() {
+    fn numbers_have_thousands_separators_and_small_ones_keep_their_fraction() {
         let shown = [0.0, 12.0, 0.256, 1234567.0, -1000.0, 0.00012].map(number);
         assert_eq!(shown, ["0", "12", "0.26", "1,234,567", "-1,000", "1.20e-4"]);
     }

@@ -41,7 +41,8 @@ macro_rules! views {
                 let mut table = match view {
                     $(View::$variant => Table::of(view.name(), $title, &self.$field),)+
                 };
-                // A path has to stand apart from all of the trace's, not just the table's.
+                // A short path has to differ from every path in the trace, not just from those in
+                // the table.
                 table.paths.extend(&self.paths);
                 table
             }
@@ -96,7 +97,7 @@ impl View {
         Self::ALL.iter().copied().find(|view| view.name() == name)
     }
 
-    /// The views that this one is worked out from.
+    /// The other views that this view is computed from.
     const fn sources(self) -> &'static [Self] {
         match self {
             Self::Findings => &[
@@ -115,7 +116,7 @@ impl View {
         }
     }
 
-    /// What it reads, besides the times and names of GPU work.
+    /// The kinds of record that this view needs, besides the times and names of GPU work.
     const fn kinds(self) -> &'static [Kind] {
         match self {
             Self::Idle => &[Kind::ApiCall, Kind::Range, Kind::Overhead, Kind::HostSample],
@@ -147,7 +148,7 @@ impl fmt::Display for View {
     }
 }
 
-/// The views that were asked for, and those that they are worked out from.
+/// A set of views: those that were asked for, and those that they are computed from.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Views(u32);
 
@@ -181,7 +182,8 @@ impl Views {
         for view in View::ALL.iter().filter(|view| self.has(**view)) {
             needs.kinds = needs.kinds.union(Kinds::of(view.kinds()));
         }
-        // These give times since the first event, which may be of any kind.
+        // These views report times since the trace's first event, and that event may be of any
+        // kind.
         if self.has_any(&[View::Memory, View::Steps, View::Collectives, View::Gaps, View::Health]) {
             needs.kinds = Kinds::ALL;
         }

@@ -6,7 +6,8 @@ pub(super) struct Edge {
     pub low: usize,
     pub high: usize,
     pub ahead_ns: i64,
-    /// Whether it rests on transfers, whose ends lie further apart than a collective's.
+    /// Whether it comes from sends and receives, whose end times agree less closely than those of a
+    /// collective.
     pub is_weak: bool,
     pub votes: usize,
 }
@@ -19,7 +20,7 @@ pub(super) struct Sets {
 }
 
 impl Sets {
-    /// Gives each clock up to this one a set, if it has none.
+    /// Adds a set of its own for each new clock up to index `clock`.
     pub fn include(&mut self, clock: usize) {
         let known = self.parents.len();
         self.parents.extend(known..=clock);
@@ -30,7 +31,7 @@ impl Sets {
         self.count
     }
 
-    /// Says whether the two were in different sets.
+    /// Merges the sets of two clocks. Returns false if they were already in one set.
     pub fn join(&mut self, first: usize, second: usize) -> bool {
         let roots = [first, second].map(|mut clock| {
             while self.parents[clock] != clock {
@@ -45,7 +46,8 @@ impl Sets {
     }
 }
 
-/// How far each clock runs ahead of the first in `order` that the surest edges tie it to.
+/// How far each clock runs ahead of the first clock in `order` that it is connected to. Only the
+/// spanning forest of the most reliable edges is used.
 pub(super) fn solve(order: &[usize], mut edges: Vec<Edge>) -> Vec<i64> {
     edges.sort_by_key(|it| (it.is_weak, usize::MAX - it.votes, it.low, it.high, it.ahead_ns));
     let (mut sets, mut tree) = (Sets::default(), vec![Vec::new(); order.len()]);

@@ -1,7 +1,10 @@
-//! Estimates how far the hosts' clocks are apart, from the ends of their collectives.
+//! Estimates the offsets between the clocks of a job's machines, from the end times of their
+//! collectives.
 //!
-//! The ranks of a collective begin it at different times, but end it together. So the difference of
-//! its ends on two hosts is that of their clocks, give or take some microseconds.
+//! The ranks of a collective begin it at different times, but end it together. So the difference
+//! between its end times on two machines is the difference between their clocks, to within some
+//! microseconds. `votes.rs` estimates that difference for one pair of clocks, `graph.rs` combines
+//! the pairs, and `aligned.rs` applies the result to a source.
 
 mod aligned;
 mod graph;
@@ -25,9 +28,9 @@ use crate::units::{counted, duration};
 /// How many collectives of each group and clock are looked at, and the most of all groups.
 const MAX_SAMPLES: usize = 128;
 const MAX_KEPT: usize = 1 << 20;
-/// The trace is read until every clock is tied to the others by so many collectives.
+/// The trace is read until all clocks are connected by pairs that each share this many collectives.
 const ENOUGH_SAMPLES: usize = 48;
-/// For a window, it is read no further than so many kernels and calls for each process.
+/// Under a selection by time, at most this many kernels and calls are read for each process.
 const WINDOW_RECORDS: usize = 1 << 18;
 const CUT_SHORT: &str = "The hosts share too few collectives at the start of the trace to show \
     their clocks. A window is not corrected by later ones.";
@@ -39,36 +42,38 @@ const BUFFERED_NS: i64 = 100_000;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Offsets {
     by_process: Arc<HashMap<ProcessId, i64>>,
-    /// What a reader is told, if any is not 0.
+    /// The note for the report, if any offset is not 0 or the estimate was cut short.
     pub note: Option<String>,
 }
 
 impl Offsets {
-    /// Reads as much of `source` as it takes, which for one host is only the descriptions.
-    /// For a window of the trace, it reads only the start.
+    /// Reads as much of `source` as is needed. For a trace of one machine, that is only the
+    /// descriptions at its start. If `is_for_window` is set, it reads no more than the start of the
+    /// trace.
     pub fn estimate(mut source: impl Source, is_for_window: bool) -> Result<Self, StreamError> {
         source.narrow(&Needs::only(Kinds::of(&[Kind::Kernel, Kind::CollectiveCall])));
-        let (mut survey, mut records, mut has_communicators) = (Survey::default(), 0, false);
+        let (mut estimator, mut records, mut has_communicators) =
+            (OffsetEstimator::default(), 0, false);
         while let Some(batch) = source.next_batch()? {
             for record in &batch.records {
-                survey.observe(record);
+                estimator.observe(record);
                 has_communicators |= matches!(record, Record::Communicator(_));
                 records += usize::from(record.is_event());
             }
             let has_all_processes = source.is_ordered() && batch.watermark_ns.is_some();
-            if has_all_processes && survey.tied.count() <= 1 {
+            if has_all_processes && estimator.connected.count() <= 1 {
                 break;
             }
             if has_all_processes
                 && is_for_window
-                && records > WINDOW_RECORDS * survey.by_process.len()
+                && records > WINDOW_RECORDS * estimator.by_process.len()
             {
-                let offsets = survey.finish();
+                let offsets = estimator.finish();
                 let note = offsets.note.or(has_communicators.then(|| CUT_SHORT.into()));
                 return Ok(Self { note, ..offsets });
             }
         }
-        Ok(survey.finish())
+        Ok(estimator.finish())
     }
 
     /// The least and the greatest offset, with 0 for the processes that have none.
@@ -78,19 +83,20 @@ impl Offsets {
     }
 }
 
-/// A host or, where the trace names none, a rank and a pid.
+/// One machine's clock. If the trace does not name the machine, each rank and pid counts as a clock
+/// of its own.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Clock {
     Host(Name),
     Process(Option<u32>, i64),
 }
 
-/// The spans of one process's collectives that have no key, by their function and group.
+/// A process, and the spans of its collectives that have no key to match them across ranks.
 type Unkeyed = (ProcessId, Vec<Span>);
 
 #[derive(Debug, Default)]
-struct Survey {
-    /// Each with its lowest rank.
+struct OffsetEstimator {
+    /// Each clock, with the lowest rank that uses it.
     clocks: Groups<Clock, Option<u32>>,
     by_process: HashMap<ProcessId, usize>,
     communicates: Groups<Name, Option<bool>>,
@@ -98,20 +104,21 @@ struct Survey {
     /// The clock and the span of the first kernel of each key, and how many keys each series has had.
     firsts: HashMap<Key, (usize, Span)>,
     counts: HashMap<Key, usize>,
-    /// By two clocks, and whether they are of transfers.
+    /// The differences of end times, by pair of clocks and by whether they come from sends and
+    /// receives.
     differences: HashMap<(usize, usize, bool), Vec<Difference>>,
     unkeyed: HashMap<(usize, Option<usize>), HashMap<usize, Unkeyed>>,
     kept: usize,
-    tied: Sets,
+    connected: Sets,
 }
 
-impl Survey {
+impl OffsetEstimator {
     fn observe(&mut self, record: &Record) {
         match record {
             Record::Process(process) if self.by_process.len() < MAX_GROUPS => {
                 self.describe(process)
             }
-            Record::Kernel(kernel) if self.tied.count() > 1 => {
+            Record::Kernel(kernel) if self.connected.count() > 1 => {
                 let is_named =
                     self.communicates.group(&kernel.name, others).get_or_insert_with(|| {
                         KernelClass::of(&kernel.name) == KernelClass::Communication
@@ -132,7 +139,7 @@ impl Survey {
         let index = self.clocks.index_of(&clock, || Clock::Host(others()));
         self.clocks[index] = self.clocks[index].into_iter().chain(process.rank).min();
         self.by_process.insert(process.id, index);
-        self.tied.include(index);
+        self.connected.include(index);
     }
 
     fn observe_kernel(&mut self, kernel: &Kernel) {
@@ -145,8 +152,9 @@ impl Survey {
                 }
                 (None, Pattern::AllWait) if self.kept < MAX_KEPT => {
                     let series = self.unkeyed.entry((part.function, part.series)).or_default();
-                    let (speaker, spans) = series.entry(clock).or_insert((process, Vec::new()));
-                    if *speaker == process && spans.len() < MAX_SAMPLES {
+                    let (chosen_process, spans) =
+                        series.entry(clock).or_insert((process, Vec::new()));
+                    if *chosen_process == process && spans.len() < MAX_SAMPLES {
                         spans.push(span);
                         self.kept += 1;
                     }
@@ -181,7 +189,7 @@ impl Survey {
             differences.push(Difference::of(spans.0, spans.1));
         }
         if differences.len() == ENOUGH_SAMPLES {
-            self.tied.join(low, high);
+            self.connected.join(low, high);
         }
     }
 

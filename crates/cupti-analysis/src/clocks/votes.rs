@@ -2,12 +2,14 @@
 
 use cupti_records::Span;
 
-/// Differences agree if they lie this close together, or within a share of the collectives' duration.
+/// Two differences agree if they are within `SPREAD_NS` of each other, or within 1/`SPREAD_PARTS`
+/// of the collectives' duration.
 const SPREAD_NS: i64 = 60_000;
 const SPREAD_PARTS: i64 = 20;
-/// A smaller difference between two hosts may be the network's.
+/// A smaller difference between two machines may just be network latency.
 const NOISE_NS: i64 = 20_000;
-/// How many times its scatter a difference has to be, if too few collectives agree on it.
+/// If too few collectives agree, their median is accepted only if it is this many times their
+/// scatter.
 const ROUGH_FACTOR: i64 = 10;
 const MIN_VOTES: usize = 3;
 /// How many collectives one rank's trace may begin after another's.
@@ -36,7 +38,7 @@ pub(super) struct Estimate {
 }
 
 impl Estimate {
-    /// From collectives that are known to be the same on both clocks.
+    /// Estimates the offset from collectives that are matched between the two clocks.
     pub fn of_pairs(differences: &mut [Difference]) -> Option<Self> {
         let needed = MIN_VOTES.max(differences.len() / 3);
         Self::likeliest(differences)
@@ -58,10 +60,13 @@ impl Estimate {
         })
     }
 
-    /// From the collectives of one kind on each clock, with nothing to say which is which.
+    /// Estimates the offset from each clock's collectives of one kind, which are not matched with
+    /// each other.
     ///
-    /// Each is compared with all that it may be. The true pairs agree, and steps differ too much in
-    /// length for the others to. Where steps are alike, clocks that can be right are taken to be.
+    /// Each collective is compared with every candidate within [`MAX_SHIFT`] places. The true pairs
+    /// agree on one difference, and the wrong pairs scatter, because steps vary in length. If all
+    /// steps are equally long, several offsets fit, and an offset of 0 is preferred if it is among
+    /// them.
     pub fn of_unpaired(first: &[Span], second: &[Span]) -> Option<Self> {
         let mut differences = Vec::new();
         for (index, &own) in first.iter().enumerate() {
@@ -77,7 +82,8 @@ impl Estimate {
         (best.votes >= needed).then_some(estimate)
     }
 
-    /// The median of the largest set that agrees, and of equal sets the one nearest to 0.
+    /// The median of the largest set of differences that agree. Among sets of equal size, the one
+    /// nearest to 0.
     fn likeliest(differences: &mut [Difference]) -> Option<Self> {
         let middle = differences.len().checked_sub(1)? / 2;
         let usual_ns =
@@ -92,7 +98,8 @@ impl Estimate {
         estimates.max_by_key(|it| (it.votes, -it.ahead_ns.abs()))
     }
 
-    /// The difference, or 0 if it may be none. Processes that may share a host need a larger one.
+    /// The offset, or 0 if it is within the noise. Two processes that may be on one machine need a
+    /// larger offset than two known machines.
     pub fn beyond_noise_ns(&self, are_hosts: bool) -> i64 {
         let noise_ns = if are_hosts { NOISE_NS } else { self.spread_ns };
         if self.ahead_ns.abs() > noise_ns { self.ahead_ns } else { 0 }

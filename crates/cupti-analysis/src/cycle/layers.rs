@@ -1,4 +1,10 @@
-//! Counts a step's layers, where it launches nothing of its own around them.
+//! Counts the layers of a step that launches nothing but identical layers.
+//!
+//! The launches then do not show where one step ends, but the host's timing does: it takes longer
+//! before every Nth layer, while it goes through its outer loop. If that interval is twice the
+//! usual one, three steps are enough to find N. A smaller difference needs eight steps or more, and
+//! is found by a rank test over all iterations. The test needs less evidence if each iteration is
+//! one module of an `nn.Sequential`.
 
 use super::choice::MAX_LAYERS;
 use super::levels::Level;
@@ -6,11 +12,12 @@ use super::median;
 use crate::call_tree::CallTree;
 use crate::steps::{Launch, is_forward};
 
-/// An interval is ranked among so many on either side, since the host's speed drifts.
+/// An interval is ranked only among this many neighbours on either side, because the host's speed
+/// drifts.
 const NEIGHBOURS: usize = 8;
-/// A small difference counts only over this many steps, and is looked for in this many rounds.
+/// The rank test needs at least this many steps. It looks at the last `MAX_ITERATIONS` iterations.
 const MIN_STEPS: usize = 8;
-const MAX_ROUNDS: usize = 1 << 12;
+const MAX_ITERATIONS: usize = 1 << 12;
 
 /// Whether `body` is one call of one module of an `nn.Sequential`.
 pub(super) fn is_one_of_a_sequence(body: &[Launch], tree: &CallTree) -> bool {
@@ -25,25 +32,25 @@ pub(super) fn is_one_of_a_sequence(body: &[Launch], tree: &CallTree) -> bool {
     own.is_some() && rest.iter().all(|it| it.symbol != first.symbol && module(it) == own)
 }
 
-/// How many layers a step has, if the host takes longer before every Nth, to come round its outer
-/// loop. The first launch of a layer is `opening` after the anchor. Less evidence is needed where
-/// stacks show that the rounds `are_layers`.
+/// How many layers a step has, if the host takes longer before every Nth layer. A layer's first
+/// launch is `body_start` launches after the anchor. Less evidence is needed if stacks show that
+/// the iterations `are_layers`.
 pub(super) fn count(
     launches: &[Launch],
     level: &Level,
-    opening: usize,
+    body_start: usize,
     are_layers: bool,
 ) -> Option<usize> {
     let firsts = level
         .at
         .iter()
-        .map(|at| *at as usize + opening)
+        .map(|at| *at as usize + body_start)
         .filter(|at| (1..launches.len()).contains(at));
     let intervals_ns = Vec::from_iter(
         firsts.map(|at| launches[at].launch_ns.saturating_sub(launches[at - 1].launch_ns)),
     );
-    let latest = &intervals_ns[intervals_ns.len().saturating_sub(MAX_ROUNDS)..];
-    by_ranks(latest, are_layers).or_else(|| by_long_pauses(&intervals_ns))
+    let latest = &intervals_ns[intervals_ns.len().saturating_sub(MAX_ITERATIONS)..];
+    by_ranks(latest, are_layers).or_else(|| by_long_intervals(&intervals_ns))
 }
 
 /// The period at which intervals rank higher among their neighbours than chance explains.
@@ -73,13 +80,13 @@ fn by_ranks(intervals_ns: &[i64], are_layers: bool) -> Option<usize> {
 }
 
 /// The period of intervals that are twice as long as usual, which three steps are enough to show.
-fn by_long_pauses(intervals_ns: &[i64]) -> Option<usize> {
+fn by_long_intervals(intervals_ns: &[i64]) -> Option<usize> {
     let usual_ns = median(intervals_ns.to_vec())?;
-    let is_long = |round: &usize| intervals_ns[*round] / 2 > usual_ns;
+    let is_long = |iteration: &usize| intervals_ns[*iteration] / 2 > usual_ns;
     let long = Vec::from_iter((0..intervals_ns.len()).filter(is_long));
     let layers = median(long.windows(2).map(|pair| pair[1] - pair[0]).collect())?;
     let mut by_place = vec![0; layers];
-    long.iter().for_each(|round| by_place[round % layers] += 1);
+    long.iter().for_each(|iteration| by_place[iteration % layers] += 1);
     let (found, steps) = (by_place.into_iter().max()?, intervals_ns.len() / layers);
     ((2..=MAX_LAYERS).contains(&layers) && found >= 3 && found * 4 >= steps * 3).then_some(layers)
 }

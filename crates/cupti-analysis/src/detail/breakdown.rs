@@ -15,14 +15,15 @@ use crate::views::ranges::{Label, Ranges};
 use crate::work_name::WorkName;
 use crate::{Histogram, StackTotals, View};
 
-/// One row of a view, taken apart.
+/// The durations and the source lines behind one row of a view.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Breakdown {
     /// The view.
     pub view: View,
-    /// The durations that the row sums up, under the row's name. Those of a range are the host's.
-    /// A row of copies is named by its operation, direction, source and destination, with spaces.
+    /// The histogram of the durations that the row sums, named as the row is. For a range these are
+    /// its durations on the host. A row of copies is named by its operation, direction, source and
+    /// destination, separated by spaces.
     pub histogram: Histogram,
     /// The user's lines that launched its work or made its calls, the heaviest first.
     pub lines: Vec<LineTime>,
@@ -116,7 +117,8 @@ impl Breakdowns {
         sums.iter().map(total).collect()
     }
 
-    /// Those of ranges, operators and copies, and of the `calls` that have these durations.
+    /// The breakdowns of ranges, operators, copies and API calls. `calls` has the histograms of the
+    /// calls.
     pub fn rows(&self, calls: Vec<Histogram>, ranges: &Ranges, tree: &CallTree) -> Vec<Breakdown> {
         let breakdown = |view, histogram, lines: Option<&BTreeMap<Line, Sum>>| {
             let named = |(id, sum): (&Line, &Sum)| Some((SourceLine::of(*id, tree)?, *sum));
@@ -168,8 +170,8 @@ impl Breakdown {
         Self { view, histogram, lines: ranked(lines.into_iter().map(time), |it| it.time_ns) }
     }
 
-    /// Those of the kernels' durations and of their delays. Like the rows, and unlike the records,
-    /// `stacks` count the runs that the samples of a graph stand for.
+    /// The breakdowns of the kernels' durations and launch delays. The lines come from `stacks`,
+    /// which include the estimates for sampled graphs, as the rows do.
     pub(crate) fn of_kernels(kernels: &Kernels, stacks: &StackTotals) -> Vec<Self> {
         let mut lines = BTreeMap::<&Name, BTreeMap<SourceLine, Sum>>::new();
         for row in &stacks.rows {

@@ -1,4 +1,5 @@
-//! Chooses the stretches of a trace that are worth keeping with their events.
+//! Chooses the time windows whose events are kept: a typical step of each kind, the longest gaps, a
+//! straggler's worst collective, and the end of a hung job.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -18,10 +19,10 @@ const MAX_KINDS: usize = 6;
 /// How many gaps are chosen in the steady state, and outside it.
 const MAX_GAPS: [usize; 2] = [10, 3];
 const MAX_RANKS: usize = 4;
-/// A window has room for so many events of the GPUs, and as many of the host.
+/// The limit on GPU events in a window, and separately on host events.
 const STEP_EVENTS: usize = 60_000;
 const GAP_EVENTS: usize = 8_000;
-/// A trace with no steps is shown for about so many kernels.
+/// The window in the middle of a trace without steps covers about this many kernels.
 const MIDDLE_KERNELS: f64 = 10_000.0;
 /// What is shown on either side of a gap or a collective.
 const MARGIN_NS: Range<i64> = 200_000..20_000_000;
@@ -79,7 +80,7 @@ impl<'a> Chooser<'a> {
         })
     }
 
-    /// A window with the `wanted` ranks, and then others, up to `most` in all.
+    /// A window that shows the `wanted` ranks, filled up with other ranks to `most` in all.
     fn choice(
         &self,
         purpose: Purpose,
@@ -133,7 +134,8 @@ impl<'a> Chooser<'a> {
         kinds.iter().take(MAX_KINDS).map(|steps| self.step(steps[(steps.len() - 1) / 2])).collect()
     }
 
-    /// The step on the host and on the GPU, with any wait for the next.
+    /// The window of a step. It covers the step on the host and on the GPU, and any wait before the
+    /// next step.
     fn step(&self, index: usize) -> Choice {
         let (row, next) = (&self.report.steps[index], self.report.steps.get(index + 1));
         let follows = |next: &&StepRow| next.process_id == row.process_id && next.steady;
@@ -170,7 +172,8 @@ impl<'a> Chooser<'a> {
         Some(self.choice(Purpose::LateCollective(index), offsets, [rank], MAX_RANKS))
     }
 
-    /// The longest gaps, and that of each finding. Of gaps that coincide, the longest stands for all.
+    /// The windows of the longest gaps, and of one gap for each finding about gaps. If gaps on
+    /// several GPUs coincide, only the longest gets a window.
     fn gaps(&self) -> Vec<Choice> {
         let gaps = &self.report.gaps;
         let is_steady = |row: &GapRow| self.is_steady(row);
@@ -194,7 +197,8 @@ impl<'a> Chooser<'a> {
         for finding in &self.report.findings {
             chosen.extend(traced().find(|at| shows(&gaps[*at], finding) && is_steady(&gaps[*at])));
         }
-        // A start-up's gaps are often the longest, and matter least.
+        // Put the gaps of the steady state first. Those of the start-up are often the longest, but
+        // matter least.
         let chosen = ranked(chosen, |index| is_steady(&gaps[*index]));
         let choice = |index: usize| {
             let GapRow { offset_ns, duration_ns, rank, .. } = gaps[index];

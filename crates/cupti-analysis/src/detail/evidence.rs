@@ -6,8 +6,8 @@ use crate::findings::{HELD_BACK_NS, LONG_GAP_NS};
 use crate::views::idle::Cause;
 use crate::{FindingKind, GapRow, KernelClass};
 
-/// The kind of row or event that a finding is drawn from. Not each one of that kind need count
-/// towards it.
+/// The kind of row or event that a finding is based on. Not every row or event of that kind has to
+/// count towards the finding.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Evidence {
@@ -26,12 +26,12 @@ pub enum Evidence {
     Copies,
     /// Calls that block the host. The `blocked` view says which finding each counts towards.
     Calls,
-    /// What one rank or GPU does, beside the others.
+    /// The behaviour of one rank or GPU, compared with the others.
     Rank,
 }
 
 impl Evidence {
-    /// That of findings of this `kind`.
+    /// The evidence for findings of this `kind`.
     pub fn of(kind: FindingKind) -> Self {
         use Cause::{AfterLaunch, BetweenLaunches, Host, OtherStream, Unknown};
         use KernelClass::{Communication, Convolution, Copy, Elementwise, Matmul, Norm, Reduction};
@@ -59,7 +59,7 @@ impl Evidence {
         }
     }
 
-    /// Whether it is long gaps, of which `gap` is one.
+    /// Whether this evidence consists of long gaps, and `gap` is one of them.
     pub(super) fn has_long_gap(&self, gap: &GapRow) -> bool {
         let Self::Gaps { durations_ns, causes } = self else { return false };
         durations_ns.start > 0

@@ -1,4 +1,5 @@
-//! What lies behind a report's figures, for a reader who does not have the trace.
+//! The data behind a report's figures: breakdowns of rows, and a few time windows with their
+//! events. The HTML page uses it to show details without the trace.
 //!
 //! [`Query::with_detail`](crate::Query::with_detail) asks for it.
 
@@ -27,8 +28,9 @@ pub struct Detail {
     pub breakdowns: Vec<Breakdown>,
     /// All GPU time, by the ranges that it was launched in.
     pub by_range: Vec<RangeTotal>,
-    /// The report of the [steady state](crate::SteadyState) by itself, if that leaves something out.
-    /// It has the [`STEADY_VIEWS`](Self::STEADY_VIEWS), stacks, an overview, and a detail with no windows.
+    /// A separate report on the [steady state](crate::SteadyState), unless that is the whole trace.
+    /// It has the [`STEADY_VIEWS`](Self::STEADY_VIEWS), stacks, an overview, and a detail with no
+    /// windows.
     pub steady: Option<Report>,
     /// Stretches of time with their events. A trace that can be read only once has none.
     pub windows: Vec<Window>,

@@ -16,7 +16,7 @@ use crate::units::{bytes, total};
 use crate::{Input, KernelClass, Part, Report};
 
 const MAX_LANES: usize = 1024;
-/// Of each process.
+/// The most threads and streams that are kept for each process.
 const MAX_THREADS: usize = 8;
 const MAX_STREAMS: usize = 32;
 /// With fewer kernels than this, one read of all windows is faster than a read for each.
@@ -30,14 +30,15 @@ pub(crate) fn add_windows(
     trace: &mut impl Input,
 ) -> Result<(), StreamError> {
     let mut reader = Reader { origin_ns: report.origin_ns, ..Reader::default() };
-    let mut open = Vec::from_iter(choose(report).into_iter().map(Open::new));
+    let mut open = Vec::from_iter(choose(report).into_iter().map(OpenWindow::new));
     let is_long = total(report.kernels.iter().map(|row| row.count)) >= MANY_KERNELS;
     let skips = is_long && trace.open()?.event_span()?.is_some();
     for mut near in clusters(&mut open, skips) {
         reader.read(part.open(trace)?, &mut near)?;
     }
     if let Some(steady) = &mut detail.steady {
-        // Its own first gap may begin with a step, and so have no work before it.
+        // Use the gaps of the whole report. The steady state's own first gap may begin at a step's
+        // start, and then lacks the work before it.
         steady.gaps = steady_gaps(report);
     }
     detail.windows = open.into_iter().map(|it| it.finish(&reader)).collect();
@@ -47,8 +48,9 @@ pub(crate) fn add_windows(
     Ok(())
 }
 
-/// The windows that each read is for. If reads can skip, those of windows that are far apart do.
-fn clusters(windows: &mut [Open], skips: bool) -> Vec<Vec<&mut Open>> {
+/// Groups the windows by read. If the source can skip to a time, windows that are far apart get
+/// separate reads.
+fn clusters(windows: &mut [OpenWindow], skips: bool) -> Vec<Vec<&mut OpenWindow>> {
     const FAR_PARTS: i64 = 8;
     let mut windows = Vec::from_iter(windows);
     windows.sort_by_key(|it| it.choice.offsets.start);
@@ -74,7 +76,11 @@ struct Reader {
 }
 
 impl Reader {
-    fn read(&mut self, mut source: impl Source, open: &mut [&mut Open]) -> Result<(), StreamError> {
+    fn read(
+        &mut self,
+        mut source: impl Source,
+        open: &mut [&mut OpenWindow],
+    ) -> Result<(), StreamError> {
         let at = |offset_ns: Option<i64>| self.origin_ns.saturating_add(offset_ns.unwrap_or(0));
         let offsets = open.iter().map(|it| &it.choice.offsets);
         let (from_ns, until_ns) =
@@ -90,7 +96,7 @@ impl Reader {
         Ok(())
     }
 
-    fn observe(&mut self, record: &Record, open: &mut [&mut Open]) {
+    fn observe(&mut self, record: &Record, open: &mut [&mut OpenWindow]) {
         let Some(span) = record.span() else {
             return match record {
                 Record::Frame(_) | Record::Stack(_) => self.stacks.observe(record),
@@ -201,15 +207,15 @@ fn shape(kernel: &Kernel) -> Option<Name> {
 }
 
 /// A window that is being read.
-struct Open {
+struct OpenWindow {
     choice: Choice,
     window: Window,
     indices: HashMap<(ProcessId, Place), usize>,
-    /// The events since it was last coarsened.
+    /// How many events were added since the window was last coarsened.
     added: usize,
 }
 
-impl Open {
+impl OpenWindow {
     fn new(choice: Choice) -> Self {
         let window = Window {
             purpose: choice.purpose,
@@ -241,7 +247,8 @@ impl Open {
             lanes.len() - 1
         });
         match lanes[index].events.last_mut().filter(|last| last.kind == EventKind::Unfinished) {
-            // All that is queued behind the first is unfinished too.
+            // Everything queued behind the first unfinished operation is unfinished too, so show
+            // one event with a count.
             Some(last) if event.kind == EventKind::Unfinished => {
                 let count = last.count + 1;
                 if event.offset_ns < last.offset_ns {
@@ -258,7 +265,7 @@ impl Open {
         }
     }
 
-    /// Names the lanes, and keeps those that matter most, with the first of the chosen ranks first.
+    /// Names the lanes and keeps the busiest. Processes are in the order of the chosen ranks.
     fn finish(mut self, Reader { catalog, stacks, .. }: &Reader) -> Window {
         self.window.coarsen(self.choice.most_events);
         let mut all = Vec::from_iter(self.window.lanes.drain(..).map(Some));
@@ -288,10 +295,10 @@ impl Open {
     }
 }
 
-/// Orders one process's lanes, and says whether it had to drop any that were at work. Threads that
-/// only wait in a library are dropped without that.
+/// Sorts one process's lanes and drops those beyond the limits. Returns whether an active lane was
+/// dropped. Threads that only wait in a library are always dropped, and do not count as active.
 fn keep_busiest(lanes: &mut Vec<Lane>, tree: &CallTree) -> bool {
-    let is_users = |event: &Event| {
+    let has_user_code = |event: &Event| {
         let mut frames = event.stack.into_iter().flat_map(|stack| tree.frames(stack.0));
         frames.any(|(_, frame)| frame.owner == Owner::User)
     };
@@ -301,7 +308,7 @@ fn keep_busiest(lanes: &mut Vec<Lane>, tree: &CallTree) -> bool {
     for lane in lanes.iter() {
         let (runs_users_code, events) = weights.entry(owner(lane)).or_default();
         match lane.place {
-            Place::Stacks(_) => *runs_users_code = lane.events.iter().any(is_users),
+            Place::Stacks(_) => *runs_users_code = lane.events.iter().any(has_user_code),
             _ => *events += lane.events.len(),
         }
     }

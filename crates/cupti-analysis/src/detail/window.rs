@@ -1,4 +1,4 @@
-//! A stretch of a trace with its events, in lanes, and how it is kept to a size.
+//! A time window of a trace with its events, and how the number of events is limited.
 
 use cupti_records::Name;
 
@@ -12,7 +12,7 @@ pub struct Window {
     pub purpose: Purpose,
     /// When it begins, since the trace's first event.
     pub offset_ns: i64,
-    /// How long it lasts. Events that reach beyond it are whole.
+    /// How long it lasts. Events that extend beyond it are not cut.
     pub duration_ns: i64,
     /// False for a step of the warm-up, and for a gap that findings leave out.
     pub is_steady: bool,
@@ -24,7 +24,7 @@ pub struct Window {
     pub host_resolution_ns: i64,
     /// How many of the trace's ranks it leaves out.
     pub other_ranks: usize,
-    /// Whether its processes had more streams or threads at work than it has room for.
+    /// Whether some active streams or threads were left out because there were too many.
     pub lacks_lanes: bool,
 }
 
@@ -40,11 +40,12 @@ pub enum Purpose {
     Gap(usize),
     /// The collective for which a straggler was latest, by its index in the `collectives` view.
     LateCollective(usize),
-    /// The last work of a job that hung or stalled, and all that follows.
+    /// The last work of a job that hung or stopped making progress, and everything after it.
     End,
 }
 
-/// The events of one place, in order of start.
+/// One row of a timeline: the events of one stream, or of one kind on one thread, in order of
+/// start.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Lane {
@@ -151,7 +152,8 @@ impl Event {
         self.offset_ns.saturating_add(self.duration_ns)
     }
 
-    /// Takes in the work after it, if both together fit in `resolution_ns`, and says whether it did.
+    /// Merges `next` into this event if both together last at most `resolution_ns`. Returns whether
+    /// it did.
     fn absorb(&mut self, next: &Self, resolution_ns: i64) -> bool {
         let end_ns = self.end_offset_ns().max(next.end_offset_ns());
         let (offset_ns, duration_ns) = (self.offset_ns, end_ns.saturating_sub(self.offset_ns));
@@ -178,8 +180,9 @@ impl Place {
 }
 
 impl Window {
-    /// Coarsens it until the GPUs and the host each have at most `most` events, or one in each
-    /// stream. Dropping short work would show idle time where there was none, so it is merged.
+    /// Lowers the resolution until the GPUs and the host each have at most `most` events, or each
+    /// stream has only one. Short host events are dropped. Short GPU work is merged instead,
+    /// because dropping it would show idle time where there was none.
     pub fn coarsen(&mut self, most: usize) {
         const FINEST_NS: i64 = 1000;
         for on_host in [false, true] {

@@ -5,7 +5,7 @@ use cupti_records::{ApiCall, CallKind, Span, Work};
 use crate::host::SLOW_CALL_NS;
 use crate::units::{percent, ratio};
 
-/// From this share of the GPUs' time, the tracer's own cost gets a note.
+/// The cost of tracing gets a note once it reaches this share of the GPUs' time.
 const NOTABLE_SHARE: f64 = 0.05;
 /// What timing a node adds to its graph's run on the GPU: 0.25 µs on an H100, 0.3 on an H200.
 const NODE_COST_NS: i64 = 250;
@@ -23,7 +23,7 @@ pub(crate) fn note_on_cost(idle_ns: i64, nodes: u64, span_ns: i64) -> Option<Str
     })
 }
 
-/// The latest launches of graphs, for a live stream, whose calls come before their work.
+/// The recent slow graph launch calls of a live stream, in which a call arrives before its work.
 #[derive(Debug, Default)]
 pub(crate) struct IdleInLaunches {
     /// By correlation id.

@@ -1,9 +1,10 @@
-//! Adds the runs that were timed whole to the totals of kernels, copies and stacks, and works out how
-//! far those totals may be off.
+//! Adds the graph runs that were timed whole to the totals of kernels, copies and stacks, and
+//! computes the error of those totals.
 //!
-//! A sample with a total of `x` for some kernel stands for `r` runs. If single launches vary by `s²`,
-//! those runs' true total differs from `r·x` with a variance of `r·(r + 1)·s²`. Half the squared
-//! difference from the graph's sample before estimates `s²`, so slow drift counts as little.
+//! Suppose that a kernel takes `x` in one sample, and that `r` runs are counted as repeats of that
+//! sample. If the kernel's time varies between launches with variance `s²`, the true total of those
+//! runs differs from `r·x` with variance `r·(r + 1)·s²`. `s²` is estimated as half the squared
+//! difference between consecutive samples of the graph, so a slow drift adds little to it.
 
 use cupti_records::{GraphRun, MemoryKind, Record, Work};
 use foldhash::HashMap;
@@ -17,9 +18,10 @@ use crate::views::kernels::Kernels;
 use crate::work_name::WorkName;
 use crate::{KernelClass, Report};
 
-/// The most nodes of all graphs' samples together. Past it, all are forgotten until their next samples.
+/// The limit on the nodes kept for all graphs together. When it is reached, every graph's sample is
+/// dropped until that graph is sampled again.
 const MAX_PIECES: usize = 1 << 20;
-/// How much launches are taken to vary where a graph has had one sample.
+/// The relative standard deviation that is assumed for a graph with only one sample.
 const ASSUMED_SPREAD: f64 = 0.1;
 
 /// One node of a sample.
@@ -28,7 +30,7 @@ pub(crate) struct Piece {
     name: WorkName,
     stack: Node,
     duration_ns: i64,
-    /// The route of a copy or the memory of a set, and their bytes.
+    /// For a copy its route, or for a memset its kind of memory, with the number of bytes.
     transfer: Option<(Result<Route, MemoryKind>, u64)>,
 }
 
@@ -62,7 +64,7 @@ pub(crate) struct Totals<'a> {
     pub tree: &'a CallTree,
 }
 
-/// A row that has an error.
+/// A row of a view for which an error is estimated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Row {
     Kernel(usize),
@@ -75,10 +77,11 @@ struct Sample {
     pieces: Vec<Piece>,
     total_ns: i64,
     before: Vec<Piece>,
-    /// The runs that it stands for, besides itself.
+    /// How many runs are counted as repeats of this sample.
     runs: u64,
     is_preview: bool,
-    /// The sum of `r·(r + 1)` over the samples before it that had none to be compared with.
+    /// The sum of `r·(r + 1)` over earlier samples whose variance is not yet counted, because they
+    /// had no previous sample to compare with.
     earlier_factor: f64,
 }
 
@@ -91,7 +94,8 @@ impl Sample {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Estimates {
-    /// Whether runs and samples come out of order, so that the samples' weights have to do.
+    /// Whether runs and samples arrive out of order. If so, each sample's weight is used instead of
+    /// a count of the runs after it.
     pub uses_weights: bool,
     samples: Latest<Sample>,
     pieces: usize,
@@ -100,14 +104,15 @@ pub(crate) struct Estimates {
     traced: u64,
     estimated: u64,
     has_runs: bool,
-    /// The time of the runs that samples stand for.
+    /// The total time of the runs that are counted as repeats of a sample.
     runs_ns: i64,
     /// How many runs had no sample, and their time.
     without_sample: (u64, i64),
 }
 
 impl Estimates {
-    /// Takes a node of a graph, or a preview of one. A node has counted for itself already.
+    /// Adds a traced node of a graph, or a preview of one. The caller has already counted the
+    /// node's own launch.
     #[inline]
     pub fn observe_node(&mut self, work: &Work, piece: Piece, totals: &mut Totals) {
         if self.pieces >= MAX_PIECES || self.samples.is_full_for(work) {
@@ -129,11 +134,13 @@ impl Estimates {
         }
         self.traced += u64::from(!is_preview(work));
         self.pieces = (self.pieces + 1).saturating_sub(done.before.len());
-        // A preview is the next sample itself, and so says nothing of how samples differ.
+        // A preview is a copy of the next sample, so comparing the two would underestimate the
+        // variance.
         if !done.is_preview {
             std::mem::swap(&mut done.pieces, &mut done.before);
         }
-        // What a preview follows may have been cut off.
+        // The sample before a preview may have been cut off by the selection, so do not compare
+        // with it.
         if is_preview(work) {
             done.before.clear();
         }
@@ -147,7 +154,7 @@ impl Estimates {
         }
     }
 
-    /// Takes a whole run, and says whether a sample stands for it.
+    /// Adds a run that was timed whole. Returns whether it is counted as a repeat of a sample.
     #[inline]
     pub fn observe_run(&mut self, run: &GraphRun) -> bool {
         let duration_ns = run.work.span.duration_ns();
@@ -165,7 +172,7 @@ impl Estimates {
         true
     }
 
-    /// The time of the nodes that stand for `run`.
+    /// The total time of the nodes in the latest sample of the graph of `run`.
     pub fn sample_ns(&mut self, run: &GraphRun) -> Option<i64> {
         self.samples.get(run.work.process, run.graph).map(|sample| sample.total_ns)
     }
@@ -185,7 +192,7 @@ impl Estimates {
         self.traced > 0
     }
 
-    /// Adds what the latest samples stand for.
+    /// Adds the runs of each graph's latest sample to the totals, and forgets the samples.
     pub fn settle_all(&mut self, totals: &mut Totals) {
         for sample in self.samples.take() {
             self.add_runs(&sample, totals);
@@ -266,7 +273,8 @@ impl Estimates {
             .for_each(|row| row.error_ns = self.error_ns(Row::Class(row.class)));
     }
 
-    /// What a reader of totals has to know. They may be shown with their errors.
+    /// The notes on totals that are estimated or missing. `has_errors` says whether the tables show
+    /// a ± column.
     pub fn notes(&self, has_errors: bool) -> Vec<String> {
         let mut notes = Vec::new();
         if let Some(samples) = self.samples_in_words() {
@@ -285,7 +293,7 @@ impl Estimates {
         notes
     }
 
-    /// Such as `the nodes of 60 of 2,600 graph launches (2.3%)`, if they stand for others.
+    /// Text such as `the nodes of 60 of 2,600 graph launches (2.3%)`, if any totals are estimated.
     pub fn samples_in_words(&self) -> Option<String> {
         let all = self.traced.saturating_add(self.estimated);
         (self.estimated > 0).then(|| {

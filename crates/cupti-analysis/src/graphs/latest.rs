@@ -1,14 +1,15 @@
-//! What a reader keeps of each graph's latest sample.
+//! A map from each CUDA graph to a value that describes its latest sampled launch.
 
 use cupti_records::{ProcessId, Record, Work};
 use indexmap::IndexMap;
 
 use super::is_preview;
 
-/// The most graphs. Past it, all are forgotten until their next samples.
+/// The limit on graphs. When it is reached, the map is cleared, and each graph returns with its
+/// next sample.
 const MAX_GRAPHS: usize = 1 << 14;
 
-/// The id of the graph, if `record` is a run that samples stand for.
+/// The id of the graph, if `record` is a run of a graph whose launches are sampled.
 #[inline]
 pub(crate) fn sampled_graph(record: &Record) -> Option<u32> {
     match record {
@@ -32,7 +33,8 @@ impl<T> Default for Latest<T> {
 }
 
 impl<T: Default> Latest<T> {
-    /// What is kept of the graph that `work` is a node of, and whether `work` begins another sample.
+    /// The value for the graph that `work` is a node of, and whether `work` is the first node of a
+    /// new sample.
     #[inline]
     pub fn of_node(&mut self, work: &Work) -> Option<(&mut T, bool)> {
         let (graph, launch) = (work.graph?.graph, (work.origin.correlation, is_preview(work)));
@@ -55,7 +57,7 @@ impl<T: Default> Latest<T> {
         self.samples.get_mut(&(process, graph)).map(|(_, sample)| sample)
     }
 
-    /// Forgets all, and gives them.
+    /// Empties the map, and returns its values.
     pub fn take(&mut self) -> impl Iterator<Item = T> + use<T> {
         std::mem::take(&mut self.samples).into_values().map(|(_, sample)| sample)
     }

@@ -1,7 +1,10 @@
-//! Lets a reader know a sampled graph's nodes before its first run, in a selection that begins
-//! between two samples.
+//! Supplies a sampled graph's nodes before its first run, for a selection that begins between two
+//! samples.
 //!
-//! A *preview* is an early copy of a later sample's node, with a weight that no record has. It is never work.
+//! A run is counted as a repeat of the latest sample, but the first runs of such a selection have
+//! no sample before them. This source reads ahead to the next sample, and inserts copies of its
+//! nodes before the run. These copies are *previews*. They have a weight that no real record has,
+//! and they never count as GPU work.
 
 use std::collections::VecDeque;
 
@@ -42,14 +45,13 @@ pub(crate) struct WithPreviews<S> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Known {
-    /// One launch's nodes, by its correlation id. If it was launched before the first work, a
-    /// selection may have cut the first of them off.
-    FirstSample {
-        correlation: u64,
-        is_early: bool,
-    },
-    /// Only such a sample, which stands for no run.
+    /// The nodes of one launch have been seen. If it was launched before the first selected work
+    /// (`is_early`), the selection may have cut off its first nodes.
+    FirstSample { correlation: u64, is_early: bool },
+    /// Only a sample that may be cut off has been seen, and no preview was found. It cannot be used
+    /// for any run.
     CutSample,
+    /// A usable sample or preview has been seen.
     Enough,
 }
 
@@ -70,7 +72,8 @@ impl<S: Source> WithPreviews<S> {
         Ok(batch)
     }
 
-    /// If `record` is a sampled run with too little before it, its graph and what that is.
+    /// Updates what is known of the graph of `record`. If `record` is a run with no usable sample
+    /// before it, returns its graph and what was known.
     #[inline]
     fn follow(&mut self, record: &Record) -> Option<(Graph, Known)> {
         let work = record.work()?;
@@ -92,7 +95,9 @@ impl<S: Source> WithPreviews<S> {
         (run.is_some() && before != Known::Enough).then_some((graph, before))
     }
 
-    /// The nodes of the next sample of `graph`, from `rest` on, if something of that graph follows it.
+    /// Previews of the nodes of the next sample of `graph`, searching `rest` and then later
+    /// batches. Returns none unless another launch of the graph follows, which shows that the
+    /// sample is complete.
     fn next_sample(&mut self, graph: Graph, rest: &[Record]) -> Result<Vec<Record>, StreamError> {
         let mut nodes = Vec::<Record>::new();
         let mut is_whole_after = |record: &Record| {

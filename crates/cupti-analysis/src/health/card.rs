@@ -40,7 +40,7 @@ row! {
         peak_watts: Option<f64> => Number,
         /// The lowest power cap in force.
         limit_watts: Option<f64> => Number "cap" Minor,
-        /// The energy that the whole card used.
+        /// The energy that the whole GPU used, for all processes.
         joules: Option<f64> => Number "joules",
         /// The chip's highest temperature.
         peak_celsius: Option<f64> => Number "peak °C" Main,
@@ -71,7 +71,8 @@ struct Readings {
 impl Readings {
     fn add(&mut self, value: Option<impl Into<f64>>, length_ns: i64) {
         let Some(value) = value.map(Into::into).filter(|it: &f64| it.is_finite()) else { return };
-        // A first reading has no length, and is the mean only if it is the only one.
+        // The first reading covers no time. A weight of 1 ns makes it matter only if it is the only
+        // reading.
         let weight = length_ns.max(1) as f64;
         (self.weight, self.weighted_sum) =
             (self.weight + weight, self.weighted_sum + value * weight);
@@ -84,7 +85,7 @@ impl Readings {
     }
 }
 
-/// The reasons that count towards each of a row's times.
+/// The throttle reasons that count towards each of the five throttled times of a [`HealthRow`].
 const TIMED: [&[ThrottleReason]; 5] = {
     use ThrottleReason::*;
     [
@@ -126,7 +127,8 @@ impl Card {
         Self { first_user, energy: Energy::default(), until_ns: 0, totals: Totals::default() }
     }
 
-    /// Counts what is new of `sample`. Each user has a copy, and each recorder has its own readings.
+    /// Counts the part of `sample` after the readings so far. Samples overlap, because each process
+    /// on the GPU has a copy, and each recorder takes its own readings.
     pub fn observe(&mut self, sample: &HealthSample, cards: usize) {
         if sample.span.end_ns() <= self.until_ns {
             return;
@@ -183,7 +185,7 @@ impl Card {
             hardware_slowdown_ns,
             power_brake_ns,
             clock_setting_ns,
-            // Readings of the power trail it by up to a second, and the energy counter does not.
+            // Prefer the energy counter. Power readings lag by up to a second.
             watts: it.joules.map(|joules| joules * 1e9 / it.metered_ns as f64).or(it.watts.mean()),
             peak_watts: it.watts.most,
             limit_watts: it.limit_watts.least,

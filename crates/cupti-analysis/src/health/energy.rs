@@ -2,21 +2,22 @@
 
 use cupti_records::Span;
 
-/// The pieces that all cards share, and the least and most of one.
-const ALL_PIECES: usize = 1 << 21;
-const MIN_PIECES: usize = 256;
-const MAX_PIECES: usize = 1 << 16;
+/// The limit on intervals for all GPUs together, and the bounds of one GPU's share of it.
+const ALL_INTERVALS: usize = 1 << 21;
+const MIN_INTERVALS: usize = 256;
+const MAX_INTERVALS: usize = 1 << 16;
 
 /// A stretch in which the power is taken to be constant.
 #[derive(Clone, Copy, Debug)]
-struct Piece {
+struct Interval {
     span: Span,
     joules: f64,
 }
 
-impl Piece {
-    /// Takes in `next` if it follows with no gap and this piece is shorter than `length_ns`.
-    fn absorbs(&mut self, next: Self, length_ns: i64) -> bool {
+impl Interval {
+    /// Merges `next` into this interval if it follows directly and this interval is shorter than
+    /// `length_ns`. Returns whether it did.
+    fn try_merge(&mut self, next: Self, length_ns: i64) -> bool {
         let fits =
             self.span.end_ns() == next.span.start_ns() && self.span.duration_ns() < length_ns;
         if fits {
@@ -30,39 +31,42 @@ impl Piece {
 #[derive(Debug, Default)]
 pub(super) struct Energy {
     /// In order, and without overlap.
-    pieces: Vec<Piece>,
-    /// Shorter pieces are joined. It grows whenever there are too many.
+    intervals: Vec<Interval>,
+    /// Intervals shorter than this are merged. It doubles whenever there are too many intervals.
     least_ns: i64,
 }
 
 impl Energy {
-    /// Adds a stretch that follows all others, on one of so many `cards`.
+    /// Adds an interval that comes after all others. `cards` is the number of GPUs that share the
+    /// memory limit.
     pub fn add(&mut self, span: Span, joules: f64, cards: usize) {
-        let piece = Piece { span, joules };
-        if self.pieces.last_mut().is_some_and(|last| last.absorbs(piece, self.least_ns)) {
+        let interval = Interval { span, joules };
+        if self.intervals.last_mut().is_some_and(|last| last.try_merge(interval, self.least_ns)) {
             return;
         }
-        let most = (ALL_PIECES / cards.max(1)).clamp(MIN_PIECES, MAX_PIECES);
-        if self.pieces.len() >= most && self.least_ns < i64::MAX {
+        let most = (ALL_INTERVALS / cards.max(1)).clamp(MIN_INTERVALS, MAX_INTERVALS);
+        if self.intervals.len() >= most && self.least_ns < i64::MAX {
             self.least_ns = self.least_ns.max(span.duration_ns()).saturating_mul(2);
-            self.pieces.dedup_by(|next, last| last.absorbs(*next, self.least_ns));
+            self.intervals.dedup_by(|next, last| last.try_merge(*next, self.least_ns));
         }
-        // Pieces with gaps between them cannot be joined, and then later energy is not known.
-        if self.pieces.len() < most {
-            self.pieces.push(piece);
+        // Intervals that do not touch cannot be merged. If there are too many of those, later
+        // energy stays unknown.
+        if self.intervals.len() < most {
+            self.intervals.push(interval);
         }
     }
 
     /// The energy used in `span`, if readings cover all of it.
     pub fn joules_in(&self, span: Span) -> Option<f64> {
-        let first = self.pieces.partition_point(|it| it.span.end_ns() <= span.start_ns());
+        let first = self.intervals.partition_point(|it| it.span.end_ns() <= span.start_ns());
         let (mut from_ns, mut joules) = (span.start_ns(), 0.0);
-        for piece in &self.pieces[first..] {
-            if piece.span.start_ns() > from_ns {
+        for interval in &self.intervals[first..] {
+            if interval.span.start_ns() > from_ns {
                 break;
             }
-            let until_ns = piece.span.end_ns().min(span.end_ns());
-            joules += piece.joules * (until_ns - from_ns) as f64 / piece.span.duration_ns() as f64;
+            let until_ns = interval.span.end_ns().min(span.end_ns());
+            joules +=
+                interval.joules * (until_ns - from_ns) as f64 / interval.span.duration_ns() as f64;
             if until_ns == span.end_ns() {
                 return Some(joules);
             }
@@ -88,10 +92,10 @@ mod tests {
     }
 
     #[test]
-    fn a_long_run_keeps_its_total_in_few_pieces() {
+    fn a_long_run_keeps_its_total_in_few_intervals() {
         let mut energy = Energy::default();
         (1..=10_000).for_each(|at| energy.add(Span::between(at, at + 1), 2.0, usize::MAX));
-        assert!(energy.pieces.len() <= MIN_PIECES);
+        assert!(energy.intervals.len() <= MIN_INTERVALS);
         assert_eq!(energy.joules_in(Span::between(1, 10_001)), Some(20_000.0));
     }
 }

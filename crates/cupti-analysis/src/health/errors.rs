@@ -10,8 +10,8 @@ use crate::table::row;
 use crate::units::{count, counted};
 use crate::{Cell, Unit};
 
-/// Each process on a card has a record of an error, and each recorder its own time for it. So
-/// records of one Xid that are this close are one error.
+/// Every process on a GPU has its own record of an error, and each recorder gives it its own time.
+/// So records of one Xid that are less than this far apart count as one error.
 const SAME_ERROR_NS: i64 = 1_000_000_000;
 const MAX_SENTENCES: usize = 4;
 
@@ -62,7 +62,7 @@ impl Errors {
         }
     }
 
-    /// The cards that had errors, each with a user.
+    /// The GPUs that had errors, each with one process that uses it.
     pub(super) fn cards(&self) -> BTreeMap<DeviceUuid, User> {
         self.0.iter().map(|((uuid, _), seen)| (*uuid, seen.user)).collect()
     }

@@ -62,14 +62,14 @@ impl Health {
             card.row(*uuid, user, catalog, &self.errors)
         };
         let mut rows = Vec::from_iter(self.cards.iter().zip(shown).map(row));
-        // A card may have failed before its first reading, or in a pause.
+        // A GPU may have failed before its first reading, or while recording was paused.
         let unread = self.errors.cards().into_iter().filter(|it| !self.cards.contains_key(&it.0));
         rows.extend(unread.map(|(uuid, user)| row(((&uuid, &Card::new(user)), user))));
         rows.sort_by(|a, b| (a.rank, &a.host, a.device).cmp(&(b.rank, &b.host, b.device)));
         rows
     }
 
-    /// Gives each process's steps the energy of the cards that it has work on.
+    /// Fills in the energy of each step, summed over the GPUs that its process uses.
     pub fn add_joules(&self, steps: &mut [Vec<StepRow>], gpus: &Gpus) {
         if !self.has_samples() {
             return;
@@ -94,8 +94,9 @@ impl Health {
     }
 }
 
-/// The time whose energy is a step's. A host that runs ahead closes a range before the GPU has begun
-/// its work, so a marked step lasts until its work ends, and begins once the one before has ended.
+/// The interval whose energy counts for a step. A host that runs ahead closes the step's range
+/// before the GPU begins its work. So a marked step lasts until its work ends, and begins no
+/// earlier than the end of the previous step.
 fn time_of(row: &StepRow, previous_end_ns: i64) -> Span {
     let end_ns = row.start_ns.saturating_add(row.duration_ns);
     match row.gpu_start_ns.filter(|_| !row.inferred) {

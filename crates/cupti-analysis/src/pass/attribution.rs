@@ -1,4 +1,4 @@
-//! Gives GPU time and idle time to the stacks behind them, for every view that names lines.
+//! Attributes GPU time and idle time to call stacks, for every view that names source lines.
 
 use cupti_records::{Span, Work};
 
@@ -23,15 +23,16 @@ pub(super) struct Attribution {
     pub gaps: Gaps,
     pub idle: Idle,
     pub stack_times: StackTimeCounter,
-    /// The parts of the latest gaps, if someone takes them from here.
+    /// The parts of the latest gaps. Only [`follow_idle_time`](super::follow_idle_time) asks for
+    /// these, and it drains them.
     pub idle_parts: Option<Vec<IdlePart>>,
-    /// The blocking calls that are to blame for the gap at hand, with their findings.
+    /// The blocking calls that are blamed for the current gap. `kinds` has the finding of each.
     waits: Vec<Wait>,
     kinds: Vec<FindingKind>,
 }
 
-/// What the host of a gap did.
-pub(super) struct Host<'a> {
+/// What the host did during a gap.
+pub(super) struct HostActivity<'a> {
     pub process: usize,
     pub samples: &'a Samples,
     /// The ranges that were open, the latest first.
@@ -40,14 +41,14 @@ pub(super) struct Host<'a> {
     pub before: Node,
     /// The work that ends the gap, and its stack.
     pub after: (&'a Work, Node),
-    /// All of the gap, if this is a part of it.
+    /// The whole gap, of which this may be only a part.
     pub whole: Span,
-    /// What the list of gaps gets for it.
+    /// The entry to add to the `gaps` view, if this is the main part of the gap.
     pub listed: Option<Gap>,
 }
 
 impl Attribution {
-    /// Takes note of a call that is to blame for some of the next gap.
+    /// Remembers a blocking call that is blamed for part of the next gap.
     pub fn observe_wait(&mut self, kind: FindingKind, wait: Wait) {
         if !self.stacks.is_empty() {
             self.waits.push(wait);
@@ -55,18 +56,24 @@ impl Attribution {
         }
     }
 
-    /// Lists a gap that no stack can be blamed for, if gaps are asked for.
+    /// Adds a gap with no stack to the `gaps` view, if that view was asked for.
     #[inline(always)]
-    pub fn list_plain_gap(&mut self, gap: impl FnOnce() -> Gap) {
+    pub fn list_gap_without_stack(&mut self, gap: impl FnOnce() -> Gap) {
         if self.views.has(View::Gaps) {
             self.gaps.observe(gap(), None, &self.stacks.tree);
         }
     }
 
-    /// Takes a gap of a trace with stacks. `rest` is the finding that has some of it besides
-    /// the calls, and how much.
+    /// Divides a gap among call stacks. `rest` is the finding that gets the time which no blocking
+    /// call explains, and the length of that time.
     #[inline(never)]
-    pub fn observe_gap(&mut self, gap: Gap, host: Host, when: GpuPeriod, rest: (FindingKind, i64)) {
+    pub fn observe_gap(
+        &mut self,
+        gap: Gap,
+        host: HostActivity,
+        when: GpuPeriod,
+        rest: (FindingKind, i64),
+    ) {
         let (work, mut after) = host.after;
         let mut sampled = None;
         if let Some(launch) = work.origin.launch.filter(|_| gap.cause == Cause::Host) {

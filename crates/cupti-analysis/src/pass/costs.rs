@@ -1,4 +1,5 @@
-//! Hands GPU work to the operators whose FLOPs and bytes it stands for.
+//! Passes GPU work to the operators that launched it, so that their FLOP/s and bandwidth can be
+//! computed.
 
 use cupti_records::{Direction, Record};
 
@@ -6,7 +7,7 @@ use super::Pass;
 use crate::rates::{Launched, Peaks};
 
 impl Pass {
-    /// Comes after the record's own view has seen it.
+    /// Must be called after the record has been added to its own view.
     #[inline(never)]
     pub(super) fn observe_cost(&mut self, record: &Record) {
         let (work, launched) = match record {

@@ -1,20 +1,22 @@
-//! The recent stretches in which a GPU communicated with no compute beside it.
+//! Remembers the recent intervals of exposed communication: a GPU communicated and ran no compute.
 //!
-//! A wait for a late rank is found only when that rank arrives. It then takes over the part of these
-//! stretches that it covers, since compute may have hidden the rest.
+//! That a collective waited for a late rank is known only once that rank arrives. The part of these
+//! intervals that the wait covers then moves to the straggler finding. The rest of the wait
+//! overlapped with compute, so it cost nothing.
 
 use std::collections::VecDeque;
 
 use cupti_records::Span;
 
-/// A wait that is found after this many more stretches stays exposed communication.
+/// How many intervals are kept. A wait that is found after its interval was dropped still counts as
+/// exposed communication.
 const MAX_STRETCHES: usize = 256;
 
 #[derive(Debug, Default)]
 pub(super) struct Exposure {
-    /// In order, without the parts that have been taken.
+    /// In time order, without the parts that were already moved to a wait.
     stretches: VecDeque<Span>,
-    /// How much all waits have taken, and how much those in sends and receives.
+    /// The time moved to waits in total, and the part of it that was in sends and receives.
     pub taken_ns: i64,
     pub transfers_ns: i64,
 }
@@ -28,7 +30,7 @@ impl Exposure {
         }
     }
 
-    /// Takes out what lies within `wait`, and says how much that was.
+    /// Removes the exposed time that lies within `wait`, and returns its length.
     pub fn take(&mut self, wait: Span, is_transfer: bool) -> i64 {
         let first = self.stretches.partition_point(|it| it.end_ns() <= wait.start_ns());
         let mut taken_ns = 0;

@@ -4,8 +4,8 @@ use cupti_records::{Kinds, Process, ProcessId, Span};
 
 use super::Pass;
 use super::attribution::Attribution;
-use super::lane::Lane;
-use super::outcome::Outline;
+use super::gpu_state::GpuState;
+use super::outcome::TraceFacts;
 use crate::blame::Blame;
 use crate::call_tree::Node;
 use crate::detail::{Breakdown, Detail};
@@ -17,20 +17,20 @@ use crate::views::lines::{function_rows, line_rows};
 use crate::{FailedEnd, Overview, Report, StepRow, View};
 
 impl Pass {
-    pub(super) fn finish(mut self) -> (Report, Outline) {
+    pub(super) fn finish(mut self) -> (Report, TraceFacts) {
         let (views, origin_ns) = (self.views, self.origin_ns());
-        for lane in &mut self.lanes {
-            lane.advance(i64::MAX, &mut self.kernels, &mut self.attribution.stack_times);
+        for gpu_state in &mut self.gpu_states {
+            gpu_state.advance(i64::MAX, &mut self.kernels, &mut self.attribution.stack_times);
             let tree = &self.attribution.stacks.tree;
-            lane.save(&mut self.attribution.stack_times, |lane, savings| {
-                lane.chains.end(None, tree, savings)
+            gpu_state.save(&mut self.attribution.stack_times, |gpu_state, savings| {
+                gpu_state.chains.end(None, tree, savings)
             });
         }
         self.processes.iter_mut().for_each(|process| process.waits.finish(&mut self.blocked));
         self.collectives.finish();
         let (estimates, mut totals) = self.estimates();
         estimates.settle_all(&mut totals);
-        self.claim_waits(i64::MAX);
+        self.move_waits_to_stragglers(i64::MAX);
 
         let mut steps = self.steps();
         self.health.add_joules(&mut steps, &self.gpus);
@@ -38,13 +38,13 @@ impl Pass {
         let summary = self.summary(&start_ups);
         let mut report = self.tables();
         self.estimates.add_errors(&mut report, &self.kernels);
-        self.name_lines(&mut report);
+        self.add_stack_views(&mut report);
         report.collectives = self.collectives.take_rows(origin_ns);
         report.steps = steps.concat();
         report.steps.sort_by_key(|row| row.rank);
-        self.outline.take_from(&summary, origin_ns);
-        self.outline.notes_on_estimates = self.notes_on_estimates();
-        self.outline.notes_on_times = self.impossible_times.notes(&self.kernels);
+        self.facts.take_from(&summary, origin_ns);
+        self.facts.notes_on_estimates = self.notes_on_estimates();
+        self.facts.notes_on_times = self.impossible_times.notes(&self.kernels);
         report.notes = self.notes(&report, &summary);
         report.notes.extend(self.notes_on_stacks(&report));
         if views.has(View::Findings) {
@@ -61,7 +61,7 @@ impl Pass {
                 report.lines_after_start_up = line_rows(&by_node, tree, &self.estimates);
             }
             let slowdowns =
-                std::mem::take(&mut self.throttling).finish(&self.gpus, self.lanes.len());
+                std::mem::take(&mut self.throttling).finish(&self.gpus, self.gpu_states.len());
             report.unchecked = self.unchecked(&report, slowdowns.is_some());
             let late_ranks =
                 self.collectives.late_ranks(summary.start_up_end_ns.unwrap_or(i64::MIN));
@@ -77,7 +77,11 @@ impl Pass {
                 blocked: &self.blocked.rows(&self.ranges, tree),
                 tree,
                 has_samples: self.processes.iter().any(|process| !process.samples.is_empty()),
-                gpus: self.lanes.iter().map(|lane| self.describe(lane, &steps)).collect(),
+                gpus: self
+                    .gpu_states
+                    .iter()
+                    .map(|gpu_state| self.describe(gpu_state, &steps))
+                    .collect(),
             });
         }
         report.detail = self.options.keeps_detail.then(|| self.detail());
@@ -88,10 +92,11 @@ impl Pass {
         if let Some(detail) = &mut report.detail {
             detail.breakdowns.extend(Breakdown::of_kernels(&self.kernels, &report.stacks));
         }
-        let lanes = self.gpus.in_order(self.lanes).into_iter();
-        report.overview =
-            Overview::of(lanes.filter_map(|(gpu, it)| Some((gpu.label(), it.buckets?))).collect());
-        (report, self.outline)
+        let gpu_states = self.gpus.in_order(self.gpu_states).into_iter();
+        report.overview = Overview::of(
+            gpu_states.filter_map(|(gpu, it)| Some((gpu.label(), it.buckets?))).collect(),
+        );
+        (report, self.facts)
     }
 
     fn detail(&self) -> Box<Detail> {
@@ -101,38 +106,42 @@ impl Pass {
         detail
     }
 
-    fn describe<'a>(&'a self, lane: &'a Lane, steps: &'a [Vec<StepRow>]) -> findings::Gpu<'a> {
-        let traced = &self.processes[lane.last.0];
+    fn describe<'a>(
+        &'a self,
+        gpu_state: &'a GpuState,
+        steps: &'a [Vec<StepRow>],
+    ) -> findings::Gpu<'a> {
+        let traced = &self.processes[gpu_state.last.0];
         let tracer = self.catalog.process(traced.id).and_then(|it| it.tracer.as_deref());
         let program = Program {
-            works: &lane.recent,
+            works: &gpu_state.recent,
             calls: &traced.waits.recent,
-            has_one_host: lane.foreign_work <= 1 + lane.waste.totals.work / 10,
-            overhead: Overhead::of(tracer, self.outline.tracer_of_operators.is_some()),
-            steps: &steps[lane.last.0],
-            tracing_off_ns: lane.waste.totals.untraced_ns,
+            has_one_host: gpu_state.foreign_work <= 1 + gpu_state.waste.totals.work / 10,
+            overhead: Overhead::of(tracer, self.facts.tracer_of_operators.is_some()),
+            steps: &steps[gpu_state.last.0],
+            tracing_off_ns: gpu_state.waste.totals.untraced_ns,
         };
         findings::Gpu {
-            rank: self.gpus.get(lane.gpu).rank,
-            ordinal: self.gpus.get(lane.gpu).ordinal,
+            rank: self.gpus.get(gpu_state.gpu).rank,
+            ordinal: self.gpus.get(gpu_state.gpu).ordinal,
             program,
-            matmuls: &lane.matmuls,
-            load: lane.load.as_ref(),
-            shares_card: self.gpus.shares_card(lane.gpu),
-            transfer_share: ratio(lane.exposure.transfers_ns, lane.exposure.taken_ns),
+            matmuls: &gpu_state.matmuls,
+            load: gpu_state.load.as_ref(),
+            shares_card: self.gpus.shares_card(gpu_state.gpu),
+            transfer_share: ratio(gpu_state.exposure.transfers_ns, gpu_state.exposure.taken_ns),
         }
     }
 
     pub(super) fn hang(&self) -> Option<Hang> {
-        let spans = self.lanes.iter().filter_map(|lane| lane.sweep.span());
+        let spans = self.gpu_states.iter().filter_map(|gpu_state| gpu_state.sweep.span());
         let span_ns = total(spans.map(Span::duration_ns));
         self.hangs.conclude(&self.catalog, &self.attribution.stacks, span_ns)
     }
 
     pub(super) fn failed_ends(&mut self) -> Vec<FailedEnd> {
         let users = self.processes.iter().filter(|it| it.last_gpu.is_some()).map(|it| it.id);
-        self.ends.keep_those_of_the_job(&users.collect(), &self.catalog);
-        self.outline.unclean_end_ns = self.ends.last_ns().filter(|_| !self.ends_early);
+        self.ends.drop_helpers(&users.collect(), &self.catalog);
+        self.facts.unclean_end_ns = self.ends.last_ns().filter(|_| !self.ends_early);
         self.ends.rows(&self.catalog)
     }
 
@@ -160,30 +169,33 @@ impl Pass {
         steps.collect()
     }
 
-    /// How many of each GPU's pauses belong to its start-up.
+    /// For each GPU, how many of its first long gaps belong to its start-up.
     fn start_ups(&self, steps: &[Vec<StepRow>]) -> Vec<usize> {
-        let start_up = |lane: &Lane| {
-            let span = lane.sweep.span().filter(|_| !self.starts_late);
-            span.map_or(0, |span| lane.waste.start_up(span, &steps[lane.last.0]))
+        let start_up = |gpu_state: &GpuState| {
+            let span = gpu_state.sweep.span().filter(|_| !self.starts_late);
+            span.map_or(0, |span| gpu_state.waste.start_up(span, &steps[gpu_state.last.0]))
         };
-        self.lanes.iter().map(start_up).collect()
+        self.gpu_states.iter().map(start_up).collect()
     }
 
     fn summary(&self, start_ups: &[usize]) -> WasteSummary {
         let mut summary = WasteSummary::default();
-        for (lane, &start_up) in self.lanes.iter().zip(start_ups) {
-            // A lane is made for its first work. Paging may go on after its last.
-            let span = lane.sweep.span().unwrap_or(Span::between(1, 1));
-            let span =
-                Span::between(span.start_ns(), span.end_ns().saturating_add(lane.paging.idle_ns));
-            summary.add(&lane.waste, span, lane.sweep.times(), start_up);
+        for (gpu_state, &start_up) in self.gpu_states.iter().zip(start_ups) {
+            // A GPU's state is created for its first work, so it has a span. Page migration may
+            // continue after its last work.
+            let span = gpu_state.sweep.span().unwrap_or(Span::between(1, 1));
+            let span = Span::between(
+                span.start_ns(),
+                span.end_ns().saturating_add(gpu_state.paging.idle_ns),
+            );
+            summary.add(&gpu_state.waste, span, gpu_state.sweep.times(), start_up);
         }
         summary.has_paired_collectives = self.collectives.has_pairs();
         summary
     }
 
     fn tables(&self) -> Report {
-        let lanes = self.gpus.in_order(&self.lanes);
+        let gpu_states = self.gpus.in_order(&self.gpu_states);
         let Attribution { idle, stacks, divider, .. } = &self.attribution;
         let tree = &stacks.tree;
         let kernels = self.kernels.rows();
@@ -193,10 +205,10 @@ impl Pass {
             origin_ns: self.origin_ns(),
             classes: class_rows(&kernels),
             kernels,
-            utilization: lanes
+            utilization: gpu_states
                 .iter()
-                .filter_map(|(gpu, lane)| {
-                    self.gpus.row(gpu, &lane.sweep, lane.waste.totals.untraced_ns)
+                .filter_map(|(gpu, gpu_state)| {
+                    self.gpus.row(gpu, &gpu_state.sweep, gpu_state.waste.totals.untraced_ns)
                 })
                 .collect(),
             idle: idle.rows(&self.ranges, tree, &divider.pools),
@@ -221,14 +233,14 @@ impl Pass {
         }
     }
 
-    /// Adds the views that are made of stacks.
-    fn name_lines(&mut self, report: &mut Report) {
+    /// Adds the views that are computed from call stacks.
+    fn add_stack_views(&mut self, report: &mut Report) {
         if self.views.has(View::Unfinished) && !self.ends_early {
             let threads = self.last_seen.rows(&self.catalog, &mut self.attribution.stacks);
             report.unfinished.extend(threads);
         }
         let Attribution { by_stack, divider, gaps, idle, stacks, .. } = &mut self.attribution;
-        by_stack.add_idle(Blame::Stack(Node::default()), idle.plain_ns());
+        by_stack.add_idle(Blame::Stack(Node::default()), idle.without_stack_ns());
         let (tree, pools) = (&stacks.tree, &divider.pools);
         let by_node = by_stack.by_node(tree, pools);
         if self.views.has(View::Lines) {

@@ -1,10 +1,21 @@
-//! Books each idle gap of a GPU under the findings that it supports.
+//! Finds the cause of each idle gap of a GPU, and adds its time to the matching findings.
+//!
+//! The cause depends on when the work that ends the gap was queued:
+//!
+//! - Queued before the gap began: `OtherStream` or `BetweenLaunches`, depending on its stream.
+//! - Queued during the gap: `Host`. If the GPU then still took long to start it, the gap is split
+//!   at that moment, and the second part is `AfterLaunch`.
+//! - No traced launch: `Unknown`.
+//!
+//! Blocking calls are blamed first for a gap that the host caused. The remaining time counts as
+//! `HeldBack` if queued work waited long, as `LaunchBound` if the gap is short, and otherwise as a
+//! host gap (`HostPauses`).
 
 use cupti_records::{Span, Work};
 
-use super::Traced;
-use super::attribution::{Attribution, Host};
-use super::lane::{Lane, Traits};
+use super::ProcessState;
+use super::attribution::{Attribution, HostActivity};
+use super::gpu_state::{GpuState, WorkTraits};
 use crate::FindingKind;
 use crate::findings::{HELD_BACK_NS, LONG_GAP_NS};
 use crate::host::SLOW_CALL_NS;
@@ -16,18 +27,19 @@ use crate::views::idle::Cause;
 use crate::views::ranges::Label;
 use crate::work_name::WorkName;
 
-/// Where a gap is booked.
-pub(super) struct Books<'a> {
-    pub process: &'a mut Traced,
+/// The state outside the GPU's own that a gap reads or is added to.
+pub(super) struct GapContext<'a> {
+    pub process: &'a mut ProcessState,
     pub attribution: &'a mut Attribution,
     pub blocked: &'a mut Blocked,
     pub warm_ups: &'a [Span],
 }
 
-impl Lane {
-    /// Books the gap that `work` ends if tracing came on again in it, and says whether it did.
+impl GpuState {
+    /// If tracing was switched back on during the gap before `work`, counts that gap as untraced
+    /// time and returns true.
     #[inline]
-    pub fn book_untraced_gap(&mut self, work: &Work, process: &Traced) -> bool {
+    pub fn count_untraced_gap(&mut self, work: &Work, process: &ProcessState) -> bool {
         let (start_ns, end_ns) =
             (self.sweep.span().map_or(i64::MAX, Span::end_ns), work.span.start_ns());
         // Work that was queued before tracing went off still runs, with gaps of its own.
@@ -39,53 +51,56 @@ impl Lane {
         is_untraced
     }
 
-    /// Accounts for the gap that `work` ends, if there is one.
+    /// Finds the cause of the gap before `work`, if there is a gap, and counts its time.
     #[inline]
-    pub fn explain_gap(&mut self, work: &Work, traits: &Traits, mut books: Books) {
+    pub fn explain_gap(&mut self, work: &Work, traits: &WorkTraits, mut context: GapContext) {
         let gap = self.sweep.span().and_then(|span| Span::new(span.end_ns(), work.span.start_ns()));
         let Some(span) = gap.filter(|gap| gap.duration_ns() > 0) else { return };
         let (gpu, between) = (self.gpu, (self.last_work.0, traits.name));
         let part = |span, cause| Gap { gpu, span, cause, between };
-        if self.book_untraced_gap(work, books.process) {
+        if self.count_untraced_gap(work, context.process) {
             let gap_ns = span.duration_ns();
-            books.attribution.idle.observe(Cause::NotTraced, None, gap_ns, gap_ns);
-            return books.attribution.list_plain_gap(|| part(span, Cause::NotTraced));
+            context.attribution.idle.observe(Cause::NotTraced, None, gap_ns, gap_ns);
+            return context.attribution.list_gap_without_stack(|| part(span, Cause::NotTraced));
         }
         let is_in = |step: &Span| (step.start_ns()..step.end_ns()).contains(&span.start_ns());
-        if span.duration_ns() >= LONG_GAP_NS && books.warm_ups.iter().any(is_in) {
+        if span.duration_ns() >= LONG_GAP_NS && context.warm_ups.iter().any(is_in) {
             return self.waste.totals.warm_up_ns.tally(span.duration_ns());
         }
-        let queued_ns = books.process.calls.queued_ns(work, traits.is_graph_node);
+        let queued_ns = context.process.calls.queued_ns(work, traits.is_graph_node);
         let cause = match queued_ns {
             None => Cause::Unknown,
             Some(queued_ns) if queued_ns >= span.start_ns() => Cause::Host,
             Some(_) if work.stream != self.last.1 => Cause::OtherStream,
             Some(_) => Cause::BetweenLaunches,
         };
-        // A long pageable copy is staged by its own call, so the host is at work until it starts.
+        // The call that makes a long pageable copy also stages its data, so the host is busy until
+        // the copy starts. Such a gap is not split.
         let is_split = |queued_ns: &i64| {
             span.end_ns().saturating_sub(*queued_ns) >= HELD_BACK_NS
                 && cause == Cause::Host
                 && (traits.class != Class::PageableCopy || work.span.duration_ns() < SLOW_CALL_NS)
         };
-        let pause = match queued_ns.filter(is_split) {
-            None => self.explain_part(part(span, cause), span, true, work, traits, &mut books),
+        let host_gap = match queued_ns.filter(is_split) {
+            None => self.explain_part(part(span, cause), span, true, work, traits, &mut context),
             Some(queued_ns) => {
                 let before = part(Span::between(span.start_ns(), queued_ns), Cause::Host);
                 let after = part(Span::between(queued_ns, span.end_ns()), Cause::AfterLaunch);
-                let is_hosts = before.span.duration_ns() > after.span.duration_ns();
-                let pause = self.explain_part(before, span, is_hosts, work, traits, &mut books);
-                self.explain_part(after, span, !is_hosts, work, traits, &mut books);
-                pause
+                let is_mostly_host = before.span.duration_ns() > after.span.duration_ns();
+                let host_gap =
+                    self.explain_part(before, span, is_mostly_host, work, traits, &mut context);
+                self.explain_part(after, span, !is_mostly_host, work, traits, &mut context);
+                host_gap
             }
         };
         if span.duration_ns() >= LONG_GAP_NS {
-            self.waste.end_long_gap(span.end_ns(), self.sweep.times(), pause);
+            self.waste.end_long_gap(span.end_ns(), self.sweep.times(), host_gap);
         }
     }
 
-    /// Books `part` of the `whole` gap. The main part stands for the gap in the list of gaps. Gives
-    /// the time of a host pause, with its range.
+    /// Counts `part` of the `whole` gap. Only the main part adds a row to the `gaps` view. If the
+    /// part is a host gap, returns the range that covers most of it and the time that no blocking
+    /// call explains.
     #[inline]
     fn explain_part(
         &mut self,
@@ -93,10 +108,11 @@ impl Lane {
         whole: Span,
         is_main: bool,
         work: &Work,
-        traits: &Traits,
-        books: &mut Books,
+        traits: &WorkTraits,
+        context: &mut GapContext,
     ) -> Option<(Option<Label>, i64)> {
-        let (Gap { span, cause, .. }, Books { process, attribution, blocked, .. }) = (part, books);
+        let (Gap { span, cause, .. }, GapContext { process, attribution, blocked, .. }) =
+            (part, context);
         let launch = work.origin.launch;
         let thread = launch.map(|launch| launch.thread);
         let ranges = process.open_ranges.split(span, thread);
@@ -106,22 +122,23 @@ impl Lane {
             left_ns = (left_ns - std::mem::take(&mut self.paging.idle_ns)).max(0);
         }
         if cause == Cause::Host {
-            let is_graphs = traits.is_graph_node || traits.name == WorkName::Graph;
-            if let Some(launch) = launch.filter(|_| is_graphs) {
-                // CUPTI visits every node in the launch call, which otherwise is a short one.
+            let is_graph_work = traits.is_graph_node || traits.name == WorkName::Graph;
+            if let Some(launch) = launch.filter(|_| is_graph_work) {
+                // A graph launch is normally a short call, but CUPTI visits every node during it.
+                // The extra time is a cost of tracing, so no finding counts it.
                 let from_ns = launch.time_ns.saturating_add(SLOW_CALL_NS).max(span.start_ns());
                 let tracing_ns = span.end_ns().saturating_sub(from_ns).clamp(0, left_ns);
                 self.waste.totals.graph_tracing_ns += tracing_ns;
                 left_ns -= tracing_ns;
             }
-            let hosts = Span::between(span.start_ns(), span.start_ns() + left_ns);
-            left_ns = process.waits.blame(hosts, thread, |row, wait| {
+            let host_span = Span::between(span.start_ns(), span.start_ns() + left_ns);
+            left_ns = process.waits.blame(host_span, thread, |row, wait| {
                 let kind = blocked.add_idle(span.end_ns(), row, wait.blamed_ns);
                 self.waste.add_time(kind, wait.blamed_ns);
                 attribution.observe_wait(kind, wait);
             });
         }
-        let mut pause = None;
+        let mut host_gap = None;
         let is_queued = !matches!(cause, Cause::Host | Cause::Unknown);
         let finding = if is_queued && span.duration_ns() >= HELD_BACK_NS {
             self.waste.add_time(FindingKind::HeldBack, left_ns);
@@ -135,7 +152,7 @@ impl Lane {
             FindingKind::LaunchBound
         } else {
             let range = ranges.iter().max_by_key(|(_, part_ns)| *part_ns).and_then(|part| part.0);
-            pause = (left_ns > 0).then_some((range, left_ns));
+            host_gap = (left_ns > 0).then_some((range, left_ns));
             FindingKind::HostPauses
         };
 
@@ -145,10 +162,10 @@ impl Lane {
             ranges
                 .iter()
                 .for_each(|&(range, ns)| attribution.idle.observe(cause, range, ns, gap_ns));
-            listed.into_iter().for_each(|gap| attribution.list_plain_gap(|| gap));
-            return pause;
+            listed.into_iter().for_each(|gap| attribution.list_gap_without_stack(|| gap));
+            return host_gap;
         }
-        let host = Host {
+        let host = HostActivity {
             process: traits.process,
             samples: &process.samples,
             ranges: process.open_ranges.pieces(span),
@@ -158,6 +175,6 @@ impl Lane {
             listed,
         };
         attribution.observe_gap(part, host, when, (finding, left_ns));
-        pause
+        host_gap
     }
 }

@@ -1,8 +1,8 @@
-//! A pass that tells its caller of each part of each gap, for sums that no view has.
+//! A pass that calls back with the parts of every idle gap, so that `diff` can sum them by step.
 
 use cupti_records::{ProcessId, Record, Source, Span, StreamError};
 
-use super::{Pass, relay};
+use super::{Pass, pipeline};
 use crate::View;
 use crate::blame::{Basis, Blame, Pools};
 use crate::call_tree::CallTree;
@@ -13,7 +13,7 @@ use crate::reorder::Reordered;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct IdlePart {
     pub gap: Span,
-    /// Who launched the work that ends the gap, and when.
+    /// The process that launched the work which ends the gap, and the time of that launch.
     pub process: ProcessId,
     pub launch_ns: i64,
     pub blame: Blame,
@@ -21,9 +21,9 @@ pub(crate) struct IdlePart {
     pub idle_ns: i64,
 }
 
-/// Divides the gaps of a trace with stacks as the `lines` view does, but for those in which tracing
-/// was off. `each` gets every record, with the parts of the gap that it ends. It gives what is needed
-/// to turn a [`Blame`] into lines.
+/// Divides the gaps of a trace among stacks as the `lines` view does, skipping gaps in which
+/// tracing was off. `each` is called for every record, with the parts of the gap that the record
+/// ends. Returns the tree and the pools that turn a [`Blame`] into source lines.
 pub(crate) fn follow_idle_time(
     mut source: impl Source,
     mut each: impl FnMut(&Record, &[IdlePart]) + Send,
@@ -33,7 +33,7 @@ pub(crate) fn follow_idle_time(
     let mut needs = pass.views.needs();
     needs.shapes = true;
     source.narrow(&needs);
-    relay::relay(WithPreviews::new(Reordered::new(source)), |records, _| {
+    pipeline::read_in_parallel(WithPreviews::new(Reordered::new(source)), |records, _| {
         for record in records {
             pass.observe(record);
             let parts = pass.attribution.idle_parts.get_or_insert_default();

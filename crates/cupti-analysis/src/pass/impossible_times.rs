@@ -7,18 +7,20 @@ use crate::units::{counted, duration};
 use crate::views::kernels::Kernels;
 use crate::{View, short_name};
 
-/// Tracers convert the GPU's clock to the host's with errors of this size, which harm no verdict.
+/// Tracers convert the GPU's clock to the host's with errors up to this size. Such errors change no
+/// finding.
 const TOLERANCE_NS: i64 = 50_000;
 const MAX_STREAMS: usize = 1 << 16;
 
 #[derive(Debug, Default)]
 pub(super) struct ImpossibleTimes {
-    /// How much work starts before its launch, and the longest such lead.
+    /// How many operations start before their launch call, and the largest such difference.
     early: (u64, i64),
     /// The kernel that ends last so far, by process, device, context and stream.
     running: HashMap<(ProcessId, u32, u32, u32), Running>,
     overruns: u64,
-    /// The duration and the name of the longest kernel among those.
+    /// The duration and the name index of the longest kernel that ends after a later kernel of its
+    /// stream.
     longest_overrun: Option<(i64, usize)>,
 }
 
@@ -43,7 +45,8 @@ impl ImpossibleTimes {
         if lead_ns > TOLERANCE_NS {
             self.early = (self.early.0 + 1, self.early.1.max(lead_ns));
         }
-        // The branches of a graph run side by side, and are all said to be in its stream.
+        // Skip graph nodes. The branches of a graph run concurrently, but are all reported in the
+        // graph's stream.
         let Some(name) = kernel.filter(|_| work.graph.is_none()) else { return };
         let (correlation, duration_ns) = (work.origin.correlation, work.span.duration_ns());
         let new = Running { end_ns, duration_ns, name, correlation, is_counted: false };
@@ -52,7 +55,8 @@ impl ImpossibleTimes {
         match self.running.get_mut(&stream) {
             None if has_room => _ = self.running.insert(stream, new),
             None => {}
-            // A kernel may start before the one before it ends, but it does not end before that.
+            // On one stream, a kernel may start before the previous one ends, but cannot end before
+            // it.
             Some(last) if last.end_ns <= end_ns => *last = new,
             Some(last) => {
                 let is_of_one_graph = correlation != 0 && correlation == last.correlation;

@@ -1,17 +1,28 @@
-//! The one pass over a trace, which hands each record to the views that were asked for.
+//! The single pass over a trace, which hands each record to the views that were asked for.
+//!
+//! Records arrive in order of start time. [`Pass`] keeps three kinds of state:
+//!
+//! - a [`ProcessState`] for each process: its recent calls, open ranges, stack samples and steps
+//! - a [`GpuState`] for each GPU: which work is running, and the time wasted so far for each
+//!   finding
+//! - the running totals of each view, from `crate::views`
+//!
+//! For each kernel, copy or memset, `work.rs` advances its GPU to the work's start. If the GPU was
+//! idle until then, `gap.rs` finds the cause, and `attribution.rs` finds the source lines. After
+//! the last record, `finish.rs` turns the totals into a report.
 
 mod attribution;
 mod costs;
 mod exposure;
 mod finish;
 mod gap;
+mod gpu_state;
 mod idle_parts;
 mod impossible_times;
-mod lane;
 mod notes;
 mod options;
 mod outcome;
-mod relay;
+mod pipeline;
 mod sampled;
 mod savings;
 mod window;
@@ -26,12 +37,12 @@ use cupti_records::{
 use foldhash::HashMap;
 
 use self::attribution::Attribution;
+use self::gpu_state::GpuState;
 pub(crate) use self::idle_parts::{IdlePart, follow_idle_time};
 use self::impossible_times::ImpossibleTimes;
-use self::lane::Lane;
 pub(crate) use self::options::Options;
-pub(crate) use self::outcome::{Outcome, Outline};
-use self::savings::Subject;
+pub(crate) use self::outcome::{Outcome, TraceFacts};
+use self::savings::WorkKind;
 pub(crate) use self::window::Window;
 use crate::detail::Breakdowns;
 use crate::efficiency::Estimator;
@@ -43,7 +54,7 @@ use crate::host::{OpenRanges, SLOW_CALL_NS, Samples, SlowCalls, Waits};
 use crate::ranks::Collectives;
 use crate::rates::Peaks;
 use crate::reorder::Reordered;
-use crate::steps::{Meanings, Steps};
+use crate::steps::{LaunchClassifier, Steps};
 use crate::sweep::Class;
 use crate::view::Views;
 use crate::views::blocked::Blocked;
@@ -60,13 +71,15 @@ use crate::views::ranges::Ranges;
 use crate::views::utilization::Gpus;
 use crate::{Report, View};
 
-/// Reads a linked `source` once, and works out `views`. Memory does not grow with its length.
+/// Reads a [linked](cupti_records::Linked) `source` once, and computes `views`. Memory use does not
+/// grow with the length of the trace.
 ///
-/// A source that is not [ordered](Source::is_ordered) is sorted on the way, which is exact unless a
-/// record is more than 131,072 places late. The report's notes say if one was.
+/// A source that is not [ordered](Source::is_ordered) is sorted while it is read. The order is
+/// exact unless a record arrives more than 131,072 records late, and the report's notes say if that
+/// happened.
 ///
-/// The report is of all of `source`. A [`Query`](crate::Query) can read a trace again, and so also
-/// selects inferred steps and describes the steady state.
+/// The report covers all of `source`. A [`Query`](crate::Query) can read a trace more than once, so
+/// it can also select inferred steps and describe the steady state.
 pub fn analyze(source: impl Source, views: &[View]) -> Result<Report, StreamError> {
     Ok(read(source, Options::new(views))?.into_report(views))
 }
@@ -80,7 +93,7 @@ pub(crate) fn read(mut source: impl Source, options: Options) -> Result<Outcome,
     let lines = options.keeps_stacks.then_some(View::Lines);
     let views = Vec::from_iter(options.views.iter().copied().chain(lines));
     let mut pass = Pass { options, ..Pass::new(&views) };
-    pass.meanings.step_at = pass.options.step_at.clone();
+    pass.classifier.step_at = pass.options.step_at.clone();
     let (mut has_holes, mut lacks_work) = (false, false);
     let (window, origin_ns) = pass.options.window.unzip();
     if window.is_some() {
@@ -94,8 +107,9 @@ pub(crate) fn read(mut source: impl Source, options: Options) -> Result<Outcome,
     pass.ends_early = window.is_some_and(|window| window.until_ns.is_some());
     pass.hangs.expect_descriptions_first();
     pass.hangs.communication = pass.options.communication.clone();
-    let live_until_ns =
-        relay::relay(WithPreviews::new(Reordered::new(source)), |records, excerpt| {
+    let live_until_ns = pipeline::read_in_parallel(
+        WithPreviews::new(Reordered::new(source)),
+        |records, excerpt| {
             if let Some(excerpt) = excerpt {
                 pass.origin_ns = origin_ns.or(Some(excerpt.origin_ns));
                 pass.starts_late |= excerpt.starts_late;
@@ -106,7 +120,8 @@ pub(crate) fn read(mut source: impl Source, options: Options) -> Result<Outcome,
                 Some(window) => records.iter().for_each(|record| pass.observe_in(window, record)),
                 None => records.iter().for_each(|record| pass.observe(record)),
             }
-        })?;
+        },
+    )?;
     pass.hangs.live_until_ns = live_until_ns;
     if has_holes {
         pass.processes.iter_mut().for_each(|process| process.steps.has_holes = true);
@@ -118,25 +133,25 @@ pub(crate) fn read(mut source: impl Source, options: Options) -> Result<Outcome,
     let may_hang = pass.views.has(View::Hang) && !pass.ends_early && !has_holes;
     let may_hang = may_hang && pass.hangs.has_ranks();
     let hang = may_hang.then(|| pass.hang()).flatten();
-    let (report, outline) = pass.finish();
+    let (report, facts) = pass.finish();
     let report = Report { efficiency, failed_ends, ..report };
-    Ok(Outcome { report, outline, hang, may_hang, notes_on_efficiency, has_holes })
+    Ok(Outcome { report, facts, hang, may_hang, notes_on_efficiency, has_holes })
 }
 
-/// What is followed in each process.
+/// The state of the pass for one traced process.
 #[derive(Debug)]
-struct Traced {
+struct ProcessState {
     id: ProcessId,
     calls: SlowCalls,
     waits: Waits,
     open_ranges: OpenRanges,
     samples: Samples,
     steps: Steps,
-    /// The end of the latest stretch in which tracing was off.
+    /// When tracing was last switched back on.
     untraced_until_ns: i64,
     /// Whether another tool traced it.
     is_imported: bool,
-    /// The ordinal and the index of the GPU that it used last.
+    /// The device ordinal of the GPU that it used last, and that GPU's index in the pass.
     last_gpu: Option<(u32, usize)>,
 }
 
@@ -147,30 +162,30 @@ struct Pass {
     catalog: Catalog,
     /// The start of the first event.
     origin_ns: Option<i64>,
-    /// Whether the trace's beginning is cut off.
+    /// Whether a selection or the steady-state window cuts off the beginning of the trace.
     starts_late: bool,
-    /// Whether its end may be.
+    /// Whether a selection or the window may cut off the end of the trace.
     ends_early: bool,
-    /// The last end of the work that lies outside the window.
+    /// The latest end of any GPU work that was skipped because it lies outside the window.
     dropped_until_ns: i64,
     first_work_ns: Option<i64>,
-    /// By process, the index of the first steady one among the steps that were given.
+    /// For each process, the index in `options.steps` of its first steady step.
     first_steady_steps: Option<HashMap<i64, usize>>,
-    processes: Vec<Traced>,
+    processes: Vec<ProcessState>,
     process_indices: HashMap<ProcessId, usize>,
     last_process: usize,
     described_processes: usize,
     has_green_contexts: bool,
     has_managed_memory: bool,
     gpus: Gpus,
-    lanes: Vec<Lane>,
-    /// By the index of a GPU.
+    gpu_states: Vec<GpuState>,
+    /// The peak FLOP/s and memory bandwidth, by the index of the GPU.
     peaks: HashMap<usize, Peaks>,
     step_counter: StepCounter,
-    meanings: Meanings,
-    /// Work that came after work that started later.
+    classifier: LaunchClassifier,
+    /// How many GPU operations arrived after one that started later.
     out_of_order: u64,
-    outline: Outline,
+    facts: TraceFacts,
 
     attribution: Attribution,
     blocked: Blocked,
@@ -217,7 +232,7 @@ impl Pass {
             Record::Memset(set) => {
                 self.copies.observe_set(set);
                 self.break_down_transfer(Transfer::Set(set.memory), &set.work);
-                self.observe_work(&set.work, Class::Transfer, Subject::Set, None);
+                self.observe_work(&set.work, Class::Transfer, WorkKind::Set, None);
             }
             Record::GraphRun(run) if run.work.device == GraphRun::ON_HOST => {
                 return self.observe_run_from_host(run);
@@ -302,15 +317,16 @@ impl Pass {
                 let imported = self.catalog.process(id).filter(|it| {
                     it.tracer.is_some() && !crate::tracer::is_ours(it.tracer.as_deref())
                 });
-                let is_xlas = crate::tracer::is_xlas(imported.and_then(|it| it.tracer.as_deref()));
-                self.processes.push(Traced {
+                let is_xla = crate::tracer::is_xla(imported.and_then(|it| it.tracer.as_deref()));
+                self.processes.push(ProcessState {
                     id,
                     calls: SlowCalls::new(),
                     waits: Waits::new(self.described_processes),
                     open_ranges: OpenRanges::default(),
                     samples: Samples::default(),
-                    steps: Steps::new(self.described_processes, is_xlas, &self.meanings),
-                    // A profiler's windows that were imported one by one share their GPU.
+                    steps: Steps::new(self.described_processes, is_xla, &self.classifier),
+                    // Each window of a profiler may be imported as a process of its own, on the
+                    // same GPU. The time before such a process starts was not traced.
                     untraced_until_ns: imported.map_or(i64::MIN, |it| it.start_ns),
                     is_imported: imported.is_some(),
                     last_gpu: None,
@@ -336,12 +352,12 @@ impl Pass {
     fn look_up(&mut self, work: &Work) -> (usize, usize) {
         let process = self.process(work.process);
         let gpu = self.gpus.index_of(&self.catalog, work.process, work.device);
-        if gpu == self.lanes.len() {
+        if gpu == self.gpu_states.len() {
             let start_ns = *self.first_work_ns.get_or_insert(work.span.start_ns());
             let has_overview = self.views.are_all() || self.options.keeps_detail;
             let buckets = has_overview.then(|| Buckets::new(start_ns, gpu));
             let matmuls = Matmuls::new(self.gpus.get(gpu).compute_capability);
-            self.lanes.push(Lane::new(gpu, buckets, matmuls, self.described_processes));
+            self.gpu_states.push(GpuState::new(gpu, buckets, matmuls, self.described_processes));
             self.begin_with_step(gpu, work);
         }
         self.processes[process].last_gpu = Some((work.device, gpu));
@@ -350,7 +366,8 @@ impl Pass {
 
     #[inline]
     fn observe_call(&mut self, call: &ApiCall) {
-        // Shorter calls are read for some views only, and steps must be the same in all.
+        // Shorter calls are read only for some views. Ignore them here, so that the inferred steps
+        // do not depend on which views were asked for.
         if call.kind == CallKind::Sync && call.span.duration_ns() >= SLOW_CALL_NS {
             self.observe_sync(call.process, call.span);
         }
@@ -400,9 +417,9 @@ impl Pass {
     }
 
     fn observe_range(&mut self, range: &Range) {
-        if range.kind == RangeKind::Operator && self.outline.tracer_of_operators.is_none() {
+        if range.kind == RangeKind::Operator && self.facts.tracer_of_operators.is_none() {
             let tracer = self.catalog.process(range.process).and_then(|it| it.tracer.clone());
-            self.outline.tracer_of_operators = Some(tracer);
+            self.facts.tracer_of_operators = Some(tracer);
         }
         let step = self.step_counter.observe(range);
         let label = self.ranges.observe(range, step.is_some(), self.views);
@@ -412,6 +429,6 @@ impl Pass {
         let process = self.process(range.process);
         let process = &mut self.processes[process];
         process.open_ranges.observe(range, label);
-        process.steps.observe_range(range, step, &mut self.meanings);
+        process.steps.observe_range(range, step, &mut self.classifier);
     }
 }

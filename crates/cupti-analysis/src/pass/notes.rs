@@ -1,7 +1,7 @@
-//! What a reader has to know of a pass: what its trace lacks, and which limits it reached.
+//! The notes of a report: what the trace lacks, and which memory limits the pass reached.
 
 use super::attribution::Attribution;
-use super::{Pass, Traced};
+use super::{Pass, ProcessState};
 use crate::findings::WasteSummary;
 use crate::groups::MAX_GROUPS;
 use crate::short_name::ellipsize;
@@ -9,30 +9,33 @@ use crate::units::{count, counted, duration, percent, ratio, total};
 use crate::views::gaps::MAX_GAPS;
 use crate::{FindingKind, Report, View, health};
 
-/// From this share of the GPUs' time, what graphs cost or hide gets a note.
+/// A note on CUDA graphs is added once tracing them costs, or hides the kernels of, this share of
+/// the GPUs' time.
 const NOTABLE_SHARE: f64 = 0.05;
 
 impl Pass {
     /// The kinds of finding that the trace lacks the records for.
     pub(super) fn unchecked(&self, report: &Report, has_clocks: bool) -> Vec<FindingKind> {
         use FindingKind::*;
-        let has_launches = self.lanes.iter().any(|lane| lane.has_launches);
+        let has_launches = self.gpu_states.iter().any(|gpu_state| gpu_state.has_launches);
         let has_sizes = report
             .occupancy
             .iter()
             .any(|it| it.multiprocessors.is_some() || it.occupancy.is_some());
         let communicates = report.utilization.iter().any(|row| row.communication_ns > 0);
-        // Our tracer records allocations, so there managed memory would show.
-        let tracer = |it: &Traced| self.catalog.process(it.id).and_then(|it| it.tracer.as_deref());
-        let is_ours = |it: &Traced| crate::tracer::is_ours(tracer(it));
-        // XLA waits and allocates by its own means.
-        let is_xlas = |it: &Traced| crate::tracer::is_xlas(tracer(it));
+        // Our tracer records allocations, so its traces show whether managed memory is used.
+        let tracer =
+            |it: &ProcessState| self.catalog.process(it.id).and_then(|it| it.tracer.as_deref());
+        let is_ours = |it: &ProcessState| crate::tracer::is_ours(tracer(it));
+        // XLA synchronizes and allocates by its own means, which its traces do not show as CUDA
+        // calls.
+        let is_xla = |it: &ProcessState| crate::tracer::is_xla(tracer(it));
         let may_page = self.has_managed_memory || !self.processes.iter().all(is_ours);
         let communicates_in_graphs = communicates && self.hides_kernels();
         let lacks = |kind: &FindingKind| match kind {
             SlowMatmul | Unfused | LowOccupancy if self.hides_kernels() => true,
             ExposedCommunication | Straggler if communicates_in_graphs => true,
-            BlockingSyncs | Allocations if self.processes.iter().all(is_xlas) => true,
+            BlockingSyncs | Allocations if self.processes.iter().all(is_xla) => true,
             BlockingSyncs | PageableCopies | Allocations | HeldBack => !has_launches,
             SlowMatmul | Unfused => report.kernels.is_empty(),
             LowOccupancy => !has_sizes,
@@ -46,14 +49,15 @@ impl Pass {
             .iter()
             .copied()
             .filter(lacks)
-            .filter(|_| !self.lanes.is_empty())
+            .filter(|_| !self.gpu_states.is_empty())
             .collect()
     }
 
     pub(super) fn notes_on_stacks(&self, report: &Report) -> Vec<String> {
         let Attribution { gaps, stacks, .. } = &self.attribution;
         let mut notes = Vec::new();
-        // The default report does not bring up what a trace was not meant to have.
+        // Mention missing stacks only if a view of lines was asked for by name. A trace may lack
+        // them on purpose.
         let is_asked_alone = self.views.has_any(&[View::Lines, View::Functions, View::Gaps])
             && !self.views.has(View::Findings);
         if is_asked_alone && stacks.is_empty() {
@@ -94,7 +98,7 @@ impl Pass {
         })
     }
 
-    /// These hold under any selection.
+    /// The notes on sampled graphs. They are true under any selection.
     pub(super) fn notes_on_estimates(&self) -> Vec<String> {
         use View::{Classes, Copies, Findings, Functions, Kernels, Lines, Occupancy};
         let is_asked = |views: &[View]| views.iter().any(|it| self.options.views.contains(it));
@@ -147,9 +151,10 @@ impl Pass {
         notes
     }
 
-    /// Whether a notable part of the GPUs' time is in whole runs of graphs.
+    /// Whether a notable share of the GPUs' time is in graph runs that were timed whole, without
+    /// their kernels.
     fn hides_kernels(&self) -> bool {
-        let spans = self.lanes.iter().filter_map(|lane| lane.sweep.span());
+        let spans = self.gpu_states.iter().filter_map(|gpu_state| gpu_state.sweep.span());
         ratio(self.estimates.whole_runs_ns(), total(spans.map(|it| it.duration_ns())))
             >= NOTABLE_SHARE
     }
@@ -201,7 +206,8 @@ impl Pass {
         if self.ranges.forgotten() > 0 {
             let work = counted(self.ranges.forgotten(), "GPU operation", "GPU operations");
             notes.push(format!(
-                "Ranges lack {work}, launched in ranges that had long ended or are not selected."
+                "The totals of ranges leave out {work}, launched in ranges that had ended long \
+                 before or are not selected."
             ));
         }
         if self.out_of_order > 0 {

@@ -9,21 +9,23 @@ use crate::{StepRow, View};
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Options {
     pub views: Vec<View>,
-    /// Whether the totals of each stack and name are asked for, and the `lines` view with them.
+    /// Whether to keep the totals of each stack and work name. This also turns on the `lines` view.
     pub keeps_stacks: bool,
-    /// Whether the breakdowns of rows and the overview are asked for.
+    /// Whether to keep the breakdowns of rows and the timeline overview.
     pub keeps_detail: bool,
-    /// The names at which the user says that a step begins.
+    /// The pattern of `--step-at`: the names at which a step begins.
     pub step_at: Option<NameTest>,
-    /// The names of the kernels that the user says communicate.
+    /// The kernel names that the user wants counted as communication.
     pub communication: Option<NameTest>,
-    /// The steps that apply, from an earlier read. They stand in for those that this one finds.
+    /// Steps from an earlier read, to use instead of those that this read would find.
     pub steps: Option<Vec<StepRow>>,
-    /// The steady state, if only that is to be read, and when the whole trace's first event began.
+    /// If set, only this window is read. It comes with the start of the whole trace's first event,
+    /// from which offsets count.
     pub window: Option<(Window, i64)>,
-    /// Whether the selection keeps only some nodes of a graph, so that only a part of its run counts.
+    /// Whether the selection keeps only some nodes of a graph, so that only part of each graph run
+    /// counts.
     pub selects_nodes: bool,
-    /// The warm-up steps within it. Their pauses count towards no finding.
+    /// The warm-up steps inside the window. Their long gaps count towards no finding.
     pub warm_ups: Vec<Span>,
 }
 

@@ -1,4 +1,4 @@
-//! What one read of a trace gives, and what a reader is shown of it.
+//! The result of one read of a trace, and how it becomes the report that the caller sees.
 
 use cupti_records::{Name, Span};
 
@@ -10,7 +10,8 @@ use crate::units::{duration, percent, ratio};
 use crate::views::ends;
 use crate::{Cell, FindingsStatus, Report, Unit, View};
 
-const HOLES: &str = "Work that is not selected counts as idle time, so there are no findings.";
+const SELECTION_HIDES_FINDINGS: &str =
+    "Work that is not selected counts as idle time, so there are no findings.";
 const SHOW_IDLE_TIME: [View; 7] = [
     View::Findings,
     View::Utilization,
@@ -22,27 +23,30 @@ const SHOW_IDLE_TIME: [View; 7] = [
 ];
 /// Above this share of busy time, a slower host makes little difference.
 const GPU_BOUND: f64 = 0.9;
-/// Any program may take this long to die, and a long job a tenth of its span.
-const MIN_STALL_NS: i64 = 2_000_000_000;
+/// A killed job is said to have stopped making progress only if it ran no GPU work for this long,
+/// and for a tenth of its span. Any program may take this long to exit.
+const MIN_NO_PROGRESS_NS: i64 = 2_000_000_000;
 
-/// What a read finds out about a trace that no view shows.
+/// Facts that a read finds out and that no view shows. The steady state and the notes are derived
+/// from them.
 #[derive(Debug, Default)]
-pub(crate) struct Outline {
-    /// All GPU work, and the part that neither copies nor communicates.
+pub(crate) struct TraceFacts {
+    /// All GPU work over time, and the compute work alone.
     pub work: WorkCurve,
     pub compute: WorkCurve,
-    /// When the start-up ends that its findings leave out, and the note that says so.
+    /// The end of the start-up that the findings leave out, and the note that says so.
     pub start_up_end_ns: Option<i64>,
     pub start_up_note: Option<String>,
-    /// What is estimated from samples of graphs, and what is missing for lack of them.
+    /// Notes on what is estimated from sampled graph launches, and what is missing for lack of
+    /// samples.
     pub notes_on_estimates: Vec<String>,
-    /// Which of the trace's times cannot be true.
+    /// Notes on timestamps that cannot be true.
     pub notes_on_times: Vec<String>,
     /// The GPUs' time in which tracing was off.
     pub untraced_ns: i64,
-    /// Their pauses in the warm-up steps that it was told of.
+    /// The GPUs' long gaps within [`Options::warm_ups`](super::Options::warm_ups).
     pub warm_up_ns: i64,
-    /// Their busy time over their span, as its findings count them.
+    /// The GPUs' busy time divided by their span, over the time that the findings cover.
     pub busy_share: f64,
     /// The last end of a process of the job that failed or vanished.
     pub unclean_end_ns: Option<i64>,
@@ -50,7 +54,7 @@ pub(crate) struct Outline {
     pub tracer_of_operators: Option<Option<Name>>,
 }
 
-impl Outline {
+impl TraceFacts {
     #[inline]
     pub(super) fn observe_work(&mut self, span: Span, class: Class) {
         self.work.observe(span);
@@ -74,7 +78,8 @@ impl Outline {
         });
     }
 
-    /// Says that recording operators has slowed the host, if the GPU waits for the host.
+    /// A note that recording operators slows the host, if the trace has operators and the GPU waits
+    /// for the host.
     fn overhead_note(&self) -> Option<String> {
         let tracer = self.tracer_of_operators.as_ref().filter(|_| self.busy_share < GPU_BOUND)?;
         let (cause, remedy) = match tracer.as_deref() {
@@ -91,44 +96,46 @@ impl Outline {
         let span = report.gpu_span()?;
         let last_seen_ns = report.unfinished.iter().filter_map(|row| row.last_seen_ns).max();
         let stall_ns = self.unclean_end_ns.max(last_seen_ns)?.saturating_sub(span.end_ns());
-        (stall_ns >= MIN_STALL_NS.max(span.duration_ns() / 10)).then_some(stall_ns)
+        (stall_ns >= MIN_NO_PROGRESS_NS.max(span.duration_ns() / 10)).then_some(stall_ns)
     }
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Outcome {
-    /// Its findings are false if the trace `has_holes`.
+    /// The findings in it are wrong if `has_holes` is set.
     pub report: Report,
-    pub outline: Outline,
+    pub facts: TraceFacts,
     pub hang: Option<Hang>,
-    /// Whether a hang was asked for, and the read reached the end of a job that communicates.
+    /// Whether a hang was looked for: it was asked for, the job communicates, and the read reached
+    /// the end of the trace.
     pub may_hang: bool,
     pub notes_on_efficiency: Vec<String>,
-    /// Whether a selection took work out from between other work.
+    /// Whether the selection removed work from between other work. The removed work then looks like
+    /// idle time.
     pub has_holes: bool,
 }
 
 impl Outcome {
     /// The report for a caller who asked for `views`.
     pub fn into_report(self, views: &[View]) -> Report {
-        let Self { mut report, outline, .. } = self;
+        let Self { mut report, facts, .. } = self;
         let has_findings = views.contains(&View::Findings);
         if has_findings && !report.utilization.is_empty() {
             report.findings_status = FindingsStatus::Checked;
-            let overhead = outline.overhead_note();
-            report.notes.splice(..0, outline.start_up_note.clone().into_iter().chain(overhead));
+            let overhead = facts.overhead_note();
+            report.notes.splice(..0, facts.start_up_note.clone().into_iter().chain(overhead));
         }
         self.hang.into_iter().for_each(|hang| hang.add_to(&mut report, has_findings));
         if self.has_holes {
             hide_idle_time(&mut report, views);
         } else {
-            report.stall_ns = outline.stall_ns(&report);
+            report.stall_ns = facts.stall_ns(&report);
         }
         report
             .notes
             .splice(..0, ends::in_words(&report.failed_ends, true).filter(|_| has_findings));
-        report.notes.splice(..0, outline.notes_on_times);
-        report.notes.extend(outline.notes_on_estimates);
+        report.notes.splice(..0, facts.notes_on_times);
+        report.notes.extend(facts.notes_on_estimates);
         report.notes.extend(self.notes_on_efficiency);
         report
     }
@@ -145,5 +152,5 @@ fn hide_idle_time(report: &mut Report, views: &[View]) {
     // The notes of these three views are about their rows, and still hold.
     let are_all_true = matches!(views, [View::Lines | View::Functions | View::Gaps]);
     report.notes.retain(|note| are_all_true || note == Report::FIRST_LINES);
-    report.notes.push(HOLES.into());
+    report.notes.push(SELECTION_HIDES_FINDINGS.into());
 }

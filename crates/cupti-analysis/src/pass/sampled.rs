@@ -1,9 +1,10 @@
-//! Hands the runs and the nodes of graphs to the estimates.
+//! Passes graph runs and graph nodes to [`Estimates`], which scales the sampled nodes up to all
+//! runs.
 
 use cupti_records::{GraphNode, GraphRun, Record, Span, Work};
 
 use super::Pass;
-use super::savings::Subject;
+use super::savings::WorkKind;
 use crate::View;
 use crate::findings::SameWork;
 use crate::graphs::{Estimates, Piece, Totals, is_preview};
@@ -11,7 +12,8 @@ use crate::steps::Nodes;
 use crate::sweep::Class;
 
 impl Pass {
-    /// Takes a whole run, and says whether any of it is selected.
+    /// Handles a graph run that was timed as a whole. Returns false if none of its nodes is
+    /// selected.
     pub(super) fn observe_run(&mut self, run: &GraphRun) -> bool {
         let mut work = run.work.clone();
         work.graph = Some(GraphNode { graph: run.graph, node: 0 });
@@ -21,12 +23,12 @@ impl Pass {
             work.span = Span::between(start_ns, start_ns + selected_ns.min(duration_ns));
         }
         let graph = self.estimates.observe_run(run).then_some(run.graph);
-        self.observe_work(&work, Class::Compute, Subject::Graph(graph), None);
+        self.observe_work(&work, Class::Compute, WorkKind::Graph(graph), None);
         self.throttling.observe_work(&run.work, || SameWork::Graph(run.graph));
         true
     }
 
-    /// Takes a node of a graph, or a preview of one.
+    /// Handles a node of a graph, or a preview of one (see `graphs/previews.rs`).
     #[inline(never)]
     pub(super) fn observe_node(&mut self, record: &Record, work: &Work) {
         let stacks = &mut self.attribution.stacks;
@@ -36,7 +38,7 @@ impl Pass {
             let nodes = Nodes { launch: stacks.node(work.origin.launch_stack()), own };
             let process = self.process(work.process);
             let context = (&self.kernels, &self.attribution.stacks.tree);
-            let described = self.meanings.launch(work, piece.name(), nodes, context);
+            let described = self.classifier.launch(work, piece.name(), nodes, context);
             self.processes[process].steps.observe_node(work, &described, piece.name());
         }
         let (estimates, mut totals) = self.estimates();

@@ -1,4 +1,4 @@
-//! The stretch of a trace that a second read keeps.
+//! The time window of the steady state, to which the second read of a trace is limited.
 
 use cupti_records::{Record, Span, Work};
 
@@ -9,11 +9,12 @@ use crate::sweep::Class;
 /// Times since the Unix epoch. Records that overlap the window are kept whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Window {
-    /// Where it begins on the GPU, unless with the trace.
+    /// Where the window begins for GPU work. `None` is the beginning of the trace.
     pub from_ns: Option<i64>,
-    /// Where it begins on the host, which may launch the first work much earlier.
+    /// Where the window begins for host events. The host may launch the first work much earlier
+    /// than it runs.
     pub host_from_ns: i64,
-    /// Where it ends, unless with the trace.
+    /// Where the window ends. `None` is the end of the trace.
     pub until_ns: Option<i64>,
 }
 
@@ -23,7 +24,8 @@ impl Window {
         Span::new(self.from_ns.map_or(1, |_| self.host_from_ns), self.until_ns.unwrap_or(i64::MAX))
     }
 
-    /// What merely touches an end belongs to the other side, unless it has no length.
+    /// Whether `span` overlaps the window. A span that only touches a boundary from outside does
+    /// not, unless its length is zero.
     #[inline]
     pub fn overlaps(&self, span: Span, is_on_gpu: bool) -> bool {
         let from_ns = self.from_ns.map(|ns| if is_on_gpu { ns } else { self.host_from_ns });
@@ -45,7 +47,8 @@ impl Pass {
             None => self.observe(record),
             Some(span) if is_on_gpu => {
                 self.dropped_until_ns = self.dropped_until_ns.max(span.end_ns());
-                // A sample from before the window still describes the runs in it.
+                // A sampled graph launch from before the window still describes that graph's runs
+                // inside the window.
                 let is_early = window.from_ns.is_some_and(|from_ns| span.start_ns() < from_ns);
                 is_early.then(|| as_preview(record)).flatten().inspect(|it| self.observe(it));
             }
@@ -53,8 +56,9 @@ impl Pass {
         }
     }
 
-    /// Begins the span of a new GPU where the step of its `first` work begins. A marked step often
-    /// begins with a wait for data, and that idle time is no start-up.
+    /// Makes the span of a new GPU begin where the step of its `first` work begins. A marked step
+    /// often begins by waiting for data, and that idle time belongs to the step, not to the
+    /// start-up.
     pub(super) fn begin_with_step(&mut self, gpu: usize, first: &Work) {
         if self.options.window.is_none_or(|(window, _)| window.from_ns.is_none()) {
             return;
@@ -69,7 +73,7 @@ impl Pass {
         let step = step.filter(|step| step.gpu_start_ns == Some(work_ns));
         let idle_from_ns = step.map(|step| step.start_ns.max(self.dropped_until_ns));
         if let Some(from_ns) = idle_from_ns.filter(|from_ns| *from_ns < work_ns) {
-            let sweep = &mut self.lanes[gpu].sweep;
+            let sweep = &mut self.gpu_states[gpu].sweep;
             sweep.advance(from_ns, drop);
             sweep.add(Span::between(from_ns, from_ns), Class::Transfer, None);
         }

@@ -1,14 +1,15 @@
-//! Hands GPU work to its GPU's lane, and to the views that count it.
+//! Passes each kernel, copy, memset and graph run to the state of its GPU, and to the views that
+//! count it.
 
 use cupti_records::{
     Direction, GraphRun, Kernel, Loss, LossCause, Memcpy, Span, UnifiedMemory, Work,
 };
 
 use super::Pass;
-use super::gap::Books;
+use super::gap::GapContext;
+use super::gpu_state::WorkTraits;
 use super::impossible_times::ImpossibleTimes;
-use super::lane::Traits;
-use super::savings::Subject;
+use super::savings::WorkKind;
 use crate::blame::Blame;
 use crate::call_tree::Node;
 use crate::findings::{Category, SameWork};
@@ -39,7 +40,7 @@ impl Pass {
             false if leaves_gpu && is_bulk => Class::BulkCopy,
             false => Class::Transfer,
         };
-        self.observe_work(&copy.work, class, Subject::Copy(copy), None);
+        self.observe_work(&copy.work, class, WorkKind::Copy(copy), None);
     }
 
     pub(super) fn break_down_transfer(&mut self, transfer: Transfer, work: &Work) {
@@ -55,11 +56,11 @@ impl Pass {
         let Some((ordinal, last)) = self.processes[process].last_gpu else { return };
         let device = event.device.or(event.source_device).filter(|it| *it != ordinal);
         let gpu = device.and_then(|it| self.gpus.find(event.process, it)).unwrap_or(last);
-        self.lanes[gpu].observe_paging(event, &mut self.attribution.stack_times);
+        self.gpu_states[gpu].observe_paging(event, &mut self.attribution.stack_times);
     }
 
-    /// Puts a run whose source gave it no GPU on that of its stream, or else on the one that its
-    /// process used last. With neither, it is counted as lost.
+    /// Handles a graph run whose record names no GPU. It goes to the GPU of its stream or, failing
+    /// that, to the GPU that its process used last. If neither is known, it is counted as lost.
     #[cold]
     pub(super) fn observe_run_from_host(&mut self, run: &GraphRun) {
         let Work { process, stream, span, .. } = run.work;
@@ -98,16 +99,16 @@ impl Pass {
             let multiprocessors = self.multiprocessors(&kernel.work, gpu);
             underfill = self.kernels.observe_shape(name, kernel, multiprocessors);
         }
-        let node = self.observe_work(&kernel.work, class, Subject::Kernel(name), underfill);
+        let node = self.observe_work(&kernel.work, class, WorkKind::Kernel(name), underfill);
         if self.kernels.count(name) == 1 {
-            self.lanes[gpu].waste.observe_first_launch(kernel.work.span.start_ns());
+            self.gpu_states[gpu].waste.observe_first_launch(kernel.work.span.start_ns());
         }
         if class == Class::Compute {
             self.throttling.observe_work(&kernel.work, || SameWork::of(kernel, name, node));
         }
         if class == Class::Communication {
             self.observe_collective(kernel, gpu, node);
-        } else if let Some(load) = &mut self.lanes[gpu].load {
+        } else if let Some(load) = &mut self.gpu_states[gpu].load {
             load.observe(kernel, (name, node));
         }
     }
@@ -118,49 +119,58 @@ impl Pass {
             self.hangs.observe_collective(kernel);
         }
         if self.views.has(View::Findings) {
-            self.lanes[gpu].load.get_or_insert_with(|| KernelLoad::new(self.described_processes));
+            self.gpu_states[gpu]
+                .load
+                .get_or_insert_with(|| KernelLoad::new(self.described_processes));
         }
         if self.views.has(View::Stragglers) {
             self.collectives.observe_kernel(kernel, gpu, node, &self.catalog);
-            self.claim_waits(kernel.work.span.start_ns());
+            self.move_waits_to_stragglers(kernel.work.span.start_ns());
         }
     }
 
-    /// Gives the work's stack, if a view needs it.
+    /// Handles any GPU work. Returns its stack if a view needs stacks, and the empty stack
+    /// otherwise.
     #[inline]
     pub(super) fn observe_work(
         &mut self,
         work: &Work,
         class: Class,
-        subject: Subject,
+        work_kind: WorkKind,
         underfill: Option<Underfill>,
     ) -> Node {
-        self.outline.observe_work(work.span, class);
-        let (name, (index, gpu)) = (subject.name(), self.locate(work));
+        self.facts.observe_work(work.span, class);
+        let (name, (index, gpu)) = (work_kind.name(), self.locate(work));
         if self.described_processes > 1 {
             self.gpus.observe_work(gpu, work.span);
         }
         if self.views.has(View::Hang) {
             self.hangs.observe_work(work);
         }
-        let (process, lane) = (&mut self.processes[index], &mut self.lanes[gpu]);
+        let (process, gpu_state) = (&mut self.processes[index], &mut self.gpu_states[gpu]);
         let attribution = &mut self.attribution;
-        let sampled_graph = if let Subject::Graph(graph) = subject { graph } else { None };
+        let sampled_graph = if let WorkKind::Graph(graph) = work_kind { graph } else { None };
         let is_graph_node =
             name != WorkName::Graph && process.calls.is_graph_node(work, name.kernel().is_some());
-        let mut traits =
-            Traits { process: index, class, underfill, name, node: Node::default(), is_graph_node };
-        self.out_of_order += u64::from(lane.has_passed(work.span.start_ns()));
-        lane.advance(work.span.start_ns(), &mut self.kernels, &mut attribution.stack_times);
+        let mut traits = WorkTraits {
+            process: index,
+            class,
+            underfill,
+            name,
+            node: Node::default(),
+            is_graph_node,
+        };
+        self.out_of_order += u64::from(gpu_state.has_passed(work.span.start_ns()));
+        gpu_state.advance(work.span.start_ns(), &mut self.kernels, &mut attribution.stack_times);
         if self.views.has(View::Idle) {
             let has_stacks = !attribution.stacks.is_empty();
             if has_stacks {
                 traits.node = attribution.stacks.node(work.origin.blamed_stack());
             }
-            lane.explain_gap(
+            gpu_state.explain_gap(
                 work,
                 &traits,
-                Books {
+                GapContext {
                     process,
                     attribution,
                     blocked: &mut self.blocked,
@@ -173,19 +183,19 @@ impl Pass {
                 attribution.by_stack.add_work(traits.node, name, work.span.duration_ns());
             }
             if has_stacks {
-                lane.suspect(work, &traits);
+                gpu_state.remember_stack(work, &traits);
                 let is_forward = !attribution.stacks.tree.is_backward(traits.node);
                 if let Some(launch) = work.origin.launch.filter(|_| is_forward) {
                     process.samples.observe_launcher(launch.thread);
                 }
             }
         } else {
-            lane.book_untraced_gap(work, process);
+            gpu_state.count_untraced_gap(work, process);
         }
         if process.is_imported && self.views.has_any(ImpossibleTimes::VIEWS) {
             self.impossible_times.observe(work, name.kernel());
         }
-        let busy_ns = lane.add(work, &traits);
+        let busy_ns = gpu_state.add(work, &traits);
         if self.views.has(View::Steps) {
             let (stacks, origin) = (&mut attribution.stacks, &work.origin);
             let own = if self.views.has(View::Idle) {
@@ -199,7 +209,7 @@ impl Pass {
             process.steps.observe_work(
                 work,
                 observed,
-                &mut self.meanings,
+                &mut self.classifier,
                 (&self.kernels, &stacks.tree),
             );
         }
@@ -211,23 +221,24 @@ impl Pass {
             self.breakdowns.observe_work(work, name, line, &self.ranges);
         }
         if self.views.has(View::Findings) {
-            self.find_savings(gpu, work, &traits, subject, busy_ns);
+            self.find_savings(gpu, work, &traits, work_kind, busy_ns);
         }
         traits.node
     }
 
-    /// Books the waits for a rank that has arrived at `now_ns`.
-    pub(super) fn claim_waits(&mut self, now_ns: i64) {
+    /// A late rank has arrived at `now_ns`. Moves the time that the other ranks waited for it from
+    /// exposed communication to the straggler finding.
+    pub(super) fn move_waits_to_stragglers(&mut self, now_ns: i64) {
         let has_stacks = !self.attribution.stacks.is_empty();
         let stack_times = &mut self.attribution.stack_times;
         for Wait { arrival, waited_ns, is_transfer } in self.collectives.take_waits() {
-            let lane = &mut self.lanes[arrival.gpu];
+            let gpu_state = &mut self.gpu_states[arrival.gpu];
             let wait = Span::between(arrival.span.start_ns(), arrival.span.start_ns() + waited_ns);
-            lane.advance(now_ns.min(wait.end_ns()), &mut self.kernels, stack_times);
-            let moved_ns = lane.exposure.take(wait, is_transfer);
-            lane.waste.move_to_straggler(moved_ns);
+            gpu_state.advance(now_ns.min(wait.end_ns()), &mut self.kernels, stack_times);
+            let moved_ns = gpu_state.exposure.take(wait, is_transfer);
+            gpu_state.waste.move_to_straggler(moved_ns);
             if has_stacks {
-                let (when, blame) = (lane.when(), Blame::Stack(arrival.node));
+                let (when, blame) = (gpu_state.when(), Blame::Stack(arrival.node));
                 stack_times.add_time(
                     when,
                     Category::Wasted(FindingKind::ExposedCommunication),

@@ -6,11 +6,12 @@ use crate::units::{Tally, ratio};
 
 const MAX_POINTS: usize = 1024;
 
-/// The running sum of the work's durations, noted each time that it has grown by a certain amount.
-/// That amount grows with the sum, so a share is right to within 0.4%.
+/// The cumulative duration of GPU work as a function of time. A point is stored whenever the sum
+/// has grown by `spacing_ns`. The spacing grows with the sum, which bounds memory and keeps any
+/// share accurate to 0.4%.
 #[derive(Debug, Default)]
 pub(crate) struct WorkCurve {
-    /// The start of some work, and the sum before it.
+    /// The start time of an operation, and the sum of the durations before it.
     points: Vec<(i64, i64)>,
     sum_ns: i64,
     /// The sum at which the next point is due, and how far apart points are.
@@ -33,7 +34,8 @@ impl WorkCurve {
         if self.points.len() >= MAX_POINTS {
             self.spacing_ns = self.sum_ns / (MAX_POINTS as i64 / 2) + 1;
             let spacing_ns = self.spacing_ns;
-            // Of the points in each stretch of the sum, the last stays: long work has its own.
+            // Keep the last point in each interval of the sum, so that long work keeps its own
+            // point.
             self.points.reverse();
             self.points.dedup_by_key(|(_, sum_ns)| *sum_ns / spacing_ns);
             self.points.reverse();
@@ -48,7 +50,7 @@ impl WorkCurve {
         next.map_or(self.sum_ns, |(_, sum_ns)| *sum_ns)
     }
 
-    /// That sum's part of all work.
+    /// The share of all work that starts before `time_ns`.
     pub fn share_before(&self, time_ns: i64) -> f64 {
         ratio(self.before_ns(time_ns), self.sum_ns)
     }

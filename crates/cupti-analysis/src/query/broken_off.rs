@@ -1,11 +1,12 @@
-//! Refuses a trace that broke off before its first event, which would look like an idle program's.
+//! Rejects a trace that was cut off before its first event. It would otherwise look like the trace
+//! of a program that never used the GPU.
 
 use cupti_records::{LossCause, Record, Source, StreamError, Watched};
 
 use super::BrokenOff;
 
-/// `source`, which fails at its end if it had no event and a loss says that there were more. The
-/// error gives the trace's `name`. With none, nothing is checked.
+/// Wraps `source` so that it fails at its end if it had no event and a loss record says that events
+/// are missing. `name` is the trace's name for the error. If it is `None`, nothing is checked.
 pub(super) fn checked<S: Source>(source: S, mut name: Option<String>) -> Watched<S> {
     let mut error = None;
     Watched::new(source, move |batch, _| {

@@ -1,4 +1,4 @@
-//! Says which time a window covers.
+//! The note that says which time a selection covers.
 
 use std::time::Duration;
 
@@ -7,7 +7,8 @@ use cupti_records::select::Selection;
 use crate::units::duration;
 use crate::{Cell, Unit};
 
-/// The note on the times that were `asked` for. `placed` is that selection in its trace.
+/// `asked` is the selection as the user gave it. `placed` is the same selection once the trace's
+/// start and end are known.
 pub(super) fn note(asked: &Selection, placed: &Selection) -> Option<String> {
     let at = |offset: Duration| {
         Cell::from(i64::try_from(offset.as_nanos()).unwrap_or(i64::MAX)).display(Unit::Offset)

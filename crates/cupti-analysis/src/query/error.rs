@@ -19,9 +19,9 @@ pub enum QueryError {
     )]
     #[non_exhaustive]
     NoSuchStep {
-        /// Its first step and its last.
+        /// The numbers of the trace's first and last steps.
         steps: RangeInclusive<u64>,
-        /// Whether no range marks them.
+        /// Whether the steps were inferred, and not marked by ranges.
         inferred: bool,
     },
     /// Steps were asked for, and the trace has none.
@@ -33,14 +33,14 @@ pub enum QueryError {
     /// The pattern that says where steps begin matches nothing.
     #[error("--step-at matches no range, kernel, function or line that launches GPU work")]
     NoStepAt,
-    /// Steps were asked for that no range marks. Finding them takes a read of its own, and the trace
-    /// can be read only once.
+    /// Inferred steps were selected. Finding them takes an extra read, but the trace can be read
+    /// only once.
     #[error(
         "no range marks a step, and inferring steps takes a second read: save the trace to a file first"
     )]
     NeedsSecondRead,
-    /// The last part of the trace was asked for. Finding its end takes a read of its own, and it can
-    /// be read only once.
+    /// The last part of the trace was selected. Finding the end takes an extra read, but the trace
+    /// can be read only once.
     #[error(
         "--last needs to know where the trace ends, which takes a second read: save the trace to \
          a file first"
@@ -49,7 +49,7 @@ pub enum QueryError {
     /// Another criterion of the selection keeps nothing.
     #[error(transparent)]
     NothingSelected(NothingSelected),
-    /// The trace broke off before its first event.
+    /// The trace was cut off before its first event.
     #[error(transparent)]
     BrokenOff(BrokenOff),
     /// The trace could not be opened or read.
@@ -66,7 +66,8 @@ impl From<StreamError> for QueryError {
             Some(NothingSelected { is_by_steps: true, marked_steps: Some(steps), .. }) => {
                 Self::NoSuchStep { steps: steps.clone(), inferred: false }
             }
-            // Where a second read is possible, steps are looked up before any are selected.
+            // A trace that can be reopened has its steps looked up before the selection is applied,
+            // so it never gets here.
             Some(NothingSelected { is_by_steps: true, .. }) => Self::NeedsSecondRead,
             Some(nothing) => Self::NothingSelected(nothing.clone()),
             None => Self::Read(error),
@@ -81,13 +82,13 @@ pub enum Conflict {
     /// The selection ends before it begins.
     #[error("--from is later than --until")]
     ReversedTimes,
-    /// The `efficiency` view alone is asked of a line or a function.
+    /// The `efficiency` view is the only view, and the selection is by line or function.
     #[error(
         "Efficiency is worked out from every kernel, so --line and --function cannot choose its \
          rows. --kernel can."
     )]
     EfficiencyByPlace,
-    /// The last part of the trace is to have no length.
+    /// The selection asks for the last zero seconds of the trace.
     #[error("--last must be longer than 0")]
     EmptyLast,
     /// The last part of the trace is asked for together with other times or with steps.
@@ -95,7 +96,7 @@ pub enum Conflict {
     LastWithOtherTimes,
 }
 
-/// A trace with no event, whose losses say that there were some.
+/// A trace that has no events, although its loss records say that some were recorded.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "{trace} has nothing to show, and {}{}",
@@ -108,6 +109,6 @@ pub struct BrokenOff {
     pub trace: String,
     /// [`LossCause::MissingEnd`] or [`LossCause::MissingFile`].
     pub cause: LossCause,
-    /// What that loss says.
+    /// The detail of the loss record.
     pub detail: Option<Name>,
 }

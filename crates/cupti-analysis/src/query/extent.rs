@@ -1,4 +1,4 @@
-//! Finds when a trace's events begin and end, once its hosts' clocks are corrected.
+//! Finds when a trace's events begin and end, after its machines' clocks are corrected.
 
 use cupti_records::select::EventSpan;
 use cupti_records::{Kinds, Needs, Source, Span, StreamError};
@@ -6,7 +6,8 @@ use cupti_records::{Kinds, Needs, Source, Span, StreamError};
 use super::Input;
 use crate::clocks::{Aligned, Offsets};
 
-/// From `raw`, which is that time on the hosts' own clocks. It reads only around the ends of that.
+/// Corrects `raw`, the span of the events on the machines' own clocks. It reads only the records
+/// near the two ends of `raw`.
 pub(super) fn corrected(
     raw: Span,
     offsets: &Offsets,
@@ -25,7 +26,7 @@ pub(super) fn corrected(
     Ok(ends.map(|(first, last)| Span::between(first.start_ns(), last.end_ns())))
 }
 
-/// That of the events in `window`, or of all.
+/// The corrected span of the events in `window`, or of all events.
 pub(super) fn read(
     window: Option<Span>,
     offsets: &Offsets,

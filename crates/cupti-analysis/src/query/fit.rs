@@ -1,7 +1,8 @@
-//! Fits sampled counters to all the work of a trace while only a part of it is read.
+//! Fits sampled counters to all the work of a trace, even when only some of the work is selected.
 //!
-//! A sample holds the traffic of whatever ran. A fit that saw only the selected kernels would
-//! credit them with that of the others. Under a selection by time, it sees all the work of that time.
+//! A counter sample includes the memory traffic of every kernel that ran during it. A fit that saw
+//! only the selected kernels would credit them with the traffic of the others. Under a selection by
+//! time, the fit sees all the work in that time.
 
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use crate::View;
 use crate::efficiency::{EfficiencyRow, Estimator};
 use crate::view::Views;
 
-/// A selected source that shows every record to the fit, selected or not.
+/// A source that yields the selected records, but passes every record to the fit.
 #[derive(Debug)]
 pub(super) struct Fitting<S> {
     source: Selected<S>,
@@ -32,7 +33,7 @@ impl<S: Source> Fitting<S> {
         trace: &mut impl Input,
     ) -> Result<Self, StreamError> {
         let mut times = part.selection.times();
-        // A few steps are too short for a fit of their own.
+        // A few steps hold too few samples for a fit, so use the whole trace.
         if part.selects_steps {
             times = (None, None);
             if !part.can_skip || has_samples(trace.open()?)? {

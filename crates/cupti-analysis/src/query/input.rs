@@ -1,15 +1,16 @@
-//! A trace as a query takes it: something that gives a source for each read.
+//! The input of a query: something that can open a trace for each read.
 
 use cupti_records::{Source, StreamError};
 
 /// A trace that a [`Query`](crate::Query) can open, more than once if need be.
 ///
-/// A closure that gives a new source each time is one. [`ReadOnce`] makes one of a single source.
+/// Any closure that returns a new source on each call is an `Input`. [`ReadOnce`] wraps a single
+/// source as one.
 pub trait Input {
-    /// What it is read through. The records must be linked.
+    /// The type of source that it opens. The records must be [linked](cupti_records::Linked).
     type Source: Source;
 
-    /// The trace from its beginning.
+    /// Opens the trace at its beginning.
     fn open(&mut self) -> Result<Self::Source, StreamError>;
 
     /// Whether it can be opened again. A pipe cannot.
@@ -17,12 +18,13 @@ pub trait Input {
         true
     }
 
-    /// Whether it is known without a read that all its times are on one clock.
+    /// Whether all its timestamps are known to come from one clock. If so, the query skips the read
+    /// that compares clocks.
     fn has_one_clock(&self) -> bool {
         false
     }
 
-    /// What an error calls it.
+    /// The name of the trace in error messages.
     fn name(&self) -> String {
         "the trace".into()
     }
@@ -44,7 +46,7 @@ impl<S: Source, F: FnMut() -> Result<S, StreamError>> Input for F {
 pub struct ReadOnce<S>(Option<S>);
 
 impl<S: Source> ReadOnce<S> {
-    /// The input that gives `source`.
+    /// Wraps `source`.
     pub fn new(source: S) -> Self {
         Self(Some(source))
     }

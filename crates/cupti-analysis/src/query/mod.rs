@@ -1,12 +1,13 @@
-//! The one entry that every front end uses: a trace, a selection and views give a report.
+//! The entry point that every front end uses: a [`Query`] turns a trace, a selection and a list of
+//! views into a report.
 
 mod broken_off;
+mod communication;
 mod coverage;
 mod error;
 mod extent;
 mod fit;
 mod input;
-mod marked;
 mod part;
 mod steady;
 mod step_marks;
@@ -26,7 +27,7 @@ use crate::pass::{self, Options, Outcome};
 use crate::view::Views;
 use crate::{Report, SteadyState, View};
 
-/// A question to put to a trace: which views, of which part.
+/// Which views to compute, and for which part of a trace.
 ///
 /// The [crate's page](crate) has an example.
 #[derive(Clone, Debug)]
@@ -41,7 +42,7 @@ pub struct Query {
     keeps_detail: bool,
 }
 
-/// The views of the default report, of the whole trace.
+/// A query for the views of the default report, over the whole trace.
 impl Default for Query {
     fn default() -> Self {
         Self::new(&[View::DEFAULT, &[View::Efficiency, View::Counters, View::Stalls]].concat())
@@ -49,7 +50,7 @@ impl Default for Query {
 }
 
 impl Query {
-    /// These views of the whole trace.
+    /// A query for these views of the whole trace.
     pub fn new(views: &[View]) -> Self {
         let (views, selection) = (views.into(), Selection::new());
         let (name, step_at, communication) = Default::default();
@@ -65,36 +66,41 @@ impl Query {
         }
     }
 
-    /// Only this part of the trace. Its steps are those of the `steps` view, marked or inferred.
+    /// Limits the query to a part of the trace. Step numbers are those of the `steps` view, whether
+    /// the steps are marked or inferred.
     ///
-    /// If `gaps` or `idle` is the only view, lines and functions choose its rows and all work stays.
+    /// If `gaps` or `idle` is the only view, a selection by line or function filters the rows of
+    /// that view and removes no GPU work.
     #[must_use]
     pub fn select(self, selection: Selection) -> Self {
         Self { selection, ..self }
     }
 
-    /// If `calls`, `ranges`, `operators` or `shapes` is the only view, keeps the rows whose name
-    /// passes. Otherwise it takes the place of [`Selection::kernel`].
+    /// Filters by name. If `calls`, `ranges`, `operators` or `shapes` is the only view, it keeps
+    /// the rows whose name passes `test`. Otherwise it selects kernels, and replaces
+    /// [`Selection::kernel`].
     #[must_use]
     pub fn name(self, test: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
         Self { name: Some(NameTest::new(test)), ..self }
     }
 
-    /// Begins a step at each range whose name passes, in place of the steps that would be found. If
-    /// none does, it tries the functions and the `file:line` of stacks, and then kernels.
+    /// Begins a step at each range whose name passes `test`, instead of finding the steps
+    /// automatically. If no range passes, it tries the function names and the `file:line` of call
+    /// stacks, and then the names of kernels.
     #[must_use]
     pub fn step_at(self, test: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
         Self { step_at: Some(NameTest::new(test)), ..self }
     }
 
-    /// Counts the kernels whose name passes as communication, besides those that are known to be.
+    /// Counts the kernels whose name passes `test` as communication, in addition to those that are
+    /// known to communicate.
     #[must_use]
     pub fn communication(self, test: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
         Self { communication: Some(NameTest::new(test)), ..self }
     }
 
-    /// Leaves each host's times as they are, however far the ends of collectives show its clock to
-    /// be off.
+    /// Turns off clock correction: each machine's timestamps stay as they are, even if the ends of
+    /// collectives show that its clock is off.
     #[must_use]
     pub fn with_raw_clocks(self) -> Self {
         Self { corrects_clocks: false, ..self }
@@ -106,14 +112,14 @@ impl Query {
         Self { keeps_stacks: true, ..self }
     }
 
-    /// Also fills in [`Report::detail`], and the [stacks](Self::with_stacks). That takes one more
-    /// read of the windows that it chooses from the `steps`, `gaps` and `findings` views.
+    /// Also fills in [`Report::detail`] and the [stacks](Self::with_stacks). This takes one more
+    /// read, of the time windows that are chosen from the `steps`, `gaps` and `findings` views.
     #[must_use]
     pub fn with_detail(self) -> Self {
         Self { keeps_detail: true, ..self.with_stacks() }
     }
 
-    /// Finds what is wrong with the query whatever the trace. [`run`](Self::run) does this too.
+    /// Checks for options that conflict whatever the trace is. [`run`](Self::run) does this too.
     pub fn check(&self) -> Result<(), Conflict> {
         let (last, has_steps) =
             (self.selection.last_length(), self.selection.step_numbers().is_some());
@@ -130,19 +136,20 @@ impl Query {
         }
     }
 
-    /// Whether it takes work out from between other work, so that idle time means nothing.
+    /// Whether the selection removes work from between other work, as a filter by kernel name does.
+    /// Idle time is then meaningless, because the removed work looks like idle time.
     pub fn leaves_holes(&self) -> bool {
         self.selection_of_records().leaves_holes()
     }
 
-    /// The part of `trace` that it selects, with its [steps](Part::steps). Selecting steps takes a
-    /// read of all of it.
+    /// Finds the part of `trace` that the query selects, with its [steps](Part::steps). A selection
+    /// by steps reads the whole trace once.
     pub fn part(&self, trace: &mut impl Input) -> Result<Part, QueryError> {
         self.find_part(trace, true)
     }
 
-    /// The same for a reader that wants only its records. Where the names of ranges leave no doubt
-    /// that they mark the steps, it reads only the ranges to select those.
+    /// Like [`part`](Self::part), for a caller that needs only the records and not the steps. If
+    /// the names of ranges clearly mark the steps, it reads only the ranges to locate them.
     pub fn part_for_records(&self, trace: &mut impl Input) -> Result<Part, QueryError> {
         self.find_part(trace, false)
     }
@@ -150,18 +157,23 @@ impl Query {
     fn find_part(&self, trace: &mut impl Input, needs_steps: bool) -> Result<Part, QueryError> {
         self.check()?;
         let mut part = Part::find(self, self.selection_of_records(), trace, needs_steps)?;
-        // These views still have something to show of a trace with no events.
+        // These two views have something to show even if the trace has no events.
         part.needs_events &= !matches!(self.views[..], [View::Losses | View::Unfinished]);
         Ok(part)
     }
 
-    /// The report on `trace`, in memory that does not grow with its length.
+    /// Computes the report on `trace`. Memory use does not grow with the length of the trace.
     ///
-    /// It reads the trace once, after as much of its start as shows the hosts' clocks. Selecting
-    /// steps takes a read before that. Findings take one after it if more than 3% of the trace lies
-    /// outside its [steady state](Report::steady_state), and one for a hang if only a part of a
-    /// distributed job is selected. Under a selection by time, these reads skip the rest of a trace
-    /// that [knows its times](Source::event_span).
+    /// It first reads enough of the trace's start to compare the machines' clocks, and then reads
+    /// the trace once. It makes one more read in each of these cases:
+    ///
+    /// - Steps are selected.
+    /// - Findings are asked for, and more than 3% of the trace lies outside its [steady
+    ///   state](Report::steady_state).
+    /// - A hang is looked for, and only a part of a distributed job is selected.
+    ///
+    /// Under a selection by time, these reads skip the rest of a trace that [knows its
+    /// times](Source::event_span).
     pub fn run(&self, mut trace: impl Input) -> Result<Report, QueryError> {
         let shows_steps = Views::with_sources(&self.views).has(View::Steps);
         let part = self.find_part(&mut trace, shows_steps)?;
@@ -174,10 +186,10 @@ impl Query {
         if self.views.contains(&View::Findings) && !outcome.has_holes {
             self.add_steady_state(&mut outcome, &part, &mut trace)?;
         }
-        self.judge_whole_job(&mut outcome, &part, &mut trace)?;
+        self.find_hang_in_whole_job(&mut outcome, &part, &mut trace)?;
         let mut report = outcome.into_report(&self.views);
         report.notes.extend(part.notes().map(String::from));
-        self.choose_rows(&mut report);
+        self.filter_rows(&mut report);
         if let Some(mut detail) = report.detail.take_if(|_| trace.can_reopen()) {
             detail::add_windows(&mut detail, &report, &part, &mut trace)?;
             report.detail = Some(detail);
@@ -199,7 +211,8 @@ impl Query {
     fn read(&self, part: &Part, trace: &mut impl Input) -> Result<Outcome, QueryError> {
         let mut options = self.options(&self.views);
         (options.keeps_stacks, options.keeps_detail) = (self.keeps_stacks, self.keeps_detail);
-        // A part may be too short to show a loop.
+        // Reuse the steps inferred from the whole trace, because the part may be too short to show
+        // the loop.
         options.steps = part.steps.clone().filter(|steps| steps.iter().all(|row| row.inferred));
         let source = part.open_selected(trace)?;
         let fits_all_work = self.views.contains(&View::Efficiency)
@@ -216,7 +229,8 @@ impl Query {
         Ok(outcome)
     }
 
-    /// Gives the `first` read its steady state, and the findings of that.
+    /// Adds the steady state to the result of the `first` read. If that takes a second read, the
+    /// findings of the second read replace those of the first.
     fn add_steady_state(
         &self,
         first: &mut Outcome,
@@ -224,9 +238,9 @@ impl Query {
         trace: &mut impl Input,
     ) -> Result<(), QueryError> {
         let window = steady::window(first, !part.starts_late);
-        let Outcome { report, outline, .. } = first;
+        let Outcome { report, facts, .. } = first;
         match window {
-            None => report.steady_state = SteadyState::of(report, outline, report),
+            None => report.steady_state = SteadyState::of(report, facts, report),
             Some(_) if !trace.can_reopen() => report.notes.push(steady::READ_ONCE.into()),
             Some(window) => {
                 let mut options = self.options(&[View::Findings, View::Lines]);
@@ -238,10 +252,10 @@ impl Query {
                     (self.keeps_detail, self.keeps_detail);
                 let mut second = pass::read(part.open(trace)?, options)?;
                 second.report.steps.retain(|row| row.steady);
-                let steady = SteadyState::of(&second.report, &second.outline, report);
+                let steady = SteadyState::of(&second.report, &second.facts, report);
                 let Some(steady) = steady else { return Ok(()) };
-                outline.start_up_note = steady::left_out(&steady).or(second.outline.start_up_note);
-                outline.busy_share = steady.busy_share;
+                facts.start_up_note = steady::left_out(&steady).or(second.facts.start_up_note);
+                facts.busy_share = steady.busy_share;
                 report.findings = std::mem::take(&mut second.report.findings);
                 report.steady_state = Some(steady);
                 if let Some(detail) = &mut report.detail {
@@ -252,8 +266,9 @@ impl Query {
         Ok(())
     }
 
-    /// Replaces the hang of a part with that of the whole job. A part may lack the guilty rank.
-    fn judge_whole_job(
+    /// Replaces the hang found in a part with the hang of the whole job, because the part may lack
+    /// the rank that caused it.
+    fn find_hang_in_whole_job(
         &self,
         outcome: &mut Outcome,
         part: &Part,
@@ -269,32 +284,33 @@ impl Query {
         Ok(())
     }
 
-    fn has_named_rows(&self) -> bool {
+    fn filters_rows_by_name(&self) -> bool {
         matches!(self.views[..], [View::Calls | View::Ranges | View::Operators | View::Shapes])
     }
 
-    /// The GPU's real gaps are known only with all of its work.
-    fn has_placed_rows(&self) -> bool {
+    /// Whether a selection by line or function filters rows instead of records. These views need
+    /// all GPU work to find the real gaps.
+    fn filters_rows_by_line(&self) -> bool {
         matches!(self.views[..], [View::Gaps | View::Idle])
     }
 
-    /// The selection without the criteria that choose rows afterwards.
+    /// The selection to apply to records. It lacks the criteria that filter rows afterwards.
     fn selection_of_records(&self) -> Selection {
         let mut selection = self.selection.clone();
-        if let Some(name) = self.name.clone().filter(|_| !self.has_named_rows()) {
+        if let Some(name) = self.name.clone().filter(|_| !self.filters_rows_by_name()) {
             selection = selection.kernel(move |kernel| name.passes(kernel));
         }
-        if self.has_placed_rows() { selection.without_places() } else { selection }
+        if self.filters_rows_by_line() { selection.without_places() } else { selection }
     }
 
-    fn choose_rows(&self, report: &mut Report) {
-        if let Some(name) = self.name.as_ref().filter(|_| self.has_named_rows()) {
+    fn filter_rows(&self, report: &mut Report) {
+        if let Some(name) = self.name.as_ref().filter(|_| self.filters_rows_by_name()) {
             report.calls.retain(|row| name.passes(&row.name));
             for rows in [&mut report.ranges, &mut report.operators, &mut report.shapes] {
                 rows.retain(|row| name.passes(&row.name));
             }
         }
-        if self.has_placed_rows() {
+        if self.filters_rows_by_line() {
             let has = |file: &Option<Name>, line, function: &Option<Name>| {
                 self.selection.has_place(file.as_deref(), line, function.as_deref())
             };

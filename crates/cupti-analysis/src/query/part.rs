@@ -8,14 +8,14 @@ use cupti_records::{ProcessId, Source, Span, StreamError};
 use foldhash::HashMap;
 
 use super::broken_off::checked;
-use super::marked::Marked;
+use super::communication::WithCommunication;
 use super::step_marks::StepMarks;
 use super::{Input, Query, QueryError, coverage, extent};
 use crate::clocks::{Aligned, Offsets};
 use crate::name_test::NameTest;
 use crate::{StepRow, View, pass};
 
-/// The part of one trace that a [`Query`] selects, for a reader that wants its records.
+/// The part of one trace that a [`Query`] selects. [`open`](Self::open) returns its records.
 #[derive(Clone, Debug)]
 pub struct Part {
     pub(super) selection: Selection,
@@ -23,9 +23,9 @@ pub struct Part {
     pub(super) selects_steps: bool,
     /// Whether the query's own times leave out the trace's beginning.
     pub(super) starts_late: bool,
-    /// The note on those times.
+    /// The note that says which time is covered.
     pub(super) coverage: Option<String>,
-    /// Whether a read of some time skips the rest of the trace.
+    /// Whether the source can read a time window without reading the rest of the trace.
     pub(super) can_skip: bool,
     /// Whether a trace that broke off before its first event is an error.
     pub(super) needs_events: bool,
@@ -34,7 +34,8 @@ pub struct Part {
 }
 
 impl Part {
-    /// `needs_steps` says whether the reader wants the rows of the selected steps.
+    /// Resolves `selection` in `trace`. `needs_steps` says whether the caller needs the rows of the
+    /// selected steps.
     pub(super) fn find(
         query: &Query,
         selection: Selection,
@@ -61,7 +62,8 @@ impl Part {
         part.with_steps(query, trace)
     }
 
-    /// The part with the hosts' clocks and, if its selection counts from them, the trace's ends.
+    /// Estimates the machines' clock offsets and, if the selection is relative to them, finds the
+    /// start and the end of the trace.
     fn place(query: &Query, asked: Selection, trace: &mut impl Input) -> Result<Self, QueryError> {
         let ((from, until), last) = (asked.times(), asked.last_length());
         if last.is_some() && !trace.can_reopen() {
@@ -128,32 +130,33 @@ impl Part {
         Ok(part)
     }
 
-    /// The query's selection, in which times stand for any steps that no range marks.
+    /// The query's selection. Any inferred steps in it are replaced by the times that they cover.
     pub fn selection(&self) -> &Selection {
         &self.selection
     }
 
-    /// The selected steps, as the whole trace numbers and judges them. It is `None` if the query
-    /// neither selects steps nor says where they begin, or if the trace can be read only once.
-    /// That of [`Query::part_for_records`] may be `None` too.
+    /// The selected steps, with the numbers, kinds and steadiness that they have in the whole
+    /// trace.
+    ///
+    /// It is `None` if the query neither selects steps nor says where they begin, or if the trace
+    /// can be read only once. It may also be `None` for a part from [`Query::part_for_records`].
     pub fn steps(&self) -> Option<&[StepRow]> {
         self.steps.as_deref()
     }
 
-    /// What a reader of its records should be told, such as which time they cover, or that a host's
-    /// clock is corrected.
+    /// Notes to show with the records, such as which time they cover, or that a machine's clock was
+    /// corrected.
     pub fn notes(&self) -> impl Iterator<Item = &str> {
         self.coverage.iter().chain(&self.offsets.note).map(String::as_str)
     }
 
-    /// Opens the part. Its errors convert to [`QueryError`]: it fails at its end if nothing was
-    /// selected, or if the trace broke off before its first event.
+    /// Opens the part as a source. The source fails at its end if nothing was selected, or if the
+    /// trace was cut off before its first event. Its errors convert to [`QueryError`].
     pub fn open<I: Input>(&self, trace: &mut I) -> Result<impl Source + use<I>, StreamError> {
         self.open_selected(trace)
     }
 
-    /// Gives the steps that a read of the part has found the numbers and kinds that they have in the
-    /// whole trace.
+    /// Gives the steps `found` in the part the numbers and kinds that they have in the whole trace.
     pub(super) fn relabel(&self, found: &mut [StepRow]) {
         let key = |row: &StepRow| (row.process_id, row.start_ns);
         let known = HashMap::from_iter(self.steps.iter().flatten().map(|row| (key(row), row)));
@@ -170,7 +173,7 @@ impl Part {
     ) -> Result<Selected<impl Source + use<I>>, StreamError> {
         let source = checked(trace.open()?, self.needs_events.then(|| trace.name()));
         let source = Aligned::new(source, self.offsets.clone());
-        Ok(self.selection.clone().apply(Marked::new(source, self.communication.clone())))
+        Ok(self.selection.clone().apply(WithCommunication::new(source, self.communication.clone())))
     }
 }
 
@@ -182,7 +185,8 @@ pub(super) fn offset(ns: i64) -> Duration {
 fn times(steps: &[StepRow]) -> Option<RangeInclusive<Duration>> {
     let from_ns = steps.iter().map(|row| row.offset_ns).min()?;
     let until_ns = steps.iter().map(|row| row.offset_ns.saturating_add(row.duration_ns)).max()?;
-    // A selection keeps what merely touches its ends, which belongs to the steps on either side.
+    // A selection also keeps events that only touch its ends. Those belong to the neighbouring
+    // steps, so shrink the range by 1 ns.
     Some(offset(from_ns.saturating_add(1))..=offset(until_ns - 1))
 }
 
@@ -195,7 +199,7 @@ fn spans(steps: &[StepRow]) -> impl Iterator<Item = (ProcessId, Span)> {
     })
 }
 
-/// What both `selection` and `times` keep.
+/// The intersection of `selection` and `times`.
 fn within(selection: Selection, times: RangeInclusive<Duration>) -> Selection {
     let (from, until) = selection.times();
     let until = until.map_or(*times.end(), |given| given.min(*times.end()));

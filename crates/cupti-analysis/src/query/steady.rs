@@ -1,4 +1,7 @@
-//! Decides where a trace's steady state lies, and says what that leaves out.
+//! Decides where a trace's steady state lies, and writes the note on what it leaves out.
+//!
+//! The steady state runs from the first steady step to the last. In a trace without steps, it is
+//! everything after the start-up, which is recognized by its long gaps.
 
 use std::collections::HashSet;
 
@@ -10,30 +13,34 @@ use crate::units::{duration, ratio, total};
 use crate::views::losses::UNFINISHED;
 use crate::{Cell, Report, SteadyState, StepRow, Unit};
 
-/// If no more of the span than this lies outside the steady state, the whole trace stands for it.
+/// If at most this share of the span lies outside the steady state, the whole trace is used as the
+/// steady state, which saves a second read.
 const NOTABLE_SHARE: f64 = 0.03;
-/// What follows the last steady step is left out only if it has no more of all GPU work than this.
+/// The time after the last steady step is left out only if it holds at most this share of all GPU
+/// work.
 const MAX_TAIL_WORK: f64 = 0.05;
-/// Time in which the GPUs compute for this share is the job's own work, and no start-up. A prefill
-/// before a loop of decoding steps is an example.
+/// If the GPUs compute for this share of the time before the first steady step, that time is real
+/// work and not start-up. An example is a prefill before a loop of decode steps.
 const WORKING_SHARE: f64 = 0.8;
-/// A process whose steps have less GPU time than this part of the busiest one's is a helper.
+/// A process is ignored as a helper if its steps have less than this share of the GPU time of the
+/// busiest process.
 const HELPER_SHARE: f64 = 0.1;
 const MAX_WARM_UPS: usize = 256;
 
-/// The steady state of the trace that `first` is the first read of, unless little lies outside it.
+/// The window of the steady state, given the `first` read of the trace. Returns `None` if the whole
+/// trace should be used.
 pub(super) fn window(first: &Outcome, looks_for_start_up: bool) -> Option<Window> {
     let (report, span) = (&first.report, first.report.gpu_span()?);
     let mut window = of_steps(report).or_else(|| after_start_up(first))?;
     let before_ns = window.host_from_ns - span.start_ns();
     window.from_ns.take_if(|from_ns| {
         let length_ns = *from_ns - span.start_ns();
-        let computing = ratio(first.outline.compute.before_ns(*from_ns), length_ns);
+        let computing = ratio(first.facts.compute.before_ns(*from_ns), length_ns);
         let is_work = computing >= WORKING_SHARE * report.utilization.len() as f64;
         !looks_for_start_up || before_ns <= 0 || is_work
     });
     window.until_ns.take_if(|until_ns| {
-        let has_much_work = 1.0 - first.outline.work.share_before(*until_ns) > MAX_TAIL_WORK;
+        let has_much_work = 1.0 - first.facts.work.share_before(*until_ns) > MAX_TAIL_WORK;
         *until_ns >= span.end_ns() || has_much_work || ends_badly(report)
     });
     let before_ns = window.from_ns.map_or(0, |_| before_ns);
@@ -49,15 +56,15 @@ fn ends_badly(report: &Report) -> bool {
     !report.failed_ends.is_empty() || report.losses.iter().any(|row| causes.contains(&row.cause))
 }
 
-/// The steady steps of one process.
+/// The time that the steady steps of one process cover.
 #[derive(Clone, Copy)]
-struct Run {
+struct SteadySteps {
     host_start_ns: i64,
     start_ns: i64,
     end_ns: i64,
 }
 
-impl Run {
+impl SteadySteps {
     fn of(steps: &[StepRow]) -> Option<Self> {
         let steady = steps.iter().filter(|row| row.steady);
         let on_gpu = steady.clone().filter_map(|row| Some((row.gpu_start_ns?, row.gpu_span_ns)));
@@ -77,10 +84,11 @@ fn of_steps(report: &Report) -> Option<Window> {
         || total(processes.iter().map(|(_, busy_ns)| *busy_ns)) > report.busy_ns() / 2;
     let most_ns = processes.iter().map(|(_, busy_ns)| *busy_ns).max().filter(|_| holds_most)?;
     let main = processes.iter().filter(|(_, busy_ns)| ratio(*busy_ns, most_ns) >= HELPER_SHARE);
-    let runs = Vec::from_iter(main.filter_map(|(steps, _)| Run::of(steps)));
+    let runs = Vec::from_iter(main.filter_map(|(steps, _)| SteadySteps::of(steps)));
 
-    // Ranks that run side by side are steady once the last is. Processes that take turns are not
-    // each other's start-up.
+    // Ranks that run at the same time are steady once the last of them is. If processes run one
+    // after another, begin with the earliest, so that it is not taken for the start-up of the
+    // others.
     let starts = runs.iter().map(|run| run.start_ns);
     let (earliest_ns, latest_ns) = starts.clone().min().zip(starts.max())?;
     let are_side_by_side = runs.iter().all(|run| latest_ns <= run.start_ns.midpoint(run.end_ns));
@@ -92,13 +100,19 @@ fn of_steps(report: &Report) -> Option<Window> {
     })
 }
 
-/// All that follows the start-up which the GPUs' pauses show.
+/// The window after the start-up, for a trace without steps. The start-up is recognized by the
+/// GPUs' long gaps.
 fn after_start_up(first: &Outcome) -> Option<Window> {
-    let from_ns = first.outline.start_up_end_ns?;
-    // That is the latest of any GPU, and one that was first used late must not hide the others.
-    let is_everyones =
-        first.report.utilization.len() == 1 || first.outline.work.share_before(from_ns) <= 0.5;
-    is_everyones.then_some(Window { from_ns: Some(from_ns), host_from_ns: from_ns, until_ns: None })
+    let from_ns = first.facts.start_up_end_ns?;
+    // `from_ns` is the latest end of any GPU's start-up. A GPU that was first used late must not
+    // hide the work of the others.
+    let applies_to_all_gpus =
+        first.report.utilization.len() == 1 || first.facts.work.share_before(from_ns) <= 0.5;
+    applies_to_all_gpus.then_some(Window {
+        from_ns: Some(from_ns),
+        host_from_ns: from_ns,
+        until_ns: None,
+    })
 }
 
 /// The steps that have work in `window`.
@@ -110,8 +124,9 @@ pub(super) fn steps_in(window: &Window, steps: &[StepRow]) -> Vec<StepRow> {
     steps.iter().filter(is_inside).cloned().collect()
 }
 
-/// The warm-up steps that lie between steady ones, as the first evaluation after training does. One
-/// counts only if later steps of its kind are steady, so that what it always costs is still seen.
+/// The warm-up steps that come after the first steady step, such as the first evaluation after
+/// training. A step counts only if later steps of its kind are steady, so that a cost which such
+/// steps always have still shows in the findings.
 pub(crate) fn warm_ups(steps: &[StepRow]) -> Vec<Span> {
     let mut spans = Vec::new();
     for (steps, _) in by_process(steps) {

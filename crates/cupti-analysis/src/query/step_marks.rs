@@ -1,4 +1,4 @@
-//! Tells from the ranges alone whether a trace's steps are those that they mark.
+//! Decides from the ranges alone, without reading GPU work, whether they mark the trace's steps.
 
 use std::ops::RangeInclusive;
 
@@ -11,7 +11,8 @@ use crate::steps::surely_marks_a_step;
 #[derive(Debug)]
 pub(super) struct StepMarks {
     wanted: RangeInclusive<u64>,
-    /// The end of each process's last step, and whether any of its names has left no doubt.
+    /// For each process, the end of its last step, and whether any range had a name that clearly
+    /// marks a step.
     processes: HashMap<ProcessId, (i64, bool)>,
     numbers: Option<RangeInclusive<u64>>,
     has_wanted: bool,
@@ -22,7 +23,7 @@ impl StepMarks {
         Self { wanted, processes: HashMap::default(), numbers: None, has_wanted: false }
     }
 
-    /// Takes a range that marks `step`, unless it lies inside the step before.
+    /// Adds a range that marks `step`. A range inside the previous step is ignored.
     pub fn observe(&mut self, range: &Range, step: u64) {
         let (end_ns, is_certain) = self.processes.entry(range.process).or_default();
         if range.span.end_ns() > *end_ns {
@@ -34,7 +35,8 @@ impl StepMarks {
         }
     }
 
-    /// Whether these are the steps, whatever the GPU work. If they are, a wanted one has to exist.
+    /// Whether the ranges mark the steps, whatever GPU work the trace has. It is an error if they
+    /// do and no wanted step exists.
     pub fn are_the_steps(self) -> Result<bool, QueryError> {
         let are_certain = self.processes.values().all(|(_, is_certain)| *is_certain);
         match self.numbers.filter(|_| are_certain) {

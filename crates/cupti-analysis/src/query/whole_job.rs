@@ -1,8 +1,12 @@
 //! Looks for a hang in the whole job when a query selects only a part of it.
 //!
-//! A verdict rests on all of the trace, such as on how long each collective usually takes. That no
-//! rank is left waiting shows at its end already. So a window reads the end first, from a time after
-//! which every rank still launched and finished work, and the rest only if a hang shows there.
+//! Diagnosing a hang needs the whole trace, for example to know how long each collective usually
+//! takes. Ruling a hang out needs only the end of the trace. So for a selection by time:
+//!
+//! 1. Read from a little before the selected time to the end.
+//! 2. If that shows a hang, read the whole trace to diagnose it.
+//! 3. If it shows none, and every rank launched and finished work in it, there is no hang.
+//! 4. Otherwise a rank may be waiting in an earlier call, so start again from further back.
 
 use std::time::Duration;
 
@@ -13,7 +17,8 @@ use super::{Input, Part, Query, QueryError};
 use crate::hang::Hang;
 use crate::{View, pass};
 
-/// How long before the window the first read begins. Each further one goes back `GROWTH` times as far.
+/// How long before the selected time the first read begins. Each further read goes back `GROWTH`
+/// times as far.
 const FIRST_MARGIN: Duration = Duration::from_secs(10);
 const GROWTH: u32 = 8;
 
@@ -29,7 +34,7 @@ pub(super) fn hang(
     Ok(pass::read(whole.open(trace)?, query.options(&[View::Hang]))?.hang)
 }
 
-/// False if it takes all of the trace to tell.
+/// Whether the end of the trace rules out a hang. If not, the whole trace has to be read.
 fn ends_without_hang(
     query: &Query,
     part: &Part,
@@ -53,11 +58,13 @@ fn ends_without_hang(
     Ok(false)
 }
 
-/// An ordered source, and the ranks that may wait in a call from before `from_ns`.
+/// Wraps an ordered source, and tracks the ranks that may still be waiting in a call from before
+/// `from_ns`.
 struct IdleRanks<S> {
     source: S,
     from_ns: i64,
-    /// The members of communicators that had not ended by then, and finished no later launch.
+    /// The processes that belong to a communicator, were alive at `from_ns`, and finished no work
+    /// launched after it.
     idle: HashSet<ProcessId>,
 }
 

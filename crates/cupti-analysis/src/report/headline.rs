@@ -9,9 +9,11 @@ use crate::{FindingKind, FindingsStatus, Report, SteadyState, StepKindRow};
 
 /// How many kinds of step the headline has room for.
 const MAX_KINDS: usize = 3;
-/// Busy time is a share of the steps if they add more than this share to the span of the GPU's work.
+/// If the ranges of the steps extend the span of the GPU work by more than this share, the busy
+/// share is given relative to the step time.
 const NOTABLE_OVERHANG: f64 = 0.1;
-/// The GPU was idle before the first work only if that waited for less than this share of the time.
+/// The time before the first work counts as idle only if that work was queued for less than this
+/// share of it.
 const QUEUED_SHARE: f64 = 0.1;
 
 impl Report {
@@ -78,7 +80,8 @@ impl Report {
         }
     }
 
-    /// How far the steady steps' ranges reach beyond the `span` of all GPU work, with the GPU idle.
+    /// How far the ranges of the steady steps extend beyond `span`, the span of all GPU work, while
+    /// the GPU is idle.
     fn steps_beyond_ns(&self, span: Span) -> i64 {
         let steps = busiest(&self.steps).iter();
         let steps = steps.filter(|row| row.steady && !row.inferred && row.gpu_start_ns.is_some());
@@ -92,7 +95,8 @@ impl Report {
         total([before_ns.unwrap_or(0), after_ns.fold(0, i64::max)])
     }
 
-    /// If findings were looked for and there are none, what that does and does not show.
+    /// If findings were looked for and there are none, sentences that say what was checked and what
+    /// could not be.
     pub fn no_findings(&self) -> Option<String> {
         (self.findings_status == FindingsStatus::Checked && self.findings.is_empty()).then(|| {
             let list = |unchecked: bool| {

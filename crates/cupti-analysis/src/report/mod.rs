@@ -11,11 +11,12 @@ use crate::efficiency::EfficiencyRow;
 use crate::views::{ends, losses};
 use crate::*;
 
-/// The typed rows of every [`View`], most notable first.
+/// The result of an analysis: the typed rows of every [`View`], most notable first. It is also
+/// exported as [`TraceReport`].
 ///
-/// `kernels`, `utilization` and `losses` are always filled in. Another view may be empty unless it
-/// was asked for. Views are of the whole trace, or of all that was selected, but `findings` leave out
-/// a start-up.
+/// `kernels`, `utilization` and `losses` are always filled in. Any other view may be empty unless
+/// it was asked for. The views cover the whole trace, or everything that was selected. Only
+/// `findings` leaves out the start-up.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Report {
@@ -65,9 +66,10 @@ pub struct Report {
     pub unfinished: Vec<UnfinishedRow>,
     /// The user's source lines.
     pub lines: Vec<LineRow>,
-    /// The same lines with only the idle time that findings count, if they leave out a start-up.
+    /// Like `lines`, but without the idle time of the start-up. It is empty unless the findings
+    /// leave out a start-up.
     pub lines_after_start_up: Vec<LineRow>,
-    /// Functions, libraries' too.
+    /// The time of each function, including those of libraries.
     pub functions: Vec<FunctionRow>,
     /// The longest idle gaps.
     pub gaps: Vec<GapRow>,
@@ -91,17 +93,20 @@ pub struct Report {
     pub notes: Vec<String>,
     /// What an empty list of [`findings`](Self::findings) means.
     pub findings_status: FindingsStatus,
-    /// The kinds of finding that the trace lacks the records for, such as syncs with no calls.
+    /// The kinds of finding that could not be checked for lack of records. For example, blocking
+    /// syncs cannot be found in a trace without API calls.
     pub unchecked: Vec<FindingKind>,
-    /// What findings and the headline describe. A [`Query`] fills it in with its findings, unless
-    /// that takes a second read of a trace that allows only one.
+    /// The part of the trace that the findings and the headline describe. A [`Query`] that asks for
+    /// findings fills it in, unless that needs a second read of a trace that can be read only once.
     pub steady_state: Option<SteadyState>,
-    /// The processes that crashed or were stopped, the earliest first. Helpers that never used a GPU
-    /// are left out.
+    /// The processes that crashed or were stopped, the earliest first. Helper processes that never
+    /// used a GPU are left out.
     pub failed_ends: Vec<FailedEnd>,
-    /// How long a job that was killed or still runs went on after its last GPU work, if long.
+    /// For a job that was killed or is still running, the time from its last GPU work to the end of
+    /// the trace. It is `None` if that is under 2 s, or under a tenth of the span of the GPU work.
     pub stall_ns: Option<i64>,
-    /// What lies behind the figures. Only [`Query::with_detail`] fills it in.
+    /// Breakdowns of rows, and time windows with their events. Only [`Query::with_detail`] fills it
+    /// in.
     pub detail: Option<Box<detail::Detail>>,
 }
 
@@ -113,10 +118,10 @@ pub enum FindingsStatus {
     /// They were not asked for, or the trace has no GPU work.
     #[default]
     NotChecked,
-    /// It has all that there are.
+    /// Findings were looked for. An empty list means that there are none.
     Checked,
-    /// The selection takes work out from between other work. That counts as idle time, so findings
-    /// would be false.
+    /// Findings are withheld. The selection removes work from between other work, and the removed
+    /// work would be mistaken for idle time.
     Hidden,
 }
 
@@ -134,8 +139,8 @@ impl Report {
         self.lines.iter().any(|row| row.file.is_some() || row.function.is_some())
     }
 
-    /// Whether the program crashed, which errors its GPUs had and what the trace lacks, in sentences.
-    /// Whoever shows a view should show these with it.
+    /// Sentences that say whether the program crashed, which errors its GPUs had, and what the
+    /// trace lacks. Show them with any view.
     pub fn warnings(&self) -> Vec<String> {
         let crash = ends::in_words(&self.failed_ends, false);
         let errors = health::in_words(&self.gpu_errors);

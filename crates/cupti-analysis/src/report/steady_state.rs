@@ -5,37 +5,41 @@ use serde::Serialize;
 
 use super::step_times::{StepTime, step_times};
 use crate::cycle::median;
-use crate::pass::Outline;
+use crate::pass::TraceFacts;
 use crate::table::row;
 use crate::units::{ratio, total};
 use crate::views::classes::class_rows;
 use crate::{ClassRow, KernelRow, LineRow, Report, StepRow, UtilizationRow};
 use cupti_records::{Name, Span};
 
-/// A range stands for its step unless the step is longer by more than one part in this many.
+/// A step's time is given as the length of its range, unless the time from step to step is longer
+/// by more than 1/`RANGE_PARTS`.
 const RANGE_PARTS: i64 = 10;
 
-/// A trace without its start-up, and without a tail that has little GPU work. If those are short,
-/// it is the whole trace.
+/// The steady state of a trace: what is left without the start-up, and without a tail that has
+/// little GPU work. If both are short, it is the whole trace.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct SteadyState {
     /// When it begins, since the trace's first event.
     pub offset_ns: i64,
-    /// From there to the end of its last GPU work.
+    /// The time from its beginning to the end of its last GPU work.
     pub span_ns: i64,
-    /// The GPUs' busy time over their spans, without any time in which tracing was off.
+    /// The GPUs' busy time divided by their spans, without `untraced_ns` and `warm_up_ns`.
     pub busy_share: f64,
     /// The time in which tracing was off, summed over GPUs.
     pub untraced_ns: i64,
-    /// The time that is left out before it, from the trace's first GPU work.
+    /// The length of the start-up: from the trace's first GPU work to the beginning of the steady
+    /// state.
     pub start_up_ns: i64,
-    /// The time that is left out after it, until the end of the trace's last GPU work.
+    /// The length of the tail: from the end of the steady state to the end of the trace's last GPU
+    /// work.
     pub tail_ns: i64,
-    /// The GPUs' busy time in those two.
+    /// The GPUs' busy time in the start-up and the tail.
     pub left_out_busy_ns: i64,
-    /// The pauses of warm-up steps within it, such as the first evaluation, summed over GPUs.
-    /// `busy_share` and the findings leave them out.
+    /// The long idle gaps of warm-up steps inside the steady state, such as the first evaluation,
+    /// summed over GPUs. `busy_share` and the findings leave them out. The rows of `utilization`
+    /// count them as idle time.
     pub warm_up_ns: i64,
     /// Each kind of step, in order of first appearance.
     pub steps: Vec<StepKindRow>,
@@ -50,9 +54,10 @@ pub struct SteadyState {
 }
 
 impl SteadyState {
-    /// The part of `whole` that `part` reports on, if that has GPU work.
-    pub(crate) fn of(part: &Report, outline: &Outline, whole: &Report) -> Option<Self> {
-        let Outline { untraced_ns, warm_up_ns, .. } = *outline;
+    /// Builds the steady state from `part`, the report on its window. `whole` is the report on the
+    /// whole trace. Returns `None` if the window has no GPU work.
+    pub(crate) fn of(part: &Report, facts: &TraceFacts, whole: &Report) -> Option<Self> {
+        let TraceFacts { untraced_ns, warm_up_ns, .. } = *facts;
         let (span, all) = (part.gpu_span()?, whole.gpu_span()?);
         Some(Self {
             offset_ns: span.start_ns() - whole.origin_ns,
@@ -90,7 +95,7 @@ impl Report {
         total(self.utilization.iter().map(|row| row.busy_ns))
     }
 
-    /// One row for each card.
+    /// One row for each physical GPU, even if several ranks share it.
     pub(crate) fn cards(&self) -> impl Iterator<Item = &UtilizationRow> {
         let mut seen = HashSet::default();
         self.utilization
@@ -118,7 +123,7 @@ row! {
         /// The median duration of the steady ones or, if none is steady, of all. It is the time from
         /// step to step where that is notably longer than their ranges.
         median_ns: i64 => Nanoseconds "median",
-        /// Whether no range marks them.
+        /// Whether they were inferred, and not marked by ranges.
         inferred: bool => Text "inferred",
         /// The median length of their ranges, if `median_ns` is not that.
         range_ns: Option<i64> => Nanoseconds "range",
@@ -131,13 +136,14 @@ pub(crate) fn by_process(steps: &[StepRow]) -> impl DoubleEndedIterator<Item = (
     processes.map(|steps| (steps, total(steps.iter().map(|row| row.gpu_busy_ns))))
 }
 
-/// One process speaks for all: a median over a trainer and its helper would describe neither.
+/// The steps of the process with the most GPU time. A median over a trainer and its helper process
+/// would describe neither.
 pub(crate) fn busiest(steps: &[StepRow]) -> &[StepRow] {
     let busiest = by_process(steps).rev().max_by_key(|(steps, busy_ns)| (*busy_ns, steps.len()));
     busiest.map_or(steps, |(steps, _)| steps)
 }
 
-/// Tracing was off for `untraced_ns` among the `steps`.
+/// A row for each kind of step. `untraced_ns` is how long tracing was off during `steps`.
 pub(crate) fn step_kinds(steps: &[StepRow], untraced_ns: i64) -> Vec<StepKindRow> {
     let steps = busiest(steps);
     let mut kinds = indexmap::IndexMap::<_, Vec<(&StepRow, StepTime)>>::new();

@@ -1,5 +1,5 @@
-//! The time from one step to the next, which a marking range's length need not show: the host may
-//! run ahead of the GPU, or load its data outside the range.
+//! Computes the time from one step to the next. This can differ from the length of the range that
+//! marks the step: the host may run ahead of the GPU, or load its data outside the range.
 
 use crate::StepRow;
 
@@ -7,7 +7,8 @@ use crate::StepRow;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct StepTime {
     pub ns: i64,
-    /// Whether the next step follows it. If not, the time between the two is unknown.
+    /// Whether the next step directly follows it in the trace. If not, the time between the two is
+    /// unknown.
     pub is_whole: bool,
 }
 
@@ -34,7 +35,8 @@ pub(super) fn range_end_ns(row: &StepRow) -> i64 {
     row.start_ns.saturating_add(row.duration_ns)
 }
 
-/// Between a profiler's windows, step numbers are skipped or tracing is off.
+/// For each step, whether the next step directly follows it. Between two windows of a profiler it
+/// does not: step numbers are skipped, or tracing is off.
 pub(crate) fn are_followed(steps: &[StepRow], mut untraced_ns: i64) -> Vec<bool> {
     let is_next = |pair: &[StepRow]| pair[0].step.checked_add(1) == Some(pair[1].step);
     let mut followed = Vec::from_iter(steps.windows(2).map(is_next).chain([false]));

@@ -1,37 +1,40 @@
-//! Collects a process's launches, a window at a time, and turns them into steps on the GPU's clock.
+//! Buffers a process's launches, one window at a time, and divides them into steps whose times are
+//! those of the GPU work.
 
 use std::collections::VecDeque;
 
 use cupti_records::{Span, Work};
 
 use super::Step;
-use super::chosen::Chosen;
+use super::classifier::make_graph;
 use super::launch::{Content, Launch, Progress, Roles};
-use super::loops::{Loops, Piece};
-use super::meanings::make_graph;
+use super::loops::{Loops, StepLaunches};
+use super::step_at::StepAt;
 use crate::call_tree::CallTree;
 
 /// Once the step is known, a window is this small, so that it stays in the processor's cache.
 const SHORT_WINDOW: usize = 1 << 13;
-/// How many graphs can run at once, and each still be one launch.
+/// How many graphs can run concurrently and still have their nodes merged into one launch each.
 const RUNNING_GRAPHS: usize = 8;
-/// A step's first work is among this many launches, which may be on different streams.
-const SIDE_BY_SIDE: usize = 4;
+/// A step begins at the earliest GPU start among its first this many launches, which may be on
+/// different streams.
+const FIRST_LAUNCHES: usize = 4;
 
 #[derive(Debug)]
 enum Divider {
     Loops(Loops),
-    Chosen(Chosen),
+    StepAt(StepAt),
 }
 
 #[derive(Debug)]
 pub(super) struct Inferred {
     divider: Divider,
     launches: Vec<Launch>,
-    /// The most launches that are held, and how many are divided next.
+    /// The limit on buffered launches, and the number at which the buffer is next divided into
+    /// steps.
     max_window: usize,
     window: usize,
-    /// Whether `launches` begin with a step that an earlier window left over.
+    /// Whether `launches` begin with a step that was carried over from the previous window.
     continues: bool,
     /// The correlation id of the last launch, and those of the last graphs with their indices.
     last_correlation: u64,
@@ -39,10 +42,11 @@ pub(super) struct Inferred {
     /// When the last traced call was made, and the stream of the last launch.
     last_call_ns: Option<i64>,
     last_stream: u32,
-    /// The stream of a helper that came after the last launch, and what a step takes from it.
+    /// A memset that came after the last launch: its stream, its start, and the progress before it.
+    /// The next launch on that stream takes over these times.
     helper: Option<(u32, i64, Progress)>,
-    /// Things that the host did, which the next launch gets a role for.
-    signs: Vec<(i64, Roles)>,
+    /// Host events, such as a sync, each with the role that it gives to the next launch.
+    pending_roles: Vec<(i64, Roles)>,
     /// When the host was in an optimizer's range.
     updates: Vec<Span>,
     steps: Vec<Step>,
@@ -51,10 +55,10 @@ pub(super) struct Inferred {
 }
 
 impl Inferred {
-    pub fn new(window: usize, max_steps: usize, is_chosen: bool) -> Self {
+    pub fn new(window: usize, max_steps: usize, has_step_at: bool) -> Self {
         Self {
-            divider: match is_chosen {
-                true => Divider::Chosen(Chosen::default()),
+            divider: match has_step_at {
+                true => Divider::StepAt(StepAt::default()),
                 false => Divider::Loops(Loops::new(window)),
             },
             launches: Vec::new(),
@@ -66,7 +70,7 @@ impl Inferred {
             last_call_ns: None,
             last_stream: 0,
             helper: None,
-            signs: Vec::new(),
+            pending_roles: Vec::new(),
             updates: Vec::new(),
             steps: Vec::new(),
             max_steps,
@@ -81,12 +85,13 @@ impl Inferred {
     }
 
     /// Gives `role` to the first launch that the host makes from `time_ns` on.
-    pub fn observe_sign(&mut self, time_ns: i64, role: Roles) {
-        // Of the waits between two launches that have run already, one is enough.
-        if self.signs.len() >= 2 * self.max_window {
-            self.signs.drain(self.max_window..self.max_window * 3 / 2);
+    pub fn mark_next_launch(&mut self, time_ns: i64, role: Roles) {
+        // Bound the memory by dropping entries from the middle. Between two launches, one wait is
+        // as good as many.
+        if self.pending_roles.len() >= 2 * self.max_window {
+            self.pending_roles.drain(self.max_window..self.max_window * 3 / 2);
         }
-        self.signs.push((time_ns, role));
+        self.pending_roles.push((time_ns, role));
     }
 
     pub fn observe_update(&mut self, span: Span) {
@@ -109,7 +114,8 @@ impl Inferred {
             return self.launches[index].absorb(&launch);
         }
         if is_helper && graph.is_none() {
-            // A set prepares for the kernel after it. Any other helper finishes the one before it.
+            // Helper work is not a launch of its own. A memset belongs to the kernel after it, and
+            // any other helper to the kernel before it.
             if launch.kernels == 0 && self.helper.is_none() {
                 self.helper = Some((work.stream, launch.start_ns, launch.before));
             }
@@ -125,14 +131,15 @@ impl Inferred {
             make_graph(&mut launch, graph);
             self.remember_graph(correlation, self.launches.len());
         }
-        self.place(work, &mut launch);
+        self.set_launch_time(work, &mut launch);
         self.last_correlation = correlation;
         self.launches.push(launch);
     }
 
-    /// Work whose call is not in the trace keeps its place after the work that started before it.
+    /// Sets the launch time by which `launch` is sorted. Work whose launch call is not in the trace
+    /// stays after the work that started before it.
     #[inline]
-    fn place(&mut self, work: &Work, launch: &mut Launch) {
+    fn set_launch_time(&mut self, work: &Work, launch: &mut Launch) {
         let changes_stream = std::mem::replace(&mut self.last_stream, work.stream) != work.stream;
         if work.origin.launch.is_none() {
             launch.launch_ns = self.last_call_ns.unwrap_or(launch.launch_ns);
@@ -144,7 +151,8 @@ impl Inferred {
         }
     }
 
-    /// The index of the launch that has made other work too, and so is a graph's.
+    /// The index of an earlier launch with this correlation id. A launch that produces several
+    /// operations is a graph launch, and is marked as one.
     #[inline]
     fn graph_of(&mut self, correlation: u64) -> Option<usize> {
         if correlation == 0 {
@@ -167,7 +175,7 @@ impl Inferred {
         self.graphs.push_back((correlation, index));
     }
 
-    /// The steps of a process that has come to `end`.
+    /// Returns all the steps. `end` is the process's progress at the end of the trace.
     pub fn finish(&mut self, end: Progress, tree: &CallTree) -> Vec<Step> {
         self.divide(Some(end), tree);
         let mut steps = std::mem::take(&mut self.steps);
@@ -175,7 +183,8 @@ impl Inferred {
         steps
     }
 
-    /// Makes steps of the launches, but for the last ones if this is not the `end`.
+    /// Turns the buffered launches into steps. Unless this is the `end` of the trace, the last
+    /// launches stay in the buffer.
     #[cold]
     fn divide(&mut self, end: Option<Progress>, tree: &CallTree) {
         self.put_in_order();
@@ -189,11 +198,12 @@ impl Inferred {
                 }
                 pieces
             }
-            Divider::Chosen(chosen) => chosen.divide(&launches, self.continues),
+            Divider::StepAt(step_at) => step_at.divide(&launches, self.continues),
         };
         let mut kept = launches.len();
         if end.is_none() {
-            // The last step is not whole, and another stream may still owe work to the one before.
+            // Keep the last two steps. The last is incomplete, and work of the one before it may
+            // still arrive from another stream.
             let last = pieces.iter().rev().take(2).map(|piece| piece.launches.start);
             let start =
                 last.filter(|start| launches.len() - start <= self.max_window * 3 / 4).min();
@@ -207,7 +217,7 @@ impl Inferred {
         launches.drain(..kept);
         let longest = match &self.divider {
             Divider::Loops(loops) => loops.longest_pass().filter(|_| !pieces.is_empty()),
-            Divider::Chosen(_) => None,
+            Divider::StepAt(_) => None,
         };
         let short = longest.map(|length| launches.len() + SHORT_WINDOW.max(16 * length));
         self.window = short.map_or(self.max_window, |short| short.min(self.max_window));
@@ -215,7 +225,8 @@ impl Inferred {
         (self.last_correlation, self.graphs) = Default::default();
     }
 
-    /// Streams run their work in another order each time, but the host launches it in one.
+    /// Sorts the launches into the host's order, which repeats exactly, unlike the order in which
+    /// streams run. Then applies the pending roles.
     fn put_in_order(&mut self) {
         if !self.launches.is_sorted_by_key(|launch| launch.launch_ns) {
             self.launches.sort_by_key(|launch| launch.launch_ns);
@@ -223,7 +234,7 @@ impl Inferred {
         let launches = &mut self.launches[..];
         let next =
             |launches: &[Launch], time_ns| launches.partition_point(|it| it.launch_ns < time_ns);
-        self.signs.retain(|&(time_ns, role)| {
+        self.pending_roles.retain(|&(time_ns, role)| {
             let at = next(launches, time_ns);
             launches.get_mut(at).map(|launch| launch.roles |= role).is_none()
         });
@@ -235,8 +246,9 @@ impl Inferred {
         });
     }
 
-    /// A step lasts until the next begins, and has the work that starts in that time.
-    fn add_steps(&mut self, launches: &[Launch], pieces: &[Piece], end: Option<Progress>) {
+    /// Adds a step for each of `pieces`. A step lasts until the next begins, and has the work that
+    /// starts in that time.
+    fn add_steps(&mut self, launches: &[Launch], pieces: &[StepLaunches], end: Option<Progress>) {
         let (mut passed, mut latest_ns) = (0, i64::MIN);
         // A copy on another stream may run while earlier steps still do. It does not begin its step.
         let mut boundary = |at: usize| {
@@ -244,7 +256,10 @@ impl Inferred {
             (passed, latest_ns) = (at, before.fold(latest_ns, i64::max));
             let later =
                 launches[at..].iter().take(SHORT_WINDOW).filter(|it| it.start_ns > latest_ns);
-            later.take(SIDE_BY_SIDE).min_by_key(|it| it.start_ns).map(|it| (it.start_ns, it.before))
+            later
+                .take(FIRST_LAUNCHES)
+                .min_by_key(|it| it.start_ns)
+                .map(|it| (it.start_ns, it.before))
         };
         for (index, piece) in pieces.iter().enumerate() {
             let Some((start_ns, before)) = boundary(piece.launches.start) else { break };
@@ -252,7 +267,8 @@ impl Inferred {
             let next = boundary(piece.launches.end);
             let Some(after) = next.map(|next| next.1).or(end) else { break };
             let end_ns = next.filter(|_| is_followed).map_or(after.end_ns, |next| next.0);
-            // Where streams are far apart, all of a round may run while an earlier one does.
+            // If one stream runs far behind another, a whole iteration may run during an earlier
+            // one. It then gets no step.
             if end_ns <= start_ns || self.steps.last().is_some_and(|it| it.span.end_ns() > start_ns)
             {
                 continue;

@@ -1,4 +1,5 @@
-//! Tells a process's steps apart by what they do. How long they take plays no part.
+//! Gives each step of a process a kind, such as `prefill` or `with update`, from the work that it
+//! launches. The step's duration is not used.
 
 use cupti_records::select::Phase;
 
@@ -12,11 +13,11 @@ const TRAINING: Kind = "training";
 const PLAIN: Kind = "plain";
 const LOOPS: [Kind; 8] =
     ["loop 1", "loop 2", "loop 3", "loop 4", "loop 5", "loop 6", "loop 7", "loop 8"];
-/// Extra work in only this many first steps is their warm-up.
+/// If only this many first steps have extra work, that is warm-up and not a kind of step.
 const WARM_UP: usize = 3;
 
-/// The kind of each step. It also notes which steps the trace cuts off, since those lack work
-/// without being of another kind.
+/// Returns the kind of each step. It also marks the steps that the trace cuts off, because those
+/// lack work without being of another kind.
 pub(super) fn label(steps: &mut [Step]) -> Vec<Kind> {
     if steps.iter().any(|step| step.phase.is_some()) {
         return steps.iter().map(|step| step.phase.map_or("other", Phase::label)).collect();
@@ -38,8 +39,9 @@ pub(super) fn label(steps: &mut [Step]) -> Vec<Kind> {
     kinds
 }
 
-/// A decode step runs the same products as the one before it. A prefill, whose shapes differ, stands
-/// out from both of its neighbours, and keeps the GPU at least as busy as the next.
+/// Whether each step is a prefill. A decode step runs the same product kernels as the step before
+/// it. A prefill has other shapes, so its kernels differ from those of both neighbours, and it
+/// keeps the GPU at least as busy as the next step does.
 fn prefills(steps: &[Step]) -> Vec<bool> {
     let most =
         |test: &dyn Fn(&Step) -> bool| steps.iter().filter(|it| test(it)).count() * 2 > steps.len();
@@ -82,7 +84,8 @@ fn by_work(steps: &[Step]) -> Vec<Kind> {
     };
     let updates = |step: &Step| step.content.has(Roles::OPTIMIZER);
     let trains = whole().any(|step| step.content.has(Roles::BACKWARD | Roles::OPTIMIZER));
-    // With no sign of a backward pass, a step of the loop that updates is taken to have one.
+    // If no step shows a backward pass, assume that the steps of the loop with the optimizer update
+    // have one.
     let shows_backward = whole().any(goes_backward);
     let updating_loop = whole().find(|step| updates(step)).map(|step| step.cycle);
     let evaluates = |step: &Step| {
@@ -115,7 +118,8 @@ fn by_work(steps: &[Step]) -> Vec<Kind> {
     kinds
 }
 
-/// Of the steps of the kind `plain`, labels those that run more than most do, and of another family.
+/// Among the steps of the kind `plain`, relabels those that launch more than most do, including a
+/// family of launch that the usual steps lack.
 fn label_extra_work(steps: &[Step], kinds: &mut [Kind], plain: Kind) {
     let own = steps.iter().zip(kinds).enumerate();
     let mut own =
@@ -128,7 +132,8 @@ fn label_extra_work(steps: &[Step], kinds: &mut [Kind], plain: Kind) {
     }
     let families = usual_steps().fold(0, |all, (_, (step, _))| all | step.content.family_set());
     own.retain(|it| launches(it) > usual && it.1.0.content.family_set() & !families != 0);
-    // The first steps do things once that are no kind of step, such as making the optimizer's state.
+    // One-time work in the first steps, such as creating the optimizer's state, does not make a
+    // kind of step.
     let first = if own.iter().any(|(index, _)| *index >= WARM_UP) { 1 } else { WARM_UP };
     for (_, (_, kind)) in own.into_iter().filter(|(index, _)| *index >= first) {
         *kind = "with extra work";

@@ -1,4 +1,5 @@
-//! One launch as the search for steps sees it, and the summary of many.
+//! [`Launch`] is one launch as the search for steps sees it, and [`Content`] summarizes many
+//! launches.
 
 use bitflags::bitflags;
 
@@ -23,7 +24,7 @@ bitflags! {
         /// Its stack holds the call of a model.
         const IN_MODEL = 1 << 10;
         const IN_CHECKPOINT = 1 << 11;
-        /// A product of matrices from the thread that launched the process's first.
+        /// A product launched by the same thread as the process's first product.
         const FIRST_THREAD = 1 << 12;
         const OTHER_THREAD = 1 << 13;
         const UPLOAD = 1 << 14;
@@ -35,18 +36,19 @@ bitflags! {
         /// No process has run a kernel of that name before.
         const FIRST_USE = 1 << 18;
         /// `--step-at` matches its name.
-        const CHOSEN_KERNEL = 1 << 19;
+        const STEP_AT_KERNEL = 1 << 19;
         /// `--step-at` matches a frame of its stack.
-        const CHOSEN_STACK = 1 << 20;
+        const STEP_AT_STACK = 1 << 20;
         /// The first launch after a range has begun that `--step-at` matches.
-        const CHOSEN_RANGE = 1 << 21;
+        const STEP_AT_RANGE = 1 << 21;
         const CONVOLUTION = 1 << 22;
-        /// Only chance put it after the launch before it: their calls are not in the trace.
+        /// Its order relative to the previous launch is arbitrary: they are on different streams,
+        /// and the launch call is not in the trace.
         const UNORDERED = 1 << 23;
         /// It fills a tensor with its first values.
         const INITIALIZER = 1 << 24;
         /// The frame that `--step-at` matches is called by a model, as a layer is.
-        const CHOSEN_LAYER = 1 << 25;
+        const STEP_AT_LAYER = 1 << 25;
 
         /// PyTorch runs the backward pass on a thread of its own.
         const BOTH_THREADS = Self::FIRST_THREAD.bits() | Self::OTHER_THREAD.bits();
@@ -56,7 +58,7 @@ bitflags! {
     }
 }
 
-/// What a process had done on its GPUs at some moment.
+/// The running totals of a process's GPU work at some moment.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Progress {
     pub end_ns: i64,
@@ -94,11 +96,11 @@ pub(super) const FAMILY_BITS: u32 = u128::BITS.ilog2();
 
 impl Launch {
     /// How long the process's GPUs were idle before it.
-    pub fn pause_ns(&self) -> i64 {
+    pub fn gap_ns(&self) -> i64 {
         self.start_ns.saturating_sub(self.before.end_ns).max(0)
     }
 
-    /// Adds another node of the same graph.
+    /// Merges another node of the same graph launch into this launch.
     #[inline]
     pub fn absorb(&mut self, node: &Self) {
         if !self.roles.contains(Roles::GRAPH) {

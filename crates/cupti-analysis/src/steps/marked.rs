@@ -7,7 +7,8 @@ use super::Step;
 use super::launch::{Content, Launch, Roles};
 use crate::units::Tally;
 
-/// Whether the `name` of a range that marks a step leaves no doubt of that.
+/// Whether the `name` of a range that may mark a step certainly does so: it ends in a number, or is
+/// an inference engine's.
 pub(crate) fn surely_marks_a_step(name: &str) -> bool {
     name.ends_with(|it: char| it.is_ascii_digit()) || EngineStep::of(name).is_some()
 }
@@ -15,10 +16,12 @@ pub(crate) fn surely_marks_a_step(name: &str) -> bool {
 #[derive(Debug)]
 pub(super) struct Marked {
     steps: Vec<Step>,
-    /// Whether a name has left no doubt. A bare `step` may be just the optimizer's.
+    /// Whether some range's name certainly marks a step. A bare `step` does not, because it may be
+    /// just the optimizer's.
     pub is_certain: bool,
-    /// Whether the ranges are an engine's, which close as soon as their work is launched.
-    are_an_engines: bool,
+    /// Whether the ranges come from an inference engine. Those close as soon as their work is
+    /// launched.
+    are_from_engine: bool,
     max_steps: usize,
     pub is_cut_short: bool,
 }
@@ -28,7 +31,7 @@ impl Marked {
         Self {
             steps: Vec::new(),
             is_certain: false,
-            are_an_engines: false,
+            are_from_engine: false,
             max_steps,
             is_cut_short: false,
         }
@@ -41,7 +44,7 @@ impl Marked {
         let is_inside =
             self.steps.last().is_some_and(|last| range.span.end_ns() <= last.span.end_ns());
         if let Some(number) = number.filter(|_| !is_inside) {
-            self.are_an_engines |= annotation.is_some();
+            self.are_from_engine |= annotation.is_some();
             self.is_certain |= surely_marks_a_step(&range.name);
             if self.steps.len() < self.max_steps {
                 self.steps
@@ -64,8 +67,8 @@ impl Marked {
         }
     }
 
-    /// Takes work that ran for `span` and adds `busy_ns` to its GPU's busy time. A whole run of a
-    /// graph has the kernels and the content of its sample.
+    /// Adds work that ran for `span` and added `busy_ns` to its GPU's busy time. For a graph run
+    /// that was timed whole, `kernels` and `sampled` come from the graph's latest sample.
     #[inline]
     pub fn observe_work(
         &mut self,
@@ -87,15 +90,16 @@ impl Marked {
         }
     }
 
-    /// Whether these are the steps of a process that ran `kernels`.
-    pub fn hold(&self, kernels: u64) -> bool {
+    /// Whether the ranges should be used as the steps of a process that ran this many `kernels`. If
+    /// their names are ambiguous, they have to hold half of the kernels.
+    pub fn are_the_steps(&self, kernels: u64) -> bool {
         let inside: u64 = self.steps.iter().map(|step| step.kernels).sum();
         self.is_certain || self.is_cut_short || !self.steps.is_empty() && inside * 2 >= kernels
     }
 
     pub fn finish(&mut self) -> Vec<Step> {
         let mut steps = std::mem::take(&mut self.steps);
-        if self.are_an_engines {
+        if self.are_from_engine {
             let mut next_ns = i64::MAX;
             for step in steps.iter_mut().rev() {
                 let done_ns = step.gpu.map_or(i64::MIN, Span::end_ns).min(next_ns);

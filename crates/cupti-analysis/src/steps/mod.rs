@@ -1,26 +1,35 @@
-//! The steps of one process: where the user says that they begin, or as ranges mark them, or else
-//! as its launches repeat. `docs/steps.md` has the rules.
+//! Divides the work of one process into steps. `docs/steps.md` has the rules for users.
+//!
+//! The steps come from the first of these that applies:
+//!
+//! 1. `--step-at`, if it is given (`step_at.rs`).
+//! 2. Ranges whose names mark steps (`marked.rs`).
+//! 3. A loop in the launches (`loops.rs`, which uses [`crate::cycle`]).
+//!
+//! `inferred.rs` buffers the launches for 1 and 3. Afterwards `kinds.rs` gives each step a kind,
+//! and `steady.rs` decides which steps are steady. The comment on [`crate::cycle`] defines the
+//! terms *symbol*, *product* and *pass*.
 
-mod chosen;
+mod classifier;
 mod inferred;
 mod kinds;
 mod launch;
 mod loops;
 mod marked;
-mod meanings;
 mod sampled;
 mod steady;
+mod step_at;
 
 use cupti_records::select::Phase;
 use cupti_records::{Name, Process, Range, Span, ThreadId, Work};
 use foldhash::HashMap;
 
+pub(crate) use self::classifier::{LaunchClassifier, Nodes, is_forward};
 use self::inferred::Inferred;
 use self::launch::Progress;
 pub(crate) use self::launch::{Content, Launch, Roles};
 use self::marked::Marked;
 pub(crate) use self::marked::surely_marks_a_step;
-pub(crate) use self::meanings::{Meanings, Nodes, is_forward};
 use self::sampled::Sample;
 use crate::StepRow;
 use crate::call_tree::CallTree;
@@ -31,7 +40,8 @@ use crate::work_name::WorkName;
 
 /// The steps kept for all processes together.
 const MAX_STEPS: usize = 1 << 19;
-/// The launches searched for a loop at a time: in one process, and in all together.
+/// How many launches are searched for a loop at a time: in one process, and in all processes
+/// together.
 const MAX_WINDOW: usize = 1 << 17;
 const MAX_WINDOWS: usize = 1 << 21;
 
@@ -40,14 +50,15 @@ struct Step {
     number: u64,
     span: Span,
     gpu: Option<Span>,
-    /// When its range launched the first of that work.
+    /// When its range launched the first of its GPU work.
     launch_ns: Option<i64>,
     busy_ns: i64,
     kernels: u64,
     content: Content,
-    /// What an engine's annotation says of it.
+    /// Its phase, such as prefill or decode, if an inference engine's range names one.
     phase: Option<Phase>,
-    /// The index of the loop that it was inferred from, and whether it lies between that one's rounds.
+    /// The index of the loop that it was inferred from, and whether it is a separate pass between
+    /// two iterations of that loop.
     cycle: u8,
     stands_apart: bool,
     is_cut_off: bool,
@@ -71,14 +82,14 @@ impl Step {
     }
 }
 
-/// What the pass has worked out about a piece of work.
+/// What the analysis pass knows about one GPU operation.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Observed {
     pub name: WorkName,
     pub nodes: Nodes,
     /// What it adds to its GPU's busy time.
     pub busy_ns: i64,
-    /// The id of the graph, if it is a run that samples stand for.
+    /// The id of the graph, if this is a run whose nodes are estimated from a sampled launch.
     pub sampled_graph: Option<u32>,
 }
 
@@ -87,10 +98,11 @@ pub(crate) struct Steps {
     samples: Latest<Sample>,
     marked: Marked,
     inferred: Inferred,
-    /// Whether the user says where steps begin.
-    is_chosen: bool,
-    /// The end of the last range that they chose. One inside it begins no step.
-    chosen_until_ns: i64,
+    /// Whether `--step-at` is given.
+    has_step_at: bool,
+    /// The end of the last range that `--step-at` matched. A match inside that range begins no
+    /// step.
+    step_at_until_ns: i64,
     progress: Progress,
     /// The thread that launched the first product of matrices.
     first_thread: Option<ThreadId>,
@@ -105,17 +117,17 @@ pub(crate) struct Steps {
 }
 
 impl Steps {
-    /// The steps of one of `processes`, which share the memory.
-    pub fn new(processes: usize, is_replicated: bool, meanings: &Meanings) -> Self {
+    /// `processes` is the number of processes in the trace, which share the memory limits.
+    pub fn new(processes: usize, is_replicated: bool, classifier: &LaunchClassifier) -> Self {
         let max_steps = (MAX_STEPS / processes.max(1)).max(128);
         let window = (MAX_WINDOWS / processes.max(1)).clamp(1024, MAX_WINDOW);
-        let is_chosen = meanings.step_at.is_some();
+        let has_step_at = classifier.step_at.is_some();
         Self {
             samples: Latest::default(),
             marked: Marked::new(max_steps),
-            inferred: Inferred::new(window, max_steps, is_chosen),
-            is_chosen,
-            chosen_until_ns: i64::MIN,
+            inferred: Inferred::new(window, max_steps, has_step_at),
+            has_step_at,
+            step_at_until_ns: i64::MIN,
             progress: Progress::default(),
             first_thread: None,
             has_holes: false,
@@ -136,13 +148,19 @@ impl Steps {
 
     /// Takes a range, which marks step `number` if there is one.
     #[inline]
-    pub fn observe_range(&mut self, range: &Range, number: Option<u64>, meanings: &mut Meanings) {
-        if !self.is_chosen {
+    pub fn observe_range(
+        &mut self,
+        range: &Range,
+        number: Option<u64>,
+        classifier: &mut LaunchClassifier,
+    ) {
+        if !self.has_step_at {
             self.marked.observe_range(range, number);
-        } else if range.span.end_ns() > self.chosen_until_ns && meanings.chooses_range(&range.name)
+        } else if range.span.end_ns() > self.step_at_until_ns
+            && classifier.step_at_matches_range(&range.name)
         {
-            self.chosen_until_ns = range.span.end_ns();
-            self.inferred.observe_sign(range.span.start_ns(), Roles::CHOSEN_RANGE);
+            self.step_at_until_ns = range.span.end_ns();
+            self.inferred.mark_next_launch(range.span.start_ns(), Roles::STEP_AT_RANGE);
         }
         if range.name.starts_with("Optimizer.step#") {
             self.marked.observe_update(range.span);
@@ -163,7 +181,7 @@ impl Steps {
         let Some(off) = self.tracing_off.get(next).filter(|off| off.end_ns() <= end_ns) else {
             return;
         };
-        // What it has from after the stretch is of another step.
+        // Any work after the untraced time belongs to another step, so this step is cut off.
         if let Some(gpu) = step.gpu.as_mut().filter(|gpu| gpu.end_ns() > off.end_ns()) {
             (*gpu, step.is_cut_off) = (Span::between(gpu.start_ns(), off.start_ns()), true);
         }
@@ -174,8 +192,9 @@ impl Steps {
     /// Takes note that the host began to wait for the GPU.
     pub fn observe_sync(&mut self, start_ns: i64) {
         if self.infers() {
-            // A copy that waits was launched at this very time.
-            self.inferred.observe_sign(start_ns.saturating_add(1), Roles::AFTER_SYNC);
+            // Add 1 ns. A blocking copy is launched at this very time, and is not the launch after
+            // the wait.
+            self.inferred.mark_next_launch(start_ns.saturating_add(1), Roles::AFTER_SYNC);
         }
     }
 
@@ -184,10 +203,10 @@ impl Steps {
         &mut self,
         work: &Work,
         Observed { name, nodes, busy_ns, sampled_graph }: Observed,
-        meanings: &mut Meanings,
+        classifier: &mut LaunchClassifier,
         (kernels, tree): (&Kernels, &CallTree),
     ) {
-        let mut described = meanings.launch(work, name, nodes, (kernels, tree));
+        let mut described = classifier.launch(work, name, nodes, (kernels, tree));
         if work.graph.is_some() && name != WorkName::Graph {
             self.observe_node(work, &described, name);
         }
@@ -211,7 +230,7 @@ impl Steps {
             || work.origin.range.is_some()
                 && *self.first_device.get_or_insert(work.device) == work.device;
         if self.infers() && is_searched {
-            // Only their correlation id tells which nodes belong to one launch.
+            // Only the correlation id shows which nodes belong to one graph launch.
             let is_whole = work.origin.correlation != 0 || name == WorkName::Graph;
             let graph = work.graph.filter(|_| is_whole).map(|node| node.graph);
             self.inferred.observe(work, described, graph, tree);
@@ -221,7 +240,8 @@ impl Steps {
         self.progress.kernels += kernels;
     }
 
-    /// Keeps a node of a graph, or a preview of one, for the whole runs that follow.
+    /// Remembers a node of a graph, or a preview of one, to describe the runs of that graph that
+    /// are timed whole.
     pub fn observe_node(&mut self, work: &Work, described: &(Launch, bool), name: WorkName) {
         if let Some((sample, is_new)) = self.samples.of_node(work) {
             if is_new {
@@ -233,13 +253,13 @@ impl Steps {
 
     pub fn rows(&mut self, process: &Process, origin_ns: i64, tree: &CallTree) -> Vec<StepRow> {
         let mut steps = Vec::new();
-        if !self.marked.hold(self.progress.kernels) {
+        if !self.marked.are_the_steps(self.progress.kernels) {
             steps = self.inferred.finish(self.progress, tree);
             steps.iter_mut().for_each(|step| self.end_at_tracing_off(step));
         }
         // A filter that leaves one kernel makes each of its launches look like a step.
         let single = steps.iter().filter(|step| step.content.kernels <= 1).count();
-        if self.has_holes && !self.is_chosen && single * 2 > steps.len() {
+        if self.has_holes && !self.has_step_at && single * 2 > steps.len() {
             steps.clear();
         }
         let inferred = !steps.is_empty();
@@ -247,7 +267,7 @@ impl Steps {
             steps = self.marked.finish();
         }
         let kinds = kinds::label(&mut steps);
-        let steady = steady::judge(&steps, &kinds, inferred);
+        let steady = steady::are_steady(&steps, &kinds, inferred);
         let has_kinds = kinds.iter().any(|kind| *kind != kinds[0]);
         let mut names: HashMap<_, Name> = HashMap::default();
         let row = |((step, kind), steady): ((&Step, &'static str), bool)| StepRow {

@@ -1,4 +1,5 @@
-//! What a graph's latest sample ran, so that a step with a whole run of it looks like one with nodes.
+//! A summary of a graph's latest sampled launch. With it, a step in which the graph was timed whole
+//! looks the same as a step in which its nodes were traced.
 
 use super::launch::{Content, Launch, Roles};
 
@@ -6,7 +7,7 @@ use super::launch::{Content, Launch, Roles};
 pub(super) struct Sample {
     /// The sum of its nodes, as one launch of an inferred step.
     pub nodes: Launch,
-    /// The same for a marked step.
+    /// The sum of its nodes, as the content of a marked step.
     pub content: Content,
     pub kernels: u64,
 }

@@ -1,4 +1,5 @@
-//! Tells the steps of the steady state from those of the warm-up.
+//! Decides which steps are steady, and which belong to the warm-up or are cut off. Each step is
+//! compared with the later half of the steps of its kind.
 
 use foldhash::HashMap;
 
@@ -7,8 +8,8 @@ use super::kinds::Kind;
 use super::launch::Roles;
 use crate::cycle::median;
 
-/// Whether each step is steady. `are_inferred` steps last until the next begins.
-pub(super) fn judge(steps: &[Step], kinds: &[Kind], are_inferred: bool) -> Vec<bool> {
+/// Whether each step is steady. If the steps `are_inferred`, each lasts until the next begins.
+pub(super) fn are_steady(steps: &[Step], kinds: &[Kind], are_inferred: bool) -> Vec<bool> {
     let mut steady: Vec<_> = steps.iter().map(|step| !step.is_cut_off).collect();
     let mut of_kind: HashMap<Kind, Vec<usize>> = HashMap::default();
     for (index, kind) in kinds.iter().enumerate().filter(|(index, _)| steady[*index]) {
@@ -18,10 +19,7 @@ pub(super) fn judge(steps: &[Step], kinds: &[Kind], are_inferred: bool) -> Vec<b
         if let [others @ .., last] = &indices[..]
             && are_inferred
             && *last == steps.len() - 1
-            && lacks_its_pause(
-                &steps[*last],
-                others[others.len() / 2..].iter().map(|at| &steps[*at]),
-            )
+            && lacks_its_gap(&steps[*last], others[others.len() / 2..].iter().map(|at| &steps[*at]))
         {
             steady[*last] = false;
             indices.pop();
@@ -29,7 +27,8 @@ pub(super) fn judge(steps: &[Step], kinds: &[Kind], are_inferred: bool) -> Vec<b
         let later = || indices[indices.len() / 2..].iter().map(|index| &steps[*index]);
         let usual = |of: fn(&Step) -> i64| median(later().map(of).collect()).unwrap_or(0);
         let (usual_ns, usual_idle_ns) = (usual(|step| step.span.duration_ns()), usual(idle_ns));
-        // Where shapes vary, so do the later steps, and a first step as slow as those is no warm-up.
+        // Compare with the upper quartile. If shapes vary, later steps vary too, and a first step
+        // that is as slow as those is not a warm-up.
         let mut durations_ns = Vec::from_iter(later().map(|step| step.span.duration_ns()));
         let place = (durations_ns.len() - 1) * 3 / 4;
         let high_ns = *durations_ns.select_nth_unstable(place).1;
@@ -52,12 +51,13 @@ pub(super) fn judge(steps: &[Step], kinds: &[Kind], are_inferred: bool) -> Vec<b
     steady
 }
 
-/// Whether a notable pause would have followed the `last` step, as it does the `others` of its kind.
-fn lacks_its_pause<'a>(last: &Step, others: impl Iterator<Item = &'a Step> + Clone) -> bool {
+/// Whether the `last` step lacks a notable idle gap that the `others` of its kind end with. It then
+/// looks shorter than a real step.
+fn lacks_its_gap<'a>(last: &Step, others: impl Iterator<Item = &'a Step> + Clone) -> bool {
     let usual = |of: fn(&Step) -> i64| median(others.clone().map(of).collect()).unwrap_or(0);
-    let pause_ns = usual(|step| step.gpu.map_or(0, |gpu| step.span.end_ns() - gpu.end_ns()));
-    let whole_ns = last.span.duration_ns().saturating_add(pause_ns);
-    pause_ns > usual(|step| step.span.duration_ns()).min(whole_ns) / 10
+    let gap_ns = usual(|step| step.gpu.map_or(0, |gpu| step.span.end_ns() - gpu.end_ns()));
+    let whole_ns = last.span.duration_ns().saturating_add(gap_ns);
+    gap_ns > usual(|step| step.span.duration_ns()).min(whole_ns) / 10
 }
 
 fn idle_ns(step: &Step) -> i64 {

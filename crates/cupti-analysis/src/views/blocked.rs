@@ -39,7 +39,7 @@ row! {
     }
 }
 
-/// What makes calls alike.
+/// The key by which blocking calls are grouped into rows.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Blocker {
     pub call: Name,
@@ -49,7 +49,7 @@ pub(crate) struct Blocker {
     pub line: Line,
 }
 
-/// How many entries the journal keeps. A start-up with more is not wholly taken out again.
+/// The limit on journal entries. If a start-up has more, only the first are subtracted again.
 const MAX_JOURNAL: usize = 1 << 16;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -65,7 +65,8 @@ struct Totals {
 #[derive(Debug, Default)]
 pub(crate) struct Blocked {
     groups: Groups<Blocker, Totals>,
-    /// The first additions, each with its time and row. Where the start-up ends is known only later.
+    /// The first additions to the rows, each with its time and row index. The end of the start-up
+    /// is known only after the pass, and its part is then subtracted.
     journal: Vec<(i64, usize, Totals)>,
 }
 
@@ -82,7 +83,8 @@ impl Blocked {
         row
     }
 
-    /// Blames a row for idle time that ended at `time_ns`, and says which finding that supports.
+    /// Adds idle time that ended at `time_ns` to a row. Returns the finding that the row counts
+    /// towards.
     pub fn add_idle(&mut self, time_ns: i64, row: usize, idle_ns: i64) -> FindingKind {
         self.add(time_ns, row, Totals { idle_ns, ..Totals::default() });
         self.groups.key(row).kind
@@ -101,7 +103,7 @@ impl Blocked {
         }
     }
 
-    /// Takes what happened up to `time_ns` out of the counts and times.
+    /// Subtracts everything up to `time_ns` from the counts and times.
     pub fn forget_until(&mut self, time_ns: i64) {
         for (_, row, early) in self.journal.drain(..).filter(|entry| entry.0 <= time_ns) {
             let totals = &mut self.groups[row];

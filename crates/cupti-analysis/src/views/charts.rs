@@ -1,4 +1,4 @@
-//! The data behind pictures: each GPU's activity over time, and kernels' durations.
+//! The data for charts: each GPU's activity over time, and histograms of durations.
 
 use cupti_records::Name;
 
@@ -6,7 +6,8 @@ use crate::distribution::Distribution;
 use crate::sweep::{Class, Stretch};
 
 const MAX_BINS: i64 = 40;
-/// Shared by all lanes, so that a page for a thousand GPUs is no larger than one for two.
+/// The limit on buckets for all GPUs together, so that the page for a thousand GPUs is no larger
+/// than the page for two.
 const BUCKETS_IN_ALL: usize = 1 << 16;
 const MIN_BUCKETS: usize = 16;
 
@@ -24,9 +25,9 @@ pub struct Histogram {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Bin {
-    /// The shortest duration that it takes.
+    /// Its lower bound, inclusive.
     pub from_ns: i64,
-    /// The shortest duration that is too long for it.
+    /// Its upper bound, exclusive.
     pub to_ns: i64,
     /// How many launches it holds.
     pub count: u64,
@@ -88,7 +89,7 @@ pub(crate) struct Buckets {
 }
 
 impl Buckets {
-    /// The buckets of a GPU that turns up after `earlier` others.
+    /// Empty buckets for a GPU. `earlier` is the number of GPUs that already have buckets.
     pub fn new(start_ns: i64, earlier: usize) -> Self {
         let most = (BUCKETS_IN_ALL / (earlier + 1).max(2)).max(MIN_BUCKETS);
         Self { start_ns, most, shift: 0, times: Vec::new() }
@@ -125,7 +126,8 @@ impl Buckets {
 }
 
 impl Overview {
-    /// Brings labelled buckets, which all have one start, to one length.
+    /// Builds the overview from each GPU's label and buckets, by coarsening them to a common bucket
+    /// length. All must have the same start.
     pub(crate) fn of(mut lanes: Vec<(String, Buckets)>) -> Self {
         let Some(start_ns) = lanes.first().map(|(_, it)| it.start_ns) else {
             return Self::default();

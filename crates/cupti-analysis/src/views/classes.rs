@@ -18,7 +18,8 @@ row! {
         count: u64 => Count "count",
         /// The sum of their durations.
         total_ns: i64 => Nanoseconds "total",
-        /// How far that may be off, 19 times in 20, if it is estimated from samples of graphs.
+        /// Half the width of the 95% interval of that sum, if it is estimated from samples of
+        /// graphs.
         error_ns: Option<i64> => Nanoseconds "±",
         /// Their part of the total of all kernels.
         share: f64 => Fraction "share",

@@ -40,7 +40,7 @@ row! {
 }
 
 row! {
-    /// How one rank kept time with the others.
+    /// How late one rank was for collectives, and how long it waited for other ranks.
     pub struct StragglerRow {
         /// The rank. Processes with none are numbered in order of host and pid.
         rank: u32 => Id "rank",
@@ -65,7 +65,7 @@ row! {
 
 const MAX_ROWS: usize = 100_000;
 
-/// The rows of the collectives whose ranks were latest.
+/// The rows of collectives. If there are too many, those with the latest ranks are kept.
 #[derive(Debug, Default)]
 pub(crate) struct CollectiveRows {
     rows: Vec<CollectiveRow>,

@@ -78,7 +78,7 @@ impl Transfer {
         }
     }
 
-    /// Those that it has, such as `copy HtoD pinned device`.
+    /// Its operation, direction, source and destination as text, such as `copy HtoD pinned device`.
     pub fn name(self) -> Name {
         let (operation, direction, from, to) = self.parts();
         let words =
@@ -107,7 +107,8 @@ impl Copies {
         self.add(Transfer::Set(set.memory), 1, set.bytes, set.work.span.duration_ns());
     }
 
-    /// Counts `runs` copies by this route, or sets of this memory, that a sample stands for.
+    /// Counts `runs` estimated copies or memsets, for graph runs that were timed whole. `way` is
+    /// the route of a copy or the memory of a memset.
     pub fn add_estimate(&mut self, way: Result<Route, MemoryKind>, bytes: u64, ns: i64, runs: u64) {
         let totals = self.0.entry(way.map_or_else(Transfer::Set, Transfer::Copy)).or_default();
         totals.count.tally(runs);

@@ -19,7 +19,8 @@ row! {
         status: Option<i64> => Id "status",
         /// The number of the signal that ended it, if that is known.
         signal: Option<i64> => Id "signal",
-        /// Whether it was told to end, by SIGINT, SIGTERM or SIGHUP. That is no crash.
+        /// Whether it was asked to stop, by SIGINT, SIGTERM or SIGHUP. That does not count as a
+        /// crash.
         stopped: bool => Text "stopped",
         /// When it ended, since the Unix epoch.
         end_ns: i64 => Id,
@@ -50,7 +51,7 @@ pub(crate) fn signal_of(end: &ProcessEnd) -> Option<i32> {
     }
 }
 
-/// Whether a process was told to end.
+/// Whether a process was asked to stop, by SIGINT, SIGTERM or SIGHUP.
 pub(crate) fn is_stopped(end: &ProcessEnd) -> bool {
     matches!(signal_of(end), Some(SIGHUP | SIGINT | SIGTERM))
 }
@@ -85,7 +86,7 @@ pub(crate) fn is_clean(end: &ProcessEnd) -> bool {
     }
 }
 
-/// The first of `processes`, which is the command or the launcher of the others.
+/// The process that started first. It is the recorded command, or the launcher of the others.
 pub(crate) fn command<'a>(processes: impl Iterator<Item = &'a Process>) -> Option<ProcessId> {
     processes
         .min_by_key(|it| (it.created_ns.unwrap_or(it.start_ns), it.start_ns, it.id))
@@ -109,9 +110,10 @@ impl Ends {
         }
     }
 
-    /// Forgets the helpers: processes that never used a GPU while others of their rank did. A data
-    /// loader's workers are among them, and are often killed. The command is no helper.
-    pub fn keep_those_of_the_job(&mut self, gpu_users: &HashSet<ProcessId>, catalog: &Catalog) {
+    /// Drops the ends of helper processes: those that never used a GPU while another process of
+    /// their rank did. The workers of a data loader are helpers, and are often killed. The recorded
+    /// command itself is always kept.
+    pub fn drop_helpers(&mut self, gpu_users: &HashSet<ProcessId>, catalog: &Catalog) {
         let rank = |id: ProcessId| catalog.process(id).and_then(|process| process.rank);
         let ranks = HashSet::from_iter(gpu_users.iter().map(|id| rank(*id)));
         let command = command(catalog.processes().filter(|it| !self.stopped.contains(&it.id)));
@@ -126,13 +128,14 @@ impl Ends {
         });
     }
 
-    /// The time of the latest, or of the last sign of life of a process that vanished.
+    /// The time of the latest unclean end. For a process that vanished, that is when it was last
+    /// seen.
     pub fn last_ns(&self) -> Option<i64> {
         self.unclean.iter().map(|end| end.time_ns).max()
     }
 
-    /// The earliest comes first, as it often brought down the rest. A loss tells of a process that
-    /// vanished, so that has no row.
+    /// The earliest end comes first, because it often caused the others. A process that vanished
+    /// has no row, since it is reported as a loss.
     pub fn rows(&self, catalog: &Catalog) -> Vec<FailedEnd> {
         let rows = self.unclean.iter().filter(|end| end.ending != Ending::Unknown).map(|end| {
             let (process, code) = (catalog.process(end.process), end.code.map(i64::from));
@@ -155,7 +158,8 @@ impl Ends {
     }
 }
 
-/// One sentence on the `ends` that were `stopped`, or on the others.
+/// One sentence about the processes that were asked to stop or, if `stopped` is false, about those
+/// that failed.
 pub(crate) fn in_words(ends: &[FailedEnd], stopped: bool) -> Option<String> {
     const MAX_CLAUSES: usize = 4;
     let mut alike = IndexMap::<_, Vec<&FailedEnd>>::new();

@@ -61,18 +61,18 @@ pub(crate) struct Gap {
     pub between: (WorkName, WorkName),
 }
 
-/// Who holds most of a gap.
+/// The stack or the pool that most of a gap is attributed to.
 #[derive(Clone, Copy, Debug)]
-struct Culprit {
+struct MainBlame {
     blame: Blame,
     basis: Basis,
-    /// What a sample in the gap itself saw.
+    /// The stack that was sampled during this gap itself, if any.
     seen: Option<Node>,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Gaps {
-    longest: Vec<(Gap, Option<Culprit>)>,
+    longest: Vec<(Gap, Option<MainBlame>)>,
     /// A gap up to this long has no chance of being listed.
     too_short_ns: i64,
     /// How many gaps there were.
@@ -80,12 +80,13 @@ pub(crate) struct Gaps {
 }
 
 impl Gaps {
-    /// Takes a gap, with the parts that `divider` has just made of it if the trace has stacks.
+    /// Adds a gap. If the trace has stacks, `divider` holds the parts into which it has just
+    /// divided the gap.
     #[inline(never)]
     pub fn observe(&mut self, gap: Gap, divider: Option<&mut Divider>, tree: &CallTree) {
         self.count += 1;
         if gap.span.duration_ns() > self.too_short_ns {
-            self.longest.push((gap, divider.and_then(|divider| Culprit::of(divider, tree))));
+            self.longest.push((gap, divider.and_then(|divider| MainBlame::of(divider, tree))));
             if self.longest.len() == 2 * MAX_GAPS {
                 self.keep_longest();
             }
@@ -106,8 +107,8 @@ impl Gaps {
     ) -> Vec<GapRow> {
         self.keep_longest();
         let mut resolved = HashMap::default();
-        let rows = self.longest.iter().map(|(gap, culprit)| {
-            let (node, basis) = culprit.map_or_else(Default::default, |it| {
+        let rows = self.longest.iter().map(|(gap, main_blame)| {
+            let (node, basis) = main_blame.map_or_else(Default::default, |it| {
                 let key = (it.blame, it.basis, it.seen);
                 *resolved.entry(key).or_insert_with(|| it.resolve(tree, pools))
             });
@@ -133,7 +134,7 @@ impl Gaps {
     }
 }
 
-/// The heaviest of the `entries` whose line, by `line_of`, is the heaviest.
+/// Finds the line with the most time, and returns the entry of that line with the most time.
 fn heaviest<K: Ord + Copy, L: Ord + Clone>(
     entries: &[(K, i64)],
     line_of: impl Fn(K) -> L,
@@ -147,7 +148,7 @@ fn heaviest<K: Ord + Copy, L: Ord + Clone>(
     Some(Weights::from_iter(its_own).heaviest()?.0)
 }
 
-impl Culprit {
+impl MainBlame {
     fn of(divider: &mut Divider, tree: &CallTree) -> Option<Self> {
         let part = heaviest(divider.parts.merge(), |part| match part.blame {
             Blame::Stack(node) => Ok(tree.line(node)),
@@ -162,7 +163,8 @@ impl Culprit {
         let mut nodes = Vec::new();
         pools.divide(self.blame, WHOLE, |node, part| nodes.push((node, part)));
         let usual = heaviest(&nodes, |node| tree.line(node)).unwrap_or_default();
-        // One sample may have caught a brief moment of the gap. It is believed if its line is common.
+        // A single sample may have caught a brief moment of the gap. Use it only if its line also
+        // has over a third of the pool's time.
         let is_common = |seen: &Node| {
             let same = nodes.iter().filter(|(node, _)| tree.line(*node) == tree.line(*seen));
             same.map(|(_, part)| part).sum::<i64>() > WHOLE / 3

@@ -5,7 +5,8 @@ use cupti_records::Name;
 use crate::table::row;
 
 row! {
-    /// The ranks that have one part in a hang, at one line. The guilty ones come first.
+    /// The ranks that have the same role in a hang, at the same line. The ranks that cause the hang
+    /// come first.
     pub struct HangRow {
         /// `absent`, `differs`, `stuck` on its GPU, `waits`, or `elsewhere`.
         role: &'static str => Text "role",
@@ -15,13 +16,13 @@ row! {
         count: u64 => Count,
         /// The lowest of their ranks.
         rank: Option<u32> => Id,
-        /// The operating system's id of that one's process.
+        /// The pid of that lowest rank.
         pid: Option<i64> => Id,
         /// The operation that they issued, or the kernel that their GPU is stuck in.
         operation: Option<Name> => Text "operation",
         /// Its communicator.
         group: Option<Name> => Text,
-        /// Its number there.
+        /// The operation's sequence number in that communicator.
         sequence: Option<u64> => Id "#",
         /// Its size, as NCCL's call gives it.
         bytes: Option<u64> => Bytes "size",

@@ -23,9 +23,9 @@ row! {
         idle_ns: i64 => Nanoseconds "idle",
         /// Its part of all idle time.
         share: f64 => Fraction "share",
-        /// The mean of its parts of those gaps.
+        /// The mean time that each of those gaps adds to this row.
         mean_ns: f64 => Nanoseconds "mean",
-        /// The longest of those gaps, whole.
+        /// The full length of the longest of those gaps.
         max_ns: i64 => Nanoseconds "max",
         /// The innermost range that was open on the host or, with none, the outermost operator.
         range: Option<Name> => Text "range open",
@@ -36,7 +36,7 @@ row! {
 /// Why the work that ends a gap did not start earlier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Cause {
-    /// Its launch call had not returned when the GPU ran dry.
+    /// Its launch call had not returned when the GPU became idle.
     Host,
     /// It was queued, and the last work before it ran on another stream.
     OtherStream,
@@ -88,37 +88,42 @@ impl Totals {
     }
 }
 
-/// A line, or a pool whose lines are not known yet.
+/// What idle time is attributed to: a source line, or a pool of similar gaps whose lines are known
+/// only at the end of the pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Holder {
+enum Target {
     Line(Line),
     Pool(u32),
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Idle {
-    /// What has no stack: by cause, for no range and then for each label.
-    plain: Vec<[Totals; Cause::ALL.len()]>,
-    /// The rest. A line's parts are kept with the pool that their gaps also fed, if there is one.
-    held: Groups<(Option<Label>, Cause, Option<u32>, Holder), Totals>,
+    /// Idle time without a stack, by range and cause. Index 0 is for no range, and index `n + 1`
+    /// for the label `n`.
+    without_stack: Vec<[Totals; Cause::ALL.len()]>,
+    /// Idle time with a stack. If a gap is divided between a line and a pool, the line's key
+    /// includes that pool. The gap is then counted once, even if the pool resolves to the same
+    /// line.
+    with_stack: Groups<(Option<Label>, Cause, Option<u32>, Target), Totals>,
     /// The parts of one gap.
-    parts: Weights<(Option<Label>, Holder)>,
+    parts: Weights<(Option<Label>, Target)>,
 }
 
 impl Idle {
-    /// Takes a part that has no line, of a gap that lasts `gap_ns`.
+    /// Adds `idle_ns` without a source line, out of a gap that lasts `gap_ns`.
     #[inline]
     pub fn observe(&mut self, cause: Cause, range: Option<Label>, idle_ns: i64, gap_ns: i64) {
         let index = range.map_or(0, |label| label as usize + 1);
-        if self.plain.len() <= index {
-            self.plain.resize(index + 1, Default::default());
+        if self.without_stack.len() <= index {
+            self.without_stack.resize(index + 1, Default::default());
         }
-        self.plain[index][cause as usize].add(1, idle_ns, gap_ns);
+        self.without_stack[index][cause as usize].add(1, idle_ns, gap_ns);
     }
 
-    /// The time of the parts that [`observe`](Self::observe) took, unless tracing was off.
-    pub fn plain_ns(&self) -> i64 {
-        let totals = self.plain.iter().flat_map(|totals| totals.iter().zip(Cause::ALL));
+    /// The total that [`observe`](Self::observe) was given, without the time in which tracing was
+    /// off.
+    pub fn without_stack_ns(&self) -> i64 {
+        let totals = self.without_stack.iter().flat_map(|totals| totals.iter().zip(Cause::ALL));
         total(totals.filter(|(_, cause)| *cause != Cause::NotTraced).map(|(it, _)| it.idle_ns))
     }
 
@@ -132,20 +137,22 @@ impl Idle {
     ) {
         self.parts.clear();
         for &(Part { range, blame, .. }, idle_ns) in parts {
-            let holder = match blame {
-                Blame::Stack(node) => Holder::Line(tree.line(node)),
-                Blame::Pool(index) => Holder::Pool(index),
+            let target = match blame {
+                Blame::Stack(node) => Target::Line(tree.line(node)),
+                Blame::Pool(index) => Target::Pool(index),
             };
-            self.parts.add((range, holder), idle_ns);
+            self.parts.add((range, target), idle_ns);
         }
         for parts in self.parts.merge().chunk_by(|a, b| a.0.0 == b.0.0) {
             let pool = match parts.last() {
-                Some(((_, Holder::Pool(index)), _)) => Some(*index),
+                Some(((_, Target::Pool(index)), _)) => Some(*index),
                 _ => None,
             };
-            for &((range, holder), idle_ns) in parts {
-                let no_line = || (range, cause, None, Holder::Line(Line::default()));
-                self.held.group(&(range, cause, pool, holder), no_line).add(1, idle_ns, gap_ns);
+            for &((range, target), idle_ns) in parts {
+                let no_line = || (range, cause, None, Target::Line(Line::default()));
+                self.with_stack
+                    .group(&(range, cause, pool, target), no_line)
+                    .add(1, idle_ns, gap_ns);
             }
         }
     }
@@ -156,23 +163,23 @@ impl Idle {
         pools: &Pools,
     ) -> BTreeMap<(Option<Label>, Cause, Line), Totals> {
         let mut rows: BTreeMap<_, Totals> = BTreeMap::new();
-        for (index, causes) in self.plain.iter().enumerate() {
+        for (index, causes) in self.without_stack.iter().enumerate() {
             let range = (index as Label).checked_sub(1);
             let seen = Cause::ALL.into_iter().zip(causes).filter(|(_, totals)| totals.count > 0);
             rows.extend(seen.map(|(cause, totals)| ((range, cause, Line::default()), *totals)));
         }
         let mut same_gaps: BTreeMap<_, Totals> = BTreeMap::new();
-        for (&(range, cause, pool, holder), totals) in self.held.iter() {
+        for (&(range, cause, pool, target), totals) in self.with_stack.iter() {
             let mut lines = Weights::default();
-            match holder {
-                Holder::Line(line) => lines.add(line, totals.idle_ns),
-                Holder::Pool(index) => {
+            match target {
+                Target::Line(line) => lines.add(line, totals.idle_ns),
+                Target::Pool(index) => {
                     pools.divide(Blame::Pool(index), totals.idle_ns, |node, ns| {
                         lines.add(tree.line(node), ns);
                     })
                 }
             }
-            // Every gap of a pool is taken to be divided alike.
+            // Assume that every gap of a pool is divided among the lines in the same proportions.
             for &(line, idle_ns) in lines.merge() {
                 let part = same_gaps.entry(((range, cause, line), pool)).or_default();
                 part.count = part.count.max(totals.count);

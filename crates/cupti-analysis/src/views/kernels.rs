@@ -19,7 +19,8 @@ row! {
         count: u64 => Count "count",
         /// The sum of its durations.
         total_ns: i64 => Nanoseconds "total",
-        /// How far that may be off, 19 times in 20, if it is estimated from samples of graphs.
+        /// Half the width of the 95% interval of that sum, if it is estimated from samples of
+        /// graphs.
         error_ns: Option<i64> => Nanoseconds "±",
         /// Its part of the total of all kernels.
         share: f64 => Fraction "share",
@@ -63,13 +64,15 @@ row! {
 }
 
 row! {
-    /// The shape of one kernel: that of its longest launch, or of the longest that underfills.
+    /// The launch configuration of one kernel. It is that of the longest launch that left much of
+    /// the GPU unused or, if none did, of the longest launch.
     pub struct OccupancyRow {
         /// The kernel's demangled name.
         name: Name => Symbol "kernel",
         /// The sum of its durations.
         total_ns: i64 => Nanoseconds "total",
-        /// The time that it underfilled the GPU with nothing beside it, times the part left unused.
+        /// The time that it ran alone while leaving much of the GPU unused, multiplied by the
+        /// unused share.
         unused_ns: i64 => Nanoseconds "unused",
         /// Theoretical occupancy.
         occupancy: Option<f64> => Fraction "occupancy",
@@ -98,7 +101,8 @@ const HISTOGRAMS: usize = 40;
 
 #[derive(Clone, Copy, Debug)]
 struct Shape {
-    /// Whether the launch underfills, and its duration. The greatest stands for the kernel.
+    /// Whether the launch leaves much of the GPU unused, and its duration. The launch with the
+    /// greatest weight is reported.
     weight: (bool, i64),
     blocks: u64,
     multiprocessors: u32,
@@ -140,12 +144,13 @@ impl Kernels {
         (index, if group.communicates(kernel) { Class::Communication } else { Class::Compute })
     }
 
-    /// Counts `runs` launches that a sample of this duration stands for.
+    /// Counts `runs` estimated launches of this duration, for graph runs that were timed whole.
     pub fn add_estimate(&mut self, index: usize, duration_ns: i64, runs: u64) {
         self.groups[index].durations.add_many(duration_ns, runs);
     }
 
-    /// Gives the index of a kernel's name, whose traits are then known.
+    /// Returns the index of a kernel's name, and classifies the name if it is new. It counts no
+    /// launch.
     #[inline]
     pub fn describe(&mut self, kernel: &Kernel) -> usize {
         let index = self.index_of(kernel);
@@ -170,7 +175,7 @@ impl Kernels {
         self.groups.key(index)
     }
 
-    /// What the name at `index` tells.
+    /// What is known about the kernel at `index` from its name.
     #[inline]
     pub fn traits(&self, index: usize) -> KernelTraits {
         self.groups[index].traits
@@ -228,8 +233,9 @@ impl Kernels {
         Underfill::new(index, ((1.0 - used) * 100.0 + 0.5) as u8).filter(|_| underfills)
     }
 
-    /// Charges a kernel for running alone for `duration_ns`, and gives the time that went unused.
-    pub fn charge(&mut self, underfill: Underfill, duration_ns: i64) -> i64 {
+    /// Records that a kernel which leaves much of the GPU unused ran alone for `duration_ns`.
+    /// Returns that time multiplied by the unused share.
+    pub fn add_unused_time(&mut self, underfill: Underfill, duration_ns: i64) -> i64 {
         let unused_ns = (duration_ns as f64 * underfill.unused()) as i64;
         self.groups[underfill.kernel()].unused_ns.tally(unused_ns);
         unused_ns

@@ -8,8 +8,9 @@ use crate::UnfinishedRow;
 use crate::call_tree::{Line, Location, Stacks};
 
 const MAX_THREADS: usize = 1024;
-/// A thread has ended if it was last seen this long before another. Samples are sent at least once
-/// a second, so those of a thread that was killed can end that much earlier.
+/// A thread counts as ended if it was last seen this long before another thread of its process.
+/// Samples are sent at least once a second, so the last sample of a killed thread can be up to a
+/// second old.
 const ENDED_NS: i64 = 1_500_000_000;
 
 #[derive(Debug, Default)]

@@ -14,11 +14,13 @@ use crate::table::row;
 use crate::units::{ratio, total};
 
 row! {
-    /// One line of the user's code, or with no file and function all that has no such line.
+    /// One line of the user's code. The row with no file and no function holds all time that has no
+    /// such line.
     pub struct LineRow {
         /// The sum of the durations of the kernels, copies and sets that it launched.
         gpu_ns: i64 => Nanoseconds "GPU time",
-        /// How far that may be off, 19 times in 20, if it is estimated from samples of graphs.
+        /// Half the width of the 95% interval of that time, if it is estimated from samples of
+        /// graphs.
         error_ns: Option<i64> => Nanoseconds "±",
         /// That time's part of all lines' time.
         share: f64 => Fraction "share",
@@ -42,7 +44,8 @@ row! {
 }
 
 row! {
-    /// One function of the user's or of a library, or with no name and file all that has no stack.
+    /// One function, in the user's code or in a library. The row with no name and no file holds all
+    /// time that has no stack.
     pub struct FunctionRow {
         /// The GPU time of the work launched in it, or in whatever it calls. Recursion counts once.
         total_gpu_ns: i64 => Nanoseconds "total GPU",
@@ -67,7 +70,8 @@ row! {
     }
 }
 
-/// The function beneath a line that holds more than half of what `nodes` have together.
+/// The library function called from a line that has more than half of the total time of `nodes`, if
+/// there is one.
 pub(crate) fn mostly_inside(
     nodes: impl IntoIterator<Item = (Node, i64)>,
     tree: &CallTree,
@@ -113,11 +117,12 @@ struct Function<'a> {
     frame: Option<&'a Frame>,
     totals: Totals,
     own_gpu_ns: i64,
-    /// The stack that was last added, which a function that recurs must not add again.
+    /// The stack that was last added, so that a recursive function counts each stack once.
     counted: Option<Node>,
 }
 
-/// The functions, of which the first stands for no stack, and the index of each frame's.
+/// Returns the functions, and for each frame the index of its function. Function 0 holds the time
+/// that has no stack.
 fn functions(tree: &CallTree) -> (Vec<Function<'_>>, Vec<usize>) {
     let name = |it: &Frame| (it.function.clone(), it.file.clone(), it.binary.clone());
     // Before Python 3.11 a method's name lacks its class, so only its first line tells it apart.

@@ -24,8 +24,8 @@ row! {
 }
 
 row! {
-    /// Work of one name, stream, range and line that began and has no usable times. Or the threads
-    /// of a killed or running process that were last seen in one stack.
+    /// Either work that began and has no usable times, grouped by name, stream, range and line, or
+    /// the threads of a killed or running process that were last seen in the same stack.
     pub struct UnfinishedRow {
         /// The rank, in a distributed job.
         rank: Option<u32> => Id "rank",
@@ -39,7 +39,7 @@ row! {
         count: u64 => Count "count",
         /// The kind of record that it would have been, or `thread`.
         kind: &'static str => Text "kind",
-        /// The range that launched it, after the ranges around that one.
+        /// The path of the range that launched it, from the outermost range.
         range: Option<Name> => Text "range",
         /// Its name, or a thread's innermost function.
         name: Option<Name> => Symbol "name",
@@ -65,7 +65,7 @@ impl UnfinishedRow {
 pub(crate) const UNFINISHED: &str = "unfinished";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Stuck {
+struct UnfinishedKey {
     process: ProcessId,
     kind: Kind,
     device: Option<u32>,
@@ -79,7 +79,7 @@ struct Stuck {
 pub(crate) struct Losses {
     lost: Groups<(ProcessId, &'static str, Option<Name>), u64>,
     /// How many, and the first launch.
-    unfinished: Groups<Stuck, (u64, Option<i64>)>,
+    unfinished: Groups<UnfinishedKey, (u64, Option<i64>)>,
 }
 
 impl Losses {
@@ -90,8 +90,9 @@ impl Losses {
     pub fn observe_unfinished(&mut self, work: &Unfinished, range: Option<Name>, line: Line) {
         self.count(work.process, UNFINISHED, Some(work.kind.label().into()), 1);
         let &Unfinished { process, kind, device, stream, .. } = work;
-        let key = Stuck { process, kind, device, stream, name: work.name.clone(), range, line };
-        let overflow = || Stuck {
+        let key =
+            UnfinishedKey { process, kind, device, stream, name: work.name.clone(), range, line };
+        let overflow = || UnfinishedKey {
             stream: None,
             name: Some(others()),
             range: None,
@@ -117,7 +118,8 @@ impl Losses {
             count: Some(*count).filter(|count| *count > 0),
             detail: detail.clone(),
         });
-        // Reports name a process's rank and GPU, and no thread or stream.
+        // Reports use the descriptions of processes and devices, but not those of threads or
+        // streams, so only these two are losses.
         let forgotten = [Kind::Process, Kind::Device].into_iter().filter_map(|kind| {
             Some(LossRow {
                 rank: None,

@@ -55,7 +55,8 @@ struct Point {
     lines: Vec<((bool, Line), i64)>,
 }
 
-/// Points that merge as the trace grows: two in one stretch of 2^`shift` ns become one.
+/// Memory use over time, in a bounded number of points. Points within the same 2^`shift` ns are
+/// merged, and `shift` grows with the trace.
 #[derive(Debug, Default)]
 struct Series {
     shift: u32,
@@ -90,7 +91,8 @@ type Pool = (ProcessId, u32, MemoryKind);
 #[derive(Debug, Default)]
 pub(crate) struct Memory {
     series: BTreeMap<Pool, Series>,
-    /// The live blocks by address, so that the free of one older than the trace takes nothing away.
+    /// The live allocations by address. Freeing a block that was allocated before the trace began
+    /// must not lower the memory in use.
     blocks: HashMap<(ProcessId, u64), (Pool, u64)>,
     has_untracked_blocks: bool,
 }
@@ -117,7 +119,8 @@ impl Memory {
         }
         let mut peak = in_use;
         if let Some(total) = it.total_allocated_bytes {
-            // Only the free that a trace begins with can show a level that no earlier event has.
+            // If the trace begins with a free, the memory in use before it was higher, and no
+            // earlier event shows that peak.
             let before = if allocates || !series.points.is_empty() { 0 } else { it.bytes };
             (in_use, peak, bytes) = (total, total.saturating_add(before), it.bytes);
         }

@@ -1,4 +1,5 @@
-//! The views. Each module has the typed rows of one or a few, and the totals that they come from.
+//! The views. Each module has the typed rows of one or a few views, and the running totals that the
+//! rows are computed from.
 
 pub(crate) mod blocked;
 pub(crate) mod calls;

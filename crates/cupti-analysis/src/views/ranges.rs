@@ -31,15 +31,16 @@ row! {
         host_ns: i64 => Nanoseconds "host" Minor,
         /// The input shapes, in the `shapes` view.
         shapes: Option<Name> => Text "input shapes",
-        /// The arithmetic of the matmuls, convolutions and attention inside them, by their shapes.
+        /// The floating-point operations of the matmuls, convolutions and attention inside them,
+        /// computed from their shapes.
         flops: Option<f64> => Number,
-        /// That over their GPU time.
+        /// Those operations divided by their GPU time.
         flops_per_second: Option<f64> => FlopsPerSecond "math",
         /// That rate's part of the card's dense peak, for the precision that was used.
         flops_peak_share: Option<f64> => Fraction "math/peak" Main,
         /// The least that the operators inside them had to read and write, by their shapes.
         moved_bytes: Option<f64> => Bytes,
-        /// That over their GPU time.
+        /// Those bytes divided by their GPU time.
         bytes_per_second: Option<f64> => BytesPerSecond "memory",
         /// That rate's part of the peak of device memory.
         memory_peak_share: Option<f64> => Fraction "memory/peak" Main,
@@ -51,7 +52,8 @@ row! {
 }
 
 impl RangeRow {
-    /// For a selection that may have only some of the kernels of a call.
+    /// Clears the FLOP and byte rates. They are wrong if a selection keeps only some of an
+    /// operator's kernels.
     pub(crate) fn forget_rates(&mut self) {
         (self.flops, self.flops_per_second, self.flops_peak_share) = (None, None, None);
         (self.moved_bytes, self.bytes_per_second, self.memory_peak_share) = (None, None, None);
@@ -80,7 +82,7 @@ struct Totals {
     total_ns: i64,
     operations: u64,
     amounts: Amounts,
-    /// That of the operator with this name, once it has been looked up.
+    /// The formula for the FLOPs and bytes of the operator with this name, looked up on first use.
     formula: OnceCell<Option<Formula>>,
 }
 
@@ -122,7 +124,8 @@ struct Tag {
     call: Option<Box<Call>>,
 }
 
-/// Gives numbered steps one name, which ends in `N`. It keeps the last, to save making it again.
+/// Replaces the number at the end of a step's name with `N`. It caches the last result, to avoid an
+/// allocation for each step.
 #[derive(Debug, Default)]
 pub(crate) struct StepNames(Name);
 
@@ -172,10 +175,11 @@ impl Ranges {
             self.names[label as usize].count += 1;
         }
         if nccl::is_set_up(range) {
-            // It did close, unseen. What seems to be inside it is inside the range around it.
+            // NCCL's set-up range did close, but the trace lacks its end. Whatever seems to be
+            // inside it belongs to the range around it.
             let totals = &mut self.names[label as usize];
             (totals.count, totals.unclosed) = (totals.count + 1, totals.unclosed + 1);
-            self.tree.pass_through(range);
+            self.tree.skip(range);
             return label;
         }
         let has_cost = is_operator && range.shapes.is_some() && views.has_any(Self::VIEWS);
@@ -228,7 +232,7 @@ impl Ranges {
         self.all_ns.tally(duration_ns);
         let Some(own) = self.tree.get(work.origin.range) else {
             self.forgotten +=
-                u64::from(work.origin.range.is_some_and(|it| !self.tree.is_passed(it.id)));
+                u64::from(work.origin.range.is_some_and(|it| !self.tree.is_skipped(it.id)));
             return;
         };
         for (depth, Node { value: tag, .. }) in own.lineage().enumerate() {
@@ -239,8 +243,8 @@ impl Ranges {
         }
     }
 
-    /// Credits what `work` adds in FLOPs and bytes to the call that it belongs to, and to the ranges
-    /// around that.
+    /// Adds the FLOPs and bytes of `work` to the operator call that it belongs to, and to the
+    /// ranges around that call.
     pub fn observe_cost(&mut self, work: &Work, launched: Launched, peaks: &Peaks) {
         let Some(own) = self.tree.get(work.origin.range) else { return };
         let duration_ns = work.span.duration_ns();
@@ -275,7 +279,8 @@ impl Ranges {
         self.names.iter().filter(|(_, totals)| totals.unclosed > 0).map(|((name, _), _)| name)
     }
 
-    /// How much work came from a range that was filtered out, or closed too long before.
+    /// How many operations were launched in a range that was filtered out, or that closed too long
+    /// before they ran.
     pub fn forgotten(&self) -> u64 {
         self.forgotten
     }

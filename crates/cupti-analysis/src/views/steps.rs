@@ -35,7 +35,8 @@ row! {
         gpu_start_ns: Option<i64> => Id,
         /// When its range launched the work that starts then. An inferred step has none.
         launch_ns: Option<i64> => Id,
-        /// The energy that its process's whole cards used meanwhile, interpolated between readings.
+        /// The energy that its process's GPUs used during the step, for all processes on them. It
+        /// is interpolated between readings.
         joules: Option<f64> => Number "joules",
     }
 }

@@ -17,15 +17,15 @@ row! {
         device: u32 => Id "device",
         /// From the first start of GPU work to the last end.
         span_ns: i64 => Nanoseconds "span",
-        /// The union of kernels, copies and sets.
+        /// The time in which at least one kernel, copy or memset ran.
         busy_ns: i64 => Nanoseconds "busy",
         /// The rest of the span, without the time in which tracing was off.
         idle_ns: i64 => Nanoseconds "idle",
-        /// Busy time over busy and idle time.
+        /// Busy time divided by the sum of busy and idle time.
         busy_share: f64 => Fraction "busy %" Main,
-        /// The union of kernels that do not communicate.
+        /// The time in which at least one compute kernel ran.
         compute_ns: i64 => Nanoseconds "compute",
-        /// The union of communication kernels.
+        /// The time in which at least one communication kernel ran.
         communication_ns: i64 => Nanoseconds "comm.",
         /// Communication with compute beside it.
         overlap_ns: i64 => Nanoseconds "overlap",
@@ -41,7 +41,8 @@ row! {
         gpu: Option<Name> => Text "GPU" Prose,
         /// The device's UUID.
         uuid: Option<String> => Text,
-        /// If several ranks share the card, its busy time over its span with all of them together.
+        /// If several ranks share the physical GPU, its busy share with the work of all of them
+        /// together.
         card_busy_share: Option<f64> => Fraction,
         /// The gaps in which tracing was off, as between a profiler's windows, if there are any.
         untraced_ns: Option<i64> => Nanoseconds "not traced",
@@ -55,7 +56,8 @@ pub(crate) struct Gpu {
     host: Option<Name>,
     pub ordinal: u32,
     uuid: Option<DeviceUuid>,
-    /// Tells processes apart where no UUID shows whether they use one card.
+    /// Set only if the device has no UUID. Each process is then assumed to have its own physical
+    /// GPU.
     pid: Option<i64>,
     name: Option<Name>,
     /// 0 if not known.
@@ -116,7 +118,7 @@ impl Gpu {
     }
 }
 
-/// Numbers the GPUs of a trace as their work turns up.
+/// Gives each GPU of a trace an index, in the order in which their first work appears.
 #[derive(Debug, Default)]
 pub(crate) struct Gpus {
     gpus: Vec<Gpu>,
@@ -157,7 +159,8 @@ impl Gpus {
         })
     }
 
-    /// Gives a process's GPUs the rank that it has been described with anew.
+    /// Updates a process's GPUs after a second record has described the process, for example with
+    /// its rank.
     pub fn describe_again(&mut self, catalog: &Catalog, process: ProcessId) {
         let own = self.indices.iter().filter(|((id, _), _)| *id == process);
         for (&(_, ordinal), &index) in own {
@@ -190,7 +193,7 @@ impl Gpus {
         Some(UtilizationRow { card_busy_share: share, ..gpu.row(sweep, untraced_ns)? })
     }
 
-    /// What was assumed of the cards, and what sharing one does to the figures.
+    /// Notes on what was assumed about physical GPUs, and on how sharing one affects the figures.
     pub fn notes(&self) -> impl Iterator<Item = String> {
         let mut seen = HashSet::default();
         let mut unnamed = self.gpus.iter().filter(|gpu| gpu.uuid.is_none());
@@ -205,8 +208,8 @@ impl Gpus {
         let shared = self.cards.values().map(|card| card.ranks).max().filter(|ranks| *ranks > 1);
         let shared = shared.map(|ranks| {
             format!(
-                "{} take turns on one card. Their collectives are slow for that reason, and their \
-                 turns count towards no finding.",
+                "{} take turns on one card. That makes their collectives slow. The time that a rank \
+                 waits for its turn counts towards no finding.",
                 counted(ranks as u64, "rank", "ranks")
             )
         });

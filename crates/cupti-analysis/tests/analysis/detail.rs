@@ -1,4 +1,4 @@
-//! What a report keeps for a reader who does not have the trace.
+//! `Query::with_detail`: the breakdowns of rows, and the time windows with their events.
 
 use cupti_analysis::detail::{Detail, Event, EventKind, Place, Purpose, Window};
 use cupti_analysis::{FindingKind, Query, ReadOnce, Report, View};
@@ -179,7 +179,7 @@ fn the_overview_has_the_communication_that_compute_hides() {
 }
 
 #[test]
-fn a_choice_of_kernels_has_no_gaps_and_no_busy_share() {
+fn a_selection_of_kernels_has_no_gaps_and_no_busy_share() {
     let query = query().select(Selection::new().kernel(|name| name == "gemm"));
     let report = run(query, training().records);
     assert!(detail(&report).windows.iter().all(|it| matches!(it.purpose, Purpose::TypicalStep(_))));

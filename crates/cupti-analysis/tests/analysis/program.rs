@@ -1,4 +1,4 @@
-//! Plays a CUDA program, with a host that runs ahead of its streams, and keeps its linked records.
+//! Simulates a CUDA program whose host runs ahead of its streams, and keeps its linked records.
 
 use std::collections::HashMap;
 
@@ -99,7 +99,7 @@ impl Program {
         kernel
     }
 
-    /// How long the GPU needs for what it has been given.
+    /// How long the GPU still needs for the work that is queued.
     pub fn backlog_ns(&self) -> i64 {
         self.stream_ends.values().map(|end_ns| end_ns - self.now_ns).fold(0, i64::max)
     }

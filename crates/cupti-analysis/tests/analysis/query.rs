@@ -102,7 +102,7 @@ fn each_failure_has_its_own_error() {
 }
 
 #[test]
-fn a_filter_that_leaves_holes_hides_findings_from_every_caller() {
+fn a_filter_that_removes_work_between_other_work_hides_the_findings() {
     let selection = Selection::new().kernel(|name| name == "work");
     let source = || selection.clone().apply(MemorySource::new(unmarked()));
     let reports = [

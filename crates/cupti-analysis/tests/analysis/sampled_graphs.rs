@@ -151,7 +151,7 @@ fn steps_are_those_of_the_full_trace_whether_marked_or_inferred() {
 }
 
 #[test]
-fn a_stretch_of_time_counts_its_own_launches_and_no_others() {
+fn a_time_selection_counts_its_own_graph_launches_and_no_others() {
     for from_ms in [100, 103, 107, 250] {
         let selection = || {
             let ms = Duration::from_millis;
@@ -189,7 +189,7 @@ fn a_choice_of_kernels_or_lines_keeps_their_counts_and_their_busy_time() {
 }
 
 #[test]
-fn a_sample_that_a_stretch_of_time_cuts_stands_for_no_run() {
+fn a_sample_that_a_time_selection_cuts_off_is_not_used_for_estimates() {
     let records = SAMPLED.records();
     let nodes = records.iter().filter_map(Record::work).filter(|it| it.graph.is_some());
     let last_node = nodes.filter(|it| it.weight > 10.0).nth(59).unwrap();
@@ -220,7 +220,7 @@ fn graphs_that_were_never_sampled_are_named_as_missing_and_not_compared() {
 }
 
 #[test]
-fn findings_about_the_kernels_inside_are_said_to_be_unchecked() {
+fn findings_about_the_kernels_inside_sampled_graphs_are_listed_as_unchecked() {
     let [full, sampled] = [FULL, SAMPLED].map(|server| server.report(Selection::new()));
     let is_unchecked = |report: &Report| report.unchecked.contains(&FindingKind::SlowMatmul);
     assert_eq!([&full, &sampled].map(is_unchecked), [false, true]);
@@ -245,7 +245,7 @@ fn a_live_summary_agrees_with_the_report() {
 }
 
 #[test]
-fn a_summary_names_the_flag_only_where_graphs_made_the_recording_dear() {
+fn a_summary_suggests_graph_nodes_only_if_tracing_graphs_was_costly() {
     let with_launches_of = |call_ns: i64| {
         let program = Program::new().repeat(20, |it| {
             let origin = it.call("cuGraphLaunch", call_ns);

@@ -26,8 +26,8 @@ fn steps(program: Program, count: usize, body: impl Fn(&mut Program)) -> Program
     program.repeat(count, |it| _ = it.range(&format!("step {}", number.next().unwrap()), &body))
 }
 
-fn with_tail(mut program: Program, pause_ns: i64, work_ns: i64) -> Program {
-    program.sleep(pause_ns);
+fn with_tail(mut program: Program, gap_ns: i64, work_ns: i64) -> Program {
+    program.sleep(gap_ns);
     program.launch("evaluate", work_ns);
     program
 }
@@ -49,7 +49,7 @@ fn steady(report: &Report) -> &SteadyState {
 }
 
 #[test]
-fn the_headline_is_of_the_steady_state_and_the_views_of_the_whole_trace() {
+fn the_headline_covers_the_steady_state_and_the_views_cover_the_whole_trace() {
     let (report, reads) = ask(&Query::default(), &job().records);
     let report = report.unwrap();
     let headline = "61 kernels on 1 GPU in 1.06 s. 20 steps (inferred), median 3.01 ms, GPU busy \
@@ -124,7 +124,7 @@ fn a_gpu_that_computes_before_the_first_step_is_not_starting_up() {
 }
 
 #[test]
-fn with_no_steps_the_pauses_show_the_start_up() {
+fn with_no_steps_the_long_gaps_show_the_start_up() {
     let mut names = (0..100).map(|index| format!("kernel {index}"));
     let program = started(Program::new()).repeat(100, |it| {
         it.launch(&names.next().unwrap(), MS);
@@ -147,7 +147,7 @@ fn ranks_are_steady_once_the_last_is_but_processes_that_take_turns_all_count() {
 }
 
 #[test]
-fn a_light_helper_moves_neither_the_steady_state_nor_the_median() {
+fn a_helper_process_with_little_work_changes_neither_the_steady_state_nor_the_median() {
     let helper = steps(Program::of(ProcessId(7 << 40), None), 200, |it| {
         it.launch("poll", 2 * US);
         it.sleep(5 * MS);
@@ -222,7 +222,7 @@ fn a_helper_that_never_used_a_gpu_is_no_crash_but_a_rank_is() {
 }
 
 #[test]
-fn the_headline_tells_of_a_stall_before_a_job_was_killed() {
+fn the_headline_says_how_long_a_killed_job_finished_no_gpu_work() {
     let stall_ns = |ending, code| {
         let mut program = job();
         program.sleep(120_000 * MS);
@@ -271,7 +271,7 @@ fn median_ms(report: &Report) -> i64 {
 }
 
 #[test]
-fn a_last_step_that_lacks_its_pause_is_no_measure_for_the_others() {
+fn a_last_step_that_lacks_the_usual_gap_is_not_steady() {
     for count in 3..7 {
         let report = report_of([Program::new().repeat(count, |it| {
             it.sleep(50 * MS);
@@ -284,7 +284,7 @@ fn a_last_step_that_lacks_its_pause_is_no_measure_for_the_others() {
 }
 
 #[test]
-fn an_empty_last_range_is_no_measure_for_the_only_whole_step() {
+fn an_empty_last_range_does_not_change_the_median_step_time() {
     let mut program = steps(Program::new(), 1, round);
     program.range("step 1", |it| it.sleep(10 * US));
     assert_eq!(median_ms(&report_of([program])), 3);

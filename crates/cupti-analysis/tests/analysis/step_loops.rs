@@ -23,7 +23,7 @@ fn kernels(program: Program) -> Vec<u64> {
 }
 
 #[test]
-fn a_trace_that_is_one_plain_loop_has_a_step_for_each_round() {
+fn a_trace_that_is_one_plain_loop_has_a_step_for_each_iteration() {
     let bodies: [&[&str]; 9] = [
         &["embed", "gemm", "softmax"],
         &["gemm", "softmax", "scale"],

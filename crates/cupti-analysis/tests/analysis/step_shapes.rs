@@ -1,4 +1,5 @@
-//! Random programs of many shapes, whose steps have to be found as they were played.
+//! Random simulated programs of many shapes. The inferred steps have to equal the steps that were
+//! simulated.
 
 use cupti_analysis::{StepRow, View, analyze};
 use cupti_records::*;
@@ -36,7 +37,7 @@ impl Job {
             attends: random.bool(),
             varies: random.u8(..3) == 0,
             shape: 0,
-            // The host is the bound, or it runs far ahead.
+            // Either the host limits the speed, or it runs far ahead of the GPU.
             kernel_ns: *random.choice(&[2 * US, 60 * US]).unwrap(),
             played: Vec::new(),
             random,
@@ -146,7 +147,8 @@ impl Job {
         (0..3).for_each(|_| self.launch(place, "multi_tensor_apply_kernel<FusedAdam>"));
     }
 
-    /// Fails unless the steps are those that were played, each from its first work to the next's.
+    /// Fails unless the inferred steps equal the simulated ones, each from its first work to the
+    /// next step's.
     fn check(self, seed: u64) {
         let records = &self.program.records;
         let ends = self.played.iter().skip(1).map(|it| it.1).chain([records.len()]);
@@ -215,7 +217,7 @@ fn train(job: &mut Job, steps: usize, accumulation: usize, log_every: usize, loa
 }
 
 #[test]
-fn training_steps_are_found_whatever_comes_every_few() {
+fn training_steps_are_found_whatever_extra_work_comes_every_few_steps() {
     for_seeds(|job| {
         let accumulation = *job.random.choice(&[1, 1, 2, 4, 8]).unwrap();
         let log_every = *job.random.choice(&[1, 5, 1000]).unwrap();
@@ -225,7 +227,7 @@ fn training_steps_are_found_whatever_comes_every_few() {
 }
 
 #[test]
-fn a_loop_over_parameters_with_a_sync_in_each_round_is_not_the_step() {
+fn a_loop_over_parameters_with_a_sync_in_each_iteration_is_not_the_step() {
     for_seeds(|job| {
         for step in 0..6 {
             train(job, 1, 2, 2, true);
@@ -281,7 +283,7 @@ fn each_token_of_a_generate_is_a_step_and_the_first_is_a_prefill() {
 }
 
 #[test]
-fn a_loop_with_no_model_is_divided_at_each_round_though_it_reports_every_few() {
+fn a_loop_with_no_model_has_a_step_for_each_iteration_though_it_logs_every_few() {
     for_seeds(|job| {
         let (kernels, every) = (job.random.u32(1..6), *job.random.choice(&[7, 25, 1000]).unwrap());
         let loads = job.random.bool();
@@ -343,7 +345,7 @@ fn a_trace_that_is_cut_anywhere_has_its_whole_steps_right() {
 }
 
 #[test]
-fn random_launches_give_steps_that_are_in_order_and_apart() {
+fn random_launches_give_steps_that_are_in_order_and_do_not_overlap() {
     let names = ["gemm", "flash_fwd", "argmax", "nll_loss", "adam", "relu", "splitKreduce"];
     for seed in 0..SEEDS {
         let mut job = Job::new(seed);

@@ -44,7 +44,7 @@ fn stepping_at(pattern: &'static str) -> Query {
 }
 
 #[test]
-fn each_replay_is_a_step_and_the_eager_pass_before_them_is_none() {
+fn each_graph_replay_is_a_step_and_the_eager_pass_before_them_is_not() {
     for graph in [Some(3), None] {
         let mut program = Program::new();
         layers(&mut program, 8);
@@ -115,7 +115,7 @@ fn a_batch_with_its_draft_passes_is_one_step() {
 }
 
 #[test]
-fn an_optimizers_range_tells_an_update_whatever_its_kernels_are_called() {
+fn an_optimizers_range_marks_an_update_whatever_its_kernels_are_called() {
     for is_marked in [true, false] {
         let mut program = Program::new();
         for step in 0..12 {
@@ -151,7 +151,7 @@ fn slow_first_steps_and_a_cut_off_one_are_not_steady_but_slow_ones_that_recur_ar
 }
 
 #[test]
-fn layers_with_nothing_around_them_are_counted_by_the_hosts_pauses() {
+fn layers_with_nothing_around_them_are_counted_by_the_hosts_longer_intervals() {
     let program = Program::new().repeat(8, |it| {
         for _ in 0..24 {
             it.at("job.py:5 main > lib/linear.py:9 Linear.forward").launch("gemm", 20 * US);
@@ -180,7 +180,7 @@ fn a_copy_that_runs_far_ahead_on_its_own_stream_does_not_shorten_the_steps() {
 }
 
 #[test]
-fn work_whose_call_is_not_traced_keeps_its_place() {
+fn work_whose_launch_call_is_not_traced_stays_in_its_step() {
     let program = Program::new().repeat(10, |it| {
         for name in ["embedding", "gemm", "relu", "gemm", "argmax"] {
             let kernel = it.launch(name, MS);
@@ -227,7 +227,7 @@ fn calls_with_nothing_between_them_are_still_a_step_each() {
 }
 
 #[test]
-fn each_call_of_a_chosen_layer_and_each_place_that_calls_it_begins_a_step() {
+fn step_at_begins_a_step_at_each_call_of_a_layer_and_at_each_call_site() {
     let program = Program::new().repeat(3, |it| {
         for line in [7, 8] {
             let model = format!("serve.py:{line} main > model.py:9 Model.forward");
@@ -247,7 +247,7 @@ fn the_launches_that_a_filter_leaves_of_one_kernel_are_no_steps() {
 }
 
 #[test]
-fn a_wait_every_few_steps_does_not_join_them() {
+fn a_sync_every_few_steps_does_not_merge_those_steps() {
     let mut program = Program::new();
     for step in 1..=30 {
         for name in ["gemm_a", "gemm_b"].repeat(6).into_iter().chain(["gemm_head"]) {
@@ -261,7 +261,7 @@ fn a_wait_every_few_steps_does_not_join_them() {
 }
 
 #[test]
-fn a_log_every_few_steps_does_not_join_those_of_a_small_model() {
+fn logging_every_few_steps_does_not_merge_the_steps_of_a_small_model() {
     let mut program = Program::new();
     for step in 1..=24 {
         layers(&mut program, 4);
@@ -274,7 +274,7 @@ fn a_log_every_few_steps_does_not_join_those_of_a_small_model() {
 }
 
 #[test]
-fn a_loop_of_matmuls_is_found_though_each_comes_more_than_once_a_round() {
+fn a_loop_of_matmuls_is_found_though_each_runs_more_than_once_an_iteration() {
     let round = ["gemm_a", "gemm_a", "gemm_a", "gemm_b", "gemm_b"];
     let program =
         Program::new().repeat(20, |it| round.iter().for_each(|name| _ = it.launch(name, MS)));

@@ -51,7 +51,7 @@ fn a_long_live_stream_has_exact_busy_time_with_one_stream_held_back() {
 }
 
 #[test]
-fn losses_and_unfinished_work_are_told_with_their_ranges() {
+fn losses_and_unfinished_work_are_reported_with_their_ranges() {
     let mut program = Program::new();
     let mut hung = Unfinished::new(program.id, START_NS + MS, Kind::Kernel);
     program.range("step 9", |it| {
@@ -85,7 +85,7 @@ fn an_empty_trace_has_empty_views() {
 }
 
 #[test]
-fn extreme_records_of_every_kind_keep_the_books_straight() {
+fn extreme_records_of_every_kind_leave_the_totals_consistent() {
     for seed in 0..40 {
         let records = specimens::stored(seed, 600);
         let kernels = records.iter().filter(|record| record.kind() == Kind::Kernel).count() as u64;
@@ -148,7 +148,7 @@ impl Source for Narrow {
 }
 
 #[test]
-fn a_view_alone_is_the_same_as_among_all() {
+fn a_view_has_the_same_rows_whether_asked_for_alone_or_with_all_others() {
     let rank = |rank| {
         let program = Program::rank(rank).repeat(8, |it| {
             it.at("a.py:1 main");

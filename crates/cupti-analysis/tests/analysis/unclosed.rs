@@ -18,7 +18,7 @@ fn report_inside(name: &str, domain: Option<&str>) -> Report {
 }
 
 #[test]
-fn it_is_flagged_and_takes_no_idle_time() {
+fn an_unclosed_range_is_flagged_and_gets_no_idle_time() {
     let report = report_inside("load", None);
     assert_eq!(report.findings[0].range, None);
     assert!(

@@ -1,4 +1,4 @@
-//! Each view's figures, against sums worked out by hand.
+//! Each view's figures, for small programs whose sums are known.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -238,7 +238,7 @@ fn a_cut_between_the_ranks_ends_of_a_collective_shifts_no_pair() {
 }
 
 #[test]
-fn nobody_is_late_for_another_operation() {
+fn collectives_of_different_operations_make_no_rank_late() {
     let source = two_ranks(|rank| if rank == 0 { "allreduce" } else { "broadcast" });
     let report = analyze(source, View::ALL).unwrap();
     assert!(report.stragglers.is_empty() && report.notes.concat().contains("could not be paired"));

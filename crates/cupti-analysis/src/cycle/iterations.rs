@@ -1,4 +1,8 @@
-//! Finds the rounds of a known loop.
+//! Finds the iterations of a loop that is already known.
+//!
+//! Each occurrence of the anchor is a candidate. If the launches around it equal the typical body,
+//! that is an iteration. Otherwise the launches before and after the anchor are matched in any
+//! order, and more than half of the body has to be found.
 
 use std::ops::Range;
 
@@ -7,38 +11,38 @@ use foldhash::HashMap;
 use super::levels::Anchor;
 use crate::steps::{Content, Launch};
 
-/// A loop whose rounds are steps.
+/// A loop whose iterations are steps.
 #[derive(Debug)]
 pub(crate) struct Cycle {
     anchor: Anchor,
-    /// The symbols of a typical round, from where the loop's body begins.
+    /// The symbols of a typical iteration, from where the loop's body begins.
     body: Vec<u32>,
-    /// The symbols before the anchor, and those after it.
-    lead: Tally,
-    trail: Tally,
-    /// What a typical round is made of.
+    /// The symbols of the body before the anchor, and those after it.
+    lead: SymbolCounts,
+    trail: SymbolCounts,
+    /// What a typical iteration is made of.
     pub content: Content,
-    /// Whether a round is known to be a whole pass of a model.
+    /// Whether an iteration is known to be a whole pass of a model.
     pub is_pass: bool,
 }
 
-/// One round, without what the loop does only now and then.
+/// One iteration, without any extra work that the loop does only now and then.
 #[derive(Clone, Debug)]
-pub(crate) struct Round {
+pub(crate) struct Iteration {
     pub launches: Range<usize>,
-    /// Whether it begins as the typical round does.
-    pub has_opening: bool,
+    /// Whether it begins as the typical iteration does.
+    pub starts_like_body: bool,
 }
 
-/// How often each symbol comes in a part of a round.
+/// How often each symbol comes in a part of an iteration.
 #[derive(Debug)]
-struct Tally {
+struct SymbolCounts {
     indices: HashMap<u32, usize>,
     counts: Vec<u32>,
     total: usize,
 }
 
-impl Tally {
+impl SymbolCounts {
     fn of(symbols: &[u32]) -> Self {
         let (mut indices, mut counts) = (HashMap::default(), Vec::new());
         for symbol in symbols {
@@ -49,8 +53,9 @@ impl Tally {
         Self { indices, counts, total: symbols.len() }
     }
 
-    /// How many of `launches` make up this part, and how many of those it has room for. Their order
-    /// does not matter, since threads take turns differently each time.
+    /// Matches the first of `launches` against this part of the body. Returns how many launches to
+    /// take, and how many of those matched a symbol. Order is ignored, because threads interleave
+    /// differently each time.
     fn take<'a>(&self, launches: impl Iterator<Item = &'a Launch>) -> (usize, usize) {
         let (mut left, mut hits, mut best) = (self.counts.clone(), 0, (0, 0));
         let score = |(taken, hits): (usize, usize)| 3 * hits as isize - taken as isize;
@@ -74,12 +79,13 @@ impl Cycle {
     /// The loop of `body`, which has `lead` launches before its anchor.
     pub(super) fn new(body: &[Launch], anchor: Anchor, lead: usize, is_pass: bool) -> Self {
         let (content, body) = (Content::of(body), Vec::from_iter(body.iter().map(|it| it.symbol)));
-        let (lead, trail) = (Tally::of(&body[..lead]), Tally::of(&body[lead + 1..]));
+        let (lead, trail) = (SymbolCounts::of(&body[..lead]), SymbolCounts::of(&body[lead + 1..]));
         Self { anchor, body, lead, trail, content, is_pass }
     }
 
-    /// Whether it only sets the program up, if a loop of passes comes after it. Tuning a kernel takes
-    /// a few launches a round, and loading a model no products.
+    /// Whether this loop may be just set-up, and should be dropped if a loop of model passes
+    /// follows it. Autotuning a kernel takes only a few launches in each iteration, and loading a
+    /// model runs no products.
     pub fn may_set_up(&self) -> bool {
         !self.is_pass && (self.content.products == 0 || self.content.kernels < 4)
     }
@@ -91,16 +97,17 @@ impl Cycle {
 
     #[inline]
     fn begins_at(&self, launches: &[Launch], start: usize) -> bool {
-        let round = launches.get(start..start + self.body.len());
-        round.is_some_and(|round| {
-            round.iter().zip(&self.body).all(|(it, usual)| it.symbol == *usual)
+        let iteration = launches.get(start..start + self.body.len());
+        iteration.is_some_and(|iteration| {
+            iteration.iter().zip(&self.body).all(|(it, usual)| it.symbol == *usual)
         })
     }
 
-    /// Its rounds in `launches`, in order.
-    pub fn rounds(&self, launches: &[Launch]) -> Vec<Round> {
+    /// Its iterations in `launches`, in order.
+    pub fn iterations(&self, launches: &[Launch]) -> Vec<Iteration> {
         let length = self.body.len();
-        // Each round's start, its anchor, and the launches of its lead unless it is just as usual.
+        // For each candidate: its start, the index of its anchor and, unless it equals the typical
+        // body, how many launches before the anchor matched.
         let mut found: Vec<(usize, usize, Option<usize>)> = Vec::new();
         let (mut free, mut at) = (0, 0);
         while at < launches.len() {
@@ -118,7 +125,7 @@ impl Cycle {
             at += 1;
         }
 
-        let mut rounds = Vec::with_capacity(found.len());
+        let mut iterations = Vec::with_capacity(found.len());
         for (index, &(start, anchor, lead_hits)) in found.iter().enumerate() {
             let mut end = start + length;
             if let Some(lead_hits) = lead_hits {
@@ -130,15 +137,16 @@ impl Cycle {
                 }
                 end = anchor + 1 + taken;
             }
-            // An anchor that depends on the launch before it is missing from a loop's first round.
-            let free = rounds.last().map_or(0, |last: &Round| last.launches.end);
+            // An anchor that depends on the previous launch is missing from a loop's first
+            // iteration, so also try the launches just before this iteration.
+            let free = iterations.last().map_or(0, |last: &Iteration| last.launches.end);
             let earlier = start.checked_sub(length).filter(|earlier| *earlier >= free);
             if let Some(earlier) = earlier.filter(|earlier| self.begins_at(launches, *earlier)) {
-                rounds.push(Round { launches: earlier..start, has_opening: true });
+                iterations.push(Iteration { launches: earlier..start, starts_like_body: true });
             }
-            let has_opening = launches[start].symbol == self.body[0];
-            rounds.push(Round { launches: start..end, has_opening });
+            let starts_like_body = launches[start].symbol == self.body[0];
+            iterations.push(Iteration { launches: start..end, starts_like_body });
         }
-        rounds
+        iterations
     }
 }

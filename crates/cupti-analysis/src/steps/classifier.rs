@@ -1,4 +1,5 @@
-//! Works out, once for each kernel name and each stack, what it says about steps.
+//! Describes each GPU operation as a [`Launch`] for the search for steps. What a kernel name or a
+//! call stack implies, such as a loss or an optimizer update, is worked out once and cached.
 
 use cupti_records::{Direction, Frame, Name, Work};
 use foldhash::HashMap;
@@ -19,13 +20,13 @@ const WORDS: &[(Roles, &[&str])] = &[
     (Roles::NAMED_PREFILL, &["prefill"]),
     (Roles::NAMED_BACKWARD, &["backward", "bwd", "bprop", "dgrad", "wgrad"]),
 ];
-/// These hold one of the words above and mean something else.
+/// Names that contain one of the words above, but mean something else.
 const FALSE_MATCHES: &[&str] = &["rotary_embed", "upsampling", "downsampling", "resampling"];
 /// Kernels that a library adds for some shapes and not for others.
 const HELPERS: &[&str] =
     &["splitkreduce", "splitk_reduce", "splitkv_combine", "nchwtonhwc", "nhwctonchw", "addpadding"];
 
-/// The families that are not made of names.
+/// The fixed families. Every other kernel name gets a family of its own, from `FIRST_NAMED` on.
 const GRAPH: u32 = 0;
 const UPLOAD: u32 = 1;
 const DOWNLOAD: u32 = 2;
@@ -34,10 +35,11 @@ const MATMUL: u32 = 4;
 const CONVOLUTION: u32 = 5;
 const FIRST_NAMED: u32 = 6;
 
-/// What a name means.
+/// What a kernel's name implies.
 #[derive(Clone, Copy, Debug, Default)]
-struct Meaning {
-    /// Kernels that stand in for one another as shapes change have one family.
+struct NameInfo {
+    /// Kernels that replace one another as shapes change, such as all matmuls, have the same
+    /// family.
     family: u32,
     roles: Roles,
     is_product: bool,
@@ -45,32 +47,33 @@ struct Meaning {
     is_helper: bool,
 }
 
-/// Shared by all processes.
+/// The caches of what names and stacks imply. All processes share one.
 #[derive(Debug, Default)]
-pub(crate) struct Meanings {
+pub(crate) struct LaunchClassifier {
     pub step_at: Option<NameTest>,
-    kernels: Vec<Meaning>,
+    kernels: Vec<NameInfo>,
     attention_families: HashMap<String, u32>,
     frames: Vec<Option<Roles>>,
-    /// With each stack's [`Launch::caller`].
+    /// By stack: its roles, and its [`Launch::caller`].
     nodes: Vec<Option<(Roles, Node)>>,
-    /// The verdicts of `step_at` on the names of ranges.
+    /// Whether `step_at` matches, by the name of a range.
     ranges: HashMap<Name, bool>,
 }
 
 /// The stacks of a piece of work.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Nodes {
-    /// Where the host was: for a graph's node, the replay.
+    /// The stack of the launch call. For a graph's node, that is where the graph was replayed.
     pub launch: Node,
-    /// For a graph's node, what was captured. Else the same.
+    /// For a graph's node, the stack at which it was captured. Otherwise the same as `launch`.
     pub own: Node,
 }
 
-impl Meanings {
+impl LaunchClassifier {
     const MAX_RANGE_NAMES: usize = 1 << 14;
 
-    /// The launch of `work`, and whether it only helps another, so that rounds may differ in it.
+    /// Describes `work` as a launch. Also returns whether it is a helper, such as a memset or a
+    /// split-K reduction, which some iterations have and others lack.
     #[inline]
     pub fn launch(
         &mut self,
@@ -79,44 +82,44 @@ impl Meanings {
         nodes: Nodes,
         (kernels, tree): (&Kernels, &CallTree),
     ) -> (Launch, bool) {
-        let of = |family, roles| (Meaning { family, roles, ..Meaning::default() }, !family);
-        let (meaning, name_id) = match name {
+        let of = |family, roles| (NameInfo { family, roles, ..NameInfo::default() }, !family);
+        let (info, name_id) = match name {
             WorkName::Kernel(index) => (self.kernel(index as usize, kernels), index),
             WorkName::Copy(Direction::HostToDevice) => of(UPLOAD, Roles::UPLOAD),
             WorkName::Copy(Direction::DeviceToHost) => of(DOWNLOAD, Roles::DOWNLOAD),
             WorkName::Copy(_) | WorkName::Set => of(OTHER_COPY, Roles::empty()),
             WorkName::Graph => of(GRAPH, Roles::empty()),
         };
-        let (mut roles, mut caller) = (meaning.roles, Node::default());
+        let (mut roles, mut caller) = (info.roles, Node::default());
         if nodes.own != Node::default() {
             let (at_launch, chosen_caller) = self.node(nodes.launch, tree);
             let captured =
                 if nodes.own == nodes.launch { at_launch } else { self.node(nodes.own, tree).0 };
             (roles, caller) = (roles | at_launch | captured, chosen_caller);
-            roles.set(Roles::IN_FORWARD, meaning.is_product && !roles.contains(Roles::IN_BACKWARD));
+            roles.set(Roles::IN_FORWARD, info.is_product && !roles.contains(Roles::IN_BACKWARD));
         }
         let computes = matches!(name, WorkName::Kernel(_) | WorkName::Graph);
         let start_ns = work.span.start_ns();
         let launch = Launch {
-            symbol: symbol(meaning.family, nodes.launch),
+            symbol: symbol(info.family, nodes.launch),
             name: scatter(name_id),
-            product_names: if meaning.is_product { scatter(name_id) } else { 0 },
+            product_names: if info.is_product { scatter(name_id) } else { 0 },
             node: nodes.launch,
             caller,
             roles,
             kernels: computes.into(),
-            products: meaning.is_product.into(),
-            attentions: meaning.is_attention.into(),
+            products: info.is_product.into(),
+            attentions: info.is_attention.into(),
             kernel_ns: if computes { work.span.duration_ns() as f32 } else { 0.0 },
             launch_ns: work.origin.launch.map_or(start_ns, |launch| launch.time_ns),
             start_ns,
             ..Launch::default()
         };
-        (launch, meaning.is_helper || name == WorkName::Set)
+        (launch, info.is_helper || name == WorkName::Set)
     }
 
     /// Whether `--step-at` matches the name of a range.
-    pub(super) fn chooses_range(&mut self, name: &Name) -> bool {
+    pub(super) fn step_at_matches_range(&mut self, name: &Name) -> bool {
         let Some(test) = &self.step_at else { return false };
         if let Some(verdict) = self.ranges.get(name) {
             return *verdict;
@@ -128,12 +131,12 @@ impl Meanings {
     }
 
     #[inline]
-    fn kernel(&mut self, index: usize, kernels: &Kernels) -> Meaning {
-        self.kernels.get(index).copied().unwrap_or_else(|| self.learn_kernels(index, kernels))
+    fn kernel(&mut self, index: usize, kernels: &Kernels) -> NameInfo {
+        self.kernels.get(index).copied().unwrap_or_else(|| self.classify_kernels(index, kernels))
     }
 
     #[cold]
-    fn learn_kernels(&mut self, last: usize, kernels: &Kernels) -> Meaning {
+    fn classify_kernels(&mut self, last: usize, kernels: &Kernels) -> NameInfo {
         for index in self.kernels.len()..=last {
             let (name, traits) = (kernels.name(index), kernels.traits(index));
             let text = FALSE_MATCHES.iter().fold(name.to_lowercase(), |it, no| it.replace(no, ""));
@@ -146,7 +149,7 @@ impl Meanings {
             roles.set(Roles::ATTENTION, traits.class == KernelClass::Attention);
             roles.set(Roles::CONVOLUTION, traits.class == KernelClass::Convolution);
             let is_chosen = self.step_at.as_ref().is_some_and(|test| test.passes(name));
-            roles.set(Roles::CHOSEN_KERNEL, is_chosen);
+            roles.set(Roles::STEP_AT_KERNEL, is_chosen);
             let own_family = FIRST_NAMED + index as u32;
             let family = match traits.class {
                 KernelClass::Matmul => MATMUL,
@@ -158,7 +161,7 @@ impl Meanings {
                 }
                 _ => own_family,
             };
-            self.kernels.push(Meaning {
+            self.kernels.push(NameInfo {
                 family,
                 roles,
                 is_product: traits.class.multiplies_matrices() && !has(HELPERS),
@@ -167,39 +170,39 @@ impl Meanings {
                 is_helper: has(HELPERS) && !is_chosen,
             });
         }
-        let meaning = self.kernels[last];
-        Meaning { roles: meaning.roles | Roles::FIRST_USE, ..meaning }
+        let info = self.kernels[last];
+        NameInfo { roles: info.roles | Roles::FIRST_USE, ..info }
     }
 
     #[inline]
     fn node(&mut self, node: Node, tree: &CallTree) -> (Roles, Node) {
         let known = self.nodes.get(node.index()).copied().flatten();
-        known.unwrap_or_else(|| self.learn_node(node, tree))
+        known.unwrap_or_else(|| self.classify_stack(node, tree))
     }
 
     #[cold]
-    fn learn_node(&mut self, node: Node, tree: &CallTree) -> (Roles, Node) {
+    fn classify_stack(&mut self, node: Node, tree: &CallTree) -> (Roles, Node) {
         let (mut roles, mut chosen_caller) = (Roles::empty(), Node::default());
         for ((index, frame), (caller, _)) in tree.frames(node).zip(tree.calls(node)) {
             let own = *slot(&mut self.frames, index)
                 .get_or_insert_with(|| frame_roles(frame, self.step_at.as_ref()));
-            if own.contains(Roles::CHOSEN_STACK) {
+            if own.contains(Roles::STEP_AT_STACK) {
                 chosen_caller = caller;
-                roles.remove(Roles::CHOSEN_LAYER);
-            } else if own.contains(Roles::IN_MODEL) && roles.contains(Roles::CHOSEN_STACK) {
-                roles |= Roles::CHOSEN_LAYER;
+                roles.remove(Roles::STEP_AT_LAYER);
+            } else if own.contains(Roles::IN_MODEL) && roles.contains(Roles::STEP_AT_STACK) {
+                roles |= Roles::STEP_AT_LAYER;
             }
             roles |= own;
         }
         // A backward kernel's stack begins with its forward operator's, where the host no longer is.
         if tree.is_backward(node) {
-            roles = (roles - Roles::CHOSEN_STACK) | Roles::IN_BACKWARD;
+            roles = (roles - Roles::STEP_AT_STACK) | Roles::IN_BACKWARD;
         }
         *slot(&mut self.nodes, node.index()).insert((roles, chosen_caller))
     }
 }
 
-/// Makes `launch` that of a graph, whose id the trace may lack.
+/// Marks `launch` as a graph launch. The trace may lack the graph's `id`.
 #[inline]
 pub(super) fn make_graph(launch: &mut Launch, id: Option<u32>) {
     launch.symbol = symbol(GRAPH, launch.node);
@@ -214,7 +217,7 @@ fn symbol(family: u32, node: Node) -> u32 {
     family ^ (node.index() as u32).wrapping_mul(0x9e37_79b1) << FAMILY_BITS
 }
 
-/// Spreads small numbers out, so that sums of different ones differ.
+/// Hashes a small number, so that different sets of numbers have different sums.
 #[inline]
 fn scatter(number: u32) -> u32 {
     let product = number.wrapping_add(1).wrapping_mul(0x9e37_79b1);
@@ -247,11 +250,12 @@ fn frame_roles(frame: &Frame, step_at: Option<&NameTest>) -> Roles {
     roles.set(Roles::OPTIMIZER, updates);
     roles.set(Roles::IN_CHECKPOINT, saves);
     roles.set(Roles::IN_MODEL, is_forward(frame));
-    roles.set(Roles::CHOSEN_STACK, step_at.is_some_and(|test| is_chosen(frame, test)));
+    roles.set(Roles::STEP_AT_STACK, step_at.is_some_and(|test| is_chosen(frame, test)));
     roles
 }
 
-/// Whether `test` passes the function or the `file:line`. `train.py:4` does not choose line 40.
+/// Whether `test` matches the frame's function or its `file:line`. The pattern `train.py:4` does
+/// not match line 40.
 fn is_chosen(frame: &Frame, test: &NameTest) -> bool {
     let at_line = frame.file.as_ref().zip(frame.line).is_some_and(|(file, line)| {
         let passes = |line: u32| test.passes(&format!("{file}:{line}"));

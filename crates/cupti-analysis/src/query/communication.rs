@@ -1,4 +1,4 @@
-//! A source in which the kernels that the user names count as communication.
+//! A source that marks the kernels which the user names as communication.
 
 use std::sync::Arc;
 
@@ -9,21 +9,21 @@ use crate::name_test::NameTest;
 use crate::ranks::nccl;
 
 #[derive(Debug)]
-pub(super) struct Marked<S> {
+pub(super) struct WithCommunication<S> {
     source: S,
     test: Option<NameTest>,
-    /// By a kernel's name, once that has been tested.
+    /// The result for each kernel name, so that each name is tested only once.
     marks: Groups<Name, Option<Option<Arc<Collective>>>>,
     shortcuts: Shortcuts,
 }
 
-impl<S> Marked<S> {
+impl<S> WithCommunication<S> {
     pub fn new(source: S, test: Option<NameTest>) -> Self {
         Self { source, test, marks: Groups::default(), shortcuts: Shortcuts::default() }
     }
 }
 
-impl<S: Source> Source for Marked<S> {
+impl<S: Source> Source for WithCommunication<S> {
     fn next_batch(&mut self) -> Result<Option<Batch>, StreamError> {
         let mut batch = self.source.next_batch()?;
         let Some(test) = &self.test else { return Ok(batch) };

@@ -1,4 +1,5 @@
-//! Follows one GPU through time, and books each stretch under the finding that it supports.
+//! Follows one GPU through time, and adds the time that running work wastes to the matching
+//! finding. Idle time is handled in `gap.rs`.
 
 use cupti_records::{Span, UnifiedMemory, Work};
 
@@ -16,12 +17,12 @@ use crate::views::charts::Buckets;
 use crate::views::kernels::Kernels;
 use crate::work_name::WorkName;
 
-/// How much running work is told apart by its stack.
-const MAX_SUSPECTS: usize = 64;
+/// The most running operations whose stacks are remembered in [`GpuState::running_stacks`].
+const MAX_RUNNING_STACKS: usize = 64;
 
-/// What the pass has worked out about a piece of work.
+/// What the pass knows about one kernel, copy, memset or graph run.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Traits {
+pub(super) struct WorkTraits {
     /// The index of its process.
     pub process: usize,
     pub class: Class,
@@ -32,20 +33,22 @@ pub(super) struct Traits {
 }
 
 #[derive(Debug)]
-pub(super) struct Lane {
+pub(super) struct GpuState {
     pub sweep: Sweep,
     pub waste: WasteCounter,
     pub buckets: Option<Buckets>,
-    /// The index of the process, and the stream, of the work that ends last.
+    /// The process index and the stream of the work that ends last.
     pub last: (usize, u32),
-    /// That work's name and stack.
+    /// The name and the stack of the work that ends last.
     pub last_work: (WorkName, Node),
-    /// Its own index.
+    /// The index of this GPU in the pass.
     pub gpu: usize,
-    /// The ends and stacks of the running work that may count towards a finding.
-    suspects: Vec<(i64, FindingKind, Node)>,
+    /// The end time, the finding and the stack of each running operation whose own time may be
+    /// wasted.
+    running_stacks: Vec<(i64, FindingKind, Node)>,
     pub recent: Recent<Launched>,
-    /// How much work had no traced launch, or came from another process than the work before.
+    /// How many operations had no traced launch, or came from another process than the operation
+    /// before.
     pub foreign_work: u64,
     /// Whether the launch of any work was traced.
     pub has_launches: bool,
@@ -53,12 +56,12 @@ pub(super) struct Lane {
     pub matmuls: Matmuls,
     pub paging: Paging,
     pub exposure: Exposure,
-    /// `None` until it communicates.
+    /// `None` until this GPU runs its first communication kernel.
     pub load: Option<KernelLoad>,
     savings: Vec<Saving>,
 }
 
-impl Lane {
+impl GpuState {
     pub fn new(gpu: usize, buckets: Option<Buckets>, matmuls: Matmuls, processes: usize) -> Self {
         Self {
             sweep: Sweep::default(),
@@ -67,7 +70,7 @@ impl Lane {
             last: (0, 0),
             last_work: (WorkName::Set, Node::default()),
             gpu,
-            suspects: Vec::new(),
+            running_stacks: Vec::new(),
             recent: Recent::new(processes),
             foreign_work: 0,
             has_launches: false,
@@ -109,21 +112,23 @@ impl Lane {
                 }
                 (Class::PageableCopy, _) => (FindingKind::PageableCopies, duration_ns),
                 (Class::BulkCopy, _) => (FindingKind::TransferBound, duration_ns),
-                (_, Some(it)) => (FindingKind::LowOccupancy, kernels.charge(it, duration_ns)),
+                (_, Some(it)) => {
+                    (FindingKind::LowOccupancy, kernels.add_unused_time(it, duration_ns))
+                }
                 (_, None) => return,
             };
             self.waste.add_time(kind, wasted_ns);
             let runs = |it: &&(i64, FindingKind, Node)| it.0 >= stretch.end_ns && it.1 == kind;
-            if let Some(&(.., node)) = self.suspects.iter().find(runs) {
+            if let Some(&(.., node)) = self.running_stacks.iter().find(runs) {
                 let when = (self.gpu as u32, self.waste.period());
                 stack_times.add_time(when, Category::Wasted(kind), Blame::Stack(node), wasted_ns);
             }
         });
     }
 
-    /// Adds work, and says how much busy time that adds.
+    /// Adds work, and returns how much it adds to the GPU's busy time.
     #[inline]
-    pub fn add(&mut self, work: &Work, traits: &Traits) -> i64 {
+    pub fn add(&mut self, work: &Work, traits: &WorkTraits) -> i64 {
         let end_ns = self.sweep.span().map_or(0, Span::end_ns);
         self.has_launches |= work.origin.launch.is_some();
         self.foreign_work +=
@@ -139,8 +144,9 @@ impl Lane {
         (work.span.end_ns() - work.span.start_ns().max(end_ns)).max(0)
     }
 
-    /// Remembers the stack of work whose own time may count towards a finding.
-    pub fn suspect(&mut self, work: &Work, traits: &Traits) {
+    /// Remembers the stack of `work` if its own run time may count towards a finding, so that the
+    /// finding can name a source line.
+    pub fn remember_stack(&mut self, work: &Work, traits: &WorkTraits) {
         let kind = match (traits.class, traits.underfill) {
             (Class::Communication, _) => FindingKind::ExposedCommunication,
             (Class::PageableCopy, _) => FindingKind::PageableCopies,
@@ -148,13 +154,14 @@ impl Lane {
             (_, Some(_)) => FindingKind::LowOccupancy,
             (_, None) => return,
         };
-        self.suspects.retain(|(end_ns, ..)| *end_ns > work.span.start_ns());
-        if self.suspects.len() < MAX_SUSPECTS {
-            self.suspects.push((work.span.end_ns(), kind, traits.node));
+        self.running_stacks.retain(|(end_ns, ..)| *end_ns > work.span.start_ns());
+        if self.running_stacks.len() < MAX_RUNNING_STACKS {
+            self.running_stacks.push((work.span.end_ns(), kind, traits.node));
         }
     }
 
-    /// Books what better kernels would save, as `find` puts it in a list.
+    /// Calls `find` to list the time that better kernels would save, and adds each saving to its
+    /// finding.
     #[inline]
     pub fn save(
         &mut self,
@@ -186,7 +193,8 @@ impl Lane {
         self.savings = savings;
     }
 
-    /// Books a fault or a migration of unified memory. During work it is that work's.
+    /// Counts a page fault or a migration of unified memory. If work is running, the time is
+    /// attributed to the stack of that work.
     pub fn observe_paging(&mut self, event: &UnifiedMemory, stack_times: &mut StackTimeCounter) {
         let busy_until_ns = self.sweep.span().map_or(i64::MAX, Span::end_ns);
         let paging_ns = self.paging.observe(event, busy_until_ns);

@@ -1,4 +1,4 @@
-//! Reads a source on one thread while another works on its records.
+//! Reads a source on the calling thread while a second thread analyses its records.
 
 use std::sync::mpsc;
 use std::{mem, thread};
@@ -8,10 +8,12 @@ use cupti_records::{Batch, Excerpt, Record, Source, StreamError};
 /// How many records are handed over at a time. Waking a thread costs as much as reading 300.
 const BUNDLE_RECORDS: usize = 1 << 14;
 
-/// Gives `work` all the records of `source`, in order, with what is known of its excerpt.
+/// Calls `work` with all the records of `source`, in order, and with the source's current
+/// [`Excerpt`].
 ///
-/// Returns the watermark of a last, empty batch: how far a trace that is still being written has got.
-pub(super) fn relay(
+/// If the last batch is empty, returns its watermark. That is the time up to which a trace that is
+/// still being written is complete.
+pub(super) fn read_in_parallel(
     mut source: impl Source,
     mut work: impl FnMut(&[Record], Option<Excerpt>) + Send,
 ) -> Result<Option<i64>, StreamError> {
@@ -27,19 +29,21 @@ pub(super) fn relay(
     }
     thread::scope(|scope| {
         let (to_worker, fresh) = mpsc::sync_channel::<(Vec<Record>, _)>(1);
-        // Bundles go back to be emptied, so that one core alone counts the references to names.
+        // Used bundles go back to the reader to be dropped, so that only one core touches the
+        // reference counts of names.
         let (to_reader, spent) = mpsc::channel();
         thread::Builder::new().name("analysis".into()).spawn_scoped(scope, move || {
             for (bundle, excerpt) in fresh {
                 work(&bundle, excerpt);
-                // The reader stops listening at its last bundle.
+                // Sending fails harmlessly once the reader has sent its last bundle.
                 let _ = to_reader.send(bundle);
             }
         })?;
         let mut bundle = Vec::new();
         while let Some(mut batch) = source.next_batch()? {
             note(&batch);
-            // A copy, since a source is slow to build records in memory that another core has read.
+            // Copy the records out of the batch. A source is slow to build records in memory that
+            // another core has read.
             bundle.append(&mut batch.records);
             if bundle.len() >= BUNDLE_RECORDS {
                 if to_worker.send((mem::take(&mut bundle), source.excerpt())).is_err() {
