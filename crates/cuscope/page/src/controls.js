@@ -8,7 +8,7 @@ import { duration } from "./units.js";
 /** @import { Line } from "./data.js" */
 
 /**
- * One of several `options`. With fewer than two there is nothing to choose.
+ * A control that picks one of `options`. It is not shown if there are fewer than two.
  * @type {(props: { name: string, options: string[], value: string, onChange: (value: string) => void }) => any}
  */
 export function Choice({ name, options, value, onChange }) {
@@ -34,12 +34,12 @@ export function Search({ name, value, onChange }) {
 }
 
 /**
- * Says what a link has narrowed a section to, and undoes that.
+ * Shows the filter that a link has applied to a section, with a button that removes it.
  * @type {(props: { onRemove: () => void, children: any }) => any}
  */
 export function Chip({ onRemove, children }) {
   const remove = (/** @type {Event} */ event) => {
-    // The button is about to go, and the focus must not go with it.
+    // The button is about to be removed, so move the focus to the search box first.
     /** @type {HTMLElement} */ (event.currentTarget).closest(".tools").querySelector("input").focus();
     onRemove();
   };
@@ -47,7 +47,7 @@ export function Chip({ onRemove, children }) {
 }
 
 /**
- * A page in a notebook's frame may not use `navigator.clipboard`, but any may answer a copy command.
+ * Copies through a `copy` event, because a page in a notebook's frame may not use `navigator.clipboard`.
  * @type {(raw: string) => boolean}
  */
 function copy(raw) {
@@ -85,7 +85,7 @@ export function Facts({ pairs }) {
 }
 
 /**
- * A line's place, which leads to the source, and its text.
+ * A line's file and number, as a link to the source section, and its text.
  * @type {(props: { line: Line }) => any}
  */
 export function LineLink({ line, ...rest }) {
@@ -129,7 +129,7 @@ export function ArrowList({ tag = "div", children, ...rest }) {
 }
 
 /**
- * Gives a function that has `root`'s element with some selector focused, once that has been rendered.
+ * Returns a function that takes a selector, and focuses that element of `root` after the next render.
  * @type {(root: { current: HTMLElement }) => (selector: string) => void}
  */
 export function useFocusLater(root) {

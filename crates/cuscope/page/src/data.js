@@ -3,10 +3,10 @@
 import { printable } from "./units.js";
 
 /**
- * A line of the user's code. `file`, `name` (its function's) and `source` are numbers of texts.
+ * A line of the user's code. `file`, `name` (its function's) and `source` are indices of texts.
  * @typedef {{ id: number, file: ?number, number: ?number, name: ?number, source: ?number }} Line
  *
- * A level of a stack or of a flame graph. `file` is a library's.
+ * A level of a stack or of a flame graph. `file` is set for a library's frame.
  * @typedef {{ id: number, kind: string, name: number, line: ?Line, file: ?number }} Frame
  */
 
@@ -62,7 +62,7 @@ export function frameLabel({ kind, name, line }) {
 }
 
 /**
- * All that a search may find a frame by.
+ * The text that a search matches a frame against.
  * @type {(frame: Frame) => string}
  */
 export function frameWords(frame) {
@@ -89,7 +89,7 @@ export const HIDDEN_FRAMES = {
   "Every frame": [],
 };
 
-/** What the reader's choice of time is called. */
+/** The labels of the time ranges that the reader can choose between. */
 export const SCOPES = { steady: "Steady state", whole: "With start-up" };
 
 /**

@@ -11,13 +11,13 @@ import { duration } from "./units.js";
  */
 
 /**
- * Some of the items, with the words for them. A table shows `columns` too while it is narrowed.
+ * A filter on rows or bars, with its description. A table also shows `columns` while it is filtered.
  * @template T
  * @typedef {{ words: string, keeps: (item: T) => boolean, columns?: Column[] }} Narrowing
  */
 
 /**
- * All the `criteria` together, without any that would leave none of the `items`.
+ * Combines the `criteria`, skipping any that would filter out all of the `items`.
  * @type {<T>(items: T[], criteria: (Narrowing<T> | false | null | undefined)[]) => ?Narrowing<T>}
  */
 function combined(items, criteria) {
@@ -52,7 +52,7 @@ const isSuchGap = ({ fromNs, toNs, causes }, cause, ns) =>
 const kernelWords = ({ classes }) => `${classes.join(" or ")} kernels`;
 
 /**
- * A kernel's figures are those of all its lines, so this line's part gets columns of its own.
+ * A kernel's row sums all the lines that launch it, so this line's part gets columns of its own.
  * @type {(table: TableModel, line: Line) => Narrowing<number>}
  */
 function rowsAt(table, line) {
@@ -120,7 +120,7 @@ export function barsFor(bars, { kind, evidence, line, call, rank }) {
     rank: () => rank != null && { words: `rank ${rank}`, keeps: (bar) => bar.rank === rank },
   };
   const ofKind = criteria[evidence.type]();
-  // A line shows a finding with all that it does: its calls, its work and the gaps after them.
+  // For a finding with a line, show all that the line does: its calls, its work and the gaps after them.
   if (atLine && evidence.type !== "rank") return combined(bars, [atLine]) ?? combined(bars, [ofKind]);
   const unfinished = kind === "hang" &&
     !line && { words: "unfinished work", keeps: (bar) => bar.kind === "unfinished" };

@@ -42,8 +42,8 @@ export function nodeWords(node) {
 }
 
 /**
- * The nodes that are `kept`, each beneath its nearest kept caller, and laid out from 0 to 1. Those
- * of one frame that become siblings are one, unless they have verdicts, which do not add up.
+ * The nodes that are `kept`, each beneath its nearest kept caller, and laid out from 0 to 1. Nodes
+ * of the same frame that become siblings are merged, unless they have verdicts, which cannot be summed.
  * @type {(all: any[], nodes: FlameNode[], weigh: (values: any[]) => number, kept: (node: FlameNode) => boolean) => Box}
  */
 export function layOut(all, nodes, weigh, kept) {
@@ -74,8 +74,8 @@ export function layOut(all, nodes, weigh, kept) {
 }
 
 /**
- * The boxes that match and lie in no other that does, so that their times add up, all that match, and
- * those with all `above` them.
+ * The results of a search: the outermost matching boxes, whose times can be summed; all matching boxes;
+ * and, in `above`, the matching boxes together with their ancestors.
  * @type {(root: Box, matches: (node: FlameNode) => boolean) => { outermost: Box[], all: Set<Box>, above: Set<Box> }}
  */
 export function findBoxes(root, matches) {

@@ -50,7 +50,7 @@ function FlameGraph({ tree, weigh, query, onQuery, colour, figures, Panel, child
     const hasWords = (it) => known.get(key(it)) ?? known.set(key(it), test(nodeWords(it))).get(key(it));
     return query.matches ?? (test && hasWords);
   }, [query]);
-  // What is searched for is shown, whatever its kind.
+  // A frame that matches the search is shown even if its kind is hidden.
   const root = useMemo(() => {
     const kept = (it) => !HIDDEN_FRAMES[frameChoice].includes(it.frame.kind) || matches?.(it);
     return layOut(tree.all, tree.nodes, weigh, kept);
@@ -86,7 +86,7 @@ function FlameGraph({ tree, weigh, query, onQuery, colour, figures, Panel, child
     boxes.push(...children.filter((it) => isWide(it) || needed.has(it)));
     if (!children.every(isWide)) narrow.push(children.filter((it) => !isWide(it)));
   }
-  // Without a block for them, frames that are too narrow to draw would pass for their caller's own time.
+  // Frames that are too narrow to draw get one block, or they would look like their caller's own time.
   const block = (/** @type {Box[]} */ rest) => {
     const [left, size] = [(rest[0].x0 - zoomed.x0) * scale, (rest.at(-1).x1 - rest[0].x0) * scale];
     const state = rest.some((it) => found?.above.has(it)) ? "match" : "";
@@ -217,7 +217,7 @@ function verdictWords([base, later, , verdict]) {
 }
 
 /**
- * Only a change beyond the noise has a colour, which is stronger the larger a part of the time it is.
+ * Only a change beyond the noise has a colour, which is stronger for a larger share of the time.
  * @type {(node: FlameNode) => string}
  */
 function colourOfChange({ values: [base, later, , verdict] }) {

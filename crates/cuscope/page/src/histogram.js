@@ -1,4 +1,4 @@
-// How often something took how long.
+// A histogram of durations.
 
 import { html, useState } from "../libraries/index.js";
 import { ArrowList } from "./controls.js";

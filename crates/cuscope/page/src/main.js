@@ -22,6 +22,6 @@ for (const live of document.querySelectorAll(".live")) {
   live.replaceChildren();
   render(h(COMPONENTS[data[id].type], { id }), live);
 }
-// The sections have grown since the browser went to the one that the address names.
+// Scroll to the section in the URL again, because the sections have grown since the page loaded.
 document.getElementById(location.hash.slice(1))?.scrollIntoView();
 document.documentElement.dataset.ready = "";

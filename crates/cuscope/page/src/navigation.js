@@ -7,7 +7,7 @@ import { findings } from "./data.js";
 const listeners = new Map();
 
 /**
- * Has `listener` told what links ask the section `id` to show.
+ * Calls `listener` whenever a link asks the section `id` to show something.
  * @type {(id: string, listener: (request: any) => void) => void}
  */
 export function useRequests(id, listener) {
@@ -19,7 +19,7 @@ export function useRequests(id, listener) {
 /** @type {(id: string, request?: object) => void} */
 function go(id, request) {
   const section = document.getElementById(id);
-  // In a notebook the history is the notebook's.
+  // Inside a notebook, leave the history alone: it belongs to the notebook.
   if (window === window.top) history.pushState(null, "", `#${id}`);
   section.scrollIntoView();
   /** @type {HTMLElement} */ (section.querySelector("h1, h2")).focus({ preventScroll: true });
@@ -27,7 +27,7 @@ function go(id, request) {
 }
 
 /**
- * A link to the section `to`. If the page lacks that, it is `otherwise`.
+ * A link to the section `to`. If the page has no such section, it renders `otherwise`.
  * @type {(props: { to: string, request?: object, otherwise?: any, children: any }) => any}
  */
 export function Link({ to, request, otherwise = null, children, ...rest }) {

@@ -101,7 +101,7 @@ export class TableModel {
   }
 
   /**
-   * A filter sees whole names and paths, and no figures but those that name something.
+   * A filter matches whole names and paths. It ignores numbers, except ids such as a rank.
    * @type {(row: number) => string}
    */
   words(row) {

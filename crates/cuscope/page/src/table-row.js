@@ -1,4 +1,4 @@
-// What a row of a table opens to.
+// The details that an expanded row of a table shows.
 
 import { html } from "../libraries/index.js";
 import { ArrowList, Facts, LineLink, TimeBar, WholeName } from "./controls.js";

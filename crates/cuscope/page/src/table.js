@@ -16,7 +16,7 @@ import { counted, number } from "./units.js";
 
 const IS_NARROW = matchMedia("(max-width: 700px)");
 const MORE_ROWS = 100;
-/** A start-up would fill the first rows of these, so they begin without it. */
+/** These tables open on the steady state, because the start-up would fill their first rows. */
 const OF_IDLE_TIME = ["lines", "functions", "gaps", "idle", "blocked"];
 
 /**
@@ -57,7 +57,7 @@ export function Table({ id }) {
   const firstRows = IS_NARROW.matches ? 6 : 20;
   const [table, setTable] = useState((OF_IDLE_TIME.includes(id) && steady) || whole);
   const [typed, setTyped] = useState("");
-  // Rows and columns belong to one of the two tables, and the reader's choices to both.
+  // The steady state and the whole trace have their own rows and columns, but share the reader's choices.
   const [narrow, setNarrow] = useState({ of: firstNarrowing });
   const [order, setOrder] = useState(null);
   const [openedIn, setOpenedIn] = useState(null);

@@ -34,7 +34,7 @@ export function fitted([from, to], [first, last], shortestNs) {
 }
 
 /**
- * A time with as many digits as tell it from one that is `stepNs` later.
+ * Formats a time with enough digits to differ from a time that is `stepNs` later.
  * @type {(ns: number, stepNs: number, latestNs?: number) => string}
  */
 export function moment(ns, stepNs, latestNs = ns) {
@@ -58,8 +58,8 @@ function drawAxis({ pen, x, width, colour }, height) {
 }
 
 /**
- * `draw` paints `height` pixels, of which the canvas shows a part that scrolls, and again if any of `drawn`
- * changes. `onKey` says whether it has used a key. `reveal` has two heights that are to be in view.
+ * `draw` paints a chart of `height` pixels, which scrolls in the canvas. It is called again if any of `drawn`
+ * changes. `onKey` returns whether it handled the key. `reveal` is a vertical range to scroll into view.
  * @type {(props: { name: string, extent: Times, view: Times, onView: (view: Times) => void, shortestNs: number,
  *   height: number, left?: (width: number) => number, draw: (surface: Surface) => void, onPoint: (point: ?Point) => void,
  *   onPick: (point: Point) => void, onKey: (key: string) => boolean, reveal?: number[], drawn: any[],

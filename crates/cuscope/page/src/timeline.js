@@ -1,4 +1,4 @@
-// The timeline: the overview, the list of the stretches that have their events, and one of those.
+// The timeline: the overview, the list of the time windows that have events, and the open window.
 
 import { html, useLayoutEffect, useMemo, useRef, useState } from "../libraries/index.js";
 import { ArrowList, Chip, Choice, Search, useFocusLater } from "./controls.js";
@@ -76,8 +76,8 @@ function caveatsOf({
 }
 
 /**
- * How well a bar shows a finding. A hang is what happened last, and anything else what took longest.
- * Samples say only roughly how long that was, so an event goes before them.
+ * How well a bar shows a finding: the latest bar is best for a hang, and the longest for anything else.
+ * An event ranks above stack samples, whose durations are only approximate.
  * @type {(bar: Bar, finding: Finding) => number}
  */
 function worthOf({ kind, at, ns, path }, finding) {

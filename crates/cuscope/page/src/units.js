@@ -76,7 +76,7 @@ export function printable(raw) {
 }
 
 /**
- * `text` in about `most` characters. The middle goes, as variants often differ at the end.
+ * `text` in about `most` characters. The middle is cut out, as variants often differ at the end.
  * @type {(text: string, most: number) => string}
  */
 export function shortened(text, most) {

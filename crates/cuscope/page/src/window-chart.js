@@ -14,7 +14,7 @@ export const FINEST_WINDOW_NS = 200;
 const REACH_PX = 5;
 
 /**
- * The start of `words` that fits in `px`. Part of a figure would be another figure.
+ * The start of `words` that fits in `px`. A number is never cut, since it would read as another number.
  * @type {(pen: CanvasRenderingContext2D, words: string, px: number, hasFigure: boolean) => string}
  */
 function fitting(pen, words, px, hasFigure) {
@@ -33,7 +33,7 @@ function drawBars({ pen, x, width, colour }, { y, bars }, marked) {
     const [start, end] = [Math.max(0, x(bar.at)), Math.min(width, x(bar.at + bar.ns))];
     const isMarked = marked?.has(bar);
     if (end < start || (end <= paintedTo && !isMarked)) continue;
-    // Work is never too short to see. Gaps are, or a busy GPU would look idle.
+    // Work is always drawn wide enough to see. Gaps are not widened, or a busy GPU would look idle.
     const length = bar.gap && !isMarked ? end - start : Math.max(end - start - (end - start > 3 ? 1 : 0), 1);
     paintedTo = bar.gap ? paintedTo : start + length;
     pen.globalAlpha = marked && !isMarked ? 0.45 : 1;

@@ -150,7 +150,7 @@ export function nearestBar(bars, ns) {
 }
 
 /**
- * What the threads of a gap's rank did in it, the most first: the samples that were taken in it, by
+ * What the threads of a gap's rank did during the gap, largest first: the stack samples, by
  * the user's line and the innermost function, and the time in ranges and in calls, by name.
  * @type {(window: any, gap: any) => { samples: { line: ?Line, inside: ?Frame, amount: number }[],
  *   ranges: { name: number, amount: number }[], calls: { name: number, amount: number }[] }}

@@ -27,7 +27,8 @@ pub(super) fn json(table: &Table, style: &Style, out: &mut dyn Write) -> io::Res
     write!(out, "{}]", if rows.is_empty() { "" } else { "\n" })
 }
 
-/// JSON has to escape only the oldest controls, and terminals act on more.
+/// Writes `value` as JSON. JSON requires only the ASCII control characters to be escaped, but
+/// terminals act on other characters too, so those are escaped as well.
 fn value(value: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
     for piece in serde_json::to_string(value)?.split_inclusive(is_active) {
         match piece.chars().next_back().filter(|last| is_active(*last)) {
@@ -64,7 +65,8 @@ pub(super) fn report(report: &Report, style: &Style, out: &mut dyn Write) -> io:
 }
 
 pub(super) fn csv(table: &Table, style: &Style, out: &mut dyn Write) -> io::Result<()> {
-    // The crate's own error hides the kind, by which a closed pipe is told from a failure.
+    // Unwrap the `csv` crate's error. The caller needs the `io::ErrorKind` to tell a closed pipe
+    // from a failure.
     let unwrapped = |error: csv::Error| match error.into_kind() {
         csv::ErrorKind::Io(error) => error,
         other => io::Error::other(format!("{other:?}")),

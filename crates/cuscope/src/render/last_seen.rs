@@ -1,4 +1,4 @@
-//! Says where the threads of killed or running processes were.
+//! Writes where the threads of killed or still running processes were last seen.
 
 use std::collections::HashMap;
 use std::io::{self, Write};
@@ -12,7 +12,7 @@ use super::{Style, place};
 const MAX_PLACES: usize = 5;
 const MAX_PROCESSES: usize = 8;
 
-/// Threads in one place share a paragraph, as the ranks of a hung job do.
+/// Threads at the same source location share a paragraph, as the ranks of a hung job often do.
 pub(super) fn write(
     report: &Report,
     threads: &[UnfinishedRow],
@@ -37,7 +37,8 @@ pub(super) fn write(
         places[index].1.push(row);
     }
     if places.len() > MAX_PLACES {
-        // Of the places in the user's code, those of the fewest processes are the odd ones out.
+        // Show the user's code first and, within it, the locations with the fewest rows. Those are
+        // the processes that differ from the rest.
         places.sort_by_key(|(_, rows)| (rows[0].file.is_none(), rows.len()));
     }
     if !places.is_empty() {

@@ -35,9 +35,9 @@ pub enum Format {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Style {
-    /// The columns of the screen that a [`Format::Table`] has to fit.
+    /// The width, in characters, that a [`Format::Table`] has to fit.
     pub width: usize,
-    /// Only so many rows.
+    /// The most rows to write, or `None` for all.
     pub top: Option<usize>,
     /// Whether a [`Format::Table`] keeps every name whole, however wide that makes it.
     pub full_names: bool,
@@ -66,7 +66,7 @@ impl Style {
     }
 }
 
-/// Such as `train.py:51 in log_norms`, if any of that is known.
+/// A source location, such as `train.py:51 in log_norms`, if any part of it is known.
 fn place(
     report: &Report,
     file: &Option<Name>,
@@ -119,8 +119,9 @@ pub fn table(table: &Table, format: Format, style: &Style, out: &mut dyn Write) 
     }
 }
 
-/// Writes the default report, which fits a screen: what is missing, the findings, each GPU's
-/// utilization and the top lines and kernels, all of the steady state. With no `findings`, it keeps quiet about those.
+/// Writes the default report, which fits one screen: warnings and notes, the findings, each GPU's
+/// utilization, and the top lines and kernels. Its tables cover the steady state. If `findings` is
+/// false, the findings and the idle time of lines are left out.
 pub fn report(
     report: &Report,
     findings: bool,

@@ -32,12 +32,13 @@ pub(super) fn report(
     let has_work = !report.utilization.is_empty();
     if is_hung && report.findings.len() > 1 {
         writeln!(out)?;
-        also("Before the hang: ", &report.findings[1..], style, out)?;
+        list_briefly("Before the hang: ", &report.findings[1..], style, out)?;
     } else if with_findings && has_work && !is_hung {
         writeln!(out)?;
         findings(report, &Style { top: Some(FINDINGS), ..style.clone() }, out)?;
     }
-    // With no findings, work is missing from between other work, and idle time means nothing.
+    // Findings are off when the selection removes work from between other work. Idle time is then
+    // meaningless too.
     lines(report, style.top.unwrap_or(FEW_ROWS), with_findings, style, out)?;
     utilization(report, style, out)?;
     let counters = [View::Efficiency, View::Counters, View::Stalls].map(|view| report.table(view));
@@ -98,7 +99,7 @@ pub(super) fn findings(report: &Report, style: &Style, out: &mut dyn Write) -> i
         finding(report, it, &format!("{number}. "), style, out)?;
     }
     if !rest.is_empty() {
-        also("Also: ", rest, style, out)?;
+        list_briefly("Also: ", rest, style, out)?;
     }
     if findings.iter().any(|it| gain(it).is_some()) {
         paragraph("", STEP_LEGEND, style, out)?;
@@ -106,7 +107,7 @@ pub(super) fn findings(report: &Report, style: &Style, out: &mut dyn Write) -> i
     Ok(())
 }
 
-/// Writes the hang, if there is one, and says whether there is.
+/// Writes the hang, if there is one. Returns whether there is.
 fn hang(report: &Report, style: &Style, out: &mut dyn Write) -> io::Result<bool> {
     let Some(hang) = report.findings.first().filter(|it| it.kind == FindingKind::Hang) else {
         return Ok(false);
@@ -124,20 +125,26 @@ fn finding(
 ) -> io::Result<()> {
     let place = place(report, &finding.file, finding.line, &finding.function);
     let headline = (finding.headline.as_str(), place.as_deref());
-    text::heading(number, headline, &worth(finding), style, out)?;
+    text::heading(number, headline, &impact(finding), style, out)?;
     text::source(finding.source.as_deref(), style, out)?;
     paragraph("   ", &finding.evidence, style, out)?;
     paragraph("   Next: ", &finding.next_step, style, out)
 }
 
-fn also(lead: &str, findings: &[Finding], style: &Style, out: &mut dyn Write) -> io::Result<()> {
-    let listed = findings.iter().map(|it| format!("{} ({})", it.kind.label(), worth(it)));
+fn list_briefly(
+    lead: &str,
+    findings: &[Finding],
+    style: &Style,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let listed = findings.iter().map(|it| format!("{} ({})", it.kind.label(), impact(it)));
     let text = format!("{}. See --view findings.", Vec::from_iter(listed).join(", "));
     paragraph(lead, &text, style, out)
 }
 
-/// What mending a finding gains or, where the trace has no steps, the time at stake.
-fn worth(finding: &Finding) -> String {
+/// The text at the right of a finding: the predicted change of the step time or, without a
+/// prediction, the GPU time at stake.
+fn impact(finding: &Finding) -> String {
     match gain(finding) {
         // The sum of all ranks' waits would be taken for the length of the hang.
         None if finding.kind == FindingKind::Hang => String::new(),
@@ -151,7 +158,8 @@ fn steady_part(report: &Report) -> Option<&SteadyState> {
     report.steady_state.as_ref().filter(|steady| !steady.is_whole_trace())
 }
 
-/// The table of `view`, but of the steady state and under `title` if that leaves something out.
+/// The table of `view`. If the steady state is not the whole trace, it has the steady state's
+/// `rows` and this `title` instead.
 fn steady_table<R: Row>(
     report: &Report,
     view: View,

@@ -12,7 +12,7 @@ use textwrap::core::display_width;
 use super::{Style, printable};
 
 const GUTTER: &str = "  ";
-/// Rather than cut names shorter than this, a table gives up its last columns of numbers.
+/// A table drops columns before it cuts names shorter than this.
 const MIN_NAME_WIDTH: usize = 34;
 const MIN_TEXT_WIDTH: usize = 22;
 const MIN_COLUMNS: usize = 4;
@@ -29,8 +29,8 @@ pub(super) fn paragraph(
     writeln!(out, "{}", wrap(prefix, text, prose_width(style)))
 }
 
-/// The same, with `aside` at the right end of the first line. A `place` follows `text` there if it
-/// fits, and has a line of its own otherwise.
+/// Like [`paragraph`], with `aside` right-aligned on the first line. `place` is appended to `text`
+/// if both fit on one line, and otherwise gets a line of its own.
 pub(super) fn heading(
     prefix: &str,
     (text, place): (&str, Option<&str>),
@@ -59,11 +59,12 @@ fn wrap(prefix: &str, text: &str, width: usize) -> String {
         .initial_indent(prefix)
         .subsequent_indent(&indent)
         .word_splitter(textwrap::WordSplitter::NoHyphenation);
-    // A line breaks neither before a unit or `steps`, nor after a flag or `busy`.
-    static JOINTS: LazyLock<Regex> = LazyLock::new(|| {
+    // Keep a number together with its unit or `steps`, and a flag or `busy` together with the next
+    // word.
+    static NO_BREAKS: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"([0-9]) ([nµm]?s|steps?)\b|(--[a-z]+|\bbusy) ").expect("the pattern is valid")
     });
-    let text = JOINTS.replace_all(&printable(text), "$1$3\u{a0}$2").into_owned();
+    let text = NO_BREAKS.replace_all(&printable(text), "$1$3\u{a0}$2").into_owned();
     textwrap::fill(&text, options).replace('\u{a0}', " ")
 }
 
@@ -75,7 +76,7 @@ pub(super) fn source(text: Option<&str>, style: &Style, out: &mut dyn Write) -> 
 }
 
 /// One column, as it is going to be shown.
-struct Shown {
+struct ShownColumn {
     title: &'static str,
     unit: Unit,
     priority: Priority,
@@ -83,7 +84,7 @@ struct Shown {
     width: usize,
 }
 
-impl Shown {
+impl ShownColumn {
     fn min_width(&self) -> usize {
         match self.unit {
             Unit::Symbol => self.width.min(MIN_NAME_WIDTH),
@@ -96,7 +97,7 @@ impl Shown {
     /// Cuts the texts to the width. Those that differed and now look alike are numbered.
     fn shorten(&mut self) {
         if self.unit == Unit::Source {
-            // Its place tells it apart.
+            // Source text needs no number, because its file and line identify it.
             return self.texts.iter_mut().for_each(|text| *text = cut_end(text, self.width));
         }
         let mut lookalikes = Lookalikes::default();
@@ -111,12 +112,13 @@ impl Shown {
     }
 }
 
-/// Tells apart the texts of a column that look alike once they are shortened.
+/// Numbers the texts of a column that differ, but look alike once they are shortened.
 #[derive(Debug, Default)]
 pub struct Lookalikes(HashMap<String, HashMap<String, usize>>);
 
 impl Lookalikes {
-    /// What is to follow `short`: nothing for the first text of that form, then ` #2` and so on.
+    /// The suffix for `short`, which is the short form of `whole`: nothing for the first text with
+    /// that short form, then ` #2` and so on.
     pub fn number(&mut self, short: String, whole: &str) -> String {
         let alike = self.0.entry(short).or_default();
         let next = alike.len();
@@ -127,7 +129,7 @@ impl Lookalikes {
     }
 }
 
-/// `text` in `width` columns of a screen, on which some characters take two. The middle goes.
+/// Cuts the middle out of `text` to fit `width` terminal columns. Some characters take two columns.
 pub(super) fn cut(text: &str, width: usize) -> String {
     if display_width(text) <= width {
         return text.into();
@@ -137,7 +139,7 @@ pub(super) fn cut(text: &str, width: usize) -> String {
     head.chain(['…']).chain(tail.into_iter().rev()).collect()
 }
 
-/// The same, but the end goes.
+/// Like [`cut`], but cuts off the end.
 fn cut_end(text: &str, width: usize) -> String {
     if display_width(text) <= width {
         return text.into();
@@ -145,7 +147,7 @@ fn cut_end(text: &str, width: usize) -> String {
     text.chars().take_while(within(width.saturating_sub(1))).chain(['…']).collect()
 }
 
-/// A test that characters pass until they have filled `room` columns.
+/// A predicate that accepts characters until they fill `room` columns.
 fn within(room: usize) -> impl FnMut(&char) -> bool {
     let mut used = 0;
     move |character| {
@@ -160,7 +162,10 @@ pub(super) fn table(table: &Table, style: &Style, out: &mut dyn Write) -> io::Re
     let mut dropped = Vec::new();
     if !style.full_names {
         dropped = fit(&mut columns, style.width);
-        columns.iter_mut().filter(|column| !column.unit.is_numeric()).for_each(Shown::shorten);
+        columns
+            .iter_mut()
+            .filter(|column| !column.unit.is_numeric())
+            .for_each(ShownColumn::shorten);
     }
     for row in [None].into_iter().chain((0..rows.len()).map(Some)) {
         let mut line = String::new();
@@ -185,7 +190,7 @@ pub(super) fn table(table: &Table, style: &Style, out: &mut dyn Write) -> io::Re
 }
 
 /// The columns that have a title and something in them, with kernels' names and source last.
-fn columns(table: &Table, rows: &[Vec<Cell>], style: &Style) -> Vec<Shown> {
+fn columns(table: &Table, rows: &[Vec<Cell>], style: &Style) -> Vec<ShownColumn> {
     let shown = table.columns.iter().enumerate().filter_map(|(index, column)| {
         let (title, unit) = (column.title?, column.unit);
         if !rows.is_empty() && rows.iter().all(|row| row[index] == Cell::Empty) {
@@ -196,24 +201,24 @@ fn columns(table: &Table, rows: &[Vec<Cell>], style: &Style) -> Vec<Shown> {
             .map(|row| printable(&table.display(row, index, style.full_names)))
             .collect();
         let width = |text: &String| match unit {
-            // With room for the number of a lookalike.
+            // Leave room for a suffix such as ` #2`.
             Unit::Symbol if !style.full_names => display_width(&short_name(text, usize::MAX)) + 4,
             _ => display_width(text),
         };
         let width = texts.iter().map(width).fold(title.len(), usize::max);
-        Some(Shown { title, unit, priority: column.priority, texts, width })
+        Some(ShownColumn { title, unit, priority: column.priority, texts, width })
     });
     let mut shown = Vec::from_iter(shown);
     shown.sort_by_key(|column| (column.unit == Unit::Source, column.unit == Unit::Symbol));
     shown
 }
 
-/// The column that a table gives up next: of the lowest priority, the last. Source text outlasts
-/// other prose.
-fn least_needed(columns: &[Shown]) -> Option<usize> {
+/// The column to drop next: the last of those with the lowest priority. Source text is dropped
+/// after other prose.
+fn least_needed(columns: &[ShownColumn]) -> Option<usize> {
     let numbers = columns.iter().filter(|column| column.unit.is_numeric()).count();
-    // A table is there for its figures, so the last of those stay and text goes instead.
-    let can_go = |column: &Shown| match column.priority {
+    // Keep at least `MIN_NUMBERS` numeric columns. After that, drop text instead.
+    let can_go = |column: &ShownColumn| match column.priority {
         Priority::Prose => true,
         _ if numbers > MIN_NUMBERS => column.unit.is_numeric(),
         _ => column.unit == Unit::Text,
@@ -222,14 +227,15 @@ fn least_needed(columns: &[Shown]) -> Option<usize> {
     candidates.min_by_key(|(_, it)| (it.priority, it.unit == Unit::Source)).map(|(index, _)| index)
 }
 
-/// Narrows the widest columns of text until all fit, or else drops columns and gives their titles.
-fn fit(columns: &mut Vec<Shown>, width: usize) -> Vec<&'static str> {
+/// Makes the table fit `width`. It drops columns until the rest fit at their least widths, and then
+/// narrows the widest text columns. Returns the titles of the dropped columns.
+fn fit(columns: &mut Vec<ShownColumn>, width: usize) -> Vec<&'static str> {
     let mut dropped = Vec::new();
-    let total = |columns: &[Shown], width_of: fn(&Shown) -> usize| -> usize {
+    let total = |columns: &[ShownColumn], width_of: fn(&ShownColumn) -> usize| -> usize {
         columns.iter().map(|column| width_of(column) + GUTTER.len()).sum()
     };
     let room = width.saturating_add(GUTTER.len());
-    while total(columns, Shown::min_width) > room && columns.len() > MIN_COLUMNS {
+    while total(columns, ShownColumn::min_width) > room && columns.len() > MIN_COLUMNS {
         let Some(last) = least_needed(columns) else { break };
         dropped.insert(0, columns.remove(last).title);
     }
@@ -277,8 +283,13 @@ mod tests {
     #[test]
     fn names_that_shorten_alike_stay_apart() {
         let texts = ["a::fill(int)", "b::fill(int)", "a::fill(int)"].map(String::from).into();
-        let mut column =
-            Shown { title: "", unit: Unit::Symbol, priority: Priority::Normal, texts, width: 20 };
+        let mut column = ShownColumn {
+            title: "",
+            unit: Unit::Symbol,
+            priority: Priority::Normal,
+            texts,
+            width: 20,
+        };
         column.shorten();
         assert_eq!(column.texts, ["fill", "fill #2", "fill"]);
     }

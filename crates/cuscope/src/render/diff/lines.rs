@@ -1,4 +1,5 @@
-//! The tables of lines, which say where each line is and where it was.
+//! The tables of changed source lines, with each line's location in the new run and in the base
+//! run.
 
 use cupti_analysis::diff::{ChangeRow, MatchedBy};
 use cupti_analysis::{Cell, Column, Row, Table, Unit};
@@ -41,7 +42,8 @@ pub fn table(title: &'static str, rows: &[ChangeRow]) -> Table {
     Table::of("diff", title, &Vec::from_iter(rows.iter().map(LineChange)))
 }
 
-/// Such as `48`, `old.py:48, edited` or `48, by position`. A line that stayed as it was has none.
+/// Where the line was in the base run and how it was matched, such as `48`, `old.py:48, edited` or
+/// `48, by position`. It is `None` for a line that did not move or change.
 fn history(row: &ChangeRow) -> Option<String> {
     let how = row.matched_by?;
     let [base_file, file] =

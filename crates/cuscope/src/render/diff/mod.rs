@@ -91,7 +91,8 @@ pub fn table(diff: &Diff) -> Table {
     Table::of("diff", "Changes", &diff.rows)
 }
 
-/// What a page calls the comparison of runs with these `names`, or of one of their `ranks` each.
+/// The title of the page that compares two runs with these names or, with `ranks`, one rank of
+/// each.
 pub fn title([base, new]: [String; 2], ranks: Option<(u32, u32)>) -> String {
     match ranks {
         Some((a, b)) if base == new => format!("{base}: rank {a} → rank {b}"),

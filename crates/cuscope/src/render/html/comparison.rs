@@ -36,7 +36,8 @@ pub(super) fn write(
     let mut named = diff.clone();
     named.rows.iter_mut().for_each(|row| row.name = name_of_line(row));
     let mut tables = Vec::from_iter(tables(&named, |_| true));
-    // The top of the page has the totals, and lines are what a reader can change.
+    // Put the tables of lines first. The totals are already at the top of the page, and lines are
+    // what a reader can change.
     tables.sort_by_key(|table| !table.title.ends_with("by line"));
     let tables = Vec::from_iter(tables.into_iter().map(|table| {
         let words = table.title.split(|it: char| !it.is_alphabetic()).filter(|it| !it.is_empty());
@@ -109,7 +110,8 @@ fn changed_lines(diff: &Diff, f: &mut Formatter<'_>) -> fmt::Result {
     writeln!(f, "</ol>")
 }
 
-/// Another line of the new run may have the number of one that is gone.
+/// The name to show for a row. A line that exists only in the base run says so, because a different
+/// line of the new run may have its number.
 fn name_of_line(row: &ChangeRow) -> Name {
     let is_gone = row.base_file.is_some() && row.matched_by.is_none();
     if is_gone { format!("{} of the base run", row.name).into() } else { row.name.clone() }
@@ -126,7 +128,8 @@ fn tile(label: &str, row: &ChangeRow, f: &mut Formatter<'_>) -> fmt::Result {
     writeln!(f, "<div class={class}><span>{label}</span><b>{verdict}</b> {base} → {new}</div>")
 }
 
-/// The first of `stacks` is the root, which is no node.
+/// The data of the differential flame graph. The first of `stacks` is the root, which is written as
+/// the total and not as a node.
 fn flame(stacks: &[StackChange], most: usize, dictionary: &mut Dictionary) -> Value {
     let times = |it: &ChangeRow| {
         json!([

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::labels::Labels;
 
-/// That of a demangled name.
+/// The limit on the length of a text. It is that of a demangled name.
 const MAX_TEXT_BYTES: usize = 64 << 10;
 
 /// A file and a line of it, or with no file a function.
@@ -22,9 +22,9 @@ pub(super) struct FrameEntry {
     /// `user`, `library`, `wrapper`, `range`, `group` or `work`.
     pub kind: &'static str,
     pub name: usize,
-    /// For the user's code.
+    /// The index of its source line, for a frame of the user's code.
     pub line: Option<usize>,
-    /// For a library's.
+    /// The index of its file or binary, for a frame of a library.
     pub file: Option<usize>,
 }
 
@@ -32,9 +32,9 @@ pub(super) struct FrameEntry {
 pub(super) struct Dictionary<'a> {
     labels: &'a mut Labels,
     paths: &'a ShortPaths,
-    /// With the labels of those that name kernels.
+    /// Each text, with its short form if it is a kernel's name or a path.
     texts: IndexMap<Name, Option<String>>,
-    /// With their functions and their texts.
+    /// Each source line, with the text indices of its function and of its source text.
     lines: IndexMap<LineKey, [Option<usize>; 2]>,
     frames: IndexSet<FrameEntry>,
     /// A caller's stack, and a frame.
@@ -75,7 +75,7 @@ impl<'a> Dictionary<'a> {
         self.place(&line.file, line.line, &line.function, &line.source)
     }
 
-    /// The same for a row's cells, which may name no line.
+    /// Like [`line`](Self::line), for the cells of a row. Returns `None` if they name no line.
     pub fn line_of_row(
         &mut self,
         (file, line): (&Option<Name>, Option<u32>),
@@ -111,13 +111,13 @@ impl<'a> Dictionary<'a> {
         self.frames.insert_full(entry).0
     }
 
-    /// A frame that is no code.
+    /// A frame that is not a function, such as a range or a kernel.
     pub fn named(&mut self, kind: &'static str, name: &Name) -> usize {
         let name = if kind == "work" { self.symbol(name) } else { self.text(name) };
         self.entry(FrameEntry { kind, name, line: None, file: None })
     }
 
-    /// The lines of a library's function are one frame.
+    /// The index of a frame of code. All lines of a library's function share one frame.
     pub fn frame(&mut self, frame: &Frame) -> usize {
         let kind = kind_of(&frame.function, frame.owner == Owner::User);
         let name = self.text(&frame.function);
@@ -132,7 +132,7 @@ impl<'a> Dictionary<'a> {
         self.place(&frame.file, frame.line, &function_of(frame), &frame.source)
     }
 
-    /// The same, if it has the line already.
+    /// Like [`line_of_frame`](Self::line_of_frame), but adds nothing.
     pub fn known_line(&self, frame: &Frame) -> Option<usize> {
         self.lines.get_index_of(&line_key(&frame.file, frame.line, &function_of(frame)))
     }
@@ -145,7 +145,7 @@ impl<'a> Dictionary<'a> {
         })
     }
 
-    /// How many texts it has.
+    /// The number of texts so far, for [`texts_since`](Self::texts_since).
     pub fn mark(&self) -> usize {
         self.texts.len()
     }

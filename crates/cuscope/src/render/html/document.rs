@@ -50,12 +50,13 @@ const MODULES: &[&str] = &files![
 pub(super) struct Section {
     pub id: String,
     pub title: &'static str,
-    /// Its element of the class `live` is replaced by what the part with its id shows.
+    /// Its HTML. The scripts replace its element of the class `live` with a view of the data part
+    /// that has the section's id.
     pub body: String,
 }
 
 impl Section {
-    /// One that only a script can show.
+    /// A section that only the scripts can show.
     pub fn live(id: &str, title: &'static str) -> Self {
         let body = "<div class=live><p class=about>This part needs scripts. Save the page, and \
                     open it in a browser.</p></div>\n";
@@ -63,7 +64,7 @@ impl Section {
     }
 }
 
-/// `top` stands under the title, and `add` gives the data of the sections.
+/// Writes the page. `top` is the HTML under the title, and `add` adds the data of the sections.
 pub(super) fn write(
     (title, top, sections): (&str, &str, &[Section]),
     names: (&mut Labels, &ShortPaths),
@@ -105,7 +106,7 @@ pub(super) fn write(
     [before, data, after].iter().try_for_each(|piece| out.write_all(piece.as_bytes()))
 }
 
-/// A module's imports follow each other, so it is its text before the first and after the last.
+/// Removes a module's `import` statements, which have to be consecutive.
 fn without_imports(module: &str) -> String {
     let Some((before, mut rest)) = module.split_once("\nimport ") else { return module.into() };
     while let Some((_, after)) = rest.split_once(".js\";\n") {

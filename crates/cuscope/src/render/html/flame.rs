@@ -39,7 +39,8 @@ impl Level<'_> {
 /// GPU time, idle time and launches.
 type Totals = [i64; 3];
 
-/// A node has the totals of all beneath it, and comes after its parent.
+/// One flame graph. Each node includes the totals of its descendants, and is stored after its
+/// parent.
 pub(super) struct Tree<'a> {
     scope: &'static str,
     by: &'static str,
@@ -50,7 +51,7 @@ pub(super) struct Tree<'a> {
 }
 
 impl<'a> Tree<'a> {
-    /// The trees that `report` has the data for, with the one to begin with first.
+    /// The trees that `report` has the data for. The page opens with the first.
     pub fn all(report: &'a Report, has_idle_time: bool) -> Vec<Self> {
         let by_range = |it: &'a Report| it.detail.as_ref().map_or(&[][..], |it| &it.by_range);
         let has_stacks = has_stacks(report);
@@ -123,7 +124,8 @@ impl<'a> Tree<'a> {
         });
     }
 
-    /// With only the `most` nodes that have the largest share of the GPU time or of the idle time.
+    /// The tree as JSON, with only the `most` nodes that have the largest share of the GPU time or
+    /// of the idle time.
     fn to_json(&self, most: usize, dictionary: &mut Dictionary) -> Value {
         let share = |at: usize, totals: &Totals| totals[at] as f64 / self.all[at].max(1) as f64;
         let weights = Vec::from_iter(self.nodes.values().map(|it| share(0, it).max(share(1, it))));
@@ -146,8 +148,8 @@ fn class_of(name: &str) -> &'static str {
     if is_transfer { KernelClass::Copy } else { KernelClass::of(name) }.label()
 }
 
-/// The new index of each of the `most` heaviest nodes. No node is heavier than its parent or
-/// comes before it, so the parents of those that stay do too.
+/// For each node, its new index if it is among the `most` heaviest. No node is heavier than its
+/// parent or comes before it, so the parent of a kept node is kept too.
 pub(super) fn heaviest(weights: &[f64], most: usize) -> Vec<Option<usize>> {
     let mut order = Vec::from_iter(0..weights.len());
     order.sort_by(|a, b| weights[*b].total_cmp(&weights[*a]));

@@ -28,8 +28,8 @@ pub fn query() -> Query {
     Query::new(View::ALL).with_detail()
 }
 
-/// Writes the page for the report of a [`query`]. Any other report gets the parts that it has the
-/// data for. With no `findings`, it keeps quiet about those.
+/// Writes the page for the report of a [`query`]. A report from any other query gets the sections
+/// that it has the data for. If `findings` is false, the findings are left out.
 ///
 /// The `title` of a part of a trace should [say which part](crate::Filters::title).
 pub fn write(report: &Report, title: &str, findings: bool, out: &mut dyn Write) -> io::Result<()> {

@@ -15,12 +15,13 @@ use serde_json::Value;
 use super::dictionary::Dictionary;
 use super::labels::Labels;
 
-/// Data that compresses better than this counts as if it did not, since a browser has to parse it all.
+/// Data counts as compressed by at most this ratio, because the browser has to parse all of it
+/// uncompressed.
 const MAX_RATIO: usize = 8;
 /// The part that is cut last, and how many times larger than any other it may be.
 const FAVOURED: (&str, usize) = ("kernels", 4);
 
-/// One attempt at the data.
+/// One attempt at building the data within the current limits.
 pub(super) struct Parts<'a> {
     pub dictionary: Dictionary<'a>,
     limits: &'a HashMap<String, usize>,
@@ -31,12 +32,12 @@ struct Part {
     id: String,
     limit: usize,
     json: Vec<u8>,
-    /// Those that no part before it has.
+    /// The dictionary texts that this part was the first to use.
     texts: Vec<u8>,
 }
 
 impl Parts<'_> {
-    /// Adds the part that `make` gives for a limit of `most` or lower.
+    /// Adds a part. `make` is called with the part's current limit, which begins at `most`.
     pub fn add(
         &mut self,
         id: &str,
@@ -60,7 +61,8 @@ impl Parts<'_> {
     }
 }
 
-/// The parts that `add` gives, in at most `room` bytes unless none can be made smaller.
+/// Encodes the parts that `add` adds in at most `room` bytes. The result is larger only if no part
+/// can shrink any more.
 pub(super) fn pack(
     room: usize,
     (labels, paths): (&mut Labels, &ShortPaths),

@@ -14,7 +14,7 @@ use super::tables::{Breakdowns, PageTable};
 use super::words::Prose;
 use super::{charts, source, summary, timeline};
 
-/// What is false once work is taken out from between other work.
+/// The views and columns that are wrong if the selection removes work from between other work.
 const VIEWS_OF_IDLE_TIME: &[View] = &[View::Utilization, View::Idle, View::Gaps];
 const COLUMNS_OF_IDLE_TIME: &[&str] = &["idle_ns", "unused_ns", "finding"];
 
@@ -68,7 +68,8 @@ pub(super) fn write(
     });
     let add = |parts: &mut Parts| {
         parts.add("summary", 0, |dictionary, _| summary::data(report, dictionary));
-        // The first part that has a kernel's name pays for it.
+        // A kernel's name counts towards the size of the first part that uses it, so add the
+        // `kernels` table first.
         let (kernels, others): (Vec<_>, Vec<_>) = tables.iter().partition(|it| it.id == "kernels");
         kernels.iter().chain(&others).for_each(|table| table.add_to(parts, &breakdowns));
         steady_tables.iter().for_each(|table| table.add_to(parts, &steady_breakdowns));
@@ -93,14 +94,15 @@ fn top(report: &Report, prose: Prose, has_idle_time: bool, f: &mut Formatter<'_>
     if !has_idle_time {
         return writeln!(
             f,
-            "<p class=note>The page leaves out all idle time, which would be false.</p>"
+            "<p class=note>The page leaves out all idle time, because work that is not selected \
+             would count as idle.</p>"
         );
     }
-    // How a hung job ran before is not what its reader has to know first.
+    // For a hung job, the hang comes first, and not the utilization before it.
     if report.hang.is_empty() { summary::tiles(report, f) } else { Ok(()) }
 }
 
-/// The views that have rows, with those first that say most.
+/// The views that have rows, the most informative first.
 fn tables(report: &Report, has_idle_time: bool) -> impl Iterator<Item = (View, PageTable)> {
     const FIRST: &[View] = &[View::Hang, View::Unfinished, View::Kernels];
     const OF_LINES: &[View] = &[View::Lines, View::Functions, View::Gaps];
@@ -129,7 +131,7 @@ pub(super) fn has_stacks(report: &Report) -> bool {
 fn about(report: &Report, view: View, prose: Prose) -> String {
     let is_wider = report.steady_state.as_ref().is_some_and(|steady| !steady.is_whole_trace());
     let is_wider = is_wider && ![View::Hang, View::Unfinished, View::Losses].contains(&view);
-    // A script takes this away from a table whose reader can choose.
+    // The scripts remove this sentence from a table that can be switched to the steady state.
     let scope =
         " <span class=wider>It includes what the headline leaves out, such as start-up.</span>";
     let mut description = view.description().to_owned();

@@ -1,12 +1,14 @@
-//! Chooses the rows of a table that is too long for the page, so that sorting it stays true.
+//! Chooses which rows to keep of a table that is too long for the page. It keeps the extremes of
+//! every numeric column, so that the first rows are right however the reader sorts it.
 
 use cupti_analysis::Table;
 
-/// A table's rows in the order in which they deserve room.
+/// A table's rows, in the order in which they are kept.
 #[derive(Debug)]
 pub(super) struct RowChoice {
     rows: Vec<usize>,
-    /// For each n, how many of `rows` hold the first n + 1 of every order.
+    /// Entry `n` is how many of `rows` are needed to hold the first `n + 1` rows of every sort
+    /// order.
     needed: Vec<usize>,
 }
 
@@ -37,8 +39,8 @@ impl RowChoice {
         choice
     }
 
-    /// At most `most` rows in the table's order, and how many of the first are the whole table's
-    /// whichever figure they are sorted by.
+    /// Returns at most `most` rows, in the table's order. Also returns how many of the first rows
+    /// equal those of the whole table, whichever column they are sorted by.
     pub fn within(&self, most: usize) -> (Vec<usize>, usize) {
         let mut rows = self.rows[..most.min(self.rows.len())].to_vec();
         rows.sort_unstable();

@@ -14,7 +14,7 @@ use super::report::steady;
 const MAX_LINES: usize = 10_000;
 const CALLERS_A_LINE: usize = 64;
 
-/// GPU time and idle time: a line's own, and then with that of all the user's code that it calls.
+/// A line's own GPU time and idle time, followed by both including all the code that it calls.
 type Times = [i64; 4];
 
 pub(super) fn has_any(report: &Report) -> bool {
@@ -53,7 +53,8 @@ fn own_times(rows: &[LineRow], dictionary: &mut Dictionary) -> IndexMap<usize, T
     lines
 }
 
-/// Gives each line the time of all that lies beneath it, and adds the lines that only call.
+/// Fills in each line's times including the code that it calls, and adds the lines that have no
+/// time of their own.
 fn add_callers(
     lines: &mut IndexMap<usize, Times>,
     stacks: &StackTotals,

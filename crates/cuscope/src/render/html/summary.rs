@@ -45,12 +45,13 @@ pub(super) fn tiles(report: &Report, f: &mut Formatter<'_>) -> fmt::Result {
     let shares_cards = gpus.iter().any(|row| row.card_busy_share.is_some());
     let scope = [
         Some(match is_steady {
-            true => "These are of the steady state.",
-            false => "These are of the time from the first GPU work to the last.",
+            true => "These figures cover the steady state.",
+            false => "These figures cover the time from the first GPU work to the last.",
         }),
         (gpus.len() > 1).then_some("Times are summed over ranks and GPUs."),
         shares_cards.then_some(
-            "A rank is idle here while another has its card, which the headline counts as busy.",
+            "A rank counts as idle here while another rank uses its GPU. The headline counts that \
+             time as busy.",
         ),
     ];
     writeln!(f, "<p class=scope>{}</p>", Vec::from_iter(scope.into_iter().flatten()).join(" "))
@@ -76,14 +77,16 @@ pub(super) fn findings(report: &Report, prose: Prose, f: &mut Formatter<'_>) -> 
         let source =
             finding.source.as_ref().map(|it| format!("<pre><code>{}</code></pre>", text(it)));
         let (time, share) = (duration(finding.at_stake_ns as f64), percent(finding.share));
-        let worth = match gain(finding) {
-            Some(gain) => format!("Step, if this is mended<b>{gain}</b>{time} at stake, {share}"),
+        let impact = match gain(finding) {
+            Some(gain) => {
+                format!("Step time if this is fixed<b>{gain}</b>{time} at stake, {share}")
+            }
             None if finding.kind == FindingKind::Hang => "<b>Hung</b>".into(),
             None => format!("<b>{time}</b>{share} of GPU time"),
         };
         writeln!(
             f,
-            "<article><div class=stake>{worth}</div>\
+            "<article><div class=stake>{impact}</div>\
              <div><h3>{}</h3>{}<p>{}</p><p class=next>{}</p><p class=links>{}</p></div></article>",
             text(&finding.headline),
             String::from_iter(place.into_iter().chain(source)),
@@ -98,7 +101,7 @@ fn view_of(finding: &Finding, Prose(views): Prose) -> Option<View> {
     finding.kind.views().iter().copied().find(|view| views.contains(view))
 }
 
-/// What the findings' links lead to.
+/// The data that the links of each finding need: its line, its rows and its timeline window.
 pub(super) fn data(report: &Report, dictionary: &mut Dictionary) -> Value {
     let target = |(index, it): (usize, &Finding)| {
         let evidence = match Evidence::of(it.kind) {

@@ -20,7 +20,7 @@ const MAX_ROWS: usize = 50_000;
 const MAX_GAPS: usize = 20_000;
 const PLAIN_ROWS: usize = 10;
 const PLAIN_CHARS: usize = 120;
-/// Of a row that is opened.
+/// The most source lines that an expanded row lists.
 const MAX_LINES: usize = 50;
 
 pub(super) type Breakdowns<'a> = HashMap<(View, &'a str), &'a Breakdown>;
@@ -135,7 +135,8 @@ impl PageTable {
         dictionary.line_of_row((&file, number), (&function, &source))
     }
 
-    /// Its histogram and its lines. The tables that name kernels use those of the kernels' table.
+    /// A row's histogram and source lines. Other tables that name kernels use the breakdowns of the
+    /// `kernels` table.
     fn breakdown(
         &self,
         row: &[Cell],
@@ -173,8 +174,8 @@ fn name_key(table: &str) -> &'static str {
     }
 }
 
-/// The edges of the bins, or only the outer two if the others follow from those. Thousands of
-/// histograms would otherwise fill the page.
+/// The edges of the bins. If they are evenly spaced on a log scale, only the outer two are written,
+/// and the script computes the others. Thousands of histograms would otherwise fill the page.
 fn edges(Histogram { bins, .. }: &Histogram) -> Vec<i64> {
     let edges =
         Vec::from_iter(bins.iter().map(|it| it.from_ns).chain(bins.last().map(|it| it.to_ns)));

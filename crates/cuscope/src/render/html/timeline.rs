@@ -12,7 +12,7 @@ use super::report::steady;
 
 const MAX_LANES: usize = 256;
 const MAX_STEPS: usize = 20_000;
-/// Of the window around a gap, and of those in which tracing was off.
+/// The limit on gaps in the window around a gap, and on the untraced intervals in the overview.
 const MAX_GAPS: usize = 500;
 const MAX_GAPS_OF_A_STEP: usize = 4000;
 const LABEL_CHARS: usize = 80;
@@ -51,7 +51,7 @@ fn overview(report: &Report, windows: &[Window]) -> Value {
     })
 }
 
-/// Those of the process whose typical steps the page has.
+/// The steps of the process whose typical steps the page shows.
 fn main_steps<'a>(report: &'a Report, windows: &[Window]) -> impl Iterator<Item = &'a StepRow> {
     let typical = windows.iter().find_map(|window| match window.purpose {
         Purpose::TypicalStep(index) => report.steps.get(index),
@@ -155,7 +155,8 @@ impl Writer<'_, '_> {
         })
     }
 
-    /// Its events are in columns, and each start counts from the one before, which compresses well.
+    /// Writes a lane's events as one array for each field, with each start relative to the previous
+    /// one. That compresses well.
     fn lane(&mut self, lane: &Lane) -> Value {
         let (place, device, id) = match lane.place {
             Place::Stream(device, stream) => ("stream", Some(device), Some(stream.into())),

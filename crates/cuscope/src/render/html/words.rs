@@ -1,4 +1,4 @@
-//! Text from a trace, and sentences that were worded for a terminal, as HTML.
+//! Converts to HTML both text from a trace and sentences that were written for a terminal.
 
 use std::fmt::{self, Formatter};
 use std::sync::LazyLock;
@@ -10,11 +10,12 @@ use regex_lite::{Captures, Regex};
 use crate::render::printable;
 
 const MAX_TEXT_CHARS: usize = 1000;
-/// So many caveats of a kind are in view, and so many more can be opened.
+/// This many warnings or notes are shown at once. More can be expanded, up to `MAX_CAVEATS` in all.
 const SHOWN_CAVEATS: usize = 6;
 const MAX_CAVEATS: usize = 40;
 
-/// Any text, fit for an element or a quoted attribute: visible, inert and of bounded length.
+/// Makes any text safe for an element or a quoted attribute: control characters are made visible,
+/// markup is escaped, and the length is limited.
 pub(super) fn text(raw: &str) -> String {
     text_within(raw, MAX_TEXT_CHARS)
 }
@@ -29,12 +30,12 @@ pub(super) fn escaped(text: String) -> String {
     entities.into_iter().fold(text, |text, (special, entity)| text.replace(special, entity))
 }
 
-/// Words sentences for a page that has tables of these views.
+/// Converts terminal sentences to HTML, for a page that has tables of these views.
 #[derive(Clone, Copy)]
 pub(super) struct Prose<'a>(pub &'a [View]);
 
 impl Prose<'_> {
-    /// Backquotes and flags become code, and `--view idle` a link in words.
+    /// Text in backquotes and flags become `<code>`. `--view idle` becomes a link to that table.
     pub fn of(self, raw: &str) -> String {
         let html = text(raw);
         let parts = Vec::from_iter(html.split('`'));
