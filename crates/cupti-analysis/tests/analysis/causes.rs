@@ -35,9 +35,9 @@ fn host_work_with_a_fix_of_its_own_is_blamed_though_a_sync_comes_before_it() {
 
 #[test]
 fn a_host_gap_too_long_to_overlap_is_not_shared_with_the_sync_before_it() {
-    let run = |pause_ns| {
+    let run = |gap_ns| {
         let program = steps(|it| {
-            it.at("train.py:5 main").sleep(pause_ns);
+            it.at("train.py:5 main").sleep(gap_ns);
             it.at("train.py:6 main").launch("work", 30 * MS);
             it.at("train.py:7 main").sync();
         });

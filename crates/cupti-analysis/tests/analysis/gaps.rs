@@ -105,11 +105,11 @@ fn a_tiny_gap_is_not_blamed_on_what_the_samples_around_it_saw() {
 
 #[test]
 fn short_gaps_after_a_sync_are_the_syncs_and_a_long_one_is_what_the_host_ran() {
-    let run = |pause_ns, is_sampled| {
+    let run = |gap_ns, is_sampled| {
         let program = Program::new().repeat(101, |it| {
             it.at("a.py:10 main").launch("work", 61_300 * US);
             it.at("a.py:12 main").sync();
-            it.at("a.py:15 main").sleep(pause_ns);
+            it.at("a.py:15 main").sleep(gap_ns);
         });
         let report = if is_sampled { program.sampled(1) } else { program }.report();
         let blocked = &report.blocked[0];

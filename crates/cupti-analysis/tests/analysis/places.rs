@@ -53,9 +53,9 @@ fn every_kind_of_finding_on_one_gpu_names_the_line_of_the_mistake() {
 #[test]
 fn a_finding_spread_over_many_lines_names_none_and_lists_the_largest() {
     let program = Program::new().repeat(20, |it| {
-        for (line, pause_ns) in [(1, 80 * MS), (2, 70 * MS), (3, 50 * MS)] {
+        for (line, gap_ns) in [(1, 80 * MS), (2, 70 * MS), (3, 50 * MS)] {
             it.at("a.py:10 main").launch("work", US);
-            it.at(&format!("a.py:{line} main")).sleep(pause_ns);
+            it.at(&format!("a.py:{line} main")).sleep(gap_ns);
         }
     });
     let report = program.sampled(1).report();
