@@ -1,19 +1,13 @@
-//! Kernel replay and PC sampling inside the traced process, as its environment asks.
+//! Starts kernel replay or PC sampling inside the traced process, if the settings ask for either.
 
-use std::env;
 use std::error::Error;
 use std::process::Command;
 
 use cupti_counters::{LaunchReplay, StallSampler};
 use regex_lite::Regex;
 
-use crate::host::Host;
-
-const METRICS: &str = "CUSCOPE_REPLAY_METRICS";
-const KERNEL: &str = "CUSCOPE_REPLAY_KERNEL";
-const SKIP: &str = "CUSCOPE_REPLAY_SKIP";
-const COUNT: &str = "CUSCOPE_REPLAY_COUNT";
-const STALLS: &str = "CUSCOPE_STALLS";
+use crate::process_state::ProcessState;
+use crate::settings::{self, Settings};
 
 /// Which launches each traced process replays, and for which metrics.
 #[derive(Clone, Debug, Default)]
@@ -23,79 +17,77 @@ pub struct Replay {
     pub metrics: Vec<String>,
     /// Only the kernels whose demangled names match.
     pub kernel: Option<Regex>,
-    /// How many of those launches go by first.
+    /// How many matching launches are skipped first.
     pub skip: u64,
-    /// How many are measured.
+    /// How many launches are measured. `None` means all of them.
     pub count: Option<u64>,
 }
 
 impl Replay {
-    /// Passes these settings to `command` and its children.
+    /// Copies these choices into the `replay_` fields of `settings`.
+    pub fn store_in(&self, settings: &mut Settings) {
+        settings.replay_metrics = self.metrics.clone();
+        settings.replay_kernel = self.kernel.as_ref().map(Regex::to_string);
+        settings.replay_skip = self.skip;
+        settings.replay_count = self.count;
+    }
+
+    /// Sets the variables for these choices on `command`, whose children inherit them.
+    ///
+    /// [`Settings::variables`] lists the same variables. If you apply that list to `command`
+    /// yourself, call this afterwards, or use [`store_in`](Self::store_in) instead.
     pub fn apply(&self, command: &mut Command) {
-        command.envs([
-            (METRICS, self.metrics.join(",")),
-            (KERNEL, self.kernel.as_ref().map(Regex::to_string).unwrap_or_default()),
-            (SKIP, self.skip.to_string()),
-            (COUNT, self.count.map(|count| count.to_string()).unwrap_or_default()),
-        ]);
-    }
-
-    fn from_environment() -> Result<Option<Self>, String> {
-        let Some(metrics) = variable::<String>(METRICS)? else { return Ok(None) };
-        Ok(Some(Self {
-            metrics: metrics.split(',').map(String::from).collect(),
-            kernel: variable(KERNEL)?,
-            skip: variable(SKIP)?.unwrap_or(0),
-            count: variable(COUNT)?,
-        }))
+        let mut chosen = Settings::default();
+        self.store_in(&mut chosen);
+        for (name, value) in chosen.variables() {
+            if name.starts_with(settings::REPLAY_PREFIX) {
+                // An empty value counts as unset, and overrides an inherited one.
+                command.env(name, value.unwrap_or_default());
+            }
+        }
     }
 }
 
-fn variable<T: std::str::FromStr<Err: Error>>(name: &str) -> Result<Option<T>, String> {
-    let value = env::var_os(name).filter(|value| !value.is_empty());
-    let parse = |value: std::ffi::OsString| {
-        value.to_string_lossy().parse().map_err(|error| format!("{name} is {value:?}: {error}"))
-    };
-    value.map(parse).transpose()
-}
-
-/// Has `command` and its children sample where their kernels stall.
+/// Turns PC sampling on for `command` and its children, as [`Settings::pc_sampling`] does.
+///
+/// If you apply [`Settings::variables`] to `command` yourself, call this afterwards.
 pub fn sample_stalls(command: &mut Command) {
-    command.env(STALLS, "1");
+    command.env(settings::STALLS, "1");
 }
 
-/// Whatever reads counters in this process. It is never dropped: the process may end while another
-/// thread is in the middle of a launch.
+/// The reader of hardware counters in this process, if there is one. The reader is leaked, because
+/// the process may end while another thread is in the middle of a launch.
 #[derive(Debug, Default)]
 pub(crate) struct Counters {
     stalls: Option<&'static StallSampler>,
 }
 
 impl Counters {
-    /// Starts what the environment asks for. A failure becomes a record.
-    pub fn start(host: &Host) -> Self {
-        Self::try_start(host).unwrap_or_else(|error| {
-            host.feed.submit(crate::tracer::unavailable(host, &*error));
+    /// Starts what `settings` ask for. A failure becomes a loss record, and tracing goes on.
+    pub fn start(state: &ProcessState, settings: &Settings) -> Self {
+        Self::try_start(state, settings).unwrap_or_else(|error| {
+            state.feed.submit(state.unavailable(&*error));
             Self::default()
         })
     }
 
-    fn try_start(host: &Host) -> Result<Self, Box<dyn Error>> {
-        let feed = host.feed.clone();
-        if let Some(Replay { metrics, kernel, skip, count }) = Replay::from_environment()? {
-            let replay = LaunchReplay::builder(metrics)
+    fn try_start(state: &ProcessState, settings: &Settings) -> Result<Self, Box<dyn Error>> {
+        let feed = state.feed.clone();
+        if !settings.replay_metrics.is_empty() {
+            let kernel = settings.replay_kernel_regex()?;
+            let replay = LaunchReplay::builder(settings.replay_metrics.clone())
                 .kernels(move |name| kernel.as_ref().is_none_or(|kernel| kernel.is_match(name)))
-                .skip(skip)
-                .count(count.unwrap_or(u64::MAX));
+                .skip(settings.replay_skip)
+                .count(settings.replay_count.unwrap_or(u64::MAX));
             std::mem::forget(replay.start(feed).map_err(|error| error.detail())?);
-        } else if variable::<u8>(STALLS)?.is_some_and(|on| on != 0) {
+        } else if settings.pc_sampling {
             let stalls = StallSampler::start(feed).map_err(|error| error.detail())?;
             return Ok(Self { stalls: Some(Box::leak(Box::new(stalls))) });
         }
         Ok(Self::default())
     }
 
-    /// Puts what has been read so far in the feed.
+    /// Submits the samples that have been read so far to the feed.
     pub fn flush(&self) {
         self.stalls.iter().for_each(|stalls| stalls.flush());
     }

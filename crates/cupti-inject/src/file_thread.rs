@@ -1,9 +1,9 @@
 //! Threads for file I/O whose descriptors the program cannot see.
 //!
-//! A program may close every descriptor, count on the number that its next file gets, run out of
-//! them, or fork and so hand our locks to a child. A thread with a descriptor table of its own is
-//! safe from all of that, and the program from it. Such a thread cannot call CUDA or CUPTI, whose
-//! descriptors are in the program's table.
+//! A program may close every descriptor, rely on the number that its next file gets, run out of
+//! descriptors, or fork and so pass our file locks to a child. A thread with its own descriptor
+//! table is unaffected by all of that, and does not affect the program. Such a thread cannot call
+//! CUDA or CUPTI, whose descriptors are in the program's table.
 
 use std::fs::{self, File};
 use std::os::fd::IntoRawFd;
@@ -13,11 +13,12 @@ use std::{io, mem};
 
 use cupti_safe::with_signals_blocked;
 
-pub(crate) const THREAD_NAME: &str = "cuscope-files";
+use crate::panics::catch_panic;
+use crate::thread_names;
 
 type Job<'a, S> = Box<dyn FnOnce(&mut S) + Send + 'a>;
 
-/// A thread that takes no signal, and keeps a state `S` whose files only it may use.
+/// A thread with all signals blocked. It owns a state `S`, whose files no other thread may use.
 #[derive(Debug)]
 pub(crate) struct FileThread<S> {
     /// `None` only while it is being dropped.
@@ -27,18 +28,18 @@ pub(crate) struct FileThread<S> {
 impl<S: 'static> FileThread<S> {
     /// Starts the thread, which makes its state with `open`.
     ///
-    /// `open` is told whether the descriptors are private. Before Linux 5.9, a container's seccomp
-    /// filter can forbid that.
+    /// The argument of `open` says whether the thread got its own descriptor table. Before Linux
+    /// 5.9, a container's seccomp filter can forbid that.
     pub fn spawn(open: impl FnOnce(bool) -> io::Result<S> + Send + 'static) -> io::Result<Self> {
         let ((jobs, inbox), (opened, outcome)) = (mpsc::channel::<Job<'_, S>>(), mpsc::channel());
         let serve = move || match open(make_descriptors_private()) {
             Ok(mut state) => {
                 _ = opened.send(Ok(()));
-                inbox.into_iter().for_each(|job| _ = crate::contained(|| job(&mut state)));
+                inbox.into_iter().for_each(|job| _ = catch_panic(|| job(&mut state)));
             }
             Err(error) => _ = opened.send(Err(error)),
         };
-        let builder = thread::Builder::new().name(THREAD_NAME.into());
+        let builder = thread::Builder::new().name(thread_names::FILES.into());
         let this = Self { running: Some((jobs, with_signals_blocked(|| builder.spawn(serve))?)) };
         outcome.recv().map_err(io::Error::other)?.map(|()| this)
     }
@@ -63,7 +64,8 @@ impl<S: 'static> FileThread<S> {
 
 impl<S> Drop for FileThread<S> {
     fn drop(&mut self) {
-        // Were it the last thread to end, it would run the program's exit handlers with its table.
+        // Join it: if it were the last thread to end, it would run the program's exit handlers with
+        // the wrong descriptor table.
         if let Some((jobs, thread)) = self.running.take() {
             drop(jobs);
             _ = thread.join();
@@ -79,7 +81,7 @@ fn make_descriptors_private() -> bool {
         libc::syscall(libc::SYS_close_range, 0, u32::MAX, libc::CLOSE_RANGE_UNSHARE) == 0
     } || unshare_and_close();
     if is_private {
-        // A panic's message goes to descriptor 2, which must not be a file of the spool.
+        // Occupy descriptors 0 to 2. A panic's message goes to 2, which must not be a spool file.
         (0..3).for_each(|_| _ = File::open("/").map(File::into_raw_fd));
     }
     is_private
@@ -88,7 +90,7 @@ fn make_descriptors_private() -> bool {
 /// What `close_range` does, for older kernels.
 fn unshare_and_close() -> bool {
     const OPEN: &str = "/proc/thread-self/fd";
-    // SAFETY: it changes nothing for the other threads.
+    // SAFETY: `unshare` gives this thread a copy of the table, and leaves other threads' as it is.
     if fs::read_dir(OPEN).is_err() || unsafe { libc::unshare(libc::CLONE_FILES) } != 0 {
         return false;
     }

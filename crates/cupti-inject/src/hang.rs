@@ -4,17 +4,18 @@ use std::time::{Duration, Instant};
 
 use cupti_records::{CallKind, Record};
 
-/// Times the silence since work last finished.
+/// Measures the time since GPU work last finished.
 ///
-/// A launch that ends an idle spell starts the clock afresh, so that a healthy kernel gets the whole
-/// time-out. Later launches do not: a program goes on queueing work behind a hung kernel.
+/// The first launch after finished work restarts the timer, so that a healthy kernel gets the whole
+/// timeout even if the GPU was idle before. Later launches do not restart it, because a program
+/// goes on queueing work behind a hung kernel.
 #[derive(Debug)]
-pub(crate) struct HangWatch {
+pub(crate) struct HangDetector {
     since: Instant,
     launched: bool,
 }
 
-impl HangWatch {
+impl HangDetector {
     pub fn new(now: Instant) -> Self {
         Self { since: now, launched: false }
     }
@@ -31,7 +32,7 @@ impl HangWatch {
         }
     }
 
-    /// Whether the silence has lasted `timeout`. It then starts over.
+    /// Whether `timeout` has passed with no finished work. If so, the timer restarts.
     pub fn expired(&mut self, timeout: Duration, now: Instant) -> bool {
         let expired = now - self.since >= timeout;
         if expired {
@@ -48,18 +49,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_finished_work_and_a_first_launch_put_off_the_time_out() {
+    fn only_finished_work_and_a_first_launch_restart_the_timeout() {
         let (process, span, start) = (ProcessId(1), Span::between(1, 2), Instant::now());
         let launch = [ApiCall::new(process, span, ThreadId(1), "launch", CallKind::Launch).into()];
         let kernel = [Kernel::new(Work::new(process, span), "kernel").into()];
         let (at, timeout) =
             (|seconds| start + Duration::from_secs(seconds), Duration::from_secs(10));
 
-        let mut watch = HangWatch::new(start);
-        watch.observe(&kernel, at(9));
-        watch.observe(&launch, at(18));
-        watch.observe(&launch, at(25));
-        let expired = [27, 28, 29].map(|seconds| watch.expired(timeout, at(seconds)));
+        let mut detector = HangDetector::new(start);
+        detector.observe(&kernel, at(9));
+        detector.observe(&launch, at(18));
+        detector.observe(&launch, at(25));
+        let expired = [27, 28, 29].map(|seconds| detector.expired(timeout, at(seconds)));
         assert_eq!(expired, [false, true, false]);
     }
 }

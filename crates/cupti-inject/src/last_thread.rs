@@ -1,19 +1,16 @@
 //! Ends a process whose own threads have all ended.
 //!
-//! After `main` has called `pthread_exit`, libc exits with the last thread. Ours would put that off
-//! for ever.
+//! After `main` has called `pthread_exit`, libc calls `exit` when the last thread ends. Our threads
+//! never end, so the process would run for ever.
 
 use std::{fs, mem, ptr, thread};
 
-use crate::{file_thread, tracer};
-
-/// The last two are those of a `cupti_safe::Session`.
-const OUR_THREADS: [&str; 4] =
-    [tracer::THREAD_NAME, file_thread::THREAD_NAME, "cupti-session", "cupti-sampler"];
+use crate::thread_names;
 
 /// Whether the main thread has ended, and only our threads are left.
 pub(crate) fn program_has_ended() -> bool {
-    // Threads come and go while they are listed, but ours stay, and this is one exact count.
+    // A listing of `/proc/self/task` can miss threads that start or end meanwhile. So the total
+    // comes from the kernel's own count, and the listing is used only for our threads, which stay.
     threads_after_main().is_some_and(|left| left == our_threads())
 }
 
@@ -30,12 +27,12 @@ fn threads_after_main() -> Option<usize> {
 fn our_threads() -> usize {
     let threads = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
     let names = threads.filter_map(|thread| fs::read_to_string(thread.path().join("comm")).ok());
-    names.filter(|name| OUR_THREADS.contains(&name.trim_end())).count()
+    names.filter(|name| thread_names::ALL.contains(&name.trim_end())).count()
 }
 
 /// Calls `exit(0)` as libc would have, and says whether that has begun.
 ///
-/// It takes a new thread, because the tracer's has to serve the exit.
+/// The call is made on a new thread, because the control thread must be free to end the trace.
 pub(crate) fn exit() -> bool {
     let exit = || {
         // SAFETY: all zeros is a valid set, and no thread of the program is left to race `exit`.

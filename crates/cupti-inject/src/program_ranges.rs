@@ -1,17 +1,20 @@
-//! Ranges with attributes, from a program that knows of cuscope, such as one that imports it.
+//! Lets a traced program open ranges with attributes directly, without NVTX. The Python package
+//! uses this under `cuscope record`.
 //!
-//! Both sides are here: the functions that this library exports, and the handle that calls them from
-//! another library, which may be of another release. So their signatures never change.
+//! Both sides are here: the C functions that the injected library exports, and [`Injected`], which
+//! calls them. The caller may have been built from another release, so their signatures must never
+//! change.
 
 use std::ffi::{CStr, CString, c_void};
 use std::os::unix::ffi::OsStringExt;
-use std::{env, slice};
+use std::slice;
 
 use cupti_records::{Attributes, Name, ProcessId, Value};
 
-use crate::host::Host;
 use crate::nvtx::ranges;
-use crate::{Settings, contained};
+use crate::panics::catch_panic;
+use crate::process_state::ProcessState;
+use crate::settings::{self, Settings};
 
 const INT: u64 = 0;
 const FLOAT: u64 = 1;
@@ -69,19 +72,19 @@ unsafe extern "C" fn cuscope_open_range(
             };
             (it.key.read(), value)
         });
-        ranges::open_plain(name.read(), &attributes.collect())
+        ranges::open_without_nvtx(name.read(), &attributes.collect())
     };
-    contained(open).unwrap_or(0)
+    catch_panic(open).unwrap_or(0)
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuscope_close_range(token: u64) {
-    contained(|| ranges::close_with(token, Attributes::new()));
+    catch_panic(|| ranges::close_with(token, Attributes::new()));
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuscope_process_id() -> i64 {
-    contained(|| Host::get().feed.process().0).unwrap_or(0)
+    catch_panic(|| ProcessState::get().feed.process().0).unwrap_or(0)
 }
 
 /// The copy of this library that `cuscope record` has put into the calling process.
@@ -94,12 +97,14 @@ pub struct Injected {
 }
 
 impl Injected {
-    /// It is loaded if CUDA has not done that yet. There is none unless the environment has both the
-    /// library and a trace folder, or if the library is of a release that takes no such ranges.
+    /// Finds the injected library, and loads it if the CUDA driver has not done so yet.
+    ///
+    /// Returns `None` if the environment does not name both the library and a trace folder, or if
+    /// the library is from a release that lacks these functions.
     pub fn find() -> Option<Self> {
-        let settings = Settings::read(env::var_os).ok();
+        let settings = Settings::from_environment().ok();
         let settings = settings.filter(|it| !it.output.as_os_str().is_empty())?;
-        let path = env::var_os("CUDA_INJECTION64_PATH").filter(|path| !path.is_empty())?;
+        let path = settings::injected_library_path()?;
         let path = CString::new(path.into_vec()).ok()?;
         // SAFETY: the driver is to load the same library, which is never closed here.
         let library = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL) };
@@ -121,7 +126,7 @@ impl Injected {
         }
     }
 
-    /// How it records, and where to.
+    /// The settings with which this process is traced.
     pub fn settings(&self) -> &Settings {
         &self.settings
     }

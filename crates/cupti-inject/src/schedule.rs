@@ -1,20 +1,25 @@
-//! Decides whether tracing is on just now.
+//! Decides whether tracing is on or paused at a given moment.
 
 use std::time::{Duration, Instant};
 
 use cupti_records::now_ns;
 
-use crate::Settings;
+use crate::settings::Settings;
 
-/// Everything that has a say in whether to trace.
+/// The inputs to that decision. `cuscope ctl start` or `stop` overrides all others. Otherwise
+/// tracing is on if all of these hold:
+///
+/// - The process was not started with `--paused`.
+/// - The time is within the window that `--delay` and `--duration` give.
+/// - If only a capture range is to be traced, the program is inside one.
 #[derive(Debug)]
 pub(crate) struct Schedule {
     /// What `cuscope ctl` last asked for, which overrides all else.
-    pub ordered: Option<bool>,
-    /// How many of the parts to capture the program is in, if it is captured in parts.
+    pub ctl_override: Option<bool>,
+    /// How many capture ranges are open, or `None` if the whole program is traced.
     pub captures: Option<u32>,
     paused: bool,
-    /// The wall clock is read once, so that a step in it moves no deadline.
+    /// The wall clock is read only once, so that setting it later does not move the window.
     created: Instant,
     age_when_created: Duration,
     window: std::ops::Range<Duration>,
@@ -25,7 +30,7 @@ impl Schedule {
         let age_ns = settings.epoch_ns.map_or(0, |epoch| (now_ns() as u64).saturating_sub(epoch));
         let start = settings.delay.unwrap_or_default();
         Self {
-            ordered: None,
+            ctl_override: None,
             captures: settings.capture.as_ref().map(|_| 0),
             paused: settings.paused,
             created: Instant::now(),
@@ -36,7 +41,7 @@ impl Schedule {
 
     pub fn is_tracing(&self, now: Instant) -> bool {
         let age = self.age_when_created + (now - self.created);
-        self.ordered
+        self.ctl_override
             .unwrap_or(!self.paused && self.window.contains(&age) && self.captures != Some(0))
     }
 }
@@ -44,7 +49,7 @@ impl Schedule {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Capture;
+    use crate::settings::Capture;
 
     const MINUTE: Duration = Duration::from_secs(60);
 
@@ -59,13 +64,13 @@ mod tests {
     }
 
     #[test]
-    fn an_order_overrides_the_capture() {
+    fn a_ctl_request_overrides_the_capture_range() {
         let capture = Some(Capture::Profiler);
         let mut schedule = Schedule::new(&Settings { capture, ..Settings::default() });
         let cases =
             [(0, None, false), (1, None, true), (1, Some(false), false), (0, Some(true), true)];
-        for (captures, ordered, expected) in cases {
-            (schedule.captures, schedule.ordered) = (Some(captures), ordered);
+        for (captures, ctl_override, expected) in cases {
+            (schedule.captures, schedule.ctl_override) = (Some(captures), ctl_override);
             assert_eq!(schedule.is_tracing(Instant::now()), expected);
         }
     }

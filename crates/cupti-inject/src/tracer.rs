@@ -1,15 +1,15 @@
-//! Starts the session, and runs the thread that steers it and ends it.
+//! Starts the tracing session when CUDA starts, and runs the control thread.
+//!
+//! The control thread wakes every 50 ms. It applies the schedule and the requests of `cuscope ctl`,
+//! and checks for a hang. When the process ends, it flushes and ends the trace (see `exit`).
 
-use std::error::Error;
 use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cupti_records::{
-    Batch, Ending, Loss, LossCause, Process, ProcessEnd, Record, Sink, now_ns, with_causes,
-};
+use cupti_records::{Batch, Ending, Process, ProcessEnd, Record, Sink, now_ns};
 use cupti_safe::hub::{Call, CallKind, Hub, Interests, Listener, Phase};
 use cupti_safe::{GraphNodes, Session, SessionBuilder, with_signals_blocked};
 use cupti_spool::{Control, Spool};
@@ -17,139 +17,138 @@ use cupti_spool::{Control, Spool};
 use crate::counters::Counters;
 use crate::exit::{self, Request};
 use crate::file_thread::FileThread;
-use crate::host::{self, Host, locked};
-use crate::outlet::Outlet;
-use crate::{Capture, Settings, hooks, last_thread, untraced};
+use crate::panics::{catch_panic, locked};
+use crate::process_state::{self, ProcessState};
+use crate::settings::{self, Capture, Settings};
+use crate::spool_sink::SpoolSink;
+use crate::{hooks, last_thread, thread_names, untraced};
 
-pub(crate) const THREAD_NAME: &str = "cuscope-control";
-/// How often the schedule and the spool's control are looked at.
-const TICK: Duration = Duration::from_millis(50);
-/// What another profiler is told when it finds CUPTI taken.
+/// How often the control thread checks the schedule and the spool's control file.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// The name that CUPTI reports to another profiler that tries to subscribe while we do.
 const HOLDER: &str = "cuscope record";
 
-/// Traces this process from now on, or says why not.
+/// Starts tracing this process, or reports why it cannot be traced.
 pub(crate) fn start() {
-    let host = Host::get();
-    host::note_cuda_started();
-    let started = match &host.settings {
+    let state = ProcessState::get();
+    process_state::note_cuda_started();
+    let started = match &state.settings {
         Ok(settings) if settings.output.as_os_str().is_empty() => {
-            Err("CUSCOPE_OUTPUT names no trace folder".into())
+            Err(format!("{} names no trace folder", settings::OUTPUT))
         }
-        Ok(settings) => Tracer::start(host, settings),
+        Ok(settings) => Tracer::start(state, settings),
         Err(error) => Err(error.to_string()),
     };
     if let Err(problem) = started {
-        host.feed.set_paused(true);
-        untraced::announce(&problem);
+        state.feed.set_paused(true);
+        untraced::report_untraced(&problem);
     }
 }
 
-/// The record that tells the user why something is not traced.
-pub(crate) fn unavailable(host: &Host, error: &dyn Error) -> Loss {
-    let detail = Vec::from_iter(with_causes(error).lines().map(str::trim)).join(" ");
-    Loss::new(host.feed.process(), now_ns(), LossCause::Unavailable, 0).with_detail(detail)
-}
-
-fn no_thread(error: io::Error) -> String {
+fn spawn_failed(error: io::Error) -> String {
     format!("cannot start a thread: {error}")
 }
 
-fn ordered_share(control: Control) -> Option<GraphNodes> {
+fn requested_graph_nodes(control: Control) -> Option<GraphNodes> {
     control.graph_nodes_per_million.and_then(GraphNodes::from_per_million)
 }
 
 struct Tracer {
-    host: &'static Host,
+    state: &'static ProcessState,
     settings: &'static Settings,
-    /// Not the outlet's thread, so that orders are heard while that writes to a slow disk.
+    /// Reads the control file. It is separate from the sink's thread, so that `cuscope ctl` is
+    /// answered while the sink waits for a slow disk.
     reader: FileThread<Spool>,
-    outlet: Outlet,
-    obeyed: Control,
+    sink: SpoolSink,
+    /// The contents of the control file that were last acted on.
+    applied: Control,
     counters: Counters,
     is_exiting: bool,
 }
 
 impl Tracer {
-    fn start(host: &'static Host, settings: &'static Settings) -> Result<(), String> {
+    fn start(state: &'static ProcessState, settings: &'static Settings) -> Result<(), String> {
         let cannot_write =
             |why: &dyn Display| format!("cannot write to {:?}: {why}", settings.spool().path());
-        let reader = FileThread::spawn(|_| Ok(settings.spool())).map_err(no_thread)?;
-        let (outlet, first_write) =
-            Outlet::open(settings, host.feed.process()).map_err(|error| cannot_write(&error))?;
-        if let Some(why) = outlet.lack_of_room() {
+        let reader = FileThread::spawn(|_| Ok(settings.spool())).map_err(spawn_failed)?;
+        let (sink, first_write) = SpoolSink::open(settings, state.feed.process())
+            .map_err(|error| cannot_write(&error))?;
+        if let Some(why) = sink.lack_of_room() {
             untraced::warn(&(cannot_write(&why) + "; what finds no room is counted as lost"));
         }
-        let (obeyed, counters) = (Control::default(), Counters::default());
+        let (applied, counters) = (Control::default(), Counters::default());
         let mut tracer =
-            Self { host, settings, reader, outlet, obeyed, counters, is_exiting: false };
-        tracer.obeyed = tracer.control();
-        host.steer(|schedule| schedule.ordered = tracer.obeyed.tracing);
+            Self { state, settings, reader, sink, applied, counters, is_exiting: false };
+        tracer.applied = tracer.control();
+        state.update_schedule(|schedule| schedule.ctl_override = tracer.applied.tracing);
 
         let process = tracer.process();
         if let Err(error) = tracer.open_session(process.clone()) {
-            host.steer(|schedule| schedule.ordered = Some(false));
-            let records = vec![process.into(), unavailable(host, &error).into()];
+            state.update_schedule(|schedule| schedule.ctl_override = Some(false));
+            let records = vec![process.into(), state.unavailable(&error).into()];
             tracer.end_stream(records, Ending::Stopped, None);
             return Ok(());
         }
-        // That is the process's record. Without it, a death just after this would leave no trace.
+        // The first write holds the process's own record. Wait for it, or a process that is killed
+        // right after this would be missing from the trace.
         _ = first_write.recv_timeout(Duration::from_secs(1));
-        tracer.counters = Counters::start(host);
-        tracer.outlet.acknowledge(tracer.obeyed.generation);
+        tracer.counters = Counters::start(state, settings);
+        tracer.sink.acknowledge(tracer.applied.generation);
 
-        let builder = thread::Builder::new().name(THREAD_NAME.into());
-        let thread = with_signals_blocked(|| builder.spawn(|| tracer.run())).map_err(no_thread)?;
-        exit::watch(thread.thread().clone());
+        let builder = thread::Builder::new().name(thread_names::CONTROL.into());
+        let thread =
+            with_signals_blocked(|| builder.spawn(|| tracer.run())).map_err(spawn_failed)?;
+        exit::install_exit_handler(thread.thread().clone());
         if settings.exit_hooks {
             hooks::install();
         }
         Ok(())
     }
 
-    /// The standing orders, or the last that could be read.
+    /// The contents of the control file, or the last contents that could be read.
     fn control(&self) -> Control {
-        self.reader.run(|spool| spool.control().ok()).flatten().unwrap_or(self.obeyed)
+        self.reader.run(|spool| spool.control().ok()).flatten().unwrap_or(self.applied)
     }
 
     fn process(&self) -> Process {
         let mut process = cupti_safe::this_process();
-        process.id = self.host.feed.process();
+        process.id = self.state.feed.process();
         process.command.take_if(|_| !self.settings.command_line);
         process
     }
 
     fn open_session(&self, process: Process) -> Result<(), cupti_safe::Error> {
-        let Self { host, settings, .. } = *self;
-        let mut gate = host.gate();
-        let builder = ordered_share(self.obeyed)
+        let Self { state, settings, .. } = *self;
+        let mut switch = state.switch();
+        let builder = requested_graph_nodes(self.applied)
             .into_iter()
             .fold(settings.session(), SessionBuilder::graph_nodes)
             .holder(HOLDER)
             .link(false)
             .process(process)
-            .feed(host.feed.clone())
-            .paused(!gate.tracing)
-            .sink(self.outlet.clone());
+            .feed(state.feed.clone())
+            .paused(!switch.tracing)
+            .sink(self.sink.clone());
         if settings.capture == Some(Capture::Profiler) {
             let calls = Interests::calls([CallKind::ProfilerStart, CallKind::ProfilerStop]);
-            // It listens for as long as the process lives.
-            std::mem::forget(Hub::get()?.listen(HOLDER, calls, Arc::new(ProfilerSwitch(host)))?);
+            // The listener is leaked, so that it stays for as long as the process lives.
+            std::mem::forget(Hub::get()?.listen(HOLDER, calls, Arc::new(ProfilerSwitch(state)))?);
         }
-        gate.session = Some(builder.start()?.into());
+        switch.session = Some(builder.start()?.into());
         Ok(())
     }
 
     fn run(mut self) {
         loop {
-            thread::park_timeout(TICK);
+            thread::park_timeout(POLL_INTERVAL);
             let request = exit::request();
-            crate::contained(|| match request {
-                None => self.tick(),
+            catch_panic(|| match request {
+                None => self.poll(),
                 Some(Request::Flush) => self.flush(false),
                 Some(Request::End(ending, code)) => self.finish(ending, code),
             });
             if request.is_some() {
-                exit::answer();
+                exit::complete_request();
             }
             // The thread stays until the process ends, or a leak checker would report what it holds.
             if let Some(Request::End(..)) = request {
@@ -160,24 +159,24 @@ impl Tracer {
         }
     }
 
-    fn tick(&mut self) {
+    fn poll(&mut self) {
         let control = self.control();
-        self.host.steer(|schedule| schedule.ordered = control.tracing);
-        if let Some(share) = ordered_share(control)
-            && Some(share) != ordered_share(self.obeyed)
+        self.state.update_schedule(|schedule| schedule.ctl_override = control.tracing);
+        if let Some(share) = requested_graph_nodes(control)
+            && Some(share) != requested_graph_nodes(self.applied)
         {
-            // What has finished under the old share is weighed under it.
+            // Flush first, so that work which ran under the old share gets that share's weight.
             self.flush(false);
-            let session = self.host.gate().session.clone();
-            // It fails only where CUPTI has, which the stream reports.
+            let session = self.state.switch().session.clone();
+            // This fails only if CUPTI has failed, and the session records that as a loss.
             _ = session.map(|session| session.set_graph_nodes(share));
         }
-        if control != self.obeyed {
-            self.flush(control.snapshots != self.obeyed.snapshots);
-            self.obeyed = control;
-            self.outlet.acknowledge(control.generation);
+        if control != self.applied {
+            self.flush(control.snapshots != self.applied.snapshots);
+            self.applied = control;
+            self.sink.acknowledge(control.generation);
         }
-        let expired = |timeout| locked(&self.outlet.hangs).expired(timeout, Instant::now());
+        let expired = |timeout| locked(&self.sink.hang_detector).expired(timeout, Instant::now());
         if self.settings.hang_timeout.is_some_and(expired) {
             self.flush(true);
         }
@@ -186,42 +185,44 @@ impl Tracer {
         }
     }
 
-    fn flush(&self, unfinished_too: bool) {
+    fn flush(&self, include_unfinished: bool) {
         self.counters.flush();
-        // The gate is not held meanwhile: the program's threads pass it, and must not wait for a disk.
-        let session = self.host.gate().session.clone();
+        // Release the lock before flushing. The program's threads take it too, and must not wait
+        // for a disk.
+        let session = self.state.switch().session.clone();
         if let Some(session) = session {
-            // What a failed flush leaves behind comes with the next, or is counted at the end.
-            _ = if unfinished_too { session.flush_unfinished() } else { session.flush() };
+            // If the flush fails, its records come with the next one, or are counted as lost at the
+            // end.
+            _ = if include_unfinished { session.flush_unfinished() } else { session.flush() };
         }
     }
 
     fn finish(&mut self, ending: Ending, code: i32) {
         self.counters.flush();
-        let session = self.host.gate().session.take();
-        // The stream holds every loss, and there is nobody else to tell.
+        let session = self.state.switch().session.take();
+        // The result can be ignored: every loss is already a record in the spool.
         _ = session.and_then(Arc::into_inner).map(Session::finish);
         self.end_stream(Vec::new(), ending, Some(code));
     }
 
     fn end_stream(&mut self, mut records: Vec<Record>, ending: Ending, code: Option<i32>) {
-        let mut end = ProcessEnd::new(self.host.feed.process(), now_ns(), ending);
+        let mut end = ProcessEnd::new(self.state.feed.process(), now_ns(), ending);
         end.code = code;
         records.push(end.into());
-        // A spool turns its failures into losses.
-        _ = self.outlet.write(&Batch::new(records));
+        // The spool's writer counts a failed write as a loss.
+        _ = self.sink.write(&Batch::new(records));
     }
 }
 
 /// Traces between `cudaProfilerStart` and `cudaProfilerStop`.
-struct ProfilerSwitch(&'static Host);
+struct ProfilerSwitch(&'static ProcessState);
 
 impl Listener for ProfilerSwitch {
     fn call(&self, call: &Call<'_>) {
-        // On the way out, the driver holds no lock that turning CUPTI on could need.
+        // Act as the call returns, when the driver holds no lock that enabling CUPTI could need.
         if call.phase == Phase::Exit {
             let started = call.kind == CallKind::ProfilerStart;
-            self.0.steer(|schedule| schedule.captures = Some(started.into()));
+            self.0.update_schedule(|schedule| schedule.captures = Some(started.into()));
         }
     }
 }

@@ -1,15 +1,18 @@
-//! How a process that cannot write to the spool tells its recorder that it is not traced.
+//! Reports to the recorder that a process is not traced, when that cannot be written to the spool.
 //!
-//! It sends a datagram to an abstract socket, which needs no room on a disk and no permission. Any
-//! user can see the socket's name, so that holds half of the run's name, and a message all of it.
+//! The process sends a datagram to an abstract Unix socket, which needs no disk space and no file
+//! permission. Any user can list such sockets and send to them. So the socket's name holds only the
+//! first half of the run's random name, and a message is accepted only if it holds the whole name.
 
 use std::io::{self, Write};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::thread;
 use std::time::Duration;
-use std::{env, thread};
 
 use cupti_safe::with_signals_blocked;
+
+use crate::settings;
 
 const MAX_BYTES: usize = 4096;
 
@@ -32,7 +35,7 @@ impl Untraced {
     }
 }
 
-/// Hears from the processes of one run that cannot write to its spool.
+/// Receives reports from the processes of one run that cannot write to its spool.
 #[derive(Debug)]
 pub struct UntracedListener {
     socket: UnixDatagram,
@@ -69,10 +72,9 @@ fn address(run: &str) -> io::Result<SocketAddr> {
     SocketAddr::from_abstract_name([b"cuscope-", &run.as_bytes()[..run.len() / 2]].concat())
 }
 
-/// Tells the recorder, if there is one, and the user that this process is not traced.
-pub(crate) fn announce(reason: &str) {
-    // The settings may be what is wrong, so they are not asked.
-    if let Ok(run) = env::var("CUSCOPE_RUN") {
+/// Reports that this process is not traced: to the recorder if there is one, and on stderr.
+pub(crate) fn report_untraced(reason: &str) {
+    if let Some(run) = settings::unchecked_run_name() {
         let process = cupti_safe::this_process();
         let program = process.name.unwrap_or_default();
         _ = send(&run, &format!("{run}\0{}\0{program}\0{reason}", process.pid));
@@ -86,7 +88,8 @@ fn send(run: &str, message: &str) -> io::Result<usize> {
     socket.send_to_addr(&message.as_bytes()[..message.len().min(MAX_BYTES)], &address(run)?)
 }
 
-/// Prints from a thread that takes no signal: a closed pipe or a full file would raise one.
+/// Prints to stderr from a thread with all signals blocked. On the program's own thread, a closed
+/// pipe or a full file would raise `SIGPIPE` or `SIGXFSZ` and kill the process.
 pub(crate) fn warn(message: &str) {
     let print = || _ = io::stderr().write_all(format!("cuscope: {message}\n").as_bytes());
     thread::scope(|scope| {

@@ -17,6 +17,8 @@ mod torch;
 mod tree;
 mod walker;
 
+pub use cupti_records;
+pub use cupti_records::{ProcessId, Record};
 pub use describer::Describer;
 pub use error::Error;
 #[cfg(feature = "names")]

@@ -8,7 +8,14 @@ pub mod render;
 pub mod tables;
 pub mod trace;
 
+pub use cupti_analysis::{Finding, FindingKind, Input, Query, QueryError, Report, View};
+pub use cupti_records::select::Selection;
+pub use cupti_records::{Record, Sink, Source};
 pub use filters::Filters;
+// The crates whose types are in this crate's signatures, so that it is the only dependency needed.
+pub use {anyhow, clap, cupti_analysis, cupti_export_parquet, cupti_records};
+#[cfg(feature = "record")]
+pub use {cupti_counters, cupti_inject, cupti_safe};
 
 /// A request that is wrong whatever the trace, such as for a column that does not exist.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

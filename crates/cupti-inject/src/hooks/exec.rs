@@ -1,4 +1,4 @@
-//! Starts other programs so that they are traced too.
+//! Adds our environment variables back when the program starts another, so that it is traced too.
 //!
 //! Launchers often give a worker a new environment, with only the variables that they know.
 
@@ -7,21 +7,23 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::OnceLock;
 use std::{env, ptr};
 
-/// An array of C strings that ends in null. Null is an empty one.
+use crate::settings;
+
+/// A null-terminated array of C strings, such as `argv` or `envp`. A null pointer is an empty list.
 pub(super) type List = *const *const c_char;
 
-/// The copy is on the stack. A longer environment stays as it is, and the recorder names its process.
+/// The size of the copied environment, which is on the stack because a hook may not allocate. A
+/// longer environment is passed on unchanged, and the recorder reports that process as untraced.
 const MAX_VARIABLES: usize = 1024;
 
-/// Each as `NAME=value`.
+/// Our variables as they were when tracing started, each as `NAME=value`.
 static OURS: OnceLock<Vec<CString>> = OnceLock::new();
 
 pub(super) fn remember_our_variables() {
     let entries = env::vars_os().filter_map(|(name, value)| {
         let name = name.as_bytes();
-        let is_ours = name.starts_with(b"CUSCOPE_")
-            || [&b"CUDA_INJECTION64_PATH"[..], b"NVTX_INJECTION64_PATH"].contains(&name);
-        is_ours.then(|| CString::new([name, b"=", value.as_bytes()].concat()).ok())?
+        settings::is_our_variable(name)
+            .then(|| CString::new([name, b"=", value.as_bytes()].concat()).ok())?
     });
     _ = OURS.set(entries.collect());
 }
@@ -41,7 +43,7 @@ pub(super) fn current() -> List {
 /// `variables` must be a valid [`List`].
 pub(super) unsafe fn replace(variables: List, exec: impl FnOnce(List) -> c_int) -> c_int {
     crate::exit::flush();
-    // SAFETY: passed on as given.
+    // SAFETY: the caller guarantees that the arguments are valid.
     unsafe { with_our_variables(variables, exec) }
 }
 
@@ -61,9 +63,10 @@ pub(super) unsafe fn with_our_variables(
     let is_set = |name: &[u8]| theirs.clone().any(|entry| name_of(entry) == name);
     let ours = OURS.get().map_or(&[][..], Vec::as_slice);
     let is_other_tool = |entry: &CStr| {
-        name_of(entry) == b"CUDA_INJECTION64_PATH" && !ours.iter().any(|own| **own == *entry)
+        name_of(entry) == settings::CUDA_INJECTION.as_bytes()
+            && !ours.iter().any(|own| **own == *entry)
     };
-    let is_deliberate = is_set(b"CUSCOPE_OUTPUT") || theirs.clone().any(is_other_tool);
+    let is_deliberate = is_set(settings::OUTPUT.as_bytes()) || theirs.clone().any(is_other_tool);
     if is_deliberate || theirs.clone().count() + ours.len() >= MAX_VARIABLES {
         return start(variables);
     }

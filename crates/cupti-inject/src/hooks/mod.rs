@@ -1,4 +1,5 @@
-//! The functions of libc that this library stands in for.
+//! Hooks for the functions of libc that end or replace the process, start another, or handle
+//! signals.
 //!
 //! A hook may run in a signal handler or in a `vfork` child, so it takes no lock and allocates
 //! nothing. It reaches libc only through [`original`]: in an executable that is not
@@ -14,7 +15,7 @@ use libc::{pid_t, sighandler_t};
 
 use self::exec::List;
 
-/// Declares each hook, and the way to the function that it stands in for, from one signature.
+/// From each signature, declares the hook and a function in `original` that calls libc's version.
 macro_rules! hooks {
     ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty = $body:expr;)+) => {
         /// The addresses of the functions that the program would call without us.
@@ -24,7 +25,8 @@ macro_rules! hooks {
             $(pub static $name: AtomicUsize = AtomicUsize::new(0);)+
         }
 
-        /// Calls those functions. Each needs what its C function needs, and must have been found.
+        /// Calls the original functions. The caller must meet the C function's own requirements,
+        /// and its address must have been found.
         #[allow(non_snake_case, reason = "they are named as in C")]
         mod original {
             use super::*;
@@ -152,7 +154,8 @@ pub(crate) fn install() {
     // SAFETY: each replacement has the signature of the function that it stands in for. libc,
     // and all that come before it, were loaded before `main`.
     let reaches_every_library = unsafe { cupti_hooks::redirect(&hooks) };
-    // A library that could see our handler would take it for the program's.
+    // A library whose calls are not hooked would see our signal handler, and mistake it for the
+    // program's.
     if reaches_every_library {
         signals::catch_fatal();
     }

@@ -1,9 +1,16 @@
-//! Catches the signals that would end the process anyway, and then lets them.
+//! Catches signals whose default action would kill the process, ends the trace, and raises them
+//! again.
 //!
-//! The program never sees our handler. It is told that the action is the default one, and when it
-//! sets the default, it gets our handler. So a library that passes a signal on to the handler before
-//! its own knows that there was none, and one that puts back what it found, as NVRTC does after each
-//! compilation, puts back ours.
+//! Our handler is hidden from the program by the hooks on `sigaction` and `signal`:
+//!
+//! | the program | the hook |
+//! | --- | --- |
+//! | reads the action, while our handler is installed | returns `SIG_DFL` |
+//! | sets `SIG_DFL` | installs our handler |
+//! | sets its own handler, or `SIG_IGN` | passes the call on |
+//!
+//! So a library that chains to the previous handler finds none to call. A library that saves the
+//! action and later restores it, as NVRTC does around each compilation, restores our handler.
 
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::SeqCst;
@@ -19,9 +26,9 @@ const FATAL: [c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGABRT, libc::SIGT
 
 static CATCHING: AtomicBool = AtomicBool::new(false);
 /// The process that is about to die by a signal. A `vfork` child shares this with its parent.
-static ENDING: AtomicU32 = AtomicU32::new(0);
+static ENDING_PID: AtomicU32 = AtomicU32::new(0);
 
-/// Takes over the signals that the program has neither a handler for nor ignores.
+/// Installs our handler for each fatal signal whose action is the default.
 pub(super) fn catch_fatal() {
     CATCHING.store(true, SeqCst);
     FATAL.into_iter().for_each(catch_if_default);
@@ -29,10 +36,10 @@ pub(super) fn catch_fatal() {
 
 fn catch_if_default(signal: c_int) {
     if is_caught(signal) && current_handler(signal) == SIG_DFL {
-        let displaced = swap(signal, Some(&action(our_handler())));
-        // Another thread has set its own in between.
-        if without_ours(displaced.sa_sigaction) != SIG_DFL {
-            swap(signal, Some(&displaced));
+        let displaced = swap_action(signal, Some(&action(our_handler())));
+        // If another thread has installed a handler between the two calls, put that one back.
+        if ours_as_default(displaced.sa_sigaction) != SIG_DFL {
+            swap_action(signal, Some(&displaced));
         }
     }
 }
@@ -41,7 +48,7 @@ fn is_caught(signal: c_int) -> bool {
     // The first process of a container is immune to signals that it has no handler for.
     FATAL.contains(&signal)
         && CATCHING.load(SeqCst)
-        && ![1, ENDING.load(SeqCst)].contains(&std::process::id())
+        && ![1, ENDING_PID.load(SeqCst)].contains(&std::process::id())
 }
 
 /// Ends the trace if `signal`, sent to `target` as by `kill`, is about to end this process.
@@ -52,18 +59,19 @@ pub(super) fn before_sending(target: libc::pid_t, signal: c_int) {
     // SAFETY: neither has preconditions.
     let (process, group) = unsafe { (libc::getpid(), libc::getpgrp()) };
     let reaches_us = target == process || target == 0 || (target == -group && group > 1);
-    if !reaches_us || !is_caught(signal) || without_ours(current_handler(signal)) != SIG_DFL {
+    if !reaches_us || !is_caught(signal) || ours_as_default(current_handler(signal)) != SIG_DFL {
         return;
     }
     if is_blocked(signal) {
-        // It may be waited for, and then the process goes on.
+        // The program may take the signal with `sigwait` and go on, so only flush.
         exit::flush();
     } else {
         end_trace_and_restore_default(signal);
     }
 }
 
-/// Calls `sigaction` with our handler in place of the default, and reports the default for it.
+/// Calls `sigaction`. If `new` is `SIG_DFL`, it installs our handler instead. If the previous
+/// handler was ours, it returns `SIG_DFL` in `old`.
 ///
 /// # Safety
 /// The pointers must be as `sigaction` requires.
@@ -96,14 +104,14 @@ pub(super) unsafe fn set_handler(
     signal: c_int,
     new: sighandler_t,
 ) -> sighandler_t {
-    // SAFETY: passed on as given.
+    // SAFETY: the caller guarantees that the arguments are valid.
     let old = unsafe { set(signal, new) };
-    // Ours is not given to `set`, which may install a handler for one use only.
+    // Install our handler with `sigaction`, because `set` may reset a handler after its first use.
     catch_if_default(signal);
-    without_ours(old)
+    ours_as_default(old)
 }
 
-fn without_ours(handler: sighandler_t) -> sighandler_t {
+fn ours_as_default(handler: sighandler_t) -> sighandler_t {
     if handler == our_handler() { SIG_DFL } else { handler }
 }
 
@@ -112,22 +120,23 @@ fn our_handler() -> sighandler_t {
 }
 
 extern "C" fn on_fatal_signal(signal: c_int) {
-    // Code that makes its own system calls sees this handler, and may pass the signal on to it.
-    // Without us it would have found none, so there is nothing to do.
-    if without_ours(current_handler(signal)) != SIG_DFL {
+    // Code that bypasses libc can see this handler, install its own, and chain to this one. Without
+    // us it would have had no handler to call, so do nothing.
+    if ours_as_default(current_handler(signal)) != SIG_DFL {
         return;
     }
-    exit::hold_other_exits();
+    exit::delay_other_exits();
     end_trace_and_restore_default(signal);
-    // SAFETY: it may be called in a handler. The signal arrives as this one returns.
+    // SAFETY: `raise` is async-signal-safe. The signal is delivered when this handler returns.
     unsafe { original::raise(signal) };
 }
 
 fn end_trace_and_restore_default(signal: c_int) {
-    exit::before_death_by(signal);
-    // Another tool's hook may pass this call on to one of ours, which must then leave it as it is.
-    ENDING.store(std::process::id(), SeqCst);
-    swap(signal, Some(&action(SIG_DFL)));
+    exit::before_fatal_signal(signal);
+    // Another tool's hook may route the next call back into our `sigaction` hook. This keeps that
+    // hook from replacing `SIG_DFL` with our handler again.
+    ENDING_PID.store(std::process::id(), SeqCst);
+    swap_action(signal, Some(&action(SIG_DFL)));
 }
 
 fn action(handler: sighandler_t) -> Action {
@@ -136,11 +145,11 @@ fn action(handler: sighandler_t) -> Action {
 }
 
 fn current_handler(signal: c_int) -> sighandler_t {
-    swap(signal, None).sa_sigaction
+    swap_action(signal, None).sa_sigaction
 }
 
 /// Returns the action of `signal`, and sets a new one if that is given.
-fn swap(signal: c_int, new: Option<&Action>) -> Action {
+fn swap_action(signal: c_int, new: Option<&Action>) -> Action {
     let mut old = action(SIG_DFL);
     // SAFETY: both are valid, and a new handler is the default, ours, or the program's own.
     unsafe { original::sigaction(signal, new.map_or(ptr::null(), ptr::from_ref), &mut old) };

@@ -1,4 +1,4 @@
-//! NVTX's structs, and the reading of what a program passes in them.
+//! NVTX's C structs, and the code that copies a call's arguments out of them.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::{ptr, slice};
@@ -6,9 +6,9 @@ use std::{ptr, slice};
 use cupti_records::{Name, Value};
 use libc::wchar_t;
 
-use super::ranges::Event;
-use super::{Handle, extension};
-use crate::host::Host;
+use super::event::{Event, Handle};
+use super::extension;
+use crate::process_state::ProcessState;
 
 /// `NVTX_PAYLOAD_TYPE_EXT`.
 const EXTENDED_PAYLOAD: i32 = 0xDFBD_0009_u32.cast_signed();
@@ -81,7 +81,7 @@ pub(super) trait Payload {
     /// `pointer` must not be null, and must be valid as NVTX's documentation requires.
     unsafe fn read(pointer: *const Self, domain: Handle) -> Event;
 
-    /// Copies what `pointer` says. Null says nothing.
+    /// Copies the text or the attributes behind `pointer`. A null pointer gives an empty event.
     ///
     /// # Safety
     /// `pointer` must be null, or valid as NVTX's documentation requires.
@@ -121,7 +121,9 @@ impl Payload for Attributes {
             let mut event = match message_type {
                 1 => c_char::event(message.cast(), domain),
                 2 => wchar_t::event(message.cast(), domain),
-                3 => Event::named(Host::get().strings.text(message, &Host::get().feed)),
+                3 => Event::named(
+                    ProcessState::get().strings.text(message, &ProcessState::get().feed),
+                ),
                 _ => Event::default(),
             };
             let payload = payload.as_ptr();

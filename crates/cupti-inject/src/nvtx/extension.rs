@@ -1,23 +1,24 @@
 //! NVTX's payload extension: its structs and its functions.
 //!
-//! NCCL needs it twice over. Its calls' arguments come as payloads, and it closes some ranges with
-//! `nvtxRangePopPayload`, which does nothing unless the tool has the extension.
+//! Tracing NCCL needs this extension for two reasons. The arguments of its calls come as payloads,
+//! and it closes some ranges with `nvtxRangePopPayload`, which does nothing unless the tool
+//! implements the extension.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::{ptr, slice};
 
 use cupti_records::{Name, RangeKind, Value};
 
-use super::ranges::{self, Event};
-use super::schemas::{Datum, Entry};
-use super::{Handle, level};
-use crate::contained;
-use crate::host::Host;
+use super::event::{Event, Handle};
+use super::ranges::{self, depth_or_error};
+use crate::nvtx_registry::{Entry, FieldValue};
+use crate::panics::catch_panic;
+use crate::process_state::ProcessState;
 
 const PAYLOAD_MODULE: u16 = 2;
 /// The high byte of the compatibility id of every version whose structs are those below.
 const MAJOR_VERSION: u16 = 1;
-/// The most entries that are read of a schema or an enumeration, and payloads of an event.
+/// The limit on the entries read from one schema or enumeration, and on the payloads of one event.
 const MAX_ENTRIES: usize = 256;
 
 /// `nvtxExtModuleInfo_t`, as far as it is used.
@@ -141,10 +142,10 @@ unsafe extern "C" fn register_schema(domain: Handle, it: *const SchemaAttributes
             Entry { flags, type_id, name: text(name), detail, offset }
         });
         let (id, packing) = (has(8).then(|| (*it).id), if has(7) { (*it).packing } else { 0 });
-        let schemas = &Host::get().domains.or_default(domain).schemas;
+        let schemas = &ProcessState::get().domains.or_default(domain).schemas;
         schemas.add_schema(id, &Vec::from_iter(entries), packing)
     };
-    if it.is_null() { 0 } else { contained(register).unwrap_or(0) }
+    if it.is_null() { 0 } else { catch_panic(register).unwrap_or(0) }
 }
 
 unsafe extern "C" fn register_enumeration(domain: Handle, it: *const EnumAttributes) -> u64 {
@@ -156,35 +157,41 @@ unsafe extern "C" fn register_enumeration(domain: Handle, it: *const EnumAttribu
         let entries = (0..count.min(MAX_ENTRIES)).map(|index| &*(*it).entries.add(index));
         let names = entries.filter_map(|entry| Some((entry.value, text(entry.name)?)));
         let (id, size) = (has(5).then(|| (*it).id), if has(4) { (*it).size } else { 4 });
-        Host::get().domains.or_default(domain).schemas.add_enumeration(id, size, names.collect())
+        ProcessState::get().domains.or_default(domain).schemas.add_enumeration(
+            id,
+            size,
+            names.collect(),
+        )
     };
-    if it.is_null() { 0 } else { contained(register).unwrap_or(0) }
+    if it.is_null() { 0 } else { catch_panic(register).unwrap_or(0) }
 }
 
 unsafe extern "C" fn mark(domain: Handle, data: *const PayloadData, count: usize) {
-    // SAFETY: passed on as given.
-    contained(|| ranges::open(domain, unsafe { event(domain, data, count) }, RangeKind::Mark));
+    // SAFETY: the caller guarantees that the arguments are valid.
+    catch_panic(|| ranges::open(domain, unsafe { event(domain, data, count) }, RangeKind::Mark));
 }
 
 unsafe extern "C" fn push(domain: Handle, data: *const PayloadData, count: usize) -> c_int {
-    // SAFETY: passed on as given.
-    level(contained(|| ranges::push(domain, unsafe { event(domain, data, count) })))
+    // SAFETY: the caller guarantees that the arguments are valid.
+    depth_or_error(catch_panic(|| ranges::push(domain, unsafe { event(domain, data, count) })))
 }
 
 unsafe extern "C" fn pop(domain: Handle, data: *const PayloadData, count: usize) -> c_int {
-    // SAFETY: passed on as given.
-    level(contained(|| ranges::pop(domain, unsafe { event(domain, data, count) }.fields)))
+    // SAFETY: the caller guarantees that the arguments are valid.
+    depth_or_error(catch_panic(|| {
+        ranges::pop(domain, unsafe { event(domain, data, count) }.fields)
+    }))
 }
 
 unsafe extern "C" fn start(domain: Handle, data: *const PayloadData, count: usize) -> u64 {
-    // SAFETY: passed on as given.
-    contained(|| ranges::open(domain, unsafe { event(domain, data, count) }, RangeKind::Detached))
+    // SAFETY: the caller guarantees that the arguments are valid.
+    catch_panic(|| ranges::open(domain, unsafe { event(domain, data, count) }, RangeKind::Detached))
         .unwrap_or(0)
 }
 
 unsafe extern "C" fn end(domain: Handle, token: u64, data: *const PayloadData, count: usize) {
-    // SAFETY: passed on as given.
-    contained(|| ranges::close(token, unsafe { event(domain, data, count) }.fields));
+    // SAFETY: the caller guarantees that the arguments are valid.
+    catch_panic(|| ranges::close(token, unsafe { event(domain, data, count) }.fields));
 }
 
 extern "C" fn is_enabled(_: Handle) -> u8 {
@@ -196,36 +203,38 @@ extern "C" fn is_enabled(_: Handle) -> u8 {
 /// # Safety
 /// `data` must be null, or point to that many payloads that are valid as NVTX requires.
 pub(super) unsafe fn event(domain: Handle, data: *const PayloadData, count: usize) -> Event {
-    let (host, mut event) = (Host::get(), Event::default());
+    let (state, mut event) = (ProcessState::get(), Event::default());
     for index in 0..if data.is_null() { 0 } else { count.min(MAX_ENTRIES) } {
         // SAFETY: there are that many.
         let PayloadData { schema, size, bytes } = unsafe { data.add(index).read() };
-        // The largest size stands for a payload whose own content tells where it ends.
+        // A size of `SIZE_MAX` means that only the payload's content gives its length. Those are
+        // skipped.
         let is_bounded = !bytes.is_null() && isize::try_from(size).is_ok();
-        let schema = host.domains.or_default(domain).schemas.get(schema).filter(|_| is_bounded);
+        let schema = state.domains.or_default(domain).schemas.get(schema).filter(|_| is_bounded);
         let Some(schema) = schema else { continue };
         // SAFETY: the payload has that many bytes, of which only those of fields are read.
-        for (name, is_message, datum) in schema.read(unsafe { slice::from_raw_parts(bytes, size) })
+        for (name, is_message, field_value) in
+            schema.read(unsafe { slice::from_raw_parts(bytes, size) })
         {
             // SAFETY: the program's schema says that it is a C string, or a handle of ours.
-            let datum = unsafe {
-                match datum {
-                    Datum::TextPointer(address) => {
+            let field_value = unsafe {
+                match field_value {
+                    FieldValue::TextPointer(address) => {
                         let Some(text) = text(ptr::with_exposed_provenance(address)) else {
                             continue;
                         };
-                        Datum::Value(text.into())
+                        FieldValue::Value(text.into())
                     }
-                    Datum::RegisteredText(address) => {
+                    FieldValue::RegisteredText(address) => {
                         let handle = ptr::with_exposed_provenance(address);
-                        Datum::Value(host.strings.text(handle, &host.feed).into())
+                        FieldValue::Value(state.strings.text(handle, &state.feed).into())
                     }
-                    datum => datum,
+                    field_value => field_value,
                 }
             };
-            match datum {
-                Datum::Value(Value::Text(text)) if is_message => event.text = text,
-                datum => event.fields.0.push((name.clone(), datum)),
+            match field_value {
+                FieldValue::Value(Value::Text(text)) if is_message => event.text = text,
+                field_value => event.fields.0.push((name.clone(), field_value)),
             }
         }
     }

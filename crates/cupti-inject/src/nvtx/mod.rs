@@ -1,16 +1,14 @@
-//! NVTX, through a function table of our own.
+//! Our implementation of the NVTX functions.
 //!
-//! CUPTI's own handler crashes if NVTX is used before CUDA starts, and costs more. Every library
-//! that uses NVTX has its own copy of the table, and calls [`InitializeInjectionNvtx2`] for it.
+//! CUPTI has an implementation too, but that crashes if NVTX is used before CUDA starts, and is
+//! slower. Every library that uses NVTX has its own table of function pointers, and calls
+//! [`InitializeInjectionNvtx2`] to have it filled in.
 
 mod abi;
-mod domains;
+mod event;
 mod extension;
 mod nccl;
 pub(crate) mod ranges;
-mod recent;
-mod schemas;
-mod strings;
 
 use std::ffi::{c_char, c_int, c_void};
 
@@ -18,12 +16,10 @@ use cupti_records::{Name, RangeKind, Thread, ThreadId};
 use libc::wchar_t;
 
 use self::abi::{Attributes, GetExportTable, Module, Payload};
-use self::domains::Domain;
-pub(crate) use self::domains::Domains;
-use self::ranges::Fields;
-pub(crate) use self::strings::Strings;
-use crate::contained;
-use crate::host::Host;
+use self::event::{Fields, Handle};
+use self::ranges::depth_or_error;
+use crate::panics::catch_panic;
+use crate::process_state::ProcessState;
 
 /// Called by NVTX, on its first use, if `NVTX_INJECTION64_PATH` names this library.
 ///
@@ -59,31 +55,29 @@ unsafe extern "C" fn InitializeInjectionNvtx2(get_export_table: GetExportTable) 
 // In all that follows, the pointers are null or as NVTX's documentation requires: strings end in a
 // zero, and handles came from us.
 
-type Handle = Option<&'static Domain>;
-
 unsafe extern "C" fn mark<P: Payload>(payload: *const P) {
-    // SAFETY: passed on as given.
+    // SAFETY: the caller guarantees that the arguments are valid.
     unsafe { mark_in(None, payload) }
 }
 
 unsafe extern "C" fn mark_in<P: Payload>(domain: Handle, payload: *const P) {
-    // SAFETY: passed on as given.
-    contained(|| ranges::open(domain, unsafe { P::event(payload, domain) }, RangeKind::Mark));
+    // SAFETY: the caller guarantees that the arguments are valid.
+    catch_panic(|| ranges::open(domain, unsafe { P::event(payload, domain) }, RangeKind::Mark));
 }
 
 unsafe extern "C" fn start<P: Payload>(payload: *const P) -> u64 {
-    // SAFETY: passed on as given.
+    // SAFETY: the caller guarantees that the arguments are valid.
     unsafe { start_in(None, payload) }
 }
 
 unsafe extern "C" fn start_in<P: Payload>(domain: Handle, payload: *const P) -> u64 {
-    // SAFETY: passed on as given.
-    contained(|| ranges::open(domain, unsafe { P::event(payload, domain) }, RangeKind::Detached))
+    // SAFETY: the caller guarantees that the arguments are valid.
+    catch_panic(|| ranges::open(domain, unsafe { P::event(payload, domain) }, RangeKind::Detached))
         .unwrap_or(0)
 }
 
 extern "C" fn end(token: u64) {
-    contained(|| ranges::close(token, Fields::default()));
+    catch_panic(|| ranges::close(token, Fields::default()));
 }
 
 extern "C" fn end_in(_: Handle, token: u64) {
@@ -91,13 +85,13 @@ extern "C" fn end_in(_: Handle, token: u64) {
 }
 
 unsafe extern "C" fn push<P: Payload>(payload: *const P) -> c_int {
-    // SAFETY: passed on as given.
+    // SAFETY: the caller guarantees that the arguments are valid.
     unsafe { push_in(None, payload) }
 }
 
 unsafe extern "C" fn push_in<P: Payload>(domain: Handle, payload: *const P) -> c_int {
-    // SAFETY: passed on as given.
-    level(contained(|| ranges::push(domain, unsafe { P::event(payload, domain) })))
+    // SAFETY: the caller guarantees that the arguments are valid.
+    depth_or_error(catch_panic(|| ranges::push(domain, unsafe { P::event(payload, domain) })))
 }
 
 extern "C" fn pop() -> c_int {
@@ -105,47 +99,46 @@ extern "C" fn pop() -> c_int {
 }
 
 extern "C" fn pop_in(domain: Handle) -> c_int {
-    level(contained(|| ranges::pop(domain, Fields::default())))
-}
-
-/// The depth of a range from 0, or a negative number for an error.
-fn level(depth: Option<Option<usize>>) -> c_int {
-    depth.flatten().map_or(-1, |depth| depth as c_int)
+    depth_or_error(catch_panic(|| ranges::pop(domain, Fields::default())))
 }
 
 unsafe extern "C" fn name_category<P: Payload>(category: u32, name: *const P) {
-    // SAFETY: passed on as given.
+    // SAFETY: the caller guarantees that the arguments are valid.
     unsafe { name_category_in(None, category, name) }
 }
 
 unsafe extern "C" fn name_category_in<P: Payload>(domain: Handle, category: u32, name: *const P) {
-    contained(|| {
-        // SAFETY: passed on as given.
-        Host::get().domains.or_default(domain).name_category(category, unsafe { text(name) })
+    catch_panic(|| {
+        // SAFETY: the caller guarantees that the arguments are valid.
+        ProcessState::get()
+            .domains
+            .or_default(domain)
+            .name_category(category, unsafe { text(name) })
     });
 }
 
 unsafe extern "C" fn name_thread<P: Payload>(thread: u32, name: *const P) {
-    contained(|| {
-        let feed = &Host::get().feed;
-        // SAFETY: passed on as given.
+    catch_panic(|| {
+        let feed = &ProcessState::get().feed;
+        // SAFETY: the caller guarantees that the arguments are valid.
         feed.submit(Thread::new(feed.process(), ThreadId(thread.into()), unsafe { text(name) }));
     });
 }
 
 unsafe extern "C" fn register_string<P: Payload>(_: Handle, string: *const P) -> *const c_void {
-    // SAFETY: passed on as given.
-    contained(|| Host::get().strings.register(unsafe { text(string) })).unwrap_or_default()
+    // SAFETY: the caller guarantees that the arguments are valid.
+    catch_panic(|| ProcessState::get().strings.register(unsafe { text(string) }))
+        .unwrap_or_default()
 }
 
 unsafe extern "C" fn create_domain<P: Payload>(name: *const P) -> Handle {
-    // SAFETY: passed on as given.
-    contained(|| Host::get().domains.named(unsafe { text(name) }))
+    // SAFETY: the caller guarantees that the arguments are valid.
+    catch_panic(|| ProcessState::get().domains.named(unsafe { text(name) }))
 }
 
 /// # Safety
 /// As for [`Payload::event`].
 unsafe fn text<P: Payload>(string: *const P) -> Name {
-    // SAFETY: passed on as given.
+    // SAFETY: the caller guarantees that the arguments are valid.
     unsafe { P::event(string, None) }.text
 }

@@ -5,14 +5,14 @@ use std::sync::LazyLock;
 use cupti_records::{CollectiveCall, Name};
 use cupti_safe::hub::nccl::{self, Function, Membership, Operation};
 
-use super::ranges::{Event, Fields};
+use super::event::{Event, Fields};
 
 pub(super) const DOMAIN: &str = "NCCL";
 
 // The names of the payloads' fields.
 const COMMUNICATOR: &str = "NCCL communicator ID";
 const PARENT: &str = "Parent NCCL communicator ID";
-/// The second is that of sends, receives and broadcasts before NCCL 2.25.
+/// Before NCCL 2.25, sends, receives and broadcasts used the second name.
 const BYTES: [&str; 2] = ["Message size [bytes]", "Bytes"];
 
 /// NCCL's functions without their prefix, and the names of their operations.
@@ -32,7 +32,7 @@ static OPERATIONS: LazyLock<[(&str, Name); 10]> = LazyLock::new(|| {
     .map(|(function, operation)| (function, operation.into()))
 });
 
-/// Takes the opening of a range, and says whether that is of a function which makes a communicator.
+/// Handles the start of an NCCL range. Returns whether its function creates a communicator.
 pub(super) fn enter(event: &Event, paused: bool) -> bool {
     let name = event.text.strip_prefix("nccl").unwrap_or_default();
     let function = match name {
@@ -41,11 +41,12 @@ pub(super) fn enter(event: &Event, paused: bool) -> bool {
         _ => operation(name, &event.fields).map_or(Function::Other, Function::Operation),
     };
     nccl::enter(function, paused);
-    let makes_one = ["CommInit", "CommSplit", "CommShrink", "CommGrow"];
-    makes_one.iter().any(|start| name.starts_with(start))
+    let creating_functions = ["CommInit", "CommSplit", "CommShrink", "CommGrow"];
+    creating_functions.iter().any(|start| name.starts_with(start))
 }
 
-/// Takes the closing of a range. That of a function that `made_communicator` describes it.
+/// Handles the end of an NCCL range. If its function created a communicator, `fields` describe
+/// that.
 pub(super) fn leave(made_communicator: bool, fields: &Fields) {
     nccl::leave();
     // A split that leaves this rank out has no payload.
@@ -56,7 +57,7 @@ pub(super) fn leave(made_communicator: bool, fields: &Fields) {
     (it.rank, it.device) = (fields.number("Rank"), fields.number("CUDA device"));
     it.split = fields.number(PARENT).map(|parent| (parent, fields.number("Key").unwrap_or(0)));
     if fields.number::<u32>("num_exclude").is_some() {
-        // A shrink gives the figures of the communicator that it began with.
+        // The payload of `ncclCommShrink` has the size and rank of the old communicator.
         (it.size, it.rank) = (None, None);
     }
     nccl::join(it);

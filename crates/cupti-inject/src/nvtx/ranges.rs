@@ -2,87 +2,39 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::ffi::c_int;
 use std::ptr;
 
-use cupti_records::{Attributes, Name, RangeBuilder, RangeId, RangeKind, TorchRange, Value};
+use cupti_records::{Attributes, Name, RangeBuilder, RangeId, RangeKind, TorchRange};
 
-use super::domains::Domain;
+use super::event::{Event, Fields};
 use super::nccl;
-use super::schemas::Datum;
-use crate::Capture;
-use crate::host::Host;
+use crate::nvtx_registry::Domain;
+use crate::process_state::ProcessState;
+use crate::settings::Capture;
 
-/// A program that pushes and never pops must not grow for ever. Its oldest ranges stay open.
+/// Bounds the memory of a thread that pushes and never pops. Past this depth its oldest ranges are
+/// forgotten, and stay open in the trace.
 const MAX_DEPTH: usize = 1 << 16;
-/// Marks the token of the range that is being captured. No range id has this bit.
+/// Set in the token of a capture range (`--capture-range`). No range id has this bit.
 const CAPTURED: u64 = 1 << 63;
-
-/// What a program says about a range or a mark.
-#[derive(Debug, Default)]
-pub(super) struct Event {
-    pub text: Name,
-    /// 0 is none.
-    pub category: u32,
-    pub payload: Option<Value>,
-    pub fields: Fields,
-}
-
-impl Event {
-    pub fn named(text: Name) -> Self {
-        Self { text, ..Self::default() }
-    }
-}
-
-/// What the payloads of the extension hold, by the names in their schemas.
-#[derive(Debug, Default)]
-pub(super) struct Fields(pub Vec<(Name, Datum)>);
-
-impl Fields {
-    fn get(&self, name: &str) -> Option<&Datum> {
-        self.0.iter().find(|(known, _)| *known == name).map(|(_, datum)| datum)
-    }
-
-    pub fn number<T: TryFrom<u64> + TryFrom<i64>>(&self, name: &str) -> Option<T> {
-        match *self.get(name)? {
-            Datum::Unsigned(number) => number.try_into().ok(),
-            Datum::Value(Value::Int(number)) => number.try_into().ok(),
-            _ => None,
-        }
-    }
-
-    pub fn text(&self, name: &str) -> Option<Name> {
-        match self.get(name)? {
-            Datum::Value(Value::Text(text)) => Some(text.clone()),
-            _ => None,
-        }
-    }
-
-    fn into_attributes(self) -> Attributes {
-        let values = self.0.into_iter().filter_map(|(name, datum)| match datum {
-            Datum::Value(value) => Some((name, value)),
-            Datum::Unsigned(number) => Some((name, number.into())),
-            Datum::TextPointer(_) | Datum::RegisteredText(_) => None,
-        });
-        values.collect()
-    }
-}
 
 /// A range that its thread has yet to pop.
 #[derive(Clone, Copy, Debug)]
 struct Pushed {
     token: u64,
-    /// Whether it is that of a function of NCCL which makes a communicator.
+    /// Whether the range is an NCCL call that creates a communicator.
     makes_communicator: bool,
 }
 
 /// Opens a range, and returns the token that closes it.
 pub(super) fn open(domain: Option<&'static Domain>, event: Event, kind: RangeKind) -> u64 {
-    let host = Host::get();
+    let state = ProcessState::get();
     let torch = TorchRange::parse(&event.text).filter(|_| kind == RangeKind::Nested);
     let name = torch.as_ref().map_or_else(|| event.text.clone(), |torch| torch.name.into());
-    let captured = kind != RangeKind::Mark && begin_capture(host, &name);
-    let domain = host.domains.or_default(domain);
-    let mut range = host.feed.build_range(name).kind(kind);
+    let captured = kind != RangeKind::Mark && begin_capture(state, &name);
+    let domain = state.domains.or_default(domain);
+    let mut range = state.feed.build_range(name).kind(kind);
     if let Some(TorchRange { is_operator: true, shapes, .. }) = torch {
         range = range.kind(RangeKind::Operator);
         if let Some(shapes) = shapes {
@@ -104,19 +56,20 @@ pub(super) fn open(domain: Option<&'static Domain>, event: Event, kind: RangeKin
     token(range, captured)
 }
 
-/// The same for a range that does not come through NVTX.
-pub(crate) fn open_plain(name: Name, attributes: &Attributes) -> u64 {
-    let host = Host::get();
-    let captured = begin_capture(host, &name);
-    token(host.feed.build_range(name).attributes(attributes), captured)
+/// Like `open`, for a range that the program opens through `Injected`.
+pub(crate) fn open_without_nvtx(name: Name, attributes: &Attributes) -> u64 {
+    let state = ProcessState::get();
+    let captured = begin_capture(state, &name);
+    token(state.feed.build_range(name).attributes(attributes), captured)
 }
 
-/// Turns tracing on if this is the name of the range that is to be captured, and says whether it is.
-fn begin_capture(host: &Host, name: &Name) -> bool {
-    let capture = host.settings.as_ref().ok().and_then(|settings| settings.capture.as_ref());
+/// If `name` is that of the capture range, turns tracing on and returns `true`.
+fn begin_capture(state: &ProcessState, name: &Name) -> bool {
+    let capture = state.settings.as_ref().ok().and_then(|settings| settings.capture.as_ref());
     let captured = matches!(capture, Some(Capture::Range(wanted)) if *name == **wanted);
     if captured {
-        host.steer(|schedule| schedule.captures = schedule.captures.map(|open| open + 1));
+        state
+            .update_schedule(|schedule| schedule.captures = schedule.captures.map(|open| open + 1));
     }
     captured
 }
@@ -130,10 +83,10 @@ pub(super) fn close(token: u64, fields: Fields) {
 }
 
 pub(crate) fn close_with(token: u64, attributes: Attributes) {
-    let host = Host::get();
-    host.feed.close_with(RangeId((token & !CAPTURED) as i64), attributes);
+    let state = ProcessState::get();
+    state.feed.close_with(RangeId((token & !CAPTURED) as i64), attributes);
     if token & CAPTURED != 0 {
-        host.steer(|schedule| {
+        state.update_schedule(|schedule| {
             schedule.captures = schedule.captures.map(|open| open.saturating_sub(1))
         });
     }
@@ -146,7 +99,7 @@ pub(super) fn push(domain: Option<&'static Domain>, event: Event) -> Option<usiz
             stack.pop_front();
         }
         let makes_communicator =
-            is_nccls(domain) && nccl::enter(&event, Host::get().feed.is_paused());
+            is_nccl_domain(domain) && nccl::enter(&event, ProcessState::get().feed.is_paused());
         stack.push_back(Pushed {
             token: open(domain, event, RangeKind::Nested),
             makes_communicator,
@@ -159,7 +112,7 @@ pub(super) fn push(domain: Option<&'static Domain>, event: Event) -> Option<usiz
 pub(super) fn pop(domain: Option<&'static Domain>, fields: Fields) -> Option<usize> {
     with_stack(domain, |stack| {
         let pushed = stack.pop_back()?;
-        if is_nccls(domain) {
+        if is_nccl_domain(domain) {
             nccl::leave(pushed.makes_communicator, &fields);
         }
         close(pushed.token, fields);
@@ -167,11 +120,17 @@ pub(super) fn pop(domain: Option<&'static Domain>, fields: Fields) -> Option<usi
     })
 }
 
-fn is_nccls(domain: Option<&Domain>) -> bool {
+/// The result of an NVTX push or pop: the range's depth from 0, or -1 for an error.
+pub(super) fn depth_or_error(depth: Option<Option<usize>>) -> c_int {
+    depth.flatten().map_or(-1, |depth| depth as c_int)
+}
+
+fn is_nccl_domain(domain: Option<&Domain>) -> bool {
     domain.and_then(|domain| domain.name.as_deref()) == Some(nccl::DOMAIN)
 }
 
-/// Gives `None` once the thread's storage is destroyed, as it is in `atexit` handlers.
+/// Runs `change` on this thread's stack of open ranges in `domain`. Returns `None` if thread-local
+/// storage has been destroyed, as it has in `atexit` handlers.
 fn with_stack(
     domain: Option<&'static Domain>,
     change: impl FnOnce(&mut VecDeque<Pushed>) -> Option<usize>,

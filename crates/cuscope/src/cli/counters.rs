@@ -10,7 +10,6 @@ use anyhow::{Context, Result};
 use cupti_analysis::units::counted;
 use cupti_analysis::{Cell, Column, CounterRow, Report, Table, Unit, View};
 use cupti_counters::{Chip, Error, Gpu, Purpose};
-use cupti_inject::Replay;
 use cupti_records::{Kind, LossCause};
 use cupti_sys::{Driver, Search};
 use cuscope::recording::{self, Recording, Settings};
@@ -18,7 +17,7 @@ use cuscope::render::{self, Style};
 
 use super::metrics::{Format, resolve};
 use super::output::say;
-use super::record::{refuse, report_problems};
+use super::record::{print_variables, refuse, report_problems};
 
 /// Run a command, and replay its kernels to read their hardware counters exactly
 #[derive(Debug, clap::Args)]
@@ -50,12 +49,34 @@ pub struct Args {
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 
+    /// Run nothing, and print the environment variables that measure a job started in another way.
+    /// Afterwards, run `cuscope collect DIR` and `cuscope report DIR --view counters`
+    #[arg(long, requires = "output", conflicts_with_all = ["command", "format"])]
+    print_env: bool,
+
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
+impl Args {
+    fn settings(&self, output: PathBuf) -> Settings {
+        let mut settings = Settings::new(output);
+        settings.replay_metrics = self.metrics.clone();
+        settings.replay_kernel = self.kernel.as_ref().map(ToString::to_string);
+        (settings.replay_skip, settings.replay_count) = (self.skip, self.count);
+        // Tracing would add instructions to the kernels, and their times mean nothing under replay.
+        settings.paused = true;
+        settings
+    }
+}
+
 pub fn run(args: Args) -> Result<ExitCode> {
+    if args.print_env {
+        // The metrics are not checked, because the variables may be used on another machine.
+        let output = args.output.clone().context("--print-env needs --output")?;
+        return print_variables(args.settings(output), false);
+    }
     let (program, arguments) = args.command.split_first().context("no command was given")?;
     let doubt = match passes(program, &args.metrics) {
         Ok(passes) => {
@@ -71,18 +92,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
 
     let mut command = Command::new(program);
-    let mut replay = Replay::default();
-    (replay.metrics, replay.kernel) = (args.metrics.clone(), args.kernel.clone());
-    (replay.skip, replay.count) = (args.skip, args.count);
-    replay.apply(command.args(arguments));
+    command.args(arguments);
 
     let scratch = args.output.is_none().then(tempfile::tempdir).transpose()?;
     let output =
         scratch.as_ref().map(|it| it.path().into()).or(args.output.clone()).unwrap_or_default();
-    let mut settings = Settings::new(&output);
-    // Tracing would add instructions to the kernels, and their times mean nothing under replay.
-    settings.paused = true;
-    let recording = Recording::new(settings).on_problem(super::output::say_retrying);
+    let recording =
+        Recording::new(args.settings(output.clone())).on_problem(super::output::say_retrying);
     let outcome = match recording.relay_signals(true).run(command) {
         Ok(outcome) => outcome,
         Err(error) => return Ok(refuse(error)),

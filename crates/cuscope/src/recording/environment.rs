@@ -5,12 +5,12 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::process::Command;
 
-use cupti_inject::Settings;
+use cupti_inject::{Replay, Settings};
 
 use super::RecordError;
 use super::unpack::{Lifetime, library, python_path};
 
-const INJECTION: [&str; 2] = ["CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"];
+const INJECTION: [&str; 2] = Settings::LIBRARY_VARIABLES;
 
 /// The variables that have a job traced with no recorder, and `None` for those to unset.
 ///
@@ -42,13 +42,25 @@ pub(super) fn apply(
         })
     });
     let notes = displaced.collect();
+    let kept = counter_variables_set_on(command);
     for (name, value) in variables {
         match value {
-            Some(value) => command.env(name, value),
-            None => command.env_remove(name),
-        };
+            Some(value) => _ = command.env(name, value),
+            None if kept.iter().any(|kept| kept == name) => {}
+            None => _ = command.env_remove(name),
+        }
     }
     Ok(notes)
+}
+
+/// The variables that the caller has set on `command` with [`Replay::apply`] or
+/// [`cupti_inject::sample_stalls`]. They stay in force unless the settings give other values.
+fn counter_variables_set_on(command: &Command) -> Vec<OsString> {
+    let mut example = Command::new("");
+    Replay::default().apply(&mut example);
+    cupti_inject::sample_stalls(&mut example);
+    let names = example.get_envs().map(|(name, _)| name);
+    names.filter(|name| command.get_envs().any(|(set, _)| set == *name)).map(Into::into).collect()
 }
 
 /// The library that [`apply`] has told `command` to load.

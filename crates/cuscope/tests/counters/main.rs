@@ -3,6 +3,7 @@
 
 mod devices;
 mod examples;
+mod variables;
 
 use std::path::Path;
 use std::process::Command;
@@ -34,8 +35,16 @@ impl Bench {
     }
 
     fn run(&self, words: &str) -> Run {
-        let output = Command::new(env!("CARGO_BIN_EXE_cuscope"))
-            .args(words.split(' '))
+        self.run_command(Command::new(env!("CARGO_BIN_EXE_cuscope")).args(words.split(' ')))
+    }
+
+    /// Runs a shell script, in which `$0` is `cuscope`.
+    fn shell(&self, script: &str) -> Run {
+        self.run_command(Command::new("sh").args(["-c", script, env!("CARGO_BIN_EXE_cuscope")]))
+    }
+
+    fn run_command(&self, command: &mut Command) -> Run {
+        let output = command
             .current_dir(&self.folder)
             .env_clear()
             .envs(

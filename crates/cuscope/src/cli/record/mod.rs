@@ -66,7 +66,7 @@ pub struct Args {
     sample_interval: Option<Duration>,
 
     /// Sample where kernels stall, for `report --view stalls`. Kernels then run one at a time
-    #[arg(long, visible_alias = "stalls", conflicts_with_all = ["sample", "print_env"], help_heading = flags::WHAT)]
+    #[arg(long, visible_alias = "stalls", conflicts_with = "sample", help_heading = flags::WHAT)]
     pc_sampling: bool,
 
     /// Do not read the GPUs' clocks, power, temperature and Xid errors
@@ -88,6 +88,7 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let output = args.output.clone().unwrap_or_else(first_free_folder);
     let mut settings = args.tracing.settings(output.clone());
+    settings.pc_sampling = args.pc_sampling;
     let Some((program, arguments)) = args.command.split_first() else {
         // The variables may be used on other machines, so ordinals are not turned into UUIDs.
         return print_variables(settings, args.torch);
@@ -95,9 +96,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let devices = devices::resolve(&mut settings)?;
     let mut command = Command::new(program);
     command.args(arguments);
-    if args.pc_sampling {
-        cupti_inject::sample_stalls(&mut command);
-    }
 
     let summary = LiveSummary::new();
     let mut recording = Recording::new(settings)
@@ -197,7 +195,7 @@ fn first_free_folder() -> PathBuf {
 }
 
 /// Prints lines for a POSIX shell to evaluate.
-fn print_variables(mut settings: Settings, torch: bool) -> anyhow::Result<ExitCode> {
+pub(super) fn print_variables(mut settings: Settings, torch: bool) -> anyhow::Result<ExitCode> {
     settings.output = std::path::absolute(&settings.output)?;
     let mut out = io::stdout().lock();
     for (name, value) in recording::environment(&settings, torch)? {

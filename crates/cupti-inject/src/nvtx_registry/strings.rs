@@ -1,12 +1,12 @@
 //! NVTX's registered strings, in bounded memory.
 //!
-//! A handle must stay valid for good, and Python's `nvtx` registers every message, such as
+//! A handle must stay valid for ever, and Python's `nvtx` package registers every message, such as
 //! `step 1234`. So there are two kinds of handle:
 //!
-//! - The first strings are never freed. Their handles are their addresses, which need no lock and are
-//!   as good in a forked child.
-//! - The handle of a later one is its hash, made odd. It is forgotten once it has been out of use
-//!   for long, and comes back if it is registered again.
+//! - The first 4 MiB of strings are never freed. The handle is the string's address, which is even.
+//!   It can be read without a lock, and stays valid in a forked child.
+//! - For a later string, the handle is its hash with the lowest bit set. The string is forgotten
+//!   after it has been unused for long. Registering it again makes the same handle work again.
 
 use std::collections::HashMap;
 use std::ffi::c_void;
@@ -17,28 +17,28 @@ use std::sync::{Mutex, Once};
 use cupti_records::{Feed, Loss, LossCause, Name, now_ns};
 
 use super::recent::{RecentNames, bytes_of};
-use crate::host::locked;
+use crate::panics::locked;
 
-const LASTING_BYTES: usize = 4 << 20;
+const PERMANENT_BYTES: usize = 4 << 20;
 const RECENT_BYTES: usize = 4 << 20;
 const FORGOTTEN: &str = "(a registered string that was forgotten)";
 
 #[derive(Debug, Default)]
 pub(crate) struct Strings {
-    /// With the bytes that they take.
-    lasting: Mutex<(HashMap<Name, &'static Name>, usize)>,
+    /// The strings that are never freed, and their total size.
+    permanent: Mutex<(HashMap<Name, &'static Name>, usize)>,
     recent: Mutex<RecentNames<RECENT_BYTES>>,
 }
 
 impl Strings {
-    /// Asking twice for one text gives one handle.
-    pub(super) fn register(&self, text: Name) -> *const c_void {
-        let (lasting, bytes) = &mut *locked(&self.lasting);
-        if !lasting.contains_key(&text) && *bytes + bytes_of(&text) <= LASTING_BYTES {
+    /// Returns the handle of `text`. The same text always gets the same handle.
+    pub(crate) fn register(&self, text: Name) -> *const c_void {
+        let (permanent, bytes) = &mut *locked(&self.permanent);
+        if !permanent.contains_key(&text) && *bytes + bytes_of(&text) <= PERMANENT_BYTES {
             *bytes += bytes_of(&text);
-            lasting.insert(text.clone(), Box::leak(Box::new(text.clone())));
+            permanent.insert(text.clone(), Box::leak(Box::new(text.clone())));
         }
-        if let Some(name) = lasting.get(&text) {
+        if let Some(name) = permanent.get(&text) {
             return ptr::from_ref::<Name>(name).cast();
         }
         let handle = BuildHasherDefault::<DefaultHasher>::new().hash_one(text.as_str()) | 1;
@@ -46,11 +46,12 @@ impl Strings {
         ptr::without_provenance(handle as usize)
     }
 
-    /// The text behind `handle`. The first that has been forgotten is reported to `feed`.
+    /// The text behind `handle`. The first time that a forgotten string is needed, a loss goes to
+    /// `feed`.
     ///
     /// # Safety
     /// `handle` must be null, or have come from [`register`](Self::register).
-    pub(super) unsafe fn text(&self, handle: *const c_void, feed: &Feed) -> Name {
+    pub(crate) unsafe fn text(&self, handle: *const c_void, feed: &Feed) -> Name {
         static REPORT: Once = Once::new();
         if handle.addr() & 1 == 0 {
             // SAFETY: an even handle is null, or a `Name` that was leaked.

@@ -1,14 +1,15 @@
-//! Names by number, of which only the recently used are kept.
+//! A map from numbers to names that forgets the least recently used names.
 
 use std::collections::HashMap;
 use std::mem;
 
 use cupti_records::Name;
 
-/// What a name takes besides its text.
+/// An estimate of the memory that an entry takes besides its text.
 const BYTES_PER_NAME: usize = 96;
 
-/// Keeps at least the last `BYTES` of names that were stored or asked for, and at most twice that.
+/// Keeps at least the most recently used `BYTES` of names, and at most twice that. When `newer` is
+/// full it replaces `older`. A name that is found in `older` moves back to `newer`.
 #[derive(Debug, Default)]
 pub(super) struct RecentNames<const BYTES: usize> {
     newer: HashMap<u64, Name>,

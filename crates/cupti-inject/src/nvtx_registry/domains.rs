@@ -1,7 +1,8 @@
 //! NVTX's domains, with the names of their categories and their schemas.
 //!
-//! A handle is the address of a value that is never freed, so it is as good in a forked child and
-//! after `nvtxDomainDestroy`. Asking twice for one name gives one handle, so asking costs no memory.
+//! A handle is the address of a value that is never freed, so it stays valid in a forked child and
+//! after `nvtxDomainDestroy`. Creating a domain twice gives the same handle, and takes no more
+//! memory.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -10,16 +11,16 @@ use cupti_records::Name;
 
 use super::recent::RecentNames;
 use super::schemas::Schemas;
-use crate::host::locked;
+use crate::panics::locked;
 
-/// Any further domains are one, called [`OTHERS`].
+/// Domains past this limit are merged into one, called [`OTHERS`].
 const MAX_DOMAINS: usize = 1024;
 const OTHERS: &str = "(other domains)";
 const CATEGORY_BYTES: usize = 1 << 20;
 
 /// A library's own namespace of ranges and categories.
 #[derive(Debug, Default)]
-pub(super) struct Domain {
+pub(crate) struct Domain {
     /// `None` for the default domain.
     pub name: Option<Name>,
     pub schemas: Schemas,
@@ -45,11 +46,11 @@ pub(crate) struct Domains {
 }
 
 impl Domains {
-    pub(super) fn or_default(&'static self, domain: Option<&'static Domain>) -> &'static Domain {
+    pub(crate) fn or_default(&'static self, domain: Option<&'static Domain>) -> &'static Domain {
         domain.unwrap_or(&self.default)
     }
 
-    pub(super) fn named(&self, name: Name) -> &'static Domain {
+    pub(crate) fn named(&self, name: Name) -> &'static Domain {
         let mut named = locked(&self.named);
         let has_room = named.len() < MAX_DOMAINS || named.contains_key(&name);
         named.entry(if has_room { name } else { OTHERS.into() }).or_insert_with_key(|name| {
@@ -63,7 +64,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn domains_past_the_limit_are_one_and_earlier_ones_keep_their_names() {
+    fn domains_past_the_limit_are_merged_and_earlier_ones_keep_their_names() {
         let domains = Domains::default();
         let name_of =
             |number: usize| domains.named(number.to_string().into()).name.clone().unwrap();

@@ -1,4 +1,4 @@
-//! The way from the session to the spool.
+//! The sink that writes the session's records to the spool.
 
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -9,57 +9,61 @@ use std::{io, mem, ptr};
 use cupti_records::{Batch, ProcessId, Sink, StreamError};
 use cupti_spool::{Spool, SpoolWriter};
 
-use crate::Settings;
 use crate::file_thread::FileThread;
-use crate::hang::HangWatch;
-use crate::host::locked;
+use crate::hang::HangDetector;
+use crate::panics::locked;
+use crate::settings::Settings;
 
-/// The session's sink. The tracer keeps a clone.
+/// Writes each batch on a file thread, and shows it to the hang detector. The session and the
+/// tracer each have a clone.
 #[derive(Clone)]
-pub(crate) struct Outlet {
+pub(crate) struct SpoolSink {
     writer: Arc<FileThread<SpoolWriter>>,
-    pub hangs: Arc<Mutex<HangWatch>>,
+    pub hang_detector: Arc<Mutex<HangDetector>>,
     wrote: SyncSender<()>,
 }
 
-impl Outlet {
-    /// Starts the stream of `process`. The receiver hears of the first write.
+impl SpoolSink {
+    /// Creates the stream of `process` in the spool. The receiver gets a message after the first
+    /// write.
     pub fn open(
         settings: &'static Settings,
         process: ProcessId,
     ) -> io::Result<(Self, Receiver<()>)> {
         let writer = FileThread::spawn(move |is_private| {
             let spool = settings.spool();
-            // A recorder gives an epoch, and has a spool for one job. Any other may serve job after job.
+            // `cuscope record` sets an epoch, and makes a new spool for each job. A spool with no
+            // epoch may be reused, so clear a `ctl start` or `ctl stop` that was meant for an
+            // earlier job.
             if settings.epoch_ns.is_none() && has_only_dead_writers(&spool) {
                 _ = spool.order(|control| control.tracing = None);
             }
             let writer = spool.writer(process, settings.spool_limit_bytes)?;
             if !is_private {
-                guard_lock(writer.presence().as_fd().as_raw_fd());
+                protect_presence_lock(writer.presence().as_fd().as_raw_fd());
             }
             Ok(writer)
         })?;
-        let hangs = Arc::new(HangWatch::new(Instant::now()).into());
+        let hang_detector = Arc::new(HangDetector::new(Instant::now()).into());
         let (wrote, first_write) = mpsc::sync_channel(1);
-        Ok((Self { writer: writer.into(), hangs, wrote }, first_write))
+        Ok((Self { writer: writer.into(), hang_detector, wrote }, first_write))
     }
 
-    /// What the system said, if the disk was full from the start.
+    /// The operating system's error, if the disk was already full when the stream was created.
     pub fn lack_of_room(&self) -> Option<String> {
         self.writer.run(|writer| writer.lack_of_room().map(ToString::to_string))?
     }
 
-    /// Says that this generation of orders has been obeyed.
+    /// Lets `cuscope ctl` know that this generation of the control file has been acted on.
     pub fn acknowledge(&self, generation: u64) {
-        // Whoever waits for it in vain says so.
+        // If this fails, `cuscope ctl` times out and reports that.
         self.writer.run(|writer| _ = writer.presence().acknowledge(generation));
     }
 }
 
-impl Sink for Outlet {
+impl Sink for SpoolSink {
     fn write(&mut self, batch: &Batch) -> Result<(), StreamError> {
-        locked(&self.hangs).observe(&batch.records, Instant::now());
+        locked(&self.hang_detector).observe(&batch.records, Instant::now());
         let written = self.writer.run(|writer| writer.write(batch));
         _ = self.wrote.try_send(());
         written.unwrap_or_else(|| Err(StreamError::new("the spool's writer panicked")))
@@ -71,9 +75,11 @@ fn has_only_dead_writers(spool: &Spool) -> bool {
         && spool.acknowledgements().is_ok_and(|live| live.is_empty())
 }
 
-/// Makes the lock that shows this process to be alive last as long as the process, and no longer,
-/// although its descriptor is in the program's table.
-fn guard_lock(descriptor: RawFd) {
+/// Protects the lock on the presence file, for when its descriptor is in the program's table.
+///
+/// The collector takes that lock as proof that this process is alive. So the lock must survive if
+/// the program closes the descriptor, and must not be inherited by a forked child.
+fn protect_presence_lock(descriptor: RawFd) {
     static LOCK: OnceLock<(RawFd, Option<(u64, u64)>)> = OnceLock::new();
 
     fn identity(descriptor: RawFd) -> Option<(u64, u64)> {
@@ -88,7 +94,8 @@ fn guard_lock(descriptor: RawFd) {
         if let Some(&(descriptor, ours)) = LOCK.get()
             && identity(descriptor) == ours
         {
-            // SAFETY: it is still ours, and its owner lives on a thread that the child does not have.
+            // SAFETY: the descriptor is still our file. Its owner is on a thread that the child
+            // does not have, so it is not closed twice.
             unsafe { libc::close(descriptor) };
         }
     }

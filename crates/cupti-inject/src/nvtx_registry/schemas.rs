@@ -1,7 +1,7 @@
-//! The layouts that a program registers for its payloads, and the reading of payloads by them.
+//! The schemas that a program registers for NVTX payloads, and the decoding of payloads with them.
 //!
-//! Numbers, enumerations and strings become attributes. Arrays, unions and nested schemas are passed
-//! over, and so is all that follows a field whose size cannot be known.
+//! Numbers, enumerations and strings become attributes. Arrays, unions and nested schemas are
+//! skipped. After a field of unknown size, only fields with an explicit offset can be read.
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicU64;
@@ -10,9 +10,10 @@ use std::sync::{Arc, Mutex};
 
 use cupti_records::{Name, Value};
 
-use crate::host::locked;
+use crate::panics::locked;
 
-/// The most schemas, and the most enumerations, of a domain. Payloads of later ones are not read.
+/// The limit on a domain's schemas, and on its enumerations. Payloads of later schemas are not
+/// read.
 const MAX_SCHEMAS: usize = 4096;
 /// The ids that a program may choose. The tool gives out those after them.
 const STATIC_IDS: std::ops::Range<u64> = 1 << 24..1 << 32;
@@ -30,13 +31,13 @@ const MESSAGE: u64 = 1 << 10;
 
 /// One entry of a schema, as the program gives it.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Entry {
+pub(crate) struct Entry {
     pub flags: u64,
     pub type_id: u64,
     pub name: Option<Name>,
     /// The length of an array or a string.
     pub detail: u64,
-    /// 0 leaves it to the rules of alignment.
+    /// 0 means that the field follows the previous one, aligned as in C.
     pub offset: u64,
 }
 
@@ -68,9 +69,9 @@ struct Enumeration {
 
 /// What a payload holds in one field.
 #[derive(Debug, PartialEq)]
-pub(super) enum Datum {
+pub(crate) enum FieldValue {
     Value(Value),
-    /// Kept apart from other numbers, since a `Value` would make text of a large one.
+    /// Separate from other numbers, because a `Value` stores one above `i64::MAX` as text.
     Unsigned(u64),
     /// The address of a C string that the program asks to have copied.
     TextPointer(usize),
@@ -79,11 +80,14 @@ pub(super) enum Datum {
 }
 
 #[derive(Debug)]
-pub(super) struct Schema(Vec<Field>);
+pub(crate) struct Schema(Vec<Field>);
 
 impl Schema {
     /// The fields that lie within `payload`, each with whether it is the event's message.
-    pub fn read<'a>(&'a self, payload: &'a [u8]) -> impl Iterator<Item = (&'a Name, bool, Datum)> {
+    pub fn read<'a>(
+        &'a self,
+        payload: &'a [u8],
+    ) -> impl Iterator<Item = (&'a Name, bool, FieldValue)> {
         self.0
             .iter()
             .filter_map(|field| Some((&field.name, field.is_message, field.read(payload)?)))
@@ -91,33 +95,37 @@ impl Schema {
 }
 
 impl Field {
-    fn read(&self, payload: &[u8]) -> Option<Datum> {
+    fn read(&self, payload: &[u8]) -> Option<FieldValue> {
         if let Type::Text = self.type_ {
             let text = payload.get(self.bytes.start..self.bytes.end.min(payload.len()))?;
             let text = text.split(|byte| *byte == 0).next()?;
-            return Some(Datum::Value(Name::from_bytes(text).into()));
+            return Some(FieldValue::Value(Name::from_bytes(text).into()));
         }
         let (bytes, mut word) = (payload.get(self.bytes.clone())?, [0; 8]);
         word.get_mut(..bytes.len())?.copy_from_slice(bytes);
         let (bits, unused) = (u64::from_le_bytes(word), 64 - 8 * bytes.len() as u32);
         Some(match &self.type_ {
-            Type::Signed => Datum::Value((((bits << unused) as i64) >> unused).into()),
-            Type::Float if bytes.len() == 4 => Datum::Value(f32::from_bits(bits as u32).into()),
-            Type::Float => Datum::Value(f64::from_bits(bits).into()),
+            Type::Signed => FieldValue::Value((((bits << unused) as i64) >> unused).into()),
+            Type::Float if bytes.len() == 4 => {
+                FieldValue::Value(f32::from_bits(bits as u32).into())
+            }
+            Type::Float => FieldValue::Value(f64::from_bits(bits).into()),
             Type::Enumeration(enumeration) => {
                 let named = enumeration.names.iter().find(|it| it.0 << unused >> unused == bits);
-                named.map_or(Datum::Unsigned(bits), |(_, name)| Datum::Value(name.clone().into()))
+                named.map_or(FieldValue::Unsigned(bits), |(_, name)| {
+                    FieldValue::Value(name.clone().into())
+                })
             }
-            Type::TextPointer => Datum::TextPointer(bits as usize),
-            Type::RegisteredText => Datum::RegisteredText(bits as usize),
-            Type::Unsigned | Type::Text => Datum::Unsigned(bits),
+            Type::TextPointer => FieldValue::TextPointer(bits as usize),
+            Type::RegisteredText => FieldValue::RegisteredText(bits as usize),
+            Type::Unsigned | Type::Text => FieldValue::Unsigned(bits),
         })
     }
 }
 
 /// The schemas and enumerations of one domain.
 #[derive(Debug, Default)]
-pub(super) struct Schemas {
+pub(crate) struct Schemas {
     schemas: Mutex<HashMap<u64, Arc<Schema>>>,
     enumerations: Mutex<HashMap<u64, Arc<Enumeration>>>,
 }
@@ -127,7 +135,8 @@ impl Schemas {
         locked(&self.schemas).get(&id).cloned()
     }
 
-    /// Registers a schema whose fields are aligned to at most `packing` bytes, or with 0 naturally.
+    /// Registers a schema. Its fields are aligned to at most `packing` bytes, or naturally if that
+    /// is 0.
     pub fn add_schema(&self, id: Option<u64>, entries: &[Entry], packing: usize) -> u64 {
         let (mut fields, mut next) = (Vec::new(), Some(0usize));
         for (index, entry) in entries.iter().enumerate() {
@@ -152,12 +161,14 @@ impl Schemas {
         register(&self.enumerations, id, Enumeration { size: size.clamp(1, 8), names })
     }
 
-    /// How an entry is read if it is, its size if that is fixed, and its alignment.
+    /// The entry's type (`None` if it is skipped), its size (`None` if that varies) and its
+    /// alignment.
     fn layout(&self, entry: &Entry) -> (Option<Type>, Option<usize>, usize) {
         let (flags, length) = (entry.flags, usize::try_from(entry.detail).ok());
         let is_text = matches!(entry.type_id, 75 | 76);
         if flags & (POINTER | ELSEWHERE) != 0 {
-            // Any other pointer may be the GPU's, or stale.
+            // Follow only pointers to C strings that the schema says to copy. Any other pointer may
+            // be stale, or point into GPU memory.
             let is_to_copy = flags & DEEP_COPY != 0 || flags & ROLE == MESSAGE;
             let is_c_string = matches!(flags & ARRAY, 0 | ZERO_TERMINATED) && entry.detail == 0;
             let is_read = is_text && is_to_copy && is_c_string && flags & ELSEWHERE == 0;
@@ -227,17 +238,17 @@ mod tests {
         Entry { flags, type_id, name: None, detail, offset }
     }
 
-    fn read(entries: &[Entry], packing: usize, payload: &[u8]) -> Vec<Datum> {
+    fn read(entries: &[Entry], packing: usize, payload: &[u8]) -> Vec<FieldValue> {
         let schemas = Schemas::default();
         schemas.add_enumeration(Some(1 << 24), 4, vec![(u64::MAX, "minus one".into())]);
         let schema = schemas.get(schemas.add_schema(None, entries, packing)).unwrap();
-        schema.read(payload).map(|(.., datum)| datum).collect()
+        schema.read(payload).map(|(.., field_value)| field_value).collect()
     }
 
     #[test]
     fn fields_with_no_offset_are_aligned_as_c_does() {
         let entries = [entry(11, 0, 0, 0), entry(14, FIXED_SIZE, 2, 0), entry(1 << 24, 0, 0, 0)];
-        let expected = [Datum::Value((-2).into()), Datum::Value("minus one".into())];
+        let expected = [FieldValue::Value((-2).into()), FieldValue::Value("minus one".into())];
         assert_eq!(read(&entries, 0, &[0xfe, 0, 1, 1, 2, 2, 0, 0, 255, 255, 255, 255]), expected);
         assert_eq!(read(&entries, 1, &[0xfe, 1, 1, 2, 2, 255, 255, 255, 255]), expected);
     }
@@ -247,14 +258,14 @@ mod tests {
         let entries = [entry(75, ZERO_TERMINATED, 0, 0), entry(12, 0, 0, 0), entry(12, 0, 0, 4)];
         assert_eq!(
             read(&entries, 0, b"hi\0\x01\x02"),
-            [Datum::Value("hi".into()), Datum::Unsigned(2)]
+            [FieldValue::Value("hi".into()), FieldValue::Unsigned(2)]
         );
     }
 
     #[test]
     fn only_a_pointer_to_text_that_is_to_be_copied_is_followed() {
         let entries = [POINTER, POINTER | DEEP_COPY].map(|flags| entry(75, flags, 0, 0));
-        assert_eq!(read(&entries, 0, &[[1; 8], [0; 8]].concat()), [Datum::TextPointer(0)]);
+        assert_eq!(read(&entries, 0, &[[1; 8], [0; 8]].concat()), [FieldValue::TextPointer(0)]);
     }
 
     proptest! {
