@@ -1,4 +1,7 @@
-//! Finds a stack that was seen before by a hash of its raw frames, with no lock.
+//! A lock-free cache from the hash of a stack's raw frames to its [`StackRef`].
+//!
+//! This is the fast path of every kernel launch. The table is set-associative, with four entries a
+//! set.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -11,17 +14,18 @@ const NUMBER_MASK: u64 = (1 << NUMBER_BITS) - 1;
 const WAYS: usize = 4;
 const SETS: usize = 1 << 15;
 
-/// A full set replaces an entry, whose stack is then read again.
+/// When a set is full, one entry is evicted, and its stack has to be resolved again on its next
+/// use.
 static ENTRIES: [[AtomicU64; WAYS]; SETS] = [const { [const { AtomicU64::new(0) }; WAYS] }; SETS];
 
-/// One less than the number of sets in use. It starts low, because a page that the program's thread
-/// has not touched lately costs more than a whole walk. Raising it empties the table.
+/// One less than the number of sets in use. Few are used at first, because touching a cold page
+/// costs the program's thread more than a whole stack walk. Growing the table empties it.
 static SET_MASK: AtomicUsize = AtomicUsize::new(255);
-/// How many entries have been replaced since then.
+/// How many entries have been evicted since the table last grew.
 static REPLACED: AtomicUsize = AtomicUsize::new(0);
 const MOST_REPLACED: usize = 32;
 
-/// The hash of the words that tell one stack from another.
+/// A hash of the words that identify a stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Key(u64);
 

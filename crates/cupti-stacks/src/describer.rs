@@ -5,7 +5,8 @@ use cupti_records::{Frame, FrameId, Loss, LossCause, ProcessId, Record, Stack, S
 use crate::python::Interpreter;
 use crate::tree::{Node, Place, StackRef, Tree};
 
-/// Gives each stack its id in a trace, and its records the first time that the trace needs it.
+/// Gives each stack an id in one trace. The first time that a stack is used, it also produces the
+/// `Frame` and `Stack` records that describe it.
 #[derive(Debug)]
 pub struct Describer {
     process: ProcessId,
@@ -15,7 +16,7 @@ pub struct Describer {
     frame_count: u64,
     stack_count: u64,
     has_reported_overflow: bool,
-    has_reported_refusal: bool,
+    has_reported_layout_error: bool,
 }
 
 impl Describer {
@@ -28,7 +29,7 @@ impl Describer {
             frame_count: 0,
             stack_count: 0,
             has_reported_overflow: false,
-            has_reported_refusal: false,
+            has_reported_layout_error: false,
         }
     }
 
@@ -38,7 +39,8 @@ impl Describer {
         self.known(stack).or_else(|| self.describe(stack, out))
     }
 
-    /// What has kept calls or samples from getting their stacks since this was last asked.
+    /// Loss records for each reason that calls or samples got no stack. Each reason is returned
+    /// once.
     pub fn losses(&mut self) -> Vec<Loss> {
         let loss =
             |cause, detail: &str| Loss::new(self.process, now_ns(), cause, 0).with_detail(detail);
@@ -48,11 +50,11 @@ impl Describer {
             losses.push(loss(LossCause::Overflow, detail));
             self.has_reported_overflow = true;
         }
-        if !self.has_reported_refusal
-            && let Some(error) = Interpreter::refusal()
+        if !self.has_reported_layout_error
+            && let Some(error) = Interpreter::layout_error()
         {
             losses.push(loss(LossCause::Unavailable, &error.to_string()));
-            self.has_reported_refusal = true;
+            self.has_reported_layout_error = true;
         }
         losses
     }

@@ -1,6 +1,6 @@
 //! Why a process gets no stacks.
 
-/// Why stacks cannot be read. The program runs on, and is traced without them.
+/// Why stacks cannot be read. The program keeps running, and is traced without stacks.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -15,7 +15,7 @@ pub enum Error {
     /// The system forbids the call that reads other threads' frames safely.
     #[error("samples of the host's stacks: the system forbids process_vm_readv")]
     Forbidden,
-    /// The text names no kind of [`Stacks`](crate::Stacks).
+    /// The text is not the name of a [`Stacks`](crate::Stacks) variant.
     #[error("{0:?} is not one of python, native and none")]
     UnknownKind(String),
 }

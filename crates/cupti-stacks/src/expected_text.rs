@@ -1,17 +1,19 @@
-//! Says what text a frame's line should have, without giving that text away.
+//! A hash of the text that a frame's source line is expected to have.
 //!
-//! Until it is named, a frame whose line may be out of date has this in place of its source.
+//! A line number from Inductor's cache may be out of date. Such a frame carries this hash in its
+//! `source` field, and the `Namer` compares it with the file. A hash is used so that no source text
+//! is recorded when the user has turned that off.
 
 use cupti_records::Name;
 
 use crate::cache::Key;
 
-/// No line of Python holds it.
+/// Marks a hash. No line of Python source contains this character.
 const MARK: char = '\0';
 /// A long line is cut short when it is read.
 const COMPARED_CHARACTERS: usize = 160;
 
-/// What stands for `text`.
+/// The hash of `text`, as a string for a frame's `source`.
 pub(crate) fn of(text: &str) -> Name {
     let letters = text.trim().chars().take(COMPARED_CHARACTERS);
     format!("{MARK}{:x}", letters.fold(Key::new(), |key, letter| key.with(letter as usize)).word())
@@ -20,6 +22,6 @@ pub(crate) fn of(text: &str) -> Name {
 
 /// Whether `source` came from [`of`].
 #[cfg(feature = "names")]
-pub(crate) fn is_one(source: &str) -> bool {
+pub(crate) fn is_hash(source: &str) -> bool {
     source.starts_with(MARK)
 }

@@ -1,7 +1,8 @@
-//! Gives a line to the kernels that XLA tries out while it compiles.
+//! Attributes the kernels that XLA runs for autotuning to the Python line that caused the
+//! compilation.
 //!
-//! Threads of XLA's own launch them, and have no Python frames. The thread that asked for the
-//! compilation waits meanwhile, so its sampled stack stands for theirs.
+//! XLA launches them from its own threads, which have no Python frames. The thread that asked for
+//! the compilation is waiting meanwhile, so its sampled stack is used instead.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,7 +11,7 @@ use crate::tree::{StackRef, Tree};
 
 static COMPILING: AtomicU32 = AtomicU32::new(0);
 
-/// Takes the stacks that the latest round of samples found.
+/// Looks for a compiling thread among the stacks from the latest round of samples.
 pub(crate) fn observe(stacks: impl Iterator<Item = StackRef>) {
     let tree = Tree::lock();
     let mut compiling = stacks.filter(|stack| {
@@ -23,7 +24,7 @@ pub(crate) fn observe(stacks: impl Iterator<Item = StackRef>) {
     COMPILING.store(only.map_or(0, StackRef::number), Relaxed);
 }
 
-/// The stack of the one thread that waits for XLA's compiler.
+/// The stack of the thread that is waiting for XLA's compiler, if exactly one is.
 #[inline]
 pub(crate) fn compiling() -> Option<StackRef> {
     StackRef::from_number(COMPILING.load(Relaxed))

@@ -10,7 +10,7 @@ pub(crate) trait Memory {
     /// Fills `bytes` from `address` on.
     fn read(&mut self, address: usize, bytes: &mut [u8]) -> Option<()>;
 
-    /// Makes later reads see memory as it is then.
+    /// Drops any cached copy, so that later reads see the current contents of memory.
     fn forget(&mut self) {}
 
     #[inline]
@@ -58,7 +58,8 @@ impl Memory for Direct {
 
     #[inline]
     fn read(&mut self, address: usize, bytes: &mut [u8]) -> Option<()> {
-        // SAFETY: whoever made this value vouches for the address, and `bytes` is ours alone.
+        // SAFETY: the caller of `Direct::new` guarantees that the address is mapped, and `bytes` is
+        // exclusively borrowed.
         unsafe { ptr::copy_nonoverlapping(address as *const u8, bytes.as_mut_ptr(), bytes.len()) };
         Some(())
     }
@@ -68,9 +69,10 @@ impl Memory for Direct {
 const BLOCK_BYTES: usize = 512;
 const MAX_BLOCKS: usize = 128;
 
-/// Reads through the kernel, which reports a bad address as an error. A process may always read itself.
+/// Reads with `process_vm_readv`, which returns an error for a bad address instead of crashing. A
+/// process is always permitted to read itself.
 ///
-/// A call takes a microsecond or more, so the blocks that were read are kept until
+/// A call takes a microsecond or more, so the blocks that were read are cached until
 /// [`Memory::forget`], and many can be [loaded](Self::load) in one call.
 #[derive(Debug)]
 pub(crate) struct Guarded {
@@ -82,7 +84,8 @@ pub(crate) struct Guarded {
 
 impl Guarded {
     pub(crate) fn new() -> Self {
-        // The main thread's id stops working for this when that thread ends.
+        // Use this thread's id, because the process id stops working here when the main thread
+        // ends.
         let pid = cupti_records::ThreadId::current().0 as libc::pid_t;
         Self { pid, held: Vec::new(), blocks: Vec::new() }
     }
@@ -98,7 +101,8 @@ impl Guarded {
         self.held.iter().filter(|(_, is_used)| *is_used).map(|(address, _)| *address)
     }
 
-    /// Forgets what it holds, and loads the blocks around `addresses` up to the first bad one.
+    /// Empties the cache, and loads the block that contains each address, stopping at the first bad
+    /// one.
     pub(crate) fn load(&mut self, addresses: impl IntoIterator<Item = usize>) {
         let mut wanted = Vec::new();
         for address in addresses.into_iter().map(|address| address - address % BLOCK_BYTES) {

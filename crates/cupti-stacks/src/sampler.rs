@@ -1,4 +1,7 @@
-//! Samples the stacks of Python's threads, from a thread of the same process.
+//! Samples the stacks of all Python threads, from another thread of the same process.
+//!
+//! The caller runs a *round* every few milliseconds, which reads each thread's stack once.
+//! Consecutive rounds that find a thread in the same stack are merged into one [`Sample`].
 
 use std::time::{Duration, Instant};
 
@@ -12,49 +15,49 @@ use crate::torch::autograd;
 use crate::tree::{Place, Purpose, StackRef, Tree};
 use crate::{Error, Stacks, Walker, jax};
 
-/// The mean time between rounds, where they are cheap.
+/// The mean time between rounds, unless rounds are so slow that `REST_FACTOR` lengthens it.
 const PERIOD: Duration = Duration::from_millis(5);
 /// A round is followed by a rest this many times as long, so sampling takes at most 2% of a core.
 const REST_FACTOR: u32 = 50;
 const LONGEST_PERIOD: Duration = Duration::from_millis(500);
-/// A thread that stays in one place gets a new sample this often.
+/// A thread that stays in one stack gets a new sample this often.
 const LONGEST_SAMPLE_NS: i64 = 1_000_000_000;
 /// The most samples that wait to be taken.
 const MAX_WAITING: usize = 1 << 18;
 const MAX_KNOWN: usize = 1 << 16;
-/// How far into a code object its identity is read.
+/// How many bytes of a code object are needed to identify it.
 const CODE_BYTES: usize = 112;
 
-/// Rounds in a row that found a thread in one stack.
+/// Consecutive rounds of sampling that found a thread in the same stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Sample {
     /// The thread.
     pub thread: ThreadId,
-    /// From the round before the first of them, to the last.
+    /// From the round before the first of those rounds, to the last of them.
     pub span: Span,
-    /// Where it was.
+    /// The thread's stack.
     pub stack: StackRef,
     /// How many rounds.
     pub count: u32,
 }
 
-/// Looks at every Python thread each time that it is told to.
+/// Samples the stack of every Python thread each time that [`round`](Self::round) is called.
 #[derive(Debug)]
 pub struct Sampler {
     python: &'static Interpreter,
-    threads: HashMap<ThreadId, Watched>,
-    /// The stack that each hash of frames was found to be.
+    threads: HashMap<ThreadId, ThreadSamples>,
+    /// The stack for each hash of raw frames that has been seen.
     known: HashMap<Key, Option<StackRef>>,
     collections: Collections,
     done: Vec<Sample>,
-    refused: u64,
+    dropped: u64,
     last_round_ns: Option<i64>,
     /// The running mean of a round's duration.
     cost: Duration,
 }
 
-/// What a thread was found to be doing.
+/// One reading of a thread's stack.
 #[derive(Debug)]
 struct Reading {
     frames: Vec<RawFrame>,
@@ -64,16 +67,17 @@ struct Reading {
 }
 
 #[derive(Debug)]
-struct Watched {
+struct ThreadSamples {
     reading: Reading,
-    /// Its count is 0 just after it was taken.
+    /// The sample that is being extended. Its count is 0 just after [`Sampler::take`] has returned
+    /// it.
     sample: Sample,
-    /// Whether an earlier sample has already said that the thread is in this stack.
+    /// Whether a sample of this thread in this stack has already been taken.
     is_repeat: bool,
 }
 
 impl Sampler {
-    /// `None` unless `walker` takes Python's stacks.
+    /// Creates a sampler. Returns `None` unless `walker` captures Python stacks.
     pub fn new(walker: &Walker) -> Result<Option<Self>, Error> {
         match Interpreter::get().filter(|_| walker.stacks() == Stacks::Python) {
             Some(python) if !python.can_guard => Err(Error::Forbidden),
@@ -83,7 +87,7 @@ impl Sampler {
                 known: HashMap::default(),
                 collections: Collections::default(),
                 done: Vec::new(),
-                refused: 0,
+                dropped: 0,
                 last_round_ns: None,
                 cost: Duration::ZERO,
             })),
@@ -97,7 +101,7 @@ impl Sampler {
         self.read(&mut memory, main, None).map(|reading| reading.stack)
     }
 
-    /// Starts to follow the autograd of a PyTorch that was imported after the [`Walker`] started.
+    /// Hooks PyTorch's autograd, if PyTorch was imported after the [`Walker`] started.
     ///
     /// Call it between rounds. It may wait for the dynamic loader, so hold no lock meanwhile.
     pub fn follow_imports() {
@@ -110,7 +114,7 @@ impl Sampler {
             return self.skip_round();
         }
         let (started, mut memory) = (Instant::now(), Guarded::new());
-        let mut unseen = std::mem::take(&mut self.threads);
+        let mut previous = std::mem::take(&mut self.threads);
         let round_ns = now_ns();
         let span = Span::between(
             self.last_round_ns.replace(round_ns).unwrap_or(round_ns).min(round_ns),
@@ -120,39 +124,40 @@ impl Sampler {
         self.collections.begin(self.python, &mut memory, &states);
         for state in states {
             let Some(thread) = self.python.thread_id(&mut memory, state) else { continue };
-            let before = unseen.get(&thread).map(|watched| &watched.reading);
+            let before = previous.get(&thread).map(|samples| &samples.reading);
             let Some(reading) = self.read(&mut memory, state, before) else { continue };
             let (mut stack, is_repeat) = (reading.stack, false);
             let has_moved = before.is_none_or(|before| before.frames != reading.frames);
-            if self.collections.holds_up(self.python, &mut memory, state, has_moved) {
+            if self.collections.blocks_thread(self.python, &mut memory, state, has_moved) {
                 let place = [Place::garbage_collection()];
                 stack = Tree::lock().add(Some(stack), place, Purpose::Sample).unwrap_or(stack);
             }
             let sample = Sample { thread, span, stack, count: 1 };
-            let mut watched = Watched { reading, sample, is_repeat };
-            match unseen.remove(&thread) {
-                Some(Watched { sample, is_repeat, .. })
+            let mut samples = ThreadSamples { reading, sample, is_repeat };
+            match previous.remove(&thread) {
+                Some(ThreadSamples { sample, is_repeat, .. })
                     if sample.stack == stack && sample.span.end_ns() == span.start_ns() =>
                 {
-                    watched.sample.span = Span::between(sample.span.start_ns(), span.end_ns());
-                    (watched.sample.count, watched.is_repeat) = (sample.count + 1, is_repeat);
+                    samples.sample.span = Span::between(sample.span.start_ns(), span.end_ns());
+                    (samples.sample.count, samples.is_repeat) = (sample.count + 1, is_repeat);
                 }
                 earlier => self.finish(earlier),
             }
-            self.threads.insert(thread, watched);
+            self.threads.insert(thread, samples);
         }
-        self.finish(unseen.into_values());
-        jax::observe(self.threads.values().map(|watched| watched.reading.stack));
+        self.finish(previous.into_values());
+        jax::observe(self.threads.values().map(|samples| samples.reading.stack));
 
-        // One round that was held up, or met many new frames, must not put off the next for long.
+        // Cap this round's cost, so that one slow round does not delay the following ones for long.
         self.cost =
             (7 * self.cost + started.elapsed().min(4 * self.cost + PERIOD / REST_FACTOR)) / 8;
         let period = (self.cost * REST_FACTOR).clamp(PERIOD, LONGEST_PERIOD);
-        // A varying period cannot fall in step with the program's loop.
+        // Vary the period, so that sampling cannot synchronize with the program's loop.
         period.mul_f64(0.5 + (Key::new().with(round_ns as usize).word() % 1024) as f64 / 1024.0)
     }
 
-    /// In place of a round, leaves the time until the next one unsampled.
+    /// Call this instead of [`round`](Self::round) to leave the time until the next round
+    /// unsampled. Returns how long to wait.
     pub fn skip_round(&mut self) -> Duration {
         let threads = std::mem::take(&mut self.threads);
         self.finish(threads.into_values());
@@ -161,11 +166,13 @@ impl Sampler {
         PERIOD
     }
 
-    /// Takes the samples that are due, or with `all` every one, and says how many found no room.
+    /// Returns the samples so far, and how many were dropped because too many were waiting.
     ///
-    /// What has been taken always says where each thread was last seen.
+    /// A thread's current sample is included if it is the first in its stack, if it has lasted a
+    /// second, or if `all` is set. So the samples returned always show where each thread was last
+    /// seen.
     pub fn take(&mut self, all: bool) -> (Vec<Sample>, u64) {
-        for Watched { sample, is_repeat, .. } in self.threads.values_mut() {
+        for ThreadSamples { sample, is_repeat, .. } in self.threads.values_mut() {
             if sample.count > 0
                 && (all || !*is_repeat || sample.span.duration_ns() >= LONGEST_SAMPLE_NS)
             {
@@ -174,12 +181,12 @@ impl Sampler {
                 (sample.span, sample.count, *is_repeat) = (Span::between(end_ns, end_ns), 0, true);
             }
         }
-        (std::mem::take(&mut self.done), std::mem::take(&mut self.refused))
+        (std::mem::take(&mut self.done), std::mem::take(&mut self.dropped))
     }
 
-    fn finish(&mut self, threads: impl IntoIterator<Item = Watched>) {
-        for Watched { sample, .. } in threads.into_iter().filter(|it| it.sample.count > 0) {
-            if self.done.len() < MAX_WAITING { self.done.push(sample) } else { self.refused += 1 }
+    fn finish(&mut self, threads: impl IntoIterator<Item = ThreadSamples>) {
+        for ThreadSamples { sample, .. } in threads.into_iter().filter(|it| it.sample.count > 0) {
+            if self.done.len() < MAX_WAITING { self.done.push(sample) } else { self.dropped += 1 }
         }
     }
 
@@ -222,9 +229,11 @@ impl Sampler {
     }
 }
 
-/// The outer frames that two readings agree on. The last of them may have moved on in its code.
+/// The outer frames on which two readings agree. The innermost of them may be at a different
+/// instruction in the two.
 ///
-/// One reading alone can join a frame that has just returned to its caller's next line.
+/// Two readings are needed because one alone can be inconsistent: it can show a frame that has just
+/// returned, under a caller that has already moved to its next line.
 fn common_frames<'a>(first: &'a [RawFrame], second: &[RawFrame]) -> &'a [RawFrame] {
     let same = first.iter().zip(second).take_while(|(first, second)| first == second).count();
     let has_moved_on = |(first, second): (&RawFrame, &RawFrame)| {

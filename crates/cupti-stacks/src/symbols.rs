@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_void};
 use std::ptr;
 
-/// A loaded library that is kept loaded for good, or all those whose symbols are global.
+/// A handle for `dlsym`: one library, which is then never unloaded, or the global scope.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Library(*mut c_void);
 
@@ -25,7 +25,8 @@ impl Library {
         // SAFETY: the handle is never closed, and the name is a C string.
         let address = unsafe { libc::dlsym(self.0, name.as_ptr()) };
         if address.is_null() {
-            // SAFETY: it has no preconditions. The program must not find an error of ours there.
+            // SAFETY: it has no preconditions. It clears our error, so that the program does not
+            // see it.
             unsafe { libc::dlerror() };
         }
         (!address.is_null()).then(|| address.expose_provenance())
@@ -36,7 +37,7 @@ impl Library {
     /// `F` must be the function pointer type of the symbol.
     pub(crate) unsafe fn function<F: Copy>(self, name: &CStr) -> Option<F> {
         const { assert!(size_of::<F>() == size_of::<usize>()) };
-        // SAFETY: the caller vouches for the type.
+        // SAFETY: the caller guarantees the type.
         self.address(name).map(|address| unsafe { std::mem::transmute_copy(&address) })
     }
 }

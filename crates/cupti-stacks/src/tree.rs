@@ -1,4 +1,7 @@
-//! Every stack that this process has had, each stored once, as a tree of frames.
+//! Stores every distinct stack of this process once, as a tree of frames.
+//!
+//! A stack is a node: its innermost frame, plus the node of its caller. So `main → train → forward`
+//! and `main → train → backward` take four nodes together.
 
 use std::num::NonZeroU32;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
@@ -6,9 +9,9 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use cupti_records::{Frame, Language, Name, Owner};
 use foldhash::HashMap;
 
-/// The most stacks, counting each stack's callers.
+/// The most nodes. Each prefix of a stack is a node too.
 pub(crate) const MAX_STACKS: usize = 1 << 18;
-/// How many of those samples may add.
+/// How many of those nodes may be added for samples.
 const MAX_SAMPLED_STACKS: usize = 100_000;
 const MAX_FRAMES: usize = 1 << 17;
 /// The most bytes of the frames' texts, counting each frame's in full.
@@ -21,7 +24,7 @@ const _: () = assert!(MAX_STACKS < 1 << crate::cache::NUMBER_BITS);
 pub struct StackRef(NonZeroU32);
 
 impl StackRef {
-    /// A number above 0, to keep it in plain data.
+    /// The stack as a number above 0, for storing in an atomic or a C struct.
     #[inline]
     pub fn number(self) -> u32 {
         self.0.get()
@@ -57,12 +60,12 @@ impl Place {
         Self { language, function, file, line, function_line, source, owner: Owner::Unknown, code }
     }
 
-    /// What stands between a forward operator and its backward pass.
+    /// The marker frame between a forward operator's stack and the frames of its backward pass.
     pub(crate) fn backward() -> Self {
         Self::marker(Frame::BACKWARD)
     }
 
-    /// What ends the stack of a thread that a garbage collection holds up.
+    /// The marker frame at the end of the stack of a thread that is blocked by garbage collection.
     pub(crate) fn garbage_collection() -> Self {
         Self::marker(Frame::GARBAGE_COLLECTION)
     }
@@ -79,10 +82,10 @@ impl Place {
 /// What a stack is wanted for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
-    /// A call into CUDA. With no room left, it gets no stack.
+    /// A call into CUDA. If the tree is full, the call gets no stack.
     Call,
-    /// A sample. These keep finding new places, so they may fill only a part of the room. After
-    /// that a sample gets the part of its stack that is known.
+    /// A sample. Samples keep finding new stacks, so they may fill only part of the tree. After
+    /// that, a sample gets the longest prefix of its stack that is already stored.
     Sample,
 }
 
@@ -100,7 +103,7 @@ pub(crate) struct Tree {
     stacks: HashMap<Node, StackRef>,
     text_bytes: usize,
     sampled_stacks: usize,
-    /// Whether a stack has found no room.
+    /// Whether a stack has been refused because the tree was full.
     pub has_overflowed: bool,
 }
 
@@ -110,7 +113,8 @@ impl Tree {
         TREE.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The stack of `places`, from the outermost on, called from `base`.
+    /// Adds the frames `places`, outermost first, on top of the stack `base`, and returns the
+    /// result.
     pub(crate) fn add(
         &mut self,
         base: Option<StackRef>,
@@ -174,7 +178,7 @@ mod tests {
     }
 
     #[test]
-    fn samples_leave_room_to_calls_and_known_stacks_stay() {
+    fn samples_cannot_fill_the_tree_and_known_stacks_are_still_found_when_it_is_full() {
         let mut tree = Tree::default();
         let mut add = |outer, inner, purpose| tree.add(None, [line(outer), line(inner)], purpose);
         let first = add(0, 0, Purpose::Call);

@@ -1,4 +1,4 @@
-//! Switches stacks on for the process, and takes the calling thread's.
+//! Turns stack capture on and off for the process, and captures the calling thread's stack.
 
 use std::fmt;
 use std::str::FromStr;
@@ -20,12 +20,12 @@ const MAX_NATIVE_DEPTH: usize = 128;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Stacks {
-    /// None.
+    /// No stacks.
     #[default]
     None,
-    /// Python's, with samples of every Python thread. A program without Python gets none.
+    /// Python stacks, with samples of every Python thread. A program without Python gets none.
     Python,
-    /// Those of machine code, as of C++ or Rust.
+    /// Stacks of compiled code, such as C++ or Rust.
     Native,
 }
 
@@ -55,7 +55,8 @@ impl FromStr for Stacks {
 static ACTIVE: AtomicU8 = AtomicU8::new(Stacks::None as u8);
 static FORKED: AtomicBool = AtomicBool::new(false);
 
-/// A forked child has our locks, perhaps held, so it takes no stacks.
+/// Whether this is a forked child. It captures no stacks, because it may have inherited a held
+/// lock.
 pub(crate) fn is_forked() -> bool {
     FORKED.load(Relaxed)
 }
@@ -64,12 +65,13 @@ pub(crate) fn is_taking_python() -> bool {
     ACTIVE.load(Relaxed) == Stacks::Python as u8
 }
 
-/// Has [`capture`] take stacks, until it is dropped. A process has one at a time.
+/// Enables [`capture`] until it is dropped. A process should have only one at a time.
 #[derive(Debug)]
 pub struct Walker(Stacks);
 
 impl Walker {
-    /// `None` if there is nothing to take, as when Python's stacks are asked of a program in C.
+    /// Starts capturing `stacks`. Returns `None` if there is nothing to capture, as when Python
+    /// stacks are requested in a program without Python.
     pub fn start(stacks: Stacks) -> Result<Option<Self>, Error> {
         extern "C" fn in_child() {
             FORKED.store(true, Relaxed);
@@ -91,7 +93,7 @@ impl Walker {
         Ok(Some(walker))
     }
 
-    /// What it takes.
+    /// The kind of stacks that it captures.
     pub fn stacks(&self) -> Stacks {
         self.0
     }

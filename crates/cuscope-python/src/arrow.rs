@@ -56,7 +56,7 @@ fn array(column: Column, layout: Texts) -> Result<ArrayRef, ArrowError> {
     })
 }
 
-/// Its texts are in order, because pandas sorts a column of categories by their places.
+/// The dictionary is sorted, because pandas sorts a categorical column by its codes.
 fn dictionary(
     indices: &[i64],
     nulls: Option<NullBuffer>,

@@ -45,7 +45,7 @@ impl Diff {
         let rows = Rows::of_view(render::diff::table(&self.0));
         Ok(rows
             .map_err(|error| exception(error, errors::Error::new_err))?
-            .remarked(&[], &self.0.notes))
+            .with_remarks(&[], &self.0.notes))
     }
 
     fn text(&self) -> PyResult<String> {

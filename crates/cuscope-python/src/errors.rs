@@ -19,7 +19,8 @@ import_exception!(cuscope._errors, WriteError);
 const PROFILER_ADVICE: &str = "torch.profiler keeps CUPTI after it has stopped, unless Python was \
     started with TEARDOWN_CUPTI=1: restart Python or the notebook's kernel";
 
-/// The exception for what is neither a query's failure nor a recording's is made by `other`.
+/// The Python exception for `error`. If the error is not from an argument, a query or a recording,
+/// `other` makes the exception.
 pub fn exception(error: anyhow::Error, other: fn(String) -> PyErr) -> PyErr {
     let message = format!("{error:#}");
     match (error.downcast_ref(), error.downcast_ref()) {
@@ -51,12 +52,12 @@ pub fn recording(failure: &Failure) -> PyErr {
     }
 }
 
-/// A message may quote a trace, and a traceback goes to a terminal.
+/// Escapes control characters: a message may quote text from a trace, and is printed on a terminal.
 fn shown(message: &str) -> String {
     Vec::from_iter(message.lines().map(printable)).join("\n")
 }
 
-/// A message for the command line, with keywords in place of its flags.
+/// Rewrites a message of the command line for Python, with keywords instead of flags.
 fn with_keywords(message: &str) -> String {
     let others = ["weight", "gzip", "shared"];
     let mut names = Vec::from_iter(Filters::NAMES.iter().chain(&others));

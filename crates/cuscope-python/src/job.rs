@@ -1,4 +1,5 @@
-//! Runs long work without the GIL, with progress, and until Ctrl-C.
+//! Runs long work on another thread with the GIL released, reports its progress, and stops at
+//! Ctrl-C.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -14,10 +15,11 @@ use pyo3::prelude::*;
 use crate::errors::{self, exception};
 
 /// How often Python looks for signals while it waits.
-pub const TICK: Duration = Duration::from_millis(50);
-/// How long work that was told to stop may take to remove its files, before it is left to itself.
-const PATIENCE: Duration = Duration::from_secs(1);
-/// As much as a program's main thread has, on which the command line does the same work.
+pub const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// After Ctrl-C, how long to wait for the work to stop and remove its files. Then it is left
+/// running.
+const STOP_TIMEOUT: Duration = Duration::from_secs(1);
+/// The usual stack size of a main thread, on which the command line does the same work.
 const STACK_BYTES: usize = 8 << 20;
 
 /// What the work and the thread that waits for it share.
@@ -27,7 +29,7 @@ pub struct Job(Arc<Shared>);
 #[derive(Debug, Default)]
 struct Shared {
     is_stopped: AtomicBool,
-    /// The bits of how much of the current read is done.
+    /// The fraction of the current read that is done, as the bits of an `f64`.
     done: AtomicU64,
 }
 
@@ -48,7 +50,7 @@ impl Job {
             py.detach(|| outcome.lock().expect("only this thread locks it").recv_timeout(time))
         };
         loop {
-            match wait(TICK) {
+            match wait(POLL_INTERVAL) {
                 Ok(outcome) => return outcome.map_err(|error| exception(error, other)),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => {
@@ -58,7 +60,7 @@ impl Job {
             let done = f64::from_bits(job.0.done.load(Relaxed));
             if let Err(error) = py.check_signals().and_then(|()| progress.call1((done,))) {
                 job.0.is_stopped.store(true, Relaxed);
-                _ = wait(PATIENCE);
+                _ = wait(STOP_TIMEOUT);
                 return Err(error);
             }
         }

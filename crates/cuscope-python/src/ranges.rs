@@ -1,4 +1,4 @@
-//! Where the ranges of `cuscope.range` go.
+//! Sends the ranges of `cuscope.range` to the active recording, if there is one.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -11,7 +11,8 @@ use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyString};
 
 /// The library of `cuscope record`, if this process runs under that.
 static INJECTED: OnceLock<Injected> = OnceLock::new();
-/// That of `cuscope.record()`. It is locked only with the GIL, and so never during Python's `fork`.
+/// The feed of `cuscope.record()`. It is locked only while the GIL is held, so Python never forks
+/// with it locked.
 static FEED: Mutex<Option<Feed>> = Mutex::new(None);
 static HAS_FEED: AtomicBool = AtomicBool::new(false);
 /// How many forks have led to this process.
@@ -32,7 +33,7 @@ pub fn send_to(feed: Option<Feed>) {
     *lock(&FEED) = feed;
 }
 
-/// For a forked child, which lacks the threads that may hold the feed's locks.
+/// Stops using the feed in a forked child. Its locks may be held by threads that the child lacks.
 #[pyfunction]
 pub fn forget_recording() {
     HAS_FEED.store(false, Relaxed);
@@ -43,7 +44,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Opens a range on this thread, if anybody records.
+/// Opens a range on this thread. Returns `None` if no recording is active.
 #[pyfunction]
 #[pyo3(signature = (name, attributes, /))]
 pub fn open_range(name: &Bound<'_, PyString>, attributes: &Bound<'_, PyDict>) -> Option<OpenRange> {
@@ -59,7 +60,7 @@ pub fn open_range(name: &Bound<'_, PyString>, attributes: &Bound<'_, PyDict>) ->
     }
     let feed = lock(&FEED).clone()?;
     let id = feed.build_range(&*name).attributes(&attributes).open();
-    Some(OpenRange(Open::Fed(feed, id, FORKS.load(Relaxed))))
+    Some(OpenRange(Open::InProcess(feed, id, FORKS.load(Relaxed))))
 }
 
 #[derive(Debug)]
@@ -68,8 +69,8 @@ pub struct OpenRange(Open);
 
 #[derive(Debug)]
 enum Open {
-    /// With the number of [`FORKS`] at that time.
-    Fed(Feed, RangeId, u64),
+    /// Also holds the value of [`FORKS`] when the range was opened.
+    InProcess(Feed, RangeId, u64),
     Injected(&'static Injected, u64),
 }
 
@@ -77,14 +78,15 @@ enum Open {
 impl OpenRange {
     fn close(&self) {
         match &self.0 {
-            Open::Fed(feed, id, forks) if *forks == FORKS.load(Relaxed) => feed.close(*id),
-            Open::Fed(..) => {}
+            Open::InProcess(feed, id, forks) if *forks == FORKS.load(Relaxed) => feed.close(*id),
+            Open::InProcess(..) => {}
             Open::Injected(injected, token) => injected.close_range(*token),
         }
     }
 }
 
-/// It never fails, since a program must not run differently because it is recorded.
+/// Converts an attribute's value. This never raises, because a program must not behave differently
+/// when it is recorded.
 fn value(value: &Bound<'_, PyAny>) -> Value {
     let is_numpys = || value.get_type().module().is_ok_and(|it| it == "numpy");
     if let Ok(value) = value.cast::<PyBool>() {

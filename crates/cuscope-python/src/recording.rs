@@ -10,10 +10,10 @@ use cuscope::recording::{InProcess, Snippet};
 use pyo3::prelude::*;
 
 use crate::errors::{self, RecordError};
-use crate::job::{Job, TICK};
+use crate::job::{Job, POLL_INTERVAL};
 use crate::ranges;
 
-/// What another profiler is told when it finds CUPTI taken.
+/// The name that CUPTI reports to another profiler that tries to subscribe while we do.
 const HOLDER: &str = "cuscope.record()";
 
 /// The keywords of `cuscope.record`.
@@ -74,7 +74,8 @@ impl Recording {
 }
 
 impl Recording {
-    /// A forked child gets none: the recording is its parent's, whose threads it lacks.
+    /// Takes the running recording. A forked child gets `None`, and leaks it: the recording belongs
+    /// to the parent, and its threads do not exist in the child.
     fn take(&self) -> Option<InProcess> {
         let running = self.running.lock().unwrap_or_else(PoisonError::into_inner).take()?;
         if self.pid != std::process::id() {
@@ -92,13 +93,13 @@ impl Drop for Recording {
     }
 }
 
-/// Says whether the GPUs finished their work in that time.
+/// Waits up to `seconds` for the GPUs to finish their work, and returns whether they did.
 #[pyfunction]
 pub fn wait_for_gpus(py: Python<'_>, seconds: f64) -> PyResult<bool> {
     let (began, wait) = (Instant::now(), Mutex::new(py.detach(GpuWait::start)));
     let limit = Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
     while let Some(left) = limit.checked_sub(began.elapsed()) {
-        if py.detach(|| wait.lock().is_ok_and(|wait| wait.is_over(left.min(TICK)))) {
+        if py.detach(|| wait.lock().is_ok_and(|wait| wait.is_over(left.min(POLL_INTERVAL)))) {
             return Ok(true);
         }
         py.check_signals()?;
@@ -118,7 +119,7 @@ pub fn now_ns() -> i64 {
     cupti_records::now_ns()
 }
 
-/// Copies this process's part of that trace, between two times, into `folder`.
+/// Copies this process's records between two times from the [`outer_trace`] into `folder`.
 #[pyfunction]
 pub fn copy_part(
     times_ns: (i64, i64),

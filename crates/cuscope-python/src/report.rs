@@ -35,7 +35,7 @@ impl Report {
     fn findings(&self) -> PyResult<Rows> {
         let rows = Rows::of_view(self.0.table(View::Findings));
         let rows = rows.map_err(|error| exception(error, errors::Error::new_err))?;
-        Ok(rows.remarked(&self.0.warnings(), &self.0.all_notes()))
+        Ok(rows.with_remarks(&self.0.warnings(), &self.0.all_notes()))
     }
 
     fn are_findings_hidden(&self) -> bool {

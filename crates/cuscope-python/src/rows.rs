@@ -22,7 +22,8 @@ const NAME_CHARS: usize = 70;
 /// How much of a cell's text its tooltip has.
 const MAX_CHARS: usize = 1000;
 
-/// A column for people: its heading, its meaning, whether it has numbers, and each cell short and whole.
+/// A column for display: its heading, its description, whether it is numeric, and each cell's
+/// shortened and full text.
 type Shown = (String, String, bool, Vec<(String, String)>);
 
 #[derive(Debug)]
@@ -55,7 +56,7 @@ impl Rows {
     }
 
     #[must_use]
-    pub fn remarked(self, warnings: &[String], notes: &[String]) -> Self {
+    pub fn with_remarks(self, warnings: &[String], notes: &[String]) -> Self {
         let [warnings, notes] =
             [warnings, notes].map(|all| all.iter().map(|it| printable(it)).collect());
         Self { warnings, notes, ..self }
@@ -85,8 +86,14 @@ impl Rows {
         PyList::new(py, values.collect::<PyResult<Vec<_>>>()?)
     }
 
-    /// A column's type and whether pandas has to mask it. Then the addresses, which hold for as long
-    /// as this lives, of its values unless all are 0, and of its validity bits if it has nulls.
+    /// Describes a column's memory, so that pandas can copy it without pyarrow. Returns:
+    ///
+    /// 1. The column's type.
+    /// 2. Whether pandas needs a masked array for it.
+    /// 3. The address of its values, or `None` if all are 0.
+    /// 4. The address of its validity bits, or `None` if it has no nulls.
+    ///
+    /// The addresses are valid for as long as `self` lives.
     fn layout(&self, column: usize) -> (&'static str, bool, Option<usize>, Option<usize>) {
         let array = self.batch.column(column);
         let (type_, values) = match array.data_type() {
@@ -116,7 +123,7 @@ impl Rows {
             .collect()
     }
 
-    /// The first `count` rows for people. Columns that are empty throughout are left out.
+    /// The first `count` rows, formatted for display. Columns with no values are left out.
     fn shown(&self, py: Python<'_>, count: usize) -> PyResult<Vec<Shown>> {
         if let Some(table) = &self.view {
             return Ok(shown_view(table, count));

@@ -1,4 +1,4 @@
-//! One trace, and the questions that can be put to it.
+//! An open trace: the native side of the Python class `Trace`.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -44,7 +44,7 @@ pub struct Source {
     warnings: Warnings,
 }
 
-/// What Python has yet to warn of.
+/// Warnings that have not yet been passed to Python's `warnings` module.
 #[derive(Clone, Debug, Default)]
 struct Warnings(Arc<Mutex<Vec<String>>>);
 
@@ -135,7 +135,7 @@ impl Source {
             if table.rows.is_empty() && notes.is_empty() && pairs.is_empty() {
                 notes.push(render::why_empty(view).into());
             }
-            Ok(Rows::of_view(table)?.remarked(&report.warnings(), &notes))
+            Ok(Rows::of_view(table)?.with_remarks(&report.warnings(), &notes))
         })
     }
 
@@ -150,7 +150,7 @@ impl Source {
             let mut reader =
                 columns.iter().try_fold(TableReader::new(&name)?, |it, names| it.keep(names))?;
             let remarks = reader.read(&filters(&pairs)?, &mut trace, |_| Ok(()))?;
-            Ok(Rows::of_table(reader.take())?.remarked(&remarks.warnings, &remarks.notes))
+            Ok(Rows::of_table(reader.take())?.with_remarks(&remarks.warnings, &remarks.notes))
         })
     }
 
@@ -174,8 +174,8 @@ impl Source {
         protect(&self.path, &output).map_err(|error| errors::exception(error, WriteError::new_err))
     }
 
-    /// `target` comes with a profile's weight or the name of a view or table, and `file` with whether
-    /// to compress it.
+    /// `target` is the format, with a profile's weight or the name of a view or table. `file` is
+    /// the path, with whether to compress.
     fn export(
         &self,
         target: (String, String),

@@ -17,13 +17,14 @@ pub use {anyhow, clap, cupti_analysis, cupti_export_parquet, cupti_records};
 #[cfg(feature = "record")]
 pub use {cupti_counters, cupti_inject, cupti_safe};
 
-/// A request that is wrong whatever the trace, such as for a column that does not exist.
+/// An invalid argument, such as the name of a column that does not exist. It would be invalid for
+/// any trace.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Misuse(String);
 
 impl Misuse {
-    /// One with this message.
+    /// Creates the error with this message.
     pub fn new(message: impl Into<String>) -> Self {
         Self(message.into())
     }

@@ -10,7 +10,7 @@ use clap::Parser;
 fn main() -> ExitCode {
     match cli::Cli::parse().run() {
         Ok(code) => code,
-        // `cuscope report … | head` is no failure.
+        // A closed pipe, as in `cuscope report … | head`, is not a failure.
         Err(error) if error.chain().any(is_broken_pipe) => ExitCode::SUCCESS,
         Err(error) if error.is::<cuscope::Misuse>() => {
             cli::output::misuse(&cuscope::render::printable(&error.to_string()))

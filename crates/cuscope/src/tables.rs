@@ -9,7 +9,7 @@ use cupti_records::{Kind, Kinds, MemorySource, Needs, Record, Source};
 
 use crate::{Filters, Misuse};
 
-/// The one table that is worked out, and not stored.
+/// The only table that is computed when it is read, rather than stored.
 const RANGE_PATHS: &str = "range_paths";
 /// What a report's warnings are made from. Every source yields these, whatever it is asked for.
 const CAVEATS: Kinds =
@@ -23,8 +23,8 @@ pub struct Order {
 }
 
 impl Order {
-    /// Reads a column's key or title, which `:asc` or `:desc` may follow. Without those, numbers
-    /// fall and text rises.
+    /// Parses a column's key or title, optionally followed by `:asc` or `:desc`. By default,
+    /// numbers are descending and text is ascending.
     pub fn parse(text: &str, view: View) -> Result<Self, Misuse> {
         let table = Report::default().table(view);
         let (name, descending) = match text.rsplit_once(':') {
@@ -42,7 +42,7 @@ impl Order {
         })
     }
 
-    /// Sorts a table of that view.
+    /// Sorts `table`, which must be of the view that was given to [`parse`](Self::parse).
     pub fn apply(self, table: &mut Table) {
         table.sort_by(self.column, self.descending);
     }
@@ -144,10 +144,11 @@ impl TableReader {
         Ok(self)
     }
 
-    /// Reads the part of `trace` that `filters` choose, and calls `each` after every batch, which
-    /// may [`take`](Self::take) the rows. It gives the sentences that go with them.
+    /// Reads the part of `trace` that `filters` select, and returns the warnings and notes about
+    /// it. It calls `each` after every batch, which may [`take`](Self::take) the rows so far.
     ///
-    /// `range_paths` is always whole, since the range of chosen work need not be chosen too.
+    /// The filters do not apply to `range_paths`, because selected work may belong to a range that
+    /// is not itself selected.
     pub fn read(
         &mut self,
         filters: &Filters,
@@ -195,12 +196,12 @@ impl TableReader {
     }
 }
 
-/// What the reader of a table should know.
+/// The warnings and notes that go with a table.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Remarks {
     /// What the trace lacks, and whether its program crashed, as a report says it.
     pub warnings: Vec<String>,
-    /// Which time it covers, or that a host's clock is corrected.
+    /// Notes such as which time the table covers, or that a machine's clock was corrected.
     pub notes: Vec<String>,
 }

@@ -177,8 +177,8 @@ unsafe extern "C" fn push(domain: Handle, data: *const PayloadData, count: usize
 }
 
 unsafe extern "C" fn pop(domain: Handle, data: *const PayloadData, count: usize) -> c_int {
-    // SAFETY: the caller guarantees that the arguments are valid.
     depth_or_error(catch_panic(|| {
+        // SAFETY: the caller guarantees that the arguments are valid.
         ranges::pop(domain, unsafe { event(domain, data, count) }.fields)
     }))
 }
@@ -213,9 +213,8 @@ pub(super) unsafe fn event(domain: Handle, data: *const PayloadData, count: usiz
         let schema = state.domains.or_default(domain).schemas.get(schema).filter(|_| is_bounded);
         let Some(schema) = schema else { continue };
         // SAFETY: the payload has that many bytes, of which only those of fields are read.
-        for (name, is_message, field_value) in
-            schema.read(unsafe { slice::from_raw_parts(bytes, size) })
-        {
+        let payload = unsafe { slice::from_raw_parts(bytes, size) };
+        for (name, is_message, field_value) in schema.read(payload) {
             // SAFETY: the program's schema says that it is a C string, or a handle of ours.
             let field_value = unsafe {
                 match field_value {

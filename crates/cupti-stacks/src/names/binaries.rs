@@ -9,12 +9,12 @@ use foldhash::HashMap;
 use object::ReadCache;
 
 use super::binary::{Binary, Call, Elf, build_id};
-use super::files::Regular;
+use super::files::RegularFile;
 
 /// What the kernel adds to the path of a mapped file that was deleted or replaced.
 pub(super) const DELETED: &str = " (deleted)";
 
-/// Past this, all are dropped before another is read.
+/// Once the cached binaries exceed this size, all are dropped before another is read.
 const MAX_KEPT_BYTES: u64 = 512 << 20;
 /// What a binary is taken to cost even if it could not be read.
 const BYTES_PER_BINARY: u64 = 4096;
@@ -53,16 +53,16 @@ impl Binaries {
 }
 
 /// The file at `path` if it is the one that ran: it has the same build id, or else has not changed.
-fn open(path: &str, expected_id: Option<&str>, start_ns: i64) -> Option<Regular> {
+fn open(path: &str, expected_id: Option<&str>, start_ns: i64) -> Option<RegularFile> {
     let Some(expected_id) = expected_id else {
-        return Regular::open_named(path).filter(|file| file.changed_ns() <= start_ns);
+        return RegularFile::open_named(path).filter(|file| file.changed_ns() <= start_ns);
     };
-    let file = Regular::open_named(path.trim_end_matches(DELETED))?;
+    let file = RegularFile::open_named(path.trim_end_matches(DELETED))?;
     let id = build_id(&Elf::parse(&ReadCache::new(&file.file)).ok()?)?;
     (id == expected_id).then_some(file)
 }
 
-fn share(file: &Regular) -> Option<Shared> {
+fn share(file: &RegularFile) -> Option<Shared> {
     let version = (file.path.clone(), file.metadata.ino(), file.changed_ns());
     let find =
         |(known, binary): &(Version, Weak<_>)| binary.upgrade().filter(|_| *known == version);

@@ -11,7 +11,7 @@ use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection, ReadCache};
 
 use super::dwarf::{Dwarf, Place};
-use super::files::Regular;
+use super::files::RegularFile;
 use super::kernels::Kernels;
 use super::spelling::{function_name, is_mangled};
 use super::symbols::Symbols;
@@ -22,7 +22,8 @@ pub(super) type Elf<'a> = ElfFile64<'a, LittleEndian, &'a ReadCache<&'a File>>;
 
 /// A binary with more DWARF than this is named from its symbols alone.
 const MAX_DWARF_BYTES: u64 = 512 << 20;
-/// The same for one in a package. Only a small one, such as an extension, may be the user's own.
+/// The same limit for a binary in an installed package. Only a small one, such as an extension
+/// module, is likely to be the user's own code.
 const MAX_PACKAGED_DWARF_BYTES: u64 = 64 << 20;
 /// The most constants that are searched for the names of kernels.
 const MAX_CONSTANT_BYTES: u64 = 64 << 20;
@@ -53,7 +54,7 @@ pub(super) fn build_id(elf: &Elf) -> Option<String> {
 }
 
 impl Binary {
-    pub fn read(file: &Regular) -> Option<Self> {
+    pub fn read(file: &RegularFile) -> Option<Self> {
         let cache = ReadCache::new(&file.file);
         let elf = Elf::parse(&cache).ok()?;
         let path = file.path.to_string_lossy();
@@ -116,7 +117,8 @@ impl Binary {
             _ if symbol.is_some_and(|it| self.kernels.is_launch_code(it, callee)) => {
                 Owner::Generated
             }
-            // Source that is not here may be that of somebody else's build, which was linked in.
+            // If the source file does not exist here, it probably belongs to a prebuilt library
+            // that was linked in.
             Some(file) if !seems_users && !Path::new(file).exists() => Owner::Library,
             Some(file) => owners::of_file(file),
             None if seems_users => Owner::User,

@@ -1,4 +1,5 @@
-//! Opens the files that frames name, which may be anything by now.
+//! Opens the files that frames name. A path may have been replaced by anything, even a device or a
+//! FIFO.
 
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
@@ -7,13 +8,13 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 /// A regular file, open for reading.
-pub(super) struct Regular {
+pub(super) struct RegularFile {
     pub file: File,
     pub path: PathBuf,
     pub metadata: Metadata,
 }
 
-impl Regular {
+impl RegularFile {
     /// Opens a path as a frame gives it. A relative one is refused, since the folder that it was
     /// relative to is not known.
     pub fn open_named(path: &str) -> Option<Self> {
@@ -30,12 +31,12 @@ impl Regular {
         Some(Self { file, path: path.into(), metadata })
     }
 
-    /// When its contents were written, which a copy may keep.
+    /// The file's mtime. Copying a file can preserve it.
     pub fn modified_ns(&self) -> i64 {
         nanoseconds(self.metadata.mtime(), self.metadata.mtime_nsec())
     }
 
-    /// When it was last written, moved or copied over, which no tool can set back.
+    /// The file's ctime, which a write, a move or a copy updates, and which no tool can set back.
     pub fn changed_ns(&self) -> i64 {
         nanoseconds(self.metadata.ctime(), self.metadata.ctime_nsec())
     }

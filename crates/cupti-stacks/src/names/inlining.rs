@@ -36,17 +36,19 @@ impl Inlining {
         serials.map(|serial| FrameId::new(frame.process, serial)).zip(calls).collect()
     }
 
-    /// Takes note of a frame that an earlier namer put out.
+    /// Remembers a frame that an earlier namer has already named.
     pub fn recall(&mut self, frame: &Frame) {
         self.serials.insert(serial_of(frame.process, frame.id.0));
     }
 
-    /// Puts out `stack`, after a stack for each frame that was added outside its own.
-    pub fn lengthen(&self, mut stack: Stack, out: &mut Vec<Record>) {
+    /// Appends `stack` to `out`. If its frame has inlined calls, first appends a stack for each
+    /// outer call.
+    pub fn expand_stack(&self, mut stack: Stack, out: &mut Vec<Record>) {
         let process = stack.process;
         let (serial, frame) = (serial_of(process, stack.id.0), serial_of(process, stack.frame.0));
         let parent = stack.parent.map_or(0, |parent| serial_of(process, parent.0));
-        // One that an earlier namer has lengthened has its parent right below it.
+        // Skip a stack that an earlier namer has already expanded: its parent's serial is just
+        // below its own.
         if serial.saturating_sub(parent) >= SERIAL_STEP {
             let calls =
                 (0..=frame).rev().take(MAX_CALLS).take_while(|it| self.serials.contains(it));

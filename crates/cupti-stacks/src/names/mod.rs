@@ -1,4 +1,5 @@
-//! Gives frames their names and the text of their lines. All reading of files is done here.
+//! Symbolizes native frames, and adds the text of source lines. Only this module reads binaries and
+//! source files.
 
 mod binaries;
 mod binary;
@@ -37,8 +38,9 @@ const STACK_BYTES: usize = 16 << 20;
 ///   that was inlined at its address becomes a frame, and its stacks are lengthened to match.
 /// - If the process [asks for it](cupti_records::Process::source_text), a frame gets its line's text.
 ///
-/// A file that has changed since it was loaded gives nothing. Frames that have a name keep it, so a
-/// new namer takes over a stream by being given the descriptions that the old one put out.
+/// A file that has changed since the process loaded it is not used. A frame that already has a name
+/// is left as it is. So a new namer can take over a stream: first give it the process, frame and
+/// stack records that the old one returned.
 #[derive(Default)]
 pub struct Namer {
     processes: HashMap<ProcessId, ProcessState>,
@@ -84,7 +86,7 @@ impl Namer {
                     }
                 }
                 Record::Stack(stack) => match self.processes.get(&stack.process) {
-                    Some(state) => state.inlining.lengthen(stack, out),
+                    Some(state) => state.inlining.expand_stack(stack, out),
                     None => out.push(record),
                 },
                 Record::ProcessEnd(ref end) => {
@@ -141,7 +143,8 @@ fn is_unnamed(frame: &Frame) -> bool {
 }
 
 impl ProcessState {
-    /// Puts out a frame for each of the `calls` at an unnamed frame's address, outermost first.
+    /// Appends to `out` a frame for each of the `calls` at an unnamed frame's address, outermost
+    /// first.
     fn name_native(&mut self, unnamed: &Frame, mut calls: Vec<Call>, out: &mut Vec<Record>) {
         if calls.is_empty() {
             calls.push(Call::default());
@@ -161,7 +164,7 @@ impl ProcessState {
     fn complete(&mut self, mut frame: Frame) -> Frame {
         if frame.language == Language::Native {
             self.inlining.recall(&frame);
-        } else if let Some(expected) = frame.source.take_if(|it| expected_text::is_one(it)) {
+        } else if let Some(expected) = frame.source.take_if(|it| expected_text::is_hash(it)) {
             // The file is read even if its text is left out of the trace.
             let found = self.sources.find(&frame, self.loaded_ns, &expected);
             if found.is_none() {

@@ -1,4 +1,5 @@
-//! Decides whose a native file is, where that takes a look at the disk.
+//! Decides whether a native source file is the user's, a library's or generated, in the cases that
+//! need a look at the file system.
 
 use std::path::Path;
 

@@ -1,7 +1,8 @@
 //! The text of the lines that frames point at.
 //!
-//! It must be the text that ran. A file is kept from its first use, so that a later edit does no
-//! harm, and one that was edited before its first use gives nothing.
+//! The text must be what the process ran. So a file is cached at its first use, which makes later
+//! edits harmless. A file that was edited between the start of the process and its first use gives
+//! no text.
 
 use std::collections::VecDeque;
 use std::io::Read;
@@ -10,7 +11,7 @@ use cupti_records::{Frame, Language, Name, Owner};
 use encoding_rs::Encoding;
 use foldhash::HashMap;
 
-use super::files::{Regular, name_of};
+use super::files::{RegularFile, name_of};
 
 const MAX_FILE_BYTES: u64 = 8 << 20;
 const MAX_KEPT_BYTES: usize = 32 << 20;
@@ -45,7 +46,7 @@ impl Sources {
         if !self.files.contains_key(path) {
             // A binary that was built while the process ran is still known by its build id.
             let limit_ns = start_ns.max(built_ns.unwrap_or(0));
-            let file = Regular::open_named(path)
+            let file = RegularFile::open_named(path)
                 .filter(|file| file.changed_ns() <= limit_ns || is_generated(frame, path));
             self.keep(path, file.and_then(|file| Text::read(&file, frame.language)));
         }
@@ -81,7 +82,8 @@ impl Sources {
     }
 }
 
-/// What a frame keeps of a line with no space around it: the first 200 characters, if it has any.
+/// Shortens an already trimmed source line to the 200 characters that a frame stores. Returns
+/// `None` for an empty line.
 pub fn source_text(line: &str) -> Option<Name> {
     match line.char_indices().nth(MAX_CHARACTERS) {
         Some((end, _)) => Some(format!("{}…", &line[..end]).into()),
@@ -99,7 +101,7 @@ fn is_generated(frame: &Frame, path: &str) -> bool {
 }
 
 impl Text {
-    fn read(file: &Regular, language: Language) -> Option<Self> {
+    fn read(file: &RegularFile, language: Language) -> Option<Self> {
         let length = Some(file.metadata.len()).filter(|it| *it <= MAX_FILE_BYTES)?;
         let mut bytes = Vec::with_capacity(length as usize);
         (&file.file).take(length).read_to_end(&mut bytes).ok()?;
@@ -153,7 +155,8 @@ impl Text {
     }
 }
 
-/// Python has some names for encodings that the web has not.
+/// Looks up an encoding. `encoding_rs` knows only the web's names, so Python's others are mapped
+/// first.
 fn encoding_named(name: &str) -> Option<&'static Encoding> {
     let name = match name {
         "cp932" => "shift-jis",

@@ -12,8 +12,8 @@ pub(crate) use self::linux::{build_id, generation, locate, profiler_frames, walk
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 pub(crate) use self::unsupported::{build_id, generation, locate, profiler_frames, walk};
 
-/// The serial of a native frame or stack is at least this far above the one before, and above 0. The
-/// `Namer` gives the serials in between to the calls that were inlined at the frame's address.
+/// The spacing between the serial numbers of native frames, and of their stacks. The `Namer` gives
+/// the numbers in between to the calls that were inlined at the frame's address.
 pub(crate) const SERIAL_STEP: u64 = 64;
 
 /// Writes a build id as `readelf` does.

@@ -1,34 +1,38 @@
-//! Tells which threads a garbage collection holds up.
+//! Works out which threads are blocked by Python's garbage collector.
 //!
-//! CPython has a flag that is set during a collection, but does not say which thread set it. The
-//! thread that holds the GIL need not be the one: finalizers run with the flag set, and may give the
-//! GIL away. So a thread counts as the collector only on one of these grounds:
+//! CPython sets a flag during a collection, but does not record which thread runs it. That need not
+//! be the thread that holds the GIL, because finalizers run with the flag set and may release the
+//! GIL. So a thread counts as the collector only if one of these holds:
 //!
 //! - No other thread has had the GIL since before the collection began.
-//! - It has held the GIL, and its frames have not moved, through the collection's first two rounds.
+//! - The thread held the GIL, and its frames did not change, through the first two rounds of
+//!   sampling that saw the collection.
 //! - Python is free-threaded, and all other threads are stopped.
+//!
+//! The collector, and each thread that waits for the GIL while the collector holds it, is blocked.
 
 use super::Interpreter;
 use super::layout::{CollectorLayout, Offset};
 use crate::memory::{Guarded, Memory};
 
-/// In the GIL's struct.
+/// Offsets in the GIL's struct.
 const GIL_HOLDER: usize = 8;
 const GIL_IS_LOCKED: usize = 16;
 const GIL_SWITCHES: usize = 24;
 const GIL_CONDITION: usize = 32;
-/// Before the flag come the counts of three generations, each starting with its collections.
+/// The flag is preceded by three structs of this size, one for each generation. Each starts with
+/// its number of collections.
 const GENERATION_BYTES: usize = 24;
-/// From 3.15 a pointer comes before it, to the statistics of each generation's latest collections.
-/// These are where each generation's begin, and how many it has.
+/// From 3.15 the flag is preceded instead by a pointer to the statistics of the latest collections.
+/// These are the offset and the number of each generation's entries there.
 const HISTORIES: [(usize, usize); 3] = [(0, 11), (712, 3), (912, 3)];
 const STATISTICS_BYTES: usize = 64;
-/// In one collection's statistics: how many there had been.
+/// The offset, in one such entry, of the number of collections so far.
 const COLLECTIONS: usize = 16;
-/// What a thread's state says of it in a free-threaded Python.
+/// Values of a thread's status in free-threaded Python.
 const ATTACHED: i32 = 1;
 const SUSPENDED: i32 = 2;
-/// In glibc's struct of a thread, from its id: its innermost clean-up handler.
+/// In glibc's `struct pthread`, the distance from the thread id to the innermost cleanup handler.
 const CLEANUP_AFTER_ID: usize = 40;
 
 /// Where one interpreter keeps the flag and the GIL.
@@ -56,7 +60,8 @@ struct Snapshot {
     gil: Gil,
 }
 
-/// What is known of the thread that runs a collection. Threads go by the address of their state.
+/// What is known about which thread runs the collection. A thread is identified by the address of
+/// its `PyThreadState`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Collector {
     #[default]
@@ -69,7 +74,8 @@ enum Collector {
 }
 
 impl Collector {
-    /// What is known at `now`, if this was known at the round `before`.
+    /// The next state, given the snapshots of the previous round (`before`) and of this one
+    /// (`now`).
     fn next(self, before: Option<Snapshot>, now: Snapshot) -> Self {
         let is_same = before.is_some_and(|it| it.collection == now.collection);
         let has_switched = before.is_none_or(|it| it.gil.switches != now.gil.switches);
@@ -112,8 +118,8 @@ impl Collections {
         };
     }
 
-    /// Whether the collection holds up `thread`, whose frames have just been read.
-    pub(crate) fn holds_up(
+    /// Whether the collection blocks `thread`, whose frames have just been read.
+    pub(crate) fn blocks_thread(
         &mut self,
         python: &Interpreter,
         memory: &mut Guarded,
@@ -131,7 +137,7 @@ impl Collections {
         if thread != collector && waits(memory) != Some(true) {
             return false;
         }
-        // The frames are the collection's only if it is still running.
+        // The frames belong to the collection only if it is still running after they were read.
         addresses.snapshot(python, memory).is_some_and(|now| {
             self.last.is_some_and(|last| last.collection == now.collection)
                 && (thread == collector || now.gil.is_locked && now.gil.holder == collector)
@@ -212,9 +218,10 @@ fn only_running(memory: &mut Guarded, threads: &[usize], status: usize) -> Optio
     }
 }
 
-/// Whether `thread` waits for the GIL at `gil`. Python keeps no note of that, but glibc does: a
-/// thread in `pthread_cond_timedwait` has a clean-up handler, whose argument names the condition.
-/// With another libc these reads do not lead to that address.
+/// Whether `thread` is waiting for the GIL at `gil`. Python does not record that, but glibc does: a
+/// thread in `pthread_cond_timedwait` has a cleanup handler, whose argument points to the condition
+/// variable. With another libc these reads do not lead to that address, and no thread counts as
+/// waiting.
 fn waits_for(
     python: &Interpreter,
     memory: &mut Guarded,
@@ -249,7 +256,7 @@ mod tests {
     }
 
     #[test]
-    fn a_thread_that_got_the_gil_since_the_last_round_has_one_round_to_prove_itself() {
+    fn a_thread_that_just_got_the_gil_is_the_collector_only_if_it_still_holds_it_next_round() {
         let start = [(None, 1, 0), (Some(7), 2, 1)];
         assert_eq!(after(&start), Suspected(2));
         let then = |rest: &[_]| after(&[&start, rest].concat());

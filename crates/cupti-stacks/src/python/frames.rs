@@ -12,11 +12,12 @@ use crate::cache::Key;
 use crate::memory::Memory;
 use crate::tree::Place;
 
-/// Of a deeper stack, the innermost frames are kept.
+/// If a stack is deeper than this, its innermost frames are kept.
 const MAX_DEPTH: usize = 512;
 const MAX_PATH: usize = 4096;
 const MAX_NAME: usize = 512;
-/// How much of a name's end, and of a line table, tells code apart where it has no version.
+/// A code object with no version is identified by a hash. This is how many bytes of each name's
+/// end, and of the line table, go into it.
 const HASHED_BYTES: usize = 256;
 /// The copies of code are dropped when they come to this many bytes.
 const MAX_CODE_BYTES: usize = 16 << 20;
@@ -91,16 +92,17 @@ impl<M: Memory> Objects<'_, M> {
         Some(frames)
     }
 
-    /// Adds to `key` what tells `frame` from any other place in the program.
+    /// Adds the identity of `frame`'s code, and its position in that code, to the hash `key`.
     #[inline]
     pub(super) fn key(&mut self, key: Key, frame: RawFrame) -> Option<Key> {
         Some(key.with(self.identity(frame.code)?.wrapping_add(frame.position)))
     }
 
-    /// Tells a code object from those that had its address before.
+    /// A number that distinguishes this code object from earlier ones that had the same address.
     #[inline]
     fn identity(&mut self, code: usize) -> Option<usize> {
-        // Live code is checked once, when it is copied. Its type is in a cache line of its own.
+        // For a thread's own frames, the type is checked only once, when the code is copied.
+        // Checking it on every launch would touch one more cache line.
         if M::MAY_BE_STALE {
             self.check(code, self.types.code)?;
         }
@@ -203,7 +205,8 @@ impl<M: Memory> Objects<'_, M> {
     }
 }
 
-/// The recorder, which reads the file, may be in another folder than the program.
+/// Makes the path absolute, because the recorder that reads the file may have another working
+/// directory.
 fn absolute(file: Name) -> Name {
     if file.starts_with(['/', '<']) || !file.ends_with(".py") {
         return file;

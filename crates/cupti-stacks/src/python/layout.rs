@@ -1,4 +1,4 @@
-//! Where each version of CPython keeps what a stack is made of, on 64-bit Linux.
+//! The offsets of the fields that a stack walk reads, for each version of CPython on 64-bit Linux.
 //!
 //! The numbers are byte offsets in structs that CPython does not promise to keep. Tests compare
 //! them with each version's real interpreter, and a process checks them before it relies on them.
@@ -6,9 +6,9 @@
 /// The offsets for one version of CPython, with or without the GIL.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Layout {
-    /// The 12 of 3.12.
+    /// The minor version: 12 for Python 3.12.
     pub minor: u32,
-    /// The size of what every object starts with. Its last word is the object's type.
+    /// The size of `PyObject`, with which every object starts. Its last word is the object's type.
     pub header: usize,
 
     /// In a thread's state: its `pthread_t`.
@@ -23,7 +23,7 @@ pub(crate) struct Layout {
     pub frame_globals: usize,
     /// An index into the bytecode, or from 3.11 a pointer into it.
     pub frame_position: usize,
-    /// From 3.11: what holds the frame's memory.
+    /// From 3.11: the field `owner`, which says what holds the frame's memory.
     pub frame_owner: Option<usize>,
     /// Free-threaded from 3.14: which of the code's copies of its bytecode the frame runs, and
     /// where the code lists them.
@@ -61,7 +61,8 @@ pub(crate) enum Offset {
     InRuntime(usize),
     /// The interpreter has a pointer to it here.
     PointedTo(usize),
-    /// From 3.13: `_PyRuntime` begins with a list for debuggers, which has the offset here.
+    /// From 3.13, `_PyRuntime` begins with a table of offsets for debuggers. This is the position
+    /// of the entry that holds the offset.
     Listed(usize),
 }
 
@@ -69,7 +70,8 @@ pub(crate) enum Offset {
 pub(crate) const THREAD_NEXT: usize = 8;
 /// Before 3.11, in an interpreter's state: its first thread.
 pub(crate) const INTERPRETER_THREADS: usize = 8;
-/// The owner of a generator's frame. Those from 3 on mark an entry from C, and run no code.
+/// Values of a frame's `owner`. A frame with 3 or more only marks an entry from C, and runs no
+/// code.
 pub(crate) const OWNED_BY_GENERATOR: u8 = 1;
 pub(crate) const FIRST_ENTRY_OWNER: u8 = 3;
 

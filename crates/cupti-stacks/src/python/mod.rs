@@ -1,8 +1,8 @@
 //! Reads CPython's frames with no GIL, straight from its structs.
 //!
-//! A thread's own frames cannot change while it is in our code, and they keep their code alive, so
-//! it reads them with plain loads. Other threads' frames change at any time, and are read through
-//! the kernel.
+//! A thread's own frames cannot change while it is in our code, and they keep their code objects
+//! alive, so it reads them with plain loads (`Direct`). Other threads' frames can change at any
+//! time, so they are read with a system call that fails instead of crashing (`Guarded`).
 
 mod collector;
 mod frames;
@@ -26,22 +26,22 @@ pub(crate) use self::frames::RawFrame;
 use self::layout::{INTERPRETER_THREADS, Layout, THREAD_NEXT};
 pub(crate) use self::objects::Objects;
 use self::objects::Types;
-use self::shutdown::Reading;
+use self::shutdown::DirectReadGuard;
 use crate::Error;
 use crate::memory::{Direct, Guarded, Memory};
 use crate::symbols::Library;
 use crate::torch::autograd;
 use crate::tree::StackRef;
 
-/// Ends the walk of a list of threads that changed, and now leads in a circle.
+/// Bounds the walk of the list of threads, which may have a cycle if it changes while it is read.
 const MAX_THREADS: usize = 1 << 15;
 
 static INTERPRETER: OnceLock<Interpreter> = OnceLock::new();
 
-/// How far the layout can be trusted.
+/// Whether the layout has been checked against real frames.
 const UNCHECKED: u8 = 0;
 const CHECKED: u8 = 1;
-const REFUSED: u8 = 2;
+const CHECK_FAILED: u8 = 2;
 
 /// The CPython in this process.
 #[derive(Debug)]
@@ -51,7 +51,7 @@ pub(crate) struct Interpreter {
     types: Types,
     /// The address of `_PyRuntime`.
     runtime: Option<usize>,
-    trust: AtomicU8,
+    layout_check: AtomicU8,
     pub can_guard: bool,
     this_thread: unsafe extern "C" fn() -> usize,
     is_finalizing: unsafe extern "C" fn() -> c_int,
@@ -109,7 +109,7 @@ impl Interpreter {
                     dictionary: python.address(c"PyDict_Type")?,
                 },
                 runtime: python.address(c"_PyRuntime"),
-                trust: UNCHECKED.into(),
+                layout_check: UNCHECKED.into(),
                 can_guard: Guarded::is_allowed(),
                 this_thread: python.function(c"PyGILState_GetThisThreadState")?,
                 is_finalizing: (python.function(c"Py_IsFinalizing"))
@@ -122,8 +122,8 @@ impl Interpreter {
     }
 
     /// The error, if the layout has failed its check.
-    pub(crate) fn refusal() -> Option<Error> {
-        let refused = Self::get().filter(|it| it.trust.load(Relaxed) == REFUSED)?;
+    pub(crate) fn layout_error() -> Option<Error> {
+        let refused = Self::get().filter(|it| it.layout_check.load(Relaxed) == CHECK_FAILED)?;
         Some(Error::UnknownLayout(refused.version.clone()))
     }
 
@@ -148,8 +148,8 @@ impl Interpreter {
     /// The stack of the calling thread.
     #[inline]
     pub(crate) fn own_stack(&self) -> Option<StackRef> {
-        let trust = self.trust.load(Relaxed);
-        if trust == REFUSED || self.is_shutting_down() {
+        let layout_check = self.layout_check.load(Relaxed);
+        if layout_check == CHECK_FAILED || self.is_shutting_down() {
             return None;
         }
         let (thread, pass) = (self.own_thread(), autograd::backward_pass(self));
@@ -160,35 +160,37 @@ impl Interpreter {
         if thread != 0 && self.can_guard {
             if !is_main_thread() {
                 // SAFETY: both of its conditions were checked just above.
-                unsafe { shutdown::request_watch() };
-                reading = Reading::begin();
+                unsafe { shutdown::request_exit_hook() };
+                reading = DirectReadGuard::begin();
             }
-            if trust == UNCHECKED || !(is_main_thread() || reading.is_some()) {
+            if layout_check == UNCHECKED || !(is_main_thread() || reading.is_some()) {
                 return self.guarded_stack(thread, pass);
             }
         }
-        // SAFETY: only this thread's frames and their code are read, by a layout that has passed its
-        // check. They stay until Python shuts down, which the main thread does, and which waits for
-        // `reading`. A system that forbids guarded reads leaves only the version and the test above
-        // to go by.
+        // SAFETY: only this thread's frames and their code objects are read, with a layout that has
+        // passed its check. They are freed only when Python shuts down. The main thread does that,
+        // and first waits for `reading` to be dropped. If the system forbids guarded reads, the
+        // layout cannot be checked, and we rely on Python's version and on `is_shutting_down`
+        // above.
         let mut memory = unsafe { Direct::new() };
         self.objects(&mut memory).own_stack(thread, pass, self)
     }
 
-    /// Also checks the layout, the first time that there are frames to check it with.
+    /// Captures the stack with guarded reads. The first time that there are frames, it also checks
+    /// the layout against them.
     #[cold]
     fn guarded_stack(&self, thread: usize, pass: Option<autograd::Pass>) -> Option<StackRef> {
         let mut memory = Guarded::new();
         let mut objects = self.objects(&mut memory);
-        if self.trust.load(Relaxed) == UNCHECKED {
+        if self.layout_check.load(Relaxed) == UNCHECKED {
             let frames = objects.frames(thread);
             let is_whole = |frames: &Vec<_>| frames.iter().all(|it| objects.place(*it).is_some());
             match frames.filter(is_whole) {
                 Some(frames) if frames.is_empty() => {}
-                Some(_) => self.trust.store(CHECKED, Relaxed),
+                Some(_) => self.layout_check.store(CHECKED, Relaxed),
                 None if self.is_shutting_down() => return None,
                 None => {
-                    self.trust.store(REFUSED, Relaxed);
+                    self.layout_check.store(CHECK_FAILED, Relaxed);
                     return None;
                 }
             }
@@ -204,7 +206,7 @@ impl Interpreter {
 
     /// The states of the main interpreter's threads, the oldest first.
     pub(crate) fn threads(&self, memory: &mut Guarded) -> Vec<usize> {
-        if self.trust.load(Relaxed) == REFUSED || self.is_shutting_down() {
+        if self.layout_check.load(Relaxed) == CHECK_FAILED || self.is_shutting_down() {
             return Vec::new();
         }
         let first = match self.main_state() {

@@ -1,11 +1,15 @@
 //! Keeps a thread from reading its own frames with plain loads while Python frees them.
 //!
 //! As Python shuts down, its main thread frees the state and the frames of every daemon thread,
-//! although such a thread may be in a call into CUDA. Python runs its `atexit` functions before
-//! that. So one of ours, there, waits for the reads under way and makes all later ones guarded.
+//! even if that thread is in a call into CUDA. Python runs its `atexit` functions before that, so
+//! we use one:
 //!
-//! The main thread registers that function as a pending call. It may be waiting, and not get to that
-//! for hours, but Python runs its pending calls before its `atexit` functions.
+//! 1. The first time that a thread other than the main one captures a stack, it schedules a pending
+//!    call (`Py_AddPendingCall`).
+//! 2. The main thread runs that call, which registers our `atexit` function. This may be hours
+//!    later if the main thread is blocked, but Python always runs pending calls before `atexit`
+//!    functions.
+//! 3. At exit, our function waits for the reads in progress, and makes all later reads guarded.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
@@ -45,7 +49,7 @@ const NO_ARGUMENTS: c_int = 4;
 static FUNCTIONS: OnceLock<Option<Functions>> = OnceLock::new();
 static IS_REQUESTED: AtomicBool = AtomicBool::new(false);
 /// Whether the main thread is sure to run [`stop_reading`] before it frees any frames.
-static IS_WATCHED: AtomicBool = AtomicBool::new(false);
+static HAS_EXIT_HOOK: AtomicBool = AtomicBool::new(false);
 static READERS: AtomicUsize = AtomicUsize::new(0);
 
 pub(super) fn prepare(python: Library) {
@@ -70,15 +74,15 @@ pub(super) fn prepare(python: Library) {
 ///
 /// The calling thread has a Python state, and Python is not shutting down.
 #[inline]
-pub(super) unsafe fn request_watch() {
+pub(super) unsafe fn request_exit_hook() {
     if !IS_REQUESTED.load(Relaxed)
         && !IS_REQUESTED.swap(true, Relaxed)
         && let Some(Some(python)) = FUNCTIONS.get()
     {
-        IS_WATCHED.store(true, SeqCst);
+        HAS_EXIT_HOOK.store(true, SeqCst);
         // SAFETY: it may be called without the GIL while the interpreter lives.
         if unsafe { (python.add_pending_call)(register, ptr::null_mut()) } != 0 {
-            IS_WATCHED.store(false, SeqCst);
+            HAS_EXIT_HOOK.store(false, SeqCst);
         }
     }
 }
@@ -89,8 +93,8 @@ extern "C" fn register(_: Object) -> c_int {
     let Some(Some(python)) = FUNCTIONS.get().filter(|_| is_running) else { return 0 };
     let (name, doc) = (c"cuscope_stop_reading_frames".as_ptr(), ptr::null());
     let method = Box::leak(Box::new(Method { name, function: at_exit, flags: NO_ARGUMENTS, doc }));
-    // SAFETY: a pending call holds the GIL. The method is never freed, `N` hands the new
-    // function's reference to the call, and releasing null does nothing.
+    // SAFETY: a pending call holds the GIL. `method` is never freed, the format `N` passes our
+    // reference to `function` on to the call, and `Py_DecRef` accepts null.
     unsafe {
         let atexit = (python.lookup)((python.modules)(), c"atexit".as_ptr());
         if atexit.is_null() {
@@ -110,7 +114,7 @@ extern "C" fn register(_: Object) -> c_int {
 
 /// Waits for the reads under way, and makes all later ones guarded.
 fn stop_reading() {
-    IS_WATCHED.store(false, SeqCst);
+    HAS_EXIT_HOOK.store(false, SeqCst);
     let deadline = Instant::now() + Duration::from_secs(1);
     // A forked child has its parent's count, and none of the threads.
     while READERS.load(SeqCst) > 0 && !crate::walker::is_forked() && Instant::now() < deadline {
@@ -126,17 +130,17 @@ extern "C" fn at_exit(_: Object, _: Object) -> Object {
 }
 
 /// While this lives, Python does not free any thread's frames.
-pub(super) struct Reading(());
+pub(super) struct DirectReadGuard(());
 
-impl Reading {
+impl DirectReadGuard {
     #[inline]
     pub(super) fn begin() -> Option<Self> {
         READERS.fetch_add(1, SeqCst);
-        Some(Self(())).filter(|_| IS_WATCHED.load(SeqCst))
+        Some(Self(())).filter(|_| HAS_EXIT_HOOK.load(SeqCst))
     }
 }
 
-impl Drop for Reading {
+impl Drop for DirectReadGuard {
     #[inline]
     fn drop(&mut self) {
         READERS.fetch_sub(1, SeqCst);

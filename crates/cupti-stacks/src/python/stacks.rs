@@ -1,4 +1,5 @@
-//! From a thread's raw frames to a stack in the tree: by their hash if it is known, else by name.
+//! Turns a thread's raw frames into a stack in the tree. A stack that was seen before is found by
+//! its hash. Only for a new one are names and line numbers read.
 
 use std::collections::hash_map::Entry;
 
@@ -65,7 +66,7 @@ impl<M: Memory> Objects<'_, M> {
         let mut rest = &mut places[..];
         while let Some((_, place)) = rest.split_off_first_mut() {
             let next = rest.iter().map(|(_, next)| next).find(|next| !is_frozen(next));
-            if next.is_some_and(|next| launchers::only_starts(place, next)) {
+            if next.is_some_and(|next| launchers::is_launcher_of(place, next)) {
                 place.owner = Owner::Library;
             }
         }
@@ -82,10 +83,11 @@ impl<M: Memory> Objects<'_, M> {
         python: &Interpreter,
     ) -> Option<Option<StackRef>> {
         let mut own = self.places(frames)?;
-        own.iter().for_each(|(_, place)| autograd::notice(place));
+        own.iter().for_each(|(_, place)| autograd::detect_torch_import(place));
         let (base, mut places) = (pass.and_then(|pass| pass.forward), Vec::new());
         if pass.is_some() {
-            // What lies outside the call that began the pass is not part of it.
+            // Drop the frames outside the call that began the backward pass. The forward operator's
+            // stack takes their place.
             let entry = own.iter().rposition(|(_, place)| autograd::begins_pass(place));
             own.drain(..entry.map_or(0, |entry| entry + 1));
             places.push(Place::backward());

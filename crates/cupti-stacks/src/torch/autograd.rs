@@ -1,11 +1,13 @@
-//! Finds the forward operator that a backward pass is working on.
+//! Finds the stack of the forward operator whose backward pass is running.
 //!
-//! Each autograd node takes a number from its thread's counter as the forward operator makes it. We
-//! stand in for the function that hands out those numbers, and note the stack under each. In the
-//! backward pass, the running node holds its number and its thread.
+//! 1. In the forward pass, each new autograd node takes a sequence number from its thread's
+//!    counter. We hook the function that hands out the numbers, and store the current stack under
+//!    the thread and the number.
+//! 2. In the backward pass, the running node still holds that thread and number. We read them from
+//!    the node, and look up the stack.
 //!
-//! A node's layout is private to PyTorch, so it is read only in the versions that are known.
-//! Elsewhere, and for nodes with no forward operator, the call of `backward` takes its place.
+//! A node's layout is private to PyTorch, so it is read only in known versions. In other versions,
+//! and for nodes with no forward operator, the stack of the call to `backward` is used instead.
 
 use std::cell::Cell;
 use std::ffi::c_int;
@@ -23,8 +25,9 @@ use crate::python::Interpreter;
 use crate::symbols::Library;
 use crate::tree::{Place, Purpose, StackRef, Tree};
 
-/// The stacks of about the newest 2¹⁹ nodes, each below a hash of its node's thread and number.
-static NOTES: [AtomicU64; 1 << 19] = [const { AtomicU64::new(0) }; 1 << 19];
+/// The forward stacks of about the newest 2¹⁹ nodes. An entry has the stack's number in its low
+/// bits, and a hash of the node's thread and sequence number in the rest.
+static FORWARD_STACKS: [AtomicU64; 1 << 19] = [const { AtomicU64::new(0) }; 1 << 19];
 static TORCH: OnceLock<Torch> = OnceLock::new();
 /// Whether PyTorch's Python code has been seen since its library was last looked for.
 static IS_EXPECTED: AtomicBool = AtomicBool::new(false);
@@ -64,7 +67,7 @@ enum Pointer {
 #[repr(C)]
 struct Returned([MaybeUninit<usize>; 3]);
 
-/// Starts to follow PyTorch's autograd, if PyTorch is loaded.
+/// Hooks PyTorch's autograd, if PyTorch is loaded.
 pub(crate) fn attach() {
     let Some(library) = TORCH.get().is_none().then(|| Library::loaded("libtorch_cpu.so")).flatten()
     else {
@@ -80,13 +83,14 @@ pub(crate) fn attach() {
         let replacement = next_number as *const () as usize;
         let hooks = [Hook { name, replacement, original: &NEXT_NUMBER }];
         cupti_hooks::find_originals(&hooks);
-        // SAFETY: both functions take nothing and return a `uint64_t`. The library is loaded for good.
+        // SAFETY: both functions take nothing and return a `uint64_t`. The library is loaded for ever.
         unsafe { cupti_hooks::redirect(&hooks) };
     }
 }
 
-/// Takes note of a place that the program has been at.
-pub(crate) fn notice(place: &Place) {
+/// If `place` is in PyTorch's Python code, makes the next [`attach_if_expected`] look for its
+/// library.
+pub(crate) fn detect_torch_import(place: &Place) {
     if TORCH.get().is_none() && place.file.as_ref().is_some_and(|file| file.contains("/torch/")) {
         IS_EXPECTED.store(true, Relaxed);
     }
@@ -138,14 +142,14 @@ impl Nodes {
             }
             identity
         };
-        let (note, hash) = note_of(thread, number);
-        let stack = note.load(Relaxed) ^ hash;
+        let (entry, hash) = entry_of(thread, number);
+        let stack = entry.load(Relaxed) ^ hash;
         StackRef::from_number(stack as u32).filter(|_| stack >> NUMBER_BITS == 0)
     }
 }
 
 impl Pointer {
-    /// The first versions of PyTorch 2 do not say which they are, or say 0.
+    /// Early versions of PyTorch 2 do not export their version, or export 0.
     fn of(version: Option<(u8, u8)>, has_shared_nodes: bool) -> Option<Self> {
         match (version, has_shared_nodes) {
             (None | Some((0, 0) | (2, ..=12)), true) => Some(Self::Shared),
@@ -155,15 +159,15 @@ impl Pointer {
     }
 }
 
-/// Where a node's stack is noted, and the hash that stands above it.
+/// The entry for a node's forward stack, and the hash that the entry's high bits must hold.
 #[inline]
-fn note_of(thread: u64, number: u64) -> (&'static AtomicU64, u64) {
+fn entry_of(thread: u64, number: u64) -> (&'static AtomicU64, u64) {
     let first = Key::new().with(thread as usize);
-    let note = &NOTES[first.word().wrapping_add(number as usize) % NOTES.len()];
-    (note, (first.with(number as usize).word() as u64) << NUMBER_BITS)
+    let entry = &FORWARD_STACKS[first.word().wrapping_add(number as usize) % FORWARD_STACKS.len()];
+    (entry, (first.with(number as usize).word() as u64) << NUMBER_BITS)
 }
 
-/// Stands in for `at::sequence_number::get_and_increment`.
+/// The hook that replaces `at::sequence_number::get_and_increment`.
 extern "C" fn next_number() -> u64 {
     type Function = unsafe extern "C" fn() -> u64;
     // SAFETY: the hook is installed only once this holds the address of that function.
@@ -172,8 +176,8 @@ extern "C" fn next_number() -> u64 {
         _ = catch_unwind(|| {
             let (nodes, stack) = (TORCH.get()?.nodes.as_ref()?, crate::capture()?);
             // SAFETY: it reads a thread-local, as the node's constructor is about to.
-            let (note, hash) = note_of(unsafe { (nodes.thread)() }, number);
-            note.store(hash | u64::from(stack.number()), Relaxed);
+            let (entry, hash) = entry_of(unsafe { (nodes.thread)() }, number);
+            entry.store(hash | u64::from(stack.number()), Relaxed);
             Some(())
         });
     }
@@ -197,7 +201,7 @@ pub(crate) fn backward_pass(python: &Interpreter) -> Option<Pass> {
     Some(Pass { forward })
 }
 
-/// Whether a backward pass runs inside this place.
+/// Whether `place` is in the function of PyTorch that starts a backward pass.
 pub(crate) fn begins_pass(place: &Place) -> bool {
     let is_in = |file| place.file.as_ref().is_some_and(|own| own.ends_with(file));
     match &*place.function {
@@ -207,7 +211,8 @@ pub(crate) fn begins_pass(place: &Place) -> bool {
     }
 }
 
-/// The stack of this thread's call of `backward`, or else of the one thread that waits in that.
+/// The stack of this thread's call to `backward`. On one of autograd's own threads, it is the stack
+/// of the thread that is waiting in `backward`, if there is only one such stack.
 #[cold]
 fn caller_of_backward(python: &Interpreter) -> Option<StackRef> {
     let mut memory = python.can_guard.then(Guarded::new)?;
@@ -219,7 +224,7 @@ fn caller_of_backward(python: &Interpreter) -> Option<StackRef> {
             continue;
         };
         let Some(entry) = places.iter().position(|(_, place)| begins_pass(place)) else { continue };
-        // An autograd thread begins a pass of its own for a checkpoint.
+        // Skip an autograd thread that has begun a nested pass for activation checkpointing.
         if places[0]
             .1
             .file

@@ -7,7 +7,7 @@
     trace.view("kernels").to_pandas()
 
 `cuscope.open(path)` reads a recording or another profiler's file, and `cuscope.diff(base, new)`
-compares two. In a notebook, `%%cuscope` records a cell.
+compares two traces. In a notebook, `%%cuscope` records a cell.
 """
 
 from . import _magic, _native
@@ -39,9 +39,9 @@ VIEWS: dict[str, str] = dict(_native.VIEWS)
 """The name of each view, and what it shows."""
 
 TABLES: tuple[str, ...] = tuple(_native.TABLES)
-"""The name of each table."""
+"""The name of each table of records, for `Trace.table`."""
 
-# Without `open` and `range`, with which `from cuscope import *` would hide Python's own.
+# `open` and `range` are left out, so that `from cuscope import *` does not hide Python's own.
 __all__ = [
     "TABLES",
     "VIEWS",

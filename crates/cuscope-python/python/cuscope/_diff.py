@@ -18,14 +18,14 @@ if TYPE_CHECKING:
 
 
 class Ruling(NamedTuple):
-    """What `Diff.judge` decides. It is true only if the new run has passed."""
+    """The result of `Diff.judge`. It is truthy only if the new run passed."""
 
     outcome: str
     """One of "passed", "regressed" and, if the runs cannot show either, "undecided"."""
     reasons: list[str]
-    """Why."""
+    """The reasons for the outcome, as sentences."""
     warnings: list[str]
-    """What did not decide it, and should be known."""
+    """Problems that did not affect the outcome."""
 
     def __bool__(self) -> bool:
         return self.outcome == "passed"
@@ -35,14 +35,14 @@ class _Title(NamedTuple):
     """What the title of a comparison's page is made of."""
 
     runs: list[tuple[str, list[tuple[str, str]]]]
-    """The name and the filters of each."""
+    """The name and the filters of each run."""
     ranks: tuple[int, int] | None
 
 
 class Diff(Table):
     """What changed between two runs: a table with a row for each kernel, range, line and total.
 
-    It prints as `cuscope diff` does, with only what changed beyond the noise.
+    Printing it gives the text of `cuscope diff`, which shows only changes that exceed the noise.
     """
 
     def __init__(self, compared: _native.Diff, title: _Title | None = None) -> None:
@@ -58,7 +58,13 @@ class Diff(Table):
     def judge(
         self, *, max_regression: float | None = None, max_step_regression: float | None = None
     ) -> Ruling:
-        """Decide whether GPU time or step time grew by more than so many percent, beyond noise."""
+        """Check the new run for a regression, as a test in CI would.
+
+        max_regression: the most that GPU time may grow beyond the noise, in percent
+        max_step_regression: the same limit for step time
+
+        Give one limit or both.
+        """
         limits = [max_regression, max_step_regression]
         given = [limit for limit in limits if limit is not None]
         if not given or not all(0 <= limit < math.inf for limit in given):
@@ -66,7 +72,7 @@ class Diff(Table):
         return Ruling(*self._compared.judge(*(None if it is None else it / 100 for it in limits)))
 
     def to_html(self) -> str:
-        """The comparison as one page with a differential flame graph, which needs no network."""
+        """The comparison as a self-contained HTML page, with a differential flame graph."""
         return self._compared.page(*self._title)
 
     def __repr__(self) -> str:
@@ -84,10 +90,12 @@ def diff(
     whole: bool = False,
     **filters: Unpack[Filters],
 ) -> Diff:
-    """Say what got slower or faster from `base` to `new`, which are traces or their paths.
+    """Show what got slower or faster from `base` to `new`, which are traces or their paths.
 
-    `ranks=(0, 3)` compares one rank of `base` with one of `new`, which is then `base` by default.
-    `whole` compares the whole runs, even if they have steps. `filters` apply to both.
+    ranks: such as `(0, 3)`, to compare rank 0 of `base` with rank 3 of `new`. If `new` is left out,
+        both ranks are from `base`.
+    whole: compare the totals of the whole runs, instead of comparing per step
+    filters: applied to both traces; see `Filters`
     """
     if new is None and ranks is None:
         raise UsageError("give a `new` trace to compare with, or two `ranks`")

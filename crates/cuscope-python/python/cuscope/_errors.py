@@ -8,19 +8,19 @@ from collections.abc import Iterable
 
 
 class Error(Exception):
-    """The base of every exception of cuscope's."""
+    """The base class of cuscope's exceptions."""
 
 
 class UsageError(Error, ValueError):
-    """An argument is wrong whatever the trace, such as the name of a view that does not exist."""
+    """An argument is invalid, such as the name of a view that does not exist."""
 
 
 class SelectionError(Error, LookupError):
-    """The filters choose nothing of this trace."""
+    """The filters match nothing in this trace."""
 
 
 class ReadError(Error):
-    """The trace cannot be read, or is no trace."""
+    """The file or folder cannot be read, or is not a trace."""
 
 
 class NotFoundError(ReadError, FileNotFoundError):
@@ -28,11 +28,11 @@ class NotFoundError(ReadError, FileNotFoundError):
 
 
 class WriteError(Error):
-    """A file cannot be written, or a collector does not take the trace."""
+    """A file cannot be written, or an OpenTelemetry collector does not accept the trace."""
 
 
 class RecordError(Error):
-    """This process cannot be recorded, or the recording is not over."""
+    """This process cannot be recorded, or a trace was read before its recording ended."""
 
 
 class BusyError(RecordError):
@@ -40,7 +40,7 @@ class BusyError(RecordError):
 
 
 class TraceWarning(UserWarning):
-    """The trace lacks something, so figures from it may be too low."""
+    """The trace is incomplete, so figures from it may be too low."""
 
 
 for _class in (Error, *Error.__subclasses__(), NotFoundError, BusyError, TraceWarning):

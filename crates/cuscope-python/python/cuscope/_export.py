@@ -21,7 +21,8 @@ def target(
     if to is None:
         to = next((it for it, ends in EXTENSIONS.items() if path.lower().endswith(ends)), None)
     if to not in EXTENSIONS:
-        problem = f"the name {path!r} does not say the format" if to is None else f"{to!r} is none"
+        unnamed = f"the name {path!r} does not say the format"
+        problem = unnamed if to is None else f"{to!r} is not one of them"
         hint = "; for OTLP, call send()" if to == "otlp" else ""
         raise UsageError(f"`to` is one of {', '.join(EXTENSIONS)}, and {problem}{hint}")
     if weight is not None and to not in ("pprof", "folded"):

@@ -18,24 +18,26 @@ Path = Union[str, "os.PathLike[str]"]
 
 
 class Filters(TypedDict, total=False):
-    """The keywords that choose part of a trace. They are the command line's flags.
+    """The keyword arguments that select part of a trace. They match the command line's flags.
 
-    A time is "200ms", a number of seconds or a timedelta. A pattern is a regular expression, or a
-    name as a table shows it. `None` is no filter.
+    A time is a string such as "200ms", a number of seconds or a timedelta. A pattern is a regular
+    expression, or a name copied from a table. `None` turns a filter off.
 
-    from_, until: times after the trace's first event
-    last: a time before its end
-    step: 3, "3-5", "3-" or range(3, 6), as the view "steps" numbers them
-    step_at: a pattern for the range, kernel, function or line at which a step begins
-    range: a pattern; those ranges, with all that they enclose and launch
-    rank, device: a number or several
-    kernel: a pattern; of all GPU work, only those kernels
-    name: the same, but in a view of calls, ranges or operators it chooses the rows
-    line: "train.py:51", "train.py:40-60", "train.py", or several
-    function: a pattern for a function in the stack
-    user_code: patterns for the paths of your own code
-    communication: a pattern for kernels that count as communication too
-    raw_clocks: do not correct each host's clock
+    from_, until: start and end this long after the trace's first event
+    last: only the last part of the trace, of this length
+    step: 3, "3-5", "3-" or range(3, 6); the view "steps" shows the numbers
+    step_at: a pattern; a step begins at each range, kernel, function or line that matches
+    range: a pattern; only the matching ranges, their nested ranges and the work that they launch
+    rank, device: a number, or a list of numbers
+    kernel: a pattern; only the matching kernels, and no other GPU work
+    name: a pattern; in a view of calls, ranges or operators, only the matching rows. In other views
+        it is the same as `kernel`.
+    line: "train.py:51", "train.py:40-60", "train.py", or a list of these; only the work and calls
+        with such a line in their call stack
+    function: a pattern; only the work and calls with a matching function in their call stack
+    user_code: one or more regular expressions for the paths of your own code
+    communication: a pattern for more kernels to count as communication
+    raw_clocks: do not correct the offsets between the machines' clocks
     """
 
     from_: Time | None
@@ -60,14 +62,14 @@ Chosen = dict[str, list[str]]
 
 
 def merge(chosen: Chosen, keywords: Mapping[str, object]) -> Chosen:
-    """`chosen`, in which each of the `keywords` takes the place of that filter."""
+    """A copy of `chosen`, in which each of `keywords` replaces the filter of that name."""
     merged = dict(chosen)
     for keyword, value in keywords.items():
         name = "from" if keyword == "from_" else keyword
         if keyword not in Filters.__annotations__ and name != "from":
             known = ", ".join(Filters.__annotations__)
             raise UsageError(f"there is no filter `{keyword}`; there are {known}")
-        merged[name] = [] if value is None else _spell(name, value)
+        merged[name] = [] if value is None else _to_arguments(name, value)
     _native.check_filters(pairs(merged))
     return merged
 
@@ -76,17 +78,17 @@ def pairs(chosen: Chosen) -> list[tuple[str, str]]:
     return [(name, value) for name, values in chosen.items() for value in values]
 
 
-def _spell(name: str, value: object) -> list[str]:
+def _to_arguments(name: str, value: object) -> list[str]:
     takes_several = name in ("rank", "device", "line", "user_code")
     if not takes_several or isinstance(value, (str, bytes)) or not isinstance(value, Iterable):
-        return [_spell_one(name, value)]
-    values = [_spell_one(name, one) for one in value]
+        return [_to_argument(name, value)]
+    values = [_to_argument(name, one) for one in value]
     if not values:
         raise UsageError(f"`{name}` is empty; for no filter, give None")
     return values
 
 
-def _spell_one(name: str, value: object) -> str:
+def _to_argument(name: str, value: object) -> str:
     is_time = name in ("from", "until", "last")
     if isinstance(value, timedelta) and is_time:
         return f"{value // timedelta(microseconds=1)}us"
@@ -103,4 +105,4 @@ def _spell_one(name: str, value: object) -> str:
         return str(value).lower()
     if isinstance(value, (str, os.PathLike)):
         return os.fsencode(value).decode(errors="backslashreplace")
-    raise UsageError(f"{value!r} is no value for `{name}`; see help(cuscope.Filters)")
+    raise UsageError(f"{value!r} is not a valid value for `{name}`; see help(cuscope.Filters)")

@@ -7,14 +7,18 @@ from typing import Any
 
 
 class Finding(dict[str, Any]):
-    """Something that wastes GPU time. It is the JSON's object, whose keys are attributes too."""
+    """Something that wastes GPU time.
+
+    It is a dict with the keys of `cuscope report --view findings --format json`. Each key is also
+    an attribute.
+    """
 
     kind: str
-    """What it is."""
+    """The kind of finding, as a key that scripts can rely on."""
     at_stake_ns: int
     """The GPU time that it wastes."""
     share: float
-    """That time's part of the GPUs' spans, from 0 to 1."""
+    """That time as a fraction of the GPUs' traced time, from 0 to 1."""
     headline: str
     """The finding in a few words."""
     evidence: str
@@ -26,9 +30,9 @@ class Finding(dict[str, Any]):
     line: int | None
     """That line's number."""
     function: str | None
-    """The function that it is in."""
+    """The function that contains the line."""
     source: str | None
-    """Its text."""
+    """The text of the line."""
     rank: int | None
     """The rank that it is about."""
     call: str | None
@@ -38,9 +42,9 @@ class Finding(dict[str, Any]):
     step_ns: int | None
     """The mean time of a steady step, without the cost of tracing."""
     predicted_step_ns: int | None
-    """What a step should take once this finding, and no other, is mended."""
+    """The predicted step time if this finding, and no other, is fixed."""
     pid: int | None
-    """For a hang or a straggler, the guilty process."""
+    """For a hang or a straggler, the id of the process that causes it."""
 
     def __init__(self, fields: dict[str, Any]) -> None:
         super().__init__(fields)
@@ -52,12 +56,12 @@ class Finding(dict[str, Any]):
 
 
 class Findings(list[Finding]):
-    """A list of findings, from the most time at stake. It prints as `cuscope report` words them."""
+    """A list of findings, the most costly first. It prints as in `cuscope report`."""
 
     def __init__(self, findings: Iterable[Finding], text: str) -> None:
         super().__init__(findings)
-        self._worded = (list(self), text)
+        self._printed = (list(self), text)
 
     def __repr__(self) -> str:
-        findings, text = self._worded
+        findings, text = self._printed
         return text if self == findings else super().__repr__()

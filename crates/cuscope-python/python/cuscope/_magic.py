@@ -32,8 +32,9 @@ def record_cell(line: str, cell: str) -> Trace | None:
 
     %%cuscope [NAME] [-o DIR] [--shared] [--stacks python|native|none] [--no-source] [--quiet]
 
-    NAME is a variable for the trace, which is set even if the cell fails. DIR keeps the trace, and
-    --quiet shows no report. The other flags are the keywords of `cuscope.record`.
+    NAME is a variable to store the trace in, which is set even if the cell fails. `-o DIR` saves
+    the trace in a folder, and --quiet shows no report. The other flags match the keyword arguments
+    of `cuscope.record`.
     """
     shell, options = _notebook.shell(), _parse(line)
     number = _running_cell() or shell.execution_count
@@ -89,5 +90,5 @@ def _parse(line: str) -> argparse.Namespace:
     except ValueError as error:
         parser.error(str(error))
     if options.name and (not options.name.isidentifier() or keyword.iskeyword(options.name)):
-        parser.error(f"{options.name!r} is no name for a variable; a folder goes after -o")
+        parser.error(f"{options.name!r} is not a valid variable name; a folder goes after -o")
     return options

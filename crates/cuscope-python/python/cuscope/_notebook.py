@@ -12,7 +12,7 @@ PAGE_HEIGHT_PX = 720
 
 
 def shell() -> Any:
-    """The running IPython, or None. It is not imported for this."""
+    """The running IPython shell, or None. This never imports IPython."""
     find = getattr(sys.modules.get("IPython"), "get_ipython", None)
     return find() if find else None
 
@@ -30,7 +30,7 @@ def cell_number(path: str) -> int | None:
 
 
 def snippets() -> list[tuple[str, str, list[str]]]:
-    """The code that Python keeps because it is in no file: its path, its name and its lines."""
+    """The path, display name and lines of all source code that is only in memory, as cells are."""
 
     def encodable(text: str) -> str:
         return text.encode(errors="backslashreplace").decode()
@@ -46,7 +46,7 @@ def snippets() -> list[tuple[str, str, list[str]]]:
 
 
 def framed(page: str) -> str:
-    """A whole page, whose styles and scripts cannot reach the notebook."""
+    """Put a page in an iframe, so that its styles and scripts cannot affect the notebook."""
     # Without this, its links to its own sections would load the notebook into the frame.
     page = page.replace("<title>", '<base href="about:srcdoc"><title>', 1)
     style = f"width:100%;height:{PAGE_HEIGHT_PX}px;border:0;resize:vertical"
@@ -55,5 +55,5 @@ def framed(page: str) -> str:
 
 
 def plain(markup: str) -> str:
-    """`markup`, in which a notebook does not take `$` for the start of a formula."""
+    """Wrap `markup`, so that a notebook does not take `$` for the start of a formula."""
     return f'<div class="tex2jax_ignore mathjax_ignore">{markup}</div>'

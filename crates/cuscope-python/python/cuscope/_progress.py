@@ -13,12 +13,12 @@ from . import _notebook
 Progress = Union[bool, Callable[[float], object]]
 
 # Work that is over sooner than this many seconds shows nothing.
-PATIENCE = 0.5
+SHOW_AFTER_SECONDS = 0.5
 
 
 @contextlib.contextmanager
 def shown(progress: Progress, label: str) -> Iterator[Callable[[float], object]]:
-    """What to call with the part that is done. What it shows goes when the work ends."""
+    """Yield a function to call with the fraction done. The display is erased at the end."""
     if callable(progress):
         yield progress
         return
@@ -30,7 +30,7 @@ def shown(progress: Progress, label: str) -> Iterator[Callable[[float], object]]
 
 
 class _Bar:
-    """In a notebook's output, or on stderr if that is a terminal."""
+    """A progress display in a notebook's output, or on stderr if that is a terminal."""
 
     def __init__(self, label: str) -> None:
         self.label = label
@@ -40,7 +40,7 @@ class _Bar:
 
     def show(self, done: float) -> None:
         percent = int(done * 100)
-        if percent == self.percent or time.monotonic() - self.began < PATIENCE:
+        if percent == self.percent or time.monotonic() - self.began < SHOW_AFTER_SECONDS:
             return
         self.percent = percent
         text = f"{self.label} {percent}%"

@@ -1,7 +1,7 @@
 """`cuscope.range`.
 
-It is Python so that torch.compile can trace it, and find that it does nothing there. A call that
-it cannot trace would split the program's graphs, whether or not anybody records.
+This is written in Python so that torch.compile can trace it, and find that it does nothing in
+compiled code. A native call would cause a graph break, even with no recording active.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ def range(name: str | None = None, /, **attributes: object) -> Range: ...
 @overload
 def range(name: Function, /, **attributes: object) -> Function: ...
 def range(name: Any = None, /, **attributes: object) -> Any:
-    """Name a stretch of the program, as a context manager or as a decorator.
+    """Name a part of the program, as a context manager or as a decorator.
 
         with cuscope.range("step", batch=32):
             step()
@@ -44,15 +44,17 @@ def range(name: Any = None, /, **attributes: object) -> Any:
         @cuscope.range("forward")  # or @cuscope.range, for the function's name
         def forward(x): ...
 
-    The GPU work that is launched inside belongs to the range, and inherits its attributes. A range
-    named "step" marks the steps of a loop. It does nothing while nobody records, or in code that
-    torch.compile compiles.
+    GPU work that is launched inside the range belongs to it, and inherits its attributes. A range
+    named "step" marks the steps of a loop. A range does nothing if no recording is active, or
+    inside code that torch.compile compiles.
 
-    Ranges nest by thread, so a `with` block that awaits also gets other tasks' work. A decorated
-    coroutine or generator does not: it has a range for each time that it runs on.
+    Ranges belong to a thread. So if a `with` block awaits, the work that other tasks launch
+    meanwhile is counted in it. To avoid that, decorate the coroutine or generator instead: it then
+    gets a separate range each time that it is resumed.
     """
     if name is None or isinstance(name, str):
-        # This is the one context manager in which torch.compile can break a graph and go on.
+        # nullcontext is the only context manager inside which torch.compile can resume after a
+        # graph break.
         return contextlib.nullcontext() if _is_compiling() else Range(name, attributes)
     if not callable(name) and not isinstance(name, (staticmethod, classmethod)):
         raise TypeError(f"a range's name is a str, not {type(name).__name__}")
@@ -60,7 +62,7 @@ def range(name: Any = None, /, **attributes: object) -> Any:
 
 
 class Range:
-    """What `cuscope.range` gives. It can be entered again, inside itself and by several threads."""
+    """The result of `cuscope.range`. It can be reused, nested and shared between threads."""
 
     __slots__ = ("_attributes", "_name", "_opened")
 
@@ -119,7 +121,8 @@ def _decorate(function: Any, name: str | None, attributes: dict[str, object]) ->
     wrapper: Any = generate if inspect.isgeneratorfunction(function) else call
     if inspect.iscoroutinefunction(function):
         wrapper = wait
-    # torch.compile gives up on code that it has compiled eight times, so no two functions share it.
+    # torch.compile gives up on a code object after compiling it eight times, so each wrapper gets
+    # its own copy.
     wrapper.__code__ = wrapper.__code__.replace()
     return functools.wraps(function)(wrapper)
 
@@ -128,7 +131,7 @@ def _decorate(function: Any, name: str | None, attributes: dict[str, object]) ->
 def _each_resumption(
     suspended: Any, name: str, attributes: dict[str, object]
 ) -> Generator[Any, Any, Any]:
-    """Run a generator or a coroutine, with no range around what others do while it waits."""
+    """Run a generator or a coroutine, closing its range whenever it is suspended."""
     resume, value = suspended.send, None
     while True:
         opened = _open(name, attributes)

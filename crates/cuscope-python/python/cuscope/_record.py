@@ -21,7 +21,7 @@ from ._range import Range
 from ._store import Store
 from ._trace import Trace, absolute
 
-# After Ctrl-C the GPU may be what hangs, so it gets only this many seconds.
+# After Ctrl-C, wait for the GPU for only this many seconds, because it may be what hangs.
 INTERRUPTED_WAIT = 1.0
 
 _recording = threading.Lock()
@@ -46,19 +46,23 @@ def record(
             step()
         print(trace)
 
-    The trace can be read once the block has ended, by an exception too. CUDA and PyTorch may have
-    started long before. Under `cuscope record` the block is a range of that recording instead, and
-    the trace is that part of it. Beside another profiler it raises `BusyError`.
-    If the process is killed, the last 30 s are lost; `cuscope record` keeps those too.
+    The trace can be read once the block has ended, even if it ended with an exception. CUDA and
+    PyTorch may have been started long before the block.
 
-    path: the folder for the dataset; with none, a temporary one that lasts as long as the trace
-    name: the title of its page, and the name of the range under `cuscope record`
-    stacks: which call stacks to take
-    source: whether to keep the text of your lines
-    enable, disable: activities, as for `cuscope record --enable`
+    - Under `cuscope record`, the block becomes a range of that recording, and the trace is that
+      part of it.
+    - If another profiler is active, entering the block raises `BusyError`.
+    - If the process is killed, the last 30 s are lost. `cuscope record` keeps those too.
+
+    path: the trace folder; by default a temporary one, which is deleted with the `Trace` object
+    name: the title of the HTML report, and the name of the range under `cuscope record`
+    stacks: which call stacks to record
+    source: whether to record the text of source lines
+    enable, disable: activities to add or leave out, as for `cuscope record --enable`
     health: whether to read the GPUs' clocks, power and temperature
-    shared: let the folder hold other recordings too, such as the other ranks'
-    wait: the most seconds to wait for the GPUs, before the block and after it; 0 is no wait
+    shared: allow other recordings in the same folder, such as those of other ranks
+    wait: the most seconds to wait for the GPUs to finish their work, before the block and after it;
+        0 does not wait
     progress: as for `cuscope.open`
     """
     if not isinstance(wait, numbers.Real) or not wait >= 0:
@@ -73,8 +77,8 @@ def record(
         store = Store(folder, name, progress)
         store.pending = _refuse_early_read
         if _native.outer_trace() is None:
-            return _traced(store, options, wait)
-        return _marked(store, folder is not None, bool(shared), wait)
+            return _own_recording(store, options, wait)
+        return _outer_range(store, folder is not None, bool(shared), wait)
 
     return _Recording(begin)
 
@@ -105,13 +109,13 @@ def _refuse_early_read(store: Store) -> None:
 
 
 @contextlib.contextmanager
-def _traced(store: Store, options: dict[str, object], wait: float) -> Iterator[Trace]:
+def _own_recording(store: Store, options: dict[str, object], wait: float) -> Iterator[Trace]:
     _refuse_torch_profiler()
     lock, pid = _recording, os.getpid()
     if not lock.acquire(blocking=False):
         raise BusyError("cuscope.record() is recording already; mark a part with cuscope.range()")
     try:
-        _wait_for_gpus(wait, "earlier work may delay the block's own, unseen")
+        _wait_for_gpus(wait, "earlier work, which is not recorded, may delay the block's work")
         recording = _native.Recording(store.path, options, _notebook.snippets())
         atexit.register(recording.finish)
         try:
@@ -132,7 +136,7 @@ def _traced(store: Store, options: dict[str, object], wait: float) -> Iterator[T
 
 
 @contextlib.contextmanager
-def _marked(store: Store, is_named: bool, shared: bool, wait: float) -> Iterator[Trace]:
+def _outer_range(store: Store, is_named: bool, shared: bool, wait: float) -> Iterator[Trace]:
     start_ns, pid = _native.now_ns(), os.getpid()
     try:
         with Range(store.title, {}):
@@ -142,7 +146,8 @@ def _marked(store: Store, is_named: bool, shared: bool, wait: float) -> Iterator
         raise
     finally:
         store.pending = functools.partial(_copy_part, (start_ns, _native.now_ns()), shared, wait)
-        # The copy holds the program up, so it waits for a reader unless its folder was asked for.
+        # Copying delays the program, so it is put off until the first read, unless the caller named
+        # a folder.
         if is_named and os.getpid() == pid:
             try:
                 store.prepare()

@@ -1,4 +1,4 @@
-"""Where a trace's records are. The traces that select parts of them share this."""
+"""The location of a trace's records, shared by the `Trace` objects that select parts of it."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from ._progress import Progress
 
 class Store:
     def __init__(self, path: pathlib.Path | None, title: str, progress: Progress) -> None:
-        """With no path it has a temporary folder, for as long as it lives."""
+        """If `path` is None, use a temporary folder that is deleted with this object."""
         if path is None:
             path = pathlib.Path(tempfile.mkdtemp(prefix="cuscope-"))
             weakref.finalize(self, _remove, path, os.getpid())
@@ -28,7 +28,7 @@ class Store:
         self.progress = progress
         self.source = _native.Source(path)
         self._version = _version(path)
-        # What must succeed before the records can be read.
+        # A step that must succeed before the first read.
         self.pending: Callable[[Store], None] | None = None
 
     def prepare(self) -> None:
@@ -40,7 +40,7 @@ class Store:
 
     @contextlib.contextmanager
     def reading(self, label: str = "Reading") -> Iterator[Callable[[float], object]]:
-        """Gives what shows the progress of a read, and afterwards passes on its warnings."""
+        """Yield the progress callback for a read, and afterwards issue the read's warnings."""
         self.prepare()
         with _progress.shown(self.progress, label) as progress:
             yield progress
@@ -48,7 +48,7 @@ class Store:
 
 
 def _version(path: pathlib.Path) -> tuple[int, int] | None:
-    """What tells a file from another that takes its name. A folder may grow, and has none."""
+    """A file's time and size, to detect a replacement. None for a folder, which may grow."""
     try:
         about = path.stat()
     except OSError:

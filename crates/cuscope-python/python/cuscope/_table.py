@@ -20,12 +20,14 @@ ROWS_AT_A_TIME = 4096
 
 
 class Table:
-    """Rows in memory, as Arrow columns.
+    """The rows of a view or a table, held in memory as Arrow columns.
 
-    pyarrow, Polars and DuckDB take it as it is, through Arrow's stream interface and with no copy.
-    With none of them, `for row in table` and `table[0]` give dicts, and `table["name"]` a list.
+    pyarrow, Polars and DuckDB accept a `Table` directly, through Arrow's stream interface and
+    without a copy. It also works without those packages: `for row in table` and `table[0]` give
+    dicts, and `table["name"]` gives a list.
 
-    The text in a table of records is categorical, since a long name may be in millions of rows.
+    In a table of records, text columns are categorical, because a long kernel name may be repeated
+    in millions of rows.
     """
 
     def __init__(self, name: str, rows: _native.Rows) -> None:
@@ -35,9 +37,9 @@ class Table:
         self.columns: tuple[str, ...] = tuple(rows.names())
         """The columns' names. Times are in nanoseconds and sizes in bytes."""
         self.warnings: list[str] = rows.warnings
-        """What the trace lacks."""
+        """Warnings that the trace is incomplete."""
         self.notes: list[str] = rows.notes
-        """How the rows came about."""
+        """Notes on how the rows were computed."""
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -73,7 +75,7 @@ class Table:
 
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:
         # `pandas.DataFrame(table)` comes here, and would otherwise round the ids in the rows.
-        raise UsageError("call the table's to_pandas(), which keeps its ids whole")
+        raise UsageError("call the table's to_pandas(), which does not round its ids")
 
     def __arrow_c_schema__(self) -> object:
         return self._rows.arrow_schema()
@@ -82,21 +84,23 @@ class Table:
         return self._rows.arrow_stream()
 
     def to_arrow(self) -> pyarrow.Table:
-        """The same memory as a pyarrow table. It needs pyarrow 15 or later."""
+        """Convert to a pyarrow table, without a copy. This needs pyarrow 15 or later."""
         import pyarrow
 
         return pyarrow.RecordBatchReader.from_stream(self).read_all()
 
     def to_polars(self) -> polars.DataFrame:
-        """The same memory as a Polars frame. It needs Polars 1.3 or later."""
+        """Convert to a Polars DataFrame, without a copy. This needs Polars 1.3 or later."""
         import polars
 
         return polars.DataFrame(self)
 
     def to_pandas(self, *, copy: bool = True) -> pandas.DataFrame:
-        """A pandas frame whose ids and times are whole: what may be null is `Int64`, not a float.
+        """Convert to a pandas DataFrame.
 
-        With `copy=False` it has Arrow's types and shares this table's memory, which needs pyarrow.
+        Integer columns that may have nulls become `Int64`, so that ids and times are not rounded to
+        floats. With `copy=False` the frame has Arrow's types and shares this table's memory, which
+        needs pyarrow.
         """
         import pandas
 
@@ -114,7 +118,7 @@ class Table:
 
     def __repr__(self) -> str:
         columns = []
-        # Text goes last, where its length moves nothing.
+        # Text columns go last, so that long names do not push the numbers out of sight.
         for title, _, is_numeric, cells in sorted(self._rows.shown(SHOWN_ROWS), key=_is_text):
             texts = [title, *(short for short, _ in cells)]
             pad, width = str.rjust if is_numeric else str.ljust, max(map(len, texts))

@@ -1,4 +1,4 @@
-"""A trace, and the questions that can be put to it."""
+"""`cuscope.open` and the class `Trace`."""
 
 from __future__ import annotations
 
@@ -26,8 +26,9 @@ if TYPE_CHECKING:
 def open(path: Path, *, progress: Progress = True, **filters: Unpack[Filters]) -> Trace:
     """Open a recording, or any file or folder that `cuscope import` reads.
 
-    `filters` apply to everything that is asked of it; see `Filters`. Long reads show their progress
-    in a notebook or a terminal. `progress` turns that off, or is called with the part that is done.
+    progress: whether long reads show their progress in a notebook or a terminal, or a function to
+        call with the fraction done
+    filters: applied to every later query on the trace; see `Filters`
     """
     chosen, whole = _filters.merge({}, filters), absolute(path)
     try:
@@ -45,18 +46,18 @@ def open(path: Path, *, progress: Progress = True, **filters: Unpack[Filters]) -
 
 
 def absolute(path: Path) -> pathlib.Path:
-    """A path that still holds after the program has changed its folder."""
+    """An absolute path, which stays valid if the program changes its working directory."""
     if "\0" in (text := os.fsdecode(path)) or not text:
-        raise UsageError(f"{text!r} is no path")
+        raise UsageError(f"{text!r} is not a valid path")
     return pathlib.Path(os.path.expanduser(text)).absolute()
 
 
 class Trace:
-    """What a program did on the GPU. `cuscope.open` and `cuscope.record` give one.
+    """What a program did on the GPU. `cuscope.open` and `cuscope.record` return one.
 
-    In a notebook it shows as the HTML page, and `print(trace)` gives the text of `cuscope report`.
-    Its methods take the command line's filters as keywords; see `Filters`. They read the trace with
-    the GIL released, and stop at Ctrl-C.
+    A notebook displays it as the HTML report, and `print(trace)` gives the text of `cuscope
+    report`. Its methods take filters as keyword arguments; see `Filters`. They release the GIL
+    while they read the trace, and Ctrl-C interrupts them.
     """
 
     def __init__(self, store: Store, chosen: Chosen) -> None:
@@ -66,12 +67,12 @@ class Trace:
 
     @property
     def path(self) -> pathlib.Path:
-        """Its folder or file. That of a recording with no path goes when the trace does."""
+        """The trace's folder or file. A temporary folder is deleted with the trace."""
         self._store.prepare()
         return self._store.path
 
     def select(self, **filters: Unpack[Filters]) -> Trace:
-        """The same trace with these filters, each in place of any that it has of that name."""
+        """The same trace with more filters. Each replaces any earlier filter of the same name."""
         return Trace(self._store, _filters.merge(self._chosen, filters))
 
     def _pairs(self, filters: Filters) -> list[tuple[str, str]]:
@@ -92,7 +93,8 @@ class Trace:
     def findings(self) -> Findings:
         """What wastes GPU time, each with the line to change and what that will gain.
 
-        Filters that take work out from between other work leave none, with a warning.
+        Findings rely on seeing all the work of a GPU. With a filter that hides some of it, such as
+        `kernel`, the list is empty and a warning is issued.
         """
         report = self._default_report()
         rows = Table("findings", report.findings())
@@ -108,10 +110,12 @@ class Trace:
         top: int | None = None,
         **filters: Unpack[Filters],
     ) -> Table:
-        """One of `cuscope.VIEWS`, such as "kernels", "lines", "steps" or "gaps".
+        """Compute one of `cuscope.VIEWS`, such as "kernels", "lines", "steps" or "gaps".
 
-        Its columns are the keys of the command line's JSON. `sort` is one of them, which ":asc" or
-        ":desc" may follow, and `top` keeps the first rows, or for 0 all.
+        The columns have the same names as in the command line's JSON.
+
+        sort: a column's name, optionally followed by ":asc" or ":desc"
+        top: keep only this many rows; 0 keeps all
         """
         if top is not None and not 0 <= operator.index(top) < 2**63:
             raise UsageError(f"`top` is a number of rows, not {top}")
@@ -123,10 +127,11 @@ class Trace:
     def table(
         self, name: str, /, *, columns: Sequence[str] | None = None, **filters: Unpack[Filters]
     ) -> Table:
-        """One of `cuscope.TABLES`, with a row for each record: "kernels", "ranges" and so on.
+        """Read one of `cuscope.TABLES`, such as "kernels" or "ranges", with a row for each record.
 
-        All of it is held in memory, so choose `columns` or a part of a long trace. "range_paths"
-        has the path of every range whatever the filters, to be joined on `range_id`.
+        The whole table is held in memory, so for a long trace choose `columns` or use filters. The
+        table "range_paths" ignores filters: it has the path of every range, and can be joined on
+        `range_id`.
         """
         names = [columns] if isinstance(columns, str) else columns
         with self._store.reading() as progress:
@@ -135,7 +140,7 @@ class Trace:
         return Table(name, rows)
 
     def to_html(self, **filters: Unpack[Filters]) -> str:
-        """The report as one page, which needs no network."""
+        """The report as a self-contained HTML page."""
         with self._store.reading() as progress:
             page = self._store.source.page(self._store.title, self._pairs(filters), progress)
         return page
@@ -151,10 +156,15 @@ class Trace:
         gzip: bool = False,
         **filters: Unpack[Filters],
     ) -> pathlib.Path:
-        """Write a timeline, a profile, the page, or one `view` or `table` as Parquet.
+        """Write a timeline, a profile, the HTML report, or one view or table as Parquet.
 
-        By default the name says which: .json, .pftrace, .pprof, .folded, .html or .parquet. A folder,
-        or a str that ends in "/", gets one timeline for each rank. `weight` is what a profile measures.
+        path: the file to write. A folder, or a str that ends in "/", gets one timeline for each
+            rank.
+        to: the format. By default it follows from the extension: .json, .pftrace, .pprof, .folded,
+            .html or .parquet.
+        view, table: what a Parquet file holds
+        weight: what a pprof or folded profile measures
+        gzip: compress a timeline or folded stacks
         """
         name, output = os.fsdecode(path), absolute(path)
         target = _export.target(name, to, view, table, weight)
@@ -187,8 +197,11 @@ class Trace:
     ) -> None:
         """Send spans and metrics to an OpenTelemetry collector, as `cuscope export --to otlp` does.
 
-        GPU work of at least `threshold` becomes a span, or with `trace_all` all of it. `wait` is
-        how long a collector that fails is tried. The `OTEL_` variables give the defaults.
+        threshold: send a span for GPU work that lasts at least this long
+        trace_all: send a span for all GPU work, however short
+        wait: how long to keep retrying a collector that fails
+
+        The `OTEL_` environment variables give the defaults.
         """
         collector = {"endpoint": endpoint, "protocol": protocol, "service": service, "gzip": gzip}
         limits = {"threshold": threshold, "trace_all": trace_all, "wait": wait}
@@ -196,7 +209,7 @@ class Trace:
             self._store.source.send({**collector, **limits}, self._pairs(filters), progress)
 
     def save(self, folder: Path) -> Trace:
-        """Write the whole trace, whatever its filters, as a dataset, and open that."""
+        """Write the whole trace as a Parquet dataset, ignoring its filters, and open the copy."""
         output = absolute(folder)
         self._store.prepare()
         if self._store.path.resolve() in output.resolve().parents:

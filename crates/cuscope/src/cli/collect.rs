@@ -12,21 +12,21 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use super::output::{say, say_retrying};
 use super::record::flags;
 
-/// Turn what a job has spooled into Parquet, when it has no recorder or that has died
+/// Turn a job's spooled records into Parquet, if it ran without `cuscope record` or that was killed
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:
   eval \"$(cuscope record -o trace --print-env)\"
   python3 train.py
   cuscope collect trace")]
 pub struct Args {
-    /// The trace folder, which the job knows as CUSCOPE_OUTPUT
+    /// The trace folder, which is the job's CUSCOPE_OUTPUT
     trace: PathBuf,
 
-    /// Go on collecting until interrupted, as a sidecar does
+    /// Keep collecting until interrupted, for use beside a long job
     #[arg(short, long)]
     follow: bool,
 
-    /// Hold on to the newest data only: a time such as 60s, or a size such as 2GiB
+    /// Keep only the newest data, up to a time such as 60s or a size such as 2GiB
     #[arg(long, value_name = "LIMIT", value_parser = flags::keep)]
     keep: Option<Keep>,
 }

@@ -1,4 +1,4 @@
-//! `cuscope completions`: a script that teaches a shell the command line.
+//! `cuscope completions`.
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -13,7 +13,7 @@ Examples:
   cuscope completions bash > ~/.local/share/bash-completion/completions/cuscope
   cuscope completions fish > ~/.config/fish/completions/cuscope.fish")]
 pub struct Args {
-    /// The shell to complete in
+    /// The shell to write the script for
     shell: Shell,
 }
 

@@ -17,9 +17,9 @@ use cuscope::render::{self, Style};
 
 use super::metrics::{Format, resolve};
 use super::output::say;
-use super::record::{print_variables, refuse, report_problems};
+use super::record::{print_variables, report_problems, report_start_failure};
 
-/// Run a command, and replay its kernels to read their hardware counters exactly
+/// Run a command, and measure its kernels' hardware counters exactly by replaying each kernel
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   cuscope counters --count 20 -- ./solver
@@ -29,19 +29,19 @@ pub struct Args {
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "default")]
     metrics: Vec<String>,
 
-    /// Only the kernels whose demangled names match
+    /// Measure only the kernels whose demangled names match
     #[arg(long, value_name = "REGEX")]
     kernel: Option<regex_lite::Regex>,
 
-    /// Let this many of those launches go by first, in each process
+    /// Skip the first N matching launches of each process
     #[arg(long, value_name = "N", default_value_t = 0)]
     skip: u64,
 
-    /// Measure only this many launches, in each process. The command runs on
+    /// Measure only N launches in each process. The command keeps running
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     count: Option<u64>,
 
-    /// Keep each launch's values in this trace folder
+    /// Save the values of every measured launch in this trace folder
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
 
@@ -78,12 +78,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return print_variables(args.settings(output), false);
     }
     let (program, arguments) = args.command.split_first().context("no command was given")?;
-    let doubt = match passes(program, &args.metrics) {
+    let earlier_error = match passes(program, &args.metrics) {
         Ok(passes) => {
             say(format_args!("each kernel takes {}", counted(passes.into(), "pass", "passes")));
             None
         }
-        // The command may bring a CUPTI or a GPU that cannot be seen from here. If not, it says so.
+        // The command may have a CUPTI or a GPU that this process cannot see, so run it anyway. The
+        // error is shown later if nothing was recorded.
         Err(error @ Error::Profiler(_)) => Some(error),
         Err(error) => {
             show_failure(Some(error), args.format).unwrap_or_else(say);
@@ -101,7 +102,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Recording::new(args.settings(output.clone())).on_problem(super::output::say_retrying);
     let outcome = match recording.relay_signals(true).run(command) {
         Ok(outcome) => outcome,
-        Err(error) => return Ok(refuse(error)),
+        Err(error) => return Ok(report_start_failure(error)),
     };
     let status = outcome.status;
     let (is_saved, was_set_up) =
@@ -111,13 +112,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Some(Err(error)) => {
             show_failure(Some(Error::Collection(format!("{error:#}"))), args.format)
         }
-        None if is_saved => show_failure(doubt, args.format),
+        None if is_saved => show_failure(earlier_error, args.format),
         None => {
             show_failure(Some(Error::Collection("the results were not saved".into())), args.format)
         }
     };
     shown.unwrap_or_else(say);
-    // Ending as the command did may raise a signal, after which nothing is dropped.
+    // `end_as` may raise the command's fatal signal, and then no destructor runs.
     drop(scratch);
     Ok(recording::end_as(status))
 }
@@ -135,7 +136,8 @@ fn read(trace: &Path) -> Result<Report> {
     Ok(cupti_analysis::analyze(cuscope::trace::open(trace)?, &[View::Counters])?)
 }
 
-/// `was_set_up` says that some launch was chosen, and the counters were ready for it.
+/// Prints the results. `was_set_up` means that some launch matched, and its counters were
+/// configured.
 fn show(report: &Report, was_set_up: bool, args: &Args) -> io::Result<()> {
     let failures = failures(report);
     if report.counters.is_empty() {
@@ -151,13 +153,14 @@ fn show(report: &Report, was_set_up: bool, args: &Args) -> io::Result<()> {
     render::caveats(report, &Style::for_terminal(), &mut io::stderr().lock())
 }
 
-/// For a run that left no results to read.
+/// Prints the failure of a run that left no results to read.
 fn show_failure(error: Option<Error>, format: Format) -> io::Result<()> {
     let failure = error.map(|error| error.detail()).inspect(|detail| say(detail));
     print(&[], failure.as_slice(), format)
 }
 
-/// The [detail](Error::detail) of each failure. With no values, any loss may be the reason.
+/// The [detail](Error::detail) of each counter failure. If there is neither a failure nor a value,
+/// the trace's first loss is given as the likely reason.
 fn failures(report: &Report) -> Vec<String> {
     let details = report.losses.iter().filter_map(|loss| loss.detail.as_deref());
     let named = details.filter(|detail| Error::split_detail(detail).is_some());
@@ -172,7 +175,8 @@ fn failures(report: &Report) -> Vec<String> {
     failures
 }
 
-/// For programs, each failure is a row with no values. People read of failures on stderr.
+/// In JSON and CSV, each failure is a row with no values. In a table it is left out, because it has
+/// already been printed on stderr.
 fn print(rows: &[CounterRow], failures: &[String], format: Format) -> io::Result<()> {
     let mut table = Table::of(View::Counters.name(), View::Counters.title(), rows);
     if format != Format::Table {

@@ -15,28 +15,29 @@ use super::output::say;
   cuscope ctl set --graph-nodes 2% trace
   cuscope report trace")]
 pub struct Args {
-    /// What to do. It is done when this command returns
+    /// What to do. The job has done it by the time that this command returns
     action: Action,
 
     /// The folder that the job is recorded into
     #[arg(default_value = "cuscope-trace")]
     trace: PathBuf,
 
-    /// First change the share of each CUDA graph's launches whose kernels are traced. The job
-    /// must have begun with --graph-nodes, or paused
+    /// Before the action, change the share of each CUDA graph's launches whose kernels are traced.
+    /// The job must have been started with --graph-nodes, or paused
     #[arg(long, value_name = "SHARE", required_if_eq("action", "set"))]
     graph_nodes: Option<GraphNodes>,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 enum Action {
-    /// Trace from now on
+    /// Start or resume tracing
     Start,
-    /// Trace nothing from now on
+    /// Pause tracing. The job keeps running
     Stop,
-    /// Save all so far, and name the unfinished kernels, which lose their times
+    /// Save everything so far, and record which kernels are unfinished. Those kernels get no times,
+    /// even if they finish later
     Snapshot,
-    /// Only change what the flags say
+    /// Apply --graph-nodes, and do nothing else
     Set,
 }
 
@@ -45,15 +46,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Action::Start => (Some(Order::Start), "tracing"),
         Action::Stop => (Some(Order::Stop), "paused"),
         Action::Snapshot => (Some(Order::Snapshot), "saved"),
-        Action::Set => (None, "told"),
+        Action::Set => (None, "updated"),
     };
-    let told = args.graph_nodes.map(|share| recording::set_graph_nodes(&args.trace, share));
-    // A job that cannot sample is still given the order.
-    let (told, refusal) = match told.transpose() {
+    let updated = args.graph_nodes.map(|share| recording::set_graph_nodes(&args.trace, share));
+    // If the job cannot change its share of graph launches, still do the action, and fail
+    // afterwards.
+    let (updated, refusal) = match updated.transpose() {
         Err(refusal @ RecordError::CannotSample(_)) if order.is_some() => (None, Some(refusal)),
-        told => (told?, None),
+        updated => (updated?, None),
     };
-    match order.map_or(Ok(told.unwrap_or(0)), |order| recording::order(&args.trace, order))? {
+    match order.map_or(Ok(updated.unwrap_or(0)), |order| recording::order(&args.trace, order))? {
         0 => say("no process of the job is using CUDA yet"),
         1 => say(format_args!("{done} 1 process")),
         processes => say(format_args!("{done} {processes} processes")),

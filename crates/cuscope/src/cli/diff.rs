@@ -15,13 +15,13 @@ use super::output::{self, say};
 
 const REGRESSION: u8 = 3;
 
-/// Say what got slower or faster between two runs, or between two ranks
+/// Show what got slower or faster between two runs, or between two ranks
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The run to compare with: a dataset, or any file or folder that `import` reads
+    /// The baseline: a cuscope trace folder, or any file or folder that `cuscope import` reads
     base: PathBuf,
 
-    /// The run in question [default with --ranks: BASE]
+    /// The run to compare with the baseline [default with --ranks: BASE]
     #[arg(required_unless_present = "ranks")]
     new: Option<PathBuf>,
 
@@ -37,12 +37,12 @@ pub struct Args {
     #[arg(long, value_name = "PERCENT", value_parser = fraction, allow_negative_numbers = true)]
     max_step_regression: Option<f64>,
 
-    /// Compare the whole runs, even if they have steps
+    /// Compare the totals of the whole runs, instead of comparing per step
     #[arg(long, conflicts_with = "max_step_regression")]
     whole: bool,
 
-    /// How to write it. All but a table hold every row, changed or not. With -o, the default is what
-    /// FILE's extension says
+    /// The output format. A table shows only the rows that changed, and the other formats hold all
+    /// rows. With -o, FILE's extension gives the default
     #[arg(long, value_enum, default_value = "table")]
     #[arg(default_value_if("output", ArgPredicate::IsPresent, None))]
     format: Option<Format>,
@@ -55,11 +55,11 @@ pub struct Args {
     #[arg(long)]
     all: bool,
 
-    /// Only the first N rows, or all for 0 [default: 10 in each table, all in JSON and CSV]
+    /// Show only the first N rows; 0 means all [default: 10 in each table, all in JSON and CSV]
     #[arg(long, value_name = "N")]
     top: Option<usize>,
 
-    /// Keep kernels' names whole in tables
+    /// Do not shorten kernel names in tables
     #[arg(long)]
     full_names: bool,
 
@@ -83,10 +83,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (base_rank, new_rank) = args.ranks.unzip();
     let diff = compare(&args.read(base, base_rank, format)?, &args.read(new, new_rank, format)?);
 
-    let ruling = args.is_gate().then(|| diff.judge(args.limits()));
+    let ruling = args.has_limits().then(|| diff.judge(args.limits()));
     let written = output::write(path, |out| args.write(&diff, ruling.as_ref(), format, out));
-    // This comes before any failure to write, so that `cuscope diff … | head` is still a gate.
-    if ruling.as_ref().map(announce).transpose()? == Some(false) {
+    // Check for a regression before checking the write, so that `cuscope diff … | head` still exits
+    // with status 3.
+    if ruling.as_ref().map(report_ruling).transpose()? == Some(false) {
         if let Some(error) = written.err().filter(|_| path.is_some()) {
             say(format!("{error:#}"));
         }
@@ -95,8 +96,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     written.map(|()| ExitCode::SUCCESS)
 }
 
-/// Says what the gate decided and gives whether the run passed. With no decision, it fails.
-fn announce(ruling: &Ruling) -> anyhow::Result<bool> {
+/// Prints the result of the regression check, and returns whether the run passed. If the runs
+/// cannot show either, that is an error.
+fn report_ruling(ruling: &Ruling) -> anyhow::Result<bool> {
     ruling.warnings.iter().for_each(|text| say(format!("warning: {}", printable(text))));
     let reasons = Vec::from_iter(ruling.reasons.iter().map(|it| it.text.as_str())).join("; ");
     let reasons = printable(&reasons);
@@ -113,7 +115,7 @@ impl Args {
         Limits::new(self.max_regression, self.max_step_regression)
     }
 
-    fn is_gate(&self) -> bool {
+    fn has_limits(&self) -> bool {
         self.limits() != Limits::default()
     }
 

@@ -12,29 +12,30 @@ use cupti_counters::Sampler;
 use cupti_sys::{Driver, Search};
 use cuscope::recording;
 
-/// Check that this machine can record, and say how to mend what cannot
+/// Check that this machine can record, and show how to fix each problem
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The program to be traced, since a Python has a CUPTI of its own
+    /// The program that you will trace. A Python environment may have its own CUPTI, which is then
+    /// the one to check
     #[arg(default_value = "python3")]
     program: OsString,
 }
 
-/// The findings so far.
-struct Checkup<W> {
+/// Prints the result of each check, and remembers whether a required one has failed.
+struct Checks<W> {
     out: W,
     can_trace: bool,
 }
 
-impl<W: Write> Checkup<W> {
+impl<W: Write> Checks<W> {
     /// Reports something that tracing needs.
-    fn need(&mut self, subject: &str, finding: Result<String, impl Display>) -> io::Result<()> {
+    fn required(&mut self, subject: &str, finding: Result<String, impl Display>) -> io::Result<()> {
         self.can_trace &= finding.is_ok();
         self.line(subject, finding, "FAIL")
     }
 
     /// Reports something that tracing can do without.
-    fn want(&mut self, subject: &str, finding: Result<String, impl Display>) -> io::Result<()> {
+    fn optional(&mut self, subject: &str, finding: Result<String, impl Display>) -> io::Result<()> {
         self.line(subject, finding, "warn")
     }
 
@@ -51,7 +52,7 @@ impl<W: Write> Checkup<W> {
     }
 }
 
-/// Asks on another thread, since NVML can block for good on a GPU that has failed.
+/// Queries NVML on another thread, because NVML can block for ever on a GPU that has failed.
 fn check_health() -> Result<String, String> {
     let (answer, answers) = mpsc::channel();
     thread::spawn(move || answer.send(cupti_health::check()));
@@ -63,10 +64,10 @@ fn check_health() -> Result<String, String> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut checkup = Checkup { out: io::stdout().lock(), can_trace: true };
+    let mut checks = Checks { out: io::stdout().lock(), can_trace: true };
     let driver = Driver::load();
     let describe = |it: &&Driver| format!("CUDA {}, {}", it.version(), it.path().display());
-    checkup.need("driver", driver.as_ref().map(describe))?;
+    checks.required("driver", driver.as_ref().map(describe))?;
 
     let (search, driver) = (Search::for_program(&args.program), driver.ok());
     let cupti = search.find(driver).and_then(|(path, place)| {
@@ -75,18 +76,20 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let version = version.map_or(String::new(), |cupti| format!("{}, ", cupti.version()));
         Ok(format!("{version}{} ({place})", path.display()))
     });
-    checkup.need("CUPTI", cupti)?;
-    checkup.need("tracer", recording::injected_library().map(|path| path.display().to_string()))?;
-    if checkup.can_trace {
-        // Only a try shows both the permission and whether another profiler holds the counters.
+    checks.required("CUPTI", cupti)?;
+    checks
+        .required("tracer", recording::injected_library().map(|path| path.display().to_string()))?;
+    if checks.can_trace {
+        // Start a sampler: nothing else shows both whether we have permission and whether another
+        // profiler holds the counters.
         let sampler =
             Sampler::builder().start().map_err(|error| format!("{:#}", anyhow::Error::new(error)));
-        checkup.want("counters", sampler.map(|_| "this user can read them".into()))?;
+        checks.optional("counters", sampler.map(|_| "this user can read them".into()))?;
     }
-    checkup.want("health", check_health())?;
+    checks.optional("health", check_health())?;
     if let Some(tool) = std::env::var_os("CUDA_INJECTION64_PATH") {
         let advice = format!("CUDA_INJECTION64_PATH is {tool:?}; `record` leaves that tool out");
-        checkup.want("variables", Err(advice))?;
+        checks.optional("variables", Err(advice))?;
     }
-    Ok(if checkup.can_trace { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if checks.can_trace { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -21,22 +21,22 @@ const DATA_FRAMES: &str = "with pandas, Polars or DuckDB";
 /// Write a trace as a timeline, a flame graph or a table, or send it to an OpenTelemetry collector
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// A dataset, or any file or folder that `import` reads
+    /// The trace: a cuscope trace folder, or any file or folder that `cuscope import` reads
     trace: PathBuf,
 
-    /// What to make of it
+    /// The output format
     #[arg(long, value_name = "FORMAT")]
     to: Format,
 
-    /// The file to write, or a folder (ending in /) for one timeline a rank [default: stdout]
+    /// The file to write. A folder (ending in /) gets one timeline for each rank [default: stdout]
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
 
-    /// Compress, as a file name that ends in .gz does by itself
+    /// Compress with gzip. A file name that ends in .gz has the same effect
     #[arg(long)]
     gzip: bool,
 
-    /// What the numbers of folded stacks are, and what pprof shows first [default: gpu]
+    /// What folded stacks measure, and which measure pprof shows first [default: gpu]
     #[arg(long, value_name = "MEASURE")]
     weight: Option<Weight>,
 
@@ -44,7 +44,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", value_parser = super::report::views(), hide_possible_values = true)]
     view: Option<View>,
 
-    /// The table to write as Parquet: one of a dataset's, or range_paths
+    /// The table of records to write as Parquet, such as kernels, ranges or range_paths
     #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(TableReader::names()))]
     #[arg(hide_possible_values = true, conflicts_with = "view")]
     table: Option<String>,
@@ -65,9 +65,9 @@ enum Format {
     Perfetto,
     /// GPU time, idle time and launches by call stack, for pprof
     Pprof,
-    /// One of those as folded stacks, for flame graph tools
+    /// One measure (see --weight) as folded stacks, for flame graph tools
     Folded,
-    /// One view or table, with its types
+    /// One view or table as a Parquet file with typed columns
     Parquet,
     /// Spans and metrics, sent to a collector
     #[cfg(feature = "otlp")]
@@ -87,7 +87,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let (trace, weight) =
         (progress::input(&args.trace, "Exporting"), args.weight.unwrap_or_default());
-    // With each, a file's name to suggest, and what opens it.
+    // Each format has a file name to suggest, and a viewer that opens it.
     let (target, name, viewer) = match (args.to, args.view, args.table) {
         (Format::Chrome, ..) => (Target::Chrome, "timeline.json", PERFETTO),
         (Format::Perfetto, ..) => (Target::Perfetto, "timeline.pftrace", PERFETTO),

@@ -27,17 +27,17 @@ Examples:
   ssh gpu cat run.tgz | cuscope import - -o trace";
 
 const BATCHES_AHEAD: usize = 4;
-/// How the names of an import's files start.
+/// The prefix of an import's writer name, with which the names of its files start.
 const WRITER: &str = "import-";
-/// What a reader of the dataset is told until the import is over.
+/// The message that a reader of the dataset gets until the import has finished.
 const UNFINISHED: &str = "the import did not finish; unless it is still running, run it again";
 
 /// Turn traces of torch.profiler, Nsight Systems or JAX into a Parquet dataset
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// JSON traces or Nsight's reports and SQLite exports, plain or compressed; folders or archives
-    /// that hold them; or - for standard input
+    /// JSON traces, Nsight Systems reports or their SQLite exports, plain or compressed. A folder
+    /// or an archive of such files also works, and - reads standard input
     #[arg(required = true, value_name = "FILE_OR_FOLDER")]
     inputs: Vec<PathBuf>,
 
@@ -45,7 +45,7 @@ pub struct Args {
     #[arg(short, long, value_name = "DIR")]
     output: PathBuf,
 
-    /// Add to the dataset that the folder holds, as when each rank imports its own file
+    /// Add to an existing dataset in the folder, as when each rank imports its own file
     #[arg(long)]
     shared: bool,
 }
@@ -99,7 +99,7 @@ fn copy(mut source: impl Source, args: &Args) -> anyhow::Result<Summary> {
         say(format!("{output} has an unfinished import of these files; starting it again"));
     }
     let summary = write_all(next, source, sink);
-    summary.context("the import did not finish; mend the cause and run it again")
+    summary.context("the import did not finish; fix the cause and run it again")
 }
 
 /// Writes `first` and the rest of `source`. One thread links the records while another encodes them.
@@ -138,7 +138,7 @@ fn write_all(
     Ok(summary)
 }
 
-/// Fails unless each writer in `output` is an unfinished import and `may_restart`.
+/// Fails unless every writer in `output` is an unfinished import that `may_restart` accepts.
 fn refuse_others(output: &Path, may_restart: impl Fn(&str) -> bool) -> anyhow::Result<()> {
     let (writers, output) = (Dataset::writers(output)?, output.display());
     // An unfinished recording may be live, or have a spool that is still to be collected.
@@ -165,8 +165,12 @@ fn processes(records: &[Record]) -> impl Iterator<Item = &Process> {
     records.iter().filter_map(|it| if let Record::Process(it) = it { Some(it) } else { None })
 }
 
-/// A process's id comes from its file's contents, so one that the dataset has is a file imported before.
-/// So is a file that begins just when a profiler window of the same process did.
+/// Fails if the dataset in `output` already has one of these processes. A process counts as a
+/// repeat in either of two cases:
+///
+/// - The dataset has its id. The id is derived from the file's contents.
+/// - The dataset has a profiling window of the same machine, pid and rank that starts at the same
+///   time.
 fn refuse_repeats(descriptions: &[Record], output: &Path) -> anyhow::Result<()> {
     let (mut dataset, known) = (Dataset::open(output)?, Collector::new());
     dataset.narrow(&Needs::only(Kinds::of(&[Kind::Process, Kind::Overhead])));

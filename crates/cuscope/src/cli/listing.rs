@@ -1,4 +1,4 @@
-//! Holds the flags and the views' keys, which scripts rely on, to `command-line.txt`.
+//! Checks the flags and the views' column keys, which scripts rely on, against `command-line.txt`.
 
 use std::collections::BTreeSet;
 use std::path::Path;

@@ -12,27 +12,28 @@ use regex::{Regex, RegexBuilder};
 
 use super::output::say;
 
-/// Look up hardware metrics, and count the passes that a set of them takes
+/// Look up hardware metrics, and count the replay passes that a set of them needs
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   cuscope metrics 'hit rate'
   cuscope metrics --chip GH100 --suffixes '^dram__bytes_read$'
   cuscope metrics --chip GH100 --passes default,dram__bytes_read.sum")]
 pub struct Args {
-    /// A regular expression to find in names, descriptions and units, in either case. A space also
-    /// matches the underscores in a name
+    /// A regular expression to search for in names, descriptions and units, ignoring case. A space
+    /// also matches an underscore in a name
     #[arg(value_parser = pattern, conflicts_with_all = ["passes", "presets", "chips"])]
     pattern: Option<Regex>,
 
-    /// A chip such as GH100, for a machine with no GPU [default: that of GPU 0]
+    /// The chip to look at, such as GH100. This works on a machine with no GPU [default: the chip
+    /// of GPU 0]
     #[arg(long, value_name = "NAME")]
     chip: Option<String>,
 
-    /// Give each metric with every suffix that it can be collected with
+    /// List each metric with every suffix that it can be collected with, such as .sum
     #[arg(long, requires = "pattern")]
     suffixes: bool,
 
-    /// Look at what sampling can read, instead of what replay can
+    /// Show the metrics that can be sampled, instead of those that kernel replay can measure
     #[arg(long)]
     sampled: bool,
 
@@ -54,7 +55,7 @@ pub struct Args {
     #[arg(long, group = "list")]
     chips: bool,
 
-    /// How to write it
+    /// The output format
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 }
@@ -136,7 +137,8 @@ fn entries(args: &Args) -> Result<Vec<Entry>> {
         };
         return Ok(Preset::ALL.iter().map(entry).collect());
     }
-    // A machine with no toolkit may have NVIDIA's wheel. Once loaded, that is the copy that is found.
+    // A machine with no CUDA toolkit may have CUPTI in a Python package. Once that copy is loaded,
+    // later searches find it.
     _ = Search::for_program("python3").load(Driver::load().ok());
     if args.chips {
         return Ok(Chip::names()?
@@ -182,7 +184,7 @@ fn search(chip: &Chip, args: &Args) -> Result<Vec<Entry>> {
             entries.push(entry(chip.describe(&format!("{name}{suffix}"))?));
         }
     }
-    // A name that was pasted with its suffix is in no list.
+    // The chip lists base names only, so look up a full name with a suffix directly.
     let pasted = args.pattern.as_ref().filter(|_| entries.is_empty()).map(Regex::as_str);
     entries.extend(
         pasted

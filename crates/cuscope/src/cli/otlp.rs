@@ -7,7 +7,7 @@ use cupti_records::{Batch, Sink, StreamError};
 
 use super::output::say;
 
-// Headers have no flag: a command line is there for anyone to read, and they hold secrets.
+// Headers have no flag, because they hold secrets and any user can read a command line.
 #[derive(Debug, Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "OpenTelemetry")]
 #[group(id = "opentelemetry")]
@@ -20,15 +20,15 @@ pub struct Flags {
     #[arg(long, value_name = "PROTOCOL")]
     otlp_protocol: Option<Transport>,
 
-    /// GPU work of at least this long becomes a span [default: 100us]
+    /// Send a span for GPU work that lasts at least this long [default: 100us]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     otlp_threshold: Option<Duration>,
 
-    /// Make a span of all GPU work, however short
+    /// Send a span for all GPU work, however short
     #[arg(long, visible_alias = "otlp-trace-all")]
     trace_all: bool,
 
-    /// The most spans per second while recording; 0 is no cap [default: 10000]
+    /// The most spans to send per second while recording; 0 means no limit [default: 10000]
     #[arg(long, value_name = "SPANS")]
     otlp_rate: Option<u32>,
 
@@ -40,7 +40,8 @@ pub struct Flags {
     #[arg(long, value_name = "NAME")]
     otlp_service: Option<String>,
 
-    /// How long to wait for a collector that fails [default: 5s after a recording, 30s in an export]
+    /// How long to keep retrying a collector that fails [default: 5s after a recording, 30s in an
+    /// export]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     otlp_wait: Option<Duration>,
 }
@@ -53,23 +54,24 @@ enum Transport {
 }
 
 impl Flags {
-    /// Whether any of them was passed.
+    /// Whether any of these flags was passed.
     pub fn is_given(&self) -> bool {
         *self != Self::default()
     }
 
-    /// The sink of a recording, if there is to be one. A bad collector does not fail the recording.
+    /// The sink for a recording, if `--otlp` was given. A failing collector does not fail the
+    /// recording.
     #[cfg(feature = "record")]
     pub fn live(&self) -> anyhow::Result<Option<impl Sink + use<>>> {
-        let is_meant = self.otlp.is_some() || !self.is_given();
-        anyhow::ensure!(is_meant, "the OpenTelemetry flags do nothing without --otlp");
-        let build = || Announced::new(self.builder(), false);
+        let is_consistent = self.otlp.is_some() || !self.is_given();
+        anyhow::ensure!(is_consistent, "the OpenTelemetry flags do nothing without --otlp");
+        let build = || ReportingSink::new(self.builder(), false);
         self.is_given().then(build).transpose()
     }
 
     /// The sink of an export, which waits for the collector.
     pub fn offline(&self) -> anyhow::Result<impl Sink + use<>> {
-        Announced::new(self.builder().offline(true), true)
+        ReportingSink::new(self.builder().offline(true), true)
     }
 
     fn builder(&self) -> OtlpBuilder {
@@ -99,13 +101,13 @@ impl Flags {
     }
 }
 
-/// Says in one line how the export went, unless that is left to its error.
-struct Announced {
+/// Prints one line on the result when it finishes. With `may_fail`, a failure is returned instead.
+struct ReportingSink {
     sink: OtlpSink,
     may_fail: bool,
 }
 
-impl Announced {
+impl ReportingSink {
     fn new(builder: OtlpBuilder, may_fail: bool) -> anyhow::Result<Self> {
         let sink = builder.build()?;
         sink.warnings().iter().for_each(|warning| say(format_args!("OTLP: {warning}")));
@@ -113,7 +115,7 @@ impl Announced {
     }
 }
 
-impl Sink for Announced {
+impl Sink for ReportingSink {
     fn write(&mut self, batch: &Batch) -> Result<(), StreamError> {
         self.sink.write(batch)
     }

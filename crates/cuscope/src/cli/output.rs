@@ -1,4 +1,4 @@
-//! What every command does alike with its messages and its output.
+//! Messages and output files, for all subcommands.
 
 use std::fmt::Display;
 use std::fs::File;
@@ -9,12 +9,13 @@ use anyhow::Context;
 use clap::error::ErrorKind;
 use cuscope::Misuse;
 
-/// With stderr gone there is nobody to tell, and the command's status must still get through.
+/// Prints a message on stderr. A failure to write is ignored, so that it cannot change the exit
+/// status.
 pub fn say(message: impl Display) {
     _ = writeln!(io::stderr(), "cuscope: {message}");
 }
 
-/// Says at once that collecting has failed, while the job can still be helped.
+/// Reports a failure to collect while the job is still running, so that the user can fix the cause.
 #[cfg(feature = "record")]
 pub fn say_retrying(problem: &cuscope::recording::RecordError) {
     let problem = cupti_records::with_causes(problem);
@@ -39,7 +40,7 @@ pub fn format<F: clap::ValueEnum>(
     Ok(asked.or(extension.and_then(|it| F::from_str(it, true).ok())))
 }
 
-/// Gives `write` the file at `path`, or with none stdout.
+/// Calls `write` with the file at `path`, or with stdout if there is no path.
 pub fn write(
     path: Option<&Path>,
     write: impl Fn(&mut dyn Write) -> io::Result<()>,
@@ -56,7 +57,7 @@ pub fn write(
     }
 }
 
-/// What a page calls the trace at `path`.
+/// The name of the trace at `path`, for the title of an HTML page.
 pub fn name_of(path: &Path) -> String {
     path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
 }

@@ -9,16 +9,16 @@ use cuscope::trace::TracePath;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// Work that is over sooner than this shows no bar.
-const PATIENCE: Duration = Duration::from_millis(500);
+const SHOW_AFTER: Duration = Duration::from_millis(500);
 const STEPS: u64 = 1000;
 
-/// Shows how much of `source` has been read, if stderr is a terminal. The bar leaves no trace.
+/// Shows how much of `source` has been read, if stderr is a terminal. The bar is erased at the end.
 pub fn show<S: Source>(source: S, label: &'static str) -> Watched<S> {
     let (began, mut shown) = (Instant::now(), None);
     Watched::new(source, move |batch, progress| {
         if batch.is_none() {
             shown = None;
-        } else if let Some(done) = progress.filter(|_| began.elapsed() > PATIENCE) {
+        } else if let Some(done) = progress.filter(|_| began.elapsed() > SHOW_AFTER) {
             shown.get_or_insert_with(|| bar(label)).set_position((done * STEPS as f64) as u64);
         }
         Ok(())

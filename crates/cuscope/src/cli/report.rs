@@ -13,17 +13,17 @@ use cuscope::{Filters, Misuse};
 
 use super::{output, progress};
 
-/// How many rows a view shows to people, unless they ask for more.
+/// How many rows a view shows as a table, unless `--top` is given.
 const TABLE_ROWS: usize = 50;
 
-/// Say where a trace's GPU time went, and what to do about it
+/// Show where a trace's GPU time went, and what to do about it
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// A dataset, or any file or folder that `import` reads
+    /// The trace: a cuscope trace folder, or any file or folder that `cuscope import` reads
     #[arg(required_unless_present = "list_views")]
     trace: Option<PathBuf>,
 
-    /// Show this table in place of the summary
+    /// Show one view, such as kernels, lines or steps, instead of the summary
     #[arg(long, value_name = "NAME", value_parser = views(), hide_possible_values = true)]
     view: Option<View>,
 
@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(long)]
     list_views: bool,
 
-    /// How to write it [default: what FILE's extension says, or else table]
+    /// The output format [default: from FILE's extension, or else table]
     #[arg(long, value_enum)]
     format: Option<Format>,
 
@@ -39,15 +39,15 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
 
-    /// Only the first N rows, or all for 0 [default: 50 in a table, all in JSON and CSV]
+    /// Show only the first N rows; 0 means all [default: 50 in a table, all in JSON and CSV]
     #[arg(long, value_name = "N")]
     top: Option<usize>,
 
-    /// Order the rows by this column: numbers falling and text rising, unless it says otherwise
+    /// Sort the rows by this column. By default, numbers are descending and text is ascending
     #[arg(long, value_name = "COLUMN[:asc|:desc]")]
     sort: Option<String>,
 
-    /// Keep kernels' names and files' paths whole in tables
+    /// Do not shorten kernel names and file paths in tables
     #[arg(long)]
     full_names: bool,
 
@@ -85,7 +85,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if plan.format != Format::Table || output.is_some() {
         render::caveats(&report, &plan.style, &mut io::stderr().lock())?;
     }
-    // An empty list of findings does not say what was checked.
+    // An empty list in JSON or CSV does not show what was checked, so print that on stderr.
     if plan.view.is_some() && plan.format != Format::Table && report.no_findings().is_some() {
         render::findings(&report, &plan.style, &mut io::stderr().lock())?;
     }
@@ -99,8 +99,9 @@ struct Plan {
     view: Option<View>,
     sort: Option<Order>,
     style: Style,
-    /// Whether the flags may choose none of the gaps that the trace has.
-    chooses_gaps: bool,
+    /// Whether the filters can exclude gaps. If so, an empty view does not mean that the trace has
+    /// none.
+    filters_gaps: bool,
 }
 
 impl Plan {
@@ -128,7 +129,7 @@ impl Plan {
             None if view.is_some() && format == Format::Table => Some(TABLE_ROWS),
             top => top,
         };
-        Ok(Self { format, view, sort, style, chooses_gaps: args.select.query()?.leaves_holes() })
+        Ok(Self { format, view, sort, style, filters_gaps: args.select.query()?.leaves_holes() })
     }
 
     fn query(&self) -> Query {
@@ -160,7 +161,7 @@ impl Plan {
                     View::Findings if self.sort.is_none() || table.rows.is_empty() => {
                         render::findings(report, style, out)?
                     }
-                    View::Gaps | View::Idle if table.rows.is_empty() && self.chooses_gaps => {
+                    View::Gaps | View::Idle if table.rows.is_empty() && self.filters_gaps => {
                         writeln!(out, "No gap is selected.")?;
                     }
                     _ if table.rows.is_empty() => writeln!(out, "{}", render::why_empty(view))?,

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use cupti_import::text::is_active;
 
-/// `path` as one word, which is no option.
+/// `path` as one shell word. A path that starts with `-` gets `./`, so that it is not taken for a
+/// flag.
 pub fn word(path: &Path) -> String {
     let bytes = path.as_os_str().as_encoded_bytes();
     let bytes = [if bytes.starts_with(b"-") { &b"./"[..] } else { b"" }, bytes].concat();
@@ -13,7 +14,8 @@ pub fn word(path: &Path) -> String {
     match str::from_utf8(&bytes) {
         Ok(text) if !text.is_empty() && text.chars().all(is_plain) => text.into(),
         Ok(text) if !text.contains(is_active) => format!("'{}'", text.replace('\'', r"'\''")),
-        // These bytes must not reach a terminal. Bash, zsh and POSIX 2024 read this form.
+        // Escape control characters and invalid UTF-8, which must not reach a terminal. Bash, zsh
+        // and POSIX 2024 read this form.
         _ => {
             let mut word = String::from("$'");
             for byte in bytes {
@@ -56,7 +58,7 @@ mod tests {
     }
 
     #[test]
-    fn a_plain_path_has_no_quotes_and_is_no_option() {
+    fn a_plain_path_is_not_quoted_and_never_looks_like_a_flag() {
         assert_eq!(word("runs/a-1.trace".as_ref()), "runs/a-1.trace");
         assert_eq!(word("-".as_ref()), "./-");
     }

@@ -6,7 +6,7 @@
 //!
 //! let export = Export::new(Target::Perfetto, Some("timeline.pftrace".into()));
 //! export.run(&Default::default(), TracePath::new("trace"), |note| eprintln!("{note}"))?;
-//! # Ok::<(), anyhow::Error>(())
+//! # Ok::<(), cuscope::anyhow::Error>(())
 //! ```
 
 mod parquet;
@@ -22,7 +22,7 @@ use cupti_records::{Kinds, Needs, Sink, Source};
 pub use self::profile::Weight;
 use crate::Filters;
 
-/// What to make of a trace.
+/// The output format.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Target {
@@ -30,9 +30,10 @@ pub enum Target {
     Chrome,
     /// Perfetto's protobuf.
     Perfetto,
-    /// GPU time, idle time and launches by call stack, with this one first.
+    /// A pprof profile of GPU time, idle time and launches by call stack. pprof shows the given
+    /// measure first.
     Pprof(Weight),
-    /// One of those as folded stacks.
+    /// One measure as folded stacks, for flame graph tools.
     Folded(Weight),
     /// A view as a Parquet file.
     View(View),
@@ -40,7 +41,7 @@ pub enum Target {
     Table(String),
 }
 
-/// One export.
+/// An export of a trace: its format, and where it goes.
 #[derive(Clone, Debug)]
 #[must_use = "nothing is written until `run`"]
 pub struct Export {
@@ -49,25 +50,29 @@ pub struct Export {
     gzip: bool,
 }
 
-/// Takes what the user should be told.
+/// Receives warnings and notes for the user.
 type Say<'a> = &'a mut dyn FnMut(&str);
 
 impl Export {
-    /// One into the file `output`, or with `None` to stdout. For a timeline, a folder gets a file
-    /// for each rank. See [`protect`](crate::trace::protect) too.
+    /// An export to the file `output`, or to stdout if that is `None`. If `output` is a folder, a
+    /// timeline is written as one file for each rank.
+    ///
+    /// Use [`protect`](crate::trace::protect) to check that `output` would not overwrite the trace.
     pub fn new(target: Target, output: Option<PathBuf>) -> Self {
         Self { target, output, gzip: false }
     }
 
-    /// Compresses a timeline or folded stacks, as a name that ends in `.gz` does by itself.
+    /// Compresses a timeline or folded stacks with gzip. A file name that ends in `.gz` has the
+    /// same effect.
     pub fn gzip(self, gzip: bool) -> Self {
         Self { gzip, ..self }
     }
 
-    /// Writes the part of `trace` that `filters` choose, and tells `say` what that lacks. The result
-    /// says how much was written, as in `kernels: 351`.
+    /// Writes the part of `trace` that `filters` select, and calls `say` with each warning or note.
+    /// Returns a summary of how much was written, such as `kernels: 351`.
     ///
-    /// Its error may be a [`Misuse`](crate::Misuse) or a [`QueryError`]. Any other is of writing.
+    /// The error can be downcast to a [`Misuse`](crate::Misuse) for an invalid argument, or to a
+    /// [`QueryError`] for a failure to read or select. Any other error is a failure to write.
     pub fn run(
         &self,
         filters: &Filters,
@@ -87,8 +92,9 @@ impl Export {
     }
 }
 
-/// Gives `sink` the records of these `kinds` that `filters` choose, each on its own host's clock,
-/// as a collector of that host's other spans wants them.
+/// Sends `sink` the records of these `kinds` that `filters` select. The machines' clocks are not
+/// corrected, so that the times line up with the other spans that a collector gets from each
+/// machine.
 pub fn send(
     sink: impl Sink,
     kinds: Kinds,

@@ -67,7 +67,8 @@ fn checked(export: &Export) -> anyhow::Result<Option<&Path>> {
     Ok(output)
 }
 
-/// A plain file appears, or replaces the one of its name, only if `write` succeeds.
+/// Calls `write` with the output. A regular file is written under a temporary name, and renamed
+/// only if `write` succeeds.
 fn write_to(
     output: Option<&Path>,
     write: impl FnOnce(&mut (dyn Write + Send)) -> anyhow::Result<()>,

@@ -15,7 +15,7 @@ use super::{Export, Say, Target, is_folder};
 use crate::render::printable;
 use crate::{Filters, Misuse};
 
-/// What a profile's numbers are.
+/// What a profile measures.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 #[non_exhaustive]
 pub enum Weight {
@@ -28,7 +28,7 @@ pub enum Weight {
     Launches,
 }
 
-/// Reads the name that the command line has for it.
+/// Parses `gpu`, `idle` or `launches`.
 impl std::str::FromStr for Weight {
     type Err = Misuse;
 

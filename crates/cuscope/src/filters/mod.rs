@@ -13,7 +13,8 @@ use regex::Regex;
 use self::pattern::Pattern;
 use crate::Misuse;
 
-/// The command line's filters, as flags or [by name](Self::set).
+/// The filters that select part of a trace. They are parsed as command-line flags, or [set by
+/// name](Self::set).
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(id = "selection")]
 #[command(next_help_heading = "Selection", about = None, long_about = None)]
@@ -26,19 +27,21 @@ pub struct Filters {
     #[arg(long, value_name = "TIME", value_parser = offset, allow_hyphen_values = true)]
     until: Option<Duration>,
 
-    /// Only this long before the end of the trace's last event, such as 30s or 5min
+    /// Only the last part of the trace, of this length, such as 30s or 5min
     #[arg(long, value_name = "TIME", value_parser = offset, allow_hyphen_values = true)]
     last: Option<Duration>,
 
-    /// Only this step (3) or these (3-5, or 3- for the rest), as the `steps` view numbers them
+    /// Only one step (3), a range of steps (3-5), or all from one step on (3-). The `steps` view
+    /// shows the numbers
     #[arg(long, value_name = "N[-M]", value_parser = steps)]
     step: Option<RangeInclusive<u64>>,
 
-    /// Begin a step at each range, kernel, function or line (train.py:40) that matches
+    /// Define the steps yourself: one begins at each range, kernel, function or line (train.py:40)
+    /// that matches
     #[arg(long, value_name = "REGEX", value_parser = Pattern::new)]
     step_at: Option<Pattern>,
 
-    /// Only the ranges whose name matches, with all that they enclose and launch
+    /// Only the ranges whose names match, with their nested ranges and the work that they launch
     #[arg(long, value_name = "REGEX", value_parser = Pattern::new)]
     range: Option<Pattern>,
 
@@ -50,36 +53,39 @@ pub struct Filters {
     #[arg(long, value_name = "N,…", value_delimiter = ',')]
     device: Vec<u32>,
 
-    /// Of all GPU work, only the kernels whose name matches
+    /// Only the kernels whose names match. All other GPU work is left out
     #[arg(long, value_name = "REGEX", value_parser = Pattern::new)]
     kernel: Option<Pattern>,
 
-    /// The same, but in a view of calls, ranges or operators, only the rows whose name matches
+    /// In a view of calls, ranges or operators, only the rows whose names match. In other views,
+    /// the same as --kernel
     #[arg(long, value_name = "REGEX", value_parser = Pattern::new, conflicts_with = "kernel")]
     name: Option<Pattern>,
 
-    /// Only the work and calls with this line in their stack: train.py:51, train.py:40-60 or train.py
+    /// Only the GPU work and API calls with this line in their call stack: train.py:51,
+    /// train.py:40-60 or train.py
     #[arg(long, value_name = "FILE[:N[-M]]", value_parser = lines)]
     line: Vec<Lines>,
 
-    /// Only the work and calls with a function in their stack whose name matches
+    /// Only the GPU work and API calls with a matching function in their call stack
     #[arg(long, value_name = "REGEX", value_parser = Pattern::new)]
     function: Option<Pattern>,
 
-    /// Count the files whose path matches as your own code, and no others. It can be repeated
+    /// Treat files whose paths match as your own code, and all others as libraries. Can be repeated
     #[arg(long, value_name = "REGEX", value_parser = Regex::new)]
     user_code: Vec<Regex>,
 
-    /// Count the kernels whose name matches as communication too, such as your own all-reduce
+    /// Also count kernels whose names match as communication, such as your own all-reduce
     #[arg(long, value_name = "REGEX", value_parser = Pattern::new)]
     communication: Option<Pattern>,
 
-    /// Leave each host's times as they are, and do not correct its clock by the collectives' ends
+    /// Do not correct the offsets between the machines' clocks, which are estimated from the end
+    /// times of collectives
     #[arg(long)]
     raw_clocks: bool,
 }
 
-/// The end of a file's path, and some lines of it or all.
+/// A suffix of a file's path, and a range of its lines (`None` for all).
 type Lines = (String, Option<RangeInclusive<u32>>);
 
 impl Filters {
@@ -102,11 +108,12 @@ impl Filters {
         "raw_clocks",
     ];
 
-    /// Gives one of the [`NAMES`](Self::NAMES) a value, written as on the command line. A flag that
-    /// can be repeated gains one, and `raw_clocks` takes `true` or `false`.
+    /// Sets the filter `name`, one of [`NAMES`](Self::NAMES), to a value written as on the command
+    /// line. For a flag that can be repeated, the value is added. `raw_clocks` takes `true` or
+    /// `false`.
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), Misuse> {
         self.parse(name, value).map_err(|why| match Self::NAMES.contains(&name) {
-            true => Misuse::new(format!("{value:?} is no value for `{name}`: {why}")),
+            true => Misuse::new(format!("{value:?} is not a valid value for `{name}`: {why}")),
             false => Misuse::new(why),
         })
     }
@@ -143,7 +150,7 @@ impl Filters {
         Ok(())
     }
 
-    /// `query` of the part that they choose.
+    /// Restricts `query` to the part of a trace that these filters select.
     pub fn narrow(&self, query: Query) -> Result<Query, Misuse> {
         if self.kernel.is_some() && self.name.is_some() {
             return Err(Misuse::new("--name does not go with --kernel"));
@@ -165,7 +172,7 @@ impl Filters {
         Ok(query)
     }
 
-    /// The query of a reader that wants the records themselves.
+    /// A query with these filters and no views, for reading the records themselves.
     pub fn query(&self) -> Result<Query, Misuse> {
         self.narrow(Query::new(&[]))
     }
@@ -210,7 +217,7 @@ impl Filters {
         selection
     }
 
-    /// Whether the part may begin in the middle of a gap.
+    /// Whether the selection may start after the trace does, and so in the middle of a gap.
     pub(crate) fn starts_late(&self) -> bool {
         self.from.or(self.last).is_some() || self.step.is_some()
     }

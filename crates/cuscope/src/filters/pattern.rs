@@ -6,14 +6,14 @@ use regex::Regex;
 #[derive(Clone, Debug)]
 pub struct Pattern {
     regex: Regex,
-    /// The text without the number that a table gives to lookalikes.
+    /// The text without a suffix such as ` #2`, which a table adds to names that shorten alike.
     pasted: String,
     typed: String,
 }
 
 impl Pattern {
     pub fn new(text: &str) -> Result<Self, regex::Error> {
-        // A table may cut a name between its brackets.
+        // A name that a table has shortened may have unbalanced brackets, so match it literally.
         let regex = match Regex::new(text) {
             Err(_) if text.contains('…') => Regex::new(&regex::escape(text)),
             regex => regex,

@@ -15,7 +15,7 @@ impl Filters {
             pattern.as_ref().map(|pattern| format!("{what} matching “{}”", pattern.text()))
         };
         let lines = self.line.iter().map(|(file, lines)| match lines {
-            Some(lines) => format!("{} of {file}", run("line", lines, &u32::MAX)),
+            Some(lines) => format!("{} of {file}", number_range("line", lines, &u32::MAX)),
             None => file.clone(),
         });
         let user_code = self.user_code.iter().map(|pattern| format!("“{pattern}”"));
@@ -27,7 +27,9 @@ impl Filters {
             joined(lines, " or ").map(|lines| format!("only work from {lines}")),
             numbers("rank", &self.rank),
             numbers("device", &self.device),
-            self.step.as_ref().map(|steps| format!("only {}", run("step", steps, &u64::MAX))),
+            self.step
+                .as_ref()
+                .map(|steps| format!("only {}", number_range("step", steps, &u64::MAX))),
             self.from.map(|from| format!("from {}", time(from))),
             self.until.map(|until| format!("until {}", time(until))),
             self.last.map(|last| format!("only the last {}", time(last))),
@@ -53,7 +55,11 @@ fn numbers(noun: &str, numbers: &[u32]) -> Option<String> {
 }
 
 /// Such as `step 3`, `steps 3 to 5` or, if it reaches `no_end`, `steps from 3`.
-fn run<N: Display + PartialEq>(noun: &str, numbers: &RangeInclusive<N>, no_end: &N) -> String {
+fn number_range<N: Display + PartialEq>(
+    noun: &str,
+    numbers: &RangeInclusive<N>,
+    no_end: &N,
+) -> String {
     match (numbers.start(), numbers.end()) {
         (first, last) if first == last => format!("{noun} {first}"),
         (first, last) if last == no_end => format!("{noun}s from {first}"),

@@ -12,7 +12,8 @@ use super::unpack::{Lifetime, library, python_path};
 
 const INJECTION: [&str; 2] = Settings::LIBRARY_VARIABLES;
 
-/// The variables that have a job traced with no recorder, and `None` for those to unset.
+/// The environment variables that trace a job without a recorder. `None` means that a variable must
+/// be unset.
 ///
 /// With `torch` they include `PYTHONPATH`, which extends that of this process.
 pub fn environment(
@@ -22,7 +23,7 @@ pub fn environment(
     variables(settings, torch, Lifetime::Lasting, |name| env::var_os(name))
 }
 
-/// Sets the variables on `command`, and says what they displace.
+/// Sets the variables on `command`. Returns a note for each other injected tool that ours replaces.
 pub(super) fn apply(
     command: &mut Command,
     settings: &Settings,

@@ -8,11 +8,13 @@ use cupti_export_parquet::{Dataset, FooterCache};
 use cupti_import::{FileCache, Import, STANDARD_INPUT};
 use cupti_records::{Source, StreamError};
 
-use super::{Trace, Warning, Warnings, uncollected};
+use super::{ImportWithWarnings, Trace, Warnings, uncollected};
 
-/// A dataset, or any file or folder that `cuscope import` reads, for a
-/// [`Query`](cupti_analysis::Query). It is opened as by [`open`](super::open), but warns only once, and
-/// collects a recording's spool only once.
+/// The path of a dataset, or of any file or folder that `cuscope import` reads, as the input of a
+/// [`Query`](cupti_analysis::Query).
+///
+/// A query may open its input several times. Each time works like [`open`](super::open), except
+/// that warnings are given and a recording's spool is collected only once.
 #[derive(Clone, Debug)]
 pub struct TracePath {
     path: PathBuf,
@@ -23,7 +25,7 @@ pub struct TracePath {
 }
 
 impl TracePath {
-    /// The trace at `path`, which is not looked at yet.
+    /// The trace at `path`. Nothing is read until it is opened.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self {
             path: path.into(),
@@ -41,7 +43,8 @@ impl TracePath {
         self
     }
 
-    /// The same trace, each of whose reads goes through `watch`, as to show progress or to stop.
+    /// Passes the source through `watch` each time that the trace is opened. Use it to show
+    /// progress, or to cancel a read.
     pub fn watched<F>(self, watch: F) -> WatchedPath<F> {
         WatchedPath { trace: self, watch }
     }
@@ -62,7 +65,7 @@ impl TracePath {
             Box::new(Dataset::open(path)?.with_footers(&self.footers))
         } else {
             let import = Import::open_cached([path], &self.files)?;
-            Box::new(Warning { import, warnings: self.warnings.clone() })
+            Box::new(ImportWithWarnings { import, warnings: self.warnings.clone() })
         })
     }
 }
@@ -74,12 +77,14 @@ impl Input for TracePath {
         self.open_trace().map_err(StreamError::new)
     }
 
-    /// A path that does not exist is no pipe: opening it says what is wrong. Standard input is kept.
+    /// Only a pipe cannot be read twice. Standard input is buffered, so it can. A missing path
+    /// counts as reopenable, so that opening it reports the real error.
     fn can_reopen(&self) -> bool {
         self.is_standard_input() || self.path.is_file() || self.path.is_dir() || !self.path.exists()
     }
 
-    /// A file is one process, one session of Nsight Systems, or a timeline that has been corrected.
+    /// A single file has one clock: it holds one process, one session of Nsight Systems, or a
+    /// timeline whose clocks were already corrected.
     fn has_one_clock(&self) -> bool {
         let is_imported =
             self.is_standard_input() || self.can_reopen() && !Dataset::exists(&self.path);
@@ -91,7 +96,7 @@ impl Input for TracePath {
     }
 }
 
-/// What [`TracePath::watched`] gives. `F` makes a source of a [`Trace`].
+/// The result of [`TracePath::watched`]. `F` wraps each opened [`Trace`] in another source.
 #[derive(Clone, Debug)]
 pub struct WatchedPath<F> {
     trace: TracePath,

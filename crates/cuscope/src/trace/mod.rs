@@ -15,35 +15,37 @@ mod protect;
 mod uncollected;
 mod warnings;
 
-/// An ordered, linked trace.
+/// An open trace. Its records are in time order, and GPU work is linked to the call that launched
+/// it.
 pub type Trace = Box<dyn Source + Send>;
 
 /// Opens a dataset, or any file or folder that `cuscope import` reads.
 ///
-/// Warnings, such as that a file is cut off, go to stderr. If a recording's spool cannot be
-/// collected, the trace has a loss that says so, or is refused if it has no GPU work without it.
+/// Warnings, such as that a file is truncated, go to stderr. Records that are still in a
+/// recording's spool are collected first. If that fails, the trace gets a loss record that says so,
+/// or, if no GPU work had been collected before, opening fails.
 pub fn open(path: impl AsRef<Path>) -> anyhow::Result<Trace> {
     TracePath::new(path.as_ref()).open_trace()
 }
 
-/// The answer to `query` about a dataset, or about any file or folder that `cuscope import` reads.
+/// Runs `query` on a dataset, or on any file or folder that `cuscope import` reads.
 ///
 /// ```no_run
 /// let report = cuscope::trace::report("trace", &Default::default())?;
 /// println!("{}", report.headline());
-/// # Ok::<(), cupti_analysis::QueryError>(())
+/// # Ok::<(), cuscope::QueryError>(())
 /// ```
 pub fn report(path: impl AsRef<Path>, query: &Query) -> Result<Report, QueryError> {
     query.run(TracePath::new(path.as_ref()))
 }
 
 /// An import that gives its warnings once it has read its files.
-struct Warning {
+struct ImportWithWarnings {
     import: Import,
     warnings: Warnings,
 }
 
-impl Source for Warning {
+impl Source for ImportWithWarnings {
     fn next_batch(&mut self) -> Result<Option<Batch>, StreamError> {
         let batch = self.import.next_batch()?;
         if batch.as_ref().is_none_or(|batch| !batch.records.is_empty())

@@ -1,4 +1,4 @@
-//! Opens a recording whose spool could not be collected, so that it does not pass for whole.
+//! Opens a recording whose spool could not be collected, and marks it as incomplete.
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
@@ -27,7 +27,7 @@ pub(super) fn settle(trace: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// What is in Parquet already, with a loss that stands for the rest.
+/// Opens the part that is already in Parquet, and adds a loss record for the rest.
 pub(super) fn open(
     trace: &Path,
     problem: anyhow::Error,
@@ -62,7 +62,7 @@ fn has_gpu_work(trace: &Path, footers: &FooterCache) -> bool {
 
 struct Incomplete {
     dataset: Dataset,
-    /// Of the loss, until that has been yielded.
+    /// The text of the loss record, until that record has been yielded.
     detail: Option<String>,
 }
 
@@ -98,7 +98,7 @@ impl Source for Incomplete {
     }
 }
 
-/// The loss, of no one process, at the time of the record that it follows.
+/// The loss record. It belongs to no process, and takes the time of the record before it.
 fn missing_end(after: Option<&Record>, detail: String) -> Record {
     let time_ns = after.and_then(Record::span).map_or_else(now_ns, |span| span.start_ns());
     Loss::new(ProcessId(0), time_ns, LossCause::MissingEnd, 0).with_detail(detail).into()

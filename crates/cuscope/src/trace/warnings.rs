@@ -1,4 +1,4 @@
-//! Where the warnings about one trace go, once.
+//! Delivers the warnings about one trace, only once however often it is opened.
 
 use std::fmt;
 use std::io::{self, Write};
@@ -11,7 +11,7 @@ type Listener = Arc<dyn Fn(&str) + Send + Sync>;
 /// Clones share whether they have warned, since the first source that is opened may never be read.
 #[derive(Clone, Default)]
 pub(super) struct Warnings {
-    /// With none, they go to stderr.
+    /// If this is `None`, warnings go to stderr.
     pub listener: Option<Listener>,
     has_warned: Arc<AtomicBool>,
 }
@@ -21,7 +21,7 @@ impl Warnings {
         !self.has_warned.swap(true, Relaxed)
     }
 
-    /// `label` comes before it on stderr.
+    /// Delivers `warning`. On stderr it is prefixed with `label`.
     pub fn give(&self, label: &str, warning: &str) {
         match &self.listener {
             Some(listener) => listener(warning),

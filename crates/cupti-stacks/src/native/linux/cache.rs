@@ -1,7 +1,7 @@
-//! What is known of each return address, in a table of fixed size that all threads share.
+//! Caches the unwind rule of each return address, in a table of fixed size that all threads share.
 //!
-//! Nobody waits. Each slot is a sequence lock: a reader that meets a writer finds nothing, and a
-//! writer that meets another stores nothing.
+//! No thread ever waits. Each slot has a sequence lock: a reader that finds a write in progress
+//! gets a miss, and a writer that finds one stores nothing.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicUsize, fence};
@@ -23,7 +23,8 @@ pub(super) struct Entry {
     pub is_in_file: bool,
     /// Whether that is CUPTI or the driver.
     pub is_driver: bool,
-    /// The loader's count of changes at which this holds, or `None` if it always will.
+    /// The loader's count of loads and unloads at which this entry is valid, or `None` if its
+    /// library cannot be unloaded.
     pub valid_at: Option<u32>,
 }
 

@@ -1,7 +1,8 @@
 //! Finds the file that an address is in.
 //!
-//! The kernel is asked for its path. The loader's may be relative to a folder that the program has
-//! left, or lead through a link that has changed, and it has none for the executable.
+//! The path comes from `/proc`. The dynamic loader's path may be relative to a folder that the
+//! program has left, or lead through a link that has changed, and the loader has no path for the
+//! executable.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
@@ -16,7 +17,7 @@ use crate::native::hexadecimal;
 /// Longer than the hash of any linker.
 const MAX_BUILD_ID: usize = 64;
 
-/// The mappings that were looked up since the loader's counts were last these.
+/// The mappings that have been looked up. They are valid while the loader's counts stay the same.
 struct Known {
     counts: (u64, u64),
     mappings: Vec<(Range<usize>, Name)>,
@@ -24,8 +25,8 @@ struct Known {
 
 static KNOWN: Mutex<Known> = Mutex::new(Known { counts: (0, 0), mappings: Vec::new() });
 
-/// The path of the binary that holds a return address, and an address within the call instruction as
-/// that file counts addresses. The path of a deleted file ends in ` (deleted)`.
+/// The path of the binary that holds a return address, and the file's own (unrelocated) address of
+/// a byte in the call instruction. The path of a deleted file ends in ` (deleted)`.
 pub(crate) fn locate(return_address: usize) -> Option<(Name, u64)> {
     let call = return_address.checked_sub(1)?;
     let bias = with_module_at(call, |module| module.bias)?;
@@ -34,7 +35,7 @@ pub(crate) fn locate(return_address: usize) -> Option<(Name, u64)> {
 
 /// The build id of the binary that holds a return address, for the `source` of its unnamed frame.
 ///
-/// By it the `Namer` knows whether the file that it finds at the path is the one that ran.
+/// The `Namer` uses it to check that the file it finds at the path is the one that ran.
 pub(crate) fn build_id(return_address: usize) -> Option<Name> {
     let (copy, length) = with_module_at(return_address.checked_sub(1)?, |module| {
         let (build_id, mut copy) = (module.build_id()?, [0; MAX_BUILD_ID]);
@@ -60,7 +61,7 @@ fn path_at(address: usize) -> Option<Name> {
 }
 
 fn mapping_at(address: usize) -> Option<(Range<usize>, Name)> {
-    // That of `self` is empty once the main thread has ended.
+    // `/proc/self/maps` is empty once the main thread has ended.
     let maps = File::open("/proc/thread-self/maps").or_else(|_| File::open("/proc/self/maps"));
     BufReader::new(maps.ok()?).split(b'\n').map_while(Result::ok).find_map(|line| {
         let mut fields = line.splitn(6, |byte| *byte == b' ');

@@ -110,8 +110,8 @@ impl Bounds {
         Self { low: low.addr(), high: low.addr() + size, grows: false }
     }
 
-    /// Takes in `sp` if all between it and the stack is mapped. The kernel keeps a gap below the
-    /// stack, so that is not so for a fiber's stack.
+    /// Extends the bounds down to `sp` if everything in between is mapped. If `sp` is on a fiber's
+    /// stack, that fails, because the kernel keeps a gap below the main stack.
     #[cold]
     fn grow_to(&mut self, sp: usize) {
         // SAFETY: it has no requirement.

@@ -1,6 +1,7 @@
-//! The walk itself. It needs no frame pointers: `.eh_frame` says where each caller's registers are.
+//! Unwinds the native stack. It needs no frame pointers: `.eh_frame` says where each caller's
+//! registers are.
 //!
-//! Working that out takes microseconds, so it is done once for each return address and kept.
+//! Decoding that rule takes microseconds, so it is done once for each return address and cached.
 
 mod cache;
 mod maps;
@@ -20,7 +21,8 @@ use self::memory::StackMemory;
 use self::registers::Registers;
 use self::rule::Rule;
 
-/// More stack than working out a rule takes. With less left, the walk ends at a new address.
+/// An upper bound on the stack that decoding a rule uses. A thread with less left stops its walk at
+/// the first address that is not cached.
 const RULE_STACK_BYTES: usize = if cfg!(debug_assertions) { 40 << 10 } else { 14 << 10 };
 
 /// How many libraries had been unloaded when a walk last asked the loader.
@@ -54,8 +56,9 @@ pub(crate) fn generation() -> u64 {
 
 /// How many of a walk's innermost addresses are in the profiler, CUPTI and the driver.
 ///
-/// The profiler may be part of the user's executable, so it is known by its place: it is what CUPTI
-/// called. With neither CUPTI nor the driver on the stack, the answer is 0.
+/// The profiler may be linked into the user's executable, so its frames are recognised by position:
+/// they are the ones that CUPTI called. With neither CUPTI nor the driver on the stack, the result
+/// is 0.
 pub(crate) fn profiler_frames(addresses: &[usize]) -> usize {
     let mut entries = Entries::default();
     let mut in_driver = addresses.iter().map(|address| entries.get(*address).is_driver);
@@ -77,7 +80,7 @@ impl Entries {
     fn get(&mut self, return_address: usize) -> Entry {
         match cache::get(return_address) {
             Some(entry) if entry.valid_at.is_none_or(|it| it == self.loader_changes()) => entry,
-            _ => self.work_out(return_address),
+            _ => self.decode(return_address),
         }
     }
 
@@ -92,7 +95,7 @@ impl Entries {
     }
 
     #[cold]
-    fn work_out(&mut self, return_address: usize) -> Entry {
+    fn decode(&mut self, return_address: usize) -> Entry {
         let valid_at = Some(self.loader_changes());
         let outside = Entry { rule: Rule::END, is_in_file: false, is_driver: false, valid_at };
         if memory::has_less_room(Registers::here().sp, RULE_STACK_BYTES) {

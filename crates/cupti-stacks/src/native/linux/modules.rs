@@ -61,8 +61,8 @@ impl<'a> Module<'a> {
     }
 
     pub fn may_be_unloaded(&self) -> bool {
-        // What is known of this code's own module goes when it goes. The driver and CUPTI stay for
-        // as long as they call it.
+        // If this code's own module is unloaded, the cache goes with it. The driver and CUPTI stay
+        // loaded for as long as they call us.
         let is_own = self.mapped(loads_and_unloads as *const () as usize, libc::PF_X).is_some();
         !(self.was_loaded_at_start || is_own || self.is_driver())
     }

@@ -16,7 +16,7 @@ pub(super) struct Registers {
 }
 
 impl Registers {
-    /// Those of the function that calls this.
+    /// The registers of the function that calls this.
     #[inline(always)]
     pub fn here() -> Self {
         let mut registers = Self::default();

@@ -82,8 +82,8 @@ impl Value {
     }
 }
 
-/// Room for working out a rule. It takes no allocation, which could deadlock while the loader's lock
-/// is held, and far less stack than gimli's own.
+/// Storage for decoding a rule. It uses far less stack than gimli's default, and does not allocate,
+/// which could deadlock while the loader's lock is held.
 struct Storage;
 
 impl UnwindContextStorage<usize> for Storage {
@@ -144,9 +144,11 @@ impl Rule {
             return None;
         }
         let pc = without_signature(self.pc.get(registers, sp, memory)?);
-        // Few callers need it. For one that does, 0 ends the walk there.
+        // Few callers need the frame pointer, so go on without it. If one does, 0 ends the walk
+        // there.
         let fp = self.fp.get(registers, sp, memory).unwrap_or(0);
-        // One is taken off a return address to find the call, so an interrupted one gets it added.
+        // Later code subtracts 1 from a return address to find the call. The address of an
+        // interrupted instruction is exact, so add 1 to compensate.
         (pc != 0).then_some(Registers { pc: pc.wrapping_add(self.is_signal.into()), sp, fp })
     }
 }

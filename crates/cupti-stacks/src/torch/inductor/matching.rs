@@ -1,8 +1,9 @@
 //! Works out which node of the post-grad graph each kernel call is for.
 //!
-//! Inductor numbers buffers as it lowers the nodes, so the calls of library operators, sorted by
-//! buffer, are in the graph's order, however they were scheduled. They in turn limit the nodes that
-//! a Triton call can be for. A call gets a source only if all of its candidates have the same one.
+//! Inductor numbers its buffers as it lowers the nodes. So calls of library operators, sorted by
+//! their result's buffer, are in the graph's order, however they were scheduled. Those calls in
+//! turn narrow down the nodes that each Triton call can be for. A call gets a source line only if
+//! all its candidate nodes have the same one.
 
 use std::ops::RangeInclusive;
 
@@ -11,7 +12,7 @@ use foldhash::HashMap;
 use super::graph::{Graph, operator, words};
 use super::wrapper::{Call, Callee, Definition, Wrapper};
 
-/// One of these may be lowered to another, as a 1×1 convolution is to `mm`.
+/// Matrix products. One may be lowered to another, as a 1×1 convolution is to `mm`.
 const PRODUCTS: [&str; 5] = ["mm", "addmm", "bmm", "baddbmm", "convolution"];
 
 /// A call of a library operator.
@@ -66,7 +67,8 @@ impl<'a, 'g> Matcher<'a, 'g> {
             alike: HashMap::default(),
         };
         for (index, node) in graph.nodes.iter().enumerate() {
-            // Too many views only add candidates, so every operator but a product counts as one.
+            // Treat every operator but a product as a possible view. A false view only adds
+            // candidates.
             let first = words(node.arguments).next();
             let first = first.filter(|_| !PRODUCTS.contains(&operator(node.target)));
             matcher.viewed.push(first.and_then(|name| matcher.input_behind(name)));
@@ -95,8 +97,9 @@ impl<'a, 'g> Matcher<'a, 'g> {
         (operator == call.operator || may_be_lowered()) && call.inputs.iter().copied().all(is_used)
     }
 
-    /// Gives each call the first and the last node that leave room for the other calls. A call that
-    /// fits no node is left out. If the rest cannot be in the graph's order, none is trusted.
+    /// Gives each call its range of candidate nodes: the earliest and the latest that it can have
+    /// while the other calls stay in order. A call that fits no node is left out. If the rest
+    /// cannot be put in the graph's order, the result is `None`.
     fn order(&self, calls: Vec<Extern<'a>>) -> Option<Vec<Extern<'a>>> {
         let all = || 0..self.graph.nodes.len();
         let (mut ordered, mut next) = (Vec::new(), 0);

@@ -51,7 +51,8 @@ impl Compiled {
     }
 }
 
-/// What was compiled into `place`, which is nothing unless that is in one of Inductor's files.
+/// The user's lines that were compiled into `place`. There are none unless `place` is in a file
+/// that Inductor generated.
 pub(crate) fn source_of(
     python: &Interpreter,
     frame: RawFrame,
@@ -110,7 +111,7 @@ fn parse(traceback: &str) -> Vec<Place> {
     lines.windows(2).filter_map(place).collect()
 }
 
-/// A place that holds only if its line still has `text`.
+/// A frame that is valid only if its line still has `text`. The `Namer` checks that.
 fn place_to_check(file: &str, line: &str, function: &str, text: &str) -> Option<Place> {
     let mut place = Place::new(Language::Python, function.into());
     (place.file, place.line) = (Some(file.into()), Some(line.parse().ok()?));

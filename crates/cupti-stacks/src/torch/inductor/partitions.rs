@@ -1,8 +1,9 @@
 //! Finds the user's lines for the functions `partition_N`, which Inductor's line map leaves out.
 //!
-//! From PyTorch 2.9 they launch the kernels of the modes that use CUDA graphs. They are called under
-//! `CompiledFxGraph.__call__`, whose `self` has the generated code and the graph that it came from,
-//! also when it was loaded from the cache. The graph gives only the innermost frame of each node.
+//! From PyTorch 2.9, these functions launch the kernels in the `torch.compile` modes that use CUDA
+//! graphs. They are called under `CompiledFxGraph.__call__`, whose `self` has the generated code
+//! and the graph that it came from, even if it was loaded from the cache. The graph gives only the
+//! innermost frame of each node.
 
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
@@ -16,7 +17,7 @@ use crate::memory::Guarded;
 use crate::python::{Objects, RawFrame};
 use crate::tree::Place;
 
-/// What is known of all files is dropped when it comes to this many bytes.
+/// The cache of parsed files is emptied when it reaches this many bytes.
 const MAX_KEPT_BYTES: usize = 16 << 20;
 const MAX_PATH: usize = 4096;
 
@@ -38,7 +39,8 @@ pub(super) struct Partitions {
 }
 
 impl Partitions {
-    /// Those of `file`, which has `globals` and is run by `callers`, if it has any.
+    /// The partitions of the generated `file`, if it has any. `globals` are the file's globals, and
+    /// `callers` are the frames that called into it.
     pub(super) fn of(
         objects: &mut Objects<'_, Guarded>,
         file: &Name,
@@ -94,7 +96,7 @@ impl Partitions {
         Some(Compiled { places: vec![place.clone()], is_imported })
     }
 
-    /// Roughly.
+    /// The approximate memory that this takes.
     fn bytes(&self) -> usize {
         let text = |it: &Place| it.function.len() + it.file.as_ref().map_or(0, |file| file.len());
         let places = self.places.iter().map(|place| 2 * size_of::<Place>() + text(place));

@@ -41,7 +41,7 @@ pub(super) struct Wrapper<'a> {
     pub calls: Vec<Call<'a>>,
     /// The lines that run a whole partition.
     pub partition_calls: Vec<u32>,
-    /// For `buf8 = buf7[0]`, 7 under 8.
+    /// Maps an element's buffer to its tuple's: `buf8 = buf7[0]` maps 8 to 7.
     pub tuples: HashMap<u32, u32>,
 }
 

@@ -28,8 +28,9 @@ impl DeviceName {
     }
 }
 
-/// Replaces each chosen GPU that this process can see by its whole UUID, and returns their ordinals
-/// here. Any other stays as it was given, with a warning, since the command may see more.
+/// Replaces each chosen GPU that this process can see by its full UUID, and returns the ordinals
+/// that those GPUs have here. A GPU that is not visible stays as it was given, with a warning,
+/// because the command may see more GPUs than we do.
 pub fn resolve(settings: &mut Settings) -> Result<Vec<u32>> {
     if settings.devices.is_empty() && settings.device_uuids.is_empty() {
         return Ok(Vec::new());

@@ -16,22 +16,25 @@ use super::devices::DeviceName;
 
 #[derive(Debug, clap::Args)]
 pub struct Flags {
-    /// Trace these too: unified-memory, overhead, whole-graphs (each graph as one record, in place
-    /// of its nodes), all-driver-calls, all-runtime-calls, cupti-syncs, or a CUpti_ActivityKind
+    /// Also trace these activities: unified-memory, overhead, whole-graphs (one record for each
+    /// graph launch, instead of one for each node), all-driver-calls, all-runtime-calls,
+    /// cupti-syncs, or a CUpti_ActivityKind
     #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = WHAT)]
     enable: Vec<Activity>,
 
-    /// Leave these out: kernels, copies, sets, calls, syncs, allocations
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = by_default, help_heading = WHAT)]
+    /// Do not trace these activities: kernels, copies, sets (memsets), calls (CUDA API calls),
+    /// syncs, allocations
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = default_activity, help_heading = WHAT)]
     disable: Vec<Activity>,
 
-    /// Time every launch of a CUDA graph, and trace the kernels inside only this share of them, such
-    /// as 2%. That costs far less, and the totals of those kernels are estimates [default: 100%]
+    /// Trace the kernels inside only this share of each CUDA graph's launches, such as 2%. Every
+    /// launch is still timed as a whole. This costs far less, but the totals of those kernels
+    /// become estimates [default: 100%]
     #[arg(long, value_name = "SHARE", help_heading = WHAT)]
     graph_nodes: Option<GraphNodes>,
 
-    /// Trace and sample only these GPUs: ordinals as CUDA numbers them where this command runs, or
-    /// UUIDs as `nvidia-smi -L` prints them, whole or their start
+    /// Trace and sample only these GPUs. Give CUDA device ordinals as this command sees them, or
+    /// UUIDs as `nvidia-smi -L` prints them. The start of a UUID is enough
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = DeviceName::parse, help_heading = WHAT)]
     pub devices: Vec<DeviceName>,
 
@@ -40,11 +43,12 @@ pub struct Flags {
     #[arg(long, value_name = "KIND", default_value_t = Stacks::Python, help_heading = WHAT)]
     stacks: Stacks,
 
-    /// Leave the text of source lines out of the trace. Paths, functions and line numbers stay
+    /// Leave the text of source lines out of the trace. Paths, function names and line numbers are
+    /// still recorded
     #[arg(long, help_heading = WHAT)]
     no_source: bool,
 
-    /// Leave command lines out of the trace, and the text of source lines
+    /// Leave both command lines and the text of source lines out of the trace
     #[arg(long, help_heading = WHAT)]
     no_command_line: bool,
 
@@ -52,7 +56,7 @@ pub struct Flags {
     #[arg(long, value_name = "TIME", value_parser = parse_duration, help_heading = WHEN)]
     delay: Option<Duration>,
 
-    /// Stop tracing after this long. The command runs on
+    /// Stop tracing after this long. The command keeps running
     #[arg(long, value_name = "TIME", value_parser = parse_duration, help_heading = WHEN)]
     duration: Option<Duration>,
 
@@ -64,7 +68,7 @@ pub struct Flags {
     #[arg(long, value_name = "NAME", help_heading = WHEN)]
     capture_range: Option<String>,
 
-    /// Trace nothing until `cuscope ctl start`
+    /// Start paused: trace nothing until `cuscope ctl start`
     #[arg(
         long,
         conflicts_with_all = ["delay", "duration", "capture_profiler", "capture_range"],
@@ -72,23 +76,27 @@ pub struct Flags {
     )]
     paused: bool,
 
-    /// Name the unfinished kernels once no GPU work has finished for this long
+    /// If no GPU work finishes for this long, record which kernels are still unfinished
     #[arg(long, value_name = "TIME", value_parser = positive_time, help_heading = SAFETY)]
     hang_timeout: Option<Duration>,
 
-    /// How much each process may have waiting on disk before it drops records [default: 2GiB]
+    /// The most data that each process may have on disk waiting to be collected. Further records
+    /// are dropped and counted [default: 2GiB]
     #[arg(long, value_name = "SIZE", value_parser = positive_size, help_heading = SAFETY)]
     spool_limit: Option<u64>,
 
-    /// How often finished work is saved, which bounds what SIGKILL loses [default: 250ms]
+    /// How often the records of finished work are saved. SIGKILL loses the records since the last
+    /// save [default: 250ms]
     #[arg(long, value_name = "TIME", value_parser = flush_interval, help_heading = SAFETY)]
     flush_interval: Option<Duration>,
 
-    /// The size of CUPTI's buffers, which bounds what a hung kernel holds back [default: 2MiB]
+    /// The size of CUPTI's activity buffers. A hung kernel holds back the other records in its
+    /// buffer [default: 2MiB]
     #[arg(long, value_name = "SIZE", value_parser = buffer_size, help_heading = SAFETY)]
     buffer_size: Option<u64>,
 
-    /// Do not hook _exit, exec and fatal signals to save the last records
+    /// Do not intercept _exit, exec and fatal signals. A process that ends by one of these then
+    /// loses its last records
     #[arg(long, help_heading = SAFETY)]
     no_exit_hooks: bool,
 }
@@ -132,7 +140,7 @@ impl Flags {
     }
 }
 
-fn by_default(text: &str) -> Result<Activity, String> {
+fn default_activity(text: &str) -> Result<Activity, String> {
     text.parse().ok().filter(|activity| Activity::DEFAULT.contains(activity)).ok_or_else(|| {
         let names = Vec::from_iter(Activity::DEFAULT.iter().map(Activity::to_string));
         format!("give one of those that are on by default: {}", names.join(", "))

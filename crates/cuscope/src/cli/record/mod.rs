@@ -32,11 +32,11 @@ pub struct Args {
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
 
-    /// Let the folder hold other recordings too, such as the other ranks of a job
+    /// Allow other recordings in the same folder, such as those of a job's other ranks
     #[arg(long, requires = "output")]
     shared: bool,
 
-    /// Hold on to the newest data only: a time such as 60s, or a size such as 2GiB
+    /// Keep only the newest data, up to a time such as 60s or a size such as 2GiB
     #[arg(long, value_name = "LIMIT", value_parser = flags::keep)]
     keep: Option<Keep>,
 
@@ -44,7 +44,8 @@ pub struct Args {
     #[arg(short, long)]
     quiet: bool,
 
-    /// Run nothing: print the variables that trace a job without a recorder, for `cuscope collect`
+    /// Run nothing, and print the environment variables that trace a job started in another way.
+    /// Afterwards, run `cuscope collect DIR`
     #[arg(long, requires = "output", conflicts_with_all = ["command", "keep", "shared"])]
     #[cfg_attr(feature = "otlp", arg(conflicts_with = "opentelemetry"))]
     print_env: bool,
@@ -53,7 +54,7 @@ pub struct Args {
     #[arg(required_unless_present = "print_env", trailing_var_arg = true)]
     command: Vec<OsString>,
 
-    /// Name PyTorch's operators and their input shapes
+    /// Record PyTorch's operators and their input shapes
     #[arg(long, help_heading = flags::WHAT)]
     torch: bool,
 
@@ -61,11 +62,12 @@ pub struct Args {
     #[arg(long, conflicts_with = "print_env", help_heading = flags::WHAT)]
     sample: bool,
 
-    /// The time between those samples
+    /// The time between the samples of --sample
     #[arg(long, value_name = "TIME", value_parser = flags::sample_interval, requires = "sample", help_heading = flags::WHAT)]
     sample_interval: Option<Duration>,
 
-    /// Sample where kernels stall, for `report --view stalls`. Kernels then run one at a time
+    /// Sample the instructions at which warps stall, for `report --view stalls`. Kernels then run
+    /// one at a time
     #[arg(long, visible_alias = "stalls", conflicts_with = "sample", help_heading = flags::WHAT)]
     pc_sampling: bool,
 
@@ -73,7 +75,7 @@ pub struct Args {
     #[arg(long, help_heading = flags::WHAT)]
     no_health: bool,
 
-    /// The time between those readings [default: 200ms]
+    /// The time between readings of the GPUs' clocks, power and temperature [default: 200ms]
     #[arg(long, value_name = "TIME", value_parser = flags::health_interval, conflicts_with_all = ["no_health", "print_env"], help_heading = flags::WHAT)]
     health_interval: Option<Duration>,
 
@@ -120,7 +122,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let outcome = match recording.run(command) {
         Ok(outcome) => outcome,
-        Err(error) => return Ok(refuse(error)),
+        Err(error) => return Ok(report_start_failure(error)),
     };
     let (status, why_empty) = (outcome.status, args.tracing.why_empty(&outcome.summary));
     if report_problems(outcome, &output) {
@@ -141,7 +143,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn start_sampler(args: &Args, program: &OsStr, devices: Vec<u32>) -> anyhow::Result<Sampler> {
-    // Loaded first, the program's own CUPTI is the one that the sampler finds. It reports a failure.
+    // Load the program's own CUPTI first, so that the sampler uses the same one. If that fails, the
+    // sampler reports it.
     _ = Search::for_program(program).load(Some(Driver::load()?));
     let interval = args.sample_interval.unwrap_or(Sampler::DEFAULT_INTERVAL);
     anyhow::ensure!(
@@ -151,20 +154,20 @@ fn start_sampler(args: &Args, program: &OsStr, devices: Vec<u32>) -> anyhow::Res
     Ok(Sampler::builder().interval(interval).devices(devices).start()?)
 }
 
-/// Says why a command never ran, and gives the status that a shell would.
-pub(super) fn refuse(error: RecordError) -> ExitCode {
+/// Prints why the command could not be started, and returns the exit status that a shell would.
+pub(super) fn report_start_failure(error: RecordError) -> ExitCode {
     let status = error.exit_status();
     say(format_args!("{:#}", anyhow::Error::new(error)));
     status.into()
 }
 
-/// Says what went wrong around the trace, and whether there is one to speak of.
+/// Prints the recording's problems. Returns whether there is a trace to report on.
 pub(super) fn report_problems(outcome: Outcome, output: &Path) -> bool {
     let output = shell::word(output);
     outcome.notes.iter().for_each(say);
     if let Some(error) = outcome.unsaved {
         say(format_args!(
-            "{:#}. The records are in the spool: mend that, and run `cuscope collect {output}`",
+            "{:#}. The records are in the spool: fix that, and run `cuscope collect {output}`",
             anyhow::Error::new(error)
         ));
         return false;
@@ -194,7 +197,7 @@ fn first_free_folder() -> PathBuf {
     folder
 }
 
-/// Prints lines for a POSIX shell to evaluate.
+/// Prints `export` and `unset` commands for a POSIX shell to evaluate.
 pub(super) fn print_variables(mut settings: Settings, torch: bool) -> anyhow::Result<ExitCode> {
     settings.output = std::path::absolute(&settings.output)?;
     let mut out = io::stdout().lock();
