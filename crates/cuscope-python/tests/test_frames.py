@@ -23,7 +23,7 @@ def rows_of(frame):
         lambda trace: pandas.read_parquet(trace.path / "ranges"),
     ],
 )
-def test_ids_stay_whole_and_a_join_gives_one_row_for_each(trace, read):
+def test_ids_are_not_rounded_and_a_join_gives_one_row_for_each(trace, read):
     ranges, exact = read(trace), trace.table("ranges")
     assert set(ranges.parent_id.dropna()) == set(exact["parent_id"]) - {None}
     assert ranges.parent_id.nunique() == 16 and ranges.parent_id.max() > 2**53
@@ -31,7 +31,7 @@ def test_ids_stay_whole_and_a_join_gives_one_row_for_each(trace, read):
     assert len(joined) == len(ranges) and joined.range_id_y.nunique() == 16
 
 
-def test_pandas_constructor_cannot_round_them(trace):
+def test_the_pandas_constructor_is_refused_because_it_would_round_ids(trace):
     with pytest.raises(cuscope.UsageError, match="to_pandas"):
         pandas.DataFrame(trace.table("ranges"))
 

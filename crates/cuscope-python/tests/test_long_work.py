@@ -45,7 +45,7 @@ def test_ctrl_c_stops_an_export_and_leaves_no_file(long_file, tmp_path):
     assert len(trace.table("kernels", step=1)) == 2
 
 
-def test_a_terminal_gets_a_line_that_goes_again(monkeypatch):
+def test_a_terminal_gets_a_progress_line_that_is_erased_at_the_end(monkeypatch):
     reader, writer = os.openpty()
     monkeypatch.setattr(_progress, "PATIENCE", 0)
     with open(writer, "w") as terminal:

@@ -26,7 +26,7 @@ HOSTILE = '<img src=x onerror="alert(1)">&\x1b[2J $x$'
         ("a.parquet", {"table": "range_paths"}, "--to parquet --table range_paths"),
     ],
 )
-def test_an_export_is_the_commands(trace, dataset, tmp_path, name, keywords, flags):
+def test_an_export_equals_that_of_the_command_line(trace, dataset, tmp_path, name, keywords, flags):
     command("export", dataset, "-o", tmp_path / f"expected-{name}", *flags.split())
     written = trace.export(tmp_path / name, **keywords)
     assert written.read_bytes() == (tmp_path / f"expected-{name}").read_bytes()
@@ -61,7 +61,7 @@ def test_a_failed_export_harms_neither_the_trace_nor_an_earlier_file(trace, tmp_
             trace.export(tmp_path / name, **keywords)
 
 
-def test_a_saved_trace_is_whole_and_replaces_none(tmp_path):
+def test_save_writes_the_whole_trace_and_never_overwrites_another(tmp_path):
     trace = cuscope.open(write_rank(tmp_path / "0.json"))
     saved = trace.select(step=1).save(tmp_path / "saved")
     assert list(saved.table("kernels")) == list(trace.table("kernels"))
@@ -90,7 +90,7 @@ def test_spans_reach_a_collector(trace):
     assert b"mine" in spans and b"relu_backward" in spans
 
 
-def test_a_diff_is_the_commands_and_judges(tmp_path):
+def test_a_diff_matches_the_command_line_and_detects_a_regression(tmp_path):
     base, new = write_rank(tmp_path / "a.json"), write_rank(tmp_path / "b.json", gemm_us=1800)
     diff = cuscope.diff(cuscope.open(base), new)
     assert list(diff) == json.loads(command("diff", base, new, "--format", "json").stdout)
@@ -101,7 +101,7 @@ def test_a_diff_is_the_commands_and_judges(tmp_path):
         diff.judge()
 
 
-def test_a_diffs_page_is_the_commands_and_names_each_runs_filters(tmp_path):
+def test_a_diffs_page_matches_the_command_line_and_names_each_runs_filters(tmp_path):
     base, new = write_rank(tmp_path / "a.json"), write_rank(tmp_path / "b.json", gemm_us=1800)
     page = command("diff", base, new, "--kernel", "gemm", "--format", "html").stdout
     assert cuscope.diff(base, new, kernel="gemm").to_html() == page

@@ -18,7 +18,7 @@ def paths(trace):
     return [by_id.get(it) for it in trace.table("kernels")["range_id"]]
 
 
-def test_a_decorated_function_is_itself_and_nests(gpu):
+def test_a_decorated_function_keeps_its_metadata_and_its_ranges_nest(gpu):
     @cuscope.range("outer")
     def recurse(depth: int = 1):
         """Its words."""
@@ -149,6 +149,6 @@ def test_no_attribute_makes_the_program_fail_or_prints_a_tensor(gpu):
 
 
 @pytest.mark.parametrize("misuse", [lambda: cuscope.range(3), lambda: cuscope.range()(dict)])
-def test_a_mistake_shows_though_nobody_records(misuse):
+def test_misuse_of_a_range_raises_even_with_no_recording(misuse):
     with pytest.raises(TypeError):
         misuse()

@@ -39,7 +39,7 @@ def test_a_table_has_the_rows_of_its_files(trace, dataset, name):
         ({"sort": "kernel", "top": 1}, "--sort kernel --top 1"),
     ],
 )
-def test_filters_are_the_commands(trace, dataset, keywords, flags):
+def test_filters_select_the_same_as_the_command_lines_flags(trace, dataset, keywords, flags):
     expected = command("report", dataset, "--view", "kernels", "--format", "json", *flags.split())
     assert list(trace.view("kernels", **keywords)) == json.loads(expected.stdout)
     assert list(trace.view("kernels", **keywords)) != list(trace.view("kernels"))
@@ -70,7 +70,7 @@ def test_a_kernel_finds_its_ranges_path_whatever_is_selected(trace):
     assert {paths[it] for it in part.table("kernels")["range_id"]} == {"ProfilerStep#N > backward"}
 
 
-def test_findings_are_the_commands_and_have_every_key_as_an_attribute(trace, dataset):
+def test_findings_match_the_command_line_and_have_each_key_as_an_attribute(trace, dataset):
     expected = json.loads(command("report", dataset, "--format", "json").stdout)
     assert trace.findings and json.loads(json.dumps(trace.findings)) == expected["findings"]
     assert set(trace.findings[0]) == set(cuscope.Finding.__annotations__)
@@ -79,7 +79,7 @@ def test_findings_are_the_commands_and_have_every_key_as_an_attribute(trace, dat
     assert repr(trace.findings).startswith("Findings, by GPU time at stake\n1. ")
 
 
-def test_a_selection_with_holes_has_no_findings_and_says_why(trace):
+def test_a_filter_that_hides_work_gives_no_findings_and_says_why(trace):
     with pytest.warns(cuscope.TraceWarning):
         assert trace.select(kernel="gemm").findings == []
 
@@ -123,20 +123,20 @@ def test_a_file_that_is_cut_off_warns_at_the_callers_line(tmp_path):
         (lambda it: it.select(kernel="gemm("), cuscope.UsageError, "unclosed group"),
         (lambda it: it.select(rank=[]), cuscope.UsageError, "is empty"),
         (lambda it: it.select(rank=-1), cuscope.UsageError, "whole numbers"),
-        (lambda it: it.select(step=True), cuscope.UsageError, "no value for `step`"),
-        (lambda it: it.select(last=float("nan")), cuscope.UsageError, "no value for `last`"),
+        (lambda it: it.select(step=True), cuscope.UsageError, "valid value for `step`"),
+        (lambda it: it.select(last=float("nan")), cuscope.UsageError, "valid value for `last`"),
         (lambda it: it.select(from_=2, until=1), cuscope.UsageError, "`from_` is later than"),
         (lambda it: it.view("kernels", step=99), cuscope.SelectionError, "from 0 to 7"),
         (lambda it: it.view("steps", step_at="x9"), cuscope.SelectionError, "`step_at` matches no"),
         (lambda it: it.table("kernels", rank=5), cuscope.SelectionError, "rank"),
     ],
 )
-def test_a_wrong_question_has_a_typed_error(trace, ask, error, words):
+def test_an_invalid_query_raises_a_specific_error(trace, ask, error, words):
     with pytest.raises(error, match=words):
         ask(trace)
 
 
-def test_what_is_no_trace_is_refused_when_it_is_opened(tmp_path, dataset):
+def test_open_refuses_a_path_that_is_not_a_trace(tmp_path, dataset):
     with pytest.raises(cuscope.NotFoundError) as raised:
         cuscope.open(tmp_path / "absent")
     assert isinstance(raised.value, FileNotFoundError) and "absent" in str(raised.value)

@@ -82,7 +82,7 @@ def test_work_that_still_runs_is_waited_for_and_the_wait_is_not_recorded(gpu):
     assert trace.table("api_calls")["name"] == ["cuLaunchKernel"]
 
 
-def test_a_gpu_that_hangs_is_given_up(gpu):
+def test_the_wait_for_a_hung_gpu_times_out(gpu):
     with pytest.warns(cuscope.TraceWarning, match="still busy") as warned:
         with cuscope.record(wait=0.1) as trace:
             gpu.launch("hung", gpu.HANG)
@@ -247,7 +247,7 @@ def test_under_the_command_a_block_with_no_cuda_is_an_empty_trace(script):
     assert script(source, under=[COMMAND, "record", "-o", "whole", "--"]) == "True 0\n"
 
 
-def test_the_command_can_capture_just_that_range(script, tmp_path):
+def test_capture_range_can_select_the_block_of_a_record_call(script, tmp_path):
     flags = ["--capture-range", "part", "-o", "whole"]
     script(UNDER_THE_COMMAND, under=[COMMAND, "record", *flags, "--"])
     assert cuscope.open(tmp_path / "whole").table("kernels")["name"] == ["inside"]

@@ -65,7 +65,7 @@ impl Runs {
 }
 
 #[test]
-fn the_table_shows_what_changed_and_keeps_names_inert() {
+fn the_table_shows_what_changed_and_escapes_control_characters_in_names() {
     let (status, table, _) = Runs::new().diff("base.json slow.json");
     assert_eq!(status, 0);
     assert!(table.starts_with("GPU time per step went from 1.00 ms to 1.10 ms, +10.0%"), "{table}");
@@ -89,7 +89,7 @@ fn json_and_csv_hold_every_row() {
 }
 
 #[test]
-fn the_gate_exits_3_only_past_its_limit() {
+fn max_regression_exits_with_3_only_past_its_limit() {
     let runs = Runs::new();
     for (arguments, status) in [
         ("base.json slow.json --max-regression 5", 3),
@@ -110,25 +110,25 @@ fn the_gate_exits_3_only_past_its_limit() {
 }
 
 #[test]
-fn step_time_has_a_gate_of_its_own() {
+fn max_step_regression_limits_step_time_separately() {
     let runs = Runs::new();
-    runs.write_at_pace("paused.json", 0, (10, 6000), &[("gemm", 900), ("softmax", 100)]);
+    runs.write_at_pace("slow_host.json", 0, (10, 6000), &[("gemm", 900), ("softmax", 100)]);
     for (arguments, status, words) in [
-        ("base.json paused.json --max-step-regression 5", 3, "step time grew by more than 5.0%"),
-        ("base.json paused.json --max-step-regression 25 --max-regression 0", 0, "passed"),
-        ("base.json paused.json --max-regression 5", 0, "only --max-step-regression judges"),
+        ("base.json slow_host.json --max-step-regression 5", 3, "step time grew by more than 5.0%"),
+        ("base.json slow_host.json --max-step-regression 25 --max-regression 0", 0, "passed"),
+        ("base.json slow_host.json --max-regression 5", 0, "only --max-step-regression judges"),
         ("base.json slow.json --max-step-regression 5", 0, "passed"),
-        ("base.json paused.json --max-step-regression 5 --whole", 2, "--whole"),
+        ("base.json slow_host.json --max-step-regression 5 --whole", 2, "--whole"),
     ] {
         let (found, _, messages) = runs.diff(arguments);
         assert!(found == status && messages.contains(words), "{arguments}: {messages}");
     }
-    let table = runs.diff("base.json paused.json").1;
+    let table = runs.diff("base.json slow_host.json").1;
     assert!(table.contains("Step time went from 5.00 ms to 6.00 ms, +20.0%"), "{table}");
 }
 
 #[test]
-fn a_run_that_exited_with_an_error_does_not_pass_the_gate() {
+fn a_run_that_exited_with_an_error_fails_the_regression_check() {
     let runs = Runs::new();
     for (name, status) in [("good", 0), ("bad", 1)] {
         let id = ProcessId(1 << 32);
@@ -150,7 +150,7 @@ fn a_run_that_exited_with_an_error_does_not_pass_the_gate() {
 }
 
 #[test]
-fn the_gate_holds_when_nobody_reads_the_table() {
+fn a_regression_sets_the_exit_status_even_if_stdout_is_closed() {
     let (runs, (reader, writer)) = (Runs::new(), std::io::pipe().unwrap());
     drop(reader);
     let mut command = runs.command("base.json slow.json --max-regression 5");
@@ -158,7 +158,7 @@ fn the_gate_holds_when_nobody_reads_the_table() {
 }
 
 #[test]
-fn a_run_with_no_gpu_work_does_not_pass_the_gate() {
+fn a_run_with_no_gpu_work_fails_the_regression_check() {
     let runs = Runs::new();
     runs.write("crashed.json", 0, 1, &[]);
     let (status, _, message) = runs.diff("base.json crashed.json --max-regression 5");
@@ -177,7 +177,7 @@ fn two_ranks_of_one_job_are_compared() {
 }
 
 #[test]
-fn a_trace_that_is_cut_off_does_not_pass_the_gate_as_a_whole() {
+fn a_truncated_trace_fails_a_regression_check_of_whole_runs() {
     let runs = Runs::new();
     let text = std::fs::read(runs.0.path().join("base.json")).unwrap();
     std::fs::write(runs.0.path().join("cut.json"), &text[..text.len() * 3 / 4]).unwrap();

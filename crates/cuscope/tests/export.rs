@@ -100,7 +100,7 @@ fn a_folder_gets_a_file_for_each_rank() {
 }
 
 #[test]
-fn a_failure_leaves_no_file_and_spoils_none() {
+fn a_failed_export_creates_no_file_and_keeps_an_existing_one() {
     let folder = folder_with(job());
     fs::write(folder.path().join("old.json"), "before").unwrap();
     fails(&folder, "trace --to chrome -o new.json --step 9", 1, "no such step");

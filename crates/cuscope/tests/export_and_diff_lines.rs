@@ -119,7 +119,7 @@ fn folded_stacks_have_the_chosen_measure_of_the_chosen_part() {
 }
 
 #[test]
-fn pprof_has_no_idle_time_where_the_selection_would_make_it_up() {
+fn pprof_leaves_out_idle_time_if_unselected_work_would_count_as_idle() {
     let folder = traces();
     let (_, message) = run(&folder, "export before --to pprof -o whole.pprof", 0);
     assert_eq!(message, "Wrote whole.pprof (GPU time: 4.04 ms). Open it with go tool pprof\n");
@@ -159,7 +159,7 @@ fn a_timeline_that_begins_in_a_gap_shows_what_the_host_did_there() {
 }
 
 #[test]
-fn diff_shows_lines_with_where_they_were_and_keeps_their_text_inert() {
+fn diff_shows_where_moved_lines_were_and_escapes_their_text() {
     let (table, _) = run(&traces(), "diff before after", 0);
     let section = |title| {
         let lines = table.lines().skip_while(move |line| *line != title).skip(2);

@@ -33,7 +33,7 @@ fn a_file_and_its_dataset_give_the_same_report() {
 }
 
 #[test]
-fn another_trace_is_added_to_only_on_request() {
+fn an_import_adds_to_an_existing_dataset_only_with_shared() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("0.json"), TRACE).unwrap();
     fs::write(folder.path().join("1.json"), TRACE.replace(r#""rank": 0"#, r#""rank": 1"#)).unwrap();
@@ -97,7 +97,7 @@ fn trace_of(rank: usize, names: impl Iterator<Item = String>) -> String {
 }
 
 #[test]
-fn an_import_is_not_started_again_once_another_has_brought_its_file() {
+fn an_unfinished_import_is_not_restarted_once_another_has_imported_its_file() {
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path();
     let name = |index: u64| format!("{:x}", index.pow(3).wrapping_mul(0x9e37_79b9_7f4a_7c15));
@@ -114,7 +114,7 @@ fn an_import_is_not_started_again_once_another_has_brought_its_file() {
 }
 
 #[test]
-fn an_interrupted_import_is_no_empty_trace_and_can_be_run_again() {
+fn an_interrupted_import_does_not_read_as_empty_and_can_be_run_again() {
     // A limit on the size of files kills the import, or fails its writes if the signal is ignored.
     for (limit, status) in [("ulimit -f 16", None), ("trap '' XFSZ; ulimit -f 16", Some(1))] {
         let folder = tempfile::tempdir().unwrap();

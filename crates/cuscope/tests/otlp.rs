@@ -69,7 +69,7 @@ fn the_flags_reach_the_exporter() {
 }
 
 #[test]
-fn what_is_not_delivered_fails_the_export_in_one_line_with_no_secret() {
+fn a_failed_delivery_fails_the_export_with_one_line_that_shows_no_secret() {
     for answer in ["401 Unauthorized|who is hunter2?", "503 Service Unavailable|"] {
         let (status, said, _) = export(&["--trace-all", "--otlp-wait=200ms"], answer);
         assert!(
@@ -81,7 +81,7 @@ fn what_is_not_delivered_fails_the_export_in_one_line_with_no_secret() {
 }
 
 #[test]
-fn unsupported_values_cost_a_warning_each_and_the_applications_variables_nothing() {
+fn each_unsupported_value_gets_a_warning_and_the_applications_variables_get_none() {
     let unsupported = [
         ("OTEL_EXPORTER_OTLP_COMPRESSION", "deflate"),
         ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json"),

@@ -36,7 +36,7 @@ fn tracing_and_sampling_get_the_same_gpu_however_the_program_numbers_it() {
 }
 
 #[test]
-fn a_name_that_is_no_single_gpu_is_reported() {
+fn a_device_that_is_unknown_or_ambiguous_is_reported() {
     let mut bench = Bench::new();
     for (failing, name, status, words) in [
         ("", "0,5", 3, "there is no GPU 5 here, only 0 (GPU-d0d0d0d0-"),

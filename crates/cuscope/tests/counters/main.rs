@@ -82,7 +82,7 @@ impl Run {
 }
 
 #[test]
-fn chosen_launches_are_measured_and_kept_and_the_status_is_the_commands() {
+fn selected_launches_are_measured_and_saved_and_the_exit_status_is_passed_on() {
     let bench = Bench::new();
     let choice = r"--kernel ^copy\(float --skip 1 --count 2";
     let run = bench
@@ -106,7 +106,7 @@ fn by_default_every_kernel_gets_the_default_set_and_nothing_is_left_behind() {
 }
 
 #[test]
-fn what_cannot_work_is_refused_before_the_command_runs() {
+fn invalid_metrics_flags_or_permissions_fail_before_the_command_runs() {
     let mut bench = Bench::new();
     for (failing, flags, status, words) in [
         ("", "--metrics dram__bytes_raed.sum", 1, "Did you mean dram__bytes_read.sum"),
@@ -167,7 +167,7 @@ fn a_failure_is_a_row_with_its_machine_name_and_no_value() {
 }
 
 #[test]
-fn having_nothing_to_measure_is_no_failure() {
+fn having_nothing_to_measure_gives_no_error_row() {
     let bench = Bench::new();
     for (words, why) in [
         ("--kernel gemm -- ./program", "check --kernel"),

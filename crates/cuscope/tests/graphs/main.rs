@@ -108,7 +108,7 @@ fn ctl_says_that_a_job_that_began_without_a_share_keeps_every_node() {
 }
 
 #[test]
-fn a_share_without_its_sign_is_refused() {
+fn a_graph_nodes_share_without_a_percent_sign_is_refused() {
     let job = Job::new();
     job.cuscope("record --graph-nodes 0.02 -- true").run().says("such as 2%");
     job.cuscope("ctl set trace").run().says("--graph-nodes");

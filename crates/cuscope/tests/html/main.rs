@@ -78,7 +78,7 @@ fn many_gpus_and_many_long_names_stay_under_5_mib() {
 }
 
 #[test]
-fn names_that_do_not_compress_cost_rows_but_not_the_most_frequent() {
+fn incompressible_names_make_the_page_drop_rows_but_keep_the_most_frequent() {
     let (mut host, mut random) = (Host::new(None), fastrand::Rng::with_seed(1));
     for _ in 0..1500 {
         host.run(2, &String::from_iter((0..4000).map(|_| random.alphanumeric())), 500);
@@ -143,7 +143,7 @@ fn write_the_made_up_jobs() {
 }
 
 #[test]
-fn counters_bring_the_efficiency_plot() {
+fn a_trace_with_counters_gets_the_efficiency_plot() {
     let mut device = Device::new(PROCESS, 0, "GPU");
     device.limits.memory_bytes_per_second = 1_000_000_000_000;
     let kernels =

@@ -107,7 +107,7 @@ fn no_source_leaves_out_the_text_and_keeps_the_lines() {
 }
 
 #[test]
-fn the_collector_after_a_killed_recorder_goes_on_with_its_frames() {
+fn collect_goes_on_naming_frames_after_the_recorder_was_killed() {
     let job = compiled("-O2 -g", "");
     let mut live = record(&job, "").arg("pause").start();
     live.paused();

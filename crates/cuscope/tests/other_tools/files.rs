@@ -1,4 +1,4 @@
-//! Standard input, and files that are refused or mended.
+//! Standard input, and files that are refused or repaired.
 
 use std::fs::{self, File};
 
@@ -25,7 +25,7 @@ fn standard_input_reads_like_the_file_and_leaves_nothing_behind() {
 }
 
 #[test]
-fn a_mended_file_gives_all_kernels_and_a_warning() {
+fn a_file_that_needs_repair_gives_all_kernels_and_a_warning() {
     let trace = folder([Trace::new(0).train(0, 1000, "add", 0)]);
     let path = trace.path().join("0.json");
     fs::write(&path, fs::read_to_string(&path).unwrap().replace("ProfilerStep#4", r#"a "b""#))

@@ -1,4 +1,4 @@
-//! The answers to other tools' traces, as a user gets them.
+//! Reports on other profilers' traces, through the command line.
 
 mod files;
 mod nsight;

@@ -70,7 +70,7 @@ fn the_collectives_of_two_processes_pair() {
 }
 
 #[test]
-fn diff_matches_its_spelling_of_a_kernel_with_torch_profilers() {
+fn diff_matches_nsights_spelling_of_a_kernel_with_torch_profilers() {
     let theirs = "void at::native::<unnamed>::fill<(int)4, (bool)1>(T1 *, unsigned long)";
     let base =
         export(&format!("KERNELS (start, end, demangledName) VALUES (1000, 51000, '{theirs}')"));
@@ -115,7 +115,7 @@ fn a_report_is_exported_once_by_the_nsys_on_the_path() {
 }
 
 #[test]
-fn gpu_events_that_make_no_busy_time_are_not_called_no_work() {
+fn a_trace_whose_gpu_events_have_no_busy_time_is_not_reported_as_having_no_work() {
     let timeless = export("KERNELS (start, end, demangledName, deviceId) VALUES (0, 0, 'add', 0)");
     assert_eq!(report(&timeless)["summary"], "None of the GPU's work has usable times.");
 }

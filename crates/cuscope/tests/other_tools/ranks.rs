@@ -12,7 +12,7 @@ fn assert_second_is_late(traces: impl IntoIterator<Item = Trace>, times: i64) ->
 }
 
 #[test]
-fn with_any_librarys_all_reduce() {
+fn the_straggler_is_found_with_any_librarys_all_reduce() {
     for name in
         [ALL_REDUCE, "multimem_all_reduce_kernel", "flashinfer::trtllm_allreduce_fusion_kernel"]
     {
@@ -21,7 +21,7 @@ fn with_any_librarys_all_reduce() {
 }
 
 #[test]
-fn in_all_windows() {
+fn the_straggler_is_found_across_several_profiling_windows() {
     let later =
         [0, 1].map(|rank| Trace::of_rank(rank, 2).train(10, 1_000_000, ALL_REDUCE, 500 * rank));
     let report = assert_second_is_late(late_job(ALL_REDUCE).into_iter().chain(later), 20);
@@ -30,7 +30,7 @@ fn in_all_windows() {
 }
 
 #[test]
-fn beside_a_file_that_merges_them_and_in_that_alone() {
+fn the_straggler_is_found_in_a_merged_file_alone_or_beside_the_ranks_files() {
     let merged = || {
         let mut merged = Trace::of_rank(0, 2);
         for (rank, trace) in late_job(ALL_REDUCE).into_iter().enumerate() {
@@ -48,7 +48,7 @@ fn beside_a_file_that_merges_them_and_in_that_alone() {
 }
 
 #[test]
-fn with_no_ranks_on_devices_of_one_number() {
+fn the_straggler_is_found_without_ranks_when_the_devices_have_one_ordinal() {
     let job = [0, 1].map(|index| {
         let mut trace = Trace::new(index);
         trace.device = 0;
@@ -60,7 +60,7 @@ fn with_no_ranks_on_devices_of_one_number() {
 }
 
 #[test]
-fn when_one_rank_names_no_group_or_counts_from_elsewhere() {
+fn the_straggler_is_found_when_one_rank_names_no_group_or_numbers_calls_differently() {
     for details in [
         [json!({"Seq": 0}), json!({"Seq": 0, "Process Group Name": "0"})],
         [json!({"Seq": 0}), json!({"Seq": 40})],
@@ -81,7 +81,7 @@ fn when_one_rank_names_no_group_or_counts_from_elsewhere() {
 }
 
 #[test]
-fn nobody_is_late_for_the_sends_of_a_pipeline() {
+fn the_sends_of_a_pipeline_give_no_straggler() {
     let stages = [0, 1, 2].map(|rank| {
         let mut trace = Trace::of_rank(rank, 3);
         for at in (1000 * (rank + 1)..).step_by(1000).take(10) {

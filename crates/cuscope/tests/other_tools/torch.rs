@@ -128,7 +128,7 @@ fn copies_that_run_alone_are_the_finding() {
 }
 
 #[test]
-fn the_layers_of_one_engine_step_are_no_steps() {
+fn the_layers_of_one_engine_step_are_not_taken_for_steps() {
     let mut trace = Trace::new(0);
     trace.host("user_annotation", "execute_context_0(0)_generation_8(8)", 900, 7000);
     for (index, name) in ["qkv", "attention", "mlp", "norm"].repeat(32).into_iter().enumerate() {

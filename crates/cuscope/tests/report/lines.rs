@@ -19,7 +19,7 @@ const PLAIN: [Texts; 3] = [
     ["/env/site-packages/torch/util.py", "Loader._next_data", "return fetch(index)"],
 ];
 
-/// Ten steps of a 10 ms kernel from line 10, then a pause of 30 ms at line 20, in a library.
+/// Ten steps of a 10 ms kernel from line 10, then a host gap of 30 ms at line 20, in a library.
 fn job(frames: [Texts; 3]) -> Vec<Record> {
     let (mut records, stack) = (Vec::new(), |serial| StackId::new(PROCESS, serial));
     for (serial, [file, function, source]) in (1..).zip(frames) {

@@ -191,7 +191,7 @@ fn a_file_gets_the_format_of_its_extension() {
 }
 
 #[test]
-fn a_failure_names_its_cause_and_spoils_no_file() {
+fn a_failure_names_its_cause_and_overwrites_no_file() {
     let (trace, folder) = (dataset(kernels(&["a"])), tempfile::tempdir().unwrap());
     let (status, message) = refusal(&trace, &["--view", "calls", "--sort", "colour"]);
     assert!(status == 2 && message.contains("`colour`; it has name, count"), "{message}");
@@ -257,7 +257,7 @@ fn inferred_steps_are_those_of_the_chosen_rank() {
 }
 
 #[test]
-fn a_name_chooses_the_rows_of_a_view_of_the_host() {
+fn the_name_filter_selects_rows_in_views_of_host_activity() {
     let span = Span::between(START_NS, START_NS + 10);
     let call = |name| ApiCall::new(PROCESS, span, ThreadId(1), name, CallKind::of(name)).into();
     let trace = dataset(["cuMemAlloc", "cuLaunchKernel"].map(call));

@@ -129,7 +129,7 @@ fn every_format_says_what_no_findings_means() {
 }
 
 #[test]
-fn a_finding_shows_its_line_and_what_mending_it_gains() {
+fn a_finding_shows_its_line_and_what_fixing_it_gains() {
     let mut report = cuscope::trace::report(dataset(job(10 * MS)), &Query::default()).unwrap();
     report.findings.truncate(1);
     let finding = &mut report.findings[0];

@@ -34,7 +34,7 @@ fn count(stacks: &Stacks) -> BTreeMap<&str, (u32, u32)> {
 
 #[test]
 #[ignore = "needs Python"]
-fn a_collection_marks_the_threads_that_it_holds_up_and_no_others() {
+fn only_the_threads_that_a_garbage_collection_blocks_are_marked() {
     for python in crate::pythons() {
         let version = Command::new(&python).arg("-VV").output().unwrap().stdout;
         let has_gil = !String::from_utf8_lossy(&version).contains("free-threading");

@@ -29,7 +29,7 @@ fn one_python() -> PathBuf {
 
 #[test]
 #[ignore = "needs Python"]
-fn every_interpreter_gives_the_stacks_that_it_shows_itself() {
+fn captured_stacks_equal_pythons_own_in_every_interpreter() {
     for python in pythons() {
         let stacks = checked("", &python, "frames.py", &[]);
         assert!(stacks.trace.kernels() > 4000);

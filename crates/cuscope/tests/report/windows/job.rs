@@ -1,4 +1,5 @@
-//! A seeded job with all that reaches into a window from outside it, in a dataset of many commits.
+//! A seeded synthetic job, in a dataset of many commits. It has every kind of record that can lie
+//! outside a time window and still affect the report on that window.
 
 use std::sync::Arc;
 

@@ -15,7 +15,7 @@ const NAMES: [&str; 4] = ["a", "b", "c", "d"];
 const LAST_TWO: [&str; 6] = ["--view", "kernels", "--sort", "name", "--last", "150us"];
 
 #[test]
-fn it_counts_from_the_end_of_the_last_event_and_not_from_later_signs_of_life() {
+fn last_counts_from_the_end_of_the_last_event_and_ignores_later_records() {
     let late = Span::between(START_NS + 200_000, START_NS + 3_600_000_000_000);
     let mut unclosed = Range::new(PROCESS, RangeId::new(PROCESS, 1), late, ThreadId(42), "main");
     unclosed.closed = false;
@@ -43,7 +43,7 @@ fn a_report_says_what_it_covers() {
 }
 
 #[test]
-fn a_length_that_selects_nothing_or_other_times_beside_it_are_refused() {
+fn last_is_refused_if_it_selects_nothing_or_comes_with_other_time_filters() {
     let trace = dataset(kernels(&NAMES));
     let cases: [(&[&str], _); 7] = [
         (&["--last", "0s"], "--last must be longer than 0"),
@@ -68,7 +68,7 @@ fn a_pipe_is_refused_because_its_end_is_not_known() {
 }
 
 #[test]
-fn a_selection_applies_it_to_a_source_that_knows_its_end_and_to_no_other() {
+fn a_selection_applies_last_only_to_a_source_that_knows_its_end() {
     let (last, kept) = (Selection::new().last(Duration::from_micros(150)), Collector::new());
     pump(last.clone().apply(MemorySource::new(kernels(&NAMES))), kept.clone()).unwrap();
     assert_eq!(kept.take(), Vec::from_iter(kernels(&NAMES).skip(2)));
@@ -78,7 +78,7 @@ fn a_selection_applies_it_to_a_source_that_knows_its_end_and_to_no_other() {
 }
 
 #[test]
-fn export_takes_it_and_so_does_a_file_that_is_imported() {
+fn last_works_in_export_and_on_an_imported_file() {
     let (trace, folder) = (dataset(kernels(&NAMES)), tempfile::tempdir().unwrap());
     let file = folder.path().join("timeline.json");
     let mut export = Command::new(env!("CARGO_BIN_EXE_cuscope"));

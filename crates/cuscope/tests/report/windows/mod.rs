@@ -1,4 +1,5 @@
-//! A window reads little of a dataset, and gives the answer of a read that skips nothing.
+//! Selecting a time window reads only a small part of a dataset, and gives the same result as
+//! reading all of it.
 
 mod job;
 mod last;
@@ -31,7 +32,7 @@ struct Trace<'a> {
     folder: &'a Path,
     footers: FooterCache,
     records: Cell<usize>,
-    /// If not, it keeps its times to itself and yields every record, as an import does.
+    /// If not, it does not report its time span and yields every record, as an import does.
     skips: bool,
 }
 

@@ -1,4 +1,4 @@
-"""Captures a graph, and replays it after each pause."""
+"""Captures a graph, and replays it each time that the test lets it go on."""
 
 import gpu
 
