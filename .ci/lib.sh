@@ -45,7 +45,8 @@ fill_npm() {
 
 # Optimizing takes longer than it saves in a single run.
 fill_cargo() {
-    CARGO_PROFILE_DEV_DEBUG=false cargo install --quiet --locked --debug --root "$@"
+    cargo install --quiet --locked --debug --config profile.dev.debug=false \
+        --config 'profile.dev.package."*".opt-level=0' --root "$@"
 }
 
 fill_venv() {
