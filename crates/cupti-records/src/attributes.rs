@@ -13,7 +13,7 @@ pub enum Value {
     Int(i64),
     /// A real number.
     Float(f64),
-    /// Yes or no.
+    /// A boolean.
     Bool(bool),
     /// Text.
     Text(Name),
@@ -93,7 +93,8 @@ impl Attributes {
         self.0.is_none()
     }
 
-    /// These attributes laid over those of an enclosing range.
+    /// These attributes merged with those of an enclosing range. Where both have a key, the value
+    /// in `self` wins.
     pub fn over(&self, outer: &Self) -> Self {
         if outer.is_empty() {
             return self.clone();

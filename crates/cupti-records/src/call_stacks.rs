@@ -6,15 +6,15 @@ use foldhash::{HashMap, HashSet};
 
 use crate::{Frame, FrameId, ProcessId, Record, Stack, StackId};
 
-/// The most frames and stacks together.
-const MOST: usize = 1 << 21;
-/// Ends the walk of a damaged trace's stack that is its own caller.
+/// The limit on frames and stacks together.
+const MAX_ENTRIES: usize = 1 << 21;
+/// Bounds the walk of a stack, because in a damaged trace a stack can be its own caller.
 const MAX_DEPTH: usize = 4096;
 
 /// Remembers frames and stacks.
 ///
-/// It holds 2,097,152 of them. When full it lets go of those of processes that have ended, and
-/// with none such it [counts](Self::forgotten) the new ones.
+/// It holds up to 2,097,152 of them in all. When it is full, it drops those of processes that have
+/// ended. If that frees no room, new ones are dropped and [counted](Self::forgotten).
 #[derive(Clone, Debug, Default)]
 pub struct CallStacks {
     frames: HashMap<FrameId, Frame>,
@@ -26,12 +26,13 @@ pub struct CallStacks {
 }
 
 impl CallStacks {
-    /// A table that has seen nothing.
+    /// An empty table.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Takes note of `record` if it is a frame, a stack or the end of a process.
+    /// Stores `record` if it is a frame or a stack, and notes the end of a process. Other records
+    /// are ignored.
     #[inline]
     pub fn observe(&mut self, record: &Record) {
         match record {
@@ -47,7 +48,7 @@ impl CallStacks {
     }
 
     fn has_room(&mut self) -> bool {
-        let is_full = |it: &Self| it.frames.len() + it.stacks.len() >= MOST;
+        let is_full = |it: &Self| it.frames.len() + it.stacks.len() >= MAX_ENTRIES;
         if is_full(self) && std::mem::take(&mut self.has_ended_process) {
             self.frames.retain(|_, frame| self.running.contains(&frame.process));
             self.stacks.retain(|_, stack| self.running.contains(&stack.process));
@@ -60,7 +61,7 @@ impl CallStacks {
         self.stacks.is_empty()
     }
 
-    /// How many frames and stacks found no room.
+    /// How many frames and stacks were dropped because the table was full.
     pub fn forgotten(&self) -> u64 {
         self.forgotten
     }

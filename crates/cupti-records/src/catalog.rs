@@ -9,45 +9,46 @@ use crate::{
 };
 
 /// The most descriptions of one kind.
-const MOST: usize = 1 << 16;
+const MAX_PER_KIND: usize = 1 << 16;
 
 /// Remembers processes, devices, contexts, streams, thread names, metrics and call stacks.
 ///
-/// It holds up to 65,536 of each kind. Then it keeps the first quarter, which tend to last, and the
-/// newest quarter, which are in use, and [counts](Self::forgotten) the rest.
+/// It holds up to 65,536 descriptions of each kind. Beyond that, it keeps the oldest quarter, which
+/// tend to be long-lived, and the newest quarter, which are probably in use. It drops the rest and
+/// [counts](Self::forgotten) them.
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
-    processes: Bounded<ProcessId, Process>,
-    devices: Bounded<(ProcessId, u32), Device>,
-    contexts: Bounded<(ProcessId, u32), Context>,
-    streams: Bounded<(ProcessId, u32), Stream>,
-    threads: Bounded<(ProcessId, ThreadId), Name>,
-    metrics: Bounded<Name, Metric>,
+    processes: BoundedMap<ProcessId, Process>,
+    devices: BoundedMap<(ProcessId, u32), Device>,
+    contexts: BoundedMap<(ProcessId, u32), Context>,
+    streams: BoundedMap<(ProcessId, u32), Stream>,
+    threads: BoundedMap<(ProcessId, ThreadId), Name>,
+    metrics: BoundedMap<Name, Metric>,
     stacks: CallStacks,
 }
 
 #[derive(Clone, Debug)]
-struct Bounded<K, V> {
-    /// Each with the value of `inserted` at its insertion.
+struct BoundedMap<K, V> {
+    /// Each value has its serial number of insertion.
     entries: HashMap<K, (u64, V)>,
     inserted: u64,
     forgotten: u64,
 }
 
-impl<K, V> Default for Bounded<K, V> {
+impl<K, V> Default for BoundedMap<K, V> {
     fn default() -> Self {
         Self { entries: HashMap::default(), inserted: 0, forgotten: 0 }
     }
 }
 
-impl<K: Eq + Hash, V> Bounded<K, V> {
+impl<K: Eq + Hash, V> BoundedMap<K, V> {
     fn insert(&mut self, key: K, value: V) {
         self.inserted += 1;
         self.entries.insert(key, (self.inserted, value));
-        if self.entries.len() > MOST {
+        if self.entries.len() > MAX_PER_KIND {
             let mut serials = Vec::from_iter(self.entries.values().map(|(serial, _)| *serial));
             serials.sort_unstable();
-            let middle = serials[MOST / 4]..serials[3 * MOST / 4];
+            let middle = serials[MAX_PER_KIND / 4]..serials[3 * MAX_PER_KIND / 4];
             self.entries.retain(|_, (serial, _)| !middle.contains(serial));
             self.forgotten += (serials.len() - self.entries.len()) as u64;
         }
@@ -63,12 +64,12 @@ impl<K: Eq + Hash, V> Bounded<K, V> {
 }
 
 impl Catalog {
-    /// A catalog that has seen nothing.
+    /// An empty catalog.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Takes note of `record` if it is a description.
+    /// Stores `record` if it is a description.
     #[inline]
     pub fn observe(&mut self, record: &Record) {
         match record {
@@ -82,7 +83,7 @@ impl Catalog {
         }
     }
 
-    /// How many descriptions of `kind` it has let go.
+    /// How many descriptions of `kind` were dropped to bound the memory.
     pub fn forgotten(&self, kind: Kind) -> u64 {
         match kind {
             Kind::Process => self.processes.forgotten,
@@ -136,7 +137,7 @@ impl Catalog {
         self.threads.get(&(process, id))
     }
 
-    /// The metric that readings call `name`.
+    /// The metric with this [`Metric::name`].
     pub fn metric(&self, name: &Name) -> Option<&Metric> {
         self.metrics.get(name)
     }
@@ -148,7 +149,7 @@ mod tests {
     use crate::Thread;
 
     #[test]
-    fn endless_threads_leave_the_first_and_the_newest_and_a_count() {
+    fn past_the_limit_the_oldest_and_newest_threads_are_kept_and_the_rest_counted() {
         const THREADS: i64 = 200_000;
         let (mut catalog, process, name) = (Catalog::new(), ProcessId(1), Name::from("worker"));
         for id in 0..THREADS {
@@ -156,7 +157,7 @@ mod tests {
         }
         let is_known = |id: &i64| catalog.thread_name(process, ThreadId(*id)).is_some();
         let known = (0..THREADS).filter(is_known).count();
-        assert!(known <= MOST && is_known(&0) && is_known(&(THREADS - 1)), "{known}");
+        assert!(known <= MAX_PER_KIND && is_known(&0) && is_known(&(THREADS - 1)), "{known}");
         assert_eq!(known as u64 + catalog.forgotten(Kind::Thread), THREADS as u64);
         assert_eq!(catalog.forgotten(Kind::Process), 0);
     }

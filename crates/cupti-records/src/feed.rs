@@ -1,4 +1,4 @@
-//! The way into a live stream for a program's own threads: ranges, and any other record.
+//! The queue through which a program's own threads add ranges and other records to a live stream.
 
 use std::cell::Cell;
 use std::marker::PhantomData;
@@ -92,7 +92,9 @@ impl Feed {
     pub fn close_with(&self, id: RangeId, attributes: Attributes) {
         if id != self.no_range() {
             let process = self.process();
-            // A lost end would put all later work inside this range. Ends are as few as openings.
+            // The end is queued even if the queue is full, because losing it would put all later
+            // work inside this range. Memory stays bounded, as there is at most one end for each
+            // opening.
             self.0.queue.force(|| RangeEnd { process, id, time_ns: now_ns(), attributes }.into());
         }
     }
@@ -107,7 +109,7 @@ impl Feed {
         self.0.paused.store(paused, Relaxed);
     }
 
-    /// Takes all that was written, with a watermark.
+    /// Removes all the queued records, and returns them with the current time as the watermark.
     pub fn drain(&self) -> Batch {
         let watermark_ns = now_ns();
         let mut records = Vec::new();
@@ -119,7 +121,7 @@ impl Feed {
         Batch::new(records).with_watermark(watermark_ns)
     }
 
-    /// Stands for a range that is not in the stream, and so needs no closing.
+    /// The id that is returned for a range that was not recorded. Closing it does nothing.
     fn no_range(&self) -> RangeId {
         RangeId::new(self.process(), 0)
     }
@@ -164,7 +166,7 @@ impl RangeBuilder<'_> {
         self
     }
 
-    /// Attaches several values, over those that it has.
+    /// Attaches several values. They replace any earlier values of the same keys.
     pub fn attributes(mut self, attributes: &Attributes) -> Self {
         self.range.attributes = attributes.over(&self.range.attributes);
         self
@@ -176,12 +178,12 @@ impl RangeBuilder<'_> {
         self
     }
 
-    /// Opens it until the guard is dropped.
+    /// Opens the range, and returns a guard that closes it when dropped.
     pub fn enter(self) -> RangeGuard {
         RangeGuard { feed: self.feed.clone(), id: self.open(), on_one_thread: PhantomData }
     }
 
-    /// Opens it until [`Feed::close`] is given the id.
+    /// Opens the range, and returns the id to pass to [`Feed::close`].
     pub fn open(self) -> RangeId {
         let Self { feed, mut range } = self;
         if feed.0.paused.load(Relaxed) {
@@ -198,7 +200,8 @@ impl RangeBuilder<'_> {
     }
 }
 
-/// Closes its range when dropped. It stays on the thread whose work the range encloses.
+/// Closes its range when dropped. It is not `Send`, because the range encloses the work of the
+/// thread that opened it.
 #[derive(Debug)]
 #[must_use = "the range closes when the guard is dropped"]
 pub struct RangeGuard {

@@ -1,8 +1,10 @@
 //! The names of each record's fields, so that a format can prove that it stores them all.
 //!
-//! Records are `#[non_exhaustive]`, so no other crate can match on all of a record's fields. Here a
-//! new field does not compile until it is listed, and a format that compares its own list with this
-//! one then does not compile until it stores the field.
+//! Records are `#[non_exhaustive]`, so no other crate can match on all of a record's fields. This
+//! module makes the compiler check that a format stores every field:
+//! 1. A new field does not compile until it is listed here.
+//! 2. A format checks its own list with [`lists_all_fields`] in a constant, and so does not compile
+//!    until it stores the new field.
 
 use crate::*;
 

@@ -1,10 +1,10 @@
-//! Identifiers that stay unique across the hosts and containers of a job.
+//! Identifiers that stay unique across the machines and containers of a job.
 
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroI64;
 
-/// Tells traced processes apart where pids cannot: they repeat across containers and hosts.
+/// Identifies a traced process. A pid cannot, because pids repeat across containers and machines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ProcessId(pub i64);
 
@@ -27,7 +27,8 @@ impl fmt::Display for ProcessId {
     }
 }
 
-/// Identifies a range in a whole trace, so that a join needs this one column.
+/// Identifies a range across all the processes of a trace, so that a join needs only this one
+/// column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RangeId(pub i64);
 
@@ -45,8 +46,8 @@ impl fmt::Display for RangeId {
     }
 }
 
-/// Declares an id that is made as a [`RangeId`] is. It is never 0, so an `Option` of it takes no
-/// more room.
+/// Declares an id type that is built like [`RangeId`], from a process id and a serial number. It is
+/// never 0, so an `Option` of it takes no extra room.
 macro_rules! serial_id {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
@@ -54,7 +55,7 @@ macro_rules! serial_id {
         pub struct $name(pub NonZeroI64);
 
         impl $name {
-            /// The id of a process's `serial`th one, counted from 1.
+            /// The id with this serial number in `process`. Serial numbers count from 1.
             #[inline]
             pub const fn new(process: ProcessId, serial: u64) -> Self {
                 match NonZeroI64::new(process.0.wrapping_add(serial as i64)) {

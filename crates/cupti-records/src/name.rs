@@ -44,7 +44,8 @@ impl Name {
         &self.0.text
     }
 
-    /// A number that only its clones share, for as long as one lives. Getting it reads no text.
+    /// The address of the shared text, as a cheap cache key. Clones have the same address, and no
+    /// other name has it while any of them exists.
     #[inline]
     pub fn address(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
@@ -197,7 +198,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn one_string_is_stored_once() {
+    fn interning_the_same_text_twice_shares_one_allocation() {
         let mut names = Interner::new();
         assert!(Arc::ptr_eq(&names.intern("gemm").0, &names.intern(b"gemm").0));
     }

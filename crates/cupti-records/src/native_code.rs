@@ -1,8 +1,9 @@
-//! Tells the user's native code from other people's, by its paths and names alone.
+//! Decides from paths and symbol names alone whether native code is the user's or a library's.
 
 use crate::Owner;
 
-/// Where a system keeps what is installed. Not `/usr/src`, where containers keep the user's program.
+/// The system's folders for installed software. `/usr/src` is left out, because containers often
+/// keep the user's program there.
 const SYSTEM_FOLDERS: &[&str] = &[
     "/lib/",
     "/lib64/",
@@ -19,7 +20,8 @@ const SYSTEM_FOLDERS: &[&str] = &[
     "/usr/local/include/",
 ];
 
-/// Parts of a path that mark a compiler's, a toolkit's or a package manager's files, wherever it is.
+/// Path fragments that mark the files of a compiler, a toolkit or a package manager, wherever in
+/// the path they occur.
 const INSTALLED_FOLDERS: &[&str] = &[
     "/.cargo/git/",
     "/.conan2/",
@@ -67,7 +69,7 @@ const LIBRARIES: &[&str] = &[
     "libtorch",
 ];
 
-/// How the names begin of what is linked statically into the user's binary.
+/// Symbol prefixes of libraries that are linked statically into the user's binary.
 const LIBRARY_PREFIXES: &[&str] = &[
     "__",
     "alloc::",
@@ -94,7 +96,7 @@ const API_PREFIXES: &[&str] =
 /// The crates of ours that a program with a `Session` links.
 const PROFILER_CRATES: &[&str] = &["cupti_safe::", "cupti_stacks::", "cupti_sys::"];
 
-/// Whether all of a binary is somebody else's.
+/// Whether the binary at `path` is a system or third-party one, and so has none of the user's code.
 pub fn is_installed_binary(path: &str) -> bool {
     let name = path.rsplit('/').next().unwrap_or(path);
     let stem = name.split(['.', '-', '_']).next().unwrap_or(name);

@@ -1,4 +1,5 @@
-//! Theoretical occupancy: how many blocks of a kernel fit on one multiprocessor, and why no more.
+//! Theoretical occupancy: how many blocks of a kernel fit on one multiprocessor, and which resource
+//! limits that.
 
 use crate::label::labelled;
 use crate::{Device, Kernel};
@@ -21,16 +22,16 @@ labelled! {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Occupancy {
-    /// Resident warps over the most that an SM holds, from 0 to 1.
+    /// Resident warps divided by the most that an SM can hold, from 0 to 1.
     pub fraction: f32,
     /// Resident blocks: the answer of `cuOccupancyMaxActiveBlocksPerMultiprocessor`.
     pub blocks_per_sm: u16,
-    /// What keeps another block out.
+    /// The resource that prevents one more block from being resident.
     pub limiter: Limiter,
 }
 
 impl Occupancy {
-    /// An occupancy that was worked out earlier.
+    /// An occupancy from values that are already known, such as stored ones.
     pub const fn new(fraction: f32, blocks_per_sm: u16, limiter: Limiter) -> Self {
         Self { fraction, blocks_per_sm, limiter }
     }

@@ -1,4 +1,4 @@
-//! A bounded queue that a program's threads write to without getting in each other's way.
+//! A bounded queue that many threads can write to with little contention.
 
 use std::cell::Cell;
 use std::mem;
@@ -6,20 +6,24 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-const LANES: usize = 64;
-/// Room is taken from the shared budget this much at a time, to keep its cache line quiet.
-const GRANT: usize = 64;
-/// A lane may keep this much room beyond its needs.
+const SHARDS: usize = 64;
+/// A shard reserves this many slots of the shared capacity at a time, so that writers seldom touch
+/// the shared counter's cache line.
+const RESERVATION: usize = 64;
+/// How much unused capacity a shard's vector may keep before it is shrunk.
 const KEPT_ITEMS: usize = 1024;
 
-/// Many writers, one reader. A writer never waits for room: what does not fit is counted.
+/// A queue for many writers and one reader. A writer never waits for room: an item that does not
+/// fit is dropped and counted.
 ///
-/// Each thread writes to a lane of its own, or shares one past 64 threads. Nothing is tied to a
-/// thread's life, so the queue still works from `atexit` handlers and thread destructors.
+/// The queue has 64 shards. Each thread writes to its own, and threads share shards only if there
+/// are more than 64. No state depends on a thread's lifetime, so the queue still works from
+/// `atexit` handlers and thread destructors.
 #[derive(Debug)]
 pub struct ThreadQueue<T> {
-    lanes: Box<[Padded<T>]>,
-    /// Each lane's other vector. Swapping the two spares a writer the page faults of new memory.
+    shards: Box<[Padded<T>]>,
+    /// A second vector for each shard. A drain swaps the two, so that writers reuse memory and
+    /// avoid the page faults of a new allocation.
     spares: Mutex<Vec<Vec<T>>>,
     room: AtomicUsize,
     refused: AtomicU64,
@@ -27,17 +31,17 @@ pub struct ThreadQueue<T> {
 
 #[derive(Debug)]
 #[repr(align(128))]
-struct Padded<T>(Mutex<Lane<T>>);
+struct Padded<T>(Mutex<Shard<T>>);
 
 #[derive(Debug)]
-struct Lane<T> {
+struct Shard<T> {
     items: Vec<T>,
-    granted: usize,
+    reserved: usize,
 }
 
 impl<T> Padded<T> {
     #[inline]
-    fn lock(&self) -> MutexGuard<'_, Lane<T>> {
+    fn lock(&self) -> MutexGuard<'_, Shard<T>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -45,10 +49,10 @@ impl<T> Padded<T> {
 impl<T> ThreadQueue<T> {
     /// A queue for about `capacity` items. It allocates as they come.
     pub fn new(capacity: usize) -> Self {
-        let lane = |_| Padded(Mutex::new(Lane { items: Vec::new(), granted: 0 }));
+        let shard = |_| Padded(Mutex::new(Shard { items: Vec::new(), reserved: 0 }));
         Self {
-            lanes: (0..LANES).map(lane).collect(),
-            spares: Mutex::new((0..LANES).map(|_| Vec::new()).collect()),
+            shards: (0..SHARDS).map(shard).collect(),
+            spares: Mutex::new((0..SHARDS).map(|_| Vec::new()).collect()),
             room: capacity.into(),
             refused: 0.into(),
         }
@@ -56,35 +60,40 @@ impl<T> ThreadQueue<T> {
 
     /// Adds the item that `make` returns, and says whether there was room.
     ///
-    /// `make` runs inside the lane. So if it reads the clock, an item stamped before a
-    /// [`drain`](Self::drain) began is sure to be in that drain, which is what a watermark needs.
+    /// `make` runs while the shard is locked. If it reads the clock, an item whose time is before
+    /// the start of a [`drain`](Self::drain) is therefore sure to be in that drain. A watermark
+    /// relies on this.
     #[inline]
     pub fn push(&self, make: impl FnOnce() -> T) -> bool {
-        let mut lane = self.lanes[thread_serial() % LANES].lock();
-        while lane.items.len() >= lane.granted {
-            if self.room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(GRANT)).is_err() {
+        let mut shard = self.shards[thread_serial() % SHARDS].lock();
+        while shard.items.len() >= shard.reserved {
+            if self
+                .room
+                .fetch_update(Relaxed, Relaxed, |room| room.checked_sub(RESERVATION))
+                .is_err()
+            {
                 self.refused.fetch_add(1, Relaxed);
                 return false;
             }
-            lane.granted += GRANT;
+            shard.reserved += RESERVATION;
         }
-        lane.items.push(make());
+        shard.items.push(make());
         true
     }
 
     /// Adds an item that must not be lost. The caller bounds how many there can be.
     pub(crate) fn force(&self, make: impl FnOnce() -> T) {
-        self.lanes[thread_serial() % LANES].lock().items.push(make());
+        self.shards[thread_serial() % SHARDS].lock().items.push(make());
     }
 
     /// Takes every item, each thread's in order, and returns how many were refused meanwhile.
     pub fn drain(&self, mut take: impl FnMut(T)) -> u64 {
         let mut spares = self.spares.lock().unwrap_or_else(PoisonError::into_inner);
-        for (lane, spare) in self.lanes.iter().zip(spares.iter_mut()) {
-            let fresh = Lane { items: mem::take(spare), granted: 0 };
-            let Lane { mut items, granted } = mem::replace(&mut *lane.lock(), fresh);
-            self.room.fetch_add(granted, Relaxed);
-            // Memory that a burst took is given back by halves.
+        for (shard, spare) in self.shards.iter().zip(spares.iter_mut()) {
+            let fresh = Shard { items: mem::take(spare), reserved: 0 };
+            let Shard { mut items, reserved } = mem::replace(&mut *shard.lock(), fresh);
+            self.room.fetch_add(reserved, Relaxed);
+            // After a burst, each drain halves the excess capacity.
             let keep = (2 * items.len()).max(items.capacity() / 2);
             items.drain(..).for_each(&mut take);
             if items.capacity() > keep + KEPT_ITEMS {
@@ -96,7 +105,8 @@ impl<T> ThreadQueue<T> {
     }
 }
 
-/// Numbers threads from 1 as they first ask.
+/// The calling thread's serial number. Threads are numbered from 1, in the order of their first
+/// call.
 #[inline]
 pub(crate) fn thread_serial() -> usize {
     static NEXT: AtomicUsize = AtomicUsize::new(1);

@@ -1,4 +1,4 @@
-//! Part of a trace, chosen by time, step, range, rank, device, kernel, line or function.
+//! Selects part of a trace by time, step, range, rank, device, kernel, line or function.
 //!
 //! ```
 //! # use cupti_records::{MemorySource, select::Selection};
@@ -34,9 +34,10 @@ use crate::{Name, ProcessId, Record, Source, Span};
 
 /// Which records to keep. A record must meet every criterion that applies to its kind.
 ///
-/// Records are kept whole, but for a host sample that reaches into a selected step or range from
-/// before it. Descriptions, process ends, losses and unfinished work go only with their rank, so that
-/// a part of a trace never looks more complete than it is.
+/// - Records are kept whole. The exception is a host sample that begins before a selected step or
+///   range and reaches into it, which is cut to begin with the range.
+/// - Descriptions, process ends, losses and unfinished work are selected by rank alone, so that a
+///   part of a trace never looks more complete than it is.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     from: Option<Duration>,
@@ -57,43 +58,43 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// Everything.
+    /// A selection that keeps every record.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Drops what ends earlier than this after the trace's first event.
+    /// Drops the records that end before `offset`, which counts from the trace's first event.
     #[must_use]
     pub fn from(self, offset: Duration) -> Self {
         Self { from: Some(offset), ..self }
     }
 
-    /// Drops what starts later than this after the trace's first event.
+    /// Drops the records that start after `offset`, which counts from the trace's first event.
     #[must_use]
     pub fn until(self, offset: Duration) -> Self {
         Self { until: Some(offset), ..self }
     }
 
-    /// Drops what ends more than `length` before the end of the trace's [events](EventSpan). A
-    /// shorter trace is kept whole.
+    /// Keeps the last `length` of the trace, counted back from the end of its [events](EventSpan).
+    /// A shorter trace is kept whole.
     ///
     /// The source has to [know that end](Source::event_span), unless
     /// [`in_trace`](Self::in_trace) gives it.
     #[must_use]
     pub fn last(self, length: Duration) -> Self {
-        Self { last: Some(length), ..self }.placed()
+        Self { last: Some(length), ..self }.resolve_last()
     }
 
-    /// Counts times in a trace whose events span `events`, whatever a source says. Several reads
-    /// of a trace that is still being written then begin at the same time.
+    /// Gives the span of the trace's events, which is then used instead of the span that a source
+    /// reports. Several reads of a trace that is still being written then select the same time.
     ///
-    /// [`last`](Self::last) becomes the [`from`](Self::from) that it stands for.
+    /// A [`last`](Self::last) is converted to the equivalent [`from`](Self::from).
     #[must_use]
     pub fn in_trace(self, events: Span) -> Self {
-        Self { trace: Some(events), ..self }.placed()
+        Self { trace: Some(events), ..self }.resolve_last()
     }
 
-    fn placed(self) -> Self {
+    fn resolve_last(self) -> Self {
         let Some((trace, last)) = self.trace.zip(self.last) else { return self };
         let from = Duration::from_nanos(trace.duration_ns() as u64).saturating_sub(last);
         Self { from: self.from.max(Some(from).filter(|it| !it.is_zero())), last: None, ..self }
@@ -105,27 +106,34 @@ impl Selection {
         Self { steps: Some(steps), located: None, ..self }
     }
 
-    /// Of all GPU work, keeps only what starts within the span of its process, before that ends.
+    /// Keeps only the GPU work that starts within the span that is given for its process. The
+    /// span's end is excluded, and records other than GPU work are not affected.
+    ///
     /// This selects steps that no range marks, whose times differ from one rank to the next.
     #[must_use]
     pub fn work_starting_in(self, spans: impl IntoIterator<Item = (ProcessId, Span)>) -> Self {
         Self { work_starts: Some(spans.into_iter().collect()), ..self }
     }
 
-    /// Keeps the ranges whose name passes, all inside them, and the GPU work that they launched.
+    /// Keeps the ranges whose name passes `test`, everything inside them, and the GPU work that
+    /// they launched.
     #[must_use]
     pub fn range(self, test: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
         Self { range: Some(NameTest::new(test)), ..self }
     }
 
-    /// Of all GPU work, keeps only the kernels whose name passes.
+    /// Keeps only the kernels whose name passes `test`, and drops all other GPU work. Host records
+    /// are not affected.
     #[must_use]
     pub fn kernel(self, test: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
         Self { kernel: Some(NameTest::new(test)), ..self }
     }
 
-    /// Keeps the GPU work and the calls whose stack, or whose replay's, holds one of these `lines`
-    /// at any depth. `None` is any line. `file` is the end of a path, in whole components.
+    /// Keeps the GPU work and the API calls that have one of these `lines` in their call stack, at
+    /// any depth. For a node of a graph, the stack that launched the graph counts too.
+    ///
+    /// `file` matches whole components at the end of a path. If `lines` is `None`, any line of the
+    /// file matches.
     ///
     /// Each call adds to the lines that are kept.
     #[must_use]
@@ -134,22 +142,22 @@ impl Selection {
         self
     }
 
-    /// Keeps the GPU work and the calls whose stack, or whose replay's, holds a function whose name
-    /// passes.
+    /// Keeps the GPU work and the API calls that have a function whose name passes `test` in their
+    /// call stack. For a node of a graph, the stack that launched the graph counts too.
     #[must_use]
     pub fn function(self, test: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
         Self { function: Some(NameTest::new(test)), ..self }
     }
 
-    /// Whether a place passes [`line`](Self::line) and [`function`](Self::function), to choose among
-    /// the rows that name one.
+    /// Whether a source location meets the [`line`](Self::line) and [`function`](Self::function)
+    /// criteria. Use it to filter the rows of a report that each name a location.
     pub fn has_place(&self, file: Option<&str>, line: Option<u32>, function: Option<&str>) -> bool {
         (self.lines.is_empty() || self.lines.iter().any(|lines| lines.has(file, line)))
             && self.function.as_ref().is_none_or(|it| function.is_some_and(&*it.test))
     }
 
-    /// Makes the frames whose file's path passes the user's own code, and no others. A frame with
-    /// no file goes by its binary. It drops nothing.
+    /// Redefines the user's own code as exactly the frames whose file path passes `test`. For a
+    /// frame with no file, the path of its binary is tested. No record is dropped.
     #[must_use]
     pub fn user_code(self, test: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
         Self { user_code: Some(NameTest::new(test)), ..self }
@@ -175,7 +183,8 @@ impl Selection {
 
     /// The selected part of a linked source, in the same order.
     ///
-    /// At its end it fails, and says why, if nothing was selected.
+    /// If nothing was selected, the source fails at its end with a [`NothingSelected`] that says
+    /// why.
     pub fn apply<S: Source>(self, source: S) -> Selected<S> {
         Selected::new(source, self)
     }
@@ -243,7 +252,7 @@ impl Selection {
     }
 }
 
-/// A test of names that is run once for each, as a kernel's may be kilobytes long.
+/// A predicate on names that caches its results, because a kernel's name may be kilobytes long.
 #[derive(Clone)]
 struct NameTest {
     test: Arc<dyn Fn(&str) -> bool + Send + Sync>,
@@ -251,7 +260,7 @@ struct NameTest {
 }
 
 impl NameTest {
-    const VERDICTS: usize = 1 << 14;
+    const MAX_CACHED: usize = 1 << 14;
 
     fn new(test: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
         Self { test: Arc::new(test), verdicts: HashMap::default() }
@@ -261,7 +270,7 @@ impl NameTest {
         if let Some(&verdict) = self.verdicts.get(name) {
             return verdict;
         }
-        if self.verdicts.len() >= Self::VERDICTS {
+        if self.verdicts.len() >= Self::MAX_CACHED {
             self.verdicts.clear();
         }
         *self.verdicts.entry(name.clone()).or_insert((self.test)(name))

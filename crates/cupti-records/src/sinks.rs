@@ -1,4 +1,5 @@
-//! Sinks that compose: fan out, filter, collect.
+//! General-purpose sinks: one that feeds several sinks, one that filters, and one that keeps
+//! records in memory.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -50,7 +51,7 @@ impl FanOut {
         self
     }
 
-    /// Why sinks have failed so far.
+    /// The errors of the sinks that have failed so far.
     pub fn failures(&self) -> impl Iterator<Item = &StreamError> {
         self.branches.iter().filter_map(|branch| branch.failure.as_ref())
     }
@@ -124,7 +125,8 @@ impl<S: Sink, P: FnMut(&Record) -> bool + Send> Sink for Filter<S, P> {
     }
 }
 
-/// Keeps every record in memory. Clones share the records: give one away and read the other.
+/// A sink that keeps every record in memory. Clones share the records, so pass one clone as the
+/// sink and read from another.
 #[derive(Clone, Debug, Default)]
 pub struct Collector(Arc<Mutex<Vec<Record>>>);
 

@@ -27,8 +27,8 @@ pub const HOSTILE_NAMES: &[&str] = &[
     "void at::native::apply<128, 4, Op<float>::{lambda(int)#1}>(int, Op<float>)",
 ];
 
-/// What a stored trace can hold: descriptions, then `count` records of all the timed kinds in no
-/// order, then the end of each process.
+/// Records of every kind that a stored trace can hold: descriptions, then `count` timed records in
+/// random order, then the end of each process.
 pub fn stored(seed: u64, count: usize) -> Vec<Record> {
     specimens(seed, count, |kind| !matches!(kind, Kind::RangeOpened | Kind::RangeEnd))
 }
@@ -47,7 +47,8 @@ pub fn sorted(records: impl IntoIterator<Item = Record>) -> Vec<Record> {
     records
 }
 
-/// What `record` would be in a trace with no call stacks, if it would be there.
+/// `record` as it would be in a trace without call stacks, or `None` if such a trace would not have
+/// it.
 pub fn without_stacks(mut record: Record) -> Option<Record> {
     if let Some(origin) = record.origin_mut() {
         (origin.stack, origin.replay_stack) = (None, None);

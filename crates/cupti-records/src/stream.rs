@@ -6,7 +6,7 @@ use std::{fmt, io};
 use crate::select::EventSpan;
 use crate::{Kinds, Record, Span};
 
-/// Some records, and how far their source has got.
+/// A group of records, with a watermark that says how far in time their source has got.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Batch {
@@ -15,13 +15,14 @@ pub struct Batch {
     /// Every range that opened or closed before this time, and every call that returned before it,
     /// is in this batch or an earlier one.
     ///
-    /// In a live stream GPU work trails the watermark by as long as the GPU takes. In an
-    /// [ordered](Source::is_ordered) one, no later record of any kind starts before it.
+    /// In a live stream, GPU work that started before the watermark may still arrive later, because
+    /// it is reported only once the GPU has run it. In an [ordered](Source::is_ordered) stream, no
+    /// later record of any kind starts before the watermark.
     pub watermark_ns: Option<i64>,
 }
 
 impl Batch {
-    /// A batch that promises nothing about later ones.
+    /// A batch with no watermark.
     pub fn new(records: Vec<Record>) -> Self {
         Self { records, watermark_ns: None }
     }
@@ -40,7 +41,8 @@ impl Batch {
     }
 }
 
-/// The failure of a source or a sink. It shows, and gives back, the error that it was made from.
+/// The error of a source or a sink. It displays as the error that it wraps, and
+/// [`downcast_ref`](Self::downcast_ref) gives access to that error.
 pub struct StreamError(Box<dyn Error + Send + Sync>);
 
 impl StreamError {
@@ -85,7 +87,7 @@ impl Error for StreamError {
     }
 }
 
-/// Takes in linked records. Every exporter is one.
+/// Consumes records that the [`Linker`](crate::Linker) has linked. Every exporter is a sink.
 ///
 /// A sink must cope with live streams, whose records come in no particular order, and must skip
 /// the kinds of record that it has no use for.
@@ -93,12 +95,12 @@ pub trait Sink: Send {
     /// Takes one batch, which may be empty and only move the watermark.
     fn write(&mut self, batch: &Batch) -> Result<(), StreamError>;
 
-    /// Hands on what it has buffered.
+    /// Writes out or sends whatever the sink has buffered.
     fn flush(&mut self) -> Result<(), StreamError> {
         Ok(())
     }
 
-    /// Completes its output. It is called once, and nothing is written after it.
+    /// Completes the sink's output. It is called once, and nothing is written afterwards.
     fn finish(&mut self) -> Result<(), StreamError> {
         self.flush()
     }
@@ -115,40 +117,45 @@ pub trait Source {
         false
     }
 
-    /// Says, before the first batch, what the reader needs. A source may still yield more.
+    /// Tells the source which records and fields the reader needs, so that it can skip the rest.
+    /// Call it before the first batch. A source may still yield more than was asked for.
     fn narrow(&mut self, _needs: &Needs) {}
 
-    /// The [`EventSpan`] of the whole trace, if it can tell without reading all of it. It is asked
-    /// before the first batch. A source that answers should also skip what lies outside a
-    /// [window](Needs::window).
+    /// The [`EventSpan`] of the whole trace, if the source knows it without reading every record.
+    /// Call it before the first batch. A source that returns a span should also skip the records
+    /// outside a [window](Needs::window).
     fn event_span(&mut self) -> Result<Option<Span>, StreamError> {
         Ok(None)
     }
 
-    /// How much of it has been read, from 0 to 1, if it can tell.
+    /// The fraction of the source that has been read, from 0 to 1, if that is known.
     fn progress(&self) -> Option<f64> {
         None
     }
 
-    /// Where it lies in a larger trace, if it is a part of one and has yielded an event.
+    /// How this source relates to the whole trace, if it yields only a part of one. It is `None`
+    /// until the source has yielded an event.
     fn excerpt(&self) -> Option<Excerpt> {
         None
     }
 }
 
-/// What a reader of part of a trace should know about the whole.
+/// Describes how a selected part of a trace differs from the whole, so that an analysis does not
+/// take what was left out for idle time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Excerpt {
     /// When the whole trace's first event began.
     pub origin_ns: i64,
-    /// Whether the part begins at some later time, in the middle of whatever was going on.
+    /// Whether the part begins after the trace does, so that work may already be under way at its
+    /// start.
     pub starts_late: bool,
     /// Whether the part may end before the trace does.
     pub ends_early: bool,
-    /// Whether work is taken out from between other work, which makes the GPU look idle.
+    /// Whether work was filtered out from between the work that remains, which makes the GPU look
+    /// idle.
     pub has_holes: bool,
-    /// Whether work may be missing that ran on a card at the same time as what is there.
+    /// Whether the part may lack work that ran on a GPU at the same time as the work that it has.
     pub lacks_concurrent_work: bool,
 }
 
@@ -202,8 +209,9 @@ forward!(&mut S);
 
 /// The part of a trace that a reader needs, so that a source can skip files and columns.
 ///
-/// Descriptions, process ends, losses and unfinished work are always yielded. The exception is
-/// frames and stacks: they come with `origins`, or if `kinds` has frames, stacks or host samples.
+/// Descriptions, process ends, losses and unfinished work are always yielded. Frames and stacks are
+/// the exception. They are yielded only if `origins` is set, or if `kinds` includes frames, stacks
+/// or host samples.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Needs {
@@ -222,8 +230,8 @@ pub struct Needs {
     pub shapes: bool,
     /// Mangled names, graph nodes and attributes.
     pub details: bool,
-    /// A call shorter than this is needed only if it is the first, or if it can block: a
-    /// synchronization, a copy, an allocation or a free.
+    /// An API call shorter than this may be skipped, unless it is the first call or one that can
+    /// block: a synchronization, a copy, an allocation or a free.
     pub min_call_ns: i64,
 }
 
@@ -240,7 +248,8 @@ impl Needs {
         min_call_ns: 0,
     };
 
-    /// The times, places, names and bytes of these kinds, and no more.
+    /// Only records of these kinds, and only their basic fields: times, devices and streams, names
+    /// and byte counts.
     pub const fn only(kinds: Kinds) -> Self {
         Self { kinds, origins: false, shapes: false, details: false, ..Self::ALL }
     }
@@ -248,7 +257,7 @@ impl Needs {
 
 /// Moves all of `source` into `sink`, and finishes the sink.
 ///
-/// The sink is finished after a failure too, so that what it has taken is kept.
+/// The sink is finished after a failure too, so that the records that it already has are kept.
 pub fn pump(mut source: impl Source, mut sink: impl Sink) -> Result<(), StreamError> {
     let mut copy = || {
         while let Some(batch) = source.next_batch()? {

@@ -1,4 +1,4 @@
-//! The count of what a stream held and what it lost.
+//! Counts the records of a stream by kind, and its losses by cause.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +19,7 @@ impl Default for Summary {
 }
 
 impl Summary {
-    /// A summary of nothing.
+    /// A summary with all counts at zero.
     pub fn new() -> Self {
         Self::default()
     }

@@ -13,7 +13,7 @@ pub struct TorchRange<'a> {
 }
 
 impl<'a> TorchRange<'a> {
-    /// The parts of `text`, unless PyTorch did not write it.
+    /// The parts of `text`, or `None` if it is not in PyTorch's format.
     pub fn parse(text: &'a str) -> Option<Self> {
         let Some((head, tail)) = text.split_once(", op_id = ") else {
             return Self::parse_old(text);
@@ -64,7 +64,7 @@ mod tests {
     }
 
     #[test]
-    fn the_users_text_stays_theirs() {
+    fn user_annotations_are_not_taken_for_operators() {
         assert_eq!(parts("step, op_id = 4, sizes = []"), Some(("step", None, false)));
         assert_eq!(parts("load, op_id = mine"), None);
         assert_eq!([parts("forward"), parts("request, seq = 3")], [None, None]);

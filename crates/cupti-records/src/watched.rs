@@ -1,4 +1,4 @@
-//! A source whose batches someone looks at on their way.
+//! Lets a callback observe the batches of a source, for example to show progress.
 
 use std::fmt;
 
@@ -6,7 +6,8 @@ use crate::{Batch, Excerpt, Needs, Source, Span, StreamError};
 
 type Watcher = Box<dyn FnMut(Option<&Batch>, Option<f64>) -> Result<(), StreamError> + Send>;
 
-/// A source that is its inner one in every way, and shows each batch to a watcher first.
+/// Wraps a source, and shows each batch to a callback before yielding it. All else is forwarded
+/// unchanged.
 pub struct Watched<S> {
     source: S,
     watcher: Watcher,
@@ -14,7 +15,7 @@ pub struct Watched<S> {
 
 impl<S: Source> Watched<S> {
     /// `watcher` gets each batch, or `None` at the end, with the source's
-    /// [progress](Source::progress). Its error becomes the source's.
+    /// [progress](Source::progress). If it returns an error, `next_batch` returns that error.
     pub fn new(
         source: S,
         watcher: impl FnMut(Option<&Batch>, Option<f64>) -> Result<(), StreamError> + Send + 'static,

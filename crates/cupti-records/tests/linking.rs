@@ -108,7 +108,7 @@ fn nothing_is_inferred_between_two_candidates() {
 }
 
 #[test]
-fn operators_on_framework_threads_hang_under_the_programs_range() {
+fn operators_on_framework_threads_are_children_of_the_programs_range() {
     let operator = |id, thread| range(id, thread, RangeKind::Operator, 20 + id, 80).into();
     let linked =
         link([nested(1, MAIN, 10, 90), operator(2, WORKER), operator(3, 3), nested(4, 4, 85, 86)]);
@@ -218,25 +218,25 @@ proptest! {
     #[test]
     fn batching_does_not_change_the_links(steps in prop::collection::vec((0..3usize, 0..4u8), 1..200)) {
         let mut stacks: [Vec<i64>; 3] = Default::default();
-        let mut lanes: [Vec<Record>; 4] = Default::default();
+        let mut queues: [Vec<Record>; 4] = Default::default();
         let (mut linker, mut linked, mut expected) = (Linker::new(), Vec::new(), Vec::new());
         for (index, (thread, action)) in steps.into_iter().chain([(0, 3)]).enumerate() {
             let now = 10 * (index as i64 + 1);
             match action {
                 0 => {
                     stacks[thread].push(now);
-                    lanes[thread + 1].push(opened(now, thread as i64, now));
+                    queues[thread + 1].push(opened(now, thread as i64, now));
                 }
-                1 => lanes[thread + 1].extend(stacks[thread].pop().map(|id| ended(id, now))),
+                1 => queues[thread + 1].extend(stacks[thread].pop().map(|id| ended(id, now))),
                 2 => {
                     let tops: Vec<_> = stacks.iter().filter_map(|stack| stack.last()).collect();
                     let inferred = (tops.len() == 1).then(|| (*tops[0], true));
                     expected.push(stacks[thread].last().map(|id| (*id, false)).or(inferred));
-                    lanes[thread + 1].push(call(now as u64, thread as i64, now));
-                    lanes[0].push(kernel(now as u64, now + 2));
+                    queues[thread + 1].push(call(now as u64, thread as i64, now));
+                    queues[0].push(kernel(now as u64, now + 2));
                 }
                 _ => {
-                    let records = lanes.iter_mut().flat_map(std::mem::take).collect();
+                    let records = queues.iter_mut().flat_map(std::mem::take).collect();
                     linked.extend(linker.link(Batch::new(records).with_watermark(now)).records);
                 }
             }

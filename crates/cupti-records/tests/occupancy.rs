@@ -1,4 +1,5 @@
-//! Occupancy, worked by hand for an H100. `cupti-probe activities` compares it with the driver's.
+//! Occupancy on an H100, against values worked out from its allocation rules.
+//! `cupti-probe activities` compares it with the driver's.
 
 use cupti_records::*;
 

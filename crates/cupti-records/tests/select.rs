@@ -85,7 +85,7 @@ fn devices_and_names_choose_among_gpu_work() {
 }
 
 #[test]
-fn losses_go_only_with_their_rank() {
+fn losses_are_selected_by_rank_alone() {
     let kept = select(Selection::new().ranks([1]).steps(0..=0)).unwrap();
     assert_eq!(kept.iter().filter(|record| record.kind() == Kind::Loss).count(), 1);
     assert!(kept.iter().all(|record| record.process() == ProcessId(1000)));

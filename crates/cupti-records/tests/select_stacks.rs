@@ -89,7 +89,7 @@ fn a_function_selects_and_combines_with_a_line() {
 }
 
 #[test]
-fn what_selects_nothing_says_why() {
+fn an_empty_selection_by_stack_says_why() {
     let why = |selection| names(selection).unwrap_err();
     assert!(why(Selection::new().line("rain.py", None)).ends_with("no stack holds that line"));
     assert!(why(Selection::new().function(|_| false)).ends_with("a function of that name"));
@@ -100,7 +100,7 @@ fn what_selects_nothing_says_why() {
 }
 
 #[test]
-fn user_code_decides_owners_and_user_frames_anew() {
+fn user_code_reclassifies_owners_and_user_frames() {
     let records = select(Selection::new().user_code(|path| path.ends_with("model.py"))).unwrap();
     assert_eq!(records.len(), trace().len());
     let mut stacks = CallStacks::new();
@@ -122,7 +122,7 @@ fn sample_starts(selection: Selection) -> Vec<i64> {
 }
 
 #[test]
-fn host_samples_go_by_their_time_and_do_not_move_the_origin() {
+fn host_samples_are_selected_by_time_and_do_not_move_the_origin() {
     let [from, until] = [70, 150].map(Duration::from_nanos);
     assert_eq!(sample_starts(Selection::new().until(until)), [-40, 60]);
     let mut source = Selection::new().from(from).apply(MemorySource::new(trace()));

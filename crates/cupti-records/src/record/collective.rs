@@ -1,8 +1,9 @@
-//! Communication between ranks: communicators, the calls made on them, and what a kernel does of those.
+//! NCCL communication: communicators, the calls made on them, and the collective that a kernel
+//! runs.
 
 use crate::{Name, Origin, ProcessId};
 
-/// A process's place in one of NCCL's communicators.
+/// A process's membership of one NCCL communicator.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Communicator {
@@ -10,9 +11,10 @@ pub struct Communicator {
     pub process: ProcessId,
     /// NCCL's hash of the communicator in hexadecimal, which is the same on all of its ranks.
     pub name: Name,
-    /// How many ranks it has. NCCL does not say for one that was split from another.
+    /// How many ranks it has. NCCL does not report this for a communicator that was split from
+    /// another.
     pub size: Option<u32>,
-    /// This process's rank in it, which is not known after a split either.
+    /// This process's rank in the communicator. NCCL does not report this after a split either.
     pub rank: Option<u32>,
     /// The ordinal of the device that takes part.
     pub device: Option<u32>,
@@ -32,7 +34,8 @@ impl Communicator {
 
 /// One collective, send or receive that a rank issued, whether or not it ever finished.
 ///
-/// A call that is captured in a graph has no record. Each replay of the graph has one for it.
+/// A call that is captured in a CUDA graph gets no record at capture. It gets one at each replay of
+/// the graph.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct CollectiveCall {
@@ -48,17 +51,17 @@ pub struct CollectiveCall {
     pub group_size: Option<u32>,
     /// This process's rank in it.
     pub group_rank: Option<u32>,
-    /// Its place among the communicator's collectives, from 0. A send or a receive is counted among
-    /// those with the same peer and direction. A call of 0 bytes is not counted.
+    /// The call's index among the communicator's collectives, from 0. A send or a receive is
+    /// numbered among those with the same peer and direction. A call of 0 bytes gets no number.
     pub sequence: Option<u64>,
-    /// The call's count of elements times their size. Where ranks each have a part of a larger
-    /// buffer, as in an all-gather, that is one part.
+    /// The call's element count times the element size. Where each rank has one part of a larger
+    /// buffer, as in an all-gather, this is the size of one part.
     pub bytes: u64,
     /// The rank in the communicator that a send goes to or a receive comes from.
     pub peer: Option<u32>,
-    /// The rank in the communicator that a broadcast, reduce, gather or scatter centres on.
+    /// The root rank of a broadcast, reduce, gather or scatter, in the communicator's numbering.
     pub root: Option<u32>,
-    /// How it combines values, such as `Sum`.
+    /// The reduction operator, such as `Sum`.
     pub reduction: Option<Name>,
     /// Equal to the [`Collective::batch`] of the kernel that ran it, within one process.
     pub batch: u64,
@@ -69,7 +72,7 @@ pub struct CollectiveCall {
 impl CollectiveCall {
     /// The [`operation`](Self::operation) of a send.
     pub const SEND: &str = "send";
-    /// That of a receive.
+    /// The [`operation`](Self::operation) of a receive.
     pub const RECEIVE: &str = "recv";
 
     /// A call on an unknown communicator.
@@ -94,7 +97,7 @@ impl CollectiveCall {
     }
 }
 
-/// What a communication kernel does for its process group.
+/// The collective operation that a communication kernel runs, and its process group.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Collective {
@@ -108,22 +111,23 @@ pub struct Collective {
     pub group_size: Option<u32>,
     /// The element type.
     pub data_type: Option<Name>,
-    /// Elements that this rank puts in.
+    /// The number of input elements on this rank.
     pub input_elements: Option<u64>,
-    /// Elements that this rank gets out.
+    /// The number of output elements on this rank.
     pub output_elements: Option<u64>,
-    /// This rank in the group.
+    /// This process's rank in the group.
     pub group_rank: Option<u32>,
     /// The [`CollectiveCall::sequence`] of its first collective, or of its only send or receive.
     pub sequence: Option<u64>,
-    /// The sum of its calls' [`bytes`](CollectiveCall::bytes). Of sends and receives together, it is
-    /// the larger direction.
+    /// The sum of the [`bytes`](CollectiveCall::bytes) of the calls that the kernel runs. For a
+    /// kernel with both sends and receives, it is the sum in the direction that moves more.
     pub bytes: Option<u64>,
-    /// The rank in the group that its only send or receive is with.
+    /// The peer's rank in the group, if the kernel runs a single send or receive.
     pub peer: Option<u32>,
-    /// The rank in the group that its first collective centres on.
+    /// The root rank of the kernel's first collective.
     pub root: Option<u32>,
-    /// Equal to that of the [`CollectiveCall`]s that it runs. A group of calls can be one kernel.
+    /// Equal to the [`CollectiveCall::batch`] of each call that the kernel runs. NCCL can run a
+    /// group of calls as one kernel.
     pub batch: Option<u64>,
 }
 

@@ -8,11 +8,12 @@ use crate::{Name, ProcessId, Span};
 pub struct Metric {
     /// The process that reads it.
     pub process: ProcessId,
-    /// What readings call it: a stable short name, or else NVIDIA's.
+    /// The name that readings refer to it by: a stable short name if it has one, or else NVIDIA's
+    /// name.
     pub name: Name,
     /// NVIDIA's name, such as `dram__bytes_read.sum`.
     pub hardware_name: Name,
-    /// A title for people.
+    /// A title for display.
     pub label: Name,
     /// Its unit: `bytes`, `%` or whatever the catalogue says. Empty for a plain count.
     pub unit: Name,
@@ -27,7 +28,8 @@ impl Metric {
     }
 }
 
-/// One metric over one sampling interval, for a whole device and whoever was using it.
+/// The value of one metric over one sampling interval. It covers the whole device, whichever
+/// processes were using it.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct CounterSample {
@@ -66,7 +68,8 @@ pub struct CounterValue {
     pub value: f64,
     /// The device's ordinal.
     pub device: u32,
-    /// Numbers the launches or ranges that the process measured, so that their metrics regroup.
+    /// The number of the measured launch or range within the process. Values with the same index
+    /// belong to the same launch or range.
     pub index: u64,
     /// How many times the work was run to collect all the metrics.
     pub passes: u32,
@@ -79,7 +82,7 @@ impl CounterValue {
     }
 }
 
-/// How often warps were found at one instruction, for one reason.
+/// A result of PC sampling: how many samples found a warp at one instruction with one stall reason.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct StallSample {
@@ -91,9 +94,9 @@ pub struct StallSample {
     pub function: Name,
     /// The instruction's offset in that function.
     pub offset: u64,
-    /// Why the warps were there, such as `long_scoreboard`.
+    /// The stall reason, such as `long_scoreboard`.
     pub reason: Name,
-    /// How many samples found them so.
+    /// How many samples had this instruction and this reason.
     pub samples: u64,
     /// The device's ordinal.
     pub device: u32,

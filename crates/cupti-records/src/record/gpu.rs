@@ -1,4 +1,4 @@
-//! What ran on a GPU: kernels, copies, sets and whole graphs.
+//! What ran on a GPU: kernels, copies, memsets and whole graphs.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use crate::{
     Attributes, Collective, Name, Occupancy, ProcessId, RangeRef, Span, StackId, ThreadId,
 };
 
-/// When and where a piece of GPU work ran, and who asked for it.
+/// When and where a piece of GPU work ran, and which call launched it.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Work {
@@ -25,8 +25,8 @@ pub struct Work {
     pub graph: Option<GraphNode>,
     /// The call and the range that it came from.
     pub origin: Origin,
-    /// How many runs this one stands for: more than 1 for a node of a graph whose launches were
-    /// sampled.
+    /// How many executions this record represents. It is more than 1 for a node of a graph of which
+    /// only a sample of the launches was traced node by node.
     pub weight: f32,
 }
 
@@ -39,32 +39,37 @@ impl Work {
     }
 }
 
-/// What caused a record. A source sets `correlation`, and the linker fills in the rest.
+/// The API call, range and call stack that a record came from. A source sets `correlation`, and the
+/// [`Linker`](crate::Linker) fills in the rest.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Origin {
-    /// Equal to that of the [`ApiCall`](crate::ApiCall) behind it, within one process. 0 is none.
+    /// The correlation id of the [`ApiCall`](crate::ApiCall) that caused the record. It is unique
+    /// only within one process, and 0 means none.
     pub correlation: u64,
-    /// When and where that call began, if it was traced.
+    /// When and on which thread that call began, if it was traced.
     pub launch: Option<Launch>,
     /// The innermost range around that call.
     pub range: Option<RangeRef>,
     /// The attributes of that range and of those around it.
     pub attributes: Attributes,
-    /// The stack of that call. For a graph's node it is the stack that was captured, if known.
+    /// The call stack of that call. For a node of a graph, it is the stack at which the node was
+    /// captured, if that is known.
     pub stack: Option<StackId>,
     /// For a graph's node, the stack that launched the graph.
     pub replay_stack: Option<StackId>,
 }
 
 impl Origin {
-    /// The stack that the work's time counts for: its own, or that of the replay if it has none.
+    /// The stack that the work's GPU time is attributed to: `stack` if that is known, or else
+    /// `replay_stack`.
     #[inline]
     pub fn blamed_stack(&self) -> Option<StackId> {
         self.stack.or(self.replay_stack)
     }
 
-    /// The stack that the host was in at the [`launch`](Self::launch).
+    /// The host's call stack at the [`launch`](Self::launch): `replay_stack` for a node of a graph,
+    /// or else `stack`.
     #[inline]
     pub fn launch_stack(&self) -> Option<StackId> {
         self.replay_stack.or(self.stack)
@@ -115,7 +120,7 @@ pub struct Kernel {
     pub registers: u16,
     /// The share of the L1 cache that the kernel asked to have as shared memory, in percent.
     pub shared_carveout_percent: Option<u8>,
-    /// Theoretical occupancy, which linking works out for the chips it knows.
+    /// Theoretical occupancy. The linker computes it if it knows the GPU's architecture.
     pub occupancy: Option<Occupancy>,
     /// The collective that it performs, where the source says so.
     pub collective: Option<Arc<Collective>>,
@@ -216,7 +221,7 @@ pub struct Peers {
     pub destination: u32,
 }
 
-/// One copy.
+/// One memory copy.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Memcpy {
@@ -248,7 +253,7 @@ impl Memcpy {
     }
 }
 
-/// One fill of memory with a value.
+/// One memset, which fills memory with a value.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Memset {
@@ -263,7 +268,7 @@ pub struct Memset {
 }
 
 impl Memset {
-    /// A fill of unknown memory with zeros.
+    /// A memset that writes zeros to memory of unknown kind.
     pub fn new(work: Work, bytes: u64) -> Self {
         Self { work, bytes, value: 0, memory: MemoryKind::Unknown }
     }
@@ -277,13 +282,14 @@ pub struct GraphRun {
     pub work: Work,
     /// CUPTI's id of the graph.
     pub graph: u32,
-    /// Set if sampled launches of this graph stand for this run: the share of launches whose nodes
-    /// were to be traced.
+    /// Set if some launches of this graph are traced node by node, and their weighted records
+    /// represent this run too. The value is the share of launches that were to be traced that way.
     pub sampled_share: Option<f32>,
 }
 
 impl GraphRun {
-    /// What CUPTI gives as the device of a graph whose first node runs on the host. It is no GPU.
+    /// The device id that CUPTI reports for a graph whose first node runs on the host. No GPU has
+    /// this id.
     pub const ON_HOST: u32 = i32::MAX as u32;
 
     /// A run of `graph`.

@@ -1,20 +1,23 @@
 //! The state of a GPU as a whole: clocks, power, temperature and errors.
 //!
-//! A GPU is read once, and each traced process that uses it gets a record of that reading. So a
-//! selection of ranks keeps their GPUs' readings, and a total must count each `uuid` once.
+//! Each GPU is read once, and every traced process that uses it gets a copy of the reading. A
+//! selection of ranks therefore keeps the readings of those ranks' GPUs, and a total must count
+//! each `uuid` only once.
 
 use std::fmt;
 
 use crate::label::labelled;
 use crate::{DeviceUuid, ProcessId, Span};
 
-/// One reading of a GPU, whoever was using it. What the GPU does not report is `None`.
+/// One reading of a whole GPU, whichever processes were using it. A value that the GPU does not
+/// report is `None`.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct HealthSample {
     /// A process that uses the GPU.
     pub process: ProcessId,
-    /// From the reading before to this one. It is empty for the first, and after a pause.
+    /// The time from the previous reading to this one. It is empty for the first reading, and for
+    /// the first after recording was paused.
     pub span: Span,
     /// The GPU's ordinal in that process.
     pub device: u32,
@@ -41,7 +44,7 @@ pub struct HealthSample {
 }
 
 impl HealthSample {
-    /// A reading of nothing.
+    /// A reading in which every value is `None`.
     pub fn new(process: ProcessId, span: Span, device: u32, uuid: DeviceUuid) -> Self {
         Self {
             process,
@@ -66,17 +69,18 @@ labelled! {
     pub enum ThrottleReason {
         /// Nothing is running.
         Idle = "idle",
-        /// Somebody has set the clocks.
+        /// A clock setting, such as application clocks, limits them.
         ClockSetting = "clock_setting",
         /// The driver keeps the power under its cap.
         PowerCap = "power_cap",
-        /// The hardware has cut the clocks to half or less, for heat, power or a change of clocks.
+        /// The hardware has cut the clocks to half or less, because of heat, power or a clock
+        /// change.
         HardwareSlowdown = "hardware_slowdown",
         /// The clocks follow those of another GPU.
         SyncBoost = "sync_boost",
         /// The driver keeps the chip or the memory under its highest operating temperature.
         Thermal = "thermal",
-        /// The hardware slowdown is for heat.
+        /// The hardware slowdown is caused by heat.
         HardwareThermal = "hardware_thermal",
         /// The hardware slowdown is at the power supply's request.
         PowerBrake = "power_brake",
@@ -128,7 +132,8 @@ pub struct GpuError {
     pub device: u32,
     /// The physical GPU.
     pub uuid: DeviceUuid,
-    /// The Xid, as in the kernel's log. `None` means that the driver can no longer reach the GPU.
+    /// The Xid error code, as in the Linux kernel's log. `None` means that the driver can no longer
+    /// reach the GPU.
     pub xid: Option<u32>,
 }
 

@@ -14,7 +14,7 @@ labelled! {
 }
 
 labelled! {
-    /// What a call is for.
+    /// The purpose of a CUDA API call.
     pub enum CallKind {
         /// Anything else.
         Other = "other",
@@ -35,10 +35,11 @@ labelled! {
     }
 }
 
-/// How the names of functions begin, the longer first. ROCm's are in imported traces.
+/// The prefixes of API function names, each before any prefix of itself. ROCm's occur in imported
+/// traces.
 const LIBRARIES: &[&str] = &["cuda", "cu", "hipExt", "hipHcc", "hipDrv", "hip"];
 
-/// How the names of [`CallKind::StreamWait`] begin, after that.
+/// How the name of a [`CallKind::StreamWait`] continues after the library's prefix.
 const STREAM_WAITS: &[&str] = &[
     "StreamWait",
     "StreamBatchMemOp",
@@ -48,7 +49,8 @@ const STREAM_WAITS: &[&str] = &[
     "WaitExternalSemaphores",
 ];
 
-/// The names of [`CallKind::Memory`] that do not begin with a word for allocating or freeing.
+/// The [`CallKind::Memory`] functions that do not begin with `MemAlloc`, `MemFree`, `Malloc` or
+/// `Free`.
 const MEMORY_CALLS: &[&str] = &[
     "Array3DCreate",
     "ArrayCreate",
@@ -86,7 +88,8 @@ const MEMORY_CALLS: &[&str] = &[
 ];
 
 impl CallKind {
-    /// Sorts a driver or runtime function by its name, with or without suffixes such as `_ptsz`.
+    /// Classifies a driver or runtime function by its name, with or without suffixes such as
+    /// `_ptsz`.
     ///
     /// ```
     /// # use cupti_records::CallKind;
@@ -130,15 +133,15 @@ pub struct ApiCall {
     pub api: Api,
     /// The function, without a version suffix.
     pub name: Name,
-    /// [`CallKind::of`] its name. A source works this out once per name.
+    /// The result of [`CallKind::of`] for its name. A source computes this once for each name.
     pub kind: CallKind,
-    /// Shared with the GPU work that it caused. 0 is none.
+    /// The correlation id, which the GPU work that the call caused has too. 0 means none.
     pub correlation: u64,
     /// The status returned. 0 is success.
     pub result: u32,
     /// The innermost range around it, once linked.
     pub range: Option<RangeRef>,
-    /// Where in the program it was made.
+    /// The call stack at which it was made.
     pub stack: Option<StackId>,
 }
 
@@ -168,7 +171,8 @@ labelled! {
         Stream = "stream",
         /// The host waits for an event.
         Event = "event",
-        /// A stream waits for an event, and the host goes on. With no stream, a whole context does.
+        /// A stream waits for an event, and the host does not block. If the record has no stream, a
+        /// whole context waits.
         StreamWait = "stream_wait",
     }
 }
@@ -187,7 +191,8 @@ pub struct Synchronization {
     pub context: u32,
     /// The stream waited for, or the one made to wait.
     pub stream: Option<u32>,
-    /// Tells the event waited for from the other live events of the process.
+    /// An id of the CUDA event that is waited for. It is unique among the events that exist in the
+    /// process at that time.
     pub event: Option<u64>,
     /// The call and the range that it came from.
     pub origin: Origin,
@@ -207,17 +212,18 @@ impl Synchronization {
 pub struct Overhead {
     /// The process in which it happened.
     pub process: ProcessId,
-    /// When.
+    /// When it happened.
     pub span: Span,
-    /// What the time went to.
+    /// What the time was spent on.
     pub name: Name,
     /// The thread that spent it, where known.
     pub thread: Option<ThreadId>,
 }
 
 impl Overhead {
-    /// The name of the record that spans a stretch in which a process's tracing was off. The GPU
-    /// may have been busy in it, so it is neither idle time nor a cost of tracing.
+    /// The name of an overhead record that covers a time in which the process's recording was
+    /// paused. The GPU may have been busy then, so this time is neither idle time nor a cost of
+    /// tracing.
     pub const TRACING_OFF: &str = "tracing off";
 
     /// Overhead on an unknown thread.
@@ -236,7 +242,7 @@ pub struct OtherActivity {
     pub time_ns: i64,
     /// Its `CUpti_ActivityKind`.
     pub activity_kind: u32,
-    /// The struct as CUPTI laid it out. Pointers in it lead nowhere.
+    /// The bytes of CUPTI's activity struct. Any pointers in it are dangling.
     pub data: std::sync::Arc<[u8]>,
 }
 

@@ -1,4 +1,7 @@
-//! What a trace lacks. Recorded plus lost equals produced, or a loss says that the end is missing.
+//! Records that account for what is missing from a trace.
+//!
+//! Every record that a program produced is either in the trace or counted here. Where the number is
+//! unknown, as when the end of a trace is missing, a loss with a count of 0 says so.
 
 use crate::label::labelled;
 use crate::{Kind, Name, Origin, ProcessId};
@@ -8,28 +11,31 @@ labelled! {
     pub enum LossCause {
         /// CUPTI or the hardware had no room for them.
         Dropped = "dropped",
-        /// They came faster than they could be passed on, and memory is bounded.
+        /// They arrived faster than they could be passed on, and a bounded queue was full.
         Overflow = "overflow",
-        /// Their bytes made no sense.
+        /// Their bytes could not be decoded.
         Undecodable = "undecodable",
         /// They could not be written, as on a full disk.
         Unwritten = "unwritten",
-        /// The trace breaks off, and an unknown number of records with it. The count is 0.
+        /// The trace ends abruptly, and an unknown number of records is missing after that point.
+        /// The count is 0.
         MissingEnd = "missing_end",
-        /// An imported trace has events of a kind that no record stands for.
+        /// An imported trace has events for which there is no record type.
         Unmodelled = "unmodelled",
         /// The user asked to keep only the newest data.
         Expired = "expired",
         /// Tracing or sampling could not start, so nothing was produced. The count is 0.
         Unavailable = "unavailable",
-        /// Files of a dataset are gone, as after an interrupted copy. A count of 0 is unknown.
+        /// Files of a dataset are missing, as after an interrupted copy. A count of 0 means that
+        /// the number of records is unknown.
         MissingFile = "missing_file",
-        /// Whether any are missing cannot be told, as when another program has rewritten a table.
-        /// The count is 0.
+        /// It is not possible to check whether records are missing, as when another program has
+        /// rewritten a table. The count is 0.
         Unverified = "unverified",
         /// A report or an export left out descriptions to bound its memory.
         Forgotten = "forgotten",
-        /// GPU work may have run that the tracer could not see, as a whole process's. The count is 0.
+        /// GPU work may have run that the tracer could not see, for example in a process that was
+        /// not traced at all. The count is 0.
         Untraced = "untraced",
     }
 }
@@ -44,7 +50,7 @@ pub struct Loss {
     pub time_ns: i64,
     /// Why they are missing.
     pub cause: LossCause,
-    /// How many.
+    /// How many records are missing.
     pub count: u64,
     /// What they were or what went wrong, in words.
     pub detail: Option<Name>,
@@ -56,7 +62,7 @@ impl Loss {
         Self { process, time_ns, cause, count, detail: None }
     }
 
-    /// Adds the words.
+    /// Sets the [`detail`](Self::detail).
     #[must_use]
     pub fn with_detail(mut self, detail: impl Into<Name>) -> Self {
         self.detail = Some(detail.into());
@@ -74,7 +80,7 @@ pub struct Unfinished {
     pub process: ProcessId,
     /// When it was found unfinished.
     pub time_ns: i64,
-    /// The record that it would have been.
+    /// The kind of record that it would have been.
     pub kind: Kind,
     /// Its name, if it has one. A kernel's is demangled once linked.
     pub name: Option<Name>,

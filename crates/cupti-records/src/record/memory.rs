@@ -4,11 +4,11 @@ use crate::label::labelled;
 use crate::{MemoryKind, Origin, ProcessId, Span};
 
 labelled! {
-    /// Whether memory was taken or given back.
+    /// Whether memory was allocated or freed.
     pub enum MemoryOperation {
-        /// Taken.
+        /// Allocated.
         Allocate = "allocate",
-        /// Given back.
+        /// Freed.
         Free = "free",
     }
 }
@@ -19,9 +19,9 @@ labelled! {
 pub struct Allocation {
     /// The process that did it.
     pub process: ProcessId,
-    /// When.
+    /// When it happened.
     pub time_ns: i64,
-    /// Which of the two it is.
+    /// Whether it is an allocation or a free.
     pub operation: MemoryOperation,
     /// The size of the block.
     pub bytes: u64,
@@ -37,10 +37,11 @@ pub struct Allocation {
     pub stream: Option<u32>,
     /// The call and the range that it came from.
     pub origin: Origin,
-    /// What the allocator had given out on this device afterwards, if it says. That includes the
-    /// blocks from before the trace.
+    /// The total that the allocator had allocated on this device after the operation, if it reports
+    /// that. It includes blocks that were allocated before the trace began.
     pub total_allocated_bytes: Option<u64>,
-    /// What it then held of the device's memory, given out or cached.
+    /// The total that the allocator had reserved on this device after the operation, whether
+    /// allocated or cached.
     pub total_reserved_bytes: Option<u64>,
 }
 
@@ -94,7 +95,7 @@ pub struct UnifiedMemory {
     pub event: UnifiedMemoryEvent,
     /// The bytes that a transfer moved.
     pub bytes: u64,
-    /// The host faults, or the groups of device faults, that this record stands for.
+    /// How many host faults, or groups of device faults, this record represents.
     pub faults: u64,
     /// The first address involved.
     pub address: u64,

@@ -1,4 +1,4 @@
-//! The records, and the one enum that holds any of them.
+//! Defines [`Record`], the enum that holds any record, and [`Kind`], which names its variants.
 
 mod collective;
 mod counters;
@@ -29,7 +29,11 @@ use crate::{ProcessId, Span};
 /// Declares [`Record`] and [`Kind`] from one list, so that the two cannot drift apart.
 macro_rules! records {
     ($($(#[$doc:meta])* $variant:ident($record:ty) = $label:literal,)+) => {
-        /// One item of the stream.
+        /// One item of a trace.
+        ///
+        /// There are two groups. A *timed* record, such as a kernel or an API call, has a
+        /// [`span`](Self::span). A *description*, such as a device or a stack frame, has no time.
+        /// It says what the ids in other records stand for.
         #[derive(Clone, Debug, PartialEq)]
         #[non_exhaustive]
         pub enum Record { $($(#[$doc])* $variant($record),)+ }
@@ -62,13 +66,13 @@ records! {
     Context(Context) = "context",
     /// A CUDA stream.
     Stream(Stream) = "stream",
-    /// A kernel's run.
+    /// One execution of a kernel.
     Kernel(Kernel) = "kernel",
-    /// A copy.
+    /// A memory copy.
     Memcpy(Memcpy) = "memcpy",
-    /// A fill.
+    /// A memset.
     Memset(Memset) = "memset",
-    /// A graph traced as a whole.
+    /// One launch of a CUDA graph, traced as a whole.
     GraphRun(GraphRun) = "graph_run",
     /// A span timed inside a kernel.
     DeviceSpan(DeviceSpan) = "device_span",
@@ -76,39 +80,40 @@ records! {
     Allocation(Allocation) = "allocation",
     /// A transfer or fault of unified memory.
     UnifiedMemory(UnifiedMemory) = "unified_memory",
-    /// A call into CUDA.
+    /// A call to the CUDA driver or runtime API.
     ApiCall(ApiCall) = "api_call",
     /// A synchronization.
     Synchronization(Synchronization) = "synchronization",
-    /// A range that has just opened. Only live streams have these.
+    /// A range that has opened and has not ended yet. Only live streams have these.
     RangeOpened(Range) = "range_opened",
-    /// A range's closing. The linker consumes these.
+    /// The end of an open range. The [`Linker`](crate::Linker) consumes these, so sinks never see
+    /// them.
     RangeEnd(RangeEnd) = "range_end",
-    /// A whole range.
+    /// A range with its start and its end.
     Range(Range) = "range",
-    /// CUPTI's own work.
+    /// Time that CUPTI or the driver spent on work of its own.
     Overhead(Overhead) = "overhead",
-    /// A metric's description.
+    /// The description of a hardware counter's metric.
     Metric(Metric) = "metric",
-    /// A sampled counter.
+    /// One sample of a hardware counter.
     CounterSample(CounterSample) = "counter_sample",
     /// A counter measured by replay.
     CounterValue(CounterValue) = "counter_value",
-    /// Samples of one instruction.
+    /// The PC samples of one instruction.
     StallSample(StallSample) = "stall_sample",
-    /// Something that never finished.
+    /// Work that began and never finished, such as a hung kernel.
     Unfinished(Unfinished) = "unfinished",
-    /// Records that are missing.
+    /// A count of records that are missing from the trace.
     Loss(Loss) = "loss",
     /// Any other CUPTI activity.
     Other(OtherActivity) = "other",
-    /// A place in the program's source.
+    /// A stack frame: a function and a line in the program's source.
     Frame(Frame) = "frame",
     /// A call stack.
     Stack(Stack) = "stack",
-    /// Where a host thread was.
+    /// Samples of a host thread's call stack.
     HostSample(HostSample) = "host_sample",
-    /// A process's place in a communicator.
+    /// A process's membership of an NCCL communicator.
     Communicator(Communicator) = "communicator",
     /// A collective, send or receive that a rank issued.
     CollectiveCall(CollectiveCall) = "collective_call",
@@ -140,7 +145,7 @@ impl From<OtherActivity> for Record {
     }
 }
 
-/// The field that holds a record's process, borrowed as the record is.
+/// Borrows the field that holds a record's process: mutably if `$record` is a mutable reference.
 macro_rules! process_of {
     ($record:expr) => {
         match $record {
@@ -191,7 +196,7 @@ impl Record {
         *process_of!(self)
     }
 
-    /// Gives it to another process. Its other ids stay as they are.
+    /// Changes the process that the record belongs to. Its other ids stay as they are.
     #[inline]
     pub fn set_process(&mut self, process: ProcessId) {
         *process_of!(self) = process;
@@ -237,15 +242,21 @@ impl Record {
         }
     }
 
-    /// Whether it is something that the program did at some time, so that a trace can begin with it.
-    /// A host sample is not: its span begins before anything was seen. Nor is a GPU's health.
+    /// Whether the record is something that the program did. A trace's times count from its first
+    /// event.
+    ///
+    /// These records are not events:
+    /// - descriptions, process ends, losses and unfinished work;
+    /// - host samples, whose span begins before anything was observed;
+    /// - GPU health samples and GPU errors.
     #[inline]
     pub fn is_event(&self) -> bool {
         let others = Kinds::of(&[Kind::ProcessEnd, Kind::Loss, Kind::Unfinished, Kind::HostSample]);
         self.span().is_some() && !others.union(Kinds::HEALTH).contains(self.kind())
     }
 
-    /// The common part of a kernel, copy, set or graph run: whatever keeps a GPU busy.
+    /// The fields that kernels, copies, memsets and graph runs share, or `None` for any other
+    /// record.
     #[inline]
     pub fn work(&self) -> Option<&Work> {
         match self {
@@ -257,7 +268,7 @@ impl Record {
         }
     }
 
-    /// Like [`work`](Self::work), to change it.
+    /// Like [`work`](Self::work), but mutable.
     #[inline]
     pub fn work_mut(&mut self) -> Option<&mut Work> {
         match self {
@@ -269,7 +280,8 @@ impl Record {
         }
     }
 
-    /// What caused it, for the records that an API call causes.
+    /// The API call, range and call stack that the record came from. GPU work, allocations,
+    /// synchronizations, collective calls and unfinished work have an origin.
     #[inline]
     pub fn origin(&self) -> Option<&Origin> {
         match self {
@@ -281,7 +293,7 @@ impl Record {
         }
     }
 
-    /// Like [`origin`](Self::origin), to change it.
+    /// Like [`origin`](Self::origin), but mutable.
     #[inline]
     pub fn origin_mut(&mut self) -> Option<&mut Origin> {
         match self {
@@ -293,12 +305,15 @@ impl Record {
         }
     }
 
-    /// What an ordered stream is sorted by: descriptions first, then by start. Among records that
-    /// start together, a range precedes what it encloses and a call precedes what it causes.
+    /// The key that an ordered stream is sorted by. Descriptions come first, and then timed records
+    /// by their start.
+    ///
+    /// Among records that start at the same time, a range comes before what it encloses, and a call
+    /// comes before what it causes.
     #[inline]
     pub fn order(&self) -> impl Ord + Copy + use<> {
         let Some(span) = self.span() else {
-            // A stack follows its caller's, whose id is lower.
+            // Sorting by id puts a stack after its caller's stack, which has a lower id.
             let tie = match self {
                 Self::Frame(frame) => frame.id.0.get(),
                 Self::Stack(stack) => stack.id.0.get(),
@@ -323,7 +338,7 @@ pub struct Kinds(u64);
 impl Kinds {
     /// Every kind.
     pub const ALL: Self = Self(u64::MAX);
-    /// Kernels, copies, sets and graph runs.
+    /// Kernels, copies, memsets and graph runs.
     pub const GPU_WORK: Self =
         Self::of(&[Kind::Kernel, Kind::Memcpy, Kind::Memset, Kind::GraphRun]);
     /// Health samples and GPU errors.

@@ -1,4 +1,4 @@
-//! Named stretches of a program's time: annotations and framework operators.
+//! Ranges: named intervals of a program's time, such as NVTX annotations and framework operators.
 
 use crate::label::labelled;
 use crate::{Attributes, Name, ProcessId, RangeId, Span, ThreadId, TraceContext};
@@ -22,11 +22,12 @@ labelled! {
 pub struct RangeRef {
     /// The range.
     pub id: RangeId,
-    /// True if the range was open on another thread, as PyTorch's backward pass has it.
+    /// True if the range was open on another thread. That is the case for work in PyTorch's
+    /// backward pass, which runs on a thread of its own.
     pub inferred: bool,
 }
 
-/// A named stretch of time on a host thread.
+/// A named interval of time on a host thread.
 ///
 /// A live source sends it as [`Record::RangeOpened`](crate::Record::RangeOpened) with an empty
 /// span, and later a [`RangeEnd`]. The linker turns the two into one
@@ -38,7 +39,8 @@ pub struct Range {
     pub process: ProcessId,
     /// Its id.
     pub id: RangeId,
-    /// From opening to closing, or to the last sign of life if it never closed.
+    /// From opening to closing. A range that never closed lasts until the last time at which its
+    /// process is known to have been running.
     pub span: Span,
     /// The thread that opened it.
     pub thread: ThreadId,
@@ -58,15 +60,17 @@ pub struct Range {
     pub shapes: Option<Name>,
     /// What the user attached to this range itself.
     pub attributes: Attributes,
-    /// The span of a distributed trace that this range, and all inside it, runs under.
+    /// The span of a distributed trace that is the parent of this range and of everything inside
+    /// it.
     pub trace: Option<TraceContext>,
 }
 
 impl Range {
-    /// The attribute that lists the types of an operator's arguments, as in `[float, Scalar]`.
-    /// Neither this nor the next is inherited.
+    /// The attribute that lists the types of an operator's arguments, as in `[float, Scalar]`. Work
+    /// inside the range does not inherit it.
     pub const INPUT_TYPES: &str = "input_types";
-    /// The attribute that lists the values of those that are not tensors, as in `[, [2, 2], True]`.
+    /// The attribute that lists the values of an operator's arguments other than tensors, as in
+    /// `[, [2, 2], True]`. Work inside the range does not inherit it.
     pub const INPUT_VALUES: &str = "input_values";
 
     /// A closed, nested range.

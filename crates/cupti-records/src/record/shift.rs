@@ -3,7 +3,7 @@
 use super::*;
 
 impl Record {
-    /// Adds `offset_ns` to all of its times, as for a host whose clock is off.
+    /// Adds `offset_ns` to all of the record's times, for example to correct a machine's clock.
     pub fn shift(&mut self, offset_ns: i64) {
         let moved = |time_ns: i64| time_ns.saturating_add(offset_ns).max(1);
         if let Some(launch) = self.origin_mut().and_then(|origin| origin.launch.as_mut()) {

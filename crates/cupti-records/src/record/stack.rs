@@ -1,4 +1,4 @@
-//! Where in its source a program was: frames, the stacks made of them, and samples of those.
+//! Call stacks: frames, the stacks that are made of them, and samples of host threads' stacks.
 //!
 //! A process's stacks form a tree. `main` → `train` → `step` is three [`Stack`]s, each with one
 //! [`Frame`] and a link to its caller's stack, and `main` → `train` → `log` adds a fourth.
@@ -20,15 +20,15 @@ labelled! {
 }
 
 labelled! {
-    /// Whose code a frame runs.
+    /// Whether a frame is in the user's code, in a library or in generated code.
     pub enum Owner {
         /// Not decided yet. The [`Linker`](crate::Linker) decides from the frame's file.
         Unknown = "unknown",
-        /// The program's own.
+        /// The user's own code.
         User = "user",
-        /// The standard library's, or an installed package's.
+        /// The standard library or an installed package.
         Library = "library",
-        /// Written by a program, such as Inductor.
+        /// Code that a program such as Inductor generated.
         Generated = "generated",
     }
 }
@@ -57,20 +57,21 @@ pub struct Frame {
     pub owner: Owner,
     /// The path of the executable or shared library that holds native code.
     pub binary: Option<Name>,
-    /// An address within the call instruction, as that file's symbols count addresses.
+    /// An address within the call instruction, in the address space of that binary's symbol table.
     pub address: Option<u64>,
 }
 
 impl Frame {
-    /// The function of the frame that stands between a forward operator and its backward pass.
+    /// The function name of the synthetic frame that separates a forward operator's stack from the
+    /// frames of its backward pass.
     pub const BACKWARD: &str = "(backward)";
 
-    /// The function of the innermost frame of a thread that runs Python's garbage collector, or waits
-    /// for another thread that does. Only samples have it.
+    /// The function name of a synthetic innermost frame, which marks a thread that runs Python's
+    /// garbage collector or waits for another thread that does. Only host samples have it.
     pub const GARBAGE_COLLECTION: &str = "(garbage collection)";
 
-    /// Whether Inductor wrote `file`. It names a file by `c` and a hash in base 32, wherever its
-    /// cache is.
+    /// Whether Inductor generated `file`. Inductor's file names are `c` and a hash in base 32,
+    /// wherever its cache folder is.
     pub fn is_inductors(file: &str) -> bool {
         let name = file.rsplit('/').next().and_then(|name| name.strip_prefix('c'));
         let hash = name.and_then(|name| name.split('.').next());
@@ -119,7 +120,8 @@ pub struct Stack {
     pub parent: Option<StackId>,
     /// The innermost frame of the [user's own](Owner::User) code, once linked.
     pub user_frame: Option<FrameId>,
-    /// Whether it belongs to a backward pass. Linking passes this on to the stacks inside it.
+    /// Whether it belongs to a backward pass. The linker sets this on all the stacks that are
+    /// called from such a stack too.
     pub backward: bool,
 }
 
@@ -130,10 +132,10 @@ impl Stack {
     }
 }
 
-/// A stretch of time in which every sample of a host thread found it in one stack.
+/// Consecutive samples of a host thread that all found it in the same call stack.
 ///
-/// Each sample stands for the time since the one before, so a thread's spans follow on each other.
-/// The last sample was taken at the span's end, and the others are about evenly spread before it.
+/// Each sample represents the time since the previous one, so a thread's spans are contiguous. The
+/// last sample was taken at the span's end, and the others are spread about evenly before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct HostSample {
@@ -143,7 +145,7 @@ pub struct HostSample {
     pub span: Span,
     /// The thread.
     pub thread: ThreadId,
-    /// Where it was, running or waiting.
+    /// The call stack that the thread was in, whether running or waiting.
     pub stack: StackId,
     /// How many samples there were.
     pub count: u32,

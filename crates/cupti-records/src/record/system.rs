@@ -31,7 +31,7 @@ pub struct Process {
     pub cupti_version: Option<u32>,
     /// The span of a distributed trace that the whole process runs under.
     pub trace: Option<TraceContext>,
-    /// Whether its frames are to get the text of their lines.
+    /// Whether the text of each frame's source line is to be recorded.
     pub source_text: bool,
     /// When the operating system created it, to about 10 ms.
     pub created_ns: Option<i64>,
@@ -64,9 +64,9 @@ impl Process {
 labelled! {
     /// How the trace of a process came to its end.
     pub enum Ending {
-        /// The process vanished, and nobody saw how.
+        /// The process is gone, and how it ended was not observed.
         Unknown = "unknown",
-        /// Tracing was ended, and the process went on.
+        /// Tracing was stopped, and the process kept running.
         Stopped = "stopped",
         /// The process exited.
         Exited = "exited",
@@ -81,7 +81,7 @@ labelled! {
 pub struct ProcessEnd {
     /// The process.
     pub process: ProcessId,
-    /// When it ended, or its last sign of life.
+    /// When it ended, or else the last time at which it is known to have been running.
     pub time_ns: i64,
     /// How it ended.
     pub ending: Ending,
@@ -119,7 +119,7 @@ impl Thread {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Device {
-    /// The process that sees it so.
+    /// The process that uses the device.
     pub process: ProcessId,
     /// Its ordinal in that process, which is what GPU work refers to.
     pub ordinal: u32,

@@ -7,19 +7,23 @@ use foldhash::{HashMap, HashSet};
 
 use crate::{HostSample, ProcessId, Range, RangeId, RangeRef, Record, Span, ThreadId};
 
-/// The selected ranges. Those that nothing has named for a long while are forgotten.
+/// The ids of the selected ranges.
+///
+/// Memory is bounded by two generations. When `young` is full, it replaces `old`. An id that is
+/// looked up moves back to `young`, so only ranges that no record has referred to for a long time
+/// are forgotten.
 #[derive(Debug, Default)]
-pub(super) struct Members {
+pub(super) struct SelectedRanges {
     young: HashSet<RangeId>,
     old: HashSet<RangeId>,
-    /// The end of the last of them or of their work.
+    /// The latest end of any selected range, or of any work that one launched.
     until_ns: i64,
 }
 
-impl Members {
+impl SelectedRanges {
     const GENERATION: usize = 1 << 19;
 
-    /// Takes in `range` if it `matches` or lies in a member, and says whether it did.
+    /// Selects `range` if it `matches` or if its parent is selected, and returns whether it did.
     pub fn consider(&mut self, range: &Range, matches: bool) -> bool {
         let is_member = matches || self.holds(range.parent);
         if is_member {
@@ -59,7 +63,8 @@ impl Members {
             }
             (Record::ApiCall(call), _) => call.range,
             (_, Some(origin)) => origin.range,
-            // Samples and the like belong to no range, so they go by their time.
+            // Records without an origin, such as samples, belong to no range. They are selected by
+            // time.
             (_, None) => return self.lasts_until(span),
         };
         let admitted = self.holds(range);
@@ -70,8 +75,10 @@ impl Members {
     }
 }
 
-/// Each thread's last host sample from outside the selected ranges. A sample begins at the one before
-/// it, so that of the first thing which a range does begins before the range.
+/// Each thread's latest host sample from outside the selected ranges.
+///
+/// A sample's span begins at the previous sample. The first sample inside a range therefore starts
+/// before the range, and comes first in the stream. It is held here until the range arrives.
 #[derive(Debug, Default)]
 pub(super) struct EarlySamples(HashMap<ProcessId, BTreeMap<ThreadId, HostSample>>);
 
@@ -88,8 +95,8 @@ impl EarlySamples {
         }
     }
 
-    /// If `record` is a range, the samples that reach into it. They are cut to begin with it, which
-    /// keeps the stream in order.
+    /// If `record` is a range, returns the held samples that reach into it. They are cut to begin
+    /// with the range, which keeps the stream in order.
     pub fn release(&mut self, record: &Record) -> Vec<Record> {
         let Record::Range(range) = record else { return Vec::new() };
         let held = self.0.remove(&range.process).unwrap_or_default().into_values();

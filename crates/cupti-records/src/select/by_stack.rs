@@ -1,4 +1,5 @@
-//! Chooses records by the frames of their stacks, and says anew which frames are the user's.
+//! Selects records by the frames in their call stacks, and reclassifies which frames are the
+//! user's.
 
 use std::ops::RangeInclusive;
 
@@ -8,9 +9,9 @@ use super::NameTest;
 use crate::{Frame, FrameId, Owner, Record, StackId};
 
 /// The most frames, and the most stacks, that each test remembers. Later ones do not pass.
-const MOST: usize = 1 << 21;
+const MAX_ENTRIES: usize = 1 << 21;
 
-/// Lines of the files whose paths end alike.
+/// Some lines of any file whose path ends in `file`.
 #[derive(Clone, Debug)]
 pub(super) struct Lines {
     pub file: String,
@@ -19,7 +20,7 @@ pub(super) struct Lines {
 }
 
 impl Lines {
-    pub fn hold(&self, frame: &Frame) -> bool {
+    pub fn contains_frame(&self, frame: &Frame) -> bool {
         self.has(frame.file.as_deref(), frame.line)
     }
 
@@ -31,21 +32,21 @@ impl Lines {
     }
 }
 
-/// The stacks that hold a frame which passed some test, each with the innermost such frame.
+/// The stacks that contain a frame that passed a test, each with its innermost such frame.
 #[derive(Debug, Default)]
-pub(super) struct Holders {
+pub(super) struct MatchingStacks {
     frames: HashSet<FrameId>,
     stacks: HashMap<StackId, FrameId>,
 }
 
-impl Holders {
+impl MatchingStacks {
     /// Takes note of `record` if it is a frame that `passes`, or a stack that holds one.
     pub fn observe(&mut self, record: &Record, passes: impl FnOnce(&Frame) -> bool) {
         match record {
-            Record::Frame(frame) if self.frames.len() < MOST && passes(frame) => {
+            Record::Frame(frame) if self.frames.len() < MAX_ENTRIES && passes(frame) => {
                 self.frames.insert(frame.id);
             }
-            Record::Stack(stack) if self.stacks.len() < MOST => {
+            Record::Stack(stack) if self.stacks.len() < MAX_ENTRIES => {
                 let own = Some(stack.frame).filter(|frame| self.frames.contains(frame));
                 let innermost = own.or_else(|| self.stacks.get(&stack.parent?).copied());
                 self.stacks.extend(innermost.map(|frame| (stack.id, frame)));
@@ -59,11 +60,12 @@ impl Holders {
         self.frames.is_empty()
     }
 
-    /// Whether `record` comes from such a stack, or `None` for a kind that is not chosen by stack.
+    /// Whether `record` has a matching stack, or `None` if records of its kind are not selected by
+    /// stack.
     pub fn admit(&self, record: &Record) -> Option<bool> {
         let stacks = match record {
             Record::ApiCall(call) => [call.stack, None],
-            // These describe kernels, and cannot tell which.
+            // These are about kernels, but have no link to a launch and so no stack.
             Record::CounterValue(_) | Record::StallSample(_) => [None, None],
             _ => record.origin().map(|origin| [origin.stack, origin.replay_stack])?,
         };

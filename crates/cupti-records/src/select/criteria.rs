@@ -1,4 +1,4 @@
-//! What a selection asks for, and the same selection with some criteria taken away.
+//! Accessors for a selection's criteria, and methods that remove some of them.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -12,7 +12,8 @@ impl Selection {
         (self.from, self.until)
     }
 
-    /// The length given to [`last`](Self::last), until [`in_trace`](Self::in_trace) places it.
+    /// The length given to [`last`](Self::last), until [`in_trace`](Self::in_trace) converts it to
+    /// an offset.
     pub fn last_length(&self) -> Option<Duration> {
         self.last
     }
@@ -37,38 +38,40 @@ impl Selection {
         self.kernel.is_some()
     }
 
-    /// Whether it takes work out from between other work, which makes the GPU look idle.
+    /// Whether it filters out work from between the work that it keeps, which makes the GPU look
+    /// idle.
     pub fn leaves_holes(&self) -> bool {
         self.range.is_some() || self.kernel.is_some() || self.by_stack()
     }
 
-    /// Whether it may drop work that ran on a card at the same time as records that it keeps.
-    /// Only a selection by time alone does not.
+    /// Whether it may drop work that ran on a GPU at the same time as records that it keeps. This
+    /// is true of every selection that has a criterion other than time.
     pub fn drops_concurrent_work(&self) -> bool {
         let by_owner = !self.ranks.is_empty() || !self.devices.is_empty();
         self.leaves_holes() || self.steps.is_some() || self.work_starts.is_some() || by_owner
     }
 
-    /// The same without [`steps`](Self::steps).
+    /// The same selection without [`steps`](Self::steps).
     #[must_use]
     pub fn without_steps(self) -> Self {
         Self { steps: None, located: None, ..self }
     }
 
-    /// The same without [`line`](Self::line) and [`function`](Self::function).
+    /// The same selection without [`line`](Self::line) and [`function`](Self::function).
     #[must_use]
     pub fn without_places(self) -> Self {
         Self { lines: Vec::new(), function: None, ..self }
     }
 
-    /// All that its ranks did, with the same idea of whose code is the user's.
+    /// A selection of everything that the selected ranks did. It keeps
+    /// [`user_code`](Self::user_code).
     #[must_use]
     pub fn whole_ranks(self) -> Self {
         let rest = Self { work_starts: None, last: None, ..self.without_steps().without_places() };
         Self { from: None, until: None, range: None, kernel: None, devices: Vec::new(), ..rest }
     }
 
-    /// All that every rank did, with the same idea of whose code is the user's.
+    /// A selection of everything that any rank did. It keeps [`user_code`](Self::user_code).
     #[must_use]
     pub fn whole_job(self) -> Self {
         Self { ranks: Vec::new(), ..self.whole_ranks() }

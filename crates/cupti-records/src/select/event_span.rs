@@ -4,13 +4,14 @@ use crate::{Overhead, Record, Source, Span, StreamError};
 
 /// The time from the start of the first [event](Record::is_event) to the end of the last.
 ///
-/// A range that never closed and a stretch with tracing off count by their start. They last until
-/// the process's last sign of life, which may be hours after anything was recorded.
+/// For a range that never closed, and for a time in which recording was paused, only the start
+/// counts. Both can last as long as the process does, which may be hours after anything was
+/// recorded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct EventSpan(Option<Span>);
 
 impl EventSpan {
-    /// That of all the records that `source` yields.
+    /// Reads all of `source`, and returns the span of its events.
     pub fn read(mut source: impl Source) -> Result<Self, StreamError> {
         let mut events = Self::default();
         while let Some(batch) = source.next_batch()? {
@@ -19,7 +20,7 @@ impl EventSpan {
         Ok(events)
     }
 
-    /// Takes any record, in any order.
+    /// Extends the span to cover `record` if it is an event. Records may come in any order.
     #[inline]
     pub fn observe(&mut self, record: &Record) {
         let Some(span) = record.span().filter(|_| record.is_event()) else { return };
@@ -32,7 +33,7 @@ impl EventSpan {
         self.include(Span::between(span.start_ns(), end_ns));
     }
 
-    /// Takes a time that events are known to span.
+    /// Extends the span to cover `span`.
     #[inline]
     pub fn include(&mut self, span: Span) {
         let known = self.0.unwrap_or(span);
@@ -40,7 +41,7 @@ impl EventSpan {
         self.0 = Some(Span::between(start_ns, known.end_ns().max(span.end_ns())));
     }
 
-    /// `None` if there was no event.
+    /// The span, or `None` if there was no event.
     pub fn get(self) -> Option<Span> {
         self.0
     }

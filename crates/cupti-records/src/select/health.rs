@@ -7,24 +7,26 @@ use crate::{HealthSample, Record};
 pub(super) struct EarlyHealth(Vec<HealthSample>);
 
 impl EarlyHealth {
-    /// More than the GPUs of a large job's processes.
-    const MOST: usize = 1 << 14;
+    /// More than the number of pairs of process and GPU in a large job.
+    const MAX_HELD: usize = 1 << 14;
 
     pub fn hold(&mut self, sample: &HealthSample) {
         // Whatever is selected from now on starts after these have ended.
         self.0.retain(|held| held.span.end_ns() > sample.span.start_ns());
-        if self.0.len() < Self::MOST {
+        if self.0.len() < Self::MAX_HELD {
             self.0.push(sample.clone());
         }
     }
 
-    /// The samples that last until `next` starts. They go just before it, which keeps the order.
+    /// Appends to `out` the held samples that are still running when `next` starts. They go just
+    /// before `next`, which keeps the stream in order.
     #[inline]
     pub fn release(&mut self, next: &Record, out: &mut Vec<Record>) {
         if !self.0.is_empty()
             && let Some(span) = next.span()
         {
-            // A loss and the like is kept at any time, and so shows no sample to be in the selection.
+            // Records such as losses are kept whatever their time, so they do not show that the
+            // selection includes this time.
             let is_selected =
                 next.is_event() || matches!(next, Record::HostSample(_) | Record::HealthSample(_));
             let lasting =

@@ -1,32 +1,32 @@
-//! Finds the time that marked steps take, so that a read of them can skip the rest of the trace.
+//! Finds when the selected steps ran, so that a later read can skip the rest of the trace.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::by_range::Members;
+use super::by_range::SelectedRanges;
 use super::{Selection, StepCounter};
 use crate::{Kind, Kinds, Needs, ProcessId, Range, RangeId, Record, Source, Span, StreamError};
 
-/// Where the selected steps are, and what a reader that begins there has missed.
+/// When the selected steps ran, and the state that a reader needs to begin counting steps there.
 #[derive(Debug)]
 pub(super) struct LocatedSteps {
     /// Every record that the steps select overlaps it.
     pub window: Span,
-    /// The first range of a selected step, and that step.
+    /// The id of the first range that marks a selected step, and that step's number.
     pub first: (RangeId, u64),
     /// The counter once it has seen that range.
     pub counter: StepCounter,
 }
 
 impl Selection {
-    /// The same selection, which knows when its [`steps`](Self::steps) are. A source can then skip
-    /// the rest of the trace.
+    /// Finds when the selected [`steps`](Self::steps) ran, and returns a selection that lets a
+    /// source skip the rest of the trace.
     ///
-    /// `open` gives the ordered trace. This reads all of its ranges, and then the records that the
-    /// steps launched. `each` sees every range of the selected ranks that marks a step, with that
-    /// step's number.
+    /// `open` must return the ordered trace, and is called up to twice: to read all the ranges, and
+    /// then to read the records that the steps launched. `each` is called with every range of the
+    /// selected ranks that marks a step, and with that step's number.
     pub fn locate_steps<S: Source>(
         self,
         mut open: impl FnMut() -> Result<S, StreamError>,
@@ -48,7 +48,7 @@ impl Selection {
     ) -> Result<Option<LocatedSteps>, StreamError> {
         source.narrow(&Needs::only(Kinds::of(&[Kind::Range])));
         let mut ranks = HashMap::<ProcessId, Option<u32>>::default();
-        let (mut counter, mut members) = (StepCounter::default(), Members::default());
+        let (mut counter, mut members) = (StepCounter::default(), SelectedRanges::default());
         // The host samples of these processes are selected until their next step begins.
         let mut between_steps = HashSet::default();
         let (mut first, mut end_ns) = (None, 0);
@@ -88,7 +88,8 @@ impl Selection {
     }
 }
 
-/// `window`, until the end of the calls that began in it and of all that they launched.
+/// Extends `window` to the end of the calls that began in it, and of all the work that they
+/// launched.
 fn with_launched_work(window: Span, mut source: impl Source) -> Result<Span, StreamError> {
     let needs = Needs::only(Kinds::ALL);
     source.narrow(&Needs { window: Some(window), origins: true, launched_work: true, ..needs });

@@ -3,12 +3,12 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
-/// What the [`StreamError`](crate::StreamError) of a [`Selected`](super::Selected) holds if it has
-/// kept nothing.
+/// The error inside the [`StreamError`](crate::StreamError) that a [`Selected`](super::Selected)
+/// returns if it kept no record.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct NothingSelected {
-    /// Which criterion stopped every record, in words.
+    /// A message that says which criterion excluded every record.
     pub reason: String,
     /// Whether that criterion is the steps.
     pub is_by_steps: bool,

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 
-use super::by_range::{EarlySamples, Members};
-use super::by_stack::Holders;
+use super::by_range::{EarlySamples, SelectedRanges};
+use super::by_stack::MatchingStacks;
 use super::health::EarlyHealth;
 use super::{EventSpan, NothingSelected, Selection, StepCounter};
 use crate::{
@@ -20,8 +20,9 @@ use crate::{
 pub struct Selected<S> {
     source: S,
     selection: Selection,
-    seen: Seen,
-    /// The furthest that any record has come, which names the criterion that stopped them all.
+    seen: StreamState,
+    /// The last criterion that any record has passed. If nothing is selected, the next criterion is
+    /// the one that excluded every record.
     passed: Stage,
     /// What the reader has said that it needs.
     needs: Option<Needs>,
@@ -45,7 +46,7 @@ enum Stage {
 }
 
 #[derive(Debug, Default)]
-struct Seen {
+struct StreamState {
     ranks: HashMap<ProcessId, Option<u32>>,
     /// The start of the trace's first event.
     origin_ns: Option<i64>,
@@ -56,26 +57,27 @@ struct Seen {
     steps: Option<RangeInclusive<u64>>,
     /// The ranges of a live stream that have opened and not yet closed.
     open: HashSet<RangeId>,
-    in_step: Members,
-    in_range: Members,
+    in_step: SelectedRanges,
+    in_range: SelectedRanges,
     /// The processes that have begun a selected step, and have more of them to come.
     between_steps: HashSet<ProcessId>,
     early_samples: EarlySamples,
     early_health: EarlyHealth,
     has_stacks: bool,
     has_sampled_runs: bool,
-    at_line: Holders,
-    in_function: Holders,
-    user_code: Holders,
+    at_line: MatchingStacks,
+    in_function: MatchingStacks,
+    user_code: MatchingStacks,
 }
 
 impl<S> Selected<S> {
     pub(super) fn new(source: S, selection: Selection) -> Self {
-        let (seen, passed) = (Seen::default(), Stage::None);
+        let (seen, passed) = (StreamState::default(), Stage::None);
         Self { source, selection, seen, passed, needs: None, has_begun: false, skips: true }
     }
 
-    /// Has the source yield all times, for [`next_batch_with`](Self::next_batch_with) to show.
+    /// Stops the source from skipping records outside the selected time, so that
+    /// [`next_batch_with`](Self::next_batch_with) can show them.
     #[must_use]
     pub fn reading_all_times(self) -> Self {
         Self { skips: false, ..self }
@@ -86,14 +88,16 @@ impl<S> Selected<S> {
         if let Record::Process(process) = record {
             seen.ranks.insert(process.id, process.rank);
         }
-        seen.follow_stacks(record, selection);
+        seen.observe_stacks(record, selection);
         let rank = seen.ranks.get(&record.process()).copied().flatten();
-        // A sampler is a process with no rank, and its readings hold for every rank on that GPU.
+        // A counter sampler is a process with no rank, and its readings apply to every rank on that
+        // GPU.
         let is_sample = matches!(record, Record::CounterSample(_)) || record.span().is_none();
         let has_rank = selection.has_rank(rank) || (rank.is_none() && is_sample);
         let always = Kinds::of(&[Kind::ProcessEnd, Kind::Loss, Kind::Unfinished]);
         let Some(span) = record.span().filter(|_| !always.contains(record.kind())) else {
-            // What the dataset itself lacks, or a process that was never traced, may be any rank's.
+            // A loss with no rank, such as a missing file or an untraced process, may affect any
+            // rank.
             return has_rank || (rank.is_none() && record.kind() == Kind::Loss);
         };
         if let Record::HostSample(sample) = record {
@@ -109,16 +113,18 @@ impl<S> Selected<S> {
         if !has_rank {
             return false;
         }
-        seen.follow_ranges(record, selection);
+        seen.observe_ranges(record, selection);
 
         let at_line = (!selection.lines.is_empty()).then(|| seen.at_line.admit(record));
         let in_function = selection.function.as_ref().map(|_| seen.in_function.admit(record));
         let has_time = selection.has_time(span, origin_ns);
-        // It lies between steps and ranges, and without it their gap would pass for idle time.
+        // A pause in recording is kept even outside the selected steps and ranges. Without its
+        // record, the paused time would look like idle time.
         if matches!(record, Record::Overhead(it) if it.name == crate::Overhead::TRACING_OFF) {
             return has_time && selection.has_start(record);
         }
-        // Work outside the time may not be read, so it must not prolong the range that launched it.
+        // The source may skip work outside the selected time. For results to be the same either
+        // way, such work must not extend the range that launched it.
         let counts = has_time || matches!(record, Record::Range(_) | Record::RangeOpened(_));
         let verdicts = [
             (Stage::Time, has_time && selection.has_start(record)),
@@ -134,7 +140,8 @@ impl<S> Selected<S> {
         ];
         let passed = verdicts.iter().take_while(|(_, passes)| *passes).last();
         let passed = passed.map_or(Stage::Rank, |(stage, _)| *stage);
-        // Host records pass the last four unasked, which proves nothing about those criteria.
+        // The last four criteria do not apply to every host record. Passing a criterion that does
+        // not apply must not count as a match when an empty selection is explained.
         let on_gpu = record.work().is_some()
             || matches!(record, Record::CounterValue(_) | Record::StallSample(_));
         let limit = match (selection.devices.is_empty(), selection.kernel.is_none()) {
@@ -145,7 +152,8 @@ impl<S> Selected<S> {
             _ => Stage::Function,
         };
         self.passed = self.passed.max(passed.min(limit));
-        // Only its samples tell what is inside such a run, and they need it to be counted.
+        // A sampled graph run is kept whichever kernels are selected. Only the sampled launches
+        // show which kernels it holds, and weighting those needs a count of the runs.
         let is_sampled = matches!(record, Record::GraphRun(run) if run.sampled_share.is_some());
         self.seen.has_sampled_runs |= is_sampled && passed >= Stage::Device;
         passed == Stage::Function || is_sampled && passed >= Stage::Device
@@ -204,21 +212,22 @@ impl<S> Selected<S> {
     }
 }
 
-impl Seen {
+impl StreamState {
     #[inline]
-    fn follow_stacks(&mut self, record: &Record, selection: &mut Selection) {
+    fn observe_stacks(&mut self, record: &Record, selection: &mut Selection) {
         if !matches!(record, Record::Frame(_) | Record::Stack(_)) {
             return;
         }
         self.has_stacks = true;
-        self.at_line.observe(record, |frame| selection.lines.iter().any(|it| it.hold(frame)));
+        self.at_line
+            .observe(record, |frame| selection.lines.iter().any(|it| it.contains_frame(frame)));
         if let Some(test) = &mut selection.function {
             self.in_function.observe(record, |frame| test.passes(&frame.function));
         }
     }
 
-    /// Host samples go by their time alone, and are no events: they neither begin a trace nor show
-    /// that something was selected.
+    /// Host samples are selected by time alone. They are not events, so they neither begin a trace
+    /// nor show that something was selected.
     fn admits_sample(&mut self, sample: &HostSample, selection: &Selection) -> bool {
         let span = sample.span;
         // Before the first event, the earliest that the trace can begin is the sample's start.
@@ -235,7 +244,8 @@ impl Seen {
         has_time && is_in_ranges
     }
 
-    /// Like host samples, health samples go by their time. An error is kept whenever it came.
+    /// Health samples are selected by time, as host samples are. A GPU error is kept whatever its
+    /// time.
     fn admits_health(&mut self, record: &Record, selection: &Selection) -> bool {
         let Record::HealthSample(sample) = record else { return true };
         let span = sample.span;
@@ -251,7 +261,7 @@ impl Seen {
     }
 
     /// Notes whether a range is selected, itself or by lying in one that is.
-    fn follow_ranges(&mut self, record: &Record, selection: &mut Selection) {
+    fn observe_ranges(&mut self, record: &Record, selection: &mut Selection) {
         let range = match record {
             Record::RangeOpened(range) if self.open.insert(range.id) => range,
             Record::Range(range) if !self.open.remove(&range.id) => range,
@@ -289,7 +299,7 @@ impl Seen {
 }
 
 impl<S: Source> Selected<S> {
-    /// Places the selection in the trace, and tells the source what to read.
+    /// Converts the selection's offsets to times in the trace, and tells the source what to read.
     #[cold]
     fn begin(&mut self) -> Result<(), StreamError> {
         if self.selection.by_time()

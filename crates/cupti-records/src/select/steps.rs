@@ -1,4 +1,4 @@
-//! Knows the names of the ranges that mark a program's steps.
+//! Recognizes the ranges that mark a program's steps by their names.
 
 use std::mem;
 
@@ -6,20 +6,22 @@ use foldhash::HashMap;
 
 use crate::{ProcessId, Range, RangeId, RangeKind, Span};
 
-/// Tells which step of a program's loop a range marks.
+/// Finds which step of a program's loop a range marks.
 ///
-/// `ProfilerStep#3`, `step 3`, `iter_3` and `Iteration: 3` mark step 3. Ranges that are just called
-/// `step` or `iteration` are counted from 0 in each process, and so is each [`EngineStep`]. One of
-/// those inside another step marks none.
+/// - `ProfilerStep#3`, `step 3`, `iter_3` and `Iteration: 3` all mark step 3.
+/// - Ranges without a number, which are just called `step` or `iteration` or are an [`EngineStep`],
+///   are numbered from 0 in each process.
+/// - A range without a number marks no step if it lies inside another step.
 #[derive(Clone, Debug, Default)]
 pub struct StepCounter {
-    processes: HashMap<ProcessId, Counted>,
+    processes: HashMap<ProcessId, ProcessSteps>,
 }
 
 #[derive(Clone, Debug, Default)]
-struct Counted {
+struct ProcessSteps {
     unnumbered: u64,
-    /// The id and the span of the last step's range. In a live stream only the id tells what is inside.
+    /// The id and the span of the latest step's range. In a live stream the range has no end yet,
+    /// so only the id shows which ranges are inside it.
     last: Option<(RangeId, Span)>,
 }
 
@@ -43,31 +45,31 @@ impl StepCounter {
             "" => None,
             text => Some(text.trim_start_matches([' ', '#', '_', '-', ':', '=']).parse().ok()?),
         };
-        let counted = self.processes.entry(range.process).or_default();
-        let is_inside = counted.last.is_some_and(|(id, span)| {
+        let steps = self.processes.entry(range.process).or_default();
+        let is_inside = steps.last.is_some_and(|(id, span)| {
             let is_shorter = range.span.duration_ns() < span.duration_ns();
             is_shorter && range.span.end_ns() <= span.end_ns()
                 || range.parent.is_some_and(|parent| parent.id == id)
         });
         if !is_inside {
-            counted.last = Some((range.id, range.span));
+            steps.last = Some((range.id, range.span));
         }
-        let next = counted.unnumbered + 1;
-        number.or_else(|| (!is_inside).then(|| mem::replace(&mut counted.unnumbered, next)))
+        let next = steps.unnumbered + 1;
+        number.or_else(|| (!is_inside).then(|| mem::replace(&mut steps.unnumbered, next)))
     }
 }
 
-/// What the requests of an inference engine's step are doing.
+/// The phase that the requests in an inference engine's step are in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Phase {
-    /// They read their prompts.
+    /// The requests are processing their prompts.
     Prefill,
-    /// They make their next tokens.
+    /// The requests are generating their next tokens.
     Decode,
-    /// Some do the one, and some the other.
+    /// Some requests are in prefill and some in decode.
     Mixed,
-    /// There are none.
+    /// The step has no requests.
     Idle,
 }
 
@@ -96,14 +98,14 @@ impl Phase {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct EngineStep {
-    /// What its requests are doing, if the name says.
+    /// The phase of the step's requests, if the range's name shows it.
     pub phase: Option<Phase>,
     /// False for a pass of a draft model, which only prepares a step.
     pub is_whole: bool,
 }
 
 impl EngineStep {
-    /// What a range of this name is, if it is one of theirs.
+    /// Parses a range's name, or returns `None` if it is not one of vLLM's or SGLang's step ranges.
     ///
     /// ```
     /// use cupti_records::select::{EngineStep, Phase};

@@ -1,4 +1,4 @@
-//! Seeded values, biased towards those at which formats break.
+//! Seeded random values, biased towards the extremes at which formats break.
 
 use super::HOSTILE_NAMES;
 use crate::{Name, Span, ThreadId};
@@ -7,7 +7,8 @@ use crate::{Name, Span, ThreadId};
 pub(super) struct Dice(u64);
 
 impl Dice {
-    /// No span starts before this. Like every real time, it is past what a float holds exactly.
+    /// No span starts before this. Like every real timestamp, it is too large for an `f64` to hold
+    /// exactly.
     pub const FIRST_NS: i64 = 1_750_000_000_123_456_789;
     /// No span ends after this.
     pub const LAST_NS: i64 = Self::FIRST_NS + 2_000_000_000;
