@@ -1,7 +1,9 @@
-//! NCCL's details, which each version of PyTorch puts somewhere else.
+//! Reads the details of NCCL collectives, which different versions of PyTorch put in different
+//! places.
 //!
-//! New ones put them on the kernel, and older ones on the operator around its launch. There they
-//! become attributes, which linking hands down to the kernel.
+//! Recent versions put them on the kernel's event. Older versions put them on the operator around
+//! the launch. There they are read as attributes of the operator's range, which the linker passes
+//! down to the kernel.
 
 use std::sync::Arc;
 

@@ -26,11 +26,13 @@ pub enum Error {
     NotATrace {
         /// The file or folder.
         path: PathBuf,
-        /// How that shows.
+        /// Why it is not taken for a trace.
         reason: String,
-        /// Whether it ends before it shows what it is, and so may have been meant for a trace.
+        /// Whether the file ends before its format can be recognized, and so may be a truncated
+        /// trace.
         is_cut_off: bool,
-        /// Whether its format is a known one. The reason then names it, and says what to do.
+        /// Whether it is in a known format that cannot be imported. The reason then names the
+        /// format, and says what to do instead.
         is_other_format: bool,
     },
     /// A JSON trace breaks the format or a limit.
@@ -78,7 +80,7 @@ impl From<Error> for StreamError {
     }
 }
 
-/// A path that can go to a terminal.
+/// The path, with its control characters escaped for a terminal.
 pub(crate) fn shown(path: &Path) -> String {
     printable(&path.to_string_lossy())
 }

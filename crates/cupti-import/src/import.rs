@@ -1,4 +1,4 @@
-//! The source: reads each file through, then merges and links their records.
+//! [`Import`], which reads each file to its end and then merges and links the records of all files.
 
 use std::fmt;
 use std::hash::BuildHasher;
@@ -9,7 +9,7 @@ use cupti_records::{
 };
 use foldhash::HashMap;
 
-use crate::harvest::{Harvest, MOST_IN_MEMORY, Sheaf};
+use crate::builder::{FileTrace, MAX_IN_MEMORY, TraceBuilder};
 use crate::inputs::{FileCache, Format, Input, Outcome, Queue};
 use crate::runs::{Merge, Run};
 use crate::scratch::Scratch;
@@ -20,12 +20,13 @@ const BATCH_RECORDS: usize = 1024;
 /// The share of the time that goes to reading the files.
 const READING_SHARE: f64 = 0.7;
 
-/// One format's way through one file.
+/// Reads one file of one format, a step at a time.
 pub(crate) trait Reader: Send {
     /// Reads about a thousand events. Returns false once the file is done.
-    fn step(&mut self, harvest: &mut Harvest) -> Result<bool, Error>;
+    fn step(&mut self, builder: &mut TraceBuilder) -> Result<bool, Error>;
 
-    /// How much is done, from 0 to 1, if the bytes taken from the file do not tell.
+    /// The fraction that is done, from 0 to 1, for a format in which the number of bytes read does
+    /// not show that.
     fn progress(&self) -> Option<f64> {
         None
     }
@@ -33,9 +34,9 @@ pub(crate) trait Reader: Send {
 
 /// Other tools' traces as one ordered, linked source.
 ///
-/// Events are in no order, so every file is read through before the first record comes. Until
-/// then the batches are empty, which lets the caller show progress.
-pub struct Import(Linked<Sorted>);
+/// The events in these files are not sorted, so every file is read to its end before the first
+/// record is yielded. Until then the batches are empty, which lets the caller show progress.
+pub struct Import(Linked<SortedFiles>);
 
 impl Import {
     /// Imports these files, and the traces in these archives or directly in these folders. The path
@@ -51,14 +52,14 @@ impl Import {
         paths: impl IntoIterator<Item = impl AsRef<Path>>,
         cache: &FileCache,
     ) -> Result<Self, Error> {
-        let mut sorted = Sorted { queue: Queue::new(cache), ..Sorted::default() };
+        let mut sorted = SortedFiles { queue: Queue::new(cache), ..SortedFiles::default() };
         for path in paths {
             sorted.queue.add(path.as_ref(), &mut sorted.notes)?;
         }
         Ok(Self(Linked::new(sorted)))
     }
 
-    /// What there is to say about the files read so far.
+    /// The warnings and information about the files that have been read so far.
     pub fn notes(&self) -> &[Note] {
         &self.0.get_ref().notes
     }
@@ -92,24 +93,24 @@ impl fmt::Debug for Import {
 /// A trace that has been read.
 pub(crate) struct File {
     pub path: PathBuf,
-    pub sheaf: Sheaf,
+    pub trace: FileTrace,
 }
 
 /// A file that is being read.
-type Reading = (Box<dyn Reader>, Harvest);
+type Reading = (Box<dyn Reader>, TraceBuilder);
 
 #[derive(Default)]
-struct Sorted {
+struct SortedFiles {
     queue: Queue,
     current: Option<(Input, Reading)>,
     files: Vec<File>,
-    /// The traces in folders that end before their first event.
-    stumps: Vec<Input>,
-    /// The files with each fingerprint, and the rank in the name of each that states none.
+    /// The traces in folders that are truncated before their first event.
+    truncated_files: Vec<Input>,
+    /// The files with each fingerprint. A file that states no rank comes with the rank in its name.
     fingerprints: HashMap<u64, Vec<(PathBuf, Option<u32>)>>,
     notes: Vec<Note>,
     windows: Windows,
-    /// See [`Harvest::memory_devices`].
+    /// See [`TraceBuilder::memory_devices`].
     memory_devices: HashMap<ProcessId, u32>,
     scratch: Scratch,
     merge: Option<Merge>,
@@ -117,17 +118,18 @@ struct Sorted {
     records_done: u64,
 }
 
-impl Sorted {
-    /// Takes a step through the current or the next file. Returns false once all are done.
+impl SortedFiles {
+    /// Reads one step of the current file, or opens the next file. Returns false once all files are
+    /// done.
     fn read(&mut self) -> Result<bool, StreamError> {
         let (input, stepped) = match self.current.take() {
-            Some((input, (mut reader, mut harvest))) => match reader.step(&mut harvest) {
+            Some((input, (mut reader, mut builder))) => match reader.step(&mut builder) {
                 Ok(false) => {
-                    let outcome = self.keep(&input, harvest)?;
+                    let outcome = self.add_file(&input, builder)?;
                     self.queue.done(&input, outcome);
                     return Ok(true);
                 }
-                stepped => (input, stepped.map(|_| Some((reader, harvest)))),
+                stepped => (input, stepped.map(|_| Some((reader, builder)))),
             },
             None => {
                 let Some(input) = self.queue.pop() else { return Ok(false) };
@@ -148,13 +150,14 @@ impl Sorted {
         Ok(true)
     }
 
-    /// Makes a note of `error` if it only says that a file in a folder is no trace.
+    /// Turns `error` into a note if it only says that a file in a folder is not a trace. Any other
+    /// error is returned.
     fn skip(&mut self, input: &Input, error: Error) -> Result<(), Error> {
         match error {
             Error::NotATrace { reason, is_cut_off, .. } if input.folder.is_some() => {
                 self.notes.push(Note { path: input.path.clone(), remark: Remark::Skipped(reason) });
                 if is_cut_off && input.is_named_like_a_trace() {
-                    self.stumps.push(input.clone());
+                    self.truncated_files.push(input.clone());
                 }
                 Ok(())
             }
@@ -165,7 +168,7 @@ impl Sorted {
     fn open(&mut self, input: &Input) -> Result<Option<Reading>, Error> {
         let Some(content) = self.queue.open(input, &mut self.notes)? else { return Ok(None) };
         let place = self.files.len() as u64;
-        let harvest = Harvest::new(content.hash ^ place.reverse_bits());
+        let builder = TraceBuilder::new(content.hash ^ place.reverse_bits());
         let reader: Box<dyn Reader> = match content.format {
             #[cfg(feature = "nsys")]
             Format::Database => Box::new(crate::nsys::Reader::open(&input.path, content)?),
@@ -174,36 +177,40 @@ impl Sorted {
                 let reason = "it is a database, and this build lacks the feature `nsys`";
                 return Err(Error::not_a_trace(&input.path, reason));
             }
-            _ => Box::new(chrome::Reader::new(&input.path, content.bytes, &harvest)?),
+            _ => Box::new(chrome::Reader::new(&input.path, content.bytes, &builder)?),
         };
-        Ok(Some((reader, harvest)))
+        Ok(Some((reader, builder)))
     }
 
-    fn make_room(&mut self, harvest: &mut Harvest) -> Result<(), Error> {
-        let runs = self.files.iter().flat_map(|file| &file.sheaf.runs);
-        if harvest.in_memory() + runs.map(Run::in_memory).sum::<usize>() > MOST_IN_MEMORY {
-            let mut runs = self.files.iter_mut().flat_map(|file| &mut file.sheaf.runs);
+    fn make_room(&mut self, builder: &mut TraceBuilder) -> Result<(), Error> {
+        let runs = self.files.iter().flat_map(|file| &file.trace.runs);
+        if builder.in_memory() + runs.map(Run::in_memory).sum::<usize>() > MAX_IN_MEMORY {
+            let mut runs = self.files.iter_mut().flat_map(|file| &mut file.trace.runs);
             runs.try_for_each(|run| run.spill(&mut self.scratch))?;
         }
-        if harvest.in_memory() > MOST_IN_MEMORY {
-            harvest.spill(&mut self.scratch)?;
+        if builder.in_memory() > MAX_IN_MEMORY {
+            builder.spill(&mut self.scratch)?;
         }
         Ok(())
     }
 
-    /// Takes a file that has been read to its end.
-    fn keep(&mut self, input: &Input, mut harvest: Harvest) -> Result<Outcome, StreamError> {
-        if let Some(reason) = harvest.why_no_gpu_work() {
+    /// Adds a file that has been read to its end, unless it duplicates an earlier one.
+    fn add_file(
+        &mut self,
+        input: &Input,
+        mut builder: TraceBuilder,
+    ) -> Result<Outcome, StreamError> {
+        if let Some(reason) = builder.why_no_gpu_work() {
             self.skip(input, Error::other_format(&input.path, reason))?;
             return Ok(Outcome::NoTrace);
         }
-        harvest.make_stacks(&mut self.scratch)?;
-        let memory_devices = std::mem::take(&mut harvest.memory_devices);
-        let is_unranked = harvest.processes.values().any(|it| it.rank.is_none());
+        builder.make_stacks(&mut self.scratch)?;
+        let memory_devices = std::mem::take(&mut builder.memory_devices);
+        let is_unranked = builder.processes.values().any(|it| it.rank.is_none());
         let rank = input.rank_in_name().filter(|_| is_unranked);
-        let (path, sheaf) = (input.path.clone(), harvest.finish(rank, input.host_in_name()));
-        let is_empty = sheaf.remarks.contains(&Remark::Empty);
-        let alike = self.fingerprints.entry(sheaf.fingerprint).or_default();
+        let (path, trace) = (input.path.clone(), builder.finish(rank, input.host_in_name()));
+        let is_empty = trace.remarks.contains(&Remark::Empty);
+        let alike = self.fingerprints.entry(trace.fingerprint).or_default();
         match alike.iter().find(|(_, other)| other.zip(rank).is_none_or(|(a, b)| a == b)) {
             Some((first, _)) => {
                 self.notes.push(Note { path, remark: Remark::Duplicate(first.clone()) })
@@ -211,44 +218,45 @@ impl Sorted {
             None => {
                 alike.push((path.clone(), rank));
                 let note = |remark: &Remark| Note { path: path.clone(), remark: remark.clone() };
-                self.notes.extend(sheaf.remarks.iter().map(note));
+                self.notes.extend(trace.remarks.iter().map(note));
                 self.memory_devices.extend(memory_devices);
-                self.files.push(File { path, sheaf });
+                self.files.push(File { path, trace });
             }
         }
         Ok(if is_empty { Outcome::Empty } else { Outcome::Trace })
     }
 
-    /// Leaves out the files that repeat others, along with what was said of them.
+    /// Leaves out the files that repeat others, and removes their earlier notes.
     fn drop_repeats(&mut self) {
         let mut remarks = repeats::find(&self.files).into_iter();
         self.files.retain(|file| {
             let Some(remark) = remarks.next().flatten() else { return true };
             self.notes
-                .retain(|it| it.path != file.path || !file.sheaf.remarks.contains(&it.remark));
+                .retain(|it| it.path != file.path || !file.trace.remarks.contains(&it.remark));
             self.notes.push(Note { path: file.path.clone(), remark });
             false
         });
     }
 
-    /// Begins to merge the files, and gives their descriptions.
+    /// Starts to merge the files, and returns their descriptions.
     fn start_merge(&mut self) -> Result<Vec<Record>, StreamError> {
         self.queue.finish(&mut self.notes)?;
         self.drop_repeats();
         let mut others = self.windows.join(&self.files, &mut self.notes);
         let (mut descriptions, mut runs, mut end_ns) = (Vec::new(), Vec::new(), 0);
-        for File { mut sheaf, .. } in std::mem::take(&mut self.files) {
-            descriptions.append(&mut sheaf.descriptions);
-            runs.append(&mut sheaf.runs);
-            end_ns = end_ns.max(sheaf.end_ns);
+        for File { mut trace, .. } in std::mem::take(&mut self.files) {
+            descriptions.append(&mut trace.descriptions);
+            runs.append(&mut trace.runs);
+            end_ns = end_ns.max(trace.end_ns);
         }
         let first = descriptions.iter().find(|it| it.kind() == Kind::Process).map(Record::process);
         if self.notes.iter().any(|note| note.remark == Remark::ArchiveCutOff) {
             let loss = first.map(|it| Loss::new(it, end_ns, LossCause::MissingEnd, 0));
             others.extend(loss.map(|it| it.with_detail("the imported archive is cut off").into()));
         }
-        // Each stump is a process whose end is missing, when the other traces end.
-        for input in std::mem::take(&mut self.stumps) {
+        // Each file that is truncated before its first event becomes a process with a `MissingEnd`
+        // loss, at the time when the other traces end.
+        for input in std::mem::take(&mut self.truncated_files) {
             let name = input.path.file_name().unwrap_or_default().to_string_lossy();
             let hash = foldhash::quality::FixedState::default().hash_one((&name, end_ns));
             let mut process = Process::new(ProcessId::from_bits(hash), "", 0, end_ns);
@@ -265,7 +273,7 @@ impl Sorted {
     }
 }
 
-impl Source for Sorted {
+impl Source for SortedFiles {
     fn next_batch(&mut self) -> Result<Option<Batch>, StreamError> {
         if let Some(merge) = &mut self.merge {
             let mut records = merge.take(BATCH_RECORDS)?;

@@ -1,10 +1,10 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
+mod builder;
 mod chrome;
 mod collectives;
 mod error;
-mod harvest;
 mod import;
 mod inputs;
 mod json;

@@ -1,4 +1,4 @@
-//! What a user should know about a file that was not refused.
+//! Warnings and information about the files of an import.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -13,7 +13,7 @@ use crate::text::printable;
 pub struct Note {
     /// The file.
     pub path: PathBuf,
-    /// What there is to say.
+    /// The warning or information.
     pub remark: Remark,
 }
 
@@ -21,25 +21,29 @@ pub struct Note {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Remark {
-    /// The file, which is in a folder with traces, is not one, for this reason.
+    /// The file is in a folder or archive but is not a trace, for this reason.
     Skipped(String),
     /// The file holds the same trace as this other one, and was left out.
     Duplicate(PathBuf),
-    /// The file breaks off. Its whole events were read, and a loss says that its end is missing.
+    /// The file is truncated. Its complete events were read, and a loss says that its end is
+    /// missing.
     CutOff,
-    /// The file is a trace of nothing.
+    /// The file is a trace, but has no kernels, calls or ranges.
     Empty,
     /// The file has host events of several processes, which were read as those of one.
     SeveralProcesses,
-    /// The file has events that no record stands for. A loss counts each of these kinds too.
+    /// The file has events for which there is no record type: these kinds, with their counts. Each
+    /// kind also has a loss record.
     Unmodelled(Vec<(String, u64)>),
     /// The file has events that only repeat others or lay out a viewer, such as flow arrows.
     Redundant(Vec<(String, u64)>),
-    /// The file has Python stacks, whose lines are not those of the calls.
+    /// The file has Python stacks, whose line numbers are those of the functions and not of the
+    /// calls in them.
     FunctionLines,
-    /// The file has this many Python events that do not say which thread they are of.
+    /// This many Python events were left out, because the file does not say which thread they ran
+    /// on.
     UnknownThreads(u64),
-    /// Some events, or members of the header, were not valid JSON and were read as they were meant.
+    /// Some events, or members of the header, were not valid JSON and were repaired.
     #[non_exhaustive]
     Mended {
         /// How many.
@@ -47,7 +51,7 @@ pub enum Remark {
         /// The line of the first, from 1.
         line: u64,
     },
-    /// Some events were not valid JSON and could not be mended. A loss counts them too.
+    /// Some events were not valid JSON and could not be repaired. A loss counts them too.
     #[non_exhaustive]
     Unreadable {
         /// How many.
@@ -55,21 +59,24 @@ pub enum Remark {
         /// The line of the first, from 1.
         line: u64,
     },
-    /// The file's GPU work is all in this other one, which is no less complete. It was left out.
+    /// The file was left out, because all of its GPU work is also in this other file, which is at
+    /// least as complete.
     PartOf(PathBuf),
-    /// The file only merges this many of the other files, and was left out.
+    /// The file was left out, because it is only a merge of this many of the other files.
     MergedFrom(usize),
     /// The file is a later profiler window of the process in this one, and was joined to it.
     LaterWindow(PathBuf),
-    /// The file has the host, pid and rank of this other one, at the same time.
+    /// The file has the same host name, pid and rank as this other file and covers the same time,
+    /// but has other events. Both were read.
     Overlaps(PathBuf),
-    /// The archive breaks off, and may have had more files. A loss says so too.
+    /// The archive is truncated, and may have had more files. A loss says so too.
     ArchiveCutOff,
-    /// The export is older than the report beside it, and was read in its place.
+    /// The SQLite export is older than the Nsight Systems report beside it, but was read instead of
+    /// the report.
     OlderThanReport,
     /// The archive or folder has traces in this many folders, which were read as one job.
     SeveralFolders(usize),
-    /// The profiler kept only its first events, as it has a limit. A loss says so too.
+    /// The profiler reached its limit on events, and kept only the first ones. A loss says so too.
     EventLimit,
     /// The tool that made the file has put this warning or error into it.
     Diagnostic(String),

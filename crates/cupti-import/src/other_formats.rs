@@ -1,4 +1,5 @@
-//! The formats that people take for importable, each with what to do instead.
+//! Recognizes formats that users may try to import but that are not supported, and says what to do
+//! instead.
 
 use std::path::Path;
 
@@ -22,7 +23,7 @@ pub const ONNX_RUNTIME: &str = "it is a profile of ONNX Runtime; no tool convert
 pub const OLD_AUTOGRAD: &str = "it is a trace of PyTorch's old autograd profiler, which has no kernels; \
     profile with `torch.profiler.profile` instead, or run the program under `cuscope record`";
 
-/// How files begin.
+/// The magic bytes at the start of a file, with the advice for each.
 const MAGIC: &[(&[u8], &str)] = &[
     (b"PAR1", "it is one Parquet file; name the dataset's folder instead"),
     (b"\xfd7zXZ", "it is compressed with xz; decompress it first"),
@@ -43,7 +44,7 @@ const MAGIC: &[(&[u8], &str)] = &[
     ),
 ];
 
-/// What the first bytes of files that are not JSON contain.
+/// Phrases near the start of a file that is not JSON, with the advice for each.
 const PHRASES: &[(&str, &str)] = &[
     (
         "NVIDIA Nsight Systems Stream",
@@ -68,7 +69,7 @@ pub fn refuse_by_head(path: &Path, head: &[u8]) -> Result<(), Error> {
 
 fn advice(path: &Path, head: &[u8]) -> Option<&'static str> {
     let has = |phrase: &str| memchr::memmem::find(head, phrase.as_bytes()).is_some();
-    if head.starts_with(b"PAR1") && is_of_nsight(path) {
+    if head.starts_with(b"PAR1") && is_from_nsight(path) {
         return Some(NSIGHT_PARQUET);
     }
     if let Some((_, advice)) = MAGIC.iter().find(|(magic, _)| head.starts_with(magic)) {
@@ -91,16 +92,17 @@ fn advice(path: &Path, head: &[u8]) -> Option<&'static str> {
     phrase.filter(|_| !matches!(text, [b'{' | b'[', ..])).map(|(_, advice)| *advice)
 }
 
-/// Nsight writes a file for each table, and names it after that.
-fn is_of_nsight(path: &Path) -> bool {
+/// Whether a Parquet file is from Nsight Systems, which writes one file for each table and names it
+/// after the table.
+fn is_from_nsight(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let tables = ["CUPTI_", "CUDA_", "NVTX_", "OSRT_", "ENUM_", "TARGET_INFO_", "StringIds"];
     tables.iter().any(|it| name.starts_with(it))
         || path.with_file_name("StringIds.parquet").exists()
 }
 
-/// What there is of the first message, if `head` begins a protobuf that is a list of messages in its
-/// field 1. An xplane file and a Perfetto trace both are.
+/// The part of the first message that is in `head`, if `head` begins a protobuf whose field 1 is a
+/// list of messages. Both an xplane file and a Perfetto trace have that form.
 fn first_field(head: &[u8]) -> Option<&[u8]> {
     const MESSAGE_1: u8 = 0x0a;
     let rest = head.strip_prefix(&[MESSAGE_1])?;

@@ -1,7 +1,9 @@
 //! Finds the files whose work is in other files too, so that it counts once.
 //!
-//! A tool that merges ranks renames their processes and may shift their times. So files are compared
-//! by a sample of their GPU work: the pieces whose hashes are lowest, which two files agree on.
+//! A tool that merges ranks renames their processes and may shift their times, so files are
+//! compared by their GPU work alone. To bound the memory, each file keeps a sample of 4,096 pieces
+//! of work. Each piece is hashed by its name, duration, stream and correlation id, and those with
+//! the lowest hashes are kept. Two files with the same work therefore sample the same work.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -15,15 +17,16 @@ use crate::import::File;
 
 const SAMPLE_SIZE: usize = 4096;
 
-/// What is kept of a file's GPU work.
+/// A sample of a file's GPU work.
 #[derive(Default)]
 pub struct WorkSample {
     pub count: u64,
-    /// What the file's times count from, if it says.
+    /// The Unix time that the file's times count from, if the file states it.
     pub base_ns: Option<i64>,
-    /// The hash of what a piece of work was, and when in the file it began.
+    /// For each sampled piece of work: a hash of its duration, correlation id, stream and name, and
+    /// its start in the file.
     lowest: BTreeSet<(u64, i64)>,
-    /// The highest hash that is kept, once any has been dropped.
+    /// Once the sample is full, only hashes below this are kept.
     bound: Option<u64>,
 }
 
@@ -33,8 +36,8 @@ impl WorkSample {
         let Some(work) = record.work() else { return };
         self.count += 1;
         let name = if let Record::Kernel(kernel) = record { &*kernel.name } else { "" };
-        let what = (work.span.duration_ns(), work.origin.correlation, work.stream, name);
-        let hash = foldhash::quality::FixedState::default().hash_one(what);
+        let identity = (work.span.duration_ns(), work.origin.correlation, work.stream, name);
+        let hash = foldhash::quality::FixedState::default().hash_one(identity);
         if self.bound.is_none_or(|bound| hash < bound) {
             self.lowest.insert((hash, work.span.start_ns()));
             if self.lowest.len() > SAMPLE_SIZE {
@@ -45,7 +48,7 @@ impl WorkSample {
 
     /// Whether all of this work is in `whole`, as far as the samples show.
     fn is_within(&self, whole: &Self, at_same_times: bool) -> bool {
-        // A copy may have another base, or have lost it.
+        // A copy may have a different time base, or none.
         let shift_ns = self.base_ns.zip(whole.base_ns).map_or(0, |(a, b)| a.wrapping_sub(b));
         let comparable =
             self.lowest.iter().take_while(|it| whole.bound.is_none_or(|end| it.0 < end));
@@ -57,26 +60,27 @@ impl WorkSample {
     }
 }
 
-/// For each of `files`, why it is left out, if it is.
+/// For each of `files`, the reason to leave it out, or `None` to keep it.
 pub fn find(files: &[File]) -> Vec<Option<Remark>> {
-    let is_derived = |file: &File| file.sheaf.is_merged || file.sheaf.is_ours;
+    let is_derived = |file: &File| file.trace.is_merged || file.trace.is_ours;
     let mut remarks = vec![None; files.len()];
     let mut of_process = HashMap::<_, Vec<usize>>::default();
     for (index, file) in files.iter().enumerate().filter(|(_, it)| !is_derived(it)) {
-        let who = file.sheaf.processes().map(|it| (&it.host, it.rank));
-        of_process.entry(Vec::from_iter(who)).or_default().push(index);
+        let identity = file.trace.processes().map(|it| (&it.host, it.rank));
+        of_process.entry(Vec::from_iter(identity)).or_default().push(index);
     }
-    // A copy that was cut off or has had events removed, beside the whole file.
+    // First, find the copies that are truncated or have had events removed, where the whole file is
+    // present too.
     let size = |index: usize| {
-        let sheaf = &files[index].sheaf;
-        (sheaf.work.count, sheaf.runs.iter().map(|run| run.length).sum::<u64>(), Reverse(index))
+        let trace = &files[index].trace;
+        (trace.work.count, trace.runs.iter().map(|run| run.length).sum::<u64>(), Reverse(index))
     };
-    let pids = |index: usize| files[index].sheaf.processes().map(|it| it.pid);
+    let pids = |index: usize| files[index].trace.processes().map(|it| it.pid);
     for alike in of_process.values() {
         for &part in alike {
             // A file without host events has no pid.
             let is_same = |it: &usize| pids(part).zip(pids(*it)).all(|(a, b)| a == b || a == 0);
-            let holds = |it: &usize| files[part].sheaf.work.is_within(&files[*it].sheaf.work, true);
+            let holds = |it: &usize| files[part].trace.work.is_within(&files[*it].trace.work, true);
             let whole = alike
                 .iter()
                 .copied()
@@ -95,20 +99,20 @@ pub fn find(files: &[File]) -> Vec<Option<Remark>> {
             let is_part = |it: &usize| {
                 *it != index
                     && remarks[*it].is_none()
-                    && files[*it].sheaf.work.is_within(&merged.sheaf.work, at_same_times)
+                    && files[*it].trace.work.is_within(&merged.trace.work, at_same_times)
             };
             Vec::from_iter((0..files.len()).filter(is_part))
         };
         let work_in =
-            |parts: &[usize]| parts.iter().map(|it| files[*it].sheaf.work.count).sum::<u64>();
+            |parts: &[usize]| parts.iter().map(|it| files[*it].trace.work.count).sum::<u64>();
         let is_covered =
-            |parts: &Vec<usize>| !parts.is_empty() && work_in(parts) >= merged.sheaf.work.count;
+            |parts: &Vec<usize>| !parts.is_empty() && work_in(parts) >= merged.trace.work.count;
         // Our timelines of one process keep its times.
-        let keeps_times = merged.sheaf.is_ours && merged.sheaf.processes().count() == 1;
+        let keeps_times = merged.trace.is_ours && merged.trace.processes().count() == 1;
         let parts = Some(parts(true))
             .filter(|it| keeps_times || is_covered(it))
             .unwrap_or_else(|| parts(false));
-        // The ranks' own files are better, since merging loses their headers.
+        // Prefer the ranks' own files, because merging loses their headers.
         if is_covered(&parts) {
             remarks[index] = Some(Remark::MergedFrom(parts.len()));
         } else {

@@ -1,5 +1,5 @@
-//! Sorts any number of records in bounded memory: into runs, which wait in a temporary file once
-//! there are many, and are then merged.
+//! An external sort: records are sorted into runs, runs are spilled to a temporary file when memory
+//! is short, and all runs are merged at the end.
 
 use std::cmp::Ordering;
 
@@ -20,7 +20,7 @@ pub struct Run {
     /// The indices of the records that are left, the earliest last. Records are large to move.
     order: Vec<u32>,
     spilled: Option<FrameReader<Section>>,
-    /// What the file's times count from.
+    /// The Unix time that the file's times count from.
     pub base_ns: i64,
     /// How many records it began with.
     pub length: u64,
@@ -36,7 +36,8 @@ impl Run {
     }
 
     fn fill(&mut self, records: Vec<Record>) {
-        // Of two operators over the same microseconds, the first in the file is the outer.
+        // If two operators have the same span, the first in the file is the outer one, so ties keep
+        // the file's order.
         let mut keys = Vec::from_iter(records.iter().map(Record::order).zip(0..));
         keys.sort();
         self.order = keys.iter().rev().map(|(_, index)| *index).collect();
@@ -49,7 +50,8 @@ impl Run {
         self.records.len()
     }
 
-    /// Shows `keep` the records that are in memory, in order, and drops those that it refuses.
+    /// Calls `keep` on the records that are in memory, in order, and drops those for which it
+    /// returns false.
     pub fn retain(&mut self, mut keep: impl FnMut(&mut Record) -> bool) {
         self.order.reverse();
         self.order.retain(|index| self.records[*index as usize].take_if(|it| !keep(it)).is_none());
@@ -84,11 +86,11 @@ impl Run {
 
     /// Converts the times of its first record to the epoch and returns that record's start, or `None`
     /// if the run has ended. Records without usable times are moved to `timeless`.
-    fn settle_first(&mut self, timeless: &mut Vec<Record>) -> Result<Option<i64>, StreamError> {
+    fn prepare_first(&mut self, timeless: &mut Vec<Record>) -> Result<Option<i64>, StreamError> {
         loop {
             let first = self.order.last().and_then(|index| self.records[*index as usize].as_mut());
             if let Some(record) = first {
-                if timing::settle(record, self.base_ns) {
+                if timing::to_unix_time(record, self.base_ns) {
                     return Ok(Some(record.span().map_or(i64::MIN, Span::start_ns)));
                 }
                 timeless.extend(self.pop());
@@ -103,7 +105,8 @@ impl Run {
     }
 }
 
-/// Yields the records of all runs in order, and last those whose times were unusable.
+/// Yields the records of all runs in order. Records without usable times come last, as
+/// `Unfinished`.
 #[derive(Debug)]
 pub struct Merge {
     heads: sorting::Merge<Box<Head>>,
@@ -111,7 +114,7 @@ pub struct Merge {
     end_ns: i64,
 }
 
-/// A run that is not empty, and its place among the runs.
+/// A run that has records left, and its index among the runs, which breaks ties.
 #[derive(Debug)]
 struct Head(Run, usize);
 
@@ -120,7 +123,7 @@ impl Merge {
     pub fn new(runs: Vec<Run>, end_ns: i64) -> Result<Self, StreamError> {
         let mut merge = Self { heads: sorting::Merge::new(), timeless: Vec::new(), end_ns };
         for (place, mut run) in runs.into_iter().enumerate() {
-            if let Some(start_ns) = run.settle_first(&mut merge.timeless)? {
+            if let Some(start_ns) = run.prepare_first(&mut merge.timeless)? {
                 merge.heads.push(start_ns, Box::new(Head(run, place)));
             }
         }
@@ -139,7 +142,7 @@ impl Merge {
             };
             let run = &mut earliest.run().0;
             records.extend(run.pop());
-            let next_ns = run.settle_first(&mut self.timeless)?;
+            let next_ns = run.prepare_first(&mut self.timeless)?;
             earliest.advance_to(next_ns);
         }
         Ok(records)

@@ -11,7 +11,7 @@ use crate::Error;
 pub struct Scratch(Option<Arc<Mutex<File>>>);
 
 impl Scratch {
-    /// Lets `write` add to the file, and gives what it added.
+    /// Calls `write` to append to the file, and returns the section that it wrote.
     pub fn append(
         &mut self,
         write: impl FnOnce(&mut File) -> Result<(), Error>,
@@ -28,7 +28,7 @@ impl Scratch {
     }
 }
 
-/// A stretch of a file. Each clone has a position of its own.
+/// A byte range of a file. Each clone has its own read position.
 #[derive(Clone, Debug)]
 pub struct Section {
     file: Arc<Mutex<File>>,

@@ -11,7 +11,7 @@ use crate::text::printable;
 pub struct Tally(BTreeMap<Vec<u8>, u64>);
 
 impl Tally {
-    const MOST_KINDS: usize = 32;
+    const MAX_KINDS: usize = 32;
     const LONGEST_KIND: usize = 80;
 
     pub fn add(&mut self, kind: &[u8], count: u64) {
@@ -19,7 +19,7 @@ impl Tally {
         if let Some(total) = self.0.get_mut(kind) {
             *total += count;
         } else if count > 0 {
-            let kind = if self.0.len() < Self::MOST_KINDS { kind } else { b"of further kinds" };
+            let kind = if self.0.len() < Self::MAX_KINDS { kind } else { b"of further kinds" };
             *self.0.entry(kind.into()).or_default() += count;
         }
     }
@@ -31,7 +31,7 @@ impl Tally {
     }
 }
 
-/// Such as `3 gpu_op, 1 counter`.
+/// Formats counts as in `3 gpu_op, 1 counter`.
 pub fn list(counts: &[(String, u64)]) -> String {
     let counts = counts.iter().map(|(kind, count)| format!("{count} {}", printable(kind)));
     Vec::from_iter(counts).join(", ")

@@ -1,16 +1,23 @@
-//! Times as a file gives them, and their move to the epoch once the file's base is known.
+//! Converts a file's own times to Unix time, once the file's time base is known.
 //!
-//! The base may come after the events, so records are made and sorted on a provisional clock: the
-//! file's own times, which may be negative, plus a constant.
+//! The base may come after the events in a file, and the file's own times may be zero or negative,
+//! which a `Span` cannot hold. So records are made and sorted on a *provisional clock*:
+//!
+//! | clock | value |
+//! | --- | --- |
+//! | the file's | `t` |
+//! | provisional | `t + OFFSET_NS` |
+//! | Unix time, after [`to_unix_time`] | `t + base_ns` |
 
 use cupti_records::*;
 
 const OFFSET_NS: i64 = 1 << 62;
 
-/// A provisional time that no real base brings past 1970.
+/// A provisional time that stays before 1970 with any real base, and so marks a record as having no
+/// usable time.
 pub const BEFORE_ALL_NS: i64 = 1;
 
-/// The base with which [`settle`] leaves a record on the provisional clock.
+/// The base with which [`to_unix_time`] leaves a record on the provisional clock.
 pub const PROVISIONAL_BASE_NS: i64 = OFFSET_NS;
 
 /// A time of the file on the provisional clock, unless it is more than a century from zero.
@@ -23,8 +30,9 @@ pub fn in_file(provisional_ns: i64) -> i64 {
     provisional_ns - OFFSET_NS
 }
 
-/// Moves `record` to the epoch. Returns false, and leaves it, if it would not lie after 1970.
-pub fn settle(record: &mut Record, base_ns: i64) -> bool {
+/// Converts `record` from the provisional clock to Unix time. If it would not lie after 1970, it is
+/// left as it is and the result is false.
+pub fn to_unix_time(record: &mut Record, base_ns: i64) -> bool {
     let Some(old) = record.span() else { return true };
     let start_ns = in_file(old.start_ns()).checked_add(base_ns);
     let Some(new) = start_ns.and_then(|it| Span::with_duration(it, old.duration_ns())) else {
@@ -56,7 +64,8 @@ fn retime(record: &mut Record, new: Span) {
     }
 }
 
-/// What stands for `record` when it has no usable times.
+/// The `Unfinished` record that replaces `record` when it has no usable times. Losses and process
+/// ends are only moved to `time_ns`.
 pub fn unfinished(record: Record, time_ns: i64) -> Record {
     if matches!(record, Record::Unfinished(_) | Record::Loss(_) | Record::ProcessEnd(_)) {
         let mut record = record;

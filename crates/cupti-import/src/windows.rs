@@ -1,7 +1,8 @@
 //! Joins the files that one process wrote for several profiler windows.
 //!
-//! Each window is linked as a process of its own, because its correlation ids may start again. Its
-//! records then go to the first window's process, and the time between is marked as not traced.
+//! Each window is linked as a process of its own, because its correlation ids may start again.
+//! After linking, its records are moved to the first window's process, and the time between windows
+//! is marked as not traced.
 
 use std::collections::BTreeMap;
 
@@ -11,10 +12,11 @@ use foldhash::{HashMap, HashSet};
 use crate::import::File;
 use crate::{Note, Remark};
 
-/// What one process did in one file.
+/// The time and the correlation ids that one process covers in one file.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Extent {
-    /// The time of its calls and ranges, or, if it has none, of its GPU work. The GPU's times can be wrong.
+    /// The time that its calls and ranges cover. GPU work is used only if there are none, because
+    /// GPU timestamps can be wrong.
     start_ns: i64,
     end_ns: i64,
     has_host_events: bool,
@@ -45,14 +47,15 @@ impl Extent {
         }
     }
 
-    /// Moves it to the epoch, and says whether it has any events.
-    pub fn settle(&mut self, to_epoch: impl Fn(i64) -> i64) -> bool {
+    /// Converts it to Unix time, and returns whether it has any events.
+    pub fn convert_to_unix_time(&mut self, to_epoch: impl Fn(i64) -> i64) -> bool {
         let has_events = self.start_ns != 0;
         (self.start_ns, self.end_ns) = (to_epoch(self.start_ns), to_epoch(self.end_ns));
         has_events
     }
 
-    /// A range may run on into the next window, but not for a tenth of either.
+    /// Whether this window comes before `next`. A range may run on into the next window, so the two
+    /// may overlap by up to a tenth of the shorter one.
     fn precedes(&self, next: &Self) -> bool {
         let length_ns = |it: &Self| it.end_ns.saturating_sub(it.start_ns);
         self.start_ns < next.start_ns
@@ -69,7 +72,7 @@ pub struct Windows {
     repeated: HashSet<(ProcessId, Subject)>,
 }
 
-/// What a description is of.
+/// Identifies the thing that a description describes.
 type Subject = (Kind, i64);
 
 fn subject(record: &Record) -> Option<Subject> {
@@ -85,15 +88,19 @@ fn subject(record: &Record) -> Option<Subject> {
 }
 
 impl Windows {
-    /// Finds the windows in `files`, and gives a record for each stretch between two of them.
+    /// Finds the windows in `files`, and returns a `TRACING_OFF` record for the time between each
+    /// two.
     pub fn join(&mut self, files: &[File], notes: &mut Vec<Note>) -> Vec<Record> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for file in files {
             // Our own timelines say which process is which, and XLA's traces have no pid.
-            for process in file.sheaf.processes().filter(|it| it.pid != 0 && !file.sheaf.is_ours) {
-                let who = (&process.tracer, &process.host, process.pid, process.rank);
-                let extent = file.sheaf.extents.get(&process.id);
-                groups.entry(who).or_default().extend(extent.map(|it| (*it, process, &file.path)));
+            for process in file.trace.processes().filter(|it| it.pid != 0 && !file.trace.is_ours) {
+                let identity = (&process.tracer, &process.host, process.pid, process.rank);
+                let extent = file.trace.extents.get(&process.id);
+                groups
+                    .entry(identity)
+                    .or_default()
+                    .extend(extent.map(|it| (*it, process, &file.path)));
             }
         }
         let mut between = Vec::new();
@@ -131,7 +138,7 @@ impl Windows {
 
     fn find_repeated(&mut self, files: &[File]) {
         let mut described = HashSet::default();
-        let descriptions = files.iter().flat_map(|file| &file.sheaf.descriptions);
+        let descriptions = files.iter().flat_map(|file| &file.trace.descriptions);
         let (later, first): (Vec<_>, Vec<_>) =
             descriptions.partition(|it| self.later.contains_key(&it.process()));
         for record in first.into_iter().chain(later) {
@@ -143,7 +150,7 @@ impl Windows {
         }
     }
 
-    /// Gives the linked records of later windows to the first one's process.
+    /// Moves the linked records of later windows to the first window's process.
     pub fn apply(&self, records: &mut Vec<Record>) {
         if self.later.is_empty() {
             return;

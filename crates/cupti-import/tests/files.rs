@@ -22,7 +22,7 @@ fn quote_numbers(text: &str) -> String {
 }
 
 #[test]
-fn the_way_a_file_is_saved_makes_no_difference() {
+fn encoding_and_compression_do_not_change_the_records() {
     let base = r#""baseTimeNanoseconds": 1790857026000000000"#;
     let reordered = TRACE
         .replace(base, r#""schemaVersion": 1"#)
@@ -121,7 +121,7 @@ fn a_cut_at_any_byte_yields_the_whole_events_and_a_warning() {
 }
 
 #[test]
-fn a_cut_shows_through_gzip_and_through_the_zeros_of_a_crash() {
+fn truncation_is_detected_in_gzip_and_in_a_file_that_ends_in_zeros() {
     let compressed = gzip(TRACE);
     let mut cuts = vec![compressed[..compressed.len() - 100].to_vec()];
     cuts.extend((3000..3100).map(|length| [&TRACE.as_bytes()[..length], &[0; 999]].concat()));

@@ -79,7 +79,7 @@ fn python_functions_are_stacks_but_not_the_users() {
 }
 
 #[test]
-fn its_folder_gives_the_newest_run_once() {
+fn a_jax_folder_yields_only_its_newest_run() {
     let files = [
         ("events.out.tfevents.1", b"\x18\0".to_vec()),
         ("plugins/profile/2026_01_01/node1.trace.json.gz", gzip(JAX.replace("gemm", "old"))),
@@ -106,7 +106,7 @@ fn a_trace_that_has_just_the_profilers_limit_of_events_is_cut_off() {
 }
 
 #[test]
-fn work_is_known_by_its_details_whatever_its_track_is_called() {
+fn gpu_work_is_recognized_by_its_details_on_any_track() {
     assert_eq!(all!(import(JAX.replace("Stream #14", "Queue")), Kernel).len(), 3);
 }
 

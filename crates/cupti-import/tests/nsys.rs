@@ -187,7 +187,7 @@ fn page_faults_and_their_migrations_are_unified_memory() {
 }
 
 #[test]
-fn its_own_warnings_are_passed_on_once() {
+fn each_nsight_warning_is_reported_once() {
     let trace = import(export(
         "CREATE TABLE DIAGNOSTIC_EVENT (timestamp, severity, text, globalPid);
          INSERT INTO DIAGNOSTIC_EVENT VALUES

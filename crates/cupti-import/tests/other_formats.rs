@@ -9,7 +9,7 @@ fn event(members: &str) -> Vec<u8> {
 }
 
 #[test]
-fn each_is_named() {
+fn each_unsupported_format_is_named_in_its_error() {
     let session = r#"[{"cat": "Session", "ph": "X", "name": "model_loading_uri", "ts": 1, "dur": 2},
         {"cat": "Kernel", "ph": "X", "name": "gemm", "ts": 3, "dur": 2}]"#;
     for (bytes, name, advice) in [

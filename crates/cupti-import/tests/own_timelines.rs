@@ -86,7 +86,7 @@ fn every_field_that_is_drawn_survives() {
 }
 
 #[test]
-fn links_are_made_again() {
+fn an_imported_timeline_is_linked_as_the_original_was() {
     let records = Vec::from_iter(decode_loop(1).take(1000));
     let links = |records: &[Record]| {
         let start =

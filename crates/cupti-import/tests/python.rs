@@ -250,7 +250,7 @@ fn threads_are_sampled_every_millisecond_and_runs_are_merged() {
 }
 
 #[test]
-fn rounded_times_do_not_nest_neighbours_or_part_a_callee_from_its_caller() {
+fn rounded_times_neither_nest_sibling_calls_nor_separate_a_callee_from_its_caller() {
     let mut events = Events::default();
     for (name, time, id, parent) in [
         ("main", [1, 99], 1, 0),

@@ -82,7 +82,7 @@ fn windows_that_a_tool_has_joined_have_no_tracing_between_either() {
 }
 
 #[test]
-fn a_kernel_that_lasts_into_the_next_window_does_not_part_them() {
+fn windows_are_joined_even_if_a_kernel_lasts_into_the_next() {
     let first = window(0, 1000, 1).replace(r#""dur":21"#, r#""dur":99000"#);
     let trace = import_folder(&[("a.json", first), ("b.json", window(0, 9000, 1))]);
     assert_eq!(

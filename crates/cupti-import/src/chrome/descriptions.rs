@@ -1,8 +1,11 @@
 //! Processes, threads and devices, pieced together from a file's header and metadata events.
 //!
-//! A file of torch.profiler is one process. One that merges ranks has a label before each `pid`, as in
-//! `[TP01] 4711`. One of cuscope may hold several processes, and says whose each `pid` is before it
-//! uses it.
+//! Which process an event belongs to depends on who wrote the file:
+//! - A file of torch.profiler holds one process.
+//! - A file that merges ranks has a label before each `pid`, as in `[TP01] 4711`. Each label is one
+//!   process.
+//! - A timeline of cuscope's may hold several processes. A metadata event names the process of each
+//!   `pid` before that `pid` is used.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,15 +16,15 @@ use foldhash::HashMap;
 
 use super::event::{Event, id};
 use crate::Remark;
-use crate::harvest::Harvest;
+use crate::builder::TraceBuilder;
 use crate::json::{Object, Value};
 
-const MOST_LABELS: usize = 1 << 14;
+const MAX_LABELS: usize = 1 << 14;
 
 pub struct Descriptions {
     /// What the header says of the file's process.
     implied: Process,
-    /// The processes that the file does not name: first the one without a label.
+    /// The processes that no metadata event names. The first is for events without a label.
     parts: Vec<Part>,
     labels: BTreeMap<Vec<u8>, usize>,
     /// The part that the last event belongs to.
@@ -37,17 +40,17 @@ pub struct Descriptions {
     driver_version: u32,
 }
 
-/// The events with one label.
+/// What is known of the process whose events have one label.
 #[derive(Default)]
 struct Part {
-    /// Given when it has its first event.
+    /// Assigned at its first event.
     id: Option<ProcessId>,
     /// The `pid`s that have host events.
     hosts: BTreeSet<i64>,
     /// The devices of its work, and those of its allocations.
     ordinals: BTreeSet<u32>,
     memory_ordinals: BTreeSet<u32>,
-    /// The stretches in which the profiler says that it was on.
+    /// The times in which the profiler says that it was on.
     windows: Vec<Span>,
     programs: HashMap<i64, Name>,
     thread_names: BTreeMap<(i64, i64), Name>,
@@ -83,9 +86,9 @@ impl Descriptions {
             && let Some(length) = memchr::memchr(b']', pid)
         {
             if !self.labels.contains_key(&pid[..length]) {
-                if self.labels.len() == MOST_LABELS {
+                if self.labels.len() == MAX_LABELS {
                     return Err(format!(
-                        "the file merges more ranks than the limit of {MOST_LABELS}"
+                        "the file merges more ranks than the limit of {MAX_LABELS}"
                     ));
                 }
                 self.labels.insert(pid[..length].into(), self.parts.len());
@@ -98,12 +101,16 @@ impl Descriptions {
 
     /// The process that `event` belongs to.
     #[inline]
-    pub fn owner(&mut self, event: &Event<'_>, harvest: &Harvest) -> Result<ProcessId, String> {
+    pub fn owner(
+        &mut self,
+        event: &Event<'_>,
+        builder: &TraceBuilder,
+    ) -> Result<ProcessId, String> {
         self.find_part(event)?;
         let named = if self.owners.is_empty() { None } else { self.owners.get(&id(event.pid)) };
         let (index, part) = (self.current, &mut self.parts[self.current]);
         Ok(*named
-            .unwrap_or_else(|| part.id.get_or_insert_with(|| harvest.process_id(index as i64))))
+            .unwrap_or_else(|| part.id.get_or_insert_with(|| builder.process_id(index as i64))))
     }
 
     /// Notes that the last event was of a host thread.
@@ -126,22 +133,22 @@ impl Descriptions {
         self.parts[self.current].memory_ordinals.insert(ordinal);
     }
 
-    /// Takes the profiler's mark of the time in which it was on.
+    /// Notes the event with which the profiler marks the time in which it was on.
     pub fn saw_window(&mut self, event: &Event<'_>, span: Span) -> Result<(), String> {
         self.find_part(event).map(|part| part.windows.push(span))
     }
 
-    /// Takes note of a member of the object around the events.
+    /// Reads one member of the top-level JSON object, other than the list of events.
     pub fn header(
         &mut self,
         key: &[u8],
         value: Value<'_>,
-        harvest: &mut Harvest,
+        builder: &mut TraceBuilder,
     ) -> Result<(), String> {
         match key {
             _ if value.is_null() => {}
-            b"baseTimeNanoseconds" => harvest.base_ns = Some(value.decode("baseTimeNanoseconds")?),
-            b"host_name" => self.implied.host = value.name(&mut harvest.names),
+            b"baseTimeNanoseconds" => builder.base_ns = Some(value.decode("baseTimeNanoseconds")?),
+            b"host_name" => self.implied.host = value.name(&mut builder.names),
             b"cupti_version" => self.implied.cupti_version = value.decode("").ok(),
             b"cuda_driver_version" => self.driver_version = value.decode("").unwrap_or(0),
             b"distributedInfo" => {
@@ -152,7 +159,7 @@ impl Descriptions {
             b"deviceProperties" => {
                 let devices = value.elements().unwrap_or_default().into_iter();
                 for (properties, index) in devices.filter_map(Value::object).zip(0..) {
-                    let device = device(self.implied.id, index, &properties, harvest)?;
+                    let device = device(self.implied.id, index, &properties, builder)?;
                     self.properties.insert(device.ordinal, device);
                 }
             }
@@ -161,25 +168,30 @@ impl Descriptions {
         Ok(())
     }
 
-    pub fn metadata(&mut self, event: &Event<'_>, harvest: &mut Harvest) -> Result<(), String> {
+    pub fn metadata(
+        &mut self,
+        event: &Event<'_>,
+        builder: &mut TraceBuilder,
+    ) -> Result<(), String> {
         let (args, pid) = (&event.args, id(event.pid));
         match event.name.raw() {
             b"process_name" => match args.get("process")? {
-                Some(process) => self.named_process(pid, ProcessId(process), args, harvest)?,
+                Some(process) => self.named_process(pid, ProcessId(process), args, builder)?,
                 None => {
-                    let name = args.name("name", &mut harvest.names);
+                    let name = args.name("name", &mut builder.names);
                     self.find_part(event)?.programs.extend(name.map(|it| (pid, it)))
                 }
             },
             b"thread_name" => {
-                // cuscope labels every track, and says apart what the program called the thread.
+                // cuscope puts its own track label in `name`, and the program's name for the thread
+                // in `thread name`.
                 let key = if self.owners.contains_key(&pid) { "thread name" } else { "name" };
-                let name = args.name(key, &mut harvest.names);
+                let name = args.name(key, &mut builder.names);
                 self.find_part(event)?
                     .thread_names
                     .extend(name.map(|name| ((pid, id(event.tid)), name)));
             }
-            _ => harvest.redundant.add(b"layout hints", 1),
+            _ => builder.redundant.add(b"layout hints", 1),
         }
         Ok(())
     }
@@ -189,9 +201,9 @@ impl Descriptions {
         pid: i64,
         id: ProcessId,
         args: &Object<'_>,
-        harvest: &mut Harvest,
+        builder: &mut TraceBuilder,
     ) -> Result<(), String> {
-        let mut text = |key| args.name(key, &mut harvest.names);
+        let mut text = |key| args.name(key, &mut builder.names);
         let host = text("host").unwrap_or_default();
         let mut process =
             Process::new(id, host, args.or_zero("os pid")?, args.or_zero("start ns")?);
@@ -201,19 +213,19 @@ impl Descriptions {
         if let Some((ordinal, name)) = args.get("device")?.zip(text("device name")) {
             self.devices.insert((id, ordinal), (name, args.parsed("uuid", DeviceUuid::parse)));
         }
-        harvest.processes.insert(id, process);
+        builder.processes.insert(id, process);
         self.owners.insert(pid, id);
         Ok(())
     }
 
-    /// Hands the descriptions over. A file of XLA's has its process described already.
-    pub fn finish(&mut self, is_xlas: bool, harvest: &mut Harvest) {
-        harvest.has_thread_0 = self.parts.iter().any(|part| part.hosts.contains(&0));
-        harvest.is_ours = self.are_ours();
-        if is_xlas {
+    /// Adds the descriptions to `builder`. For a file of XLA's, the process is already described.
+    pub fn finish(&mut self, is_from_xla: bool, builder: &mut TraceBuilder) {
+        builder.has_thread_0 = self.parts.iter().any(|part| part.hosts.contains(&0));
+        builder.is_ours = self.are_ours();
+        if is_from_xla {
             return;
         }
-        harvest.is_merged =
+        builder.is_merged =
             !self.are_ours() && (!self.labels.is_empty() || self.parts[0].hosts.len() > 1);
         if !self.are_ours() && self.parts.iter().all(|part| part.id.is_none()) {
             self.parts[0].id = Some(self.implied.id);
@@ -223,7 +235,7 @@ impl Descriptions {
                 let implied = part.id.filter(|_| part.hosts.contains(&pid));
                 let process = self.owners.get(&pid).copied().or(implied);
                 let thread = process.map(|it| Thread::new(it, ThreadId(tid), name).into());
-                harvest.descriptions.extend(thread);
+                builder.descriptions.extend(thread);
             }
         }
         for (&(process, ordinal), (name, uuid)) in &self.devices {
@@ -231,58 +243,60 @@ impl Descriptions {
             let alike = self.properties.values().find(|device| device.name == *name);
             let mut device = alike.cloned().unwrap_or_else(|| Device::new(process, ordinal, name));
             (device.process, device.ordinal, device.uuid) = (process, ordinal, *uuid);
-            harvest.descriptions.push(device.into());
+            builder.descriptions.push(device.into());
         }
-        self.describe(&self.parts[0], self.implied.clone(), harvest);
+        self.describe(&self.parts[0], self.implied.clone(), builder);
         let ranks = BTreeSet::from_iter(self.labels.keys().filter_map(|label| rank_in(label)));
         for (label, index) in &self.labels {
             // The header is that of one of the merged files.
             let mut process = self.implied.clone();
             process.rank = rank_in(label).filter(|_| ranks.len() == self.labels.len());
-            self.describe(&self.parts[*index], process, harvest);
+            self.describe(&self.parts[*index], process, builder);
         }
     }
 
-    /// Adds the process of `part`, which is like `process`, and its devices.
-    fn describe(&self, part: &Part, mut process: Process, harvest: &mut Harvest) {
+    /// Adds the process of `part`, using `process` as a template, and its devices.
+    fn describe(&self, part: &Part, mut process: Process, builder: &mut TraceBuilder) {
         let Some(id) = part.id else { return };
         let mut hosts = part.hosts.iter().filter(|pid| !self.owners.contains_key(pid));
         (process.id, process.pid) = (id, hosts.next().copied().unwrap_or(0));
         process.name = part.programs.get(&process.pid).cloned();
-        if hosts.next().is_some() && !harvest.remarks.contains(&Remark::SeveralProcesses) {
-            harvest.remarks.push(Remark::SeveralProcesses);
+        if hosts.next().is_some() && !builder.remarks.contains(&Remark::SeveralProcesses) {
+            builder.remarks.push(Remark::SeveralProcesses);
         }
-        harvest.processes.insert(id, process);
+        builder.processes.insert(id, process);
         let marked = if part.windows.is_empty() { &self.parts[0] } else { part };
-        mark_time_between(marked.windows.clone(), id, harvest);
+        mark_time_between(marked.windows.clone(), id, builder);
         // On ROCm, work names its GPU by another number than the header does.
-        let first = self.properties.values().next().filter(|it| is_amds(it));
+        let first = self.properties.values().next().filter(|it| is_amd(it));
         let any = first.filter(|first| self.properties.values().all(|it| it.name == first.name));
         if let ([ordinal], 1, Some(_)) =
             (&Vec::from_iter(&part.ordinals)[..], part.memory_ordinals.len(), first)
         {
-            harvest.memory_devices.push((id, **ordinal));
+            builder.memory_devices.push((id, **ordinal));
         }
-        // Each of many merged ranks would repeat the whole header.
+        // In a merged file, describe only the devices that each rank used. Otherwise every rank
+        // would repeat all the devices of the header.
         let listed = self.properties.keys().filter(|_| self.labels.is_empty());
         for &ordinal in BTreeSet::from_iter(listed.chain(&part.ordinals)) {
             if let Some(mut device) = self.properties.get(&ordinal).or(any).cloned() {
                 (device.process, device.ordinal) = (id, ordinal);
                 device.driver_version = self.driver_version;
-                harvest.descriptions.push(device.into());
+                builder.descriptions.push(device.into());
             }
         }
     }
 }
 
-/// A tool may have joined the files of several windows.
-fn mark_time_between(mut windows: Vec<Span>, process: ProcessId, harvest: &mut Harvest) {
+/// Marks the time between profiler windows as not traced, for a file in which a tool has joined
+/// several windows.
+fn mark_time_between(mut windows: Vec<Span>, process: ProcessId, builder: &mut TraceBuilder) {
     windows.sort_by_key(|it| it.start_ns());
     let mut end_ns = windows.first().map_or(0, |it| it.end_ns());
     for window in windows {
         if window.start_ns() > end_ns {
             let between = Span::between(end_ns, window.start_ns());
-            harvest.push(Overhead::new(process, between, Overhead::TRACING_OFF).into());
+            builder.push(Overhead::new(process, between, Overhead::TRACING_OFF).into());
         }
         end_ns = end_ns.max(window.end_ns());
     }
@@ -294,7 +308,7 @@ fn rank_in(label: &[u8]) -> Option<u32> {
     str::from_utf8(numbers.next().filter(|_| numbers.next().is_none())?).ok()?.parse().ok()
 }
 
-fn is_amds(device: &Device) -> bool {
+fn is_amd(device: &Device) -> bool {
     device.limits.threads_per_warp == 64
         || ["AMD", "Radeon"].iter().any(|it| device.name.contains(it))
 }
@@ -303,9 +317,9 @@ fn device(
     process: ProcessId,
     index: u32,
     it: &Object<'_>,
-    harvest: &mut Harvest,
+    builder: &mut TraceBuilder,
 ) -> Result<Device, String> {
-    let name = it.name("name", &mut harvest.names).unwrap_or_default();
+    let name = it.name("name", &mut builder.names).unwrap_or_default();
     let mut device = Device::new(process, it.get("id")?.unwrap_or(index), name);
     device.compute_capability = (it.or_zero("computeMajor")?, it.or_zero("computeMinor")?);
     let limits = &mut device.limits;
@@ -319,8 +333,9 @@ fn device(
     limits.shared_bytes_per_sm = it.or_zero("sharedMemPerMultiprocessor")?;
     let threads_per_sm: u32 = it.or_zero("maxThreadsPerMultiprocessor")?;
     limits.warps_per_sm = threads_per_sm.checked_div(limits.threads_per_warp).unwrap_or(0);
-    // AMD's numbers, such as 9.4 for gfx942, would pass for those of an NVIDIA GPU.
-    if is_amds(&device) {
+    // AMD's version numbers, such as 9.4 for gfx942, would be mistaken for an NVIDIA compute
+    // capability.
+    if is_amd(&device) {
         device.compute_capability = (0, 0);
     }
     Ok(device)

@@ -1,4 +1,4 @@
-//! One event's fields, in whatever order and spelling they came.
+//! Scans the fields of one trace event, in whatever order and spelling the file has them.
 
 use std::borrow::Cow;
 use std::hash::BuildHasher;
@@ -19,9 +19,9 @@ pub struct Event<'a> {
     duration: Option<Value<'a>>,
 }
 
-/// Whose an event is, and its time on the provisional clock.
+/// The process that an event belongs to, and its time on the provisional clock.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct EventContext {
     pub process: ProcessId,
     pub span: Span,
 }
@@ -52,7 +52,7 @@ impl<'a> Event<'a> {
         Ok(event)
     }
 
-    /// All but its arguments, as text.
+    /// The text of every field except `args`.
     #[inline]
     pub fn parts(&self) -> [&'a [u8]; 7] {
         let [name, pid, tid] = [self.name, self.pid, self.tid].map(Value::written);
@@ -61,7 +61,7 @@ impl<'a> Event<'a> {
         [self.phase, self.category, name, pid, tid, start, duration]
     }
 
-    /// The reverse of [`parts`](Self::parts), of which those that the event lacks are empty.
+    /// The inverse of [`parts`](Self::parts). An empty part is a field that the event lacks.
     #[inline]
     pub fn from_parts([phase, category, values @ ..]: [&'a [u8]; 7], args: Object<'a>) -> Self {
         let [name, pid, tid, start, duration] =
@@ -70,7 +70,8 @@ impl<'a> Event<'a> {
         Self { phase, category, name, pid, tid, args, start, duration }
     }
 
-    /// Whether a `"}` in its name, which PyTorch does not escape, may have been taken for its end.
+    /// Whether the scan may have stopped early, at a `"}` inside the event's name. PyTorch does not
+    /// escape quotes in names.
     #[inline]
     pub fn has_ended_early(&self) -> bool {
         self.start.is_none() && matches!(self.category, b"user_annotation" | b"cpu_op")
@@ -116,7 +117,7 @@ impl<'a> Event<'a> {
             || name == b"Record Window End"
     }
 
-    /// What to call it when it is only counted.
+    /// The name under which it is counted if it becomes no record.
     pub fn kind(&self) -> Cow<'a, [u8]> {
         match (self.phase, self.category) {
             (b"i" | b"I", _) if self.name.raw() == b"[memory]" => {

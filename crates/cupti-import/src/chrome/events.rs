@@ -1,44 +1,44 @@
-//! Decides what each event becomes.
+//! Dispatches each event, by its phase and category, to the function that makes its record.
 
 use cupti_records::{Api, RangeKind, Record};
 
 use super::descriptions::Descriptions;
-use super::event::{Event, Place};
-use super::others::Others;
+use super::event::{Event, EventContext};
+use super::others::OtherProfilers;
 use super::xla::Xla;
 use super::{gpu, host, notices};
-use crate::harvest::Harvest;
+use crate::builder::TraceBuilder;
 use crate::tally::Tally;
 use crate::timing;
 
-/// What the events so far have said.
+/// The state that is kept from one event to the next.
 pub struct Events {
     pub descriptions: Descriptions,
-    pub others: Others,
+    pub others: OtherProfilers,
     xla: Xla,
 }
 
 impl Events {
-    pub fn new(harvest: &Harvest) -> Self {
-        let (process, others) = (harvest.process_id(0), Others::default());
+    pub fn new(builder: &TraceBuilder) -> Self {
+        let (process, others) = (builder.process_id(0), OtherProfilers::default());
         Self { descriptions: Descriptions::new(process), others, xla: Xla::new(process) }
     }
 
-    pub fn finish(&mut self, harvest: &mut Harvest) {
-        self.others.finish(harvest);
+    pub fn finish(&mut self, builder: &mut TraceBuilder) {
+        self.others.finish(builder);
         if self.xla.is_found() {
-            self.xla.finish(harvest);
+            self.xla.finish(builder);
         }
-        self.descriptions.finish(self.xla.is_found(), harvest);
+        self.descriptions.finish(self.xla.is_found(), builder);
     }
 
     /// Turns an event into a record, or counts it.
-    pub fn take(&mut self, event: &Event<'_>, harvest: &mut Harvest) -> Result<(), String> {
+    pub fn take(&mut self, event: &Event<'_>, builder: &mut TraceBuilder) -> Result<(), String> {
         let Self { descriptions, others, xla } = self;
-        if event.category.is_empty() && xla.take(event, harvest)? {
+        if event.category.is_empty() && xla.take(event, builder)? {
             return Ok(());
         }
-        type Make = fn(&Event<'_>, Place, &mut Harvest) -> Result<Record, String>;
+        type Make = fn(&Event<'_>, EventContext, &mut TraceBuilder) -> Result<Record, String>;
         let count = |tally: &mut Tally, kind: &[u8]| {
             tally.add(kind, 1);
             Ok(())
@@ -47,15 +47,23 @@ impl Events {
         let make: Make = match (event.phase, event.lowercase_category(&mut lowercase)) {
             (b"M", _) => {
                 others.metadata(event);
-                return descriptions.metadata(event, harvest);
+                return descriptions.metadata(event, builder);
             }
             (b"X", b"cpu_op" | b"operator") => {
-                |e, at, h| host::range(e, at, h, RangeKind::Operator)
+                |event, at, builder| host::range(event, at, builder, RangeKind::Operator)
             }
-            (b"X", b"user_annotation") => |e, at, h| host::range(e, at, h, RangeKind::Nested),
-            (b"i" | b"I", b"user_annotation") => |e, at, h| host::range(e, at, h, RangeKind::Mark),
-            (b"X", b"cuda_runtime" | b"runtime") => |e, at, h| host::call(e, at, h, Api::Runtime),
-            (b"X", b"cuda_driver" | b"driver") => |e, at, h| host::call(e, at, h, Api::Driver),
+            (b"X", b"user_annotation") => {
+                |event, at, builder| host::range(event, at, builder, RangeKind::Nested)
+            }
+            (b"i" | b"I", b"user_annotation") => {
+                |event, at, builder| host::range(event, at, builder, RangeKind::Mark)
+            }
+            (b"X", b"cuda_runtime" | b"runtime") => {
+                |event, at, builder| host::call(event, at, builder, Api::Runtime)
+            }
+            (b"X", b"cuda_driver" | b"driver") => {
+                |event, at, builder| host::call(event, at, builder, Api::Driver)
+            }
             (b"X", b"python_function") if host::is_function(event) => host::function,
             (b"X", b"cuda_sync") => host::synchronization,
             (b"X", b"overhead") => host::overhead,
@@ -68,29 +76,32 @@ impl Events {
             (b"i", b"loss") => notices::loss,
             (b"i", b"unfinished") => notices::unfinished,
             (b"i", b"process_end") => notices::process_end,
-            (b"s" | b"t" | b"f", _) => return count(&mut harvest.redundant, b"flow arrows"),
-            (b"X", b"gpu_user_annotation") => return count(&mut harvest.redundant, event.category),
+            (b"s" | b"t" | b"f", _) => return count(&mut builder.redundant, b"flow arrows"),
+            (b"X", b"gpu_user_annotation") => return count(&mut builder.redundant, event.category),
             (b"X", b"sampled_line" | b"sampled_function") => {
-                return count(&mut harvest.redundant, b"drawings of host samples");
+                return count(&mut builder.redundant, b"drawings of host samples");
             }
             (b"C" | b"i", b"gpu_health") => {
-                return count(&mut harvest.redundant, b"drawings of GPU health");
+                return count(&mut builder.redundant, b"drawings of GPU health");
             }
-            (b"C", b"memory") => return count(&mut harvest.redundant, b"memory levels"),
+            (b"C", b"memory") => return count(&mut builder.redundant, b"memory levels"),
             _ if event.marks_the_window() => {
                 if let (b"X", Ok((span, true))) = (event.phase, event.span()) {
                     descriptions.saw_window(event, span)?;
                 }
-                return count(&mut harvest.redundant, b"window marks");
+                return count(&mut builder.redundant, b"window marks");
             }
             _ => {
-                others.unmodelled(event, harvest);
+                others.unmodelled(event, builder);
                 return Ok(());
             }
         };
         let (span, ended) = event.span()?;
-        let record =
-            make(event, Place { process: descriptions.owner(event, harvest)?, span }, harvest)?;
+        let record = make(
+            event,
+            EventContext { process: descriptions.owner(event, builder)?, span },
+            builder,
+        )?;
         if matches!(record, Record::Range(_) | Record::ApiCall(_)) {
             descriptions.saw_host(event);
         } else if let Some(work) = record.work() {
@@ -98,18 +109,19 @@ impl Events {
         } else if let Record::Allocation(it) = &record {
             descriptions.saw_memory(it.device);
         }
-        // CUPTI gives a zero for a time that it could not take. cuscope writes no such work.
+        // CUPTI reports 0 for a timestamp that it could not take. cuscope's own timelines never
+        // have such work.
         if timing::in_file(span.start_ns()) == 0
             && record.work().is_some()
             && !descriptions.are_ours()
         {
             if span.duration_ns() == 0 {
-                harvest.push_timeless(record);
+                builder.push_timeless(record);
             } else {
-                harvest.push_at_zero(record);
+                builder.push_at_zero(record);
             }
         } else {
-            harvest.push_if_ended(record, span.start_ns(), ended);
+            builder.push_if_ended(record, span.start_ns(), ended);
         }
         Ok(())
     }

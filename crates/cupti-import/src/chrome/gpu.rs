@@ -2,13 +2,13 @@
 
 use cupti_records::*;
 
-use super::event::{Event, Place, id};
+use super::event::{Event, EventContext, id};
 use super::host;
+use crate::builder::TraceBuilder;
 use crate::collectives;
-use crate::harvest::Harvest;
 use crate::python::carried;
 
-fn work(event: &Event<'_>, at: Place) -> Result<Work, String> {
+fn work(event: &Event<'_>, at: EventContext) -> Result<Work, String> {
     let (args, mut work) = (&event.args, Work::new(at.process, at.span));
     work.device = args.get("device")?.unwrap_or_else(|| id(event.pid) as u32);
     work.stream = args.get("stream")?.unwrap_or_else(|| id(event.tid) as u32);
@@ -24,14 +24,18 @@ fn work(event: &Event<'_>, at: Place) -> Result<Work, String> {
     Ok(work)
 }
 
-pub fn kernel(event: &Event<'_>, at: Place, harvest: &mut Harvest) -> Result<Record, String> {
+pub fn kernel(
+    event: &Event<'_>,
+    at: EventContext,
+    builder: &mut TraceBuilder,
+) -> Result<Record, String> {
     let (args, work) = (&event.args, work(event, at)?);
     if args.or_zero("whole graph")? {
         let mut run = GraphRun::new(work, args.or_zero("graph id")?);
         run.sampled_share = args.get("sampled share")?;
         return Ok(run.into());
     }
-    let mut kernel = Kernel::new(work, event.name.name(&mut harvest.names));
+    let mut kernel = Kernel::new(work, event.name.name(&mut builder.names));
     (kernel.grid, kernel.block) = (args.or_zero("grid")?, args.or_zero("block")?);
     kernel.cluster = args.or_zero("cluster")?;
     kernel.registers = args.or_zero("registers per thread")?;
@@ -47,12 +51,12 @@ pub fn kernel(event: &Event<'_>, at: Place, harvest: &mut Harvest) -> Result<Rec
         kernel.occupancy =
             Some(Occupancy::new(args.or_zero("theoretical occupancy")?, blocks, limiter));
     }
-    kernel.collective = collectives::describe(&host::collective_details(event, harvest));
+    kernel.collective = collectives::describe(&host::collective_details(event, builder));
     Ok(kernel.into())
 }
 
 /// The name is like `Memcpy HtoD (Pinned -> Device)`.
-pub fn memcpy(event: &Event<'_>, at: Place, _: &mut Harvest) -> Result<Record, String> {
+pub fn memcpy(event: &Event<'_>, at: EventContext, _: &mut TraceBuilder) -> Result<Record, String> {
     let name = event.name.text();
     let name = String::from_utf8_lossy(&name);
     let direction = name.split(' ').nth(1).map(|it| it.replace('A', "D"));
@@ -64,14 +68,14 @@ pub fn memcpy(event: &Event<'_>, at: Place, _: &mut Harvest) -> Result<Record, S
     }
     let peers = event.args.get("fromDevice")?.zip(event.args.get("toDevice")?);
     copy.peers = peers.map(|(source, destination)| Peers { source, destination });
-    // For a copy between devices, PyTorch has other keys.
+    // PyTorch uses different keys for a copy between devices.
     copy.work.device = event.args.get("inDevice")?.unwrap_or(copy.work.device);
     copy.work.context = event.args.get("inContext")?.unwrap_or(copy.work.context);
     Ok(copy.into())
 }
 
 /// The name is like `Memset (Device)`.
-pub fn memset(event: &Event<'_>, at: Place, _: &mut Harvest) -> Result<Record, String> {
+pub fn memset(event: &Event<'_>, at: EventContext, _: &mut TraceBuilder) -> Result<Record, String> {
     let mut set = Memset::new(work(event, at)?, event.args.or_zero("bytes")?);
     set.value = event.args.or_zero("value")?;
     set.memory = memory_kind(in_brackets(&String::from_utf8_lossy(event.name.raw())));
@@ -87,14 +91,18 @@ pub fn memory_kind(text: &str) -> MemoryKind {
     MemoryKind::from_label(&label).unwrap_or(MemoryKind::Unknown)
 }
 
-/// Whether it is PyTorch's note that its allocator gave out or took back GPU memory.
+/// Whether it is PyTorch's event for an allocation or a free of GPU memory.
 pub fn is_allocation(event: &Event<'_>) -> bool {
     const CUDA: i64 = 1;
     const HIP: i64 = 6;
     event.name.raw() == b"[memory]" && matches!(event.args.get("Device Type"), Ok(Some(CUDA | HIP)))
 }
 
-pub fn allocation(event: &Event<'_>, at: Place, _: &mut Harvest) -> Result<Record, String> {
+pub fn allocation(
+    event: &Event<'_>,
+    at: EventContext,
+    _: &mut TraceBuilder,
+) -> Result<Record, String> {
     let change: i64 = event.args.or_zero("Bytes")?;
     let operation = if change < 0 { MemoryOperation::Free } else { MemoryOperation::Allocate };
     let mut it = Allocation::new(at.process, at.span.start_ns(), operation, change.unsigned_abs());
@@ -106,15 +114,23 @@ pub fn allocation(event: &Event<'_>, at: Place, _: &mut Harvest) -> Result<Recor
     Ok(it.into())
 }
 
-pub fn device_span(event: &Event<'_>, at: Place, harvest: &mut Harvest) -> Result<Record, String> {
+pub fn device_span(
+    event: &Event<'_>,
+    at: EventContext,
+    builder: &mut TraceBuilder,
+) -> Result<Record, String> {
     let args = &event.args;
-    let mut it = DeviceSpan::new(at.process, at.span, event.name.name(&mut harvest.names));
+    let mut it = DeviceSpan::new(at.process, at.span, event.name.name(&mut builder.names));
     (it.device, it.stream) = (args.or_zero("device")?, args.get("span stream")?);
     (it.block, it.sm) = (args.or_zero("block index")?, args.or_zero("sm")?);
     Ok(it.into())
 }
 
-pub fn unified_memory(event: &Event<'_>, at: Place, _: &mut Harvest) -> Result<Record, String> {
+pub fn unified_memory(
+    event: &Event<'_>,
+    at: EventContext,
+    _: &mut TraceBuilder,
+) -> Result<Record, String> {
     let args = &event.args;
     let what = args.parsed("event", UnifiedMemoryEvent::from_label);
     let mut it = UnifiedMemory::new(at.process, at.span, what.unwrap_or(UnifiedMemoryEvent::Other));

@@ -2,26 +2,26 @@
 
 use cupti_records::*;
 
-use super::event::{Event, Place};
-use crate::harvest::Harvest;
+use super::event::{Event, EventContext};
+use crate::builder::TraceBuilder;
 use crate::json::{self, FromJson};
 use crate::python::carried;
 use crate::{collectives, python};
 
 pub fn range(
     event: &Event<'_>,
-    at: Place,
-    harvest: &mut Harvest,
+    at: EventContext,
+    builder: &mut TraceBuilder,
     kind: RangeKind,
 ) -> Result<Record, String> {
-    let (id, name) = (harvest.range_id(at.process), event.name.name(&mut harvest.names));
+    let (id, name) = (builder.range_id(at.process), event.name.name(&mut builder.names));
     let mut range = Range::new(at.process, id, at.span, event.thread()?, name);
     // Old versions of PyTorch call everything an operator.
     let is_step = kind == RangeKind::Operator && range.name.starts_with("ProfilerStep#");
     range.kind = if is_step { RangeKind::Nested } else { kind };
-    range.attributes = collective_details(event, harvest);
+    range.attributes = collective_details(event, builder);
 
-    let (names, mut sequence, mut forward_thread) = (&mut harvest.names, None, None);
+    let (names, mut sequence, mut forward_thread) = (&mut builder.names, None, None);
     let mut arguments = [None; 2];
     for &(key, value) in event.args.members().iter().filter(|(_, value)| !value.is_null()) {
         match key.raw() {
@@ -62,17 +62,21 @@ pub fn is_function(event: &Event<'_>) -> bool {
     python::is_function_name(event.name.raw()) && event.span().is_ok_and(|(_, ended)| ended)
 }
 
-pub fn function(event: &Event<'_>, at: Place, harvest: &mut Harvest) -> Result<Record, String> {
-    harvest.has_python = true;
-    let name = harvest.names.intern(python::without_address(event.name.text()));
+pub fn function(
+    event: &Event<'_>,
+    at: EventContext,
+    builder: &mut TraceBuilder,
+) -> Result<Record, String> {
+    builder.has_python = true;
+    let name = builder.names.intern(python::without_address(event.name.text()));
     let id = |key| event.args.find(key).and_then(i64::from_json);
     let range = Range::new(at.process, RangeId(0), at.span, event.thread()?, name);
     Ok(carried::function(range, id("Python id"), id("Python parent id")))
 }
 
 /// What an event says of the collective that it performs, under [`collectives::KEYS`].
-pub fn collective_details(event: &Event<'_>, harvest: &mut Harvest) -> Attributes {
-    let (args, names, mut details) = (&event.args, &mut harvest.names, Attributes::new());
+pub fn collective_details(event: &Event<'_>, builder: &mut TraceBuilder) -> Attributes {
+    let (args, names, mut details) = (&event.args, &mut builder.names, Attributes::new());
     if args.find(collectives::OPERATION).is_some() {
         for key in collectives::KEYS {
             if let Some(value) = args.find(key) {
@@ -82,7 +86,7 @@ pub fn collective_details(event: &Event<'_>, harvest: &mut Harvest) -> Attribute
     } else if let Some(operation) = event.name.raw().strip_prefix(b"nccl:")
         && let Some(shapes) = args.find("Input Dims").and_then(|shapes| shapes.elements())
     {
-        // Before PyTorch 2.2, the shapes of arguments are all that there is to go by.
+        // Before PyTorch 2.2, only the shapes of the arguments are recorded.
         details.insert(collectives::OPERATION, names.intern(operation));
         if let Some(elements) = first_elements(&shapes) {
             details.insert(collectives::INPUT_ELEMENTS, elements);
@@ -101,7 +105,7 @@ pub fn collective_details(event: &Event<'_>, harvest: &mut Harvest) -> Attribute
     details
 }
 
-/// The elements in the first of `shapes`, if that is a tensor's.
+/// The number of elements in the first of `shapes`, if that is the shape of a tensor.
 fn first_elements(shapes: &[json::Value<'_>]) -> Option<u64> {
     let sides = shapes.first()?.elements().filter(|sides| !sides.is_empty())?;
     sides.into_iter().try_fold(1, |count: u64, side| count.checked_mul(u64::from_json(side)?))
@@ -109,19 +113,23 @@ fn first_elements(shapes: &[json::Value<'_>]) -> Option<u64> {
 
 pub fn call(
     event: &Event<'_>,
-    at: Place,
-    harvest: &mut Harvest,
+    at: EventContext,
+    builder: &mut TraceBuilder,
     api: Api,
 ) -> Result<Record, String> {
-    let function = event.name.name(&mut harvest.names);
-    let mut call = harvest.call(at.process, at.span, event.thread()?, function);
+    let function = event.name.name(&mut builder.names);
+    let mut call = builder.call(at.process, at.span, event.thread()?, function);
     (call.correlation, call.result) =
         (event.args.or_zero("correlation")?, event.args.or_zero("result")?);
     call.api = api;
     Ok(call.into())
 }
 
-pub fn synchronization(event: &Event<'_>, at: Place, _: &mut Harvest) -> Result<Record, String> {
+pub fn synchronization(
+    event: &Event<'_>,
+    at: EventContext,
+    _: &mut TraceBuilder,
+) -> Result<Record, String> {
     let args = &event.args;
     let kind = match args.find("cuda_sync_kind").unwrap_or(event.name).raw() {
         b"Context Sync" => SyncKind::Device,
@@ -132,15 +140,19 @@ pub fn synchronization(event: &Event<'_>, at: Place, _: &mut Harvest) -> Result<
     };
     let mut it = Synchronization::new(at.process, at.span, kind);
     (it.context, it.origin.correlation) = (args.or_zero("context")?, args.or_zero("correlation")?);
-    // CUPTI's "none" is written as -1 by some versions, and as its unsigned twin by others.
+    // CUPTI's value for "none" is written as -1 by some versions, and as `u32::MAX` by others.
     let id = |key| args.find(key).and_then(u64::from_json).filter(|id| *id != u64::from(u32::MAX));
     it.stream = args.get("sync stream")?.or(id("stream").and_then(|id| id.try_into().ok()));
     it.event = id("wait_on_cuda_event_id");
     Ok(it.into())
 }
 
-pub fn overhead(event: &Event<'_>, at: Place, harvest: &mut Harvest) -> Result<Record, String> {
-    let mut it = Overhead::new(at.process, at.span, event.name.name(&mut harvest.names));
+pub fn overhead(
+    event: &Event<'_>,
+    at: EventContext,
+    builder: &mut TraceBuilder,
+) -> Result<Record, String> {
+    let mut it = Overhead::new(at.process, at.span, event.name.name(&mut builder.names));
     it.thread = event.args.get("thread")?.map(ThreadId);
     Ok(it.into())
 }

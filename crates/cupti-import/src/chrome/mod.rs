@@ -1,4 +1,7 @@
-//! Chrome's trace format as torch.profiler, JAX and cuscope write it.
+//! Reads Chrome's trace format as torch.profiler, JAX and cuscope write it.
+//!
+//! Two threads share the work. `splitter` scans the JSON into batches of `pieces`, and the caller's
+//! thread turns those into records in `events`.
 
 mod descriptions;
 mod event;
@@ -18,33 +21,38 @@ use std::sync::mpsc::{Receiver, Sender};
 
 use self::events::Events;
 use self::pieces::{Piece, Pieces};
-use self::splitter::Handed;
-use crate::harvest::Harvest;
+use self::splitter::ScannedBatch;
+use crate::builder::TraceBuilder;
 use crate::json::Position;
 use crate::{Error, Remark};
 
 pub struct Reader {
     path: PathBuf,
-    handed: Receiver<Handed>,
-    spent: Sender<Pieces>,
+    scanned_batches: Receiver<ScannedBatch>,
+    recycled: Sender<Pieces>,
     events: Events,
 }
 
 impl Reader {
-    pub fn new(path: &Path, text: Box<dyn Read + Send>, harvest: &Harvest) -> Result<Self, Error> {
-        let (handed, spent) = splitter::spawn(path, text).map_err(Error::reading(path))?;
-        Ok(Self { path: path.into(), handed, spent, events: Events::new(harvest) })
+    pub fn new(
+        path: &Path,
+        text: Box<dyn Read + Send>,
+        builder: &TraceBuilder,
+    ) -> Result<Self, Error> {
+        let (scanned_batches, recycled) =
+            splitter::spawn(path, text).map_err(Error::reading(path))?;
+        Ok(Self { path: path.into(), scanned_batches, recycled, events: Events::new(builder) })
     }
 }
 
 impl crate::import::Reader for Reader {
-    fn step(&mut self, harvest: &mut Harvest) -> Result<bool, Error> {
+    fn step(&mut self, builder: &mut TraceBuilder) -> Result<bool, Error> {
         let Self { path, events, .. } = self;
         let (pieces, ending) =
-            self.handed.recv().map_err(io::Error::other).map_err(Error::reading(path))?;
+            self.scanned_batches.recv().map_err(io::Error::other).map_err(Error::reading(path))?;
         let taken = pieces.try_for_each(|piece| match piece {
-            Piece::Member(key, value) => events.descriptions.header(key.raw(), value, harvest),
-            Piece::Event(event) => events.take(event, harvest),
+            Piece::Member(key, value) => events.descriptions.header(key.raw(), value, builder),
+            Piece::Event(event) => events.take(event, builder),
         });
         if let Some(format) = events.others.format {
             return Err(Error::other_format(path, format));
@@ -52,12 +60,12 @@ impl crate::import::Reader for Reader {
         if let Err((reason, Position { line, byte })) = taken {
             return Err(Error::Malformed { path: path.clone(), line, byte, reason });
         }
-        // The splitter may have ended.
-        _ = self.spent.send(pieces);
+        // Return the buffer for reuse. The send fails harmlessly if the splitter has ended.
+        _ = self.recycled.send(pieces);
         let Some(ending) = ending.transpose()? else { return Ok(true) };
-        harvest.remarks.extend(ending.is_cut_off.then_some(Remark::CutOff));
-        ending.repairs.finish(harvest);
-        events.finish(harvest);
+        builder.remarks.extend(ending.is_cut_off.then_some(Remark::CutOff));
+        ending.repairs.finish(builder);
+        events.finish(builder);
         Ok(false)
     }
 }

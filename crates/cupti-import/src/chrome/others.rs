@@ -1,41 +1,41 @@
-//! Tells the traces of other profilers, which have the same form and other events.
+//! Detects the traces of other profilers, which use Chrome's format with events that are not read.
 
 use foldhash::HashSet;
 
 use super::event::{Event, id};
-use crate::harvest::Harvest;
+use crate::builder::TraceBuilder;
 use crate::other_formats::{OLD_AUTOGRAD, ONNX_RUNTIME, ROCPROF};
 
-/// Words that show an event's category, or the name of its process, to be of a GPU.
+/// Words that suggest GPU work, in an event's category or in the name of its process.
 const GPU_WORDS: &[&str] = &["kernel", "gpu", "cuda", "xpu", "device", "memcpy"];
 /// Arguments that only GPU work has.
 const GPU_ARGUMENTS: &[&str] = &["stream", "grid", "kernel_details", "memcpy_details"];
-const MOST_PIDS: usize = 4096;
+const MAX_PIDS: usize = 4096;
 
 #[derive(Default)]
-pub struct Others {
-    /// What the file has shown itself to be, with what to do.
+pub struct OtherProfilers {
+    /// The advice for the file's format, once that has been recognized as unsupported.
     pub format: Option<&'static str>,
     /// The `pid`s that are named after a GPU, and those with events that were not read.
-    of_gpus: HashSet<i64>,
-    unread: HashSet<i64>,
+    gpu_pids: HashSet<i64>,
+    unread_pids: HashSet<i64>,
 }
 
-impl Others {
+impl OtherProfilers {
     pub fn metadata(&mut self, event: &Event<'_>) {
         let name = event.args.find("name").or(event.args.find("labels"));
         if event.name.raw().starts_with(b"process_")
-            && name.is_some_and(|it| is_of_gpu(it.raw()))
-            && self.of_gpus.len() < MOST_PIDS
+            && name.is_some_and(|it| suggests_gpu(it.raw()))
+            && self.gpu_pids.len() < MAX_PIDS
         {
-            self.of_gpus.insert(id(event.pid));
+            self.gpu_pids.insert(id(event.pid));
         }
     }
 
-    /// Counts an event that no record stands for.
+    /// Counts an event for which there is no record type.
     #[cold]
-    pub fn unmodelled(&mut self, event: &Event<'_>, harvest: &mut Harvest) {
-        harvest.unmodelled.add(&event.kind(), 1);
+    pub fn unmodelled(&mut self, event: &Event<'_>, builder: &mut TraceBuilder) {
+        builder.unmodelled.add(&event.kind(), 1);
         let has = |key: &&str| event.args.find(key).is_some();
         self.format = self.format.or(match (event.category, event.name.raw()) {
             (b"Session", name) if name.starts_with(b"model_") => Some(ONNX_RUNTIME),
@@ -48,22 +48,22 @@ impl Others {
             _ => None,
         });
         if matches!(event.phase, b"X" | b"B" | b"b") {
-            harvest.has_unread_gpu_events |= is_of_gpu(event.category)
+            builder.has_unread_gpu_events |= suggests_gpu(event.category)
                 || event.tid.raw().to_ascii_lowercase().starts_with(b"stream")
-                || is_of_gpu(event.pid.raw())
+                || suggests_gpu(event.pid.raw())
                 || GPU_ARGUMENTS.iter().any(has);
-            if self.unread.len() < MOST_PIDS {
-                self.unread.insert(id(event.pid));
+            if self.unread_pids.len() < MAX_PIDS {
+                self.unread_pids.insert(id(event.pid));
             }
         }
     }
 
-    pub fn finish(&self, harvest: &mut Harvest) {
-        harvest.has_unread_gpu_events |= !self.unread.is_disjoint(&self.of_gpus);
+    pub fn finish(&self, builder: &mut TraceBuilder) {
+        builder.has_unread_gpu_events |= !self.unread_pids.is_disjoint(&self.gpu_pids);
     }
 }
 
-fn is_of_gpu(name: &[u8]) -> bool {
+fn suggests_gpu(name: &[u8]) -> bool {
     let name = String::from_utf8_lossy(&name[..name.len().min(200)]).to_ascii_lowercase();
     GPU_WORDS.iter().any(|word| name.contains(word))
 }

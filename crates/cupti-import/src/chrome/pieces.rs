@@ -64,7 +64,7 @@ impl Pieces {
         self.sizes.push((true, (self.values.len() - before) as u32));
     }
 
-    /// Gives each piece to `take`, until that fails. The error comes with the piece's position.
+    /// Calls `take` on each piece until it fails. The error is returned with that piece's position.
     #[inline]
     pub fn try_for_each<E>(
         &self,

@@ -1,28 +1,30 @@
-//! Reads on past an event that is not valid JSON, and counts those.
+//! Repairs or skips the events that are not valid JSON, and counts them.
 
 use cupti_records::LossCause;
 
 use crate::Remark;
-use crate::harvest::Harvest;
+use crate::builder::TraceBuilder;
 use crate::json::mend::{self, Failure};
 use crate::json::{Fault, Scanner, Stream};
 
 #[derive(Default)]
 pub struct Repairs {
-    mended: Places,
-    skipped: Places,
-    /// Whether the last piece was mended or skipped, and how far before its end its fault was.
+    mended: Occurrences,
+    skipped: Occurrences,
+    /// Set if the last piece was invalid: whether it was repaired (or else skipped), and how many
+    /// bytes before its end the fault was.
     last: Option<(bool, usize)>,
 }
 
 #[derive(Default)]
-struct Places {
+struct Occurrences {
     count: u64,
     first_line: u64,
 }
 
 impl Repairs {
-    /// Takes the event at `start`, which has `fault`. Gives it as JSON, or nothing if it is skipped.
+    /// Consumes the event at `start`, which has `fault`. Returns it as valid JSON, or `None` if it
+    /// was skipped.
     #[cold]
     pub fn event(
         &mut self,
@@ -36,7 +38,7 @@ impl Repairs {
             Ok(json) => Some(json),
             Err(Failure::Short) => return Err(Fault::Short),
             Err(Failure::Damaged) => return Err(fault),
-            Err(Failure::Endless) => {
+            Err(Failure::UnterminatedString) => {
                 *scanner = scanner.restarted(start);
                 mend::skip_event(scanner).map(|()| None)?
             }
@@ -45,7 +47,7 @@ impl Repairs {
         Ok(mended)
     }
 
-    /// Takes the value at `start` in the header, which has `fault`, and gives it as JSON.
+    /// Consumes the header's value at `start`, which has `fault`, and returns it as valid JSON.
     #[cold]
     pub fn member(
         &mut self,
@@ -65,21 +67,21 @@ impl Repairs {
     #[inline]
     pub fn count(&mut self, stream: &mut Stream) {
         if let Some((is_mended, back)) = self.last.take() {
-            let places = if is_mended { &mut self.mended } else { &mut self.skipped };
-            if places.count == 0 {
-                places.first_line = stream.position_before(back).line;
+            let occurrences = if is_mended { &mut self.mended } else { &mut self.skipped };
+            if occurrences.count == 0 {
+                occurrences.first_line = stream.position_before(back).line;
             }
-            places.count += 1;
+            occurrences.count += 1;
         }
     }
 
-    pub fn finish(&self, harvest: &mut Harvest) {
-        if let Places { count: count @ 1.., first_line: line } = self.mended {
-            harvest.remarks.push(Remark::Mended { count, line });
+    pub fn finish(&self, builder: &mut TraceBuilder) {
+        if let Occurrences { count: count @ 1.., first_line: line } = self.mended {
+            builder.remarks.push(Remark::Mended { count, line });
         }
-        if let Places { count: count @ 1.., first_line: line } = self.skipped {
-            harvest.remarks.push(Remark::Unreadable { count, line });
-            harvest.losses.push((
+        if let Occurrences { count: count @ 1.., first_line: line } = self.skipped {
+            builder.remarks.push(Remark::Unreadable { count, line });
+            builder.losses.push((
                 LossCause::Undecodable,
                 count,
                 "events that are not valid JSON".into(),

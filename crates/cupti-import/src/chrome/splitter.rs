@@ -1,5 +1,5 @@
-//! Finds the header's members and the events in a file. It runs on a thread of its own, because that
-//! takes about as long as making records of them.
+//! Splits a JSON trace into the header's members and the events. It runs on a thread of its own,
+//! because scanning takes about as long as making the records.
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -12,8 +12,8 @@ use super::repairs::Repairs;
 use crate::json::{Fault, Scanner, Stop, Stream, Value};
 use crate::{Error, other_formats};
 
-/// How much text is handed over at a time.
-const HANDED_BYTES: usize = 256 << 10;
+/// How much text is sent to the reading thread at a time.
+const BATCH_BYTES: usize = 256 << 10;
 
 /// How a trace ended.
 pub struct Ending {
@@ -21,16 +21,17 @@ pub struct Ending {
     pub repairs: Repairs,
 }
 
-/// Some pieces and, after the last, how the file ended.
-pub type Handed = (Pieces, Option<Result<Ending, Error>>);
+/// A batch of pieces. The last batch also says how the file ended.
+pub type ScannedBatch = (Pieces, Option<Result<Ending, Error>>);
 
-/// Starts the thread, which ends with the text or when the receiver is dropped. It fills the pieces
-/// that are sent back again.
+/// Starts the scanning thread, which ends at the end of the text or when the receiver is dropped.
+/// Buffers that are returned through the sender are reused.
 pub fn spawn(
     path: &Path,
     text: Box<dyn Read + Send>,
-) -> io::Result<(Receiver<Handed>, Sender<Pieces>)> {
-    let ((to_reader, handed), (to_splitter, spent)) = (sync_channel(2), channel::<Pieces>());
+) -> io::Result<(Receiver<ScannedBatch>, Sender<Pieces>)> {
+    let ((to_reader, scanned_batches), (to_splitter, recycled)) =
+        (sync_channel(2), channel::<Pieces>());
     let (path, stream) = (path.into(), Stream::new(text));
     let (pieces, repairs) = Default::default();
     let mut splitter = Splitter {
@@ -51,8 +52,8 @@ pub fn spawn(
                 Ok(next) => splitter.state = next,
                 Err(stop) => break splitter.conclude(stop),
             }
-            if splitter.pieces.bytes() >= HANDED_BYTES {
-                let mut next = spent.try_recv().unwrap_or_default();
+            if splitter.pieces.bytes() >= BATCH_BYTES {
+                let mut next = recycled.try_recv().unwrap_or_default();
                 next.clear();
                 if to_reader.send((std::mem::replace(&mut splitter.pieces, next), None)).is_err() {
                     return;
@@ -61,7 +62,7 @@ pub fn spawn(
         };
         _ = to_reader.send((splitter.pieces, Some(ending)));
     })?;
-    Ok((handed, to_splitter))
+    Ok((scanned_batches, to_splitter))
 }
 
 struct Splitter {
@@ -70,7 +71,8 @@ struct Splitter {
     state: State,
     /// Whether the file is an array of events with no object around it.
     bare: bool,
-    /// Whether the file has shown itself to be a trace, so that a fault in it is damage.
+    /// Whether the file has been recognized as a trace. An error after that means a damaged trace,
+    /// and an error before it means some other kind of file.
     is_trace: bool,
     pieces: Pieces,
     repairs: Repairs,
@@ -142,7 +144,8 @@ impl Splitter {
         Ok(next)
     }
 
-    /// Makes what it can of the reason that the text went no further.
+    /// Decides whether the reason that scanning stopped is a normal end, a truncated trace or an
+    /// error.
     fn conclude(&mut self, stop: Stop) -> Result<Ending, Error> {
         let path = self.path.clone();
         let refuse = |reason: &str| Err(Error::not_a_trace(&path, reason));
@@ -169,7 +172,7 @@ impl Splitter {
     }
 }
 
-/// Gives the event's length in the file, unless it was skipped.
+/// Scans one event into `pieces`. Returns its length in the file, or `None` if it was skipped.
 #[inline]
 fn take_event(
     scanner: &mut Scanner<'_>,
@@ -200,7 +203,8 @@ fn take_event(
     Ok(Some(scanner.at - start))
 }
 
-/// Takes the value of `key` in the object around the events, and gives its length in the file.
+/// Scans the value of `key` in the top-level object into `pieces`, and returns its length in the
+/// file.
 fn take_member(
     scanner: &mut Scanner<'_>,
     key: Value<'_>,

@@ -7,13 +7,14 @@ use std::thread;
 const CHUNK_BYTES: usize = 256 << 10;
 const CHUNKS_AHEAD: usize = 4;
 
-/// Reads what its source gives. Its thread ends with the source, or when this is dropped.
-pub struct Ahead {
+/// Reads from its source on another thread. The thread ends at the end of the source, or when this
+/// is dropped.
+pub struct ReadAhead {
     chunks: Receiver<io::Result<Vec<u8>>>,
     current: Cursor<Vec<u8>>,
 }
 
-impl Ahead {
+impl ReadAhead {
     pub fn new(mut source: impl Read + Send + 'static) -> io::Result<Self> {
         let (sender, chunks) = sync_channel(CHUNKS_AHEAD);
         thread::Builder::new().name("inflate".into()).spawn(move || {
@@ -30,7 +31,7 @@ impl Ahead {
     }
 }
 
-impl Read for Ahead {
+impl Read for ReadAhead {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.current.position() == self.current.get_ref().len() as u64 {
             self.current = Cursor::new(self.chunks.recv().unwrap_or(Ok(Vec::new()))?);

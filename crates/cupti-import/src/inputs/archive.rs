@@ -1,4 +1,5 @@
-//! Unpacks tar and zip archives into one temporary file. The names in them are only ever shown.
+//! Unpacks tar and zip archives into one temporary file. An entry's name is only used in messages,
+//! and never as a path to write to.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -13,25 +14,26 @@ use super::{Input, folder};
 use crate::scratch::{Scratch, Section};
 use crate::{Error, Note, Remark};
 
-const MOST_FILES: usize = 1 << 16;
+const MAX_FILES: usize = 1 << 16;
 /// A CI job's artifact is often a zip around a tgz.
-const MOST_NESTING: u8 = 2;
-/// Of a file that is no trace, this much is kept to say what it is.
-const TELLING_BYTES: usize = 4096;
+const MAX_NESTING: u8 = 2;
+/// How much is kept of a file that is not a trace, so that a message can name its format.
+const IDENTIFYING_BYTES: usize = 4096;
 
 pub fn unpack(
     archive: &Input,
     content: Content,
-    taken: &Arc<AtomicU64>,
+    bytes_read: &Arc<AtomicU64>,
 ) -> Result<Unpacked, Error> {
-    if archive.archives >= MOST_NESTING {
-        let reason = format!("archives nest deeper than the limit of {MOST_NESTING}");
+    if archive.archives >= MAX_NESTING {
+        let reason = format!("archives nest deeper than the limit of {MAX_NESTING}");
         return Err(Error::not_a_trace(&archive.path, reason));
     }
     let (scratch, unpacked, datasets) = Default::default();
-    let mut files = Files { archive, taken, scratch, unpacked, datasets, entries: 0, bytes: 0 };
+    let mut files =
+        Unpacker { archive, bytes_read, scratch, unpacked, datasets, entries: 0, bytes: 0 };
     if content.format == Format::Zip { files.zip(content) } else { files.tar(content) }?;
-    let Files { mut unpacked, datasets, .. } = files;
+    let Unpacker { mut unpacked, datasets, .. } = files;
     // A dataset's files lie in a folder for each table.
     unpacked
         .inputs
@@ -39,15 +41,15 @@ pub fn unpack(
     let remark =
         Remark::Skipped("it is a dataset; unpack the archive, and name that folder".into());
     unpacked.notes.extend(datasets.into_iter().map(|path| Note { path, remark: remark.clone() }));
-    let archive_bytes = archive.size_on_disk(taken.load(Relaxed));
+    let archive_bytes = archive.size_on_disk(bytes_read.load(Relaxed));
     unpacked.inputs.iter_mut().for_each(|input| input.archive_bytes = archive_bytes);
     folder::choose(&mut unpacked.inputs, &mut unpacked.notes);
     Ok(unpacked)
 }
 
-struct Files<'a> {
+struct Unpacker<'a> {
     archive: &'a Input,
-    taken: &'a Arc<AtomicU64>,
+    bytes_read: &'a Arc<AtomicU64>,
     scratch: Scratch,
     unpacked: Unpacked,
     datasets: BTreeSet<PathBuf>,
@@ -56,10 +58,10 @@ struct Files<'a> {
     bytes: u64,
 }
 
-impl Files<'_> {
+impl Unpacker<'_> {
     fn tar(&mut self, content: Content) -> Result<(), Error> {
         let reading = Error::reading(&self.archive.path);
-        let mut tar = tar::Archive::new(Ending { bytes: content.bytes, has_ended: false });
+        let mut tar = tar::Archive::new(EndDetector { bytes: content.bytes, has_ended: false });
         let read = tar.entries().map_err(&reading)?.try_for_each(|entry| {
             let entry = entry.map_err(&reading)?;
             let kind = entry.header().entry_type();
@@ -74,7 +76,7 @@ impl Files<'_> {
             self.unpacked.notes.push(Note { path, remark: Remark::ArchiveCutOff });
             return Ok(());
         }
-        // The checksum of its compression comes last.
+        // Read to the end, because that is where the compression's checksum is.
         read.and_then(|()| io::copy(&mut rest, &mut io::sink()).map(drop).map_err(reading))
     }
 
@@ -97,12 +99,12 @@ impl Files<'_> {
         Ok(())
     }
 
-    /// Takes an entry, which has a `name` if it is a file.
+    /// Unpacks an entry. `name` is `None` if it is not a regular file.
     fn add(&mut self, name: Option<String>, entry: impl Read) -> Result<(), Error> {
         let archive = self.archive;
         self.entries += 1;
-        if self.entries > MOST_FILES {
-            let reason = format!("the archive has more entries than the limit of {MOST_FILES}");
+        if self.entries > MAX_FILES {
+            let reason = format!("the archive has more entries than the limit of {MAX_FILES}");
             return Err(Error::not_a_trace(&archive.path, reason));
         }
         let Some(name) = name.and_then(|name| visible(Path::new(&name))) else { return Ok(()) };
@@ -111,35 +113,35 @@ impl Files<'_> {
             self.datasets.insert(archive.path.join(dataset));
         }
         let (path, mut head) = (archive.path.join(name), Vec::new());
-        let mut entry = archive.bounded(entry, self.taken);
-        entry.given = self.bytes;
+        let mut entry = archive.bounded(entry, self.bytes_read);
+        entry.produced = self.bytes;
         entry.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(Error::reading(&path))?;
         let is_wanted =
             content::may_hold_a_trace(&head) || path.extension() == Some("nsys-rep".as_ref());
         let section = self.scratch.append(|file| match is_wanted {
             true => content::copy(&path, head.chain(&mut entry), file),
-            false => content::copy(&path, &head[..head.len().min(TELLING_BYTES)], file),
+            false => content::copy(&path, &head[..head.len().min(IDENTIFYING_BYTES)], file),
         })?;
-        self.bytes = entry.given;
+        self.bytes = entry.produced;
         let archives = archive.archives + 1;
         self.unpacked.inputs.push(Input { path, archives, ..archive.replaced_by(section) });
         Ok(())
     }
 }
 
-/// `name` without a root or dots, unless a part of it is hidden.
+/// `name` without a root or any `.` and `..`, or `None` if one of its components is hidden.
 fn visible(name: &Path) -> Option<PathBuf> {
     let parts = name.components().filter(|part| matches!(part, Component::Normal(_)));
     Some(PathBuf::from_iter(parts)).filter(|name| !name.iter().any(folder::is_hidden))
 }
 
 /// Notes whether its reader has come to the end.
-struct Ending<R> {
+struct EndDetector<R> {
     bytes: R,
     has_ended: bool,
 }
 
-impl<R: Read> Read for Ending<R> {
+impl<R: Read> Read for EndDetector<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.bytes.read(buffer)?;
         self.has_ended |= count == 0 && !buffer.is_empty();

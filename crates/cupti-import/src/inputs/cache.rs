@@ -1,4 +1,4 @@
-//! Keeps what is slow or impossible to get twice.
+//! Caches the inputs that are slow or impossible to read twice.
 
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
@@ -18,7 +18,7 @@ pub struct FileCache(Arc<Mutex<HashMap<Key, Unpacked>>>);
 /// An input's path and, since an archive may have one name twice, where its bytes are stored.
 type Key = (PathBuf, Option<u64>);
 
-/// The files that stand for an input.
+/// The files that an input was unpacked or converted to.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Unpacked {
     pub inputs: Vec<Input>,
@@ -26,9 +26,8 @@ pub(super) struct Unpacked {
 }
 
 impl FileCache {
-    /// Whether `path` is an archive or a folder of several files, and so may hold the traces of several
-    /// machines.
-    /// It is false for a pipe, which cannot be looked at without using it up.
+    /// Whether `path` is an archive or a folder of several files, and so may hold the traces of
+    /// several machines. It is false for a pipe, which cannot be inspected without consuming it.
     pub fn holds_files(&self, path: &Path) -> bool {
         let input = match path {
             _ if path.as_os_str() == STANDARD_INPUT => self.standard_input().ok(),

@@ -1,4 +1,4 @@
-//! Opens a file, undoes its compression, and tells by its first bytes what it is.
+//! Opens a file, decompresses it, and detects its format from its first bytes.
 
 use std::fs::File;
 use std::hash::BuildHasher;
@@ -10,18 +10,19 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use encoding_rs_io::DecodeReaderBytes;
 
 use super::Input;
-use super::ahead::Ahead;
+use super::ahead::ReadAhead;
 use super::gzip::Inflated;
 use crate::{Error, json, other_formats};
 
 pub const HEAD_BYTES: u64 = 1 << 16;
-/// Any file may expand to this, and to [`MOST_EXPANSION`] times its size more.
+/// The limit on decompression: a file may expand to this many bytes plus [`MAX_EXPANSION`] times
+/// its size.
 const FREE_BYTES: u64 = 256 << 20;
-const MOST_EXPANSION: u64 = 2000;
+const MAX_EXPANSION: u64 = 2000;
 /// A browser may gzip a download that was compressed already.
-const MOST_COMPRESSIONS: usize = 3;
-/// zstd keeps as much in memory as its window: here up to 1 GiB.
-const MOST_WINDOW_BITS: u32 = 30;
+const MAX_COMPRESSIONS: usize = 3;
+/// zstd's decoder keeps its whole window in memory. This allows windows of up to 1 GiB.
+const MAX_WINDOW_BITS: u32 = 30;
 
 type Bytes = Box<dyn Read + Send>;
 
@@ -56,12 +57,12 @@ impl Format {
     }
 }
 
-/// What stands between a file's bytes and its content.
+/// A compression or text encoding that has to be undone to get at a file's content.
 #[derive(Clone, Copy, PartialEq)]
 enum Coding {
     Gzip,
     Zstd,
-    /// With the byte order mark that the text lacks, if it does.
+    /// Holds the byte order mark to put in front, or nothing if the text has one.
     Utf16(&'static [u8]),
 }
 
@@ -84,15 +85,15 @@ impl Coding {
             Self::Gzip => Box::new(Inflated::new(bytes)),
             Self::Zstd => {
                 let mut decoder = zstd::Decoder::new(bytes)?;
-                decoder.window_log_max(MOST_WINDOW_BITS)?;
-                Box::new(EndsAtCut(decoder))
+                decoder.window_log_max(MAX_WINDOW_BITS)?;
+                Box::new(AllowTruncation(decoder))
             }
             Self::Utf16(mark) => Box::new(DecodeReaderBytes::new(mark.chain(bytes))),
         })
     }
 }
 
-/// Whether a file that begins so has to be read on to tell if it is a trace.
+/// Whether a file that begins with `head` could be a trace, or contain one.
 pub fn may_hold_a_trace(head: &[u8]) -> bool {
     let text = json::trim_start(head);
     Coding::of(head).is_some()
@@ -103,27 +104,28 @@ pub fn may_hold_a_trace(head: &[u8]) -> bool {
 /// An open file.
 pub struct Content {
     pub format: Format,
-    /// Of its first bytes, however it was saved.
+    /// A hash of the content's first bytes, after decompression.
     pub hash: u64,
-    /// Whether these are the very bytes of a regular file at the input's path.
+    /// Whether the content is exactly the regular file at the input's path, with no decompression
+    /// or unpacking.
     pub is_on_disk: bool,
     pub bytes: Bytes,
 }
 
 impl Input {
-    /// Opens the file, which may be a pipe. Counts the bytes taken from it in `taken`.
-    pub(super) fn open(&self, taken: &Arc<AtomicU64>) -> Result<Content, Error> {
+    /// Opens the file, which may be a pipe. Counts the bytes taken from it in `bytes_read`.
+    pub(super) fn open(&self, bytes_read: &Arc<AtomicU64>) -> Result<Content, Error> {
         let reading = Error::reading(&self.path);
         let file: Bytes = match &self.stored {
             Some(section) => Box::new(section.clone()),
             None => Box::new(File::open(&self.path).map_err(&reading)?),
         };
         let (mut head, mut bytes) =
-            peek(Box::new(Counted(file, taken.clone()))).map_err(&reading)?;
+            peek(Box::new(CountingReader(file, bytes_read.clone()))).map_err(&reading)?;
         let mut is_coded = false;
-        for _ in 0..=MOST_COMPRESSIONS {
+        for _ in 0..=MAX_COMPRESSIONS {
             let Some(coding) = Coding::of(&head) else { break };
-            let decoded = self.bounded(coding.undo(bytes).map_err(&reading)?, taken);
+            let decoded = self.bounded(coding.undo(bytes).map_err(&reading)?, bytes_read);
             ((head, bytes), is_coded) = (peek(Box::new(decoded)).map_err(&reading)?, true);
         }
         let mut format = Format::of(&head);
@@ -132,7 +134,7 @@ impl Input {
             if self.name().ends_with(".nsys-rep") && !may_hold_a_trace(&head) {
                 format = Format::NsightReport;
             } else if is_coded {
-                bytes = Box::new(Ahead::new(bytes).map_err(&reading)?);
+                bytes = Box::new(ReadAhead::new(bytes).map_err(&reading)?);
             }
         }
         let hash = foldhash::quality::FixedState::default().hash_one(&head);
@@ -140,25 +142,32 @@ impl Input {
         Ok(Content { format, hash, is_on_disk, bytes })
     }
 
-    /// The size of the file that the user has, of which `taken` bytes have been read.
-    pub(super) fn size_on_disk(&self, taken: u64) -> u64 {
-        if self.archives > 0 { self.archive_bytes } else { self.bytes.max(taken) }
+    /// The size of the file that the user has, of which `bytes_read` bytes have been read.
+    pub(super) fn size_on_disk(&self, bytes_read: u64) -> u64 {
+        if self.archives > 0 { self.archive_bytes } else { self.bytes.max(bytes_read) }
     }
 
-    /// What `expanded` gives, or an error once that is too much for a file of this size.
-    pub(super) fn bounded<R>(&self, expanded: R, taken: &Arc<AtomicU64>) -> Bounded<R> {
-        Bounded { expanded, given: 0, input: self.clone(), taken: taken.clone() }
+    /// Wraps `expanded` in a reader that fails once it has produced too much for a file of this
+    /// size.
+    pub(super) fn bounded<R>(&self, expanded: R, bytes_read: &Arc<AtomicU64>) -> ExpansionLimit<R> {
+        ExpansionLimit {
+            expanded,
+            produced: 0,
+            input: self.clone(),
+            bytes_read: bytes_read.clone(),
+        }
     }
 }
 
-/// The first bytes, and all bytes.
+/// Returns the first bytes, and a reader that still yields all the bytes.
 fn peek(mut all: Bytes) -> io::Result<(Vec<u8>, Bytes)> {
     let mut head = Vec::new();
     all.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
     Ok((head.clone(), Box::new(Cursor::new(head).chain(all))))
 }
 
-/// Copies the bytes of the file at `path` to a temporary file, and tells which of the two failed.
+/// Copies the content of the file at `path` to a temporary file. The error says whether reading or
+/// writing failed.
 pub fn copy(path: &Path, mut from: impl Read, to: &mut impl Write) -> Result<(), Error> {
     let mut buffer = vec![0; HEAD_BYTES as usize];
     loop {
@@ -180,30 +189,30 @@ impl Content {
     }
 }
 
-struct Counted(Bytes, Arc<AtomicU64>);
+struct CountingReader(Bytes, Arc<AtomicU64>);
 
-impl Read for Counted {
+impl Read for CountingReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.0.read(buffer).inspect(|count| _ = self.1.fetch_add(*count as u64, Relaxed))
     }
 }
 
-pub(super) struct Bounded<R> {
+pub(super) struct ExpansionLimit<R> {
     expanded: R,
-    /// How much has come from it, and from any before it that share its limit.
-    pub given: u64,
+    /// How many bytes it has produced, including those of earlier readers that share its limit.
+    pub produced: u64,
     input: Input,
-    taken: Arc<AtomicU64>,
+    bytes_read: Arc<AtomicU64>,
 }
 
-impl<R: Read> Read for Bounded<R> {
+impl<R: Read> Read for ExpansionLimit<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.expanded.read(buffer)?;
-        self.given += count as u64;
-        let size = self.input.size_on_disk(self.taken.load(Relaxed));
-        if self.given.saturating_sub(FREE_BYTES) > size.saturating_mul(MOST_EXPANSION) {
+        self.produced += count as u64;
+        let size = self.input.size_on_disk(self.bytes_read.load(Relaxed));
+        if self.produced.saturating_sub(FREE_BYTES) > size.saturating_mul(MAX_EXPANSION) {
             return Err(io::Error::other(format!(
-                "it expands past the limit of {} MiB plus {MOST_EXPANSION} times its size; \
+                "it expands past the limit of {} MiB plus {MAX_EXPANSION} times its size; \
                  if that is right, unpack it first",
                 FREE_BYTES >> 20
             )));
@@ -212,10 +221,10 @@ impl<R: Read> Read for Bounded<R> {
     }
 }
 
-/// Ends where the file is cut off, as a plain one would.
-struct EndsAtCut<R>(R);
+/// Treats a truncated stream as one that ends early, as an uncompressed file would.
+struct AllowTruncation<R>(R);
 
-impl<R: Read> Read for EndsAtCut<R> {
+impl<R: Read> Read for AllowTruncation<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match self.0.read(buffer) {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(0),

@@ -11,10 +11,11 @@ use foldhash::{HashMap, HashSet};
 use super::Input;
 use crate::{Error, Note, Remark};
 
-/// Hosts that begin to profile together name their runs within this many seconds.
+/// JAX names a run after its start time. Machines that start profiling together get names within
+/// this many seconds.
 const ONE_RUN_SECONDS: u64 = 60;
-/// Copying two files may give them times this far apart.
-const COPYING: Duration = Duration::from_secs(60);
+/// Copying two files can leave their modification times this far apart.
+const COPY_TIME_TOLERANCE: Duration = Duration::from_secs(60);
 
 /// The files directly in `folder` that are not hidden, and those that JAX has put below it.
 pub fn list(folder: &Path) -> Result<Vec<Input>, Error> {
@@ -69,7 +70,10 @@ pub fn choose(inputs: &mut Vec<Input>, notes: &mut Vec<Note>) {
         };
         if let Some(export) = twin(".nsys-rep", ".sqlite") {
             let modified = |path: &Path| fs::metadata(path).and_then(|it| it.modified()).ok();
-            if modified(&export).zip(modified(&input.path)).is_some_and(|(a, b)| a + COPYING < b) {
+            if modified(&export)
+                .zip(modified(&input.path))
+                .is_some_and(|(a, b)| a + COPY_TIME_TOLERANCE < b)
+            {
                 notes.push(Note { path: export, remark: Remark::OlderThanReport });
             }
             return false;
@@ -80,7 +84,7 @@ pub fn choose(inputs: &mut Vec<Input>, notes: &mut Vec<Note>) {
     });
 }
 
-/// Keeps the newest of JAX's runs, and those just before it that are of other hosts.
+/// Keeps the newest of JAX's runs, and the runs just before it that come from other machines.
 fn drop_older_runs(inputs: &mut Vec<Input>, notes: &mut Vec<Note>) {
     let mut runs = BTreeMap::<PathBuf, Vec<OsString>>::new();
     for input in inputs.iter() {
@@ -89,7 +93,7 @@ fn drop_older_runs(inputs: &mut Vec<Input>, notes: &mut Vec<Note>) {
             runs.entry(run.into()).or_default().extend(name.map(Into::into));
         }
     }
-    // For each folder of runs, when its newest began, and the files of the runs that are kept.
+    // For each folder of runs: its newest run, and the file names in the runs that are kept.
     let (mut kept, mut older) = (HashMap::default(), HashSet::default());
     for (run, names) in runs.iter().rev() {
         let (newest, seen) = kept.entry(run.parent()).or_insert((run, HashSet::default()));
@@ -114,14 +118,15 @@ fn seconds_in_name(run: &Path) -> Option<u64> {
     [1, 12, 31, 24, 60, 60].into_iter().try_fold(0, add)
 }
 
-/// The refusal of a folder or archive in which every file was skipped with one of `notes`.
+/// The error for a folder or archive in which every file was skipped. It quotes up to three of
+/// `notes`.
 pub fn no_traces(folder: &Path, notes: &[Note]) -> Error {
     let reason = match folder.is_dir() {
         true => "the folder is no dataset, and no JSON trace or SQLite export lies directly in it",
         false => "the archive holds no JSON trace or SQLite export",
     };
     let mut skipped = Vec::from_iter(notes.iter().filter(|note| note.path.starts_with(folder)));
-    // What says how to go on comes first.
+    // Notes with advice, which follows a semicolon, come first.
     skipped.sort_by_key(|it| !matches!(&it.remark, Remark::Skipped(why) if why.contains("; ")));
     let text = skipped.iter().take(3).fold(reason.to_owned(), |text, it| format!("{text}\n  {it}"));
     Error::not_a_trace(folder, text)

@@ -1,4 +1,4 @@
-//! Inflates gzip as it is found: in several members, padded with zeros, or cut off.
+//! Decompresses gzip files, including those with several members, with zero padding, or truncated.
 
 use std::io::{self, BufRead, BufReader, Read};
 
@@ -6,7 +6,8 @@ use flate2::bufread::GzDecoder;
 
 const BUFFER_BYTES: usize = 32 << 10;
 
-/// The text of all members. It ends where the file is cut off, as a plain one would.
+/// The concatenated content of all members. A truncated file just ends early, as an uncompressed
+/// one would.
 pub struct Inflated<R>(Option<GzDecoder<BufReader<R>>>);
 
 impl<R: Read> Inflated<R> {

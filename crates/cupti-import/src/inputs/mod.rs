@@ -22,14 +22,15 @@ pub const STANDARD_INPUT: &str = "-";
 
 #[derive(Clone, Debug)]
 pub struct Input {
-    /// What messages call it. For a file in an archive, it goes on from the archive's path.
+    /// The path that messages show. For a file in an archive, it is the archive's path followed by
+    /// the entry's name.
     pub path: PathBuf,
     pub bytes: u64,
     /// The folder or archive that the user named, if the file was found in one.
     pub folder: Option<PathBuf>,
     /// Its bytes, if they are not at `path`.
     stored: Option<Section>,
-    /// How many archives are around it, and the size of the outermost.
+    /// How deeply it is nested in archives, and the size of the outermost archive.
     archives: u8,
     archive_bytes: u64,
 }
@@ -40,7 +41,7 @@ impl Input {
         Self { path, bytes, folder, stored: None, archives: 0, archive_bytes: 0 }
     }
 
-    /// The same input with other bytes.
+    /// The same input, with its content replaced by `section`.
     fn replaced_by(&self, section: Section) -> Self {
         Self { bytes: section.length, stored: Some(section), ..self.clone() }
     }

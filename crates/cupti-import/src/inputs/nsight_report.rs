@@ -1,4 +1,4 @@
-//! Has Nsight Systems export its own report, whose format is not public.
+//! Runs `nsys export` to convert a report of Nsight Systems, whose format is not public.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -13,7 +13,7 @@ use crate::scratch::Section;
 pub fn export(report: &Input, content: Content) -> Result<Unpacked, Error> {
     let path = &report.path;
     let mut copy = None;
-    // `nsys` goes by the extension, and would take a leading dash for an option.
+    // `nsys` needs the right extension, and would parse a path with a leading dash as an option.
     let source = match content.is_on_disk && path.extension() == Some("nsys-rep".as_ref()) {
         true => std::path::absolute(path).map_err(Error::reading(path))?,
         false => copy.insert(content.save(path, ".nsys-rep")?).to_path_buf(),

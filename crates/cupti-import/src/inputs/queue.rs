@@ -13,15 +13,16 @@ use crate::{Error, Note, Remark};
 pub struct Queue {
     cache: FileCache,
     waiting: VecDeque<Input>,
-    /// The archives among other files. They are read last, and only if none of those is a trace.
+    /// The archives that were found among other files. They are read last, and only if none of
+    /// those other files is a trace.
     archives: VecDeque<Input>,
-    /// Whether the current file is one of those.
+    /// Whether the current file came from `archives`.
     is_at_archive: bool,
     /// The traces found in each folder or archive that the user named.
     found: BTreeMap<PathBuf, Found>,
     bytes: u64,
     bytes_done: u64,
-    /// Of the current file.
+    /// How many bytes of the current file have been read.
     bytes_taken: Arc<AtomicU64>,
 }
 
@@ -29,7 +30,7 @@ pub struct Queue {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Outcome {
     NoTrace,
-    /// Such as `[]`, which may well be something else.
+    /// A trace with no events, such as `[]`, which may well be some other kind of file.
     Empty,
     Trace,
 }
@@ -37,9 +38,10 @@ pub enum Outcome {
 #[derive(Default)]
 struct Found {
     has_any: bool,
-    /// How many archives are around the traces.
+    /// The depths of nesting in archives at which traces were found.
     depths: BTreeSet<u8>,
-    /// The folders that hold them, except within the archives of a folder.
+    /// The folders that hold the traces. Folders inside an archive that is itself in a folder do
+    /// not count.
     folders: BTreeSet<PathBuf>,
 }
 
@@ -74,7 +76,8 @@ impl Queue {
         self.waiting.pop_front().or_else(|| self.archives.pop_front())
     }
 
-    /// Opens the file that was popped last. Gives nothing if other files have taken its place.
+    /// Opens the file that was popped last. Returns `None` if it was deferred, or replaced in the
+    /// queue by the files that it unpacks to.
     pub fn open(&mut self, input: &Input, notes: &mut Vec<Note>) -> Result<Option<Content>, Error> {
         self.bytes_taken = Arc::default();
         let content = input.open(&self.bytes_taken)?;
@@ -135,12 +138,12 @@ impl Queue {
         Ok(())
     }
 
-    /// The share of all bytes that is done. `current` is the file being read, and how far it is if
-    /// the bytes taken from it do not tell.
+    /// The fraction of all bytes that is done. `current` is the file being read, with its reader's
+    /// own progress if it reports any.
     pub fn progress(&self, current: Option<(&Input, Option<f64>)>) -> f64 {
         let current = current.map_or(0.0, |(input, share)| {
-            let taken = self.bytes_taken.load(Relaxed).min(input.bytes);
-            share.map_or(taken as f64, |share| share * input.bytes as f64)
+            let bytes_read = self.bytes_taken.load(Relaxed).min(input.bytes);
+            share.map_or(bytes_read as f64, |share| share * input.bytes as f64)
         });
         (self.bytes_done as f64 + current) / self.bytes.max(1) as f64
     }

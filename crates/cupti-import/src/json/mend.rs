@@ -1,6 +1,7 @@
-//! Rewrites as JSON the events that PyTorch's profiler has written without escaping.
+//! Repairs the events that PyTorch's profiler has written without escaping, so that they are valid
+//! JSON.
 //!
-//! It pastes text between quotes, or leaves the quotes out, which gives these:
+//! The profiler pastes text between quotes as it is, or leaves the quotes out:
 //!
 //! | as written | as read |
 //! | --- | --- |
@@ -11,23 +12,24 @@
 //!
 //! That happens only in an event's name and arguments. Other faults are damage, and are not mended.
 
-use super::scan::MOST_NESTING;
+use super::scan::MAX_NESTING;
 use super::{Fault, Scanner};
 
 /// The keys that an event may have.
 const EVENT_KEYS: &[&[u8]] =
     &[b"ph", b"cat", b"name", b"pid", b"tid", b"ts", b"dur", b"args", b"id", b"s", b"bp", b"cname"];
-/// A string that would run over one of these has lost its end.
+/// Keys that begin another event or header member. A string that would run over one of them has no
+/// closing quote.
 const NEXT_PIECE: &[&[u8]] = &[b"ph", b"traceEvents", b"baseTimeNanoseconds"];
 const LONGEST_KEY: usize = 200;
 
-/// Why there is no mended text.
+/// Why the text could not be repaired.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Failure {
     /// The text ends too soon.
     Short,
-    /// A string has no end that can be told.
-    Endless,
+    /// The end of a string cannot be determined.
+    UnterminatedString,
     /// The fault is of another kind.
     Damaged,
 }
@@ -38,9 +40,9 @@ impl From<Fault> for Failure {
     }
 }
 
-/// What a value is directly inside of.
+/// The kind of container that a value is directly inside.
 #[derive(Clone, Copy, PartialEq)]
-enum Within {
+enum Container {
     Event,
     Object,
     Array,
@@ -49,15 +51,15 @@ enum Within {
 struct Mender<'a, 'b> {
     scanner: &'b mut Scanner<'a>,
     out: Vec<u8>,
-    /// What the current value is in, the outermost first.
-    around: Vec<Within>,
+    /// The containers around the current value, the outermost first.
+    around: Vec<Container>,
     /// The keys that the event has had.
     seen: Vec<&'a [u8]>,
     /// Whether a string so far had a quote or a backslash that was not escaped.
     has_mended: bool,
 }
 
-/// Takes an event, and gives it as JSON.
+/// Consumes an event, and returns it as valid JSON.
 pub fn event(scanner: &mut Scanner<'_>) -> Result<Vec<u8>, Failure> {
     let mut mender = Mender {
         scanner,
@@ -66,16 +68,16 @@ pub fn event(scanner: &mut Scanner<'_>) -> Result<Vec<u8>, Failure> {
         seen: Vec::new(),
         has_mended: false,
     };
-    match mender.sequence(Within::Event) {
-        // What follows makes no sense if that string's end was guessed wrongly.
-        Err(Failure::Damaged) if mender.has_mended => Err(Failure::Endless),
+    match mender.sequence(Container::Event) {
+        // A later error may only mean that the end of a repaired string was guessed wrongly.
+        Err(Failure::Damaged) if mender.has_mended => Err(Failure::UnterminatedString),
         mended => mended.map(|()| mender.out),
     }
 }
 
-/// Takes the value of a member of the object around the events, and gives it as JSON.
+/// Consumes the value of a member of the top-level object, and returns it as valid JSON.
 pub fn member(scanner: &mut Scanner<'_>) -> Result<Vec<u8>, Failure> {
-    let around = vec![Within::Object];
+    let around = vec![Container::Object];
     let mut mender =
         Mender { scanner, out: Vec::new(), around, seen: Vec::new(), has_mended: false };
     mender.value()?;
@@ -84,7 +86,7 @@ pub fn member(scanner: &mut Scanner<'_>) -> Result<Vec<u8>, Failure> {
     Ok(mender.out)
 }
 
-/// Moves from the start of an event to just before the comma that the next one follows.
+/// Skips an event: moves from its start to just before the comma that precedes the next event.
 pub fn skip_event(scanner: &mut Scanner<'_>) -> Result<(), Fault> {
     let text = scanner.rest();
     let mut ends = memchr::memchr_iter(b'}', text);
@@ -99,7 +101,7 @@ fn begins_next_event(text: &[u8]) -> Result<bool, Fault> {
         && key(&mut scanner)?.is_some_and(|key| EVENT_KEYS.contains(&key)))
 }
 
-/// Takes a key and its colon, if that is what comes next.
+/// Consumes a key and its colon, if that is what comes next.
 fn key<'a>(scanner: &mut Scanner<'a>) -> Result<Option<&'a [u8]>, Fault> {
     if !scanner.take(b'"')? {
         return Ok(None);
@@ -115,9 +117,9 @@ fn key<'a>(scanner: &mut Scanner<'a>) -> Result<Option<&'a [u8]>, Fault> {
 }
 
 impl Mender<'_, '_> {
-    fn sequence(&mut self, kind: Within) -> Result<(), Failure> {
-        let [open, close] = if kind == Within::Array { *b"[]" } else { *b"{}" };
-        if !self.scanner.take(open)? || self.around.len() >= MOST_NESTING {
+    fn sequence(&mut self, kind: Container) -> Result<(), Failure> {
+        let [open, close] = if kind == Container::Array { *b"[]" } else { *b"{}" };
+        if !self.scanner.take(open)? || self.around.len() >= MAX_NESTING {
             return Err(Failure::Damaged);
         }
         self.around.push(kind);
@@ -125,10 +127,10 @@ impl Mender<'_, '_> {
         let mut more = !self.scanner.take(close)?;
         while more {
             let mut is_text = true;
-            if kind != Within::Array {
+            if kind != Container::Array {
                 let key = self.scanner.key()?;
                 self.out.extend([key.0, b":"].concat());
-                if kind == Within::Event {
+                if kind == Container::Event {
                     self.seen.push(key.raw());
                     is_text = matches!(key.raw(), b"name" | b"args");
                 }
@@ -148,15 +150,18 @@ impl Mender<'_, '_> {
 
     fn value(&mut self) -> Result<(), Failure> {
         match self.scanner.peek()? {
-            b'{' => self.sequence(Within::Object),
-            b'[' => self.sequence(Within::Array),
+            b'{' => self.sequence(Container::Object),
+            b'[' => self.sequence(Container::Array),
             b'"' => self.string(),
             _ => self.bare(),
         }
     }
 
-    /// A string ends at the first quote after which the text can go on. If that is not its first
-    /// quote, it may be JSON itself, and a quote outside its brackets is preferred.
+    /// Repairs a string. It ends at the first quote that is followed by text that could validly
+    /// come next.
+    ///
+    /// If the string has unescaped quotes, its content may itself be JSON. A quote outside that
+    /// content's brackets is then preferred.
     fn string(&mut self) -> Result<(), Failure> {
         let text = &self.scanner.rest()[1..];
         let (mut end, mut is_first, mut depth) = (Err(Failure::Short), true, 0);
@@ -180,7 +185,7 @@ impl Mender<'_, '_> {
             let next = key(&mut Scanner::new(&text[at..]))?;
             // A later member's string is not the end of this one.
             if next.is_some_and(|key| NEXT_PIECE.contains(&key) || end.is_ok() && key == b"ts") {
-                end = end.or(Err(Failure::Endless));
+                end = end.or(Err(Failure::UnterminatedString));
                 break;
             }
         }
@@ -191,7 +196,7 @@ impl Mender<'_, '_> {
         Ok(())
     }
 
-    /// A number or a literal, or text that has no quotes, or nothing.
+    /// Repairs a value without quotes: a number, a literal, unquoted text, or nothing at all.
     fn bare(&mut self) -> Result<(), Failure> {
         let (text, mut length) = (self.scanner.rest(), 0);
         loop {
@@ -236,19 +241,19 @@ impl Mender<'_, '_> {
         let mut scanner = Scanner::new(text);
         for &kind in self.around.iter().rev() {
             let has_comma = scanner.take(b',')?;
-            if scanner.take(if kind == Within::Array { b']' } else { b'}' })? {
+            if scanner.take(if kind == Container::Array { b']' } else { b'}' })? {
                 continue;
             }
             return Ok(has_comma
-                && (kind == Within::Array
+                && (kind == Container::Array
                     || key(&mut scanner)?.is_some_and(|key| {
-                        kind == Within::Object
+                        kind == Container::Object
                             || EVENT_KEYS.contains(&key) && !self.seen.contains(&key)
                     })));
         }
         // All is closed: the file ends, or the list of events, or the next event begins.
         let rest = scanner.rest();
-        if self.around[0] != Within::Event {
+        if self.around[0] != Container::Event {
             return Ok(true);
         }
         // PyTorch writes the name first, so an event does not end with it.
@@ -278,7 +283,7 @@ mod tests {
     }
 
     #[test]
-    fn text_is_read_as_it_was_meant() {
+    fn unescaped_and_unquoted_text_is_repaired() {
         for name in [
             r#"say "hi""#,
             r#"6" nail"#,
@@ -309,10 +314,10 @@ mod tests {
     }
 
     #[test]
-    fn other_faults_are_not_guessed_at() {
+    fn damage_other_than_missing_escapes_is_not_repaired() {
         assert_eq!(mended(r#""dur": soon"#), Err(Failure::Damaged));
         assert_eq!(mended(r#""cat": "a" "name": "b""#), Err(Failure::Damaged));
         assert_eq!(mended(r#""args": {"a": 1 "b": 2}"#), Err(Failure::Damaged));
-        assert_eq!(mended(r#""name": "no end"#), Err(Failure::Endless));
+        assert_eq!(mended(r#""name": "no end"#), Err(Failure::UnterminatedString));
     }
 }

@@ -3,7 +3,7 @@
 use super::Value;
 
 /// The deepest that arrays and objects may nest within one event.
-pub(super) const MOST_NESTING: usize = 64;
+pub(super) const MAX_NESTING: usize = 64;
 
 /// A 1 in each byte of a word.
 const ONES: u64 = u64::MAX / 0xff;
@@ -34,7 +34,7 @@ impl<'a> Scanner<'a> {
         Self { text: self.text, at, depth: 0 }
     }
 
-    /// The text that has not been taken.
+    /// The text that has not been consumed.
     pub fn rest(&self) -> &'a [u8] {
         &self.text[self.at..]
     }
@@ -52,7 +52,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// Takes `byte` if it comes next.
+    /// Consumes `byte` if it comes next.
     #[inline(always)]
     pub fn take(&mut self, byte: u8) -> Result<bool, Fault> {
         let found = self.peek()? == byte;
@@ -60,8 +60,8 @@ impl<'a> Scanner<'a> {
         Ok(found)
     }
 
-    /// Whether `usual` comes next, to the byte. A branch on that is predicted, where a loop over
-    /// white space has to wait for each byte.
+    /// Whether exactly the bytes `usual` come next. This is a fast path: the CPU predicts the
+    /// branch, whereas a loop over white space has to wait for each byte.
     #[inline(always)]
     fn sees<const N: usize>(&self, usual: &[u8; N]) -> bool {
         self.text.get(self.at..).and_then(<[u8]>::first_chunk) == Some(usual)
@@ -74,7 +74,7 @@ impl<'a> Scanner<'a> {
         Fault::Invalid(self.at, format!("expected {what}, but found {found:?}").into())
     }
 
-    /// Takes what follows an element: a comma, or the `close` of its array or object, or both.
+    /// Consumes what follows an element: a comma, or the `close` of its array or object, or both.
     /// Returns whether another element follows.
     #[inline(always)]
     pub fn separator(&mut self, close: u8) -> Result<bool, Fault> {
@@ -92,7 +92,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// Takes a key and its colon.
+    /// Consumes a key and its colon.
     #[inline(always)]
     pub fn key(&mut self) -> Result<Value<'a>, Fault> {
         if self.peek()? != b'"' {
@@ -107,7 +107,7 @@ impl<'a> Scanner<'a> {
         Ok(key)
     }
 
-    /// Takes any value.
+    /// Consumes any value.
     #[inline(always)]
     pub fn value(&mut self) -> Result<Value<'a>, Fault> {
         match self.peek()? {
@@ -117,7 +117,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// Takes an object. `member` is given each key, and takes its value.
+    /// Consumes an object. `member` is called with each key, and must consume its value.
     #[inline(always)]
     pub fn object(
         &mut self,
@@ -126,7 +126,7 @@ impl<'a> Scanner<'a> {
         self.sequence(b'{', b'}', |scanner| member(scanner.key()?, scanner))
     }
 
-    /// Takes an array. `element` takes each of its values.
+    /// Consumes an array. `element` is called to consume each value.
     pub fn array(
         &mut self,
         element: impl FnMut(&mut Self) -> Result<(), Fault>,
@@ -145,8 +145,8 @@ impl<'a> Scanner<'a> {
             return Err(self.expected(if open == b'{' { "an object" } else { "an array" }));
         }
         self.depth += 1;
-        if self.depth > MOST_NESTING {
-            let reason = format!("arrays and objects nest deeper than the limit of {MOST_NESTING}");
+        if self.depth > MAX_NESTING {
+            let reason = format!("arrays and objects nest deeper than the limit of {MAX_NESTING}");
             return Err(Fault::Invalid(self.at - 1, reason.into()));
         }
         let mut more = !self.take(close)?;
@@ -182,7 +182,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// Takes a number or a literal. A number is checked further if it is ever used.
+    /// Consumes a number or a literal. A number is checked further if it is ever used.
     #[inline(always)]
     fn word(&mut self) -> Result<Value<'a>, Fault> {
         let rest = &self.text[self.at..];
@@ -208,7 +208,7 @@ impl<'a> Scanner<'a> {
     }
 }
 
-/// Most strings are keys of a few bytes, which end before a call of `memchr` has paid for itself.
+/// Most strings are keys of a few bytes, too short for a call of `memchr` to be worth its overhead.
 #[inline(always)]
 fn find_quote_or_backslash(text: &[u8]) -> Option<usize> {
     let zero_bytes = |word: u64| word.wrapping_sub(ONES) & !word & (ONES << 7);

@@ -6,7 +6,7 @@ use super::{Fault, Scanner};
 
 const WINDOW_BYTES: usize = 256 << 10;
 /// The longest event or top-level value, and so the longest string.
-const MOST_BYTES: usize = 16 << 20;
+const MAX_BYTES: usize = 16 << 20;
 
 /// Why a text could not be read to its end.
 #[derive(Debug)]
@@ -31,7 +31,7 @@ pub struct Position {
 pub struct Stream {
     source: Box<dyn Read + Send>,
     window: Vec<u8>,
-    /// How much of the window has been taken.
+    /// How much of the window has been consumed.
     at: usize,
     ended: bool,
     /// The bytes before the window.
@@ -45,8 +45,8 @@ impl Stream {
         Self { source, window: Vec::new(), at: 0, ended: false, passed: 0, counted: (0, 0) }
     }
 
-    /// Lets `scan` take the next piece of the text. If that runs short, `scan` is called again
-    /// with more, so it must change nothing before it has the whole piece.
+    /// Calls `scan` to consume the next piece of the text. If the window ends too soon, `scan` is
+    /// called again with more text, so it must change nothing until it has the whole piece.
     #[inline]
     pub fn next<T>(
         &mut self,
@@ -92,11 +92,11 @@ impl Stream {
         (self.passed, self.counted.0) = (self.position(self.at).byte, 0);
         self.window.drain(..std::mem::take(&mut self.at));
         let held = self.window.len();
-        if held > MOST_BYTES {
-            let reason = format!("this value is longer than the limit of {} MiB", MOST_BYTES >> 20);
+        if held > MAX_BYTES {
+            let reason = format!("this value is longer than the limit of {} MiB", MAX_BYTES >> 20);
             return Err(self.invalid(0, reason));
         }
-        let wanted = held.max(WINDOW_BYTES).min(MOST_BYTES + 1 - held);
+        let wanted = held.max(WINDOW_BYTES).min(MAX_BYTES + 1 - held);
         self.window.resize(held + wanted, 0);
         let mut filled = held;
         while filled < self.window.len() && !self.ended {
@@ -114,7 +114,8 @@ impl Stream {
         Ok(())
     }
 
-    /// The place of this offset in the window. Lines are counted on from the last that was asked for.
+    /// The position of this offset in the window. Lines are counted from the position that was last
+    /// asked for.
     #[inline]
     fn position(&mut self, at: usize) -> Position {
         let (counted, lines) = self.counted;

@@ -13,7 +13,7 @@ pub struct Value<'a>(pub(super) &'a [u8]);
 impl<'a> Value<'a> {
     pub const EMPTY: Self = Self(b"\"\"");
 
-    /// The value that was [`written`](Self::written) so.
+    /// The value whose [`written`](Self::written) text is this.
     #[inline]
     pub fn scanned(text: &'a [u8]) -> Self {
         Self(text)
@@ -88,7 +88,8 @@ impl<'a> Value<'a> {
     }
 }
 
-/// The usual number: few enough digits for 64 bits, no exponent, and nothing to round.
+/// The fast path for a typical number: few enough digits for 64 bits, no exponent, and nothing to
+/// round.
 #[inline]
 fn plain_decimal(text: &[u8], scale: u32) -> Option<i128> {
     let (mut value, mut point) = (0u64, None);
@@ -184,7 +185,7 @@ impl<'a> Object<'a> {
         Ok(Self(members))
     }
 
-    /// Makes it another object, in the same memory.
+    /// Replaces its members, and reuses its memory.
     #[inline]
     pub fn refill(&mut self, members: impl Iterator<Item = (Value<'a>, Value<'a>)>) {
         self.0.clear();

@@ -7,7 +7,7 @@ use super::row::Row;
 
 pub fn session(row: &mut Row<'_>) -> Result<()> {
     row.known.session_ns = row.get("utcEpochNs")?;
-    row.harvest.base_ns = row.known.session_ns;
+    row.builder.base_ns = row.known.session_ns;
     Ok(())
 }
 
@@ -57,7 +57,7 @@ fn describe(
 ) -> Result<()> {
     if let Some(process) = row.traced_process()?.map(|process| process.id) {
         let record = make(row, process)?;
-        row.harvest.descriptions.extend(record);
+        row.builder.descriptions.extend(record);
     }
     Ok(())
 }

@@ -1,4 +1,7 @@
 //! Works out which GPU each process means by each of its ordinals.
+//!
+//! Recent exports state this in `TARGET_INFO_CUDA_DEVICE`. Exports from 2024.5 and earlier do not,
+//! so `TARGET_INFO_GPU.cuDevice` is used for them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,7 +9,7 @@ use cupti_records::{Device, DeviceUuid, ProcessId};
 use rusqlite::Result;
 
 use super::row::Row;
-use crate::harvest::Harvest;
+use crate::builder::TraceBuilder;
 
 #[derive(Default)]
 pub struct Devices {
@@ -14,7 +17,7 @@ pub struct Devices {
     gpus: BTreeMap<i64, (Device, Option<u32>)>,
     /// The ordinals on which each process has work.
     pub used: BTreeSet<(ProcessId, u32)>,
-    /// What each ordinal is. Exports from 2024.5 and earlier do not say.
+    /// The device behind each ordinal. Exports from 2024.5 and earlier do not say.
     stated: BTreeMap<(ProcessId, u32), Device>,
 }
 
@@ -68,7 +71,7 @@ fn uuid(row: &mut Row<'_>) -> Result<Option<DeviceUuid>> {
 }
 
 impl Devices {
-    pub fn finish(&mut self, harvest: &mut Harvest) {
+    pub fn finish(&mut self, builder: &mut TraceBuilder) {
         let mut devices = std::mem::take(&mut self.stated);
         for &(process, ordinal) in &self.used {
             if let Some(mut device) = self.guess(ordinal) {
@@ -76,14 +79,15 @@ impl Devices {
                 devices.entry((process, ordinal)).or_insert(device);
             }
         }
-        // Two ordinals of a process are two devices, so a UUID that they share is their card's.
+        // Two ordinals of a process are two devices. If they share a UUID, it is that of the
+        // physical GPU and not of the MIG slice.
         let mut counts = BTreeMap::<_, u32>::new();
         devices
             .values()
             .for_each(|it| *counts.entry((it.process, it.uuid.map(|it| it.0))).or_default() += 1);
         for mut device in devices.into_values() {
             device.uuid = device.uuid.filter(|uuid| counts[&(device.process, Some(uuid.0))] == 1);
-            harvest.descriptions.push(device.into());
+            builder.descriptions.push(device.into());
         }
     }
 

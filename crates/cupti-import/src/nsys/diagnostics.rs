@@ -7,12 +7,12 @@ use rusqlite::Result;
 
 use super::row::Row;
 use crate::Remark;
-use crate::harvest::Harvest;
+use crate::builder::TraceBuilder;
 
 /// `ENUM_DIAGNOSTIC_SEVERITY_LEVEL`.
 const WARNING: i64 = 2;
 const ERROR: i64 = 3;
-const MOST_MESSAGES: usize = 20;
+const MAX_MESSAGES: usize = 20;
 const LONGEST_MESSAGE: usize = 400;
 
 #[derive(Default)]
@@ -31,20 +31,21 @@ pub fn message(row: &mut Row<'_>) -> Result<()> {
     let text = &words[..words.floor_char_boundary(LONGEST_MESSAGE)];
     let lowercase = text.to_ascii_lowercase();
     let has = |words: &[&str]| words.iter().any(|word| lowercase.contains(word));
-    let is_of_cuda = has(&["cuda", "cupti"]);
+    let is_about_cuda = has(&["cuda", "cupti"]);
     let is_loss =
-        is_of_cuda && (severity == ERROR || has(&["not all", "lost", "dropped", "incomplete"]));
+        is_about_cuda && (severity == ERROR || has(&["not all", "lost", "dropped", "incomplete"]));
     // Nsight says this of every process that it saw, such as a wrapping shell.
-    let is_of_bystander = has(&["no cuda events collected", "no nvtx events collected", "not all"])
-        && row.global_id()? != 0
-        && row.traced_process()?.is_none()
-        && !row.harvest.processes.is_empty();
+    let is_about_untraced_process =
+        has(&["no cuda events collected", "no nvtx events collected", "not all"])
+            && row.global_id()? != 0
+            && row.traced_process()?.is_none()
+            && !row.builder.processes.is_empty();
     let (known, message) = (&mut row.known.diagnostics, (is_loss, Name::from(text)));
-    if is_of_bystander || known.messages.contains(&message) {
+    if is_about_untraced_process || known.messages.contains(&message) {
         return Ok(());
     }
     known.messages.insert(message);
-    if known.messages.len() > MOST_MESSAGES {
+    if known.messages.len() > MAX_MESSAGES {
         known.messages.pop_first();
         known.further += 1;
     }
@@ -52,11 +53,11 @@ pub fn message(row: &mut Row<'_>) -> Result<()> {
 }
 
 impl Diagnostics {
-    pub fn finish(&self, harvest: &mut Harvest) {
+    pub fn finish(&self, builder: &mut TraceBuilder) {
         for (is_loss, text) in self.messages.iter().rev() {
-            harvest.remarks.push(Remark::Diagnostic(text.to_string()));
+            builder.remarks.push(Remark::Diagnostic(text.to_string()));
             if *is_loss {
-                harvest.losses.push((
+                builder.losses.push((
                     LossCause::Unverified,
                     0,
                     format!("Nsight Systems says: {text}"),
@@ -65,7 +66,7 @@ impl Diagnostics {
         }
         if self.further > 0 {
             let text = format!("{} more warnings, in the table DIAGNOSTIC_EVENT", self.further);
-            harvest.remarks.push(Remark::Diagnostic(text));
+            builder.remarks.push(Remark::Diagnostic(text));
         }
     }
 }

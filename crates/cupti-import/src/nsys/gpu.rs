@@ -78,7 +78,7 @@ fn migration(row: &mut Row<'_>, event: UnifiedMemoryEvent) -> Result<()> {
 pub fn host_fault(row: &mut Row<'_>) -> Result<()> {
     let mut it = UnifiedMemory::new(row.process()?, row.span()?, UnifiedMemoryEvent::CpuFault);
     (it.faults, it.address) = (1, row.unsigned("address")?);
-    row.harvest.push(it.into());
+    row.builder.push(it.into());
     Ok(())
 }
 
@@ -108,11 +108,11 @@ pub fn allocation(row: &mut Row<'_>) -> Result<()> {
     (it.address, it.memory) = (row.unsigned("address")?, memory(row, "memKind")?);
     (it.device, it.context) = (row.id("deviceId")?.unwrap_or(0), row.id("contextId")?.unwrap_or(0));
     (it.stream, it.origin.correlation) = (row.id("streamId")?, row.unsigned("correlationId")?);
-    row.harvest.push(it.into());
+    row.builder.push(it.into());
     Ok(())
 }
 
-/// Nsight numbers the kinds of memory otherwise than CUPTI does.
+/// Nsight numbers the kinds of memory differently from CUPTI.
 fn memory(row: &Row<'_>, column: &str) -> Result<MemoryKind> {
     use MemoryKind::*;
     let kinds = [Pageable, Pinned, Device, Array, Managed, DeviceStatic, ManagedStatic];

@@ -5,12 +5,12 @@ use foldhash::HashMap;
 use rusqlite::Result;
 
 use super::row::Row;
-use crate::harvest::Harvest;
+use crate::builder::TraceBuilder;
 
 pub fn call(row: &mut Row<'_>) -> Result<()> {
     let (process, span, thread) = (row.process()?, row.span()?, row.thread()?);
     let function = row.text("nameId")?.unwrap_or_default();
-    let mut call = row.harvest.call(process, span, thread, function);
+    let mut call = row.builder.call(process, span, thread, function);
     call.api = if call.name.starts_with("cuda") { Api::Runtime } else { Api::Driver };
     (call.correlation, call.result) =
         (row.unsigned("correlationId")?, row.unsigned("returnValue")? as u32);
@@ -30,7 +30,8 @@ pub fn synchronization(row: &mut Row<'_>) -> Result<()> {
     (it.context, it.stream) = (row.id("contextId")?.unwrap_or(0), row.id("streamId")?);
     (it.event, it.origin.correlation) =
         (row.id("eventId")?.map(Into::into), row.unsigned("correlationId")?);
-    // Some versions label a wait for a stream as a stream's wait, which needs an event.
+    // Some versions label a stream synchronization as a stream waiting for an event. A real one of
+    // those has an event.
     if kind == SyncKind::StreamWait && it.event.is_none() {
         it.kind = SyncKind::Stream;
     }
@@ -49,11 +50,11 @@ pub fn profiler_overhead(row: &mut Row<'_>) -> Result<()> {
     if row.traced_process()?.is_some() {
         return overhead(row);
     }
-    row.harvest.unmodelled.add(b"PROFILER_OVERHEAD outside CUDA", 1);
+    row.builder.unmodelled.add(b"PROFILER_OVERHEAD outside CUDA", 1);
     Ok(())
 }
 
-/// What earlier NVTX events have said.
+/// The state that is kept from one NVTX event to the next.
 #[derive(Default)]
 pub struct Nvtx {
     /// The names of domains, and of the categories within them.
@@ -84,22 +85,22 @@ pub fn nvtx(row: &mut Row<'_>) -> Result<()> {
                 CATEGORY if category.is_some() => {
                     _ = row.known.nvtx.names.insert((process, domain, category), name)
                 }
-                THREAD_NAME | DOMAIN_DESTROY => row.harvest.redundant.add(b"NVTX bookkeeping", 1),
-                _ => row.harvest.unmodelled.add(format!("NVTX event type {other}").as_bytes(), 1),
+                THREAD_NAME | DOMAIN_DESTROY => row.builder.redundant.add(b"NVTX bookkeeping", 1),
+                _ => row.builder.unmodelled.add(format!("NVTX event type {other}").as_bytes(), 1),
             }
             return Ok(());
         }
     };
-    let mut range = Range::new(process, row.harvest.range_id(process), row.span()?, thread, name);
+    let mut range = Range::new(process, row.builder.range_id(process), row.span()?, thread, name);
     let named = |category| row.known.nvtx.names.get(&(process, domain, category)).cloned();
     range.kind = kind;
     range.domain = named(None);
     let text = range.name.clone();
     if let Some(torch) = TorchRange::parse(&text).filter(|_| kind == RangeKind::Nested) {
-        range.name = row.harvest.names.intern(torch.name);
+        range.name = row.builder.names.intern(torch.name);
         if torch.is_operator {
             range.kind = RangeKind::Operator;
-            range.shapes = torch.shapes.map(|shapes| row.harvest.names.intern(shapes));
+            range.shapes = torch.shapes.map(|shapes| row.builder.names.intern(shapes));
         }
     }
     range.category = category.map(|it| named(category).unwrap_or_else(|| it.to_string().into()));
@@ -110,7 +111,7 @@ pub fn nvtx(row: &mut Row<'_>) -> Result<()> {
         row.get::<f64>(column)?.into_iter().for_each(|it| range.attributes.insert("payload", it));
     }
     match (kind, row.get::<i64>("end")?) {
-        (RangeKind::Mark, _) => row.harvest.push(range.into()),
+        (RangeKind::Mark, _) => row.builder.push(range.into()),
         (_, None) => row.known.nvtx.unclosed.push(range),
         (_, Some(_)) => row.push(range)?,
     }
@@ -118,10 +119,10 @@ pub fn nvtx(row: &mut Row<'_>) -> Result<()> {
 }
 
 /// Lets the ranges that never closed last to the end of the trace.
-pub fn close_ranges(nvtx: &mut Nvtx, harvest: &mut Harvest) {
+pub fn close_ranges(nvtx: &mut Nvtx, builder: &mut TraceBuilder) {
     for mut range in nvtx.unclosed.drain(..) {
-        range.span = Span::between(range.span.start_ns(), harvest.latest_ns());
-        (range.id, range.closed) = (harvest.range_id(range.process), false);
-        harvest.push(range.into());
+        range.span = Span::between(range.span.start_ns(), builder.latest_ns());
+        (range.id, range.closed) = (builder.range_id(range.process), false);
+        builder.push(range.into());
     }
 }

@@ -1,7 +1,7 @@
 //! The SQLite export of Nsight Systems.
 //!
-//! Its tables exist only if they have rows, and their columns vary with its version, so whatever is
-//! missing counts as null.
+//! A table exists only if it has rows, and the columns vary with Nsight's version. A missing column
+//! is read as null.
 
 mod descriptions;
 mod devices;
@@ -20,16 +20,16 @@ use foldhash::HashMap;
 use rusqlite::{Connection, OpenFlags, Result};
 
 use self::row::Row;
-use crate::harvest::Harvest;
+use crate::builder::TraceBuilder;
 use crate::inputs::Content;
 use crate::{Error, other_formats};
 
 const ROWS_PER_STEP: u64 = 4096;
 
-type Take = fn(&mut Row<'_>) -> Result<()>;
+type RowHandler = fn(&mut Row<'_>) -> Result<()>;
 
 /// The tables that are read. Those that others refer to come first.
-const TABLES: &[(&str, Take)] = &[
+const TABLES: &[(&str, RowHandler)] = &[
     ("TARGET_INFO_SESSION_START_TIME", descriptions::session),
     ("TARGET_INFO_SYSTEM_ENV", descriptions::system),
     ("TARGET_INFO_GPU", devices::gpu),
@@ -53,14 +53,15 @@ const TABLES: &[(&str, Take)] = &[
     ("DIAGNOSTIC_EVENT", diagnostics::message),
 ];
 
-/// How the names end of other tables with GPU work, such as Vulkan's or CUDA's own nested kernels.
+/// Name suffixes of tables with GPU work that is not read, such as Vulkan's or kernels launched
+/// from kernels.
 const OTHER_WORK: &[&str] = &["_WORKLOAD", "KERNEL"];
 
 pub struct Reader {
     path: PathBuf,
     database: Connection,
     tables: VecDeque<Table>,
-    known: Known,
+    known: ExportState,
     rows: u64,
     rows_read: u64,
 }
@@ -68,15 +69,15 @@ pub struct Reader {
 struct Table {
     name: String,
     /// `None` for events that are only counted.
-    take: Option<Take>,
+    take: Option<RowHandler>,
     columns: HashMap<String, usize>,
     rows: u64,
     last_row: i64,
 }
 
-/// What earlier rows have said.
+/// The state that is kept from one row to the next.
 #[derive(Default)]
-struct Known {
+struct ExportState {
     strings: HashMap<i64, Name>,
     session_ns: Option<i64>,
     host: Name,
@@ -88,7 +89,8 @@ struct Known {
 
 impl Reader {
     pub fn open(path: &Path, content: Content) -> Result<Self, Error> {
-        // SQLite needs a path. Once it has opened the copy, the copy needs none.
+        // SQLite can only open a path, so other content is copied to a temporary file. That can be
+        // unlinked once it is open.
         let copy = (!content.is_on_disk).then(|| content.save(path, ".sqlite")).transpose()?;
         // SQLite would take a relative path that starts with `file:` for a URI.
         let absolute =
@@ -104,17 +106,20 @@ impl Reader {
                 _ => Error::not_a_trace(path, "it is a database, but no export of Nsight Systems"),
             });
         }
-        let known = Known { stacks: stacks::Stacks::new(&database, &names), ..Known::default() };
+        let known = ExportState {
+            stacks: stacks::Stacks::new(&database, &names),
+            ..ExportState::default()
+        };
         let tables = tables(&database, names).map_err(unreadable(path))?;
         let rows = tables.iter().map(|table| table.rows).sum();
         Ok(Self { path: path.into(), database, tables, known, rows, rows_read: 0 })
     }
 
-    fn read_some(&mut self, harvest: &mut Harvest) -> Result<bool> {
+    fn read_some(&mut self, builder: &mut TraceBuilder) -> Result<bool> {
         let Some(table) = self.tables.front_mut() else {
-            host::close_ranges(&mut self.known.nvtx, harvest);
-            self.known.devices.finish(harvest);
-            self.known.diagnostics.finish(harvest);
+            host::close_ranges(&mut self.known.nvtx, builder);
+            self.known.devices.finish(builder);
+            self.known.diagnostics.finish(builder);
             return Ok(false);
         };
         let mut count = 0;
@@ -127,12 +132,12 @@ impl Reader {
             while let Some(values) = rows.next()? {
                 (table.last_row, count) = (values.get(columns.len())?, count + 1);
                 let (database, known) = (&self.database, &mut self.known);
-                take(&mut Row { values, columns, database, known, harvest })?;
+                take(&mut Row { values, columns, database, known, builder })?;
             }
             self.rows_read += count;
         } else {
-            harvest.unmodelled.add(table.name.as_bytes(), table.rows);
-            harvest.has_unread_gpu_events |=
+            builder.unmodelled.add(table.name.as_bytes(), table.rows);
+            builder.has_unread_gpu_events |=
                 table.rows > 0 && OTHER_WORK.iter().any(|it| table.name.ends_with(it));
             self.rows_read += table.rows;
         }
@@ -142,8 +147,8 @@ impl Reader {
 }
 
 impl crate::import::Reader for Reader {
-    fn step(&mut self, harvest: &mut Harvest) -> Result<bool, Error> {
-        self.read_some(harvest).map_err(|error| {
+    fn step(&mut self, builder: &mut TraceBuilder) -> Result<bool, Error> {
+        self.read_some(builder).map_err(|error| {
             let place = self.tables.front().map(|it| format!("{}, row {}", it.name, it.last_row));
             let cause = io::Error::other(format!("in {}: {error}", place.unwrap_or_default()));
             Error::Read { path: self.path.clone(), cause }

@@ -5,12 +5,12 @@ use foldhash::HashMap;
 use rusqlite::types::{FromSql, ValueRef};
 use rusqlite::{Connection, Error, OptionalExtension, Result};
 
-use super::Known;
-use crate::harvest::Harvest;
+use super::ExportState;
+use crate::builder::TraceBuilder;
 use crate::timing;
 
-const MOST_STRINGS: usize = 1 << 16;
-/// A global id has the thread in its lowest bits, and the pid in as many above those.
+const MAX_STRINGS: usize = 1 << 16;
+/// In Nsight's global ids, the lowest 24 bits are the thread id and the next 24 are the pid.
 const ID_BITS: u32 = 24;
 const ID_MASK: i64 = (1 << ID_BITS) - 1;
 
@@ -18,8 +18,8 @@ pub struct Row<'a> {
     pub(super) values: &'a rusqlite::Row<'a>,
     pub(super) columns: &'a HashMap<String, usize>,
     pub(super) database: &'a Connection,
-    pub(super) known: &'a mut Known,
-    pub harvest: &'a mut Harvest,
+    pub(super) known: &'a mut ExportState,
+    pub builder: &'a mut TraceBuilder,
 }
 
 impl Row<'_> {
@@ -41,12 +41,12 @@ impl Row<'_> {
         Ok(self.get::<i64>(column)?.map(|id| id as u32).filter(|id| *id != u32::MAX))
     }
 
-    /// The text in a column, or the one that its number stands for.
+    /// The text in a column. A number is looked up in `StringIds`.
     pub fn text(&mut self, column: &str) -> Result<Option<Name>> {
         let Some(index) = self.columns.get(column) else { return Ok(None) };
         match self.values.get_ref(*index)? {
             ValueRef::Integer(id) => self.string(id),
-            ValueRef::Text(text) => Ok(Some(self.harvest.names.intern(text))),
+            ValueRef::Text(text) => Ok(Some(self.builder.names.intern(text))),
             _ => Ok(None),
         }
     }
@@ -56,7 +56,7 @@ impl Row<'_> {
         if let Some(name) = self.known.strings.get(&id) {
             return Ok(Some(name.clone()));
         }
-        if self.known.strings.len() >= MOST_STRINGS {
+        if self.known.strings.len() >= MAX_STRINGS {
             self.known.strings.clear();
         }
         let read = |row: &rusqlite::Row<'_>| {
@@ -77,8 +77,8 @@ impl Row<'_> {
     /// The row's process, which from now on is part of the trace.
     pub fn process(&mut self) -> Result<ProcessId> {
         let key = self.global_id()? >> ID_BITS;
-        let id = self.harvest.process_id(key);
-        self.harvest.processes.entry(id).or_insert_with(|| {
+        let id = self.builder.process_id(key);
+        self.builder.processes.entry(id).or_insert_with(|| {
             let start_ns = self.known.session_ns.unwrap_or(0);
             let mut process = Process::new(id, &self.known.host, key & ID_MASK, start_ns);
             process.tracer = Some("Nsight Systems".into());
@@ -89,10 +89,10 @@ impl Row<'_> {
 
     /// The row's process, if that has events. An export lists every process of the machine.
     pub fn traced_process(&mut self) -> Result<Option<&mut Process>> {
-        let id = self.harvest.process_id(self.global_id()? >> ID_BITS);
+        let id = self.builder.process_id(self.global_id()? >> ID_BITS);
         let pid = self.get::<i64>("processId")?.or(self.get("pid")?);
         let has_global_id = self.global_id()? != 0;
-        let mut processes = self.harvest.processes.values_mut();
+        let mut processes = self.builder.processes.values_mut();
         Ok(processes.find(|it| if has_global_id { it.id == id } else { Some(it.pid) == pid }))
     }
 
@@ -108,16 +108,18 @@ impl Row<'_> {
         Ok(Span::between(start_ns, end_ns.unwrap_or(start_ns)))
     }
 
-    /// Adds `record`, or what stands for it if the row's times are zero or reversed.
+    /// Adds `record`, or an `Unfinished` record in its place if the row's times are zero or
+    /// reversed.
     pub fn push(&mut self, record: impl Into<Record>) -> Result<()> {
         let (start, end) = (self.or_zero::<i64>("start")?, self.get::<i64>("end")?);
         let finished = end.is_some_and(|end| end >= start && end != 0);
         let (record, start_ns) = (record.into(), self.span()?.start_ns());
-        // CUPTI gives a zero for a time that it could not take, and no work starts with the session.
+        // CUPTI reports 0 for a timestamp that it could not take, and no real work starts exactly
+        // when the session does.
         if start == 0 && record.work().is_some() {
-            self.harvest.push_timeless(record);
+            self.builder.push_timeless(record);
         } else {
-            self.harvest.push_if_ended(record, start_ns, finished);
+            self.builder.push_if_ended(record, start_ns, finished);
         }
         Ok(())
     }

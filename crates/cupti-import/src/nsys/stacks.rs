@@ -9,9 +9,9 @@ use super::row::Row;
 
 const TABLE: &str = "CUDA_CALLCHAINS";
 const CALLS: &str = "CUPTI_ACTIVITY_KIND_RUNTIME";
-/// For the whole file. A recorded process may have as many.
-const MOST_STACKS: usize = 1 << 18;
-const MOST_DEPTH: usize = 4000;
+/// The limit for the whole file, which is the same as that for one recorded process.
+const MAX_STACKS: usize = 1 << 18;
+const MAX_DEPTH: usize = 4000;
 /// The binaries through which the profiler took the stack.
 const PROFILERS: &[&str] = &["libcupti.", "libcuda.", "libToolsInjection"];
 
@@ -58,19 +58,19 @@ pub fn of_call(row: &mut Row<'_>, call: &ApiCall) -> Result<Option<StackId>> {
     let called =
         innermost.filter(|it| it.starts_with("cuda") && CallKind::of(it) != CallKind::Other);
     if call.api == Api::Runtime && called.is_some_and(|it| CallKind::of(it) != call.kind) {
-        row.harvest.unmodelled.add(b"call stacks that do not fit their call", 1);
+        row.builder.unmodelled.add(b"call stacks that do not fit their call", 1);
         return Ok(None);
     }
     let mut stack = None;
     for place in places {
-        stack = inside(row, process, stack, place);
+        stack = intern_stack(row, process, stack, place);
         if stack.is_none() {
-            row.harvest.unmodelled.add(b"call stacks past the limit", 1);
+            row.builder.unmodelled.add(b"call stacks past the limit", 1);
             return Ok(None);
         }
     }
     let chains = &mut row.known.stacks.chains;
-    if chains.len() >= MOST_STACKS {
+    if chains.len() >= MAX_STACKS {
         chains.clear();
     }
     chains.insert(key, stack);
@@ -80,12 +80,13 @@ pub fn of_call(row: &mut Row<'_>, call: &ApiCall) -> Result<Option<StackId>> {
 /// The frames of a chain, the outermost first.
 fn places(row: &mut Row<'_>, chain: i64) -> Result<Vec<Place>> {
     let mut select = row.database.prepare(&format!(
-        "SELECT symbol, module FROM {TABLE} WHERE id = ? ORDER BY stackDepth DESC LIMIT {MOST_DEPTH}"
+        "SELECT symbol, module FROM {TABLE} WHERE id = ? ORDER BY stackDepth DESC LIMIT {MAX_DEPTH}"
     ))?;
     let mut places = Vec::new();
     for ids in select.query_map([chain], |it| Ok((it.get(0)?, it.get(1)?)))? {
         let (symbol, module) = ids?;
-        // Nsight gives the address of what it cannot name, and `[Max depth]` for where it stopped.
+        // Nsight writes an address for a function without a name, and `[Max depth]` where it cut
+        // the stack short.
         let function =
             row.string(symbol)?.filter(|it| !it.starts_with("0x") && !it.starts_with('['));
         places.push((function, row.string(module)?.unwrap_or_default()));
@@ -101,19 +102,19 @@ fn places(row: &mut Row<'_>, chain: i64) -> Result<Vec<Place>> {
 }
 
 /// The stack of `place` called from `parent`, if it is known or there is room for it.
-fn inside(
+fn intern_stack(
     row: &mut Row<'_>,
     process: ProcessId,
     parent: Option<StackId>,
     place: Place,
 ) -> Option<StackId> {
     let (Stacks { frames, stacks, .. }, out) =
-        (&mut row.known.stacks, &mut row.harvest.descriptions);
+        (&mut row.known.stacks, &mut row.builder.descriptions);
     let key = (process, place);
     if let Some(known) = frames.get(&key).and_then(|frame| stacks.get(&(parent, *frame))) {
         return Some(*known);
     }
-    if stacks.len() >= MOST_STACKS {
+    if stacks.len() >= MAX_STACKS {
         return None;
     }
     let next_frame = FrameId::new(process, frames.len() as u64 + 1);
@@ -134,7 +135,8 @@ fn inside(
     Some(id)
 }
 
-/// A template's name begins with its type: `cudaError cudaMalloc<double>(double**, unsigned long)`.
+/// Strips the return type with which a template's name begins, as in `cudaError
+/// cudaMalloc<double>(double**, unsigned long)`.
 fn without_return_type(function: &str) -> &str {
     let mut depth = 0u32;
     let mut start = 0;

@@ -1,8 +1,11 @@
 //! Finds the forward operator behind each node of a backward pass.
 //!
-//! Each thread numbers the nodes that it makes. A forward operator has the `Sequence number` that is
-//! next on its thread, so of several with one number the last has made the node. A backward operator
-//! has its node's number, and a `Fwd thread id` that is PyTorch's own and appears nowhere else.
+//! Autograd numbers the nodes that each thread creates.
+//! - A forward operator's `Sequence number` is the next number on its thread. If several operators
+//!   have the same number, the last of them created the node.
+//! - A backward operator has its node's `Sequence number`, and a `Fwd thread id`. That id is
+//!   internal to PyTorch and appears nowhere else in the file, so the thread that it means is
+//!   inferred.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -11,11 +14,11 @@ use cupti_records::{Range, StackId, ThreadId};
 use super::carried;
 
 /// How many of the latest forward operators are remembered.
-const MOST_FORWARDS: usize = 1 << 18;
+const MAX_FORWARDS: usize = 1 << 18;
 /// Every node runs in an operator with this name, also one with no number, such as `AccumulateGrad`.
 const ENGINE: &str = "autograd::engine::evaluate_function";
 
-/// An operator's part in autograd.
+/// An operator's role in autograd.
 pub enum Node {
     Forward { sequence: u64 },
     Backward(Option<Link>),
@@ -53,12 +56,13 @@ impl Forwards {
         if self.stacks.insert((sequence, thread), stack).is_none() {
             self.ages.push_back((sequence, thread));
         }
-        if self.ages.len() > MOST_FORWARDS {
+        if self.ages.len() > MAX_FORWARDS {
             self.ages.pop_front().and_then(|oldest| self.stacks.remove(&oldest));
         }
     }
 
-    /// The forward operator's stack, unless it is not in the file or several threads' would fit.
+    /// The forward operator's stack. It is `None` if the operator is not in the file, or if
+    /// operators on several threads match.
     pub fn find(&mut self, Link { sequence, forward_thread }: Link) -> Option<StackId> {
         if let Some((thread, _)) = self.ids.iter().find(|(_, id)| **id == forward_thread) {
             return *self.stacks.get(&(sequence, *thread))?;

@@ -1,15 +1,22 @@
-//! What stacks are made from, carried through the sorting in records.
+//! Carries the inputs for building Python stacks through the sort, in unused fields of records.
 //!
-//! Python events come late in a file, so what goes with them must be noted before it is known that
-//! there are any. It rides in fields that only the linker fills, which costs a file nothing, and is
-//! [removed](remove) before the linker sees it.
+//! Python events come late in a file, so data that goes with them has to be kept before it is known
+//! whether there are any. It is stored in fields that only the linker fills, which costs nothing
+//! for a file without Python events. It is [removed](remove) before the linker sees the records.
+//!
+//! | record | field | holds |
+//! | --- | --- | --- |
+//! | `RangeOpened` | `id`, `parent` | a Python event's `Python id` and `Python parent id` |
+//! | `Range` | `parent` | an operator's `Sequence number` and `Fwd thread id` |
+//! | `Allocation` | `origin.launch` | the allocating thread |
 
 use cupti_records::*;
 
 /// An operator's `Sequence number` takes this many bits, and its `Fwd thread id` those above.
 const SEQUENCE_BITS: u32 = 40;
 
-/// A Python event with its `Python id` and `Python parent id`. Files have no other opened ranges.
+/// The placeholder for a Python event. It can be a `RangeOpened`, because imported files have no
+/// real ones.
 pub fn function(mut event: Range, id: Option<i64>, parent: Option<i64>) -> Record {
     event.id = RangeId(id.unwrap_or(-1));
     event.parent = parent.map(|id| RangeRef { id: RangeId(id), inferred: false });

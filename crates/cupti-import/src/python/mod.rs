@@ -1,7 +1,8 @@
 //! Call stacks and host samples from torch.profiler's `python_function` events.
 //!
-//! A file's events are in no order, so these are sorted along with its records. A file that has any
-//! is then gone through once more, by time, with the functions that are open on each thread.
+//! A file's events are not sorted, so Python events are first sorted along with its records. If
+//! there are any, a second pass goes through the records in time order and tracks the functions
+//! that are open on each thread.
 
 mod autograd;
 pub mod carried;
@@ -21,14 +22,15 @@ use self::names::Function;
 use self::thread::{Call, Thread};
 use self::tree::Tree;
 
-/// The functions of further threads of a process are left out.
-const MOST_THREADS: usize = 1 << 16;
+/// The limit on threads per process. The functions of any further threads are left out.
+const MAX_THREADS: usize = 1 << 16;
 
 /// Follows the Python functions of one file.
 #[derive(Default)]
 pub struct Stacks {
     processes: BTreeMap<ProcessId, Process>,
-    /// Whether thread 0 is a thread. PyTorch puts there all that ran no operator, mixed together.
+    /// Whether 0 is a real thread id. Otherwise PyTorch uses it for all the threads that ran no
+    /// operator, mixed together.
     has_thread_0: bool,
     /// Whether files have paths. Without them, no frame is taken for the user's.
     has_paths: bool,
@@ -51,8 +53,8 @@ impl Stacks {
         Self { has_thread_0, has_paths, ..Self::default() }
     }
 
-    /// Takes the next record in time, gives it its stack, and says whether it stays. Appends any
-    /// host samples to `out`.
+    /// Processes the next record in time order and sets its stack. Returns false for a Python
+    /// event's placeholder, which is to be dropped. Appends any host samples to `out`.
     pub fn take(&mut self, record: &mut Record, out: &mut Vec<Record>) -> bool {
         let id = record.process();
         let process = self.processes.entry(id).or_insert_with(|| Process::new(id));
@@ -76,7 +78,8 @@ impl Stacks {
         true
     }
 
-    /// Appends the last samples, and the frames and stacks. Says how often a stack found no room.
+    /// Appends the last samples, and the frames and stacks. Returns how often a stack was dropped
+    /// because of the limits.
     pub fn finish(self, out: &mut Vec<Record>) -> u64 {
         let mut refused = 0;
         for Process { mut tree, threads, .. } in self.processes.into_values() {
@@ -94,14 +97,15 @@ impl Process {
         Self { tree: Tree::new(id), threads, forwards, callers, first_end_ns: i64::MAX }
     }
 
-    /// Moves a thread on to `time_ns`, and begins to follow it if need be and if there is room.
+    /// Advances a thread to `time_ns`. A new thread is tracked from here on, unless there are too
+    /// many.
     fn advance(
         &mut self,
         id: ThreadId,
         time_ns: i64,
         out: &mut Vec<Record>,
     ) -> Option<&mut Thread> {
-        if self.threads.len() >= MOST_THREADS && !self.threads.contains_key(&id) {
+        if self.threads.len() >= MAX_THREADS && !self.threads.contains_key(&id) {
             return None;
         }
         let thread = self.threads.entry(id).or_insert_with(|| Thread::new(id, time_ns));

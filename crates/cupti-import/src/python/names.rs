@@ -1,4 +1,4 @@
-//! What the name of a Python event says.
+//! Parses the names of torch.profiler's Python events.
 
 use std::borrow::Cow;
 
@@ -12,9 +12,10 @@ pub enum Function {
     Module(Name),
     /// `<built-in method item of Tensor object>`, as `Tensor.item`.
     BuiltIn(Name),
-    /// No frame, such as the `<function main>` that some versions put inside that function's event.
+    /// An event that becomes no frame, such as the `<function main>` that some versions put inside
+    /// that function's own event.
     Other,
-    /// No event: the frame between a forward operator and its backward pass.
+    /// The synthetic frame between a forward operator and its backward pass. No event has it.
     Backward,
 }
 
@@ -24,7 +25,7 @@ pub struct Code {
     pub file: Name,
     /// Where the function was when the profiler first saw it.
     pub line: Option<u32>,
-    /// Whether that was as it was called, so that the line is its first.
+    /// Whether the profiler saw the function being called, so that `line` is its first line.
     pub is_first_line: bool,
 }
 
@@ -76,12 +77,13 @@ fn built_in(description: &str) -> Option<Name> {
     }
     let (method, owner) = description.strip_prefix("built-in method ")?.split_once(" of ")?;
     let class = owner.strip_suffix(" object")?;
-    // Functions of extension modules pass for methods of these.
+    // Functions of extension modules are reported as methods of these types.
     let is_holder = matches!(class, "type" | "PyCapsule") || class.starts_with("pybind11_");
     Some(if is_holder { method.into() } else { format!("{class}.{method}").into() })
 }
 
-/// The name without the address that makes those of built-in methods differ for each object.
+/// The name without its ` at 0x…` address, which makes a built-in method's name differ for each
+/// object.
 pub fn without_address(name: Cow<'_, [u8]>) -> Cow<'_, [u8]> {
     const AT: &[u8] = b" at 0x";
     let Some(inner) = name.strip_suffix(b">").filter(|_| name.starts_with(b"<")) else {

@@ -1,8 +1,10 @@
-//! Decides whose code each frame is, from a path that has lost its start.
+//! Decides whether each frame is the user's code or a library's, from paths whose leading folders
+//! are stripped.
 //!
 //! The profiler strips the folders of `sys.path`, so `json/decoder.py`, `timm/layers.py` and
-//! `models/unet.py` look alike. The first name in a path tells the standard library and well-known
-//! packages. Those get a start again, and the linker's rules for whole paths do the rest.
+//! `models/unet.py` look alike. The first component of a path identifies the standard library and
+//! well-known packages. Those paths get a typical prefix back, and then the linker's rules for full
+//! paths apply.
 
 use std::sync::LazyLock;
 

@@ -24,7 +24,7 @@ pub struct Call {
 
 pub struct Thread {
     id: ThreadId,
-    /// The outermost first. None ends after the one before it.
+    /// The outermost first. No entry ends after the entry that encloses it.
     open: Vec<Open>,
     first_ns: i64,
     now_ns: i64,
@@ -37,9 +37,9 @@ struct Open {
     function: Function,
     id: i64,
     end_ns: i64,
-    /// Its stack once that has been asked for, and `Some(None)` if it has none.
+    /// Its stack, cached on first use. `Some(None)` means that it has none.
     stack: Option<Option<StackId>>,
-    /// For a backward node, which one it is and the stack that stands in for its caller's.
+    /// For a backward node: its link to the forward operator, and the stack to use as its caller's.
     node: Option<(Option<Link>, Option<StackId>)>,
     /// The class of a module that has been called, and has not reached its `forward` yet.
     class: Option<Name>,
@@ -123,7 +123,7 @@ impl Thread {
         self.open.iter().take_while(|it| it.node.is_none()).any(|it| it.function.runs_backward())
     }
 
-    /// Its stack now. As in a recording, built-in functions are no frames of it.
+    /// The thread's current stack. Built-in functions are left out, as they are in a recording.
     pub fn stack(&mut self, tree: &mut Tree) -> Option<StackId> {
         let needs_no_caller = |it: &Open| it.stack.is_some() || it.node.is_some();
         let from = self.open.iter().rposition(needs_no_caller).unwrap_or(0);
@@ -138,7 +138,8 @@ impl Thread {
         stack
     }
 
-    /// Takes the samples from now until just before `end_ns`, in which time its stack stays the same.
+    /// Samples the thread from now until just before `end_ns`. Its stack does not change in that
+    /// time.
     fn sample_until(&mut self, end_ns: i64, tree: &mut Tree, out: &mut Vec<Record>) {
         let (before, last) = (sample_before(self.now_ns), sample_before(end_ns));
         self.now_ns = self.now_ns.max(end_ns);
@@ -146,7 +147,8 @@ impl Thread {
             return;
         }
         let stack = self.stack(tree);
-        // With no source text, only this says that a thread slept or collected garbage.
+        // A sample keeps an innermost built-in function. Imported frames have no source text, so
+        // nothing else shows that a thread slept or collected garbage.
         let stack = match self.open.last().map(|it| &it.function) {
             Some(innermost @ Function::BuiltIn(_)) => tree.stack(stack, innermost),
             _ => stack,

@@ -8,13 +8,13 @@ use foldhash::HashMap;
 use super::names::Function;
 use super::owners;
 
-/// As many as a recorded process may have.
-const MOST_FRAMES: usize = 1 << 17;
-const MOST_STACKS: usize = 1 << 18;
+/// The same limits as for a recorded process.
+const MAX_FRAMES: usize = 1 << 17;
+const MAX_STACKS: usize = 1 << 18;
 
 pub struct Tree {
     pub process: ProcessId,
-    /// What the names of events have been found to mean.
+    /// A cache of parsed event names.
     functions: HashMap<Name, Function>,
     /// Each of these is in the order of its ids.
     frames: Vec<Frame>,
@@ -23,7 +23,7 @@ pub struct Tree {
     stack_ids: HashMap<(Option<StackId>, FrameId), StackId>,
     /// The stack of the first call into CUDA that has one.
     first_call: Option<StackId>,
-    /// How often a stack found no room.
+    /// How often a stack was dropped because of the limits.
     pub refused: u64,
 }
 
@@ -43,7 +43,7 @@ impl Tree {
     }
 
     pub fn function(&mut self, name: &Name) -> Function {
-        if self.functions.len() >= MOST_FRAMES {
+        if self.functions.len() >= MAX_FRAMES {
             self.functions.clear();
         }
         self.functions.entry(name.clone()).or_insert_with(|| Function::parse(name)).clone()
@@ -56,7 +56,7 @@ impl Tree {
     /// The stack of `function` called from `parent`, if it is known or there is room for it.
     pub fn stack(&mut self, parent: Option<StackId>, function: &Function) -> Option<StackId> {
         let frame = self.frame_ids.get(function).copied();
-        let is_full = self.stacks.len() >= MOST_STACKS || self.frames.len() >= MOST_FRAMES;
+        let is_full = self.stacks.len() >= MAX_STACKS || self.frames.len() >= MAX_FRAMES;
         let known = frame.and_then(|frame| self.stack_ids.get(&(parent, frame)));
         // When it is full, a stack with no parent may be one whose parent was refused.
         if let Some(known) = known.filter(|_| parent.is_some() || !is_full) {

@@ -1,18 +1,21 @@
-//! Tells the program's annotations from those of XLA's runtime, which look the same.
+//! Separates the program's annotations from those of XLA's runtime, which have the same form.
 //!
-//! The runtime's become operators, so that they stay out of the paths of ranges. They are those on its
-//! own threads, those with its known names, and all that lie inside one of them.
+//! The runtime's annotations become operators, so that they do not appear in range paths. An
+//! annotation is the runtime's if any of these holds:
+//! - it is on one of the runtime's own threads;
+//! - it has one of the runtime's known names;
+//! - it lies inside another annotation of the runtime's.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use cupti_records::*;
 
-use crate::harvest::Harvest;
+use crate::builder::TraceBuilder;
 
-/// How the names of the runtime's threads begin.
+/// Name prefixes of the runtime's threads.
 const THREADS: &[&str] = &["pjrt", "py_xla", "tf_", "xla"];
-/// How the names begin of the events with which it starts on a thread of the program's.
+/// Name prefixes of the runtime's outermost events on the program's own threads.
 const EVENTS: &[&str] = &[
     "BufferSequencingEvent::",
     "CommonPjRt",
@@ -58,7 +61,7 @@ impl Annotations {
         mut self,
         process: ProcessId,
         threads: &BTreeMap<ThreadId, Name>,
-        harvest: &mut Harvest,
+        builder: &mut TraceBuilder,
     ) {
         self.0.sort_by_key(|it| (it.thread, it.span.start_ns(), Reverse(it.span.end_ns())));
         for of_thread in self.0.chunk_by(|a, b| a.thread == b.thread) {
@@ -72,7 +75,7 @@ impl Annotations {
                 }
                 let kind = match (span.end_ns() <= in_runtime_until_ns, is_instant) {
                     (true, true) => {
-                        harvest.redundant.add(b"marks of XLA's runtime", 1);
+                        builder.redundant.add(b"marks of XLA's runtime", 1);
                         continue;
                     }
                     (true, false) => RangeKind::Operator,
@@ -82,9 +85,9 @@ impl Annotations {
                 let step = step.as_ref().map(|number| Name::from(format!("step {number}")));
                 for name in step.iter().chain([name]) {
                     let mut range =
-                        Range::new(process, harvest.range_id(process), *span, thread, name);
+                        Range::new(process, builder.range_id(process), *span, thread, name);
                     range.kind = kind;
-                    harvest.push(range.into());
+                    builder.push(range.into());
                 }
             }
         }

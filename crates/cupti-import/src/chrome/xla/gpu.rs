@@ -1,24 +1,25 @@
-//! The events of a GPU, whose details are words in one text: `regs:32 grid:8,1,1 block:128,1,1`.
+//! Reads XLA's GPU events, whose details are in one string such as
+//! `regs:32 grid:8,1,1 block:128,1,1`.
 
 use cupti_records::*;
 
-use crate::chrome::event::{Event, Place, id};
+use crate::builder::TraceBuilder;
+use crate::chrome::event::{Event, EventContext, id};
 use crate::chrome::gpu::memory_kind;
-use crate::harvest::Harvest;
 
-/// The work that `event` stands for, if any. `line` is the name of its track.
+/// The record of GPU work for `event`, if it has one. `line` is the name of its track.
 pub fn work(
     event: &Event<'_>,
-    at: Place,
+    at: EventContext,
     ordinal: u32,
     line: Option<&str>,
-    harvest: &mut Harvest,
+    builder: &mut TraceBuilder,
 ) -> Result<Option<Record>, String> {
     // Such as `Stream #14(Compute,MemcpyH2D)`. The other tracks group the same work by operator.
     let stream = line.map(|line| line.strip_prefix("Stream #"));
     let has_details = event.args.members().iter().any(|(key, _)| key.raw().ends_with(b"_details"));
     if stream == Some(None) && !has_details {
-        harvest.redundant.add(b"groupings of GPU work", 1);
+        builder.redundant.add(b"groupings of GPU work", 1);
         return Ok(None);
     }
     let (args, mut work) = (&event.args, Work::new(at.process, at.span));
@@ -34,7 +35,7 @@ pub fn work(
         node.filter(|(graph, _)| *graph != 0).map(|(graph, node)| GraphNode { graph, node });
 
     let details = |key| args.find(key).map(|it| Details(String::from_utf8_lossy(it.raw()).into()));
-    let name = event.name.name(&mut harvest.names);
+    let name = event.name.name(&mut builder.names);
     Ok(Some(if let Some(details) = details("kernel_details") {
         let mut kernel = Kernel::new(work, name);
         (kernel.grid, kernel.block) = (details.sides("grid"), details.sides("block"));
@@ -57,8 +58,8 @@ pub fn work(
         set.memory = details.memory("kind");
         set.into()
     } else {
-        harvest.unmodelled.add(b"other events of a GPU", 1);
-        harvest.has_unread_gpu_events = true;
+        builder.unmodelled.add(b"other events of a GPU", 1);
+        builder.has_unread_gpu_events = true;
         return Ok(None);
     }))
 }

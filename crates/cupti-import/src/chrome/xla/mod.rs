@@ -12,9 +12,9 @@ use foldhash::HashMap;
 
 use self::annotations::Annotations;
 use self::operators::Operators;
-use super::event::{Event, Place, id};
+use super::event::{Event, EventContext, id};
 use crate::Remark;
-use crate::harvest::Harvest;
+use crate::builder::TraceBuilder;
 use crate::python::carried;
 
 /// XLA keeps this many events, unless it is told otherwise.
@@ -64,11 +64,12 @@ impl Xla {
         self.events > 0
     }
 
-    /// Takes an event that has no category, and says whether that is all that is to be done with it.
-    pub fn take(&mut self, event: &Event<'_>, harvest: &mut Harvest) -> Result<bool, String> {
+    /// Reads an event that has no category. Returns true if the event was handled and needs nothing
+    /// more.
+    pub fn take(&mut self, event: &Event<'_>, builder: &mut TraceBuilder) -> Result<bool, String> {
         let line = (id(event.pid), id(event.tid));
         if event.phase == b"M" {
-            match (event.name.raw(), event.args.name("name", &mut harvest.names)) {
+            match (event.name.raw(), event.args.name("name", &mut builder.names)) {
                 (b"process_name", Some(name)) => {
                     self.planes.extend(Plane::named(&name).map(|it| (line.0, it)))
                 }
@@ -85,24 +86,24 @@ impl Xla {
         };
         self.events += 1;
         let (span, ended) = event.span()?;
-        let (at, line) = (Place { process: self.process, span }, self.lines.get(&line));
+        let (at, line) = (EventContext { process: self.process, span }, self.lines.get(&line));
         let record = match plane {
-            Plane::Host => self.host(event, at, harvest)?,
+            Plane::Host => self.host(event, at, builder)?,
             Plane::Gpu(ordinal) => {
-                let mut record = gpu::work(event, at, ordinal, line.map(|it| &**it), harvest)?;
+                let mut record = gpu::work(event, at, ordinal, line.map(|it| &**it), builder)?;
                 if let Some(work) = record.as_mut().and_then(Record::work_mut) {
-                    self.operators.assign(work, event, harvest);
+                    self.operators.assign(work, event, builder);
                 }
                 record
             }
             Plane::OtherDevice => {
-                harvest.unmodelled.add(b"events of a TPU or another device", 1);
-                harvest.has_unread_gpu_events = true;
+                builder.unmodelled.add(b"events of a TPU or another device", 1);
+                builder.has_unread_gpu_events = true;
                 None
             }
         };
         if let Some(record) = record {
-            harvest.push_if_ended(record, span.start_ns(), ended);
+            builder.push_if_ended(record, span.start_ns(), ended);
         }
         Ok(true)
     }
@@ -110,13 +111,13 @@ impl Xla {
     fn host(
         &mut self,
         event: &Event<'_>,
-        at: Place,
-        harvest: &mut Harvest,
+        at: EventContext,
+        builder: &mut TraceBuilder,
     ) -> Result<Option<Record>, String> {
-        let (name, thread) = (event.name.name(&mut harvest.names), ThreadId(id(event.tid)));
+        let (name, thread) = (event.name.name(&mut builder.names), ThreadId(id(event.tid)));
         if let Some(function) = name.strip_prefix('$').filter(|_| event.phase == b"X") {
-            harvest.has_python = true;
-            let name = harvest.names.intern(python_name(function));
+            builder.has_python = true;
+            let name = builder.names.intern(python_name(function));
             let range = Range::new(at.process, RangeId(0), at.span, thread, name);
             return Ok(Some(carried::function(range, None, None)));
         }
@@ -124,16 +125,17 @@ impl Xla {
             return Ok(Some(Overhead::new(at.process, at.span, name).into()));
         }
         let Some(correlation) = event.args.get("correlation_id")? else {
-            let step = event.args.find("step_num").map(|it| it.name(&mut harvest.names));
+            let step = event.args.find("step_num").map(|it| it.name(&mut builder.names));
             self.annotations.push(thread, at.span, name, step, event.phase != b"X");
             return Ok(None);
         };
         let mut call = match function_in(&name) {
             Some(function) => {
-                let function = harvest.names.intern(function);
-                harvest.call(at.process, at.span, thread, function)
+                let function = builder.names.intern(function);
+                builder.call(at.process, at.span, thread, function)
             }
-            // On CUDA, a call is named after its work.
+            // On CUDA, XLA names a call after the GPU work that it launches, not after the API
+            // function.
             None => {
                 let details =
                     event.args.find("memcpy_details").or(event.args.find("memset_details"));
@@ -144,7 +146,7 @@ impl Xla {
                     Some("Memset") => (format!("{name}{suffix}"), CallKind::Set),
                     _ => ("kernel launch".into(), CallKind::Launch),
                 };
-                ApiCall::new(at.process, at.span, thread, harvest.names.intern(name), kind)
+                ApiCall::new(at.process, at.span, thread, builder.names.intern(name), kind)
             }
         };
         call.correlation = correlation;
@@ -157,21 +159,21 @@ impl Xla {
         Ok(Some(call.into()))
     }
 
-    pub fn finish(&mut self, harvest: &mut Harvest) {
+    pub fn finish(&mut self, builder: &mut TraceBuilder) {
         let mut process = Process::new(self.process, Name::default(), 0, 0);
         process.tracer = Some(Process::XLA_PROFILER.into());
-        harvest.processes.insert(self.process, process);
+        builder.processes.insert(self.process, process);
         let lines =
             self.lines.iter().filter(|((pid, _), _)| self.planes.get(pid) == Some(&Plane::Host));
         let threads = lines.map(|((_, tid), name)| (ThreadId(*tid), name.clone())).collect();
-        std::mem::take(&mut self.annotations).finish(self.process, &threads, harvest);
-        std::mem::take(&mut self.operators).finish(self.process, harvest);
+        std::mem::take(&mut self.annotations).finish(self.process, &threads, builder);
+        std::mem::take(&mut self.operators).finish(self.process, builder);
         let threads =
             threads.into_iter().map(|(id, name)| Thread::new(self.process, id, name).into());
-        harvest.descriptions.extend(threads);
+        builder.descriptions.extend(threads);
         if self.events == EVENT_LIMIT {
-            harvest.remarks.push(Remark::EventLimit);
-            harvest.losses.push((
+            builder.remarks.push(Remark::EventLimit);
+            builder.losses.push((
                 LossCause::MissingEnd,
                 0,
                 "the profiler kept its first million events".into(),

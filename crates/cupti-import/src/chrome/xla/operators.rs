@@ -1,16 +1,16 @@
 //! Makes ranges of the HLO module and operator that each piece of GPU work names.
 //!
-//! One launch of a graph runs many operators, so no time on the host belongs to any one of them. The
-//! module's range is laid over the launch, its operators share that time evenly, and the work names
-//! its operator's range directly.
+//! One launch of a graph runs many operators, so no host time belongs to any one of them. The
+//! ranges are therefore synthetic: the module's range covers the launch call, and its operators
+//! divide that time evenly. Each piece of GPU work refers to its operator's range directly.
 
 use std::collections::BTreeMap;
 
 use cupti_records::*;
 use foldhash::HashMap;
 
+use crate::builder::TraceBuilder;
 use crate::chrome::event::Event;
-use crate::harvest::Harvest;
 
 #[derive(Default)]
 pub struct Operators {
@@ -24,20 +24,20 @@ impl Operators {
         self.calls.insert(call.correlation, (call.thread, call.span));
     }
 
-    pub fn assign(&mut self, work: &mut Work, event: &Event<'_>, harvest: &mut Harvest) {
-        let mut name = |key| event.args.name(key, &mut harvest.names).filter(|it| !it.is_empty());
+    pub fn assign(&mut self, work: &mut Work, event: &Event<'_>, builder: &mut TraceBuilder) {
+        let mut name = |key| event.args.name(key, &mut builder.names).filter(|it| !it.is_empty());
         let (module, Some(operator)) = (name("hlo_module"), name("hlo_op")) else { return };
         let (key, start_ns) =
             ((work.origin.correlation, module.unwrap_or_default(), operator), work.span.start_ns());
         let (id, first_ns) = self
             .ranges
             .entry(key)
-            .or_insert_with(|| (harvest.reserve_range_id(work.process), start_ns));
+            .or_insert_with(|| (builder.reserve_range_id(work.process), start_ns));
         *first_ns = start_ns.min(*first_ns);
         work.origin.range = Some(RangeRef { id: *id, inferred: false });
     }
 
-    pub fn finish(self, process: ProcessId, harvest: &mut Harvest) {
+    pub fn finish(self, process: ProcessId, builder: &mut TraceBuilder) {
         let mut ranges = Vec::from_iter(self.ranges);
         for of_module in ranges.chunk_by_mut(|(a, _), (b, _)| (a.0, &a.1) == (b.0, &b.1)) {
             of_module.sort_by_key(|(_, (_, start_ns))| *start_ns);
@@ -49,15 +49,15 @@ impl Operators {
                 Span::between(*work_ns - of_module.len() as i64, *work_ns),
             ));
             if !module.is_empty() {
-                harvest.push(
-                    Range::new(process, harvest.range_id(process), span, thread, module).into(),
+                builder.push(
+                    Range::new(process, builder.range_id(process), span, thread, module).into(),
                 );
             }
             let slice_ns = (span.end_ns().min(*work_ns) - span.start_ns()) / of_module.len() as i64;
             for (((_, _, operator), (id, _)), index) in of_module.iter().zip(0..) {
                 let start_ns = span.start_ns() + index * slice_ns;
                 let slice = Span::between(start_ns, start_ns + slice_ns);
-                harvest.push(Range::new(process, *id, slice, thread, operator).into());
+                builder.push(Range::new(process, *id, slice, thread, operator).into());
             }
         }
     }

@@ -1,4 +1,9 @@
-//! What one file yields, whatever its format.
+//! Collects the records that a reader makes from one file, whatever its format.
+//!
+//! A reader pushes records into a [`TraceBuilder`] in the file's order, on the provisional clock
+//! (see [`timing`]). Whenever too many are in memory, they are sorted and spilled to a temporary
+//! file as a [`Run`]. At the end of the file, [`TraceBuilder::finish`] works out the file's time
+//! base and returns a [`FileTrace`], whose runs are then merged with those of the other files.
 
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
@@ -13,29 +18,31 @@ use crate::tally::{self, Tally};
 use crate::windows::Extent;
 use crate::{Error, Remark, python, timing};
 
-/// The most records in memory, at about 200 bytes each, give or take one step of a reader.
-pub const MOST_IN_MEMORY: usize = if cfg!(test) { 100 } else { 1 << 18 };
+/// The limit on records in memory, at about 200 bytes each. One step of a reader may overshoot it.
+pub const MAX_IN_MEMORY: usize = if cfg!(test) { 100 } else { 1 << 18 };
 const LONG_RUN: usize = 4096;
-/// Times of a file that all lie before 1973 count from something else than the epoch.
+/// If all of a file's times are below this (1973), they do not count from the Unix epoch.
 const EPOCH_TIMES_NS: i64 = 100_000_000_000_000_000;
-/// A trace that counts from its own beginning has its next event within this, or its own length.
+/// If work at time 0 is real, the next event follows within this time, or within the trace's length
+/// if that is longer.
 const FIRST_GAP_NS: i64 = 1_000_000_000;
 
-/// The records of a file, and all else that its reader learns.
-pub struct Harvest {
-    /// Tells this file from the others, and is the same each time it is read.
+/// The records read so far from one file, and everything else that its reader has found out.
+pub struct TraceBuilder {
+    /// Distinguishes this file's ids from those of other files. It is the same each time the file
+    /// is read.
     seed: u64,
     pub names: Interner,
     /// A start of 0 is filled in from the events.
     pub processes: BTreeMap<ProcessId, Process>,
     /// Descriptions other than processes.
     pub descriptions: Vec<Record>,
-    /// What the file's times count from, if it says.
+    /// The Unix time that the file's times count from, if the file states it.
     pub base_ns: Option<i64>,
     pub unmodelled: Tally,
     pub redundant: Tally,
     pub remarks: Vec<Remark>,
-    /// Whether some of its records stand for Python events.
+    /// Whether some of the records are placeholders for Python events. See [`python::carried`].
     pub has_python: bool,
     /// Whether 0 may be the id of a thread with calls or operators.
     pub has_thread_0: bool,
@@ -45,28 +52,30 @@ pub struct Harvest {
     pub is_merged: bool,
     /// Whether the file is a timeline of cuscope's.
     pub is_ours: bool,
-    /// The device of each process's allocations, where they give another number than its work does.
+    /// The device to assign each process's allocations to, if the file numbers it differently for
+    /// allocations than for GPU work. That happens on ROCm.
     pub memory_devices: Vec<(ProcessId, u32)>,
-    /// What the file lacks, other than its end or unmodelled events.
+    /// The losses to report, other than a missing end and unmodelled events.
     pub losses: Vec<(LossCause, u64, String)>,
     work: WorkSample,
     extents: BTreeMap<ProcessId, Extent>,
     pending: Vec<Record>,
-    /// GPU work that starts at 0, which only the rest of the file can show to be true or false.
+    /// GPU work that starts at time 0. Only the rest of the file shows whether that is a real time
+    /// or a missing one.
     at_zero: Vec<Record>,
     runs: Vec<Run>,
     count: u64,
-    /// The sum of a hash of each record, which their order in the file does not change.
+    /// The sum of the records' hashes, which does not depend on their order in the file.
     digest: u64,
     functions: HashMap<Name, (Name, CallKind)>,
-    /// On the file's own clock.
+    /// These three are times as the file gives them.
     earliest_ns: i64,
     earliest_positive_ns: i64,
     latest_ns: i64,
 }
 
 /// A file that has been read to its end.
-pub struct Sheaf {
+pub struct FileTrace {
     pub descriptions: Vec<Record>,
     pub runs: Vec<Run>,
     pub remarks: Vec<Remark>,
@@ -74,13 +83,13 @@ pub struct Sheaf {
     pub is_merged: bool,
     pub is_ours: bool,
     pub work: WorkSample,
-    /// When each process was at work, from the epoch.
+    /// When each process was active, in Unix time.
     pub extents: BTreeMap<ProcessId, Extent>,
     /// Equal for two copies of a trace, however they are saved.
     pub fingerprint: u64,
 }
 
-impl Sheaf {
+impl FileTrace {
     pub fn processes(&self) -> impl Iterator<Item = &Process> {
         self.descriptions
             .iter()
@@ -88,7 +97,7 @@ impl Sheaf {
     }
 }
 
-impl Harvest {
+impl TraceBuilder {
     pub fn new(seed: u64) -> Self {
         Self {
             seed,
@@ -120,7 +129,7 @@ impl Harvest {
         }
     }
 
-    /// The id of the process that the file knows by `key`.
+    /// The id of the process that the file identifies by `key`.
     pub fn process_id(&self, key: i64) -> ProcessId {
         ProcessId::from_bits(foldhash::quality::FixedState::default().hash_one((self.seed, key)))
     }
@@ -160,7 +169,7 @@ impl Harvest {
         ApiCall::new(process, span, thread, &*name, *kind)
     }
 
-    /// Takes a record that has a time, on the provisional clock.
+    /// Adds a timed record, whose times are on the provisional clock.
     #[inline]
     pub fn push(&mut self, record: Record) {
         if let Some(span) = record.span() {
@@ -177,38 +186,42 @@ impl Harvest {
         self.count += 1;
         if self.pending.len() == LONG_RUN {
             // Memory that is never touched costs nothing, and growing by steps costs page faults.
-            self.pending.reserve_exact(MOST_IN_MEMORY);
+            self.pending.reserve_exact(MAX_IN_MEMORY);
         }
         self.pending.push(record);
     }
 
-    /// Takes `record` if it `has_ended`, and else what stands for it as unfinished at its start.
+    /// Adds `record` if it `has_ended`, and otherwise an `Unfinished` record at `start_ns` in its
+    /// place.
     #[inline]
     pub fn push_if_ended(&mut self, record: Record, start_ns: i64, has_ended: bool) {
         self.push(if has_ended { record } else { timing::unfinished(record, start_ns) });
     }
 
-    /// Takes GPU work whose times say nothing. It counts as unfinished at the end of the trace.
+    /// Adds GPU work that has no usable times. It becomes an `Unfinished` record at the end of the
+    /// trace.
     pub fn push_timeless(&mut self, record: Record) {
         self.work.count += 1;
         self.pending.push(timing::unfinished(record, timing::BEFORE_ALL_NS));
     }
 
-    /// Takes GPU work that the file says to start at 0.
+    /// Adds GPU work whose start in the file is 0.
     #[cold]
     pub fn push_at_zero(&mut self, record: Record) {
         self.at_zero.push(record);
     }
 
-    /// Work at 0 has lost its start if the file has a base, and all else comes long after that.
-    fn settle_work_at_zero(&mut self) {
+    /// Decides whether the work at time 0 really started then. Its start counts as missing if the
+    /// file has a time base and every other event comes much later.
+    fn resolve_work_at_zero(&mut self) {
         let length_ns = self.latest_ns.saturating_sub(self.earliest_ns);
         let is_far = self.count > 0 && self.earliest_ns > length_ns.max(FIRST_GAP_NS);
         let push = if is_far && self.base_ns > Some(0) { Self::push_timeless } else { Self::push };
         std::mem::take(&mut self.at_zero).into_iter().for_each(|record| push(self, record));
     }
 
-    /// Why the file has to be refused, if it would seem to have no GPU work although it has.
+    /// The reason to refuse a file whose GPU events are all of kinds that are not read. Importing
+    /// it would wrongly show an idle GPU.
     pub fn why_no_gpu_work(&self) -> Option<String> {
         let has_work = self.work.count > 0 || !self.at_zero.is_empty();
         let kinds = self.unmodelled.counts().filter(|_| self.has_unread_gpu_events && !has_work)?;
@@ -238,12 +251,14 @@ impl Harvest {
         if !self.has_python {
             return Ok(());
         }
-        // XLA gives a file's name without its folder, which does not tell whose code it is.
-        let has_paths = !self.processes.values().any(is_xlas);
+        // XLA gives source files without their folders, so the user's code cannot be told from
+        // libraries.
+        let has_paths = !self.processes.values().any(is_from_xla);
         let mut stacks = python::Stacks::new(self.has_thread_0, has_paths);
         let mut last = Run::new(std::mem::take(&mut self.pending));
         if self.runs.is_empty() {
-            // Moving the records would take as long as the rest.
+            // Update the records in place, because moving them would double the time that this
+            // takes.
             last.retain(|record| stacks.take(record, &mut self.pending));
             self.runs.push(last);
         } else {
@@ -257,7 +272,7 @@ impl Harvest {
                         self.pending.push(record);
                     }
                 }
-                if self.in_memory() > MOST_IN_MEMORY {
+                if self.in_memory() > MAX_IN_MEMORY {
                     self.spill(scratch)?;
                 }
             }
@@ -270,12 +285,13 @@ impl Harvest {
         Ok(())
     }
 
-    /// Settles the file's clock, and adds the losses. `rank` and `host` are from the file's name.
-    pub fn finish(mut self, rank: Option<u32>, host: Option<&str>) -> Sheaf {
-        self.settle_work_at_zero();
+    /// Works out the file's time base, and adds the losses. `rank` and `host` come from the file's
+    /// name.
+    pub fn finish(mut self, rank: Option<u32>, host: Option<&str>) -> FileTrace {
+        self.resolve_work_at_zero();
         let (empty, fingerprint) = (self.count == 0, self.fingerprint());
         if empty {
-            // With no event to go by, a loss needs some time other than 1970.
+            // A file with no events has no times, but its losses need one that is not 1970.
             self.latest_ns = if self.base_ns > Some(0) { 0 } else { now_ns() };
             (self.earliest_ns, self.earliest_positive_ns) = (self.latest_ns, self.latest_ns);
         }
@@ -297,7 +313,7 @@ impl Harvest {
         self.runs.iter_mut().for_each(|run| run.base_ns = base_ns);
         for mut process in self.processes.into_values() {
             process.rank = process.rank.or(rank);
-            if let Some(host) = host.filter(|_| is_xlas(&process)) {
+            if let Some(host) = host.filter(|_| is_from_xla(&process)) {
                 process.host = host.into();
             }
             process.start_ns = if process.start_ns > 0 { process.start_ns } else { start_ns };
@@ -307,9 +323,11 @@ impl Harvest {
         self.remarks.extend(self.redundant.counts().map(Remark::Redundant));
         let Self { descriptions, runs, remarks, is_merged, is_ours, work, mut extents, .. } = self;
         extents.retain(|_, it| {
-            it.settle(|time_ns| base_ns.saturating_add(timing::in_file(time_ns)).max(start_ns))
+            it.convert_to_unix_time(|time_ns| {
+                base_ns.saturating_add(timing::in_file(time_ns)).max(start_ns)
+            })
         });
-        Sheaf {
+        FileTrace {
             descriptions,
             runs,
             remarks,
@@ -339,14 +357,15 @@ impl Harvest {
     }
 
     fn fingerprint(&self) -> u64 {
-        let mut who = Vec::from_iter(self.processes.values().map(|it| (&it.host, it.pid, it.rank)));
-        who.sort();
-        let what = (self.base_ns, self.count, self.digest);
-        foldhash::quality::FixedState::default().hash_one((who, what))
+        let mut processes =
+            Vec::from_iter(self.processes.values().map(|it| (&it.host, it.pid, it.rank)));
+        processes.sort();
+        let contents = (self.base_ns, self.count, self.digest);
+        foldhash::quality::FixedState::default().hash_one((processes, contents))
     }
 }
 
-fn is_xlas(process: &Process) -> bool {
+fn is_from_xla(process: &Process) -> bool {
     process.tracer.as_deref() == Some(Process::XLA_PROFILER)
 }
 
