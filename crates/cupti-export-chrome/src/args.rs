@@ -14,7 +14,7 @@ pub(crate) enum Arg<'a> {
     Unsigned(u64),
     Float(f64),
     Bool(bool),
-    /// Text that is likely to come again.
+    /// Text that is likely to recur, and so is worth caching.
     Name(&'a Name),
     Text(&'a str),
     Triple([u32; 3]),
@@ -64,7 +64,7 @@ pub(crate) trait Args {
     }
 }
 
-/// Gives the details of `slice`, but for its [`Code`](crate::code::Code).
+/// Writes the details of `slice`, except for its [`Code`](crate::code::Code).
 ///
 /// HolisticTraceAnalysis takes whatever has a `stream` for GPU work, so nothing else uses that key.
 pub(crate) fn describe(slice: &Slice<'_>, args: &mut impl Args) {

@@ -1,4 +1,5 @@
-//! What the layout asks of a file format: groups of tracks, and slices and counters on them.
+//! The interface between the layout and a file format: groups of tracks, and slices and counters on
+//! those tracks.
 
 use cupti_records::{
     CallStacks, Catalog, Device, Name, Process, ProcessId, Record, Span, ThreadId,
@@ -6,19 +7,21 @@ use cupti_records::{
 
 /// A timeline format. It appends to a buffer, so none of its methods can fail.
 pub(crate) trait Canvas {
-    /// Comes before all else. No event is expected much earlier than `first_ns`.
+    /// Called first. No event is expected much earlier than `first_ns`.
     fn start(&mut self, catalog: &Catalog, first_ns: i64);
 
-    /// Declares a group before its tracks, or describes it anew.
+    /// Declares a group before its tracks, or updates its description.
     fn group(&mut self, group: &Group<'_>);
 
-    /// Declares a track before its events, or names it anew.
+    /// Declares a track before its events, or renames it.
     fn track(&mut self, track: Track, label: &TrackLabel<'_>);
 
-    /// Draws a record. On one track, slices nest, and a slice follows those that it lies in.
+    /// Draws a record. The slices of one track nest, and each is drawn after the slices that
+    /// enclose it.
     fn slice(&mut self, slice: &Slice<'_>, stacks: &CallStacks);
 
-    /// Says that a range's projection starts, though its end is not yet known.
+    /// Opens a projection, which is a range drawn again over the GPU work that it launched. Its end
+    /// is not known yet.
     fn open_projection(&mut self, track: Track, name: &Name, start_ns: i64);
 
     /// Ends an open projection. Of those that end together, the outermost comes first.
@@ -27,7 +30,7 @@ pub(crate) trait Canvas {
     /// Sets a counter from `time_ns` on.
     fn counter(&mut self, track: Track, category: Category, name: &Name, time_ns: i64, value: f64);
 
-    /// Comes after all else.
+    /// Called last.
     fn finish(&mut self);
 
     /// The bytes so far, for the caller to take.
@@ -94,7 +97,7 @@ pub(crate) struct Slice<'a> {
     pub(crate) record: &'a Record,
 }
 
-/// A slice's part in an arrow from a call to its GPU work.
+/// A slice's role in a flow, which is the arrow from a call to its GPU work.
 #[derive(Clone, Copy)]
 pub(crate) enum Flow {
     None,

@@ -1,11 +1,12 @@
-//! The place in the program's source that a slice stands for.
+//! The source location that is shown with a slice.
 
 use cupti_records::{CallStacks, Name, Record, StackId};
 
 use crate::args::Args;
 use crate::canvas::{Category, Slice};
 
-/// What a slice's stacks say. It is all empty for a slice that has none.
+/// The source locations from a slice's call stacks. All fields are empty for a slice without a
+/// stack.
 #[derive(Default)]
 pub(crate) struct Code<'a> {
     pub(crate) location: Option<Location<'a>>,
@@ -44,7 +45,8 @@ impl<'a> Code<'a> {
                 function: &frame.function,
             })
         };
-        // Calls are half of all slices, and the work that they launch has the same text.
+        // Calls omit the source text to save space: they are half of all slices, and the work that
+        // they launch has the same text.
         let has_source = !matches!(slice.record, Record::ApiCall(_));
         Some(Self {
             location: location(stack),

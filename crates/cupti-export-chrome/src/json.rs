@@ -203,7 +203,8 @@ impl Canvas for Json {
         self.distributed_info(catalog);
         self.raw(&format!("\"deviceProperties\":{devices},\n"));
         self.put("baseTimeNanoseconds", self.base_ns);
-        // HolisticTraceAnalysis cannot link a call that is event 0, so that place is filled.
+        // HolisticTraceAnalysis cannot link a call that is the first event of the file, so a
+        // metadata event goes first.
         self.raw("\n\"traceEvents\":[\n");
         self.raw(r#"{"ph":"M","name":"version","pid":0,"tid":0,"args":{"exporter":"cuscope"}}"#);
     }
@@ -235,7 +236,7 @@ impl Canvas for Json {
     fn track(&mut self, track: Track, label: &TrackLabel<'_>) {
         let (name, given) = match label.kind {
             TrackKind::Counter(_) => return,
-            TrackKind::Overlap(lane) => (format!("{} (overlap {lane})", label.name), None),
+            TrackKind::Overlap(subtrack) => (format!("{} (overlap {subtrack})", label.name), None),
             TrackKind::Thread(given) => (label.name.to_owned(), given),
             TrackKind::Slices => (label.name.to_owned(), None),
         };

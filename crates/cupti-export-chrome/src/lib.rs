@@ -1,8 +1,8 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
-// Records pass through `reorder` (if they are live) to `layout`, which decides what goes on which
-// track and draws it on a `canvas`: `json` or `perfetto`. The bytes leave through `output`.
+// Live records first pass through `reorder`. `layout` then decides which track each record goes on,
+// and draws it on a `canvas`, which is either `json` or `perfetto`. `output` writes the bytes.
 mod args;
 mod canvas;
 mod code;

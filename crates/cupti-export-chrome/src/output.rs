@@ -1,4 +1,4 @@
-//! Where a timeline's bytes go: a stream, or a file that gets its name only once it is whole.
+//! The destination of a timeline: a stream, or a file that gets its name only once it is complete.
 
 use std::fs::{self, File};
 use std::io::{self, Seek, Write};
@@ -12,7 +12,7 @@ pub(crate) struct Output {
     writer: Box<dyn Write + Send>,
     /// Compresses into its `Vec`, which is then emptied into `writer`.
     gzip: Option<GzEncoder<Vec<u8>>>,
-    /// What errors call it.
+    /// The path for error messages.
     path: Option<PathBuf>,
     draft: Option<Draft>,
 }
@@ -24,11 +24,12 @@ impl Output {
 
     pub(crate) fn file(path: &Path) -> io::Result<Self> {
         let open = || match fs::metadata(path) {
-            // Nothing may take the place of a pipe or a device. A folder is refused here too.
+            // A pipe or a device is written to directly, because it must not be replaced. A folder
+            // fails here.
             Ok(existing) if !existing.is_file() => Ok((Arc::new(File::create(path)?), None)),
             _ => Draft::new(path).map(|draft| (draft.file.clone(), Some(draft))),
         };
-        let (file, draft) = open().map_err(|error| naming(path, &error))?;
+        let (file, draft) = open().map_err(|error| write_error(path, &error))?;
         let mut output = Self { path: Some(path.to_owned()), draft, ..Self::stream(file) };
         if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz")) {
             output.compress();
@@ -58,7 +59,8 @@ impl Output {
         self.attempt(|output| output.draft.take().map_or(Ok(()), Draft::publish))
     }
 
-    /// Takes a step, and passes on what that compressed. A file that missed bytes is given up.
+    /// Runs `step`, and writes out any compressed bytes that it produced. After an error the file
+    /// is discarded, because it is incomplete.
     fn attempt(&mut self, step: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
         let result = step(self).and_then(|()| {
             let Some(compressed) = self.gzip.as_mut().map(GzEncoder::get_mut) else {
@@ -68,12 +70,12 @@ impl Output {
         });
         result.map_err(|error| {
             self.draft = None;
-            self.path.as_deref().map(|path| naming(path, &error)).unwrap_or(error)
+            self.path.as_deref().map(|path| write_error(path, &error)).unwrap_or(error)
         })
     }
 }
 
-pub(crate) fn naming(path: &Path, error: &io::Error) -> io::Error {
+pub(crate) fn write_error(path: &Path, error: &io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display()))
 }
 
@@ -105,7 +107,7 @@ impl Draft {
     }
 }
 
-/// Names an open file. Some file systems, such as NFS, cannot.
+/// Gives an open, unnamed file a name. Some file systems, such as NFS, cannot do that.
 #[cfg(target_os = "linux")]
 fn link(file: &File, name: &Path) -> io::Result<()> {
     use std::os::fd::AsRawFd;

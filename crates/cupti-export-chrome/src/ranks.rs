@@ -8,12 +8,13 @@ use std::{fs, io};
 use cupti_records::{Batch, Kinds, ProcessId, Record, Sink, StreamError};
 use foldhash::HashMap;
 
-use crate::output::naming;
+use crate::output::write_error;
 use crate::shared_file::{Share, SharedFile};
 use crate::{Format, TimelineSink};
 
-/// So many ranks write straight to a file of their own. The others share one until the end.
-const MOST_OPEN: usize = 16;
+/// This many ranks write directly to their own files. Further ranks share one temporary file until
+/// the end.
+const MAX_OPEN: usize = 16;
 
 /// Writes `rank-0.json`, `rank-1.json`, … into a folder, all on one time base.
 ///
@@ -33,13 +34,14 @@ pub struct RankFiles {
     made: NewFolders,
 }
 
-/// Folders, the innermost first, that go again unless the sink finishes.
+/// The folders that the sink created, the innermost first. They are removed again unless it
+/// finishes.
 #[derive(Debug)]
 struct NewFolders(Vec<PathBuf>);
 
 impl Drop for NewFolders {
     fn drop(&mut self) {
-        // One that has something in it stays.
+        // Removing a folder that is not empty fails, and that is intended.
         self.0.iter().for_each(|folder| _ = fs::remove_dir(folder));
     }
 }
@@ -47,14 +49,15 @@ impl Drop for NewFolders {
 impl RankFiles {
     /// Writes into `folder`, which is made if need be.
     ///
-    /// A folder that has rank files of this format is refused: they may be a profiler's originals, and any that
-    /// were not replaced would pass for part of this trace.
+    /// A folder that already has rank files of this format is refused. They may be another
+    /// profiler's originals, and any that were not overwritten would be taken for part of this
+    /// trace.
     pub fn create(folder: impl Into<PathBuf>, format: Format) -> io::Result<Self> {
         let folder = folder.into();
         let made =
             NewFolders(folder.ancestors().take_while(|it| !it.exists()).map(Into::into).collect());
         let claimed = fs::create_dir_all(&folder).and_then(|()| refuse_rank_files(&folder, format));
-        claimed.map_err(|error| naming(&folder, &error))?;
+        claimed.map_err(|error| write_error(&folder, &error))?;
         let (ranks, sinks, shared, shares) = Default::default();
         Ok(Self {
             folder,
@@ -95,7 +98,8 @@ impl RankFiles {
     }
 
     fn push(&mut self, record: &Record) -> io::Result<()> {
-        // Helper processes come and go without end. They have no rank, and so need no entry.
+        // A program may start any number of helper processes. They have no rank, so they get no
+        // entry, which keeps the map small.
         if let Record::Process(process) = record {
             match process.rank {
                 Some(rank @ 1..) => self.ranks.insert(process.id, rank),
@@ -110,7 +114,7 @@ impl RankFiles {
                 let suffix = if self.gzip { ".gz" } else { "" };
                 let name = format!("rank-{rank}.{}{suffix}", self.format.extension());
                 let path = self.folder.join(name);
-                let sink = if open < MOST_OPEN {
+                let sink = if open < MAX_OPEN {
                     TimelineSink::create(path, self.format)?
                 } else {
                     let shared = self

@@ -1,17 +1,23 @@
-//! Puts a live stream in order of start, as far as a bounded delay allows.
+//! Sorts a live stream by start time, delaying its records by a bounded amount.
+//!
+//! A live range arrives twice: as a `RangeOpened`, and later as the whole `Range`. If both arrive
+//! while the opening is still held, only the whole range is passed on. Otherwise the opening is
+//! passed on, so that the layout reserves room for the range, and the whole range follows as soon
+//! as it arrives.
 
 use cupti_records::sorting::ReorderBuffer;
 use cupti_records::{RangeId, Record};
 use foldhash::HashSet;
 
-/// How far behind the watermark records wait for the GPU work that ran before them.
+/// GPU work is reported late, so records are held until the watermark is this far past their start.
 const DELAY_NS: i64 = 2_000_000_000;
 const CAPACITY: usize = 1 << 17;
 
 #[derive(Default)]
 pub(crate) struct Reorder {
     held: ReorderBuffer,
-    /// The held openings whose range has not closed. The others need not be passed on.
+    /// The ranges whose opening is held and that have not closed. The opening of a range that has
+    /// closed is dropped.
     open: HashSet<RangeId>,
     /// The ranges whose opening has been passed on. The layout needs their end at once.
     announced: HashSet<RangeId>,

@@ -1,11 +1,12 @@
-//! One unnamed file that holds the bytes of many timelines, so that they take one descriptor.
+//! Lets many timelines write to one temporary file, so that together they need only one file
+//! descriptor.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::output::{Output, naming};
+use crate::output::{Output, write_error};
 
 #[derive(Clone, Debug)]
 pub(crate) struct SharedFile(Arc<Mutex<State>>);
@@ -28,7 +29,7 @@ pub(crate) struct Share {
 
 impl SharedFile {
     pub(crate) fn create_in(folder: &Path) -> io::Result<Self> {
-        let file = tempfile::tempfile_in(folder).map_err(|error| naming(folder, &error))?;
+        let file = tempfile::tempfile_in(folder).map_err(|error| write_error(folder, &error))?;
         Ok(Self(Arc::new(Mutex::new(State { file, pieces: Vec::new() }))))
     }
 
@@ -51,7 +52,7 @@ impl Share {
         for (start, length) in std::mem::take(&mut pieces[self.index]) {
             bytes.resize(length, 0);
             let read = file.seek(SeekFrom::Start(start)).and_then(|_| file.read_exact(&mut bytes));
-            read.map_err(|error| naming(&self.path, &error))?;
+            read.map_err(|error| write_error(&self.path, &error))?;
             output.write(&bytes)?;
         }
         output.finish()
@@ -62,7 +63,8 @@ impl Write for Share {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let State { file, pieces } = &mut *self.shared.lock();
         let start = file.seek(SeekFrom::End(0)).and_then(|at| file.write_all(bytes).map(|()| at));
-        pieces[self.index].push((start.map_err(|error| naming(&self.path, &error))?, bytes.len()));
+        pieces[self.index]
+            .push((start.map_err(|error| write_error(&self.path, &error))?, bytes.len()));
         Ok(bytes.len())
     }
 

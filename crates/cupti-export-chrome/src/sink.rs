@@ -12,7 +12,7 @@ use crate::output::Output;
 use crate::perfetto::Perfetto;
 use crate::reorder::Reorder;
 
-/// Bytes are handed on in pieces of about this size, which still fit the processor's cache.
+/// Bytes are written in chunks of about this size, which still fit in the CPU's cache.
 const CHUNK_BYTES: usize = 128 << 10;
 
 /// A timeline's file format.
@@ -37,8 +37,9 @@ impl Format {
 
 /// Writes linked records as one timeline, which is whole once [`Sink::finish`] has returned.
 ///
-/// Live records are held for a few seconds to put them in order; [`Sink::flush`] does not cut that
-/// short. Replayed counters, stall samples and unknown activities have no place on a timeline.
+/// Live records are held for a few seconds to put them in order, and [`Sink::flush`] does not
+/// release them early. Counters that were measured by replay, PC samples and unknown CUPTI
+/// activities are not drawn.
 pub struct TimelineSink {
     drawing: Box<dyn Drawing>,
     reorder: Option<Reorder>,
@@ -61,16 +62,17 @@ impl TimelineSink {
         Ok(Self::with_output(Output::file(path.as_ref())?, format))
     }
 
-    /// Says whether the source [is ordered](cupti_records::Source::is_ordered), in which case
-    /// nothing is held back, and writing is faster.
+    /// Tells the sink whether the source [is ordered](cupti_records::Source::is_ordered). If it is,
+    /// no record is held back, and writing is faster.
     #[must_use]
     pub fn ordered(self, ordered: bool) -> Self {
         Self { reorder: (!ordered).then(Reorder::default), ..self }
     }
 
-    /// Lets the timeline start with a host sample, as suits a part of a trace that may begin in a gap.
+    /// Lets the timeline start with a host sample. Use this for a part of a trace, which may begin
+    /// while the GPU is idle.
     ///
-    /// Otherwise it starts where it would without samples, and those before that are left out.
+    /// By default the timeline starts at the first event, and earlier samples are left out.
     #[must_use]
     pub fn keep_early_samples(self, keeps_early_samples: bool) -> Self {
         Self { keeps_early_samples, ..self }
@@ -103,12 +105,12 @@ impl TimelineSink {
         }
     }
 
-    /// Hands its bytes on in small pieces, so that thousands of sinks fit in memory.
+    /// Writes in small chunks, so that thousands of sinks fit in memory.
     pub(crate) fn with_small_buffer(self) -> Self {
         Self { chunk_bytes: CHUNK_BYTES / 16, ..self }
     }
 
-    /// Fixes the time that the file counts from, if nothing has yet.
+    /// Sets the time that the file counts from, unless it is set already.
     pub(crate) fn start(&mut self, first_ns: i64) {
         self.drawing.start(first_ns);
     }
@@ -122,17 +124,17 @@ impl TimelineSink {
             Some(reorder) => reorder.push(record, |record| self.drawing.draw(record)),
             None => self.drawing.draw(record),
         }
-        self.hand_on(self.chunk_bytes)
+        self.write_buffer(self.chunk_bytes)
     }
 
     pub(crate) fn advance(&mut self, watermark_ns: Option<i64>) -> io::Result<()> {
         if let (Some(reorder), Some(watermark_ns)) = (&mut self.reorder, watermark_ns) {
             reorder.advance(watermark_ns, |record| self.drawing.draw(record));
         }
-        self.hand_on(self.chunk_bytes)
+        self.write_buffer(self.chunk_bytes)
     }
 
-    fn hand_on(&mut self, least_bytes: usize) -> io::Result<()> {
+    fn write_buffer(&mut self, least_bytes: usize) -> io::Result<()> {
         let buffer = self.drawing.buffer();
         if buffer.len() < least_bytes {
             return Ok(());
@@ -149,7 +151,7 @@ impl Sink for TimelineSink {
     }
 
     fn flush(&mut self) -> Result<(), StreamError> {
-        self.hand_on(1)?;
+        self.write_buffer(1)?;
         Ok(self.output.flush()?)
     }
 
@@ -158,7 +160,7 @@ impl Sink for TimelineSink {
             reorder.drain(|record| self.drawing.draw(record));
         }
         self.drawing.finish();
-        self.hand_on(1)?;
+        self.write_buffer(1)?;
         Ok(self.output.finish()?)
     }
 }

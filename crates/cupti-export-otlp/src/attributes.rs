@@ -48,7 +48,7 @@ impl List {
         &self.bytes
     }
 
-    /// The attributes as messages, for what is written seldom.
+    /// The attributes as prost messages, for uses where speed does not matter.
     pub fn decoded(&self) -> Vec<KeyValue> {
         Span::decode(self.encoded()).expect("the list is valid protobuf").attributes
     }
@@ -139,7 +139,7 @@ mod tests {
         #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), ..Config::default() })]
 
         #[test]
-        fn it_writes_the_bytes_that_prost_would(
+        fn attributes_are_encoded_as_prost_encodes_them(
             key in ".{1,60}", text in ".{0,300}", int: i64, shift in 0..64, float: f64, flag: bool, sides: [u32; 3],
         ) {
             let mut list = List::default();

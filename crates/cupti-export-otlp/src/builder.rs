@@ -1,4 +1,5 @@
-//! The settings that a program gives. What it leaves open comes from the environment.
+//! The sink's settings. Any that the program does not set come from the `OTEL_*` environment
+//! variables.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -102,7 +103,7 @@ impl OtlpBuilder {
         self
     }
 
-    /// Caps a live export. The default is 10,000, and 0 is no cap.
+    /// Limits the spans per second of a live export. The default is 10,000, and 0 means no limit.
     pub fn spans_per_second(mut self, cap: u32) -> Self {
         self.spans_per_second = Some(cap);
         self
@@ -114,22 +115,24 @@ impl OtlpBuilder {
         self
     }
 
-    /// An offline sink waits for the collector where a live one drops, and has no cap.
+    /// Makes the sink an offline one, for exporting a stored trace. When its queue is full it waits
+    /// for the collector, whereas a live sink drops data. It also has no cap on spans per second.
     pub fn offline(mut self, offline: bool) -> Self {
         self.offline = offline;
         self
     }
 
-    /// The most that waits for the collector, of spans and of metrics each. The default is 32 MiB.
+    /// The size limit of each of the two queues, for spans and for metrics. The default is 32 MiB.
     pub fn queue_bytes(mut self, bytes: usize) -> Self {
         self.queue_bytes = Some(bytes);
         self
     }
 
-    /// How long to wait for a collector that does not take what it is sent.
+    /// How long to wait for a collector that is not accepting requests.
     ///
-    /// A live sink waits only in `finish`, for 5 s by default. An offline one gives up when a request
-    /// has failed for this long: by default 30 s, or 5 minutes if the collector asks for patience.
+    /// A live sink waits only in `finish`, for 5 s by default. An offline one gives up when a
+    /// request has failed for this long: by default 30 s, or 5 minutes if the collector asks for a
+    /// delay before the retry.
     pub fn wait(mut self, wait: Duration) -> Self {
         self.wait = Some(wait);
         self

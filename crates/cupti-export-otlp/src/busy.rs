@@ -1,16 +1,17 @@
-//! The time in which a GPU did anything, from work that arrives in no particular order.
+//! Measures how long a GPU was busy: the union of the spans of its work, which arrive in no
+//! particular order.
 
 use std::collections::VecDeque;
 
 use cupti_records::Span;
 
-/// Work that arrives later than this many newer stretches is no longer counted.
+/// How many busy intervals are remembered. Work that lies before all of them is not counted.
 const REMEMBERED: usize = 1 << 15;
 
 #[derive(Default)]
 pub struct Busy {
-    /// Starts and ends of the latest busy stretches, disjoint and in order.
-    stretches: VecDeque<(i64, i64)>,
+    /// The starts and ends of the latest busy intervals, disjoint and in order.
+    intervals: VecDeque<(i64, i64)>,
     forgotten_until_ns: i64,
     pub total_ns: i64,
 }
@@ -21,19 +22,19 @@ impl Busy {
         if start >= end {
             return;
         }
-        let first = match self.stretches.back() {
-            Some(last) if last.1 >= start => self.stretches.partition_point(|it| it.1 < start),
-            _ => self.stretches.len(),
+        let first = match self.intervals.back() {
+            Some(last) if last.1 >= start => self.intervals.partition_point(|it| it.1 < start),
+            _ => self.intervals.len(),
         };
-        let touched = self.stretches.range(first..).take_while(|it| it.0 <= end).count();
-        for (from, to) in self.stretches.drain(first..first + touched) {
+        let touched = self.intervals.range(first..).take_while(|it| it.0 <= end).count();
+        for (from, to) in self.intervals.drain(first..first + touched) {
             self.total_ns -= to - from;
             (start, end) = (start.min(from), end.max(to));
         }
         self.total_ns += end - start;
-        self.stretches.insert(first, (start, end));
-        if self.stretches.len() >= REMEMBERED
-            && let Some((_, end)) = self.stretches.pop_front()
+        self.intervals.insert(first, (start, end));
+        if self.intervals.len() >= REMEMBERED
+            && let Some((_, end)) = self.intervals.pop_front()
         {
             self.forgotten_until_ns = end;
         }
@@ -50,7 +51,7 @@ mod tests {
         #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), ..Config::default() })]
 
         #[test]
-        fn it_is_the_union_in_any_order(work in proptest::collection::vec((1..300i64, 0..40i64), 0..30)) {
+        fn busy_time_is_the_union_of_the_spans_in_any_order(work in proptest::collection::vec((1..300i64, 0..40i64), 0..30)) {
             let mut busy = Busy::default();
             work.iter().for_each(|&(at, length)| busy.add(Span::between(at, at + length)));
             let is_busy = |now: &i64| work.iter().any(|&(at, length)| (at..at + length).contains(now));

@@ -38,8 +38,8 @@ impl Environment {
         Some(Variable { name, value: value.trim() }).filter(|it| !it.value.is_empty())
     }
 
-    /// The meaning of a variable that has a default. One that `parse` refuses counts as unset, with a
-    /// warning, as the specification says: it may be meant for the application's own SDK.
+    /// Parses a variable that has a default. A value that `parse` refuses counts as unset and gives
+    /// a warning, as the specification says, because it may be meant for the application's own SDK.
     pub fn read<'a, T>(
         &'a self,
         name: &str,
@@ -71,7 +71,7 @@ impl Variable<'_> {
         parsed.map_err(|_| self.is_not("a whole number of milliseconds"))
     }
 
-    /// The meaning of the word that it holds, in any case.
+    /// The value that `words` gives for the variable's text, ignoring case.
     pub fn one_of<T: Copy>(self, words: &[(&str, T)]) -> Result<T, Error> {
         let found = words.iter().find(|(word, _)| word.eq_ignore_ascii_case(self.value));
         found.map(|&(_, meaning)| meaning).ok_or_else(|| {

@@ -1,24 +1,27 @@
-//! How far a kernel's total may be off, where samples of graphs stand for other launches.
+//! Estimates the error of a kernel's total time when only a sample of a graph's launches is traced
+//! node by node.
 //!
-//! A sample of weight `w` adds a variance of `w·(w − 1)·s²`. Half the squared difference from its
-//! graph's sample before estimates `s²`, the variance of the kernel's time in one launch.
+//! A sample of weight `w` adds a variance of `w·(w − 1)·s²`, where `s²` is the variance of the
+//! kernel's time in one launch. `s²` is estimated as half the squared difference between this
+//! sample and the same graph's previous one.
 
 use cupti_records::Work;
 use foldhash::HashMap;
 
-/// The most graphs for one kernel. Past it, each begins again as if it had had no sample.
+/// The most graphs that are tracked for one kernel. Beyond that, every graph's previous sample is
+/// forgotten.
 const MAX_GRAPHS: usize = 1024;
-/// How much launches are taken to vary where a graph has had one sample.
+/// The relative standard deviation that is assumed for a graph's first sample.
 const ASSUMED_SPREAD: f64 = 0.1;
 
 #[derive(Default)]
 pub struct SamplingError {
     latest: HashMap<u32, Sample>,
-    /// Of the samples before those.
+    /// The summed variance of all samples before those in `latest`.
     variance: f64,
 }
 
-/// One kernel's part in one launch.
+/// The time of one kernel in one launch of a graph.
 struct Sample {
     correlation: u64,
     weight: f64,

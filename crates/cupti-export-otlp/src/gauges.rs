@@ -1,6 +1,7 @@
 //! Turns sampled hardware counters into gauges, with one point for each export interval.
 //!
-//! The samples' own times cut the intervals, so the points do not depend on how records are batched.
+//! The intervals follow the samples' timestamps, so the points do not depend on how records are
+//! batched.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +13,8 @@ use opentelemetry_proto::tonic::metrics::v1::{Gauge, Metric, NumberDataPoint};
 use crate::attributes::cut;
 use crate::resource::Owner;
 
-/// Backends drop a point that is no later, by their milliseconds, than the one before.
+/// Backends compare times in milliseconds, and drop a point that is not later than the previous
+/// one.
 const SHORTEST_INTERVAL_NS: i64 = 1_000_000;
 /// OpenTelemetry's limit on an instrument's name.
 const MAX_TEXT_BYTES: usize = 255;
@@ -79,7 +81,7 @@ impl Gauges {
         closed.extend(open.take_if(|window| is_over(window, window.end_ns)));
     }
 
-    /// Cuts short the last intervals of `process`, or of all.
+    /// Closes the open intervals of `process`, or of all processes.
     pub fn end(&mut self, process: Option<ProcessId>) {
         for ((owner, _), series) in &mut self.series {
             if process.is_none() || owner.process == process {
@@ -88,7 +90,7 @@ impl Gauges {
         }
     }
 
-    /// Gives the intervals that are over, as metrics with their numbers of points.
+    /// Passes the closed intervals to `take`, as metrics with their numbers of points.
     pub fn drain(&mut self, catalog: &Catalog, mut take: impl FnMut(Owner, &Metric, u64)) {
         self.series.retain(|(owner, name), series| {
             for windows in std::mem::take(&mut series.closed).chunks(MAX_POINTS) {

@@ -1,7 +1,7 @@
 //! Turns the records of GPU health into metrics, with one point for each export interval.
 //!
-//! Each process on a card has the same records. One of them at a time reports the card, so that a
-//! sum over resources counts it once.
+//! Every process on a GPU has a copy of that GPU's records. Only one of those processes, the
+//! *owner*, reports the GPU at a time, so that a sum over resources counts it once.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,8 @@ use opentelemetry_proto::tonic::metrics::v1::{
 use crate::attributes::List;
 use crate::resource::Owner;
 
-/// Backends drop a point that is no later, by their milliseconds, than the one before.
+/// Backends compare times in milliseconds, and drop a point that is not later than the previous
+/// one.
 const SHORTEST_INTERVAL_NS: i64 = 1_000_000;
 /// Records of one Xid that are this close are copies of one error.
 const SAME_ERROR_NS: i64 = 1_000_000_000;
@@ -168,7 +169,8 @@ impl Health {
         Self { interval_ns, cards: BTreeMap::new(), ready: Vec::new() }
     }
 
-    /// The card of a record from `owner`, which takes it over if it has no living owner.
+    /// The state of the GPU `uuid`. `owner` becomes its owner if it has none or if its owner has
+    /// ended.
     fn card(&mut self, uuid: DeviceUuid, owner: Owner, time_ns: i64) -> Option<&mut Card> {
         if self.cards.len() >= MAX_CARDS && !self.cards.contains_key(&uuid) {
             return None;
@@ -237,7 +239,7 @@ impl Health {
         self.ready.push(metric);
     }
 
-    /// Cuts short the last intervals of `process`, or of all.
+    /// Closes the open intervals of `process`, or of all processes.
     pub fn end(&mut self, process: Option<ProcessId>) {
         let own =
             self.cards.values_mut().filter(|it| process.is_none() || it.owner.process == process);
@@ -247,7 +249,7 @@ impl Health {
         }
     }
 
-    /// Gives the metrics that are ready, with their numbers of points.
+    /// Passes the metrics that are ready to `take`, with their numbers of points.
     pub fn drain(&mut self, mut take: impl FnMut(Owner, &Metric, u64)) {
         self.ready.drain(..).for_each(|(owner, metric, points)| take(owner, &metric, points));
     }

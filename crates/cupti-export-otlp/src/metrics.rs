@@ -1,4 +1,4 @@
-//! Counts all GPU work, whatever became a span, as cumulative metrics.
+//! Counts all GPU work as cumulative metrics, whether or not it became a span.
 
 use std::collections::BTreeMap;
 
@@ -61,7 +61,7 @@ impl Durations {
     }
 }
 
-/// How many runs `work` stands for.
+/// How many executions `work` represents: more than 1 for a node of a sampled graph.
 fn runs(work: &Work) -> u32 {
     (work.weight.round() as u32).max(1)
 }
@@ -69,7 +69,7 @@ fn runs(work: &Work) -> u32 {
 /// The series of one resource.
 #[derive(Default)]
 struct Series {
-    /// When they began, and the time of their latest data or point.
+    /// When the series began, and the time of their latest data or exported point.
     start_ns: i64,
     latest_ns: i64,
     kernels: HashMap<Name, Durations>,
@@ -132,7 +132,7 @@ impl Metrics {
         }
     }
 
-    /// Gives each metric of `process`, or of all, with its number of points.
+    /// Passes each metric of `process`, or of all processes, to `take` with its number of points.
     pub fn read(
         &mut self,
         process: Option<ProcessId>,
@@ -141,7 +141,8 @@ impl Metrics {
     ) {
         let chosen = self.0.iter_mut().filter(|(it, _)| process.is_none() || it.process == process);
         for (&owner, series) in chosen {
-            // Backends drop a point that is no later, by their milliseconds, than the one before.
+            // Backends compare times in milliseconds, and drop a point that is not later than the
+            // previous one.
             let time = Span::between(series.start_ns, series.latest_ns.max(clock_ns));
             series.latest_ns = time.end_ns().saturating_add(1_000_000);
             for (metric, points) in series.metrics(time).into_iter().filter(|it| it.1 > 0) {

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use opentelemetry_proto::tonic::common::v1::InstrumentationScope;
 use prost::Message;
 
-use crate::delivery::Parcel;
+use crate::delivery::EncodedRequest;
 use crate::protobuf::{put_message, put_nested};
 use crate::resource::{Owner, Resources};
 
@@ -22,7 +22,7 @@ const CONTENT: u8 = 2;
 
 #[derive(Default)]
 pub struct Packer {
-    groups: BTreeMap<Owner, Parcel>,
+    groups: BTreeMap<Owner, EncodedRequest>,
     bytes: usize,
 }
 
@@ -41,7 +41,7 @@ impl Packer {
     }
 
     /// Empties it into requests.
-    pub fn pack(&mut self, resources: &Resources) -> Vec<Parcel> {
+    pub fn pack(&mut self, resources: &Resources) -> Vec<EncodedRequest> {
         let scope = InstrumentationScope {
             name: env!("CARGO_PKG_NAME").into(),
             version: env!("CARGO_PKG_VERSION").into(),
@@ -50,7 +50,7 @@ impl Packer {
         let mut encoded_scope = Vec::new();
         put_message(&mut encoded_scope, DESCRIPTION, &scope, &[]);
 
-        let mut requests: Vec<Parcel> = Vec::new();
+        let mut requests: Vec<EncodedRequest> = Vec::new();
         for (owner, items) in std::mem::take(self).groups {
             let mut head = Vec::new();
             put_message(&mut head, DESCRIPTION, &resources.describe(owner), &[]);
@@ -60,14 +60,15 @@ impl Packer {
             let length = head.len() + items.body.len();
             let request = match requests.last_mut() {
                 Some(last) if last.body.len() + length <= 2 * FULL_BYTES => last,
-                _ => requests.push_mut(Parcel::default()),
+                _ => requests.push_mut(EncodedRequest::default()),
             };
             put_nested(&mut request.body, GROUP, length);
             request.body.extend_from_slice(&head);
             request.body.extend_from_slice(&items.body);
             request.count += items.count;
         }
-        // The queue's limit counts lengths, so no spare capacity may hide behind it.
+        // The queue's limit counts lengths, so spare capacity would be memory that it does not
+        // account for.
         requests.iter_mut().for_each(|request| request.body.shrink_to_fit());
         requests
     }

@@ -1,7 +1,11 @@
 //! Holds each range until its GPU work has arrived, and sums that work up.
 //!
-//! A range closes on the host long before its kernels run, and no record says "that was the last".
-//! So a closed range is held while any launch made in it is unanswered, and for a quiet time after.
+//! A range closes on the host long before its kernels run, and no record marks its last kernel. So
+//! a closed range is held until it has had no new work for some time:
+//! - 2 s ([`LINGER_NS`]), if work has arrived for every launch that was made in it;
+//! - 60 s ([`LAUNCH_TIMEOUT_NS`]), if some launch has no work yet.
+//!
+//! Once 100,000 ranges ([`CAPACITY`]) are held, the oldest are released early.
 
 use std::cmp::Reverse;
 
@@ -9,12 +13,13 @@ use cupti_records::{ApiCall, CallKind, Origin, ProcessId, Range, RangeId, Record
 use cupti_records::{TraceContext, Work};
 use foldhash::HashMap;
 
-use crate::spans::Place;
+use crate::spans::SpanContext;
 
-/// The quiet time. It covers a graph's later nodes, and work whose launch was not traced.
+/// This covers the later nodes of a graph, and work whose launch was not traced.
 const LINGER_NS: i64 = 2_000_000_000;
-/// How long an unanswered launch is waited for. One captured into a graph is never answered.
-const PATIENCE_NS: i64 = 60_000_000_000;
+/// How long to wait for the work of a launch. A launch that was captured into a graph never has
+/// any.
+const LAUNCH_TIMEOUT_NS: i64 = 60_000_000_000;
 const SWEEP_NS: i64 = LINGER_NS / 4;
 /// The most ranges held between batches.
 const CAPACITY: usize = 100_000;
@@ -77,25 +82,25 @@ impl Launches {
     }
 }
 
-pub struct Held {
+pub struct PendingRange {
     pub range: Range,
-    pub place: Place,
+    pub place: SpanContext,
     pub totals: Totals,
-    /// Something inside it has been sent, and names it as its parent.
+    /// A span that names this range as its parent has been sent.
     pub has_child_span: bool,
     serial: u64,
     is_open: bool,
-    /// The held range around it, which waits for it.
+    /// The enclosing range, which is held until this one has been released.
     outer: Option<RangeId>,
     inner: u32,
-    made: Launches,
-    answered: Launches,
+    launched: Launches,
+    arrived: Launches,
     quiet_since_ns: i64,
 }
 
-impl Held {
+impl PendingRange {
     fn is_waiting(&self) -> bool {
-        self.made.count > self.answered.count
+        self.launched.count > self.arrived.count
     }
 
     /// How long it has been closed with no new work. In an ordered stream that may be negative.
@@ -103,19 +108,19 @@ impl Held {
         if self.is_open { -1 } else { clock_ns.saturating_sub(self.quiet_since_ns) }
     }
 
-    fn answer(&mut self, origin: &Origin, time_ns: i64) {
-        self.answered.note(origin.correlation);
+    fn note_arrival(&mut self, origin: &Origin, time_ns: i64) {
+        self.arrived.note(origin.correlation);
         self.quiet_since_ns = self.quiet_since_ns.max(time_ns);
     }
 }
 
-/// Takes a range whose totals are final, and says whether it became a span.
-pub trait Emit: FnMut(&Held) -> bool {}
-impl<F: FnMut(&Held) -> bool> Emit for F {}
+/// A callback that gets a range whose totals are final, and returns whether it became a span.
+pub trait Emit: FnMut(&PendingRange) -> bool {}
+impl<F: FnMut(&PendingRange) -> bool> Emit for F {}
 
 #[derive(Default)]
 pub struct Ranges {
-    held: HashMap<RangeId, Box<Held>>,
+    held: HashMap<RangeId, Box<PendingRange>>,
     serial: u64,
     swept_ns: i64,
     /// Too many ranges are open for another to be taken.
@@ -123,7 +128,7 @@ pub struct Ranges {
 }
 
 impl Ranges {
-    /// Takes a range that has opened, or a whole one. It is false if there is no room for it.
+    /// Adds a range that has opened, or a whole one. Returns false if there is no room for it.
     pub fn note(
         &mut self,
         range: &Range,
@@ -148,10 +153,10 @@ impl Ranges {
         let identity = (range.process, range.id, range.span.start_ns());
         let place = match (range.trace, outer) {
             (None, Some((_, outer))) => outer.child(identity),
-            (trace, _) => Place::under(trace.or(root), identity),
+            (trace, _) => SpanContext::under(trace.or(root), identity),
         };
         self.serial += 1;
-        let held = Held {
+        let held = PendingRange {
             range: range.clone(),
             place,
             totals: Totals::default(),
@@ -160,8 +165,8 @@ impl Ranges {
             is_open,
             outer: outer.map(|(id, _)| id),
             inner: 0,
-            made: Launches::default(),
-            answered: Launches::default(),
+            launched: Launches::default(),
+            arrived: Launches::default(),
             quiet_since_ns,
         };
         self.held.insert(range.id, Box::new(held));
@@ -174,39 +179,46 @@ impl Ranges {
             && call.result == 0
             && let Some(held) = call.range.and_then(|range| self.held.get_mut(&range.id))
         {
-            held.made.note(call.correlation);
+            held.launched.note(call.correlation);
         }
     }
 
-    /// Counts `work` in its range, and gives that range if it is held.
-    pub fn note_work(&mut self, record: &Record, work: &Work, clock_ns: i64) -> Option<&mut Held> {
+    /// Counts `work` in its range, and returns that range if it is held.
+    pub fn note_work(
+        &mut self,
+        record: &Record,
+        work: &Work,
+        clock_ns: i64,
+    ) -> Option<&mut PendingRange> {
         let held = self.held.get_mut(&work.origin.range?.id)?;
         held.totals.add(&Totals::of(record, work));
-        held.answer(&work.origin, clock_ns.max(work.span.end_ns()));
+        held.note_arrival(&work.origin, clock_ns.max(work.span.end_ns()));
         Some(held)
     }
 
     pub fn note_unfinished(&mut self, origin: &Origin, time_ns: i64) {
         if let Some(held) = origin.range.and_then(|range| self.held.get_mut(&range.id)) {
             held.totals.unfinished += 1;
-            held.answer(origin, time_ns);
+            held.note_arrival(origin, time_ns);
         }
     }
 
-    /// Lets go of the ranges whose work is in, and of more if there are too many.
+    /// Releases the ranges whose work has all arrived, and further ranges if too many are held.
     pub fn sweep(&mut self, clock_ns: i64, mut emit: impl Emit) {
-        let is_crowded = self.held.len() >= CAPACITY;
-        if !is_crowded && clock_ns.saturating_sub(self.swept_ns) < SWEEP_NS {
+        let is_over_capacity = self.held.len() >= CAPACITY;
+        if !is_over_capacity && clock_ns.saturating_sub(self.swept_ns) < SWEEP_NS {
             return;
         }
         self.swept_ns = clock_ns;
-        let wait_ns = |held: &Held| if held.is_waiting() { PATIENCE_NS } else { LINGER_NS };
+        let wait_ns =
+            |held: &PendingRange| if held.is_waiting() { LAUNCH_TIMEOUT_NS } else { LINGER_NS };
         self.release(|held| held.quiet_ns(clock_ns) >= wait_ns(held), &mut emit);
-        if is_crowded {
-            // The older half goes, and those that still wait for work go only if they must.
-            for spares_waiting in [true, false] {
-                let may_go = |held: &Held| {
-                    held.quiet_ns(clock_ns) >= 0 && !(spares_waiting && held.is_waiting())
+        if is_over_capacity {
+            // Release the older half. Ranges that still wait for work are released only if that is
+            // not enough.
+            for keeps_waiting in [true, false] {
+                let may_go = |held: &PendingRange| {
+                    held.quiet_ns(clock_ns) >= 0 && !(keeps_waiting && held.is_waiting())
                 };
                 let candidates = self.held.values().filter(|held| may_go(held));
                 let mut ages = Vec::from_iter(candidates.map(|held| held.quiet_since_ns));
@@ -220,9 +232,10 @@ impl Ranges {
         self.is_full = self.held.len() >= CAPACITY;
     }
 
-    /// Lets go of every range of `process`, or of all processes. Open ones end at `time_ns`.
+    /// Releases every range of `process`, or of all processes. Open ranges end at `time_ns`.
     pub fn end(&mut self, process: Option<ProcessId>, time_ns: i64, emit: impl Emit) {
-        let is_over = |held: &Held| process.is_none_or(|process| held.range.process == process);
+        let is_over =
+            |held: &PendingRange| process.is_none_or(|process| held.range.process == process);
         for held in self.held.values_mut().filter(|held| held.is_open && is_over(held)) {
             held.range.span = Span::between(held.range.span.start_ns(), time_ns);
             held.range.closed = false;
@@ -231,7 +244,7 @@ impl Ranges {
     }
 
     /// Goes from the newest to the oldest, so that inner ranges add their totals to outer ones first.
-    fn release(&mut self, is_due: impl Fn(&Held) -> bool, mut emit: impl Emit) {
+    fn release(&mut self, is_due: impl Fn(&PendingRange) -> bool, mut emit: impl Emit) {
         let due = self.held.values().filter(|held| is_due(held));
         let mut due = Vec::from_iter(due.map(|held| (Reverse(held.serial), held.range.id)));
         due.sort_unstable();

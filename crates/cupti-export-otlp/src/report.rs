@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// What became of the spans, or of the metric points.
+/// How many spans, or how many metric points, were delivered and how many were not.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Tally {
@@ -31,7 +31,8 @@ pub struct Report {
 }
 
 impl Report {
-    /// Whether the collector got all that it has a use for.
+    /// Whether everything was delivered. Metrics do not count if the collector has no metrics
+    /// service.
     pub fn is_complete(&self) -> bool {
         self.spans.undelivered == 0 && (self.points.undelivered == 0 || self.metrics_unsupported)
     }

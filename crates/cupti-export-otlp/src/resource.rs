@@ -1,4 +1,4 @@
-//! Describes who a span or a metric belongs to: a process, and one of its GPUs.
+//! Builds the OTLP resource that a span or a metric belongs to: a process, and one of its GPUs.
 
 use cupti_records::{Attributes, Catalog, Device, Process, ProcessId, Record, TraceContext};
 use opentelemetry_proto::tonic::resource::v1::Resource;
@@ -22,7 +22,7 @@ impl Owner {
 
 pub struct Resources {
     catalog: Catalog,
-    /// Stands in for a process in the exporter's own resource, as each rank may have an exporter.
+    /// A random id for the exporter's own resource, because each rank may have its own exporter.
     exporter: ProcessId,
     /// The user's attributes, which win over ours.
     given: Attributes,
@@ -69,8 +69,9 @@ impl Resources {
         Resource { attributes: list.decoded(), dropped_attributes_count, ..Resource::default() }
     }
 
-    /// Prometheus tells a service's series apart by this alone, so each process and GPU needs its own.
-    /// The user's is the same for all of them, and can only be a prefix.
+    /// The `service.instance.id`. Prometheus distinguishes a service's series by this alone, so
+    /// each process and GPU needs its own. An id from the user is the same for all of them, so it
+    /// becomes a prefix.
     fn instance(&self, owner: Owner) -> String {
         let given = self.given.get(INSTANCE).map(|id| format!("{id}-")).unwrap_or_default();
         let device = owner.device.map(|ordinal| format!("-{ordinal}")).unwrap_or_default();

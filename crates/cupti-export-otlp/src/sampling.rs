@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use cupti_records::{RangeKind, Work};
 
-use crate::ranges::Held;
+use crate::ranges::PendingRange;
 
 /// The domain of the ranges that stand for `tracing` spans.
 pub const TRACING_DOMAIN: &str = "tracing";
@@ -17,7 +17,7 @@ pub struct Sampler {
     pub capped: u64,
 }
 
-/// Holds up to a second's worth of spans.
+/// A token bucket that holds up to one second's worth of spans.
 struct Bucket {
     rate: f64,
     tokens: f64,
@@ -51,9 +51,10 @@ impl Sampler {
         (self.trace_all || self.is_slow(work)) && self.take(0.25)
     }
 
-    pub fn admits_range(&mut self, held: &Held) -> bool {
+    pub fn admits_range(&mut self, held: &PendingRange) -> bool {
         if held.has_child_span {
-            // A child never goes without its parent. Later spans pay the debt.
+            // A child span must have its parent, so this ignores the cap. The bucket may go
+            // negative, which leaves less for later spans.
             self.bucket.iter_mut().for_each(|bucket| bucket.tokens -= 1.0);
             return true;
         }

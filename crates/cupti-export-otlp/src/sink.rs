@@ -1,4 +1,5 @@
-//! The sink: takes each record to the ranges, the sampler and the metrics, and sends the results.
+//! The sink, which passes each record to the range tracker, the sampler and the metrics, and sends
+//! what they produce.
 
 use std::fmt;
 use std::time::{Duration, Instant};
@@ -13,15 +14,15 @@ use crate::gauges::Gauges;
 use crate::health::Health;
 use crate::metrics::Metrics;
 use crate::packer::Packer;
-use crate::ranges::{Held, Ranges};
+use crate::ranges::{PendingRange, Ranges};
 use crate::resource::{Owner, Resources};
 use crate::sampling::Sampler;
-use crate::spans::{Place, SpanWriter};
+use crate::spans::{SpanContext, SpanWriter};
 use crate::target::Signal;
 use crate::{Monitor, OtlpBuilder};
 
 /// How long spans wait for their request to fill.
-const BATCHING: Duration = Duration::from_secs(1);
+const BATCH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Sends linked records, live or stored, to an OpenTelemetry collector.
 ///
@@ -33,7 +34,7 @@ pub struct OtlpSink {
     gauges: Gauges,
     health: Health,
     output: Output,
-    /// The trace's own time, as far as the stream has got.
+    /// The time in the trace that the stream has reached.
     clock_ns: i64,
     metrics_interval_ns: i64,
     metrics_sent_ns: Option<i64>,
@@ -41,7 +42,7 @@ pub struct OtlpSink {
     warnings: Vec<String>,
 }
 
-/// The way from a span to the collector.
+/// The stages that a span passes through on its way to the collector.
 struct Output {
     sampler: Sampler,
     writer: SpanWriter,
@@ -158,7 +159,7 @@ impl OtlpSink {
         let identity = (work.process, work.span, self.work_seen);
         let place = match &held {
             Some(held) => held.place.child(identity),
-            None => Place::under(resources.parent(work.process), identity),
+            None => SpanContext::under(resources.parent(work.process), identity),
         };
         if place.is_sampled && sampler.admits_work(work) {
             held.into_iter().for_each(|held| held.has_child_span = true);
@@ -184,9 +185,9 @@ impl OtlpSink {
         });
     }
 
-    /// Sends what is left of `process`, or of all.
+    /// Sends the remaining spans and metrics of `process`, or of all processes.
     fn end(&mut self, process: Option<ProcessId>, time_ns: i64) {
-        self.ranges.end(process, time_ns, |held: &Held| self.output.range(held));
+        self.ranges.end(process, time_ns, |held: &PendingRange| self.output.range(held));
         self.output.send();
         self.send_metrics(process);
         self.gauges.end(process);
@@ -197,7 +198,7 @@ impl OtlpSink {
 }
 
 impl Output {
-    fn range(&mut self, held: &Held) -> bool {
+    fn range(&mut self, held: &PendingRange) -> bool {
         let is_admitted = held.place.is_sampled && self.sampler.admits_range(held);
         if is_admitted {
             let owner = Owner::new(held.range.process, held.totals.device);
@@ -253,9 +254,9 @@ impl Sink for OtlpSink {
                 self.output.resources.observe(record);
             }
         }
-        self.ranges.sweep(self.clock_ns, |held: &Held| self.output.range(held));
+        self.ranges.sweep(self.clock_ns, |held: &PendingRange| self.output.range(held));
 
-        if now.duration_since(self.output.sent) >= BATCHING {
+        if now.duration_since(self.output.sent) >= BATCH_TIMEOUT {
             self.output.send();
         }
         self.send_gauges();

@@ -1,4 +1,4 @@
-//! Says what the span of a kernel, a copy or a range holds, and where in a trace it goes.
+//! Builds the spans of kernels, copies and ranges, and assigns their ids and parents.
 
 use std::hash::{BuildHasher, Hash};
 
@@ -8,14 +8,15 @@ use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
 use opentelemetry_proto::tonic::trace::v1::{Span, SpanFlags};
 
 use crate::attributes::{List, cut};
-use crate::ranges::Held;
+use crate::ranges::PendingRange;
 
 /// A template kernel's name runs to kilobytes. Its attribute has room for more of it.
 const MAX_NAME_BYTES: usize = 200;
 
-/// A span's ids. They are hashes of what it stands for, so exporting again gives the same ones.
+/// A span's ids. They are hashes of the record that the span is made from, so exporting again gives
+/// the same ids.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct SpanContext {
     trace_id: [u8; 16],
     span_id: [u8; 8],
     parent_id: Option<[u8; 8]>,
@@ -23,7 +24,7 @@ pub struct Place {
     pub is_sampled: bool,
 }
 
-impl Place {
+impl SpanContext {
     /// Under a caller's span, or else at the root of a new trace.
     pub fn under(caller: Option<TraceContext>, identity: impl Hash) -> Self {
         let new_trace = || u128::from(id(1, &identity)) << 64 | u128::from(id(2, &identity));
@@ -45,7 +46,7 @@ fn id(salt: u8, identity: &impl Hash) -> u64 {
     FixedState::default().hash_one((salt, identity)).max(1)
 }
 
-/// A span without its attributes, and those encoded.
+/// A span without its attributes, and the attributes already encoded as protobuf.
 pub type Written<'a> = (&'a Span, &'a [u8]);
 
 /// Writes one span after another into the same message.
@@ -60,7 +61,7 @@ impl SpanWriter {
         &mut self,
         record: &Record,
         work: &Work,
-        place: Place,
+        place: SpanContext,
         is_slow: bool,
         stacks: &CallStacks,
     ) -> Written<'_> {
@@ -107,7 +108,10 @@ impl SpanWriter {
         self.end(record.kind().label(), &work.origin.attributes)
     }
 
-    pub fn range(&mut self, Held { range, place, totals, .. }: &Held) -> Written<'_> {
+    pub fn range(
+        &mut self,
+        PendingRange { range, place, totals, .. }: &PendingRange,
+    ) -> Written<'_> {
         self.begin(*place, range.span);
         self.span.name.push_str(&cut(&range.name, MAX_NAME_BYTES));
         let list = &mut self.list;
@@ -140,7 +144,7 @@ impl SpanWriter {
         self.end("range", &range.attributes)
     }
 
-    fn begin(&mut self, place: Place, time: cupti_records::Span) {
+    fn begin(&mut self, place: SpanContext, time: cupti_records::Span) {
         const SAMPLED: u32 = 1 & SpanFlags::TraceFlagsMask as u32;
         let span = &mut self.span;
         self.list.clear();
@@ -165,7 +169,8 @@ impl SpanWriter {
     }
 }
 
-/// The user's line, but never its text: a collector is often a third party's.
+/// Adds the user's file and line. The line's text is never sent, because a collector is often a
+/// third party's.
 fn add_code(list: &mut List, origin: &Origin, stacks: &CallStacks) {
     if let Some(frame) = origin.stack.and_then(|id| stacks.user_frame(id)) {
         add_frame(list, frame, ["code.file.path", "code.line.number", "code.function.name"]);

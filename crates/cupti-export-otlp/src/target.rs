@@ -50,7 +50,7 @@ impl Signal {
     }
 }
 
-/// What the program has set.
+/// The settings from the builder, which override the environment.
 #[derive(Default)]
 pub struct Overrides {
     pub endpoint: Option<String>,
@@ -214,7 +214,7 @@ fn address(overrides: &Overrides, variables: &Variables) -> Result<(Uri, Protoco
         Protocol::Grpc => own_path.to_owned(),
         Protocol::HttpProtobuf if is_whole => format!("{}{query}", base.path()),
         Protocol::HttpProtobuf => {
-            // Vendors' pages often give the URL of the traces where a base is meant.
+            // Vendors' documentation often gives the URL for traces where the base URL is meant.
             let prefix = base.path().trim_end_matches('/').trim_end_matches("/v1/traces");
             format!("{prefix}{own_path}{query}")
         }

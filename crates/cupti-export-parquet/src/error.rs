@@ -91,7 +91,8 @@ impl Error {
         Self::Damaged { path: path.into(), reason }
     }
 
-    /// Sorts a failure of `parquet`'s reader: only the operating system's errors are not damage.
+    /// Classifies an error of `parquet`'s reader. Anything but an operating system error means that
+    /// the file is damaged.
     pub(crate) fn decoding(path: &Path) -> impl Fn(ParquetError) -> Self {
         move |error| match error.into_io() {
             cause if cause.raw_os_error().is_some() => Self::Read { path: path.into(), cause },
@@ -110,7 +111,7 @@ impl From<Error> for StreamError {
     }
 }
 
-/// Digs the operating system's error out of a wrapper, so that a full disk is still known as one.
+/// Unwraps the operating system's error, so that callers can still recognize a full disk.
 pub(crate) trait IntoIo {
     fn into_io(self) -> io::Error;
 }

@@ -1,9 +1,13 @@
-//! Where the files of a dataset are, and what their names say.
+//! The files of a dataset and their names.
+//!
+//! Each table is a folder. A *writer* is one [`ParquetSink`](crate::ParquetSink), and several may
+//! share a dataset. A *part* is the set of files that one commit adds. A file is *staged* under a
+//! hidden name until its part is committed.
 //!
 //! ```text
 //! kernels/WRITER.000007.2.parquet    the second file of a writer's seventh part
 //! kernels/.WRITER.000007.3.staged    a file that is not whole, or whose part is not committed
-//! devices/WRITER.parquet             a writer's current descriptions, or a table's empty stand-in
+//! devices/WRITER.parquet             a writer's current descriptions, or an empty table's placeholder
 //! devices/.WRITER.000007.0.staged    what replaces that file once part 7 is committed
 //! losses/WRITER.parquet              no rows, and in its footer the manifest of a finished writer
 //! .writers/WRITER.checkpoint         how far an unfinished writer has committed
@@ -43,17 +47,18 @@ impl Entry {
         self.stem.split('.').next().unwrap_or_default()
     }
 
-    /// What its name says that it is.
+    /// The file's id, parsed from its name.
     pub fn id(&self) -> Option<FileId> {
         FileId::parse(&self.stem)
     }
 }
 
-/// Which of its writer's files in a table a file is. It displays as the stem of the staged name.
+/// Identifies a file among those of one table. It displays as the stem of the file's staged name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct FileId {
     pub writer: String,
-    /// The part that it is committed with and its number in that part, unless it stands alone.
+    /// The part that it is committed with, and its number in that part. It is `None` for a
+    /// placeholder or a manifest, which belong to no part.
     pub place: Option<(u64, usize)>,
 }
 
@@ -69,7 +74,7 @@ impl FileId {
         Self { writer: writer.into(), place: Some((part, number)) }
     }
 
-    /// `None` for a name that no writer gives, such as that of a copy.
+    /// `None` for a name that no writer would give, such as that of a copy.
     pub fn parse(stem: &str) -> Option<Self> {
         let id = match stem.split('.').collect::<Vec<_>>()[..] {
             [writer] => Self::alone(writer),
@@ -113,7 +118,7 @@ impl Layout {
         self.table(table).join(format!("{stem}.{WHOLE}"))
     }
 
-    /// Query engines pass over a name that starts with a dot.
+    /// The name starts with a dot, so that query engines ignore the file.
     pub fn staged(&self, table: Table, stem: &str) -> PathBuf {
         self.table(table).join(format!(".{stem}.{STAGED}"))
     }
@@ -161,7 +166,7 @@ impl Layout {
         Ok(entries)
     }
 
-    /// What else is in a table's folder and may hold rows: subfolders, and files that are not
+    /// The other entries of a table's folder that may hold rows: subfolders, and files that are not
     /// named `.parquet`. Names such as `_SUCCESS` and `x.parquet.bak` are left out.
     pub fn others(&self, table: Table) -> Result<Vec<PathBuf>, Error> {
         let (folder, extension) = (self.table(table), format!(".{WHOLE}"));
@@ -173,7 +178,7 @@ impl Layout {
     }
 }
 
-/// The name that the staged file at `path` gets, if that is a staged file.
+/// The path that the staged file at `path` is renamed to, or `None` if it is not a staged file.
 pub(crate) fn final_name(path: &Path) -> Option<PathBuf> {
     let stem = strip_extension(path.file_name()?.to_str()?.strip_prefix('.')?, STAGED)?;
     Some(path.with_file_name(format!("{}.{WHOLE}", FileId::parse(stem)?.final_stem())))
@@ -183,7 +188,7 @@ fn strip_extension<'a>(name: &'a str, extension: &str) -> Option<&'a str> {
     name.strip_suffix(extension)?.strip_suffix('.').filter(|stem| !stem.starts_with('.'))
 }
 
-/// The names in `folder` that are text.
+/// The names in `folder` that are valid UTF-8.
 fn names(folder: &Path) -> Result<Vec<String>, Error> {
     Ok(raw_names(folder)?.into_iter().filter_map(|name| name.into_string().ok()).collect())
 }
@@ -207,7 +212,8 @@ pub(crate) fn remove(path: &Path) -> Result<(), Error> {
     fs::remove_file(path).map_err(Error::writing(path))
 }
 
-/// Waits for the disk to have the names in `folder`. Some file systems cannot, and have no need to.
+/// Makes the entries of `folder` durable. Errors are ignored, because some file systems neither
+/// support nor need this.
 pub(crate) fn sync_folder(folder: &Path) {
     _ = File::open(folder).and_then(|folder| folder.sync_all());
 }

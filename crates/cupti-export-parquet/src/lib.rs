@@ -16,6 +16,8 @@ mod sink;
 pub use cupti_records;
 #[doc(no_inline)]
 pub use cupti_records::{Record, Sink, Source, StreamBatch, StreamError, pump};
+/// The version of `serde` whose traits [`Keep`] implements.
+pub use serde;
 
 pub use checkpoint::Checkpoint;
 pub use dataset::{Dataset, FooterCache};

@@ -1,9 +1,12 @@
-//! What a writer has committed, so that a reader can tell what is missing.
+//! The manifest, which records what a writer has committed so that a reader can detect missing
+//! files.
 //!
-//! A manifest holds totals for each table and no list of files, so its size does not grow with the
-//! trace. Each file's footer says which one it is, so a reader can add up the same totals. The
-//! manifest is part of the checkpoint, and at the end goes to the footer of `losses/WRITER.parquet`:
-//! a copy made with `cp trace/*` has the tables, and no hidden folder.
+//! A manifest holds totals for each table instead of a list of files, so its size does not grow
+//! with the trace. Each file's footer identifies the file, so a reader can add up the same totals.
+//!
+//! While the writer runs, the manifest is part of its checkpoint. At the end it goes into the
+//! footer of `losses/WRITER.parquet`, because a copy made with `cp trace/*` has the tables but not
+//! the hidden folder.
 
 use std::collections::BTreeMap;
 
@@ -77,7 +80,8 @@ impl Manifest {
         self.current.insert(table.name().into(), Current { part, rows });
     }
 
-    /// Takes out the current descriptions of `table` if they are more than `rows`, and counts them.
+    /// If more than `rows` current descriptions are listed for `table`, removes that entry and
+    /// returns how many were listed.
     pub fn take_current_if_more(&mut self, table: Table, rows: u64) -> Option<u64> {
         self.current(table).filter(|current| current.rows > rows)?;
         self.current.remove(table.name()).map(|current| current.rows)
@@ -100,7 +104,7 @@ pub(crate) fn store(layout: &Layout, writer: &str, state: &State) -> Result<(), 
     Ok(())
 }
 
-/// What [`store`] has put in this file, if anything.
+/// The state that [`store`] wrote to this file's footer, if it has one.
 pub(crate) fn load(footer: &Footer) -> Result<Option<State>, Error> {
     let state = footer.version.and(footer.annotation(KEY)).map(serde_json::from_str).transpose();
     state.map_err(|_| Error::damaged(&footer.path, "its manifest cannot be decoded"))

@@ -11,7 +11,7 @@ use cupti_records::{Kinds, LossCause, Needs, Record};
 use tempfile::tempdir;
 
 #[test]
-fn another_run_is_left_alone() {
+fn a_folder_that_holds_another_trace_is_left_alone() {
     let (folder, records) = (tempdir().unwrap(), stored(1, 30));
     write(folder.path(), &records);
     assert!(matches!(ParquetSink::create(folder.path()), Err(Error::Occupied(_))));
@@ -65,7 +65,7 @@ fn a_file_in_the_wrong_table_is_refused() {
 }
 
 #[test]
-fn damage_anywhere_is_named_or_harmless() {
+fn damage_at_any_byte_is_reported_or_changes_no_record() {
     let folder = tempdir().unwrap();
     let calls = decode_loop(5).filter(|record| record.kind().label() == "api_call");
     let records = Vec::from_iter(calls.take(200));

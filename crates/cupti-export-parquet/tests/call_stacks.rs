@@ -75,7 +75,7 @@ fn stacks_that_trickle_in_make_few_files_and_those_are_not_rewritten() {
 }
 
 #[test]
-fn a_resumed_writer_gives_back_those_of_running_processes_in_order() {
+fn a_resumed_writer_returns_the_stacks_of_running_processes_in_order() {
     let folder = tempdir().unwrap();
     for builder in
         [writer(&folder.path().join("a")), writer(&folder.path().join("b")).keep(KEEP_3_STEPS)]
@@ -91,7 +91,7 @@ fn a_resumed_writer_gives_back_those_of_running_processes_in_order() {
 }
 
 #[test]
-fn a_flight_recorder_keeps_them_until_their_process_and_its_records_are_gone() {
+fn a_flight_recorder_keeps_stacks_until_their_process_and_its_records_are_gone() {
     for keep in [KEEP_3_STEPS, Keep::Bytes(25_000)] {
         let folder = tempdir().unwrap();
         let builder = writer(folder.path()).keep(keep);
@@ -174,7 +174,7 @@ fn a_missing_file_is_noticed_also_by_a_flight_recorder() {
 }
 
 #[test]
-fn they_are_read_only_if_needed_and_then_whole_whatever_the_window() {
+fn stacks_are_read_only_if_needed_and_are_not_cut_by_a_window() {
     let (folder, mut all) = (tempdir().unwrap(), Vec::new());
     // These are more files than can be open at once.
     let mut sink = ParquetSink::create(folder.path()).unwrap();

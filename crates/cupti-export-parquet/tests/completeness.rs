@@ -80,7 +80,7 @@ fn missing_descriptions_tables_and_manifests_are_named() {
 }
 
 #[test]
-fn a_gap_is_reported_to_a_reader_that_does_not_need_its_table() {
+fn a_missing_file_is_reported_to_a_reader_that_does_not_need_its_table() {
     let folder = finished();
     fs::remove_file(folder.path().join("api_calls/w.000001.2.parquet")).unwrap();
     let mut summary = Summary::new();
@@ -119,7 +119,7 @@ fn a_mirror_that_never_deletes_reads_like_its_source() {
 }
 
 #[test]
-fn a_flight_recorder_at_work_shows_no_gap() {
+fn a_running_flight_recorder_reports_no_missing_files() {
     let folder = tempdir().unwrap();
     let builder = ParquetSink::builder(folder.path()).keep(Keep::Bytes(1));
     let mut sink = builder.resumable("w").create().unwrap();
@@ -143,7 +143,7 @@ fn a_flight_recorder_at_work_shows_no_gap() {
 }
 
 #[test]
-fn a_writer_that_died_before_its_first_commit_leaves_no_empty_trace() {
+fn a_writer_that_died_before_its_first_commit_is_a_loss_and_not_an_empty_trace() {
     let folder = tempdir().unwrap();
     let mut sink = ParquetSink::builder(folder.path()).resumable("w").create().unwrap();
     feed(&mut sink, &step(1, 0));

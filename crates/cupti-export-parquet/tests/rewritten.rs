@@ -171,7 +171,7 @@ fn a_file_that_does_not_fit_is_refused_by_name() {
 }
 
 #[test]
-fn a_table_alone_still_tells_its_ranks_apart() {
+fn ranks_are_recovered_from_a_table_without_the_processes_table() {
     let folder = tempdir().unwrap();
     fs::create_dir(folder.path().join("memsets")).unwrap();
     let columns: [Column<'_>; 4] = [
@@ -191,7 +191,7 @@ fn a_table_alone_still_tells_its_ranks_apart() {
 }
 
 #[test]
-fn doubt_about_a_table_reaches_a_reader_that_does_not_need_it() {
+fn an_unverified_table_is_reported_to_a_reader_that_does_not_need_it() {
     let folder = tempdir().unwrap();
     write(folder.path(), &step(1, 0));
     let columns: [Column<'_>; 1] = [("INT64 start_ns", &Some)];

@@ -18,7 +18,7 @@ fn every_field_of_every_kind_survives() {
 }
 
 #[test]
-fn a_long_trace_keeps_its_order_despite_stragglers() {
+fn a_long_trace_is_read_in_order_despite_late_records() {
     let records: Vec<_> = decode_loop(1).take(200_000).collect();
     let mut shuffled = records.clone();
     shuffled[2..].chunks_mut(3000).for_each(<[_]>::reverse);
@@ -39,7 +39,7 @@ fn a_kernel_and_its_launch_take_under_ten_bytes() {
 }
 
 #[test]
-fn more_files_overlap_than_can_be_open() {
+fn a_dataset_is_read_in_order_when_more_files_overlap_than_can_be_open() {
     let folder = tempdir().unwrap();
     let records: Vec<_> = decode_loop(3).take(3000).collect();
     let mut sink = ParquetSink::create(folder.path()).unwrap();

@@ -121,7 +121,7 @@ fn a_copy_of_an_old_file_counts_once_whatever_its_name() {
 }
 
 #[test]
-fn gaps_among_old_files_are_found_by_their_names() {
+fn missing_files_of_version_1_are_found_by_their_names() {
     for (writer, part) in [("done", 0), ("done", 2), ("kept", 3), ("open", 1)] {
         let losses = losses_without(&[&format!("kernels/{writer}.00000{part}.1.parquet")]);
         assert_eq!(losses, [format!("missing_file 0 1 of commit {part} of the writer {writer}")]);

@@ -28,7 +28,7 @@ fn title(profile: &Profile, location: &Location) -> String {
     }
 }
 
-/// The format has no quoting. What a reader or a terminal would act on is written as `\u{3b}` is:
+/// The format has no quoting, so these characters are written as escapes such as `\u{3b}`:
 ///
 /// - `;`, which ends a frame;
 /// - control characters, line breaks, and marks that change the direction of text;

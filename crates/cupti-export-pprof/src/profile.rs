@@ -6,7 +6,7 @@ use cupti_records::{Frame, Name};
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
-/// Stands where the stack would, so that what has none still counts.
+/// The frame that is used for work without a stack, so that its time still counts.
 const NO_STACK: &str = "(no stack)";
 const UNNAMED: &str = "(unknown)";
 
@@ -14,15 +14,15 @@ const UNNAMED: &str = "(unknown)";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Measure {
-    /// The durations of kernels, copies and sets.
+    /// The durations of kernels, copies and memsets.
     GpuTime,
     /// The time for which a GPU ran nothing.
     IdleTime,
-    /// How many kernels, copies and sets ran.
+    /// How many kernels, copies and memsets ran.
     Launches,
 }
 
-/// What one stack accounts for.
+/// The time and the launches that are attributed to one call stack.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Totals {
@@ -70,20 +70,20 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// A profile of nothing.
+    /// An empty profile.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Says when the trace began, since the Unix epoch, and how long it lasted.
+    /// Sets when the trace began, in nanoseconds since the Unix epoch, and how long it lasted.
     pub fn set_time(&mut self, start_ns: i64, duration_ns: i64) {
         (self.start_ns, self.duration_ns) = (start_ns, duration_ns);
     }
 
     /// Adds to the totals of a stack, whose `frames` go from the outermost to the innermost.
     ///
-    /// `work` is the name of the kernel or copy, and becomes the stack's leaf. With no frames, one
-    /// called `(no stack)` stands in.
+    /// `work` is the name of the kernel or copy, and becomes the stack's leaf. With no frames, the
+    /// stack gets a single frame called `(no stack)`.
     pub fn add<'a>(
         &mut self,
         frames: impl IntoIterator<Item = &'a Frame>,
@@ -106,12 +106,13 @@ impl Profile {
         crate::pprof::write(self, default, out)
     }
 
-    /// Writes a line for each stack that has any of `measure`.
+    /// Writes folded stacks: one line for each stack whose `measure` is more than 0.
     pub fn write_folded(&self, measure: Measure, out: impl Write) -> io::Result<()> {
         crate::folded::write(self, measure, out)
     }
 
-    /// Native code with no symbol goes by its binary and address, so that it stays apart.
+    /// Native code with no symbol is named by its binary and address, so that different functions
+    /// are not merged.
     fn frame_location(&mut self, frame: &Frame) -> usize {
         let name = match (&frame.binary, frame.address) {
             (Some(binary), Some(address)) if frame.function.is_empty() => {

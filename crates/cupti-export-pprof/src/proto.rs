@@ -73,8 +73,8 @@ pub(crate) struct Line {
     pub line: i64,
 }
 
-/// It has no `system_name`. Given one that equals the name, pprof strips what looks like template
-/// arguments, and nothing is left of `<module>`.
+/// `system_name` is left out. If it equals the name, pprof strips whatever looks like template
+/// arguments, which leaves nothing of `<module>`.
 #[derive(Message)]
 pub(crate) struct Function {
     #[prost(uint64, tag = "1")]

@@ -7,7 +7,7 @@ use cupti_records::{
 };
 use foldhash::{HashMap, HashSet};
 
-use super::rows::{Place, RowId, Rows};
+use super::rows::{RowContent, RowId, Rows};
 use crate::canvas::{Canvas, Category};
 
 #[derive(Default)]
@@ -34,7 +34,7 @@ impl Counters {
             MemoryOperation::Free => in_use.saturating_sub(it.bytes),
             _ => in_use.saturating_add(it.bytes),
         });
-        let row = rows.find_or_add(it.process, Place::Memory(device));
+        let row = rows.find_or_add(it.process, RowContent::Memory(device));
         set(rows, row, Category::Memory, it.time_ns, *in_use as f64);
     }
 
@@ -47,8 +47,9 @@ impl Counters {
             return;
         }
         let (process, device) = self.shown_as((sample.process, sample.device), rows);
-        let row = rows.find_or_add(process, Place::Metric(device, sample.metric.clone()));
-        // A viewer holds a value until the next, which would pass a gap in the samples off as data.
+        let row = rows.find_or_add(process, RowContent::Metric(device, sample.metric.clone()));
+        // A viewer draws a value until the next one. Drop to 0 where samples are missing, so that
+        // the old value is not taken for data.
         if let Some(last) = self.last_samples.insert(row, span)
             && span.start_ns() - last.end_ns() > last.duration_ns()
         {
@@ -73,7 +74,8 @@ impl Counters {
             let uuid = rows.catalog.device(own.0, own.1).and_then(|device| device.uuid);
             let same = rows.catalog.devices().filter(|it| uuid.is_some() && it.uuid == uuid);
             let others = same.map(|it| (it.process, it.ordinal)).filter(|other| *other != own);
-            // A process sees GPUs that it never uses, so one that has used this one goes first.
+            // A process also describes GPUs that it never uses, so prefer one that has work on this
+            // GPU.
             others.min_by_key(|&(id, at)| (!rows.has_group(id, Some(at)), id)).unwrap_or(own)
         })
     }

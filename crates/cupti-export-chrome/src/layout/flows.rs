@@ -5,15 +5,16 @@ use cupti_records::{ApiCall, CallKind, ProcessId, Span, Work};
 use super::recent::Recent;
 use crate::canvas::{Flow, Track};
 
-/// Made-up ids start here: above any correlation id in use, and still exact in a double.
-const MADE_UP_IDS: u64 = 1 << 48;
+/// Synthetic ids start here: above any real correlation id, and still exact in a double.
+const SYNTHETIC_IDS: u64 = 1 << 48;
 
 #[derive(Default)]
 pub(super) struct Flows {
     calls: Recent<(ProcessId, u64), Call>,
-    /// The process whose correlation ids serve as flow ids, as in torch.profiler, and its highest.
+    /// The one process whose correlation ids are used as flow ids, as in torch.profiler, and the
+    /// highest id used so far.
     plain: Option<(ProcessId, u64)>,
-    made_up: u64,
+    synthetic_count: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -23,7 +24,8 @@ struct Call {
     /// The id of its first flow.
     id: u64,
     flows: u32,
-    /// It launches one kernel, so it can be forgotten after that, which keeps the map small.
+    /// The call launches a single kernel, so it can be forgotten once that is drawn. This keeps the
+    /// map small.
     is_single: bool,
 }
 
@@ -36,12 +38,12 @@ impl Flows {
         }
         let (process, highest) = self.plain.get_or_insert((call.process, 0));
         let id = if *process == call.process
-            && (*highest + 1..MADE_UP_IDS).contains(&call.correlation)
+            && (*highest + 1..SYNTHETIC_IDS).contains(&call.correlation)
         {
             *highest = call.correlation;
             call.correlation
         } else {
-            self.make_up_id()
+            self.synthetic_id()
         };
         let is_single = call.kind == CallKind::Launch;
         let drawn = Call { track, span: call.span, id, flows: 0, is_single };
@@ -61,12 +63,12 @@ impl Flows {
         if !follows {
             return Flow::None;
         }
-        let id = if call.flows == 0 { call.id } else { self.make_up_id() };
+        let id = if call.flows == 0 { call.id } else { self.synthetic_id() };
         Flow::End { id, track: call.track, call: call.span, nth: call.flows }
     }
 
-    fn make_up_id(&mut self) -> u64 {
-        self.made_up += 1;
-        MADE_UP_IDS + self.made_up
+    fn synthetic_id(&mut self) -> u64 {
+        self.synthetic_count += 1;
+        SYNTHETIC_IDS + self.synthetic_count
     }
 }

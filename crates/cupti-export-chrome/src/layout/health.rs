@@ -6,7 +6,7 @@ use cupti_records::{HealthSample, ProcessId, Span, ThrottleReason};
 use foldhash::HashSet;
 
 use super::counters::set;
-use super::rows::{Place, Rows};
+use super::rows::{RowContent, Rows};
 use crate::canvas::{Canvas, Category};
 
 /// One counter track.
@@ -82,7 +82,8 @@ impl HealthTracks {
             if last.is_none() && value == 0.0 && matches!(gauge, Gauge::Throttled(_)) {
                 continue;
             }
-            // A viewer holds a value until the next, which would pass a gap off as data.
+            // A viewer draws a value until the next one. Drop to 0 where samples are missing, so
+            // that the old value is not taken for data.
             if let Some((_, end_ns)) = last.take_if(|(_, end_ns)| *end_ns < span.start_ns()) {
                 draw(key, end_ns, 0.0, rows);
             }
@@ -104,6 +105,6 @@ impl HealthTracks {
 }
 
 fn draw(key: (ProcessId, u32, Gauge), time_ns: i64, value: f64, rows: &mut Rows<impl Canvas>) {
-    let row = rows.find_or_add(key.0, Place::Health(key.1, key.2));
+    let row = rows.find_or_add(key.0, RowContent::Health(key.1, key.2));
     set(rows, row, Category::Health, time_ns, value);
 }

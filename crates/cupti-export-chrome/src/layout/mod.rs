@@ -1,13 +1,17 @@
 //! Decides how each record is drawn and on which track, whatever the file format.
+//!
+//! - A *group* is a process's host side, or one of its GPUs.
+//! - A *row* in a group shows one thing, such as a thread, a stream or a counter.
+//! - A row has one *track*, and gets extra ones for slices that overlap (see `subtracks`).
 
 mod counters;
 mod flows;
 mod health;
-mod lanes;
 mod projection;
 mod recent;
 mod rows;
 mod samples;
+mod subtracks;
 mod titles;
 
 use std::collections::btree_map::Entry;
@@ -23,21 +27,21 @@ use self::counters::Counters;
 use self::flows::Flows;
 use self::health::HealthTracks;
 use self::projection::{Annotations, Projections};
-use self::rows::{Place, Rows};
+use self::rows::{RowContent, Rows};
 use self::samples::Samples;
 use self::titles::Titles;
 use crate::canvas::{Canvas, Category, Flow, Slice, Track};
 
 /// The rows of an ended process are kept for late records, until this many others have ended.
 const ENDED_KEPT: usize = 1024;
-/// How many records of health wait for the first event.
+/// How many GPU health records are held until the first event arrives.
 const EARLY_HEALTH: usize = 4096;
 
 /// A [`Layout`] in any format.
 pub(crate) trait Drawing: Send {
     /// Writes the head of the file, unless that has been done.
     fn start(&mut self, first_ns: i64);
-    /// Draws a record. Any order gives a valid file; in order of start, it is also a tidy one.
+    /// Draws a record. Any order gives a valid file, and order of start gives the fewest tracks.
     fn draw(&mut self, record: &Record);
     fn finish(&mut self);
     fn buffer(&mut self) -> &mut Vec<u8>;
@@ -104,15 +108,15 @@ impl<C: Canvas + Send> Drawing for Layout<C> {
             Record::DeviceSpan(it) => self.device_span(record, it),
             Record::Synchronization(it) => {
                 let context = self.rows.catalog.context(it.process, it.context);
-                let place = Place::Synchronization(context.map(|context| context.device));
-                self.unnamed(record, span, place, Category::Sync);
+                let content = RowContent::Synchronization(context.map(|context| context.device));
+                self.unnamed(record, span, content, Category::Sync);
             }
             Record::UnifiedMemory(it) => {
-                let place = Place::UnifiedMemory(it.device.or(it.source_device));
-                self.unnamed(record, span, place, Category::UnifiedMemory);
+                let content = RowContent::UnifiedMemory(it.device.or(it.source_device));
+                self.unnamed(record, span, content, Category::UnifiedMemory);
             }
             Record::Overhead(it) => {
-                let track = self.alone(it.process, Place::Overhead, span);
+                let track = self.free_track(it.process, RowContent::Overhead, span);
                 let slice = plain(record, span, track, Category::Overhead, &it.name);
                 self.rows.draw(&Slice { thread: it.thread, ..slice });
             }
@@ -167,7 +171,7 @@ fn plain<'a>(
     Slice { track, category, name, span, is_instant: false, flow: Flow::None, thread: None, record }
 }
 
-/// A host record's thread, unless its track already says it.
+/// A host record's thread, or `None` if its track's id already is that thread.
 fn unless_implied(thread: ThreadId, track: Track) -> Option<ThreadId> {
     (thread.0 != i64::from(track.tid)).then_some(thread)
 }
@@ -200,19 +204,19 @@ impl<C: Canvas> Layout<C> {
                 self.rows.declare_group(it.process, Some(it.ordinal));
             }
             Record::Thread(thread) => {
-                self.rows.rename(thread.process, Place::Thread(thread.id));
-                self.rows.rename(thread.process, Place::Samples(thread.id));
+                self.rows.rename(thread.process, RowContent::Thread(thread.id));
+                self.rows.rename(thread.process, RowContent::Samples(thread.id));
             }
             Record::Stream(it) => {
                 if let Some(context) = self.rows.catalog.context(it.process, it.context) {
-                    self.rows.rename(it.process, Place::Stream(context.device, it.id));
+                    self.rows.rename(it.process, RowContent::Stream(context.device, it.id));
                 }
             }
             _ => {}
         }
     }
 
-    /// Health is no event, so it waits for the trace to begin.
+    /// Health records do not begin a timeline, so they are held until the first event.
     fn draw_health(&mut self, record: &Record) {
         match (record, self.first_ns) {
             (_, None) => {
@@ -226,7 +230,7 @@ impl<C: Canvas> Layout<C> {
             }
             (Record::GpuError(it), Some(first_ns)) => {
                 let span = Span::between(it.time_ns.max(first_ns), 0);
-                let track = self.own_track(it.process, Place::Errors(it.device));
+                let track = self.own_track(it.process, RowContent::Errors(it.device));
                 let name = self.titles.of(record);
                 let slice = plain(record, span, track, Category::Health, &name);
                 self.rows.draw(&Slice { is_instant: true, ..slice });
@@ -251,15 +255,15 @@ impl<C: Canvas> Layout<C> {
         self.rows.forget(&ended);
     }
 
-    /// A track of `place` on which nothing else happens during `span`.
-    fn alone(&mut self, process: ProcessId, place: Place, span: Span) -> Track {
-        let row = self.rows.find_or_add(process, place);
-        let lane = self.rows.row(row).lanes.place_alone(span);
-        self.rows.track(row, lane)
+    /// A track of the row for `content` on which nothing else is drawn during `span`.
+    fn free_track(&mut self, process: ProcessId, content: RowContent, span: Span) -> Track {
+        let row = self.rows.find_or_add(process, content);
+        let subtrack = self.rows.row(row).subtracks.place_alone(span);
+        self.rows.track(row, subtrack)
     }
 
-    fn own_track(&mut self, process: ProcessId, place: Place) -> Track {
-        let row = self.rows.find_or_add(process, place);
+    fn own_track(&mut self, process: ProcessId, content: RowContent) -> Track {
+        let row = self.rows.find_or_add(process, content);
         self.rows.track(row, 0)
     }
 
@@ -270,16 +274,16 @@ impl<C: Canvas> Layout<C> {
             Entry::Occupied(known) => known.into_mut(),
             // Streams that share a row get no copy of the ranges around their work.
             Entry::Vacant(_) if self.rows.is_full(process) => &mut None,
-            Entry::Vacant(place) => place.insert(None),
+            Entry::Vacant(slot) => slot.insert(None),
         };
         if projections.is_none() && annotation.is_some() && !self.rows.is_full(process) {
-            let row = self.rows.find_or_add(process, Place::Projections(device, stream));
+            let row = self.rows.find_or_add(process, RowContent::Projections(device, stream));
             *projections = Some(Projections::new(self.rows.track(row, 0)));
         }
         if let Some(projections) = projections {
             projections.cover(annotation, span, &mut self.rows.canvas);
         }
-        let track = self.alone(process, Place::Stream(device, stream), span);
+        let track = self.free_track(process, RowContent::Stream(device, stream), span);
         let flow = self.flows.end(work);
         self.rows.draw(&Slice { flow, ..plain(record, span, track, category, name) });
     }
@@ -289,22 +293,23 @@ impl<C: Canvas> Layout<C> {
         self.work(record, work, category, &name);
     }
 
-    fn unnamed(&mut self, record: &Record, span: Span, place: Place, category: Category) {
-        let (track, name) = (self.alone(record.process(), place, span), self.titles.of(record));
+    fn unnamed(&mut self, record: &Record, span: Span, content: RowContent, category: Category) {
+        let (track, name) =
+            (self.free_track(record.process(), content, span), self.titles.of(record));
         self.rows.draw(&plain(record, span, track, category, &name));
     }
 
     fn notice(&mut self, record: &Record, span: Span, category: Category) {
         let (track, name) =
-            (self.own_track(record.process(), Place::Losses), self.titles.of(record));
+            (self.own_track(record.process(), RowContent::Losses), self.titles.of(record));
         let slice = plain(record, span, track, category, &name);
         self.rows.draw(&Slice { is_instant: true, ..slice });
     }
 
     fn call(&mut self, record: &Record, call: &ApiCall) {
-        let row = self.rows.find_or_add(call.process, Place::Thread(call.thread));
-        let lane = self.rows.row(row).lanes.place_nested(call.span);
-        let track = self.rows.track(row, lane);
+        let row = self.rows.find_or_add(call.process, RowContent::Thread(call.thread));
+        let subtrack = self.rows.row(row).subtracks.place_nested(call.span);
+        let track = self.rows.track(row, subtrack);
         let category = if call.api == Api::Runtime { Category::Runtime } else { Category::Driver };
         self.rows.draw(&Slice {
             flow: self.flows.start(call, track),
@@ -316,8 +321,8 @@ impl<C: Canvas> Layout<C> {
     fn open_range(&mut self, range: &Range) {
         self.annotations.observe(range);
         if matches!(range.kind, RangeKind::Nested | RangeKind::Operator) {
-            let row = self.rows.find_or_add(range.process, Place::Thread(range.thread));
-            self.rows.row(row).lanes.reserve(range.id, range.span.start_ns());
+            let row = self.rows.find_or_add(range.process, RowContent::Thread(range.thread));
+            self.rows.row(row).subtracks.reserve(range.id, range.span.start_ns());
         }
     }
 
@@ -325,12 +330,12 @@ impl<C: Canvas> Layout<C> {
         self.annotations.observe(range);
         let Range { process, thread, span, kind, .. } = *range;
         let track = match kind {
-            RangeKind::Mark => self.own_track(process, Place::Thread(thread)),
-            RangeKind::Detached => self.alone(process, Place::Detached(thread), span),
+            RangeKind::Mark => self.own_track(process, RowContent::Thread(thread)),
+            RangeKind::Detached => self.free_track(process, RowContent::Detached(thread), span),
             _ => {
-                let row = self.rows.find_or_add(process, Place::Thread(thread));
-                let lane = self.rows.row(row).lanes.place_range(range.id, span);
-                self.rows.track(row, lane)
+                let row = self.rows.find_or_add(process, RowContent::Thread(thread));
+                let subtrack = self.rows.row(row).subtracks.place_range(range.id, span);
+                self.rows.track(row, subtrack)
             }
         };
         let category =
@@ -348,12 +353,12 @@ impl<C: Canvas> Layout<C> {
         let (first, last) = it.stream.map_or((0, u32::MAX), |stream| (stream, stream));
         let mut streams = self.streams.range((process, device, first)..=(process, device, last));
         let kernel_row = streams.find_map(|(&(.., stream), _)| {
-            let row = self.rows.find(process, Place::Stream(device, stream))?;
-            self.rows.row(row).lanes.place_in_kernel(span, it.block).then_some(row)
+            let row = self.rows.find(process, RowContent::Stream(device, stream))?;
+            self.rows.row(row).subtracks.place_in_kernel(span, it.block).then_some(row)
         });
         let track = match kernel_row {
             Some(row) => self.rows.track(row, 0),
-            None => self.alone(process, Place::Multiprocessor(device, it.sm), span),
+            None => self.free_track(process, RowContent::Multiprocessor(device, it.sm), span),
         };
         self.rows.draw(&plain(record, span, track, Category::DeviceSpan, &it.label));
     }

@@ -54,7 +54,8 @@ pub(super) struct Projections {
     open: Vec<(Arc<Annotation>, i64)>,
     /// The end of the work so far, which is where every open projection ends for now.
     end_ns: i64,
-    /// The last time at which one opened or closed. Where work overlaps, the next waits for it.
+    /// The last time at which a projection opened or closed. If work overlaps, the next projection
+    /// cannot start before this.
     floor_ns: i64,
 }
 
@@ -63,7 +64,7 @@ impl Projections {
         Self { track, open: Vec::new(), end_ns: 0, floor_ns: 0 }
     }
 
-    /// Takes in the next piece of work, which `annotation` launched.
+    /// Extends the projections over the next piece of work, which was launched inside `annotation`.
     pub(super) fn cover(
         &mut self,
         annotation: Option<&Arc<Annotation>>,
@@ -93,7 +94,7 @@ impl Projections {
         self.open.push((annotation.clone(), self.floor_ns));
     }
 
-    /// Closes the projections at `depth` and below.
+    /// Closes the projections at `depth` and deeper.
     pub(super) fn close_from(&mut self, depth: usize, canvas: &mut impl Canvas) {
         for (annotation, start_ns) in self.open.drain(depth..) {
             let span = Span::between(start_ns, self.end_ns);

@@ -46,7 +46,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_is_used_outlives_what_is_not() {
+    fn an_entry_in_use_is_kept_while_unused_ones_are_dropped() {
         let mut recent = Recent::default();
         for key in 0..3 * GENERATION {
             recent.insert(key, ());

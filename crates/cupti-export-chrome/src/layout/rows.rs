@@ -5,19 +5,19 @@ use foldhash::{HashMap, HashSet};
 
 use super::counters;
 use super::health::Gauge;
-use super::lanes::Lanes;
+use super::subtracks::Subtracks;
 use crate::canvas::{Canvas, Group, GroupId, Slice, Track, TrackKind, TrackLabel};
 
-/// Made-up pids and tids start here, above any that Linux hands out.
-const MADE_UP_IDS: u32 = 1 << 22;
+/// Synthetic pids and tids start here, above any that Linux assigns.
+const SYNTHETIC_IDS: u32 = 1 << 22;
 /// Past this many rows in a process, its further threads share a row, and so do its streams.
-const MOST_ROWS: usize = 1 << 14;
+const MAX_ROWS: usize = 1 << 14;
 const OTHER_THREADS: ThreadId = ThreadId(i64::MAX);
 const OTHER_STREAMS: u32 = u32::MAX;
 
-/// What a row shows. The first number, where there are two, is a device's ordinal.
+/// What a row shows. In a variant with two fields, the first is a device's ordinal.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) enum Place {
+pub(super) enum RowContent {
     Losses,
     Thread(ThreadId),
     Detached(ThreadId),
@@ -34,8 +34,8 @@ pub(super) enum Place {
     Errors(u32),
 }
 
-impl Place {
-    /// The device in whose group it is. The others are in the host's.
+impl RowContent {
+    /// The device whose group the row is in, or `None` for the host's group.
     fn device(&self) -> Option<u32> {
         match *self {
             Self::Losses
@@ -55,7 +55,7 @@ impl Place {
         }
     }
 
-    /// The place that it shares with others of its kind once there are too many rows.
+    /// The row that it shares with others of its kind once there are too many rows.
     fn shared(self) -> Self {
         match self {
             Self::Thread(_) => Self::Thread(OTHER_THREADS),
@@ -134,20 +134,20 @@ impl Place {
     }
 }
 
-/// A row: its own track, and those that it has needed for overlaps.
+/// A row: its own track, and the extra tracks that overlapping slices have needed.
 pub(super) struct Row {
-    pub(super) lanes: Lanes,
+    pub(super) subtracks: Subtracks,
     pub(super) name: Name,
     process: ProcessId,
-    place: Place,
+    content: RowContent,
     tracks: Vec<Track>,
 }
 
-/// Names a row until its process is [forgotten](Rows::forget).
+/// Identifies a row until its process is [forgotten](Rows::forget).
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct RowId(usize);
 
-struct Shown {
+struct ProcessRows {
     /// Processes are numbered as they appear.
     number: u64,
     rows: usize,
@@ -158,11 +158,11 @@ pub(super) struct Rows<C> {
     pub(super) canvas: C,
     pub(super) catalog: Catalog,
     rows: Vec<Row>,
-    row_ids: HashMap<(ProcessId, Place), RowId>,
+    row_ids: HashMap<(ProcessId, RowContent), RowId>,
     groups: HashMap<(ProcessId, Option<u32>), GroupId>,
     /// Indices in `rows` that can be used again.
     free: Vec<RowId>,
-    processes: HashMap<ProcessId, Shown>,
+    processes: HashMap<ProcessId, ProcessRows>,
     processes_seen: u64,
     /// The pids that are taken, under `None`, and the tids under their pid.
     taken: HashSet<(Option<u32>, u32)>,
@@ -190,26 +190,26 @@ impl<C: Canvas> Rows<C> {
         self.canvas.slice(slice, self.catalog.stacks());
     }
 
-    pub(super) fn find(&self, process: ProcessId, place: Place) -> Option<RowId> {
-        self.row_ids.get(&(process, place)).copied()
+    pub(super) fn find(&self, process: ProcessId, content: RowContent) -> Option<RowId> {
+        self.row_ids.get(&(process, content)).copied()
     }
 
     #[inline]
-    pub(super) fn find_or_add(&mut self, process: ProcessId, place: Place) -> RowId {
-        self.find(process, place.clone()).unwrap_or_else(|| self.add(process, place))
+    pub(super) fn find_or_add(&mut self, process: ProcessId, content: RowContent) -> RowId {
+        self.find(process, content.clone()).unwrap_or_else(|| self.add(process, content))
     }
 
     #[cold]
-    fn add(&mut self, process: ProcessId, place: Place) -> RowId {
-        let place = if self.is_full(process) { place.shared() } else { place };
-        if let Some(id) = self.find(process, place.clone()) {
+    fn add(&mut self, process: ProcessId, content: RowContent) -> RowId {
+        let content = if self.is_full(process) { content.shared() } else { content };
+        if let Some(id) = self.find(process, content.clone()) {
             return id;
         }
-        self.shown(process).rows += 1;
+        self.process_rows(process).rows += 1;
         let id = self.free.pop().unwrap_or(RowId(self.rows.len()));
-        self.row_ids.insert((process, place.clone()), id);
-        let name = place.name(process, &self.catalog).into();
-        let row = Row { lanes: Lanes::default(), name, process, place, tracks: vec![] };
+        self.row_ids.insert((process, content.clone()), id);
+        let name = content.name(process, &self.catalog).into();
+        let row = Row { subtracks: Subtracks::default(), name, process, content, tracks: vec![] };
         match self.rows.get_mut(id.0) {
             Some(free) => *free = row,
             None => self.rows.push(row),
@@ -219,14 +219,17 @@ impl<C: Canvas> Rows<C> {
 
     /// Whether new threads and streams of `process` get no rows of their own.
     pub(super) fn is_full(&self, process: ProcessId) -> bool {
-        self.processes.get(&process).is_some_and(|shown| shown.rows >= MOST_ROWS)
+        self.processes.get(&process).is_some_and(|process_rows| process_rows.rows >= MAX_ROWS)
     }
 
-    /// Lets go of the rows and groups of processes that have ended. What is drawn stays.
+    /// Frees the rows and groups of processes that have ended. What was drawn on them stays in the
+    /// file.
     pub(super) fn forget(&mut self, ended: &HashSet<ProcessId>) {
-        // A sampler's rows outlast the process that they are shown in.
-        let is_over =
-            |(id, place): &(_, Place)| ended.contains(id) && !matches!(place, Place::Metric(..));
+        // The rows of sampled counters stay, because the sampler may outlive the process that they
+        // are shown in.
+        let is_over = |(id, content): &(_, RowContent)| {
+            ended.contains(id) && !matches!(content, RowContent::Metric(..))
+        };
         self.free.extend(self.row_ids.extract_if(|key, _| is_over(key)).map(|(_, id)| id));
         let groups = self.groups.extract_if(|(process, _), _| ended.contains(process));
         let pids = HashSet::from_iter(groups.map(|(_, group)| group.pid));
@@ -238,33 +241,33 @@ impl<C: Canvas> Rows<C> {
         &mut self.rows[id.0]
     }
 
-    /// The track of a row's `lane`.
+    /// The track of a row's `subtrack`.
     #[inline]
-    pub(super) fn track(&mut self, id: RowId, lane: usize) -> Track {
-        while self.rows[id.0].tracks.len() <= lane {
+    pub(super) fn track(&mut self, id: RowId, subtrack: usize) -> Track {
+        while self.rows[id.0].tracks.len() <= subtrack {
             self.add_track(id);
         }
-        self.rows[id.0].tracks[lane]
+        self.rows[id.0].tracks[subtrack]
     }
 
-    fn shown(&mut self, process: ProcessId) -> &mut Shown {
+    fn process_rows(&mut self, process: ProcessId) -> &mut ProcessRows {
         self.processes.entry(process).or_insert_with(|| {
             self.processes_seen += 1;
-            Shown { number: self.processes_seen - 1, rows: 0 }
+            ProcessRows { number: self.processes_seen - 1, rows: 0 }
         })
     }
 
-    /// Gives a row, if it exists, the name that a description has just brought.
-    pub(super) fn rename(&mut self, process: ProcessId, place: Place) {
-        let Some(id) = self.find(process, place) else { return };
+    /// Renames a row after a new description, if the row exists.
+    pub(super) fn rename(&mut self, process: ProcessId, content: RowContent) {
+        let Some(id) = self.find(process, content) else { return };
         let row = &mut self.rows[id.0];
-        row.name = row.place.name(process, &self.catalog).into();
-        (0..row.tracks.len()).for_each(|lane| self.declare_track(id, lane));
+        row.name = row.content.name(process, &self.catalog).into();
+        (0..row.tracks.len()).for_each(|subtrack| self.declare_track(id, subtrack));
     }
 
     /// Declares a group, again if need be, from the latest descriptions.
     pub(super) fn declare_group(&mut self, process_id: ProcessId, ordinal: Option<u32>) -> GroupId {
-        let number = self.shown(process_id).number;
+        let number = self.process_rows(process_id).number;
         let id = self.groups.get(&(process_id, ordinal)).copied().unwrap_or_else(|| {
             let pid = self.catalog.process(process_id).map(|process| process.pid);
             let natural = ordinal.map(i64::from).or(pid.filter(|pid| *pid > 0));
@@ -302,35 +305,37 @@ impl<C: Canvas> Rows<C> {
     #[cold]
     fn add_track(&mut self, id: RowId) {
         let row = &self.rows[id.0];
-        let (process, device, lane) = (row.process, row.place.device(), row.tracks.len());
+        let (process, device, subtrack) = (row.process, row.content.device(), row.tracks.len());
         // Perfetto takes thread 0 for the idle task.
-        let natural = row.place.natural_tid().filter(|tid| lane == 0 && *tid > 0);
+        let natural = row.content.natural_tid().filter(|tid| subtrack == 0 && *tid > 0);
         let group = self.groups.get(&(process, device)).copied();
         let group = group.unwrap_or_else(|| self.declare_group(process, device));
         let (serial, tid) = self.new_ids(Some(group.pid), natural);
         self.rows[id.0].tracks.push(Track { group, serial, tid });
-        self.declare_track(id, lane);
+        self.declare_track(id, subtrack);
     }
 
-    fn declare_track(&mut self, id: RowId, lane: usize) {
+    fn declare_track(&mut self, id: RowId, subtrack: usize) {
         let row = &self.rows[id.0];
-        let kind = match &row.place {
-            _ if lane > 0 => TrackKind::Overlap(lane),
-            Place::Thread(id) => TrackKind::Thread(self.catalog.thread_name(row.process, *id)),
-            Place::Memory(_) => TrackKind::Counter("bytes"),
-            Place::Metric(_, name) => TrackKind::Counter(counters::unit(&self.catalog, name)),
-            Place::Health(_, gauge) => TrackKind::Counter(gauge.unit()),
+        let kind = match &row.content {
+            _ if subtrack > 0 => TrackKind::Overlap(subtrack),
+            RowContent::Thread(id) => TrackKind::Thread(self.catalog.thread_name(row.process, *id)),
+            RowContent::Memory(_) => TrackKind::Counter("bytes"),
+            RowContent::Metric(_, name) => TrackKind::Counter(counters::unit(&self.catalog, name)),
+            RowContent::Health(_, gauge) => TrackKind::Counter(gauge.unit()),
             _ => TrackKind::Slices,
         };
-        let label = TrackLabel { name: &row.name, order: row.place.order(), kind };
-        self.canvas.track(row.tracks[lane], &label);
+        let label = TrackLabel { name: &row.name, order: row.content.order(), kind };
+        self.canvas.track(row.tracks[subtrack], &label);
     }
 
-    /// A serial number, and a pid or (`within` a pid) a tid: the `natural` one if it is free.
+    /// A new serial number, and a new pid, or a tid if `within` is a pid. The id is the `natural`
+    /// one if that is free, and otherwise synthetic.
     fn new_ids(&mut self, within: Option<u32>, natural: Option<i64>) -> (u32, u32) {
         self.serial += 1;
-        let natural = natural.and_then(|id| u32::try_from(id).ok()).filter(|id| *id < MADE_UP_IDS);
+        let natural =
+            natural.and_then(|id| u32::try_from(id).ok()).filter(|id| *id < SYNTHETIC_IDS);
         let natural = natural.filter(|id| self.taken.insert((within, *id)));
-        (self.serial, natural.unwrap_or(MADE_UP_IDS + self.serial))
+        (self.serial, natural.unwrap_or(SYNTHETIC_IDS + self.serial))
     }
 }

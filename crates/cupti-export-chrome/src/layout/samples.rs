@@ -5,26 +5,27 @@
 //! | Queue.get      | default_collate     |                  | Tensor.item      |
 //! ```
 //!
-//! Samples that follow on each other share a slice if they have the same line, or function. A slice
-//! must be written before those inside it, so a row's samples wait until their line changes.
+//! Consecutive samples share a slice if they have the same line (upper level) or the same function
+//! (lower level). A slice must be written before the slices inside it, so a row's samples are held
+//! until their line changes.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 
 use cupti_records::{CallStacks, Frame, HostSample, Interner, Name, ProcessId, Record, Span};
 
-use super::rows::{Place, RowId, Rows};
+use super::rows::{RowContent, RowId, Rows};
 use super::{plain, unless_implied};
 use crate::canvas::{Canvas, Category, Slice, Track};
 
 /// A line that goes through more functions than this continues in a new slice.
-const MOST_FUNCTIONS: usize = 1024;
+const MAX_FUNCTIONS: usize = 1024;
 /// How many samples wait for the timeline's first event. The oldest go first.
-const MOST_EARLY: usize = 1 << 16;
+const MAX_EARLY: usize = 1 << 16;
 
 #[derive(Default)]
 pub(super) struct Samples {
-    /// Those that came before the first event.
+    /// The samples that came before the first event.
     early: VecDeque<HostSample>,
     runs: BTreeMap<(ProcessId, RowId), Run>,
     names: Interner,
@@ -37,9 +38,9 @@ struct Run {
 }
 
 impl Samples {
-    /// Keeps a sample that must not be what the timeline starts with.
+    /// Holds a sample until the first event, because a sample must not begin the timeline.
     pub(super) fn hold(&mut self, sample: HostSample) {
-        if self.early.len() == MOST_EARLY {
+        if self.early.len() == MAX_EARLY {
             self.early.pop_front();
         }
         self.early.push_back(sample);
@@ -53,7 +54,7 @@ impl Samples {
         mem::take(&mut self.early).into_iter().for_each(|sample| self.add(sample, first_ns, rows));
     }
 
-    /// Takes the part of `sample` from `first_ns` on.
+    /// Adds the part of `sample` from `first_ns` on.
     pub(super) fn add(
         &mut self,
         mut sample: HostSample,
@@ -65,7 +66,8 @@ impl Samples {
             return;
         }
         sample.span = Span::between(start_ns, end_ns);
-        let key = (sample.process, rows.find_or_add(sample.process, Place::Samples(sample.thread)));
+        let key =
+            (sample.process, rows.find_or_add(sample.process, RowContent::Samples(sample.thread)));
         if self.runs.get_mut(&key).is_some_and(|run| run.extend(sample, rows.catalog.stacks())) {
             return;
         }
@@ -74,7 +76,7 @@ impl Samples {
         }
     }
 
-    /// Draws what waits in the processes that `is_over` picks.
+    /// Draws the held samples of the processes for which `is_over` is true.
     pub(super) fn end(
         &mut self,
         is_over: impl Fn(ProcessId) -> bool,
@@ -87,7 +89,7 @@ impl Samples {
 }
 
 impl Run {
-    /// Adds `next`, if it belongs here.
+    /// Adds `next` if it continues this run, and returns whether it did.
     fn extend(&mut self, next: HostSample, stacks: &CallStacks) -> bool {
         let line = |sample: &HostSample| {
             stacks.user_frame(sample.stack).map(|it| (&it.file, it.line, &it.function))
@@ -98,7 +100,7 @@ impl Run {
         let belongs = next.thread == self.whole.thread
             && next.span.start_ns() == self.whole.span.end_ns()
             && line(&next) == line(&self.whole)
-            && self.functions.len() < MOST_FUNCTIONS;
+            && self.functions.len() < MAX_FUNCTIONS;
         if belongs {
             join(&mut self.whole, &next);
             match self.functions.last_mut() {
@@ -110,8 +112,8 @@ impl Run {
     }
 
     fn draw(self, row: RowId, names: &mut Interner, rows: &mut Rows<impl Canvas>) {
-        let lane = rows.row(row).lanes.place_alone(self.whole.span);
-        let track = rows.track(row, lane);
+        let subtrack = rows.row(row).subtracks.place_alone(self.whole.span);
+        let track = rows.track(row, subtrack);
         let (stacks, canvas) = (rows.catalog.stacks(), &mut rows.canvas);
         let mut draw = |sample, category, name: &Name| {
             draw_slice(sample, track, category, name, stacks, canvas);

@@ -88,13 +88,14 @@ impl Wire {
         OpenEvent(packet, event)
     }
 
-    /// Ends them, with the texts that the event is the first to use.
+    /// Ends the event and its packet. `new_texts` are the interned texts that this event is the
+    /// first to use.
     #[inline]
-    pub(super) fn close_event(&mut self, open: OpenEvent, news: Option<Box<InternedData>>) {
+    pub(super) fn close_event(&mut self, open: OpenEvent, new_texts: Option<Box<InternedData>>) {
         let OpenEvent(packet, event) = open;
         self.close(event);
-        if news.is_some() {
-            let rest = Packet { interned_data: news, ..Packet::default() };
+        if new_texts.is_some() {
+            let rest = Packet { interned_data: new_texts, ..Packet::default() };
             rest.encode(&mut self.0).expect("a Vec takes any bytes");
         }
         self.close(packet);
@@ -151,7 +152,8 @@ impl Word {
         if value < 0x80 {
             return Self::byte(value as u8);
         }
-        // Halves, then quarters, then groups of seven bits move apart, to fill eight bytes.
+        // Spread the value into groups of seven bits, one in each byte: first the halves move
+        // apart, then the quarters, then the eighths.
         let mut low = (value & 0x0fff_ffff) | (value & 0x00ff_ffff_f000_0000) << 4;
         low = (low & 0x0000_3fff_0000_3fff) | (low & 0x0fff_c000_0fff_c000) << 2;
         low = (low & 0x007f_007f_007f_007f) | (low & 0x3f80_3f80_3f80_3f80) << 1;

@@ -1,4 +1,4 @@
-//! Gives each text a number, so that a Perfetto trace spells it out only once.
+//! Interns texts, so that a Perfetto trace holds each only once and refers to it by number.
 
 use std::hash::Hash;
 
@@ -13,7 +13,7 @@ use crate::code::Location;
 const CAPACITY_BYTES: usize = 8 << 20;
 const BYTES_PER_ENTRY: usize = 96;
 
-/// The numbers in force, and the texts that the reader has yet to be told.
+/// The current ids of texts, and the new texts that have yet to be written.
 pub(super) struct Interning {
     event_names: HashMap<Name, u64>,
     /// Keys are literals, so their address and length tell them apart faster than their text.
@@ -23,12 +23,12 @@ pub(super) struct Interning {
     texts: HashMap<Box<str>, u64>,
     triples: HashMap<(u32, u32, u32), u64>,
     locations: HashMap<(Option<Name>, Option<u32>, Name), u64>,
-    /// How many of the categories the reader has been told.
+    /// How many of the categories have been written.
     categories: usize,
-    news: News,
+    new_texts: NewTexts,
 }
 
-struct News {
+struct NewTexts {
     data: Option<Box<InternedData>>,
     last_iid: u64,
     bytes: usize,
@@ -46,7 +46,7 @@ fn without_nul(text: &str) -> String {
     text.replace('\0', r"\x00")
 }
 
-impl News {
+impl NewTexts {
     #[cold]
     fn add_location(&mut self, location: Location<'_>) -> u64 {
         let file_name = without_nul(location.file.map_or("", Name::as_str));
@@ -94,9 +94,9 @@ impl Interning {
             triples: HashMap::default(),
             locations: HashMap::default(),
             categories: 0,
-            news: News { data: None, last_iid: 0, bytes: 0 },
+            new_texts: NewTexts { data: None, last_iid: 0, bytes: 0 },
         };
-        // Those of samples come last, and only in a trace that has samples.
+        // The categories of samples come last, and are only added to a trace that has samples.
         interning.add_categories(Category::SampledLine as usize);
         interning
     }
@@ -105,16 +105,16 @@ impl Interning {
     fn add_categories(&mut self, count: usize) {
         let category = |(iid, label): (u64, &&str)| InternedText { iid, text: (*label).into() };
         let new = (1..).zip(Category::LABELS).take(count).skip(self.categories);
-        self.news.data.get_or_insert_default().event_categories.extend(new.map(category));
+        self.new_texts.data.get_or_insert_default().event_categories.extend(new.map(category));
         self.categories = count;
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.news.bytes > CAPACITY_BYTES
+        self.new_texts.bytes > CAPACITY_BYTES
     }
 
     pub(super) fn take_news(&mut self) -> Option<Box<InternedData>> {
-        self.news.data.take()
+        self.new_texts.data.take()
     }
 
     #[inline]
@@ -126,35 +126,37 @@ impl Interning {
     }
 
     pub(super) fn event_name(&mut self, name: &Name) -> u64 {
-        self.news.iid(&mut self.event_names, name, EVENT_NAMES, || name.to_string())
+        self.new_texts.iid(&mut self.event_names, name, EVENT_NAMES, || name.to_string())
     }
 
     #[inline]
     pub(super) fn key(&mut self, key: &'static str) -> u64 {
-        self.news.iid(&mut self.keys, &(key.as_ptr().addr(), key.len()), KEYS, || key.into())
+        self.new_texts.iid(&mut self.keys, &(key.as_ptr().addr(), key.len()), KEYS, || key.into())
     }
 
     pub(super) fn attribute_key(&mut self, key: &Name) -> u64 {
-        self.news.iid(&mut self.attribute_keys, key, KEYS, || format!("attribute {key}"))
+        self.new_texts.iid(&mut self.attribute_keys, key, KEYS, || format!("attribute {key}"))
     }
 
     pub(super) fn name(&mut self, name: &Name) -> u64 {
-        self.news.iid(&mut self.names, name, VALUES, || name.to_string())
+        self.new_texts.iid(&mut self.names, name, VALUES, || name.to_string())
     }
 
     pub(super) fn text(&mut self, text: &str) -> u64 {
         match self.texts.get(text) {
             Some(iid) => *iid,
-            None => *self.texts.entry(text.into()).or_insert(self.news.add(VALUES, text.into())),
+            None => {
+                *self.texts.entry(text.into()).or_insert(self.new_texts.add(VALUES, text.into()))
+            }
         }
     }
 
     pub(super) fn location(&mut self, location: Location<'_>) -> u64 {
         let key = (location.file.cloned(), location.line, location.function.clone());
-        *self.locations.entry(key).or_insert_with(|| self.news.add_location(location))
+        *self.locations.entry(key).or_insert_with(|| self.new_texts.add_location(location))
     }
 
     pub(super) fn triple(&mut self, sides: [u32; 3]) -> u64 {
-        self.news.iid(&mut self.triples, &sides.into(), VALUES, || format!("{sides:?}"))
+        self.new_texts.iid(&mut self.triples, &sides.into(), VALUES, || format!("{sides:?}"))
     }
 }

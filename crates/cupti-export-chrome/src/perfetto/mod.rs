@@ -63,8 +63,8 @@ impl Perfetto {
         self.wire.close_event(event, None);
     }
 
-    /// A slice names its flows when it is written, and how many nodes a graph launch has is not
-    /// known then. So each further flow starts from an instant inside the call.
+    /// A slice lists its flows when it is written, but the number of nodes in a graph launch is not
+    /// known then. So each flow after the first starts from an instant event inside the call.
     fn start_late_flow(&mut self, id: u64, track: Track, time_ns: i64) {
         let event = self.open_named(track, time_ns, Category::Flow, &self.late_flow.clone());
         self.wire.put(Field::TYPE, event::INSTANT);
@@ -108,7 +108,8 @@ impl Canvas for Perfetto {
         self.restart_interning();
     }
 
-    /// A GPU is no process here, because Perfetto will not order the tracks of one.
+    /// A GPU's group is not written as a process, because Perfetto does not let a process's tracks
+    /// be ordered.
     fn group(&mut self, group: &Group<'_>) {
         let process = ProcessDescriptor { pid: group.id.pid, process_name: group.name.into() };
         self.descriptor(TrackDescriptor {

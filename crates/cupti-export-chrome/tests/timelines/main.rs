@@ -110,7 +110,7 @@ fn a_range_that_stays_open_for_long_keeps_its_place_on_its_thread() {
 }
 
 #[test]
-fn events_follow_torch_profiler() {
+fn events_have_the_categories_and_keys_of_torch_profiler() {
     let mut call = ApiCall::new(PROCESS, at(0, 5), ThreadId(5), "cuLaunchKernel", CallKind::Launch);
     let mut kernel = kernel("gemm", at(1500, 4001), None);
     (call.correlation, kernel.work.origin.correlation) = (33, 33);

@@ -1,4 +1,4 @@
-//! Makes one request, and tells how it went in words that hold no secret.
+//! Sends one request, and describes the outcome in a message that contains no secrets.
 
 use std::error::Error as _;
 use std::io::{self, Write};
@@ -74,7 +74,7 @@ impl Client {
                 Ok(Err(failure)) => explain(&failure),
                 Err(_) => Outcome::new(again, format!("no answer within {timeout:?}")),
             };
-        let message = message.map(|it| format!("{}: {}", self.target.shown(), self.censor(it)));
+        let message = message.map(|it| format!("{}: {}", self.target.shown(), self.sanitize(it)));
         Outcome { verdict, message }
     }
 
@@ -88,11 +88,12 @@ impl Client {
         for (name, value) in body.trailers().into_iter().flatten() {
             head.headers.try_insert(name, value.clone())?;
         }
-        Ok(wire::judge(self.target.protocol, head.status, &head.headers, &body.to_bytes()))
+        Ok(wire::interpret(self.target.protocol, head.status, &head.headers, &body.to_bytes()))
     }
 
-    /// Makes a stranger's text fit for one line of a terminal.
-    fn censor(&self, text: String) -> String {
+    /// Masks the secrets in a text from the collector, and makes it safe to print on one line of a
+    /// terminal.
+    fn sanitize(&self, text: String) -> String {
         let text = self.secrets.mask(text);
         let visible = text.chars().map(|char| if char.is_control() { ' ' } else { char });
         visible.take(MAX_MESSAGE_CHARS).collect()

@@ -1,9 +1,13 @@
-//! Gets requests to the collector, on a thread of its own, and counts what does not get there.
+//! Delivers requests to the collector on a background thread, and counts the spans and points that
+//! do not arrive.
+//!
+//! Traces and metrics each have a bounded `queue`. The sink's thread pushes encoded requests into
+//! it, and a `sender` task takes them out, sends them with `client` and retries them.
 
 mod client;
-mod courier;
 mod queue;
 mod secrets;
+mod sender;
 mod tls;
 mod wire;
 
@@ -22,7 +26,7 @@ const EXIT_WAIT: Duration = Duration::from_secs(5);
 
 /// An encoded request, and the number of spans or points in it.
 #[derive(Default)]
-pub struct Parcel {
+pub struct EncodedRequest {
     pub body: Vec<u8>,
     pub count: u64,
 }
@@ -34,7 +38,7 @@ pub struct Policy {
     pub wait: Option<Duration>,
 }
 
-/// Tells what an [`OtlpSink`](crate::OtlpSink) has delivered.
+/// Reports what an [`OtlpSink`](crate::OtlpSink) has delivered.
 #[derive(Clone)]
 pub struct Monitor(Arc<[Queue; 2]>);
 
@@ -44,7 +48,8 @@ impl Monitor {
         let [spans, points] = self.0.each_ref().map(Queue::status);
         Report {
             capped: spans.capped,
-            // A wrong URL has no metrics service either.
+            // Spans must have been accepted too, because a wrong URL also looks like a missing
+            // metrics service.
             metrics_unsupported: points.is_unsupported() && spans.has_accepted,
             abandoned: spans.is_abandoned || points.is_abandoned,
             spans: spans.tally,
@@ -60,11 +65,11 @@ impl fmt::Debug for Monitor {
 }
 
 pub struct Delivery {
-    /// Each signal has its own, so that a flood of spans holds up no metrics.
+    /// Each signal has its own queue, so that a flood of spans does not delay metrics.
     queues: Arc<[Queue; 2]>,
     is_on: [bool; 2],
     policy: Policy,
-    /// Waiting for the thread to start.
+    /// The clients, until the thread starts and takes them.
     clients: Vec<(Signal, Client)>,
     /// The thread ends when this is dropped.
     running: Option<oneshot::Sender<()>>,
@@ -96,8 +101,8 @@ impl Delivery {
         self.queues[Signal::Traces as usize].update(|status| status.capped = total);
     }
 
-    pub fn submit(&mut self, signal: Signal, parcels: Vec<Parcel>) {
-        if parcels.is_empty() || !self.is_on[signal as usize] {
+    pub fn submit(&mut self, signal: Signal, requests: Vec<EncodedRequest>) {
+        if requests.is_empty() || !self.is_on[signal as usize] {
             return;
         }
         if !self.clients.is_empty()
@@ -106,11 +111,12 @@ impl Delivery {
             self.failure = Some(error);
             self.queues.iter().for_each(Queue::close);
         }
-        parcels.into_iter().for_each(|parcel| self.queues[signal as usize].push(parcel));
+        requests.into_iter().for_each(|request| self.queues[signal as usize].push(request));
     }
 
-    /// A thread inherits its signal mask. Started by the thread that writes, which in a traced
-    /// program blocks them all, this one takes none of the program's signals.
+    /// Starts the delivery thread at the first write, and not when the sink is built. A thread
+    /// inherits its creator's signal mask, and in a traced program the writing thread blocks all
+    /// signals. The delivery thread therefore receives none of the program's signals.
     fn start(&mut self) -> io::Result<()> {
         let (clients, queues) = (mem::take(&mut self.clients), self.queues.clone());
         let policy = self.policy;
@@ -122,7 +128,7 @@ impl Delivery {
             match tokio::runtime::Builder::new_current_thread().enable_all().build() {
                 Ok(runtime) => {
                     for (signal, client) in clients {
-                        runtime.spawn(courier::run(queues.clone(), signal, client, policy));
+                        runtime.spawn(sender::run(queues.clone(), signal, client, policy));
                     }
                     _ = runtime.block_on(stopped);
                     runtime.shutdown_background();
@@ -136,7 +142,7 @@ impl Delivery {
         Ok(())
     }
 
-    /// Fails if there is no point in writing more.
+    /// Fails if the delivery thread could not start, or if an offline export has given up.
     pub fn check(&mut self) -> Result<(), Error> {
         if let Some(error) = self.failure.take() {
             return Err(Error::Thread(error));
@@ -150,11 +156,12 @@ impl Delivery {
         Ok(())
     }
 
-    /// With no span to send, an empty request tells a collector of traces alone from a wrong URL.
+    /// If metrics were refused and no span was sent, sends an empty trace request. The answer shows
+    /// whether the collector only lacks metrics or the URL is wrong.
     fn probe_traces(&mut self, deadline: Option<Instant>) {
         let [spans, points] = self.queues.each_ref().map(Queue::status);
         if points.is_unsupported() && spans.tally == Tally::default() {
-            self.submit(Signal::Traces, vec![Parcel::default()]);
+            self.submit(Signal::Traces, vec![EncodedRequest::default()]);
             self.queues[Signal::Traces as usize].wait_until_empty(deadline);
         }
     }
@@ -162,7 +169,7 @@ impl Delivery {
     pub fn finish(&mut self) -> Result<(), Error> {
         let wait = (!self.policy.offline).then(|| self.policy.wait.unwrap_or(EXIT_WAIT));
         let deadline = wait.and_then(|wait| Instant::now().checked_add(wait));
-        self.queues.iter().for_each(Queue::hurry);
+        self.queues.iter().for_each(Queue::start_finishing);
         self.queues.iter().for_each(|queue| queue.wait_until_empty(deadline));
         self.probe_traces(deadline);
         self.queues.iter().for_each(Queue::close);

@@ -1,4 +1,5 @@
-//! Keeps what a request holds in confidence out of messages, should the collector quote it.
+//! Masks a request's secrets, such as header values, in messages, in case the collector quotes them
+//! back.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -21,7 +22,7 @@ impl Secrets {
         let url = query.chain(target.split_path().0.split('/')).map(Into::into);
 
         let mut secrets = Vec::new();
-        for reading in headers.chain(url).flat_map(|value| readings(&value)) {
+        for reading in headers.chain(url).flat_map(|value| decodings(&value)) {
             secrets.extend(parts(&reading).filter(|it| it.len() >= SHORTEST).map(String::from));
         }
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
@@ -34,16 +35,17 @@ impl Secrets {
 }
 
 /// `value` as it is sent, and as a server may decode it.
-fn readings(value: &str) -> Vec<String> {
+fn decodings(value: &str) -> Vec<String> {
     let unescaped = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let mut readings = vec![value.into(), unescaped(value), unescaped(&value.replace('+', " "))];
+    let mut decodings = vec![value.into(), unescaped(value), unescaped(&value.replace('+', " "))];
     let basic = value.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"));
     let login = basic.and_then(|(_, login)| STANDARD.decode(login.trim()).ok());
-    readings.extend(login.map(|login| String::from_utf8_lossy(&login).into_owned()));
-    readings
+    decodings.extend(login.map(|login| String::from_utf8_lossy(&login).into_owned()));
+    decodings
 }
 
-/// The whole, its fields (`Bearer TOKEN`, `key=TOKEN`), and the runs that survive any escaping.
+/// The parts of `value` to mask: all of it, its fields (as in `Bearer TOKEN` or `key=TOKEN`), and
+/// its alphanumeric runs, which no escaping changes.
 fn parts(value: &str) -> impl Iterator<Item = &str> {
     let fields = value.split([' ', '\t', ';', ',', '=', ':', '&', '"', '\'']);
     [value].into_iter().chain(fields).chain(value.split(|char: char| !char.is_alphanumeric()))

@@ -1,4 +1,4 @@
-//! Sets up TLS: whom to trust, and who we are.
+//! Sets up TLS: the certificate authorities to trust, and the client's certificate for mutual TLS.
 
 use std::fmt::Display;
 use std::path::Path;
@@ -12,7 +12,7 @@ use crate::Error;
 use crate::target::Target;
 
 pub fn configure(target: &Target) -> Result<ClientConfig, Error> {
-    // Naming the provider keeps clear of whichever one the application installs.
+    // Name the crypto provider, so as not to depend on whichever default the application installs.
     #[allow(
         deprecated,
         reason = "ring has no post-quantum key exchange, but is far quicker to build"

@@ -13,7 +13,7 @@ use crate::Protocol;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// Taken, but for `rejected` spans or points, which must not be sent again.
+    /// Accepted, except for `rejected` spans or points, which must not be sent again.
     Accepted {
         rejected: u64,
     },
@@ -91,7 +91,12 @@ pub fn grpc_frame(message: &[u8], is_compressed: bool) -> Vec<u8> {
 }
 
 /// The meaning of an answer. `headers` includes the trailers.
-pub fn judge(protocol: Protocol, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Outcome {
+pub fn interpret(
+    protocol: Protocol,
+    status: StatusCode,
+    headers: &HeaderMap,
+    body: &[u8],
+) -> Outcome {
     let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
     let content_type = header(CONTENT_TYPE.as_str()).unwrap_or_default();
     match (protocol, header("grpc-status").and_then(|code| code.parse().ok())) {
@@ -100,7 +105,7 @@ pub fn judge(protocol: Protocol, status: StatusCode, headers: &HeaderMap, body: 
             let delay = header("grpc-status-details-bin").and_then(retry_info);
             grpc_failure(code, header("grpc-message").unwrap_or_default(), delay)
         }
-        // A web UI answers 200 to any path, and takes nothing.
+        // A web UI answers 200 to any path without ingesting anything.
         (Protocol::HttpProtobuf, _) if status.is_success() && content_type.contains("html") => {
             Outcome::new(Verdict::Refused, "this is a web page, not an OTLP receiver")
         }
@@ -193,7 +198,7 @@ mod tests {
 
     fn verdict(protocol: Protocol, status: u16, headers: &[(&'static str, &str)]) -> Verdict {
         let parsed = headers.iter().map(|(name, it)| (name.parse().unwrap(), it.parse().unwrap()));
-        judge(protocol, status.try_into().unwrap(), &parsed.collect(), &[]).verdict
+        interpret(protocol, status.try_into().unwrap(), &parsed.collect(), &[]).verdict
     }
 
     #[test]
@@ -206,7 +211,7 @@ mod tests {
     }
 
     #[test]
-    fn a_date_is_a_delay_too() {
+    fn retry_after_may_be_a_date() {
         let date = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(1000));
         assert!((900..=1000).contains(&retry_after(&date).unwrap().as_secs()));
         assert_eq!(retry_after("Sun, 06 Nov 1994 08:49:37 GMT"), Some(Duration::ZERO));
@@ -214,7 +219,7 @@ mod tests {
     }
 
     #[test]
-    fn what_is_not_a_receiver_has_taken_nothing() {
+    fn an_answer_from_something_other_than_a_receiver_is_a_refusal() {
         let page = [("content-type", "text/html")];
         assert_eq!(verdict(Protocol::HttpProtobuf, 200, &page), Verdict::Refused);
         assert_eq!(verdict(Protocol::Grpc, 200, &[]), Verdict::Refused);
@@ -228,9 +233,9 @@ mod tests {
             let mut headers = HeaderMap::new();
             headers.insert("grpc-status", code.into());
             headers.insert("grpc-status-details-bin", STANDARD_NO_PAD.encode(&body).parse().unwrap());
-            let verdict = judge(Protocol::Grpc, StatusCode::OK, &headers, &body).verdict;
+            let verdict = interpret(Protocol::Grpc, StatusCode::OK, &headers, &body).verdict;
             assert_eq!(matches!(verdict, Verdict::Accepted { .. }), code == 0);
-            let http = judge(Protocol::HttpProtobuf, StatusCode::BAD_REQUEST, &headers, &body);
+            let http = interpret(Protocol::HttpProtobuf, StatusCode::BAD_REQUEST, &headers, &body);
             assert_eq!(http.verdict, Verdict::Refused);
         }
     }

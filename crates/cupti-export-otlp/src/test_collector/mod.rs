@@ -17,21 +17,21 @@ use crate::{OtlpBuilder, OtlpSink, Protocol};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Answer {
-    /// Take it.
+    /// Accept the request.
     Accept,
-    /// Take it, and keep no copy.
+    /// Accept the request, and keep no copy.
     Discard,
-    /// Take it after this time.
+    /// Accept the request after this time.
     Delay(Duration),
-    /// Take all but this many items.
+    /// Accept all but this many items.
     Partial(i64),
-    /// Fail for now.
+    /// Fail with an error that may be retried.
     Unavailable,
-    /// Fail, and ask for a pause of this many seconds.
+    /// Fail, and ask for a delay of this many seconds before the retry.
     Throttle(u8),
-    /// Fail for good, with this message.
+    /// Fail with an error that must not be retried, with this message.
     Refuse(String),
-    /// Have no such service.
+    /// Answer that there is no such service.
     Unsupported,
     /// Break the connection.
     HangUp,

@@ -100,12 +100,12 @@ async fn respond(
         Answer::Unsupported => (404, 12, ""),
         _ => (200, 0, ""),
     };
-    let pause = if let Answer::Throttle(seconds) = answer { Some(seconds) } else { None };
+    let delay = if let Answer::Throttle(seconds) = answer { Some(seconds) } else { None };
     let message = response.encode_to_vec();
     if protocol == Protocol::HttpProtobuf {
         let reply = Response::builder().status(http_status);
         let reply =
-            pause.iter().fold(reply, |reply, &it| reply.header("retry-after", u16::from(it)));
+            delay.iter().fold(reply, |reply, &it| reply.header("retry-after", u16::from(it)));
         let body = if http_status == 200 { message } else { field(2, words.as_bytes()) };
         return Ok(reply.body(Full::from(body).boxed())?);
     }
@@ -113,7 +113,7 @@ async fn respond(
     trailers.insert("grpc-status", grpc_status.into());
     let words = percent_encoding::utf8_percent_encode(words, percent_encoding::CONTROLS);
     trailers.insert("grpc-message", words.to_string().parse()?);
-    if let Some(seconds) = pause {
+    if let Some(seconds) = delay {
         let kind = field(1, b"type.googleapis.com/google.rpc.RetryInfo");
         let delay = field(2, &field(1, &u32::from(seconds).encode_to_vec()));
         let status = base64::prelude::BASE64_STANDARD.encode(field(3, &[kind, delay].concat()));

@@ -31,7 +31,7 @@ fn send(sink: &mut OtlpSink, count: usize) -> Result<(), cupti_records::StreamEr
 }
 
 #[test]
-fn a_collector_that_is_down_costs_one_message_with_the_count() {
+fn a_collector_that_is_down_gives_one_error_with_the_undelivered_count() {
     for (protocol, offline) in PROTOCOLS.into_iter().flat_map(|it| [(it, false), (it, true)]) {
         let collector = TestCollector::down(protocol, None).unwrap();
         let settings = collector.sink().offline(offline).wait(Duration::from_secs(1));
@@ -101,7 +101,7 @@ fn a_request_that_times_out_is_sent_again() {
 }
 
 #[test]
-fn a_pause_that_the_collector_asks_for_is_kept() {
+fn a_retry_waits_for_the_delay_that_the_collector_asks_for() {
     for protocol in PROTOCOLS {
         let collector = TestCollector::start(protocol).unwrap();
         let arrivals = script(&collector, vec![Answer::Throttle(1)]);

@@ -93,7 +93,7 @@ fn an_operator_needs_enough_gpu_time() {
 }
 
 #[test]
-fn a_live_range_waits_for_its_kernels_and_then_goes_without_the_end() {
+fn a_live_range_is_sent_once_its_kernels_arrive_without_waiting_for_finish() {
     let collector = collector();
     let mut sink = collector.sink().build().unwrap();
     let ([first_call, first], [second_call, second]) =
@@ -113,7 +113,7 @@ fn a_live_range_waits_for_its_kernels_and_then_goes_without_the_end() {
 }
 
 #[test]
-fn a_launch_that_is_never_answered_holds_its_range_for_a_minute() {
+fn a_launch_whose_work_never_arrives_holds_its_range_for_a_minute() {
     let collector = collector();
     let mut sink = collector.sink().build().unwrap();
     let [call, _] = launch(1, 3, 9);
@@ -123,7 +123,7 @@ fn a_launch_that_is_never_answered_holds_its_range_for_a_minute() {
 }
 
 #[test]
-fn a_process_that_dies_gives_up_its_open_ranges() {
+fn the_open_ranges_of_a_process_are_sent_when_it_ends() {
     let collector = collector();
     let mut sink = collector.sink().build().unwrap();
     let mut hung = Unfinished::new(PROCESS, at(90), Kind::Kernel);
@@ -138,7 +138,7 @@ fn a_process_that_dies_gives_up_its_open_ranges() {
 }
 
 #[test]
-fn a_crowd_of_ranges_goes_early_but_not_the_one_that_waits() {
+fn too_many_ranges_are_sent_early_except_one_that_waits_for_work() {
     let collector = collector();
     let mut sink = collector.sink().offline(true).build().unwrap();
     let [call, kernel] = launch(1, 3, 200_000);

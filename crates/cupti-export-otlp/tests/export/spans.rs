@@ -71,7 +71,7 @@ fn the_threshold_picks_kernels_and_trace_all_lifts_it() {
 }
 
 #[test]
-fn the_cap_holds_a_live_export_and_orphans_nothing() {
+fn the_cap_limits_a_live_export_and_leaves_no_span_without_its_parent() {
     let step = |id: i64| [range("step", id, 0, id * 200, 9).into(), kernel("k", id, id * 200, 100)];
     let records = Vec::from_iter((1..=1000).flat_map(step));
     let collector = collector();
@@ -159,7 +159,7 @@ fn the_environment_sets_what_the_program_leaves_open() {
 }
 
 #[test]
-fn it_works_inside_an_async_runtime() {
+fn the_sink_works_inside_an_async_runtime() {
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
     let collector = collector();
     runtime.block_on(async { export(collector.sink(), slow_kernels(3)) });

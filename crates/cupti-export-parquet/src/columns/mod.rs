@@ -1,4 +1,5 @@
-//! Tables in memory, column by column: those of a dataset, from any stream, and any others.
+//! Tables in memory, stored by column. [`RecordColumns`] builds one of a dataset's tables from any
+//! stream, and [`ColumnsWriter`] writes any columns as a Parquet file.
 //!
 //! ```
 //! use cupti_export_parquet::columns::{ColumnsWriter, RecordColumns};
@@ -32,9 +33,9 @@ use crate::schema::{Column as Declaration, Put};
 pub struct Column {
     declaration: Declaration,
     rows: usize,
-    /// As far as the last that is not 0.
+    /// The values, without any trailing zeros.
     bits: Vec<i64>,
-    /// A bit for each row that has a value, as far as the last of those.
+    /// A bit for each row that has a value, without the trailing nulls.
     present: Vec<u64>,
     nulls: usize,
     texts: Dictionary<Name>,
@@ -77,7 +78,7 @@ impl Column {
         self.declaration.nullable
     }
 
-    /// Whether pandas has to hold it in one of its nullable types, to keep its values whole.
+    /// Whether pandas needs one of its nullable types for this column, to keep the values exact.
     pub fn is_masked_in_pandas(&self) -> bool {
         pandas::is_masked(self.declaration)
     }
@@ -119,7 +120,7 @@ impl Column {
         (is_present || !self.is_nullable()).then(|| self.bits.get(row).copied().unwrap_or(0))
     }
 
-    /// Leaves an empty column of the same kind in its place.
+    /// Takes the column, and leaves an empty one of the same name and type.
     fn take(&mut self) -> Self {
         let empty = Self::new(self.name(), self.type_(), self.is_nullable());
         std::mem::replace(self, empty)
@@ -176,7 +177,7 @@ impl Put for Column {
     }
 }
 
-/// The key and the value that have pandas keep these columns whole, for an Arrow schema's metadata.
+/// The entry for an Arrow schema's metadata that makes pandas keep these columns' integers exact.
 pub fn pandas_metadata(columns: &[Column]) -> (&'static str, String) {
     (pandas::KEY, pandas::metadata(columns.iter().map(|column| column.declaration)))
 }

@@ -22,7 +22,7 @@ impl RecordColumns {
         Table::ALL.iter().map(|table| table.name())
     }
 
-    /// Those of the table with this name, if there is one.
+    /// Empty columns for the table with this name, or `None` if there is no such table.
     pub fn new(table: &str) -> Option<Self> {
         let table = *Table::ALL.iter().find(|it| it.name() == table)?;
         let declared = table.columns(&Needs::ALL, FORMAT_VERSION).into_iter();
@@ -36,7 +36,7 @@ impl RecordColumns {
         self.columns.iter_mut().for_each(|column| column.is_skipped |= !test(column.name()));
     }
 
-    /// What a source has to yield for it.
+    /// The records and fields that a source must yield to fill these columns.
     pub fn needs(&self) -> Needs {
         let mut needs = Needs::ALL;
         needs.kinds = Kinds::of(&[self.table.kind, Kind::Process]);

@@ -13,7 +13,8 @@ use crate::error::IntoIo;
 use crate::file::{ColumnWriter, GROUP_ROWS, begin, write_group};
 use crate::schema::Put;
 
-/// Unlike a dataset's own, so that a file which is moved into one is read as another program's.
+/// This differs from the creator of a dataset's files, so that a file that is moved into a dataset
+/// is read as another program's.
 const CREATOR: &str = "cuscope-export version ";
 
 /// One Parquet file, written in memory that does not grow with it.

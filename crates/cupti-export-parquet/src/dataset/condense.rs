@@ -1,4 +1,5 @@
-//! Merges files into temporary ones until few enough overlap for all of those to be read at once.
+//! Merges files into temporary ones, in as many passes as it takes for the files that overlap in
+//! time to be few enough to read at once.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -11,10 +12,11 @@ use crate::file::{Encoder, FileWriter, Footer, GROUP_ROWS};
 use crate::schema::Table;
 
 /// The most files that are read at once. Each takes up to 3 MiB.
-const MOST_OPEN: usize = 128;
+const MAX_OPEN: usize = 128;
 
-/// The table that adds most to the worst overlap of `runs`, if that is more than can be merged.
-pub(super) fn crowded(runs: &[Run]) -> Option<Table> {
+/// If more than [`MAX_OPEN`] of `runs` overlap at some time, the table that has the most runs at
+/// the first such time.
+pub(super) fn most_overlapping_table(runs: &[Run]) -> Option<Table> {
     let mut edges = Vec::new();
     for run in runs {
         edges
@@ -25,7 +27,7 @@ pub(super) fn crowded(runs: &[Run]) -> Option<Table> {
     for (_, closes, table) in edges {
         let count = open.entry(table).or_default();
         (*count, total) = if closes { (*count - 1, total - 1) } else { (*count + 1, total + 1) };
-        if total > MOST_OPEN {
+        if total > MAX_OPEN {
             return open.into_iter().max_by_key(|(_, count)| *count).map(|(table, _)| table);
         }
     }
@@ -39,10 +41,10 @@ pub(super) fn condense(
     needs: &Needs,
     scratch: &Path,
 ) -> Result<(), Error> {
-    let mut crowd: Vec<_> = runs.extract_if(.., |run| run.table == table).collect();
-    crowd.sort_by_key(|run| run.first_start_ns);
+    let mut table_runs: Vec<_> = runs.extract_if(.., |run| run.table == table).collect();
+    table_runs.sort_by_key(|run| run.first_start_ns);
     let mut encoder = Encoder::default();
-    for group in crowd.chunks(MOST_OPEN) {
+    for group in table_runs.chunks(MAX_OPEN) {
         let path = scratch.join(cupti_records::ProcessId::random().to_string());
         let mut file = FileWriter::create(table, path)?;
         let mut merge = Merge::new(group.to_vec(), Vec::new(), needs.clone());

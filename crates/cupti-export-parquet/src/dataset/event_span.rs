@@ -3,18 +3,19 @@
 use cupti_records::select::EventSpan;
 use cupti_records::{Kinds, Name, Needs, Span};
 
-use super::survey::Survey;
+use super::plan::ReadPlan;
 use crate::Error;
 use crate::file::{FileReader, Footer};
 
-/// `None` if it has no event, or if events are in files whose footers do not give their times.
-pub(super) fn find(survey: &Survey) -> Result<Option<Span>, Error> {
-    if survey.foreign.iter().any(|(table, _)| table.blank(Name::default).is_event()) {
+/// `None` if the dataset has no event, or if some events are in files whose footers do not give
+/// their times.
+pub(super) fn find(plan: &ReadPlan) -> Result<Option<Span>, Error> {
+    if plan.foreign.iter().any(|(table, _)| table.blank(Name::default).is_event()) {
         return Ok(None);
     }
     let mut events = EventSpan::default();
-    survey.records.iter().for_each(|record| events.observe(record));
-    let runs = || survey.runs.iter().filter(|run| run.table.blank(Name::default).is_event());
+    plan.records.iter().for_each(|record| events.observe(record));
+    let runs = || plan.runs.iter().filter(|run| run.table.blank(Name::default).is_event());
     for run in runs() {
         if run.first_start_ns == i64::MIN {
             return Ok(None);

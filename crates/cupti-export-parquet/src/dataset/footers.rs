@@ -1,4 +1,4 @@
-//! Keeps what the footers of a dataset say from one read to the next.
+//! Caches the footers of a dataset's files from one read to the next.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -6,16 +6,17 @@ use std::time::SystemTime;
 
 use foldhash::HashMap;
 
-use super::inventory::Item;
+use super::inventory::FileInfo;
 
-/// What has been read of the footers of committed files, for the [`Dataset`](crate::Dataset)s that
-/// [share](crate::Dataset::with_footers) it. Its clones are the same cache.
+/// A cache of the footers of committed files, for the [`Dataset`](crate::Dataset)s that
+/// [share](crate::Dataset::with_footers) it. Clones share the same cache.
 ///
 /// A day's recording has thousands of files, and a query opens it several times.
 #[derive(Clone, Debug, Default)]
-pub struct FooterCache(Arc<Mutex<HashMap<PathBuf, (Stamp, Item)>>>);
+pub struct FooterCache(Arc<Mutex<HashMap<PathBuf, (Stamp, FileInfo)>>>);
 
-/// A file's length and time of change, which tell it from an earlier file of that name.
+/// A file's length and modification time, which distinguish it from an earlier file of the same
+/// name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Stamp(u64, SystemTime);
 
@@ -27,18 +28,18 @@ impl Stamp {
 }
 
 impl FooterCache {
-    pub(super) fn get(&self, path: &Path, stamp: Stamp) -> Option<Item> {
+    pub(super) fn get(&self, path: &Path, stamp: Stamp) -> Option<FileInfo> {
         self.items().get(path).filter(|(known, _)| *known == stamp).map(|(_, item)| item.clone())
     }
 
-    /// Keeps `item` if its writer never replaces it.
-    pub(super) fn insert(&self, stamp: Stamp, item: &Item) {
+    /// Caches `item`, unless it is a file that its writer may replace.
+    pub(super) fn insert(&self, stamp: Stamp, item: &FileInfo) {
         if item.id.as_ref().is_some_and(|id| id.lasting_place().is_some()) {
             self.items().insert(item.path.clone(), (stamp, item.clone()));
         }
     }
 
-    fn items(&self) -> MutexGuard<'_, HashMap<PathBuf, (Stamp, Item)>> {
+    fn items(&self) -> MutexGuard<'_, HashMap<PathBuf, (Stamp, FileInfo)>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,4 +1,4 @@
-//! Finds out what each file of a dataset is, and which files count.
+//! Reads the footer of each file in a dataset, and decides which files are part of the trace.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -17,9 +17,9 @@ use crate::layout::{FileId, Layout};
 use crate::schema::Table;
 use crate::{Error, manifest};
 
-/// What is kept of a file's footer.
+/// A summary of a file's footer.
 #[derive(Clone, Debug)]
-pub(super) struct Item {
+pub(super) struct FileInfo {
     pub table: Table,
     pub path: PathBuf,
     /// `None` if another program wrote it.
@@ -28,20 +28,20 @@ pub(super) struct Item {
     pub id: Option<FileId>,
     pub rows: u64,
     pub names_a_process: bool,
-    /// Its rows, if it is one of ours.
+    /// The file as an input to the merge, if cuscope wrote it and it has rows.
     pub run: Option<Run>,
     fingerprint: u64,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Inventory {
-    /// Without copies, and without what is uncommitted, expired or replaced.
-    pub items: Vec<Item>,
+    /// The files, without copies and without those that are uncommitted, expired or replaced.
+    pub items: Vec<FileInfo>,
     /// The latest state of each writer that has left one.
     pub states: BTreeMap<String, State>,
     /// The writers whose state is that of a checkpoint.
     pub unfinished: Vec<String>,
-    /// Why some files that are not needed could not be looked at.
+    /// The errors of damaged files in tables that this read does not need.
     pub unreadable: Vec<Error>,
     pub subfolders: Vec<PathBuf>,
 }
@@ -66,7 +66,8 @@ impl Inventory {
                     let item = inventory.add(entry.table, &footer, entry.id())?;
                     stamp.into_iter().for_each(|stamp| footers.insert(stamp, item));
                 }
-                // It has expired since it was listed. A link to nothing is an error.
+                // The file has expired since it was listed. A dangling symbolic link is still an
+                // error.
                 Err(error) if error.is_not_found() && path.read_link().is_err() => {}
                 Err(error @ Error::Damaged { .. }) if !entry.table.is_needed(needs) => {
                     inventory.unreadable.push(error);
@@ -80,7 +81,8 @@ impl Inventory {
             }
         }
         for (writer, checkpoint) in &snapshot.checkpoints {
-            // A copy that is made again and again keeps the checkpoint of a writer that has finished.
+            // A mirror that never deletes files still has the checkpoint of a writer that has since
+            // finished.
             let last = inventory.states.get(writer);
             if last.is_none_or(|last| last.next_part < checkpoint.state.next_part) {
                 inventory.states.insert(writer.clone(), checkpoint.state.clone());
@@ -92,9 +94,9 @@ impl Inventory {
         Ok(inventory)
     }
 
-    /// Whether a file of current frames or stacks is of a commit that began after the listing. It
-    /// may lack rows that have moved to a file that is not listed.
-    pub fn is_overtaken(&self) -> bool {
+    /// Whether a file of current frames or stacks comes from a commit that began after the listing.
+    /// Some of its rows may then have moved to a file that the listing lacks.
+    pub fn has_commit_after_listing(&self) -> bool {
         let items = self.items.iter().filter(|item| item.table.is_call_stacks());
         items.filter_map(|item| item.id.as_ref()).any(|id| {
             let known = id.place.zip(self.states.get(&id.writer));
@@ -107,14 +109,14 @@ impl Inventory {
         table: Table,
         footer: &Footer,
         named: Option<FileId>,
-    ) -> Result<&Item, Error> {
+    ) -> Result<&FileInfo, Error> {
         let id = footer.version.and(footer.id().or(named));
         if let Some((id, state)) = id.as_ref().zip(manifest::load(footer)?)
             && self.states.get(&id.writer).is_none_or(|known| known.next_part < state.next_part)
         {
             self.states.insert(id.writer.clone(), state);
         }
-        self.items.push(Item {
+        self.items.push(FileInfo {
             table,
             path: footer.path.clone(),
             version: footer.version,
@@ -127,7 +129,8 @@ impl Inventory {
         Ok(&self.items[self.items.len() - 1])
     }
 
-    /// Takes in something that is not named like a Parquet file, if it is one all the same.
+    /// Adds a file that is not named `.parquet` if it is a Parquet file anyway, and notes a
+    /// subfolder.
     fn add_other(&mut self, table: Table, path: PathBuf) -> Result<(), Error> {
         if path.is_dir() {
             self.subfolders.push(path);
@@ -143,7 +146,7 @@ impl Inventory {
 
     /// Drops the files of parts that are uncommitted or have expired, and replaced descriptions.
     fn drop_outdated(&mut self) {
-        let replaceable = |item: &Item| {
+        let replaceable = |item: &FileInfo| {
             let id = item.id.as_ref().filter(|id| id.lasting_place().is_none())?;
             Some(((item.table, id.writer.clone()), id.place))
         };
@@ -165,13 +168,13 @@ impl Inventory {
 
     /// Keeps one of each set of equal files, and leaves the rest in the order of their writing.
     fn drop_copies(&mut self) -> Result<(), Error> {
-        // The one that stays is the one whose name says most.
+        // Of equal files, keep the one whose name is most like the name that its writer gave it.
         self.items.sort_by_cached_key(|item| {
             let stem = item.path.file_stem().and_then(|stem| stem.to_str());
             let id = item.id.as_ref().filter(|id| stem == Some(&id.final_stem()));
             (id.is_none(), id.is_none_or(|id| id.place.is_none()), item.path.as_os_str().len())
         });
-        let mut kept = Vec::<Item>::new();
+        let mut kept = Vec::<FileInfo>::new();
         let mut firsts = HashMap::<_, usize>::default();
         for item in std::mem::take(&mut self.items) {
             let first = *firsts.entry((item.table, item.fingerprint)).or_insert(kept.len());

@@ -1,4 +1,5 @@
-//! Merges sorted files into one ordered stream, opening each only when its time has come.
+//! Merges sorted files into one ordered stream. A file is opened only when the stream reaches its
+//! first record.
 
 use std::cmp::{Ordering, Reverse};
 use std::path::PathBuf;
@@ -11,9 +12,9 @@ use crate::Error;
 use crate::file::{Extent, FileReader, Footer};
 use crate::schema::{Table, order};
 
-/// How many of the files that are being merged keep their descriptor, which lets them be read to
-/// the end even if they expire. The others are opened for each row group.
-const MOST_DESCRIPTORS: usize = 16;
+/// How many of the files that are being merged keep their file descriptor, so that they can be read
+/// to the end even if they expire meanwhile. The others are reopened for each row group.
+const MAX_DESCRIPTORS: usize = 16;
 
 /// A file, and what its footer says of the row groups that are needed.
 #[derive(Clone, Debug)]
@@ -23,7 +24,7 @@ pub(super) struct Run {
     pub rows: u64,
     pub first_start_ns: i64,
     pub last_start_ns: i64,
-    /// Those of all its row groups.
+    /// The extents of all its row groups, needed or not.
     extents: Arc<[Extent]>,
 }
 
@@ -54,7 +55,8 @@ impl Run {
 #[derive(Debug)]
 pub(super) struct Merge {
     needs: Needs,
-    /// The files not opened yet, the earliest last, each with its place in the listing.
+    /// The files that are not open yet, the earliest last. Each has its index in the listing, which
+    /// breaks ties.
     waiting: Vec<(usize, Run)>,
     cursors: sorting::Merge<Box<Cursor>>,
     /// How many rows of files have been read or passed over.
@@ -112,7 +114,7 @@ impl Merge {
     fn open(&mut self, place: usize, run: &Run) -> Result<(), Error> {
         let mut reader = FileReader::new(run.table, Footer::open(&run.path)?, &self.needs)?;
         if let Some(start_ns) = reader.advance(&mut self.rows_read)? {
-            if self.cursors.len() >= MOST_DESCRIPTORS {
+            if self.cursors.len() >= MAX_DESCRIPTORS {
                 reader.close();
             }
             self.cursors.push(start_ns, Box::new(Cursor::Row { reader, place }));

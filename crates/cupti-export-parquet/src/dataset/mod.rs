@@ -1,14 +1,24 @@
-//! A dataset as an ordered source.
+//! Reads a dataset as an ordered source.
+//!
+//! The first call for a batch plans the read:
+//! 1. `snapshot` lists the committed files.
+//! 2. `inventory` reads their footers, and drops copies and outdated files.
+//! 3. `missing` compares the files with the writers' manifests, and `plan` turns what is missing
+//!    into losses.
+//! 4. `convert` rewrites other programs' files as sorted temporary ones.
+//! 5. `condense` merges files ahead of time if too many overlap.
+//!
+//! `merge` then yields the records of all the files in order.
 
 mod condense;
 mod convert;
 mod event_span;
 mod footers;
-mod gaps;
 mod inventory;
 mod merge;
+mod missing;
+mod plan;
 mod snapshot;
-mod survey;
 mod version_1;
 
 use std::collections::BTreeMap;
@@ -19,7 +29,7 @@ use tempfile::TempDir;
 
 pub use self::footers::FooterCache;
 use self::merge::Merge;
-use self::survey::Survey;
+use self::plan::ReadPlan;
 use crate::Error;
 use crate::file::Footer;
 use crate::layout::{Entry, Layout};
@@ -29,14 +39,18 @@ const BATCH_RECORDS: usize = 1024;
 
 /// Reads a dataset: its descriptions, and then all its other records by start time.
 ///
-/// It reads only the tables, columns and row groups that it is [told](Source::narrow) are needed,
-/// and its memory is bounded however many files there are. Of a dataset that is still being
-/// written, it yields what was committed when the first batch was asked for, and a loss says
-/// that its end is missing unless the writer is [resumable](crate::Builder::resumable). Its last
-/// batch is then empty, with a watermark that says how far the writer had got.
+/// It reads only the tables, columns and row groups that are [needed](Source::narrow), and its
+/// memory is bounded however many files there are.
 ///
-/// A copy of a file is read once, and a loss stands for the files that are gone. Files that another
-/// program has written are read too, with a loss that says that completeness is unknown.
+/// If the dataset is still being written:
+/// - it yields what had been committed when the first batch was asked for;
+/// - a loss says that the end is missing, unless the writer is
+///   [resumable](crate::Builder::resumable);
+/// - the last batch is empty, with a watermark that says how far the writer had got.
+///
+/// A file that is there twice is read once, and missing files are reported as losses. Files that
+/// another program has written are read too, with a loss that says that completeness cannot be
+/// checked.
 #[derive(Debug)]
 pub struct Dataset {
     layout: Layout,
@@ -65,7 +79,7 @@ impl Dataset {
             })
     }
 
-    /// The writers that the names in `folder` show, each with whether it has finished.
+    /// The names of the writers that have files in `folder`, each with whether it has finished.
     pub fn writers(folder: impl AsRef<Path>) -> Result<BTreeMap<String, bool>, Error> {
         let layout = Layout { root: folder.as_ref().into() };
         let entries = layout.entries()?.into_iter().filter(|entry| !entry.staged);
@@ -98,20 +112,20 @@ impl Dataset {
         Self { footers: footers.clone(), ..self }
     }
 
-    fn plan(&mut self) -> Result<Merge, Error> {
+    fn start_merge(&mut self) -> Result<Merge, Error> {
         let (needs, scratch) = (&mut self.needs, &mut self.scratch);
-        let mut survey = Survey::take(&self.layout, &self.footers, needs, Table::since)?;
-        // Only its graph and its launch tell which whole runs a sampled node stands for.
-        needs.origins |=
-            survey.runs.iter().any(|it| it.table.kind == Kind::GraphRun && it.rows > 0);
-        if !survey.foreign.is_empty() {
-            convert::convert(&mut survey, needs, made(scratch)?)?;
+        let mut plan = ReadPlan::take(&self.layout, &self.footers, needs, Table::since)?;
+        // Matching a sampled graph node to the whole-graph runs that it represents needs the node's
+        // graph and launch.
+        needs.origins |= plan.runs.iter().any(|it| it.table.kind == Kind::GraphRun && it.rows > 0);
+        if !plan.foreign.is_empty() {
+            convert::convert(&mut plan, needs, scratch_folder(scratch)?)?;
         }
-        let Survey { runs, records, live_until_ns, .. } = survey;
+        let ReadPlan { runs, records, live_until_ns, .. } = plan;
         let mut runs = Vec::from_iter(runs.iter().filter_map(|run| run.narrowed(needs)));
         self.live_until_ns = live_until_ns.filter(|time_ns| *time_ns > 0);
-        while let Some(table) = condense::crowded(&runs) {
-            condense::condense(&mut runs, table, needs, made(scratch)?)?;
+        while let Some(table) = condense::most_overlapping_table(&runs) {
+            condense::condense(&mut runs, table, needs, scratch_folder(scratch)?)?;
         }
         self.rows = runs.iter().map(|run| run.rows).sum::<u64>();
         Ok(Merge::new(runs, records, needs.clone()))
@@ -119,7 +133,7 @@ impl Dataset {
 }
 
 /// The folder for temporary files, which is made when it is first needed.
-fn made(scratch: &mut Option<TempDir>) -> Result<&Path, Error> {
+fn scratch_folder(scratch: &mut Option<TempDir>) -> Result<&Path, Error> {
     let folder = scratch.take().map_or_else(|| TempDir::with_prefix("cuscope-"), Ok);
     Ok(scratch.insert(folder.map_err(Error::writing(&std::env::temp_dir()))?).path())
 }
@@ -128,7 +142,7 @@ impl Source for Dataset {
     fn next_batch(&mut self) -> Result<Option<Batch>, StreamError> {
         let merge = match self.merge.take() {
             Some(merge) => merge,
-            None => self.plan()?,
+            None => self.start_merge()?,
         };
         let records = self.merge.insert(merge).take(BATCH_RECORDS)?;
         if records.is_empty() {
@@ -147,8 +161,8 @@ impl Source for Dataset {
     }
 
     fn event_span(&mut self) -> Result<Option<Span>, StreamError> {
-        let survey = Survey::take(&self.layout, &self.footers, &Needs::ALL, Table::since)?;
-        Ok(event_span::find(&survey)?)
+        let plan = ReadPlan::take(&self.layout, &self.footers, &Needs::ALL, Table::since)?;
+        Ok(event_span::find(&plan)?)
     }
 
     fn progress(&self) -> Option<f64> {

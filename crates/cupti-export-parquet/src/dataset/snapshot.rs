@@ -10,14 +10,15 @@ use crate::{Checkpoint, Error};
 pub(super) struct Snapshot {
     /// By writer.
     pub checkpoints: BTreeMap<String, Checkpoint>,
-    /// Of the staged files, only those that are committed.
+    /// The files, including staged files only if they are committed.
     pub entries: Vec<Entry>,
 }
 
 impl Snapshot {
     pub fn take(layout: &Layout) -> Result<Self, Error> {
-        // A listing that races with a rename may miss the file, so it counts once it repeats.
-        // With hundreds of writers one is always committing; then the last listing has to do.
+        // A listing that races with a rename may miss the file, so list until two listings agree.
+        // With hundreds of writers, one is always committing, and the last listing is used as it
+        // is.
         const TRIES: usize = 10;
         let mut snapshot = Self::list(layout)?;
         for _ in 0..TRIES {
@@ -30,9 +31,13 @@ impl Snapshot {
 
     /// Whether the checkpoint and the files of `writer` are the same in both.
     pub fn agrees(&self, other: &Self, writer: &str) -> bool {
-        let is_its = |entry: &&Entry| entry.writer() == writer;
+        let is_by_writer = |entry: &&Entry| entry.writer() == writer;
         self.checkpoints.get(writer) == other.checkpoints.get(writer)
-            && self.entries.iter().filter(is_its).eq(other.entries.iter().filter(is_its))
+            && self
+                .entries
+                .iter()
+                .filter(is_by_writer)
+                .eq(other.entries.iter().filter(is_by_writer))
     }
 
     pub fn list(layout: &Layout) -> Result<Self, Error> {

@@ -1,33 +1,34 @@
-//! Finds the gaps among a writer's files of version 1, which has no counts to compare them with.
+//! Finds missing files among those of format version 1, which has no manifest to compare them with.
 //!
-//! Three things show a gap there:
+//! Three things show that files are missing:
 //!
 //! - Each commit numbers its files from 1 across all tables.
-//! - Commits are numbered too. But one with no file may have been empty, so it counts as missing only
-//!   if the correlation ids, which CUPTI gives out one by one, jump across it.
-//! - A recorder ends each process with a record, so one with no end has lost the last commit.
+//! - Commits are numbered too. A commit with no files may just have been empty, so it counts as
+//!   missing only if the correlation ids, which CUPTI assigns consecutively, jump across it.
+//! - A recording has a `ProcessEnd` for each process, so a process without one has lost the last
+//!   commit.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use cupti_records::{Kind, LossCause, Needs, Overhead, ProcessId, Record};
 
-use super::gaps::Gap;
-use super::inventory::Item;
+use super::inventory::FileInfo;
+use super::missing::Missing;
 use crate::Error;
 use crate::checkpoint::State;
 use crate::file::{FileReader, Footer};
 use crate::schema::Table;
 
-pub(super) fn gaps(
+pub(super) fn find_missing(
     writer: &str,
     state: Option<&State>,
-    items: &[&Item],
-) -> Result<Vec<Gap>, Error> {
+    items: &[&FileInfo],
+) -> Result<Vec<Missing>, Error> {
     let old = || items.iter().copied().filter(|item| item.version == Some(1));
     if old().next().is_none() {
         return Ok(Vec::new());
     }
-    let mut commits = BTreeMap::<u64, BTreeMap<usize, &Item>>::new();
+    let mut commits = BTreeMap::<u64, BTreeMap<usize, &FileInfo>>::new();
     let mut first_with_data = u64::MAX;
     for (item, id) in old().filter_map(|item| Some((item, item.id.as_ref()?))) {
         let Some((part, number)) = id.lasting_place() else { continue };
@@ -46,44 +47,48 @@ pub(super) fn gaps(
         Some(known) => Ok(known),
         None => has_a_pause(items).inspect(|found| paused = Some(*found)),
     };
-    let (mut gaps, mut next, mut earlier) = (Vec::new(), first_kept, Vec::new());
+    let (mut missing, mut next, mut earlier) = (Vec::new(), first_kept, Vec::new());
     for (&part, files) in commits.range(first_kept..) {
         let files_here = Vec::from_iter(files.values().copied());
         if part > next && !was_paused()? {
             let name = format!("commit {next} of the writer {writer}");
             match ids_jump(&earlier, &files_here, first_kept == 0)? {
-                Some(true) => gaps.push(Gap::missing(name)),
+                Some(true) => missing.push(Missing::files(name)),
                 None if state.is_none() && !earlier.is_empty() => {
-                    gaps.push(Gap::new(LossCause::Unverified, name + " was empty or is missing"));
+                    missing.push(Missing::new(
+                        LossCause::Unverified,
+                        name + " was empty or is missing",
+                    ));
                 }
                 _ => {}
             }
         }
         next = part.saturating_add(1);
         earlier.push(files_here);
-        if let missing @ 1.. = files.keys().last().map_or(0, |last| last - files.len()) {
-            gaps.push(Gap::missing(format!("{missing} of commit {part} of the writer {writer}")));
+        if let count @ 1.. = files.keys().last().map_or(0, |last| last - files.len()) {
+            missing
+                .push(Missing::files(format!("{count} of commit {part} of the writer {writer}")));
         }
     }
     let has_processes = items.iter().any(|item| item.table == Table::PROCESSES);
     if !has_processes && old().any(|item| item.names_a_process && !item.table.describes()) {
-        gaps.push(Gap::missing(format!("processes/{writer}.parquet")));
+        missing.push(Missing::files(format!("processes/{writer}.parquet")));
     }
-    if gaps.is_empty() && state.is_none() && lacks_an_end(items)? {
-        gaps.push(Gap::missing(format!("the last commit of the writer {writer}")));
+    if missing.is_empty() && state.is_none() && lacks_an_end(items)? {
+        missing.push(Missing::files(format!("the last commit of the writer {writer}")));
     }
-    Ok(gaps)
+    Ok(missing)
 }
 
-/// Whether ids may have been given out that no record has.
-fn has_a_pause(items: &[&Item]) -> Result<bool, Error> {
+/// Whether recording was ever paused, in which case CUPTI may have assigned ids that no record has.
+fn has_a_pause(items: &[&FileInfo]) -> Result<bool, Error> {
     let is_pause =
         |it: &Record| matches!(it, Record::Overhead(it) if it.name == Overhead::TRACING_OFF);
     any(items, Kind::Overhead, is_pause)
 }
 
 /// Whether a process that cuscope recorded has no end.
-fn lacks_an_end(items: &[&Item]) -> Result<bool, Error> {
+fn lacks_an_end(items: &[&FileInfo]) -> Result<bool, Error> {
     let mut open = BTreeSet::new();
     visit(items, Kind::Process, |record| {
         // One that was imported from a timeline has lost the version of its CUPTI.
@@ -109,8 +114,8 @@ struct Ids {
 }
 
 impl Ids {
-    /// Those of the calls, or of the kernels if the commit has no calls.
-    fn of(files: &[&Item]) -> Result<BTreeMap<ProcessId, Self>, Error> {
+    /// The ids of the API calls, or of the kernels if the commit has no calls.
+    fn of(files: &[&FileInfo]) -> Result<BTreeMap<ProcessId, Self>, Error> {
         let has_calls = files.iter().any(|file| file.table.kind == Kind::ApiCall);
         let mut all = BTreeMap::new();
         visit(files, if has_calls { Kind::ApiCall } else { Kind::Kernel }, |record| {
@@ -128,7 +133,7 @@ impl Ids {
         Ok(all)
     }
 
-    /// How many went to calls that were not traced.
+    /// How many ids went to calls that were not traced.
     fn skipped(self) -> u64 {
         (self.last - self.first).saturating_sub(self.count - 1)
     }
@@ -137,8 +142,8 @@ impl Ids {
 /// Whether a process skips more ids between the `earlier` commits and `later` than it does within
 /// them. `None` if `later` has GPU work with no ids.
 fn ids_jump(
-    earlier: &[Vec<&Item>],
-    later: &[&Item],
+    earlier: &[Vec<&FileInfo>],
+    later: &[&FileInfo],
     has_start: bool,
 ) -> Result<Option<bool>, Error> {
     let mut unmatched = Ids::of(later)?;
@@ -161,13 +166,13 @@ fn ids_jump(
     Ok(Some(has_start && unmatched.values().any(|ids| ids.first - 1 > ids.skipped())))
 }
 
-fn any(items: &[&Item], kind: Kind, test: impl Fn(&Record) -> bool) -> Result<bool, Error> {
+fn any(items: &[&FileInfo], kind: Kind, test: impl Fn(&Record) -> bool) -> Result<bool, Error> {
     let mut found = false;
     visit(items, kind, |record| found |= test(record)).map(|()| found)
 }
 
 /// Reads the records of `kind` in these files, one at a time.
-fn visit(items: &[&Item], kind: Kind, mut each: impl FnMut(&Record)) -> Result<(), Error> {
+fn visit(items: &[&FileInfo], kind: Kind, mut each: impl FnMut(&Record)) -> Result<(), Error> {
     let mut records = Vec::new();
     for item in items.iter().filter(|item| item.table.kind == kind && item.rows > 0) {
         let mut reader = FileReader::new(item.table, Footer::open(&item.path)?, &Needs::ALL)?;

@@ -4,7 +4,8 @@ use bytes::Bytes;
 
 use super::bits;
 
-/// The format's smallest miniblock, so that one long pause widens the fewest of its neighbours.
+/// The format's smallest miniblock, so that one large step in time widens as few neighbouring
+/// values as possible.
 const MINIBLOCK: usize = 32;
 const MINIBLOCKS: usize = 4;
 const BLOCK: usize = MINIBLOCK * MINIBLOCKS;
@@ -32,8 +33,8 @@ pub fn encode(values: &[i64], out: &mut Vec<u8>) {
 
 fn width(deltas: &[i64]) -> u8 {
     match 64 - deltas.iter().fold(0, |all, delta| all | delta).leading_zeros() as u8 {
-        // Small steps are those of ids, which repeat with the program's loop. In whole bytes the
-        // compressor sees them repeat.
+        // Small deltas come from ids, which repeat with the program's loop. Byte-aligning them lets
+        // the compressor find the repeats.
         1..8 => 8,
         width => width,
     }

@@ -55,7 +55,7 @@ mod tests {
         }
 
         #[test]
-        fn noise_is_no_cause_for_panic(noise: Vec<u8>, width in 0..70u32) {
+        fn decoding_random_bytes_never_panics(noise: Vec<u8>, width in 0..70u32) {
             let header = [0x80, 0x01, 0x04].as_slice();
             for page in [Bytes::from(noise.clone()), [header, &noise].concat().into()] {
                 _ = delta::Decoder::new(page.clone()).and_then(|mut it| it.read(&mut [0; 999]));

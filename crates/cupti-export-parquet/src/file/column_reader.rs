@@ -21,7 +21,8 @@ pub struct ColumnReader {
     present: [bool; STRIDE],
     values: [i64; STRIDE],
     texts: Vec<Name>,
-    /// What all of `values` holds, if that is one number. A constant column is filled only once.
+    /// The value that fills all of `values`, if they are all equal. A constant column is then
+    /// filled only once.
     filled: Option<i64>,
     levels: Option<hybrid::Decoder>,
     decoder: Decoder,
@@ -35,7 +36,8 @@ enum Decoder {
         width: u32,
     },
     Delta(delta::Decoder),
-    /// Indices, with the numbers that they stand for. Those of text stand for themselves.
+    /// Dictionary indices, and the numbers that they refer to. For text, the index itself is the
+    /// value.
     Dictionary(hybrid::Decoder, Vec<i64>),
 }
 

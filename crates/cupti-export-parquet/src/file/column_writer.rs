@@ -19,13 +19,14 @@ use crate::schema::{Column, Put, Type};
 /// The values of one column. Most columns hold one value throughout, and those are only counted.
 #[derive(Debug, Default)]
 pub struct ColumnWriter {
-    /// The values, or for text their indices in `texts`, but for the last `repeats`.
+    /// The values (for text, their indices in `texts`), except for a trailing run of `repeats`
+    /// copies of `last`.
     values: Vec<i64>,
     last: i64,
     repeats: usize,
-    /// Which rows have a value, as far as the last change from null to not null.
+    /// Which rows have a value, up to the last change from null to not null.
     present: Vec<bool>,
-    /// How many of those do.
+    /// How many of the entries in `present` are true.
     marked: usize,
     trailing_nulls: usize,
     texts: Dictionary<Name>,
@@ -144,7 +145,8 @@ impl ColumnWriter {
         Ok((chunk, closed))
     }
 
-    /// Which rows have a value, after the length of that in bytes.
+    /// Parquet's definition levels, which say which rows have a value, preceded by their length in
+    /// bytes.
     fn levels(&mut self, rows: usize) -> Vec<u8> {
         let mut levels = Vec::new();
         if self.count() == 0 || self.count() == rows {
@@ -204,7 +206,8 @@ impl ColumnWriter {
     where
         T: Copy + PartialEq + Into<i64>,
     {
-        // In whole bytes, the compressor sees the indices repeat as the program loops.
+        // With byte-aligned indices, the compressor can find the repeats that the program's loop
+        // causes.
         let width = (usize::BITS - (entries - 1).leading_zeros()).max(8);
         data.push(width as u8);
         if indices.is_empty() {

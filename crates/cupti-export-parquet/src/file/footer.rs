@@ -1,4 +1,4 @@
-//! Opens a file, and says who wrote it and what its row groups cover.
+//! Reads a file's footer: which program wrote the file, and which times its row groups cover.
 
 use std::fs::File;
 use std::hash::BuildHasher;
@@ -69,7 +69,7 @@ impl Footer {
         let tail = FooterTail::try_from(&read_before(length, FOOTER_SIZE)?[..]);
         let size = tail.map_err(|_| no_footer())?.metadata_length();
         let bytes = read_before(length - FOOTER_SIZE as u64, size)?;
-        // The parser is not promised to survive every damaged footer.
+        // The parser may panic on a damaged footer.
         let metadata = catch_unwind(|| ParquetMetaDataReader::decode_metadata(&bytes));
         let mut footer = Self {
             metadata: metadata.ok().and_then(Result::ok).ok_or_else(no_footer)?,
@@ -116,7 +116,7 @@ impl Footer {
         self.metadata.file_metadata().num_rows().try_into().unwrap_or(0)
     }
 
-    /// What its writer called it. Files of version 1 do not say.
+    /// The id that its writer gave it. Files of version 1 have none.
     pub fn id(&self) -> Option<FileId> {
         self.version.and(self.annotation(ID_KEY)).and_then(FileId::parse)
     }
@@ -165,7 +165,8 @@ fn open_renamed(path: &Path) -> Result<(File, PathBuf), Error> {
     })
 }
 
-/// `parquet`'s own way to read a file takes a second descriptor for each read.
+/// Reads `count` bytes at `start`. `parquet`'s own reader would duplicate the file descriptor for
+/// each read.
 fn read_at(mut file: &File, start: u64, count: usize) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; count];
     file.seek(SeekFrom::Start(start))?;

@@ -8,13 +8,14 @@ use crate::schema::{Column, Type};
 /// The key in a file's footer, and in an Arrow schema.
 pub const KEY: &str = "pandas";
 
-/// Whether pandas needs a nullable type for it. An id with no nulls gets some in an outer join.
+/// Whether pandas needs a nullable type for `column`. Ids always do, because an outer join adds
+/// nulls to them.
 pub fn is_masked(column: Column) -> bool {
     matches!(column.type_, Type::Int | Type::Bool)
         && (column.nullable || column.name.ends_with("_id"))
 }
 
-/// The value of that key. pandas works out the columns that it leaves out.
+/// The value for [`KEY`]. pandas infers the types of the columns that it does not list.
 pub fn metadata(columns: impl Iterator<Item = Column>) -> String {
     let entries = columns.filter(|column| is_masked(*column)).map(|column| {
         let (plain, masked) =

@@ -7,8 +7,8 @@ use super::{Footer, physical};
 use crate::Error;
 use crate::schema::{AttributesJson, Cell, Column, Table, Visitor, walk};
 
-/// A position in a file. It holds one row group's pages of the columns that are needed, and makes
-/// a record only when asked, in the place where that is to go.
+/// A cursor in a file. It holds one row group's pages of the columns that are needed. A record is
+/// built only when it is asked for, directly in the output vector.
 #[derive(Debug)]
 pub struct FileReader {
     table: Table,
@@ -32,7 +32,7 @@ pub struct FileReader {
 }
 
 impl FileReader {
-    /// A reader that stands before the first row.
+    /// A reader that is positioned before the first row.
     pub fn new(table: Table, footer: Footer, needs: &Needs) -> Result<Self, Error> {
         let needs = if table.is_essential() { Needs::ALL } else { needs.clone() };
         let version = footer.own_version()?;
@@ -75,13 +75,13 @@ impl FileReader {
         Ok(records)
     }
 
-    /// Gives up its descriptor. From now on it opens the file for each row group.
+    /// Closes the file descriptor. From then on the file is reopened for each row group.
     pub fn close(&mut self) {
         self.footer.close();
     }
 
-    /// Moves to the next row that is needed and gives its start, or `None` at the end of the file.
-    /// Adds the rows that it has moved by to `moved`.
+    /// Moves to the next row that is needed and returns its start, or `None` at the end of the
+    /// file. Adds the number of rows that it passed to `moved`.
     #[inline]
     pub fn advance(&mut self, moved: &mut u64) -> Result<Option<i64>, Error> {
         // The very first row is kept, since a report counts its times from the first event.
@@ -203,8 +203,8 @@ impl<'a> RowReader<'a> {
         Self { columns, needs, version, attributes, row, next: 0, invalid: None }
     }
 
-    /// The text in the first column, where tables have their `name`. A blank record that starts
-    /// with it saves counting references to a name that would be replaced at once.
+    /// The text in the first column, where tables have their `name`. Building the blank record with
+    /// it avoids the reference counting for an empty name that would be replaced at once.
     #[inline(always)]
     fn first_text(&self) -> Name {
         self.columns[0].get(self.row).unwrap_or_default()

@@ -31,7 +31,7 @@ pub struct Encoder {
     compressor: Option<Compressor<'static>>,
 }
 
-/// A file that is whole and synced.
+/// A file that is complete and synced to disk.
 #[derive(Debug)]
 pub struct Written {
     pub table: Table,
@@ -135,7 +135,7 @@ pub fn begin<W: Write + Send>(
     SerializedFileWriter::new(out, Arc::new(schema), Arc::new(properties))
 }
 
-/// Appends the `rows` rows that `values` have gathered as a row group, and empties those.
+/// Writes the `rows` rows in `values` as a row group, and empties `values`.
 pub fn write_group<W: Write + Send>(
     file: &mut SerializedFileWriter<W>,
     columns: &[Column],

@@ -7,7 +7,8 @@ use serde::de::{Error, MapAccess};
 use serde::{Deserializer, Serializer};
 use serde_json::{Value as Json, json};
 
-/// Converts both ways, and remembers its last answer: neighbouring rows mostly share a range.
+/// Converts attributes to JSON and back. It caches the last conversion, because neighbouring rows
+/// mostly share a range.
 #[derive(Debug, Default)]
 pub(crate) struct AttributesJson {
     attributes: Attributes,

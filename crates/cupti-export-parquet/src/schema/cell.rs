@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cupti_records::*;
 
-/// The types of column. There are no unsigned or timestamp ones, as Spark misreads those.
+/// The type of a column. There are no unsigned or timestamp types, because Spark misreads them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Type {
     /// A signed 64-bit integer.
@@ -31,7 +31,7 @@ pub(crate) trait Put {
 /// A value that fills one column of one row.
 pub(crate) trait Cell: Sized {
     const TYPE: Type;
-    /// What a null stands for, if the column may have nulls.
+    /// The value that a null is read as, if the column may have nulls.
     const NULL: Option<Self> = None;
 
     fn put(&self, column: &mut impl Put);
@@ -39,7 +39,8 @@ pub(crate) trait Cell: Sized {
     /// The value with these `bits`, which for text are an index into `texts`.
     fn get(bits: i64, texts: &[Name]) -> Option<Self>;
 
-    /// Whether it is known to be that value, for a type that is cheaper to compare than to make.
+    /// Whether `self` already equals the stored value. Types that are cheaper to compare than to
+    /// build override this.
     #[inline]
     fn is_already(&self, _bits: i64, _texts: &[Name]) -> bool {
         false

@@ -61,7 +61,7 @@ pub fn link(v: &mut impl Visitor, names: [&'static str; 2], link: &mut Option<Ra
     let (mut id, mut inferred) = link.map(|link| (link.id, link.inferred)).unzip();
     v.field(names[0], &mut id);
     v.field(names[1], &mut inferred);
-    // A query that rewrites a table may well keep the id alone.
+    // A query that rewrites a table may keep the id and drop the `inferred` column.
     *link = id.map(|id| RangeRef { id, inferred: inferred.unwrap_or(false) });
 }
 

@@ -1,7 +1,8 @@
 //! The tables, and the columns that each kind of record becomes.
 //!
-//! A table's columns are stated once, as a walk over the fields of a record. One [`Visitor`] takes
-//! that walk to list the columns, one to write a row and one to read it, so they cannot disagree.
+//! A table's columns are declared once, as a function that walks the fields of a record. The same
+//! walk is run with one [`Visitor`] to list the columns, another to write a row and a third to read
+//! it, so the three cannot disagree.
 //!
 //! To add to the format, raise [`FORMAT_VERSION`] unless it is unreleased, and then:
 //!
@@ -60,7 +61,7 @@ pub(crate) trait Visitor {
         false
     }
 
-    /// The columns just visited hold values that no record can have.
+    /// Marks the row as invalid: the columns just visited hold values that no record can have.
     fn reject(&mut self) {}
 }
 
@@ -88,7 +89,7 @@ macro_rules! tables {
                 }
             }
 
-            /// The version of the format that it came with. Older writers leave no file in it.
+            /// The format version that introduced the table. Older writers leave no file in it.
             pub fn since(self) -> u32 {
                 match self.kind {
                     $(Kind::$kind => $since,)+
@@ -115,7 +116,7 @@ macro_rules! tables {
             }
         }
 
-        /// Takes `visitor` through the columns of `record`'s table.
+        /// Calls `visitor` for each column of `record`'s table.
         #[inline(always)]
         pub(crate) fn walk(record: &mut Record, visitor: &mut impl Visitor) {
             match record {
@@ -126,60 +127,60 @@ macro_rules! tables {
     };
 }
 
-const NOBODY: ProcessId = ProcessId(0);
+const NO_PROCESS: ProcessId = ProcessId(0);
 const THREAD: ThreadId = ThreadId(0);
-const FRAME: FrameId = FrameId::new(NOBODY, 1);
-const STACK: StackId = StackId::new(NOBODY, 1);
+const FRAME: FrameId = FrameId::new(NO_PROCESS, 1);
+const STACK: StackId = StackId::new(NO_PROCESS, 1);
 const GPU: DeviceUuid = DeviceUuid([0; 16]);
-const NEVER: Span = Span::new(1, 1).unwrap();
+const NO_SPAN: Span = Span::new(1, 1).unwrap();
 
 fn work() -> Work {
-    Work::new(NOBODY, NEVER)
+    Work::new(NO_PROCESS, NO_SPAN)
 }
 
 tables! {
     name;
-    1, "processes": Process = Process::new(NOBODY, name(), 0, 0) => descriptions::process,
-    1, "threads": Thread = Thread::new(NOBODY, THREAD, name()) => descriptions::thread,
-    1, "devices": Device = Device::new(NOBODY, 0, name()) => descriptions::device,
-    1, "contexts": Context = Context::new(NOBODY, 0, 0) => descriptions::context,
-    1, "streams": Stream = Stream::new(NOBODY, 0, 0) => descriptions::stream,
-    1, "metrics": Metric = Metric::new(NOBODY, name()) => descriptions::metric,
+    1, "processes": Process = Process::new(NO_PROCESS, name(), 0, 0) => descriptions::process,
+    1, "threads": Thread = Thread::new(NO_PROCESS, THREAD, name()) => descriptions::thread,
+    1, "devices": Device = Device::new(NO_PROCESS, 0, name()) => descriptions::device,
+    1, "contexts": Context = Context::new(NO_PROCESS, 0, 0) => descriptions::context,
+    1, "streams": Stream = Stream::new(NO_PROCESS, 0, 0) => descriptions::stream,
+    1, "metrics": Metric = Metric::new(NO_PROCESS, name()) => descriptions::metric,
     1, "kernels": Kernel = Kernel::new(work(), name()) => gpu::kernel,
     1, "memcpys": Memcpy = Memcpy::new(work(), Direction::Unknown, 0) => gpu::memcpy,
     1, "memsets": Memset = Memset::new(work(), 0) => gpu::memset,
     1, "graph_runs": GraphRun = GraphRun::new(work(), 0) => gpu::graph_run,
-    1, "device_spans": DeviceSpan = DeviceSpan::new(NOBODY, NEVER, name()) => gpu::device_span,
+    1, "device_spans": DeviceSpan = DeviceSpan::new(NO_PROCESS, NO_SPAN, name()) => gpu::device_span,
     1, "allocations": Allocation =
-        Allocation::new(NOBODY, 0, MemoryOperation::Free, 0) => gpu::allocation,
+        Allocation::new(NO_PROCESS, 0, MemoryOperation::Free, 0) => gpu::allocation,
     1, "unified_memory": UnifiedMemory =
-        UnifiedMemory::new(NOBODY, NEVER, UnifiedMemoryEvent::Other) => gpu::unified_memory,
+        UnifiedMemory::new(NO_PROCESS, NO_SPAN, UnifiedMemoryEvent::Other) => gpu::unified_memory,
     1, "api_calls": ApiCall =
-        ApiCall::new(NOBODY, NEVER, THREAD, name(), CallKind::Other) => host::api_call,
+        ApiCall::new(NO_PROCESS, NO_SPAN, THREAD, name(), CallKind::Other) => host::api_call,
     1, "synchronizations": Synchronization =
-        Synchronization::new(NOBODY, NEVER, SyncKind::Unknown) => host::synchronization,
-    1, "ranges": Range = Range::new(NOBODY, RangeId(0), NEVER, THREAD, name()) => host::range,
-    1, "overheads": Overhead = Overhead::new(NOBODY, NEVER, name()) => host::overhead,
-    1, "other_activities": Other = OtherActivity::new(NOBODY, 0, 0, &[]) => host::other,
+        Synchronization::new(NO_PROCESS, NO_SPAN, SyncKind::Unknown) => host::synchronization,
+    1, "ranges": Range = Range::new(NO_PROCESS, RangeId(0), NO_SPAN, THREAD, name()) => host::range,
+    1, "overheads": Overhead = Overhead::new(NO_PROCESS, NO_SPAN, name()) => host::overhead,
+    1, "other_activities": Other = OtherActivity::new(NO_PROCESS, 0, 0, &[]) => host::other,
     1, "counter_samples": CounterSample =
-        CounterSample::new(NOBODY, NEVER, 0, name(), 0.0) => readings::counter_sample,
+        CounterSample::new(NO_PROCESS, NO_SPAN, 0, name(), 0.0) => readings::counter_sample,
     1, "counter_values": CounterValue =
-        CounterValue::new(NOBODY, 0, name(), name(), 0.0) => readings::counter_value,
+        CounterValue::new(NO_PROCESS, 0, name(), name(), 0.0) => readings::counter_value,
     1, "stall_samples": StallSample =
-        StallSample::new(NOBODY, 0, name(), 0, name(), 0) => readings::stall_sample,
-    1, "process_ends": ProcessEnd = ProcessEnd::new(NOBODY, 0, Ending::Unknown) => host::process_end,
-    1, "unfinished": Unfinished = Unfinished::new(NOBODY, 0, Kind::Kernel) => host::unfinished,
-    1, "losses": Loss = Loss::new(NOBODY, 0, LossCause::Dropped, 0) => host::loss,
-    2, "frames": Frame = Frame::new(NOBODY, FRAME, Language::Python, name()) => stacks::frame,
-    2, "stacks": Stack = Stack::new(NOBODY, STACK, FRAME, None) => stacks::stack,
+        StallSample::new(NO_PROCESS, 0, name(), 0, name(), 0) => readings::stall_sample,
+    1, "process_ends": ProcessEnd = ProcessEnd::new(NO_PROCESS, 0, Ending::Unknown) => host::process_end,
+    1, "unfinished": Unfinished = Unfinished::new(NO_PROCESS, 0, Kind::Kernel) => host::unfinished,
+    1, "losses": Loss = Loss::new(NO_PROCESS, 0, LossCause::Dropped, 0) => host::loss,
+    2, "frames": Frame = Frame::new(NO_PROCESS, FRAME, Language::Python, name()) => stacks::frame,
+    2, "stacks": Stack = Stack::new(NO_PROCESS, STACK, FRAME, None) => stacks::stack,
     2, "host_samples": HostSample =
-        HostSample::new(NOBODY, NEVER, THREAD, STACK) => stacks::host_sample,
+        HostSample::new(NO_PROCESS, NO_SPAN, THREAD, STACK) => stacks::host_sample,
     3, "communicators": Communicator =
-        Communicator::new(NOBODY, name()) => collectives::communicator,
+        Communicator::new(NO_PROCESS, name()) => collectives::communicator,
     3, "collective_calls": CollectiveCall =
-        CollectiveCall::new(NOBODY, 0, name(), 0) => collectives::call,
-    4, "health_samples": HealthSample = HealthSample::new(NOBODY, NEVER, 0, GPU) => health::sample,
-    4, "gpu_errors": GpuError = GpuError::new(NOBODY, 0, 0, GPU, None) => health::error,
+        CollectiveCall::new(NO_PROCESS, 0, name(), 0) => collectives::call,
+    4, "health_samples": HealthSample = HealthSample::new(NO_PROCESS, NO_SPAN, 0, GPU) => health::sample,
+    4, "gpu_errors": GpuError = GpuError::new(NO_PROCESS, 0, 0, GPU, None) => health::error,
 }
 
 impl Table {
@@ -190,7 +191,8 @@ impl Table {
     pub const UNFINISHED: Self = Self { kind: Kind::Unfinished };
     pub const CALL_STACKS: [Self; 2] = [Self { kind: Kind::Frame }, Self { kind: Kind::Stack }];
 
-    /// Whether its rows are frames or stacks, which are many, and are described only once.
+    /// Whether its rows are frames or stacks. Unlike other descriptions, there are many of those,
+    /// and each is sent only once.
     #[inline]
     pub fn is_call_stacks(self) -> bool {
         Self::CALL_STACKS.contains(&self)
@@ -229,8 +231,9 @@ impl Table {
     }
 }
 
-/// The order of rows: the stream's, and among ranges that cover the same time the one that opened
-/// first. A live stream closes the inner of those first.
+/// The order of rows in a file. It is the stream's order, and ranges with the same span are sorted
+/// by id so that the outer one comes first. A live stream delivers the inner one first, because it
+/// closes first.
 #[inline]
 pub(crate) fn order(record: &Record) -> impl Ord + use<> {
     (record.order(), if let Record::Range(range) = record { range.id.0 } else { 0 })
@@ -290,7 +293,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_halves_of_a_live_range_have_no_table() {
+    fn only_range_openings_and_ends_have_no_table() {
         let without: Vec<_> = Kind::ALL.iter().filter(|kind| Table::of(**kind).is_none()).collect();
         assert_eq!(without, [&Kind::RangeOpened, &Kind::RangeEnd]);
     }

@@ -1,8 +1,10 @@
-//! A writer's frames and stacks: each is stored once, and stays while a record may refer to it.
+//! Stores a writer's frames and stacks. Each is stored once, and is kept for as long as a record
+//! may refer to it.
 //!
-//! A process makes thousands of them at its start, and a few more from then on. So the newest rows
-//! of each table are *current*: they are in one file that a commit replaces. Once there are enough
-//! of them, or their process has ended, they move to a file that is never replaced.
+//! A process makes thousands of them at its start, and only a few afterwards. To avoid a tiny file
+//! at every commit, the newest rows of each table are *current*: they are in one file that each
+//! commit replaces. Once there are enough of them, or their process has ended, they move to a file
+//! that is never replaced.
 //!
 //! Such a file does not expire with its commit. [`StackFiles`] says how long it stays.
 
@@ -17,12 +19,12 @@ use crate::file::{Encoder, FileWriter, GROUP_ROWS, Written};
 use crate::layout::{FileId, Layout};
 use crate::schema::{Table, order};
 
-/// This many rows get a file of their own at a commit.
-const WORTH_A_FILE: usize = 2048;
+/// At a commit, this many rows are enough to get a file of their own.
+const MIN_FILE_ROWS: usize = 2048;
 /// The most current rows that a flight recorder has in a table after a commit.
-const MOST_CURRENT: usize = 8 * WORTH_A_FILE;
+const MAX_CURRENT: usize = 8 * MIN_FILE_ROWS;
 /// The most rows of a table in memory between commits.
-const MOST_BUFFERED: usize = GROUP_ROWS;
+const MAX_BUFFERED: usize = GROUP_ROWS;
 
 pub(super) struct CallStacks {
     /// Whether running processes need separate files, which can expire separately.
@@ -62,14 +64,14 @@ impl CallStacks {
         let rows = self.tables.entry(table).or_default();
         rows.insert(record.clone());
         rows.changed = true;
-        if rows.count >= MOST_BUFFERED {
-            rows.thin_out(table, self.expires, &mut out)
+        if rows.count >= MAX_BUFFERED {
+            rows.move_out_due_rows(table, self.expires, &mut out)
         } else {
             Ok(())
         }
     }
 
-    /// Takes back the current rows of `table` that a resumed writer has stored.
+    /// Reloads the current rows of `table` that were stored before the writer was resumed.
     pub fn restore(&mut self, table: Table, records: &[Record]) {
         let rows = self.tables.entry(table).or_default();
         records.iter().for_each(|record| rows.insert(record.clone()));
@@ -80,7 +82,8 @@ impl CallStacks {
         self.tables.values().any(|rows| rows.changed)
     }
 
-    /// Moves out what is due, and stages a file called `id` in each table that is out of date.
+    /// Moves rows to permanent files where that is due. Then stages a file of current rows, called
+    /// `id`, in each table that has changed.
     pub fn stage(
         &mut self,
         layout: &Layout,
@@ -89,7 +92,7 @@ impl CallStacks {
     ) -> Result<Vec<Written>, Error> {
         let mut written = Vec::new();
         for (&table, rows) in &mut self.tables {
-            rows.thin_out(table, self.expires, &mut out)?;
+            rows.move_out_due_rows(table, self.expires, &mut out)?;
             if std::mem::take(&mut rows.changed) && rows.count + rows.stored > 0 {
                 let mut file = FileWriter::stage(layout, table, id)?;
                 let current = rows.records.values().flat_map(BTreeMap::values).cloned();
@@ -113,18 +116,24 @@ impl Rows {
         self.count += usize::from(own.insert(id.get(), record).is_none());
     }
 
-    /// Moves out the rows of processes that have ended, and others that are worth a file.
-    fn thin_out(&mut self, table: Table, expires: bool, out: &mut Output<'_>) -> Result<(), Error> {
+    /// Moves rows to permanent files: those of processes that have ended, and any others that are
+    /// enough for a file.
+    fn move_out_due_rows(
+        &mut self,
+        table: Table,
+        expires: bool,
+        out: &mut Output<'_>,
+    ) -> Result<(), Error> {
         let all = Vec::from_iter(self.records.keys().copied());
         let (mut running, ended): (Vec<_>, Vec<_>) =
             all.iter().partition(|process| out.files.running.contains(&process.0));
-        if !expires && self.count >= WORTH_A_FILE {
+        if !expires && self.count >= MIN_FILE_ROWS {
             return self.move_out(table, &all, out);
         }
         self.move_out(table, &ended, out)?;
         running.sort_by_key(|process| self.records[process].len());
         while let Some(largest) =
-            running.pop_if(|it| self.records[it].len() >= WORTH_A_FILE || self.count > MOST_CURRENT)
+            running.pop_if(|it| self.records[it].len() >= MIN_FILE_ROWS || self.count > MAX_CURRENT)
         {
             self.move_out(table, &[largest], out)?;
         }

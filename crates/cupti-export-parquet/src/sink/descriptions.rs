@@ -1,8 +1,8 @@
 //! A writer's current descriptions, in bounded memory.
 //!
-//! Each table of them is one file, replaced whenever a row changes, so that a join finds exactly
-//! one row for a process or a device. When there are too many, some move to a file of the part that
-//! is being written. That file is never replaced, and expires with the part.
+//! Each table of descriptions is one file, which is replaced whenever a row changes, so that a join
+//! finds exactly one row for a process or a device. When there are too many rows, some move to a
+//! file of the part that is being written. That file is never replaced, and expires with the part.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,9 +15,9 @@ use crate::layout::{FileId, Layout};
 use crate::schema::Table;
 
 /// The most current rows of one table.
-const MOST_ROWS: usize = 8192;
+const MAX_ROWS: usize = 8192;
 /// The rows of processes that have ended move once there are this many such processes.
-const MOST_ENDED: usize = 1024;
+const MAX_ENDED: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Descriptions {
@@ -30,7 +30,7 @@ pub(super) struct Descriptions {
 
 #[derive(Default)]
 struct Rows {
-    /// Each with a number that says when it was last described.
+    /// Each record has the serial number of its latest update.
     records: BTreeMap<(ProcessId, i64, Option<Name>), (u64, Record)>,
     changed: bool,
 }
@@ -62,13 +62,14 @@ impl Descriptions {
         let key = (record.process(), id, name);
         let replaced = rows.records.insert(key, (self.serial, record.clone()));
         rows.changed |= replaced.is_none_or(|(_, replaced)| replaced != *record);
-        if rows.records.len() <= MOST_ROWS {
+        if rows.records.len() <= MAX_ROWS {
             return Ok(());
         }
-        // A program's first threads and streams tend to last, and its newest are in use.
+        // Move out the middle half. A program's first threads and streams tend to be long-lived,
+        // and its newest are probably in use.
         let mut serials = Vec::from_iter(rows.records.values().map(|(serial, _)| *serial));
         serials.sort_unstable();
-        let middle = serials[MOST_ROWS / 4]..serials[3 * MOST_ROWS / 4];
+        let middle = serials[MAX_ROWS / 4]..serials[3 * MAX_ROWS / 4];
         rows.move_out(table, |_, serial| middle.contains(&serial), part, encoder)
     }
 
@@ -81,7 +82,7 @@ impl Descriptions {
         encoder: &mut Encoder,
     ) -> Result<(), Error> {
         self.ended.insert(process);
-        if self.ended.len() >= MOST_ENDED {
+        if self.ended.len() >= MAX_ENDED {
             for (&table, rows) in &mut self.tables {
                 rows.move_out(table, |process, _| self.ended.contains(&process), part, encoder)?;
             }
@@ -90,7 +91,8 @@ impl Descriptions {
         Ok(())
     }
 
-    /// Has `encoder` forget the processes that have moved. Call it once their part is written.
+    /// Removes from `encoder` the processes whose rows have moved. Call it once their part is
+    /// written.
     pub fn release_processes(&mut self, encoder: &mut Encoder) {
         std::mem::take(&mut self.moved).iter().for_each(|id| _ = encoder.processes.remove(id));
     }
@@ -119,7 +121,8 @@ impl Descriptions {
 }
 
 impl Rows {
-    /// Moves to `part` the rows that `leaves` picks by their process and number.
+    /// Moves to `part` the rows for which `leaves`, given their process and serial number, returns
+    /// true.
     fn move_out(
         &mut self,
         table: Table,

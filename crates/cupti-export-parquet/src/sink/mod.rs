@@ -4,9 +4,9 @@ mod builder;
 mod call_stacks;
 mod descriptions;
 mod part;
+mod placeholders;
 mod retention;
 mod stack_files;
-mod stand_ins;
 
 pub use builder::Builder;
 pub use retention::Keep;
@@ -317,7 +317,7 @@ impl ParquetSink {
         }
         renamed.iter().for_each(|table| layout::sync_folder(&layout.table(*table)));
         let empty = Table::ALL.iter().filter(|it| !filled.contains(it) && !renamed.contains(it));
-        stand_ins::write_all(layout, empty.copied(), writer)
+        placeholders::write_all(layout, empty.copied(), writer)
     }
 
     /// Commits the open ranges and the count of expired records as ordinary rows, and then removes

@@ -1,8 +1,9 @@
-//! The records between two commits, sorted into staged files in bounded memory.
+//! Sorts the records between two commits into staged files, in bounded memory.
 //!
-//! Each table of each process has a lane of its own, as its records come nearly in order and its
-//! ids count up. A lane holds its newest records back, so that most stragglers still find their
-//! place in its file. Those that do not go to a further file.
+//! Each table of each process has its own [`TableBuffer`], because those records arrive nearly in
+//! order and their ids count up, which compresses well. When a buffer writes a row group, it holds
+//! back its newest records, so that most late records can still be sorted into the same file. A
+//! record that starts before the end of what is already written goes to a separate file.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -17,39 +18,42 @@ use crate::file::{Encoder, FileWriter, GROUP_ROWS, Written};
 use crate::layout::{FileId, Layout};
 use crate::schema::Table;
 
-/// How many records a lane holds back when it writes a row group.
+/// How many records a buffer holds back when it writes a row group.
 const HELD_BACK: usize = GROUP_ROWS / 4;
-/// The most records in all the lanes together.
-const MOST_BUFFERED: usize = 4 * GROUP_ROWS;
-/// Past this many lanes, further processes share one for each table: row groups would get small.
-const MOST_LANES: usize = 64;
-/// Lanes with fewer records than this share one file per table, as small files compress badly.
-const WORTH_A_FILE: usize = 2048;
-/// What a record is taken to need on disk before it has been encoded.
+/// The most records in all the buffers together.
+const MAX_BUFFERED: usize = 4 * GROUP_ROWS;
+/// Past this many buffers, further processes share one for each table. Otherwise row groups would
+/// get small.
+const MAX_BUFFERS: usize = 64;
+/// Buffers with fewer records than this share one file per table, because small files compress
+/// badly.
+const MIN_FILE_ROWS: usize = 2048;
+/// An estimate of a record's size on disk, for records that are not encoded yet.
 const BYTES_PER_RECORD: u64 = 5;
 
 pub(super) struct Part {
     files: Files,
-    lanes: Vec<Lane>,
+    buffers: Vec<TableBuffer>,
     routes: HashMap<(Table, ProcessId), Route>,
     buffered: usize,
-    /// The files of descriptions that the writer holds no longer, and their rows by process id.
+    /// The files for descriptions that are no longer current, and their row counts by process id.
     described: BTreeMap<Table, FileWriter>,
     described_rows: BTreeMap<i64, u64>,
 }
 
-/// Where one process's records of one table go, and what they have come to.
+/// Which buffer takes one process's records of one table, with their count and their latest start
+/// and end.
 struct Route {
-    lane: usize,
+    buffer: usize,
     count: u64,
     start_ns: i64,
     end_ns: i64,
 }
 
-struct Lane {
+struct TableBuffer {
     table: Table,
     pending: ReorderBuffer<Record, RowOrder>,
-    /// Records that belong before the end of `file`.
+    /// Records that start too early to be appended to `file`.
     late: Vec<Record>,
     file: Option<FileWriter>,
     last_written_ns: Option<i64>,
@@ -77,17 +81,17 @@ struct Files {
 impl Part {
     pub fn new(layout: Layout, writer: String, part: u64) -> Self {
         let files = Files { layout, writer, part, begun: 0, written: Vec::new() };
-        let (lanes, routes, described, described_rows) = Default::default();
-        Self { files, lanes, routes, buffered: 0, described, described_rows }
+        let (buffers, routes, described, described_rows) = Default::default();
+        Self { files, buffers, routes, buffered: 0, described, described_rows }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.lanes.is_empty() && self.described.is_empty() && self.files.written.is_empty()
+        self.buffers.is_empty() && self.described.is_empty() && self.files.written.is_empty()
     }
 
     /// About how large its files would be if it ended now.
     pub fn bytes(&self) -> u64 {
-        let open = self.lanes.iter().filter_map(|lane| lane.file.as_ref());
+        let open = self.buffers.iter().filter_map(|buffer| buffer.file.as_ref());
         let open = open.chain(self.described.values()).map(FileWriter::bytes);
         let written = self.files.written.iter().map(|file| file.bytes);
         open.chain(written).sum::<u64>() + self.buffered as u64 * BYTES_PER_RECORD
@@ -101,41 +105,41 @@ impl Part {
         record: Record,
         encoder: &mut Encoder,
     ) -> Result<(), Error> {
-        let lanes = &mut self.lanes;
+        let buffers = &mut self.buffers;
         let route = self.routes.entry((table, record.process()));
         let route = route.or_insert_with(|| Route {
-            lane: lane_for(table, lanes),
+            buffer: buffer_for(table, buffers),
             count: 0,
             start_ns: 0,
             end_ns: 0,
         });
         (route.count, route.end_ns) = (route.count + 1, route.end_ns.max(span.end_ns()));
         route.start_ns = route.start_ns.max(span.start_ns());
-        let lane = &mut lanes[route.lane];
-        if lane.pending.len() == WORTH_A_FILE {
+        let buffer = &mut buffers[route.buffer];
+        if buffer.pending.len() == MIN_FILE_ROWS {
             // Memory that is never touched costs nothing, and growing by steps costs page faults.
-            lane.pending.reserve_exact(GROUP_ROWS + HELD_BACK - WORTH_A_FILE);
+            buffer.pending.reserve_exact(GROUP_ROWS + HELD_BACK - MIN_FILE_ROWS);
         }
-        if Some(span.start_ns()) <= lane.last_written_ns {
-            lane.late.push(record);
+        if Some(span.start_ns()) <= buffer.last_written_ns {
+            buffer.late.push(record);
         } else {
-            lane.pending.push(record);
+            buffer.pending.push(record);
         }
         self.buffered += 1;
-        if lane.pending.len() >= GROUP_ROWS + HELD_BACK || lane.late.len() >= GROUP_ROWS {
-            self.buffered -= lane.relieve(&mut self.files, encoder)?;
-        } else if self.buffered > MOST_BUFFERED
+        if buffer.pending.len() >= GROUP_ROWS + HELD_BACK || buffer.late.len() >= GROUP_ROWS {
+            self.buffered -= buffer.write_some(&mut self.files, encoder)?;
+        } else if self.buffered > MAX_BUFFERED
             && let Some(fullest) =
-                lanes.iter_mut().max_by_key(|it| it.pending.len() + it.late.len())
+                buffers.iter_mut().max_by_key(|it| it.pending.len() + it.late.len())
         {
-            self.buffered -= fullest.relieve(&mut self.files, encoder)?;
+            self.buffered -= fullest.write_some(&mut self.files, encoder)?;
             fullest.pending.shrink_to_fit();
             fullest.late.shrink_to_fit();
         }
         Ok(())
     }
 
-    /// Writes descriptions for good.
+    /// Writes descriptions to a file of this part, which is never replaced.
     pub fn describe(
         &mut self,
         table: Table,
@@ -152,7 +156,7 @@ impl Part {
         file.write(records, encoder)
     }
 
-    /// Writes a whole file, and gives the part's number and the file's.
+    /// Writes a whole file, and returns the part's number and the file's number in it.
     pub fn write_file(
         &mut self,
         table: Table,
@@ -194,15 +198,15 @@ impl Part {
         for file in self.described.into_values() {
             self.files.written.push(file.finish()?);
         }
-        self.lanes.sort_by_key(|lane| lane.table);
-        for lanes in self.lanes.chunk_by_mut(|a, b| a.table == b.table) {
-            let (table, mut rest) = (lanes[0].table, Vec::new());
-            for lane in lanes {
-                let mut pending = std::mem::take(&mut lane.pending).into_unsorted();
-                rest.append(&mut lane.late);
-                if let Some(file) = lane.file.take() {
+        self.buffers.sort_by_key(|buffer| buffer.table);
+        for buffers in self.buffers.chunk_by_mut(|a, b| a.table == b.table) {
+            let (table, mut rest) = (buffers[0].table, Vec::new());
+            for buffer in buffers {
+                let mut pending = std::mem::take(&mut buffer.pending).into_unsorted();
+                rest.append(&mut buffer.late);
+                if let Some(file) = buffer.file.take() {
                     self.files.complete(file, &mut pending, encoder)?;
-                } else if pending.len() >= WORTH_A_FILE {
+                } else if pending.len() >= MIN_FILE_ROWS {
                     self.files.write_whole(table, pending, encoder)?;
                 } else {
                     rest.append(&mut pending);
@@ -222,26 +226,27 @@ impl Part {
     }
 }
 
-/// The index of the lane for a process that is new to `table`.
+/// The index of the buffer for a process that is new to `table`.
 #[cold]
-fn lane_for(table: Table, lanes: &mut Vec<Lane>) -> usize {
-    let shared = lanes.iter().rposition(|lane| lane.table == table);
-    shared.filter(|_| lanes.len() >= MOST_LANES).unwrap_or_else(|| {
+fn buffer_for(table: Table, buffers: &mut Vec<TableBuffer>) -> usize {
+    let shared = buffers.iter().rposition(|buffer| buffer.table == table);
+    shared.filter(|_| buffers.len() >= MAX_BUFFERS).unwrap_or_else(|| {
         let (pending, late) = Default::default();
-        lanes.push(Lane { table, pending, late, file: None, last_written_ns: None });
-        lanes.len() - 1
+        buffers.push(TableBuffer { table, pending, late, file: None, last_written_ns: None });
+        buffers.len() - 1
     })
 }
 
-impl Lane {
-    /// Writes out most of what it holds, and says how many records that was.
+impl TableBuffer {
+    /// Writes out the late records or most of the pending ones, whichever are more, and returns how
+    /// many it wrote.
     #[cold]
-    fn relieve(&mut self, files: &mut Files, encoder: &mut Encoder) -> Result<usize, Error> {
+    fn write_some(&mut self, files: &mut Files, encoder: &mut Encoder) -> Result<usize, Error> {
         let late = self.late.len();
         if late >= self.pending.len() {
             let file = files.begin(self.table)?;
             files.complete(file, &mut self.late, encoder)?;
-            // Its memory stays, as growing it again would cost page faults.
+            // Keep the capacity, because growing it again would cost page faults.
             self.late.clear();
             return Ok(late);
         }

@@ -1,4 +1,5 @@
-//! Decides which parts of a flight recorder's trace are too old, and counts what they held.
+//! Decides which parts expire when a writer keeps only the newest data (a flight recorder), and
+//! counts the records that they held.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::manifest::Counts;
 
 /// Past this many processes, the expired records of further ones are counted under process 0.
-const MOST_PROCESSES: usize = 4096;
+const MAX_PROCESSES: usize = 4096;
 
 /// How much of the newest data a writer keeps. Whole commits expire, the oldest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,19 +18,21 @@ const MOST_PROCESSES: usize = 4096;
 pub enum Keep {
     /// At least this much of the trace's time, back from the latest start of a record.
     ///
-    /// Host and health samples go on while a program hangs, and do not count as such a record.
-    /// Commits that hold nothing else expire by their own times, and leave the work before them.
+    /// Host and health samples continue while a program hangs, so they do not count as the latest
+    /// record. Commits that hold only samples expire among themselves, and never push out the work
+    /// that came before them.
     Newest(Duration),
     /// At most this many bytes, but always the last commit.
     Bytes(u64),
 }
 
-/// What one part holds that can expire.
+/// A summary of the data in one part that can expire.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Contents {
     pub number: u64,
     pub bytes: u64,
-    /// The latest start. An end would not do for the time now: a hung call or range has a late one.
+    /// The latest start of a record, which is used as the current time. The latest end would not
+    /// do, because a hung call or range ends long after the last work.
     pub start_ns: i64,
     pub end_ns: i64,
     /// Whether all its records are host or health samples.
@@ -44,16 +47,16 @@ pub(crate) struct Contents {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Retention {
-    /// It holds for whoever resumes the writer too.
+    /// The limit, which also applies after the writer is resumed.
     pub keep: Option<Keep>,
     /// Parts with lower numbers have expired.
     pub first_part: u64,
-    /// Later parts that have expired too, having only such samples.
+    /// Later parts that have expired too, because they held only samples.
     #[serde(default)]
     pub holes: Vec<Range<u64>>,
-    /// The records in all those, by process id.
+    /// The number of records in all the expired parts, by process id.
     pub expired: BTreeMap<i64, u64>,
-    /// When the last of them ended.
+    /// When the last expired record ended.
     pub expired_ns: i64,
     kept: VecDeque<Contents>,
 }
@@ -68,7 +71,8 @@ impl Retention {
         self.kept.iter().any(|part| part.records.contains_key(&process))
     }
 
-    /// Takes note of a new part, lets old ones expire, and returns what those had in each table.
+    /// Adds a new part and expires old ones. Returns the files and rows that each expired part had
+    /// in each table.
     pub fn add(&mut self, part: Contents) -> Vec<Counts> {
         let mut gone = Vec::new();
         let Some(keep) = self.keep.filter(|_| !part.records.is_empty()) else { return gone };
@@ -110,7 +114,7 @@ impl Retention {
     /// Adds to the expired records of each process.
     pub fn count_expired(&mut self, records: BTreeMap<i64, u64>) {
         for (process, count) in records {
-            let fits = self.expired.len() < MOST_PROCESSES || self.expired.contains_key(&process);
+            let fits = self.expired.len() < MAX_PROCESSES || self.expired.contains_key(&process);
             *self.expired.entry(if fits { process } else { 0 }).or_default() += count;
         }
     }

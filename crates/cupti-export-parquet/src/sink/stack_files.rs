@@ -1,4 +1,5 @@
-//! The files of frames and stacks that a writer must not let expire, and whose rows they hold.
+//! Tracks the files of frames and stacks that must not expire yet, and which processes have rows in
+//! them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,21 +15,22 @@ use crate::schema::Table;
 /// - has records that have not expired, or
 /// - has unfinished work with a stack, which never expires.
 ///
-/// A writer that keeps everything lists only those of running processes, to find them on resuming.
+/// A writer that never expires anything lists only the files of running processes, so that it can
+/// reload them when it resumes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct StackFiles {
     /// The processes that have frames or stacks, and have not ended.
     pub running: BTreeSet<i64>,
     /// The processes that have unfinished work with a stack.
     pub unfinished: BTreeSet<i64>,
-    /// In the order of their places.
+    /// Sorted by `place`.
     files: Vec<StackFile>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct StackFile {
     table: String,
-    /// Its part, and its number in that.
+    /// The file's part, and its number in that part.
     place: (u64, usize),
     /// By process id.
     rows: BTreeMap<i64, u64>,
@@ -51,7 +53,8 @@ impl StackFiles {
         self.files.iter().filter(is_wanted).map(|file| file.place)
     }
 
-    /// Stops listing the files that are needed no longer. Returns those that expire by it.
+    /// Stops listing the files that are no longer needed, and returns the counts of those that
+    /// expire as a result.
     pub fn release(&mut self, retention: &mut Retention) -> Counts {
         let mut gone = Counts::default();
         let Self { running, unfinished, files } = self;

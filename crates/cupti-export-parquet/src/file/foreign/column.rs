@@ -15,7 +15,7 @@ const EXACT_FLOATS: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Value {
     Null,
-    /// What [`Cell::get`](crate::schema::Cell::get) takes.
+    /// The bits to pass to [`Cell::get`](crate::schema::Cell::get).
     Bits(i64),
     /// Such as a fraction where a whole number belongs.
     Impossible,
@@ -29,7 +29,8 @@ pub(super) struct ForeignColumn {
     wanted: Type,
     is_nullable: bool,
     is_unsigned: bool,
-    /// What a stored integer is multiplied by. A decimal fraction has none.
+    /// The factor that a stored integer is multiplied by. It is `None` for a decimal type with a
+    /// fraction.
     factor: Option<i64>,
     /// The values of the rows that were last read, and the texts that they refer to.
     pub values: Vec<Value>,

@@ -29,18 +29,18 @@ pub struct ForeignReader {
     file: SerializedFileReader<File>,
     /// The table's columns that are needed, each with the file's if it has one.
     columns: Vec<(Column, Option<ForeignColumn>)>,
-    /// Those of the current row group, for the columns that the file has.
+    /// The current row group's readers, one for each needed column that the file has.
     readers: Vec<ColumnReader>,
     next_group: usize,
     rows_left: usize,
     names: Interner,
     attributes: AttributesJson,
-    /// How many rows were left out, by the column that made them impossible.
+    /// How many rows were left out, by the column that had an invalid value.
     pub rejected: BTreeMap<&'static str, u64>,
 }
 
-/// Whether no default can stand in for the column.
-fn is_indispensable(table: Table, column: Column) -> bool {
+/// Whether a row needs this column, because no default can replace it.
+fn is_required(table: Table, column: Column) -> bool {
     let is_time = !table.describes() && matches!(column.name, "start_ns" | "duration_ns");
     (is_time && !column.derived) || (is_call_stack_id(table, column) && !column.nullable)
 }
@@ -55,7 +55,7 @@ impl ForeignReader {
     pub fn open(table: Table, path: &Path, needs: &Needs) -> Result<Self, Error> {
         let needs = if table.is_essential() { Needs::ALL } else { needs.clone() };
         let file = File::open(path).map_err(Error::reading(path))?;
-        let file = guarded(path, || SerializedFileReader::new(file))?;
+        let file = catch_panics(path, || SerializedFileReader::new(file))?;
         let stored = file.metadata().file_metadata().schema_descr().columns();
         let locate = |column: Column| {
             let is_read = !column.derived || matches!(column.name, "host" | "rank" | "pid");
@@ -66,7 +66,7 @@ impl ForeignReader {
         };
         let columns = Vec::from_iter(table.columns(&needs, FORMAT_VERSION).into_iter().map(locate));
         let is_required = |column: Column| {
-            is_indispensable(table, column) || (table.describes() && column.name == "process_id")
+            is_required(table, column) || (table.describes() && column.name == "process_id")
         };
         if let Some((column, _)) =
             columns.iter().find(|(it, found)| found.is_none() && is_required(*it))
@@ -99,7 +99,7 @@ impl ForeignReader {
         mut processes: Option<&mut BTreeMap<ProcessId, Process>>,
     ) -> Result<bool, Error> {
         let path = self.path.clone();
-        let rows = guarded(&path, || self.next_stride())?;
+        let rows = catch_panics(&path, || self.next_stride())?;
         let is_wrong = |it: &ForeignColumn| it.values.contains(&Value::WrongType);
         let mut read_back = self.columns.iter().filter(|(column, _)| !column.derived);
         if let Some((column, _)) = read_back.find(|(_, it)| it.as_ref().is_some_and(is_wrong)) {
@@ -128,14 +128,15 @@ impl ForeignReader {
         Ok(rows > 0)
     }
 
-    /// What makes the rows that were read less than exact, each as the end of a sentence.
-    pub fn doubts(&self) -> impl Iterator<Item = String> {
+    /// The ways in which the rows that were read may be inexact, each worded to follow the table's
+    /// name.
+    pub fn caveats(&self) -> impl Iterator<Item = String> {
         let listed = |picks: fn(&(Column, Option<ForeignColumn>)) -> bool| {
             let picked = self.columns.iter().filter(|it| !it.0.derived && picks(it));
             let names = Vec::from_iter(picked.map(|(column, _)| column.name));
             (!names.is_empty()).then(|| names.join(", "))
         };
-        // A table that was rewritten from before version 4 never had weights.
+        // A missing `weight` is no caveat: before version 4 there was no such column.
         let absent = listed(|(it, found)| found.is_none() && !it.nullable && it.name != "weight");
         let rounded = listed(|(_, found)| found.as_ref().is_some_and(|it| it.is_rounded));
         let absent = absent.map(|names| format!("lacks the columns {names}"));
@@ -165,8 +166,12 @@ impl ForeignReader {
     }
 }
 
-/// The reader is not promised to survive every damaged file.
-fn guarded<T>(path: &Path, step: impl FnOnce() -> Result<T, ParquetError>) -> Result<T, Error> {
+/// Runs `step` and turns a panic into an error, because `parquet`'s reader may panic on a damaged
+/// file.
+fn catch_panics<T>(
+    path: &Path,
+    step: impl FnOnce() -> Result<T, ParquetError>,
+) -> Result<T, Error> {
     let outcome = catch_unwind(AssertUnwindSafe(step));
     outcome
         .map_err(|_| Error::damaged(path, "it cannot be decoded"))?
@@ -211,7 +216,7 @@ impl Visitor for Row<'_> {
     fn field<T: Cell>(&mut self, _: &'static str, value: &mut T) {
         match self.take() {
             Ok(Some(stored)) => *value = stored,
-            Ok(None) if !is_indispensable(self.table, self.columns[self.next - 1].0) => {}
+            Ok(None) if !is_required(self.table, self.columns[self.next - 1].0) => {}
             _ => self.reject(),
         }
     }

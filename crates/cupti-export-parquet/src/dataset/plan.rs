@@ -1,32 +1,32 @@
-//! Decides which files of a dataset to read, and what to say about the rest.
+//! Plans a read: which files to merge, and which losses to report for those that are missing.
 
 use std::path::PathBuf;
 
 use cupti_records::{Loss, LossCause, Needs, ProcessId, Record, now_ns};
 
 use super::footers::FooterCache;
-use super::gaps::{self, Gap};
 use super::inventory::Inventory;
 use super::merge::Run;
+use super::missing::{self, Missing};
 use super::snapshot::Snapshot;
 use crate::Error;
 use crate::layout::Layout;
 use crate::schema::Table;
 
 #[derive(Debug, Default)]
-pub(super) struct Survey {
-    /// The files of ours in the tables that are needed, at all times.
+pub(super) struct ReadPlan {
+    /// cuscope's own files in the tables that are needed, before any time window is applied.
     pub runs: Vec<Run>,
     /// The files of other programs that are needed.
     pub foreign: Vec<(Table, PathBuf)>,
     /// The records that are in no file.
     pub records: Vec<Record>,
-    /// How far all the writers that have not finished had got at their last commits.
+    /// The earliest time that any unfinished writer had reached at its last commit.
     pub live_until_ns: Option<i64>,
 }
 
-impl Survey {
-    /// Surveys a dataset whose tables came with the versions that `since` gives.
+impl ReadPlan {
+    /// Plans a read of a dataset. `since` gives the format version that introduced each table.
     pub fn take(
         layout: &Layout,
         footers: &FooterCache,
@@ -38,19 +38,20 @@ impl Survey {
         loop {
             let snapshot = Snapshot::take(layout)?;
             let inventory = Inventory::take(layout, &snapshot, footers, needs)?;
-            let mut gaps = gaps::find(&inventory, since)?;
-            // A writer that commits meanwhile renames and removes files, which then seem missing.
-            let found = gaps.len();
-            if gaps.iter().any(|gap| gap.writer.is_some()) {
+            let mut missing = missing::find(&inventory, since)?;
+            // A writer that commits during the listing renames and removes files, which then seem
+            // to be missing. Discard those findings and try again.
+            let found = missing.len();
+            if missing.iter().any(|it| it.writer.is_some()) {
                 let now = Snapshot::list(layout)?;
                 if now != snapshot {
-                    gaps.retain(|gap| {
-                        gap.writer.as_ref().is_none_or(|it| snapshot.agrees(&now, it))
+                    missing.retain(|it| {
+                        it.writer.as_ref().is_none_or(|writer| snapshot.agrees(&now, writer))
                     });
                 }
             }
-            if (gaps.len() == found && !inventory.is_overtaken()) || tries == TRIES {
-                return Self::of(layout, snapshot, inventory, gaps, needs);
+            if (missing.len() == found && !inventory.has_commit_after_listing()) || tries == TRIES {
+                return Self::of(layout, snapshot, inventory, missing, needs);
             }
             tries += 1;
         }
@@ -60,40 +61,40 @@ impl Survey {
         layout: &Layout,
         mut snapshot: Snapshot,
         inventory: Inventory,
-        gaps: Vec<Gap>,
+        missing: Vec<Missing>,
         needs: &Needs,
     ) -> Result<Self, Error> {
-        let mut survey = Self::default();
+        let mut plan = Self::default();
         let has_files = !inventory.items.is_empty();
         for item in inventory.items {
-            survey.runs.extend(item.run.filter(|_| item.table.is_needed(needs)));
+            plan.runs.extend(item.run.filter(|_| item.table.is_needed(needs)));
             if item.version.is_none() && item.rows > 0 && item.table.is_needed(needs) {
-                survey.foreign.push((item.table, item.path));
+                plan.foreign.push((item.table, item.path));
             }
         }
         for writer in &inventory.unfinished {
             let Some(mut checkpoint) = snapshot.checkpoints.remove(writer) else { continue };
-            survey.records.extend(checkpoint.expired());
+            plan.records.extend(checkpoint.expired());
             let until_ns = checkpoint.state.latest_ns;
-            survey.live_until_ns =
-                Some(survey.live_until_ns.map_or(until_ns, |it| it.min(until_ns)));
-            // The rest of a resumable writer's records are still to come. But a dataset must not
-            // pass for an empty trace before its first commit.
+            plan.live_until_ns = Some(plan.live_until_ns.map_or(until_ns, |it| it.min(until_ns)));
+            // A resumable writer's remaining records are still to come, so its end is not missing.
+            // Before its first commit the loss is reported anyway, so that the dataset is not taken
+            // for an empty trace.
             if !checkpoint.state.resumable || !has_files {
                 checkpoint.descriptions = checkpoint.current(layout, Table::PROCESSES)?;
-                survey.records.push(checkpoint.missing_end());
+                plan.records.push(checkpoint.missing_end());
             }
-            survey.records.append(&mut checkpoint.open_ranges);
+            plan.records.append(&mut checkpoint.open_ranges);
         }
         if !has_files && inventory.unfinished.is_empty() {
             let detail = "the dataset has no files: it was not written or copied to the end";
-            survey.add_loss(LossCause::MissingEnd, 0, detail.into());
+            plan.add_loss(LossCause::MissingEnd, 0, detail.into());
         }
-        let end_ns = survey.end_ns();
-        survey.records.extend(gaps.into_iter().map(|gap| {
-            Loss::new(ProcessId(0), end_ns, gap.cause, gap.rows).with_detail(gap.detail).into()
+        let end_ns = plan.end_ns();
+        plan.records.extend(missing.into_iter().map(|it| {
+            Loss::new(ProcessId(0), end_ns, it.cause, it.rows).with_detail(it.detail).into()
         }));
-        Ok(survey)
+        Ok(plan)
     }
 
     /// Adds a loss that belongs to no process.
@@ -119,15 +120,15 @@ mod tests {
     use super::*;
     use crate::ParquetSink;
 
-    /// The details of the losses that the survey adds.
+    /// The details of the losses that the plan adds.
     fn losses(folder: &Path, since: fn(Table) -> u32) -> Vec<String> {
         let (layout, footers) = (Layout { root: folder.into() }, FooterCache::default());
-        let survey = Survey::take(&layout, &footers, &Needs::ALL, since).unwrap();
+        let plan = ReadPlan::take(&layout, &footers, &Needs::ALL, since).unwrap();
         let detail = |record| match record {
             Record::Loss(loss) => loss.detail.unwrap().to_string(),
             other => panic!("{other:?}"),
         };
-        survey.records.into_iter().map(detail).collect()
+        plan.records.into_iter().map(detail).collect()
     }
 
     #[test]

@@ -1,4 +1,5 @@
-//! Files with no rows, which let a query's glob find something in an empty table.
+//! Writes placeholder files with no rows, so that a query's glob finds a file even in an empty
+//! table.
 
 use std::thread;
 
@@ -7,10 +8,11 @@ use crate::file::FileWriter;
 use crate::layout::{self, FileId, Layout};
 use crate::schema::Table;
 
-/// How many files wait for the disk side by side, each with a descriptor.
+/// How many files are written and synced in parallel. Each takes a file descriptor.
 const AT_ONCE: usize = 8;
 
-/// Gives each of `tables` a stand-in. Most tables of most traces are empty.
+/// Writes a placeholder in each of `tables`. They are written in parallel, because most tables of
+/// most traces are empty.
 pub(super) fn write_all(
     layout: &Layout,
     tables: impl Iterator<Item = Table>,

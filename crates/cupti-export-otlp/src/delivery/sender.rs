@@ -16,14 +16,15 @@ use crate::target::Signal;
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
 /// A live sink that is finishing has little time, and tries more often.
-const HURRIED_BACKOFF: Duration = Duration::from_millis(500);
-/// How long one request is tried. The short time is for a person who waits for an offline export.
-const SHORT_PATIENCE: Duration = Duration::from_secs(30);
-const LONG_PATIENCE: Duration = Duration::from_secs(300);
+const FINISHING_BACKOFF: Duration = Duration::from_millis(500);
+/// How long one request is retried. The short time is for an offline export, which a person is
+/// waiting for.
+const SHORT_RETRY_TIME: Duration = Duration::from_secs(30);
+const LONG_RETRY_TIME: Duration = Duration::from_secs(300);
 /// An offline export gives up after this many refusals in a row.
 const MAX_REFUSALS: u32 = 3;
 
-/// However the courier ends, nobody is left waiting on its queue.
+/// Closes the queue however the sender ends, so that no thread waits on it for ever.
 struct CloseOnDrop<'a>(&'a Queue);
 
 impl Drop for CloseOnDrop<'_> {
@@ -39,14 +40,15 @@ pub async fn run(queues: Arc<[Queue; 2]>, signal: Signal, client: Client, policy
     loop {
         let body = client.frame(queue.next().await.body);
         let Outcome { verdict, message } = deliver(&client, body, queue, policy).await;
-        let is_hopeless = match verdict {
+        let gives_up = match verdict {
             Verdict::Accepted { rejected } => {
                 queue.update(|status| status.has_accepted = true);
-                queue.settle(rejected, message);
+                queue.complete(rejected, message);
                 refusals = 0;
                 continue;
             }
-            // A proxy says "no such service" while its collector restarts, so that is not final either.
+            // A proxy answers "no such service" while its collector restarts, so one such answer is
+            // not final.
             Verdict::Unsupported | Verdict::Refused => {
                 queue.update(|status| {
                     status.was_unsupported |= matches!(verdict, Verdict::Unsupported)
@@ -56,8 +58,8 @@ pub async fn run(queues: Arc<[Queue; 2]>, signal: Signal, client: Client, policy
             }
             Verdict::Retry { .. } => policy.offline,
         };
-        queue.settle(u64::MAX, message);
-        if is_hopeless {
+        queue.complete(u64::MAX, message);
+        if gives_up {
             return;
         }
     }
@@ -70,30 +72,32 @@ async fn deliver(client: &Client, body: Bytes, queue: &Queue, policy: Policy) ->
     loop {
         let outcome = client.send(body.clone()).await;
         let Verdict::Retry { after } = outcome.verdict else { return outcome };
-        queue.update(|status| status.setback.clone_from(&outcome.message));
+        queue.update(|status| status.retry_error.clone_from(&outcome.message));
 
-        let usual = if after.is_some() { LONG_PATIENCE } else { SHORT_PATIENCE };
-        let patience = if policy.offline { policy.wait.unwrap_or(usual) } else { LONG_PATIENCE };
-        let left = patience.saturating_sub(began.elapsed());
+        let usual = if after.is_some() { LONG_RETRY_TIME } else { SHORT_RETRY_TIME };
+        let retry_time =
+            if policy.offline { policy.wait.unwrap_or(usual) } else { LONG_RETRY_TIME };
+        let left = retry_time.saturating_sub(began.elapsed());
         let asked = after.unwrap_or_default();
         if policy.offline && asked >= left {
             return outcome;
         }
-        // What the collector asks for holds for the next request too, and in a hurry.
-        sleep(asked.min(LONG_PATIENCE)).await;
+        // Wait out the delay that the collector asked for, even if this request is then given up or
+        // the sink is finishing. The delay applies to the next request too.
+        sleep(asked.min(LONG_RETRY_TIME)).await;
         if asked >= left {
             return outcome;
         }
-        let is_hurried = !policy.offline && queue.status().is_hurried;
-        let longest = if is_hurried { HURRIED_BACKOFF } else { LONGEST_BACKOFF };
-        let pause = jitter(backoff.min(longest)).min(left).saturating_sub(asked);
-        _ = timeout(pause, queue.hurried.notified()).await;
+        let is_finishing = !policy.offline && queue.status().is_finishing;
+        let longest = if is_finishing { FINISHING_BACKOFF } else { LONGEST_BACKOFF };
+        let delay = jitter(backoff.min(longest)).min(left).saturating_sub(asked);
+        _ = timeout(delay, queue.finishing.notified()).await;
         backoff = (backoff * 2).min(LONGEST_BACKOFF);
     }
 }
 
-/// From half to all of `pause`, so that the ranks of a job do not come back together.
-fn jitter(pause: Duration) -> Duration {
+/// A random time from half to all of `delay`, so that the ranks of a job do not all retry at once.
+fn jitter(delay: Duration) -> Duration {
     let random = RandomState::new().hash_one(()) as f64 / u64::MAX as f64;
-    pause.mul_f64(0.5 + random / 2.0)
+    delay.mul_f64(0.5 + random / 2.0)
 }
