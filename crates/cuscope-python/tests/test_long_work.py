@@ -47,7 +47,7 @@ def test_ctrl_c_stops_an_export_and_leaves_no_file(long_file, tmp_path):
 
 def test_a_terminal_gets_a_progress_line_that_is_erased_at_the_end(monkeypatch):
     reader, writer = os.openpty()
-    monkeypatch.setattr(_progress, "PATIENCE", 0)
+    monkeypatch.setattr(_progress, "SHOW_AFTER_SECONDS", 0)
     with open(writer, "w") as terminal:
         monkeypatch.setattr("sys.stderr", terminal)
         with _progress.shown(True, "Reading") as show:

@@ -15,7 +15,7 @@ CELLS = {
     "fails": "%%cuscope failed\nwork()\n1 / 0",
     "quiet": "%%cuscope --quiet\nprint(kept, len(failed.table('kernels')))",
     "misuse": "%%cuscope some/folder\nwork()",
-    "progress": "cuscope._progress.PATIENCE = 0\n"
+    "progress": "cuscope._progress.SHOW_AFTER_SECONDS = 0\n"
     "with cuscope._progress.shown(True, 'Reading') as show:\n    show(0.5)",
 }
 
