@@ -3,7 +3,7 @@
     pip install HolisticTraceAnalysis==0.5.0 'pandas<3'
     python benches/hta.py target/release/cuscope trace.json.gz [--megabytes 500]
 
-Each time is the least of the rounds. HolisticTraceAnalysis's leave out Python's imports.
+Each time is the minimum over the rounds. HolisticTraceAnalysis's times exclude Python's imports.
 """
 
 import argparse

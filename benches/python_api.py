@@ -24,7 +24,7 @@ RUNS = 5
 
 def write_trace(path: Path) -> None:
     """A trace like torch.profiler's: each kernel has an operator, a launch and a long name."""
-    dice = random.Random(1)
+    rng = random.Random(1)
     names = [f"void kernel<{number}, {'at::native::Functor, ' * 20}>()" for number in range(200)]
     with path.open("w") as file:
         file.write('{"baseTimeNanoseconds": 1790000000000000000, "traceEvents": [\n')
@@ -35,7 +35,7 @@ def write_trace(path: Path) -> None:
             events: list[dict[str, object]] = [
                 {"cat": "cpu_op", "name": f"aten::op{name}", "ts": now, "dur": 9, **host},
                 {"cat": "cuda_driver", "name": "cuLaunchKernel", "ts": now + 1, "dur": 4, **host},
-                {"cat": "kernel", "name": names[name], "ts": now + 6, "dur": dice.uniform(1, 12)},
+                {"cat": "kernel", "name": names[name], "ts": now + 6, "dur": rng.uniform(1, 12)},
             ]
             events[1]["args"], events[2]["args"] = {"correlation": serial}, args
             file.write(",\n".join(json.dumps({"ph": "X", **event}) for event in events))

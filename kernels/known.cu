@@ -1,6 +1,6 @@
 // Kernels whose count, length or result is known beforehand.
 
-// Counts its own launches, so that the GPU can vouch for how many there were.
+// Counts its own launches, which gives a count that is independent of the trace.
 __global__ void tick(unsigned* launches) {
     if (threadIdx.x + threadIdx.y + threadIdx.z + blockIdx.x + blockIdx.y + blockIdx.z == 0) {
         atomicAdd(launches, 1);

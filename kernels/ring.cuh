@@ -168,7 +168,7 @@ CUPTI_RING_FN void publish_alone(const Ring& ring, u32 ticket, const Message<Pay
   store_message_header(ring, ticket, message);
 }
 
-// Adds the outcome for those of `lanes` that had a message to the ring's counters.
+// Adds the outcome to the ring's counters, for each of `lanes` that had a message.
 CUPTI_RING_FN void update_counters(const Ring& ring, u32 lanes, bool had, Status status, u32 length,
                                    u64 start_cycle) {
   const bool sent = had && status == Status::Sent, leads = rank_in(lanes) == 0;
@@ -303,7 +303,7 @@ class Reservation {
     }
     holds_ = rank < grant.count;
     ticket_ = grant.first + rank;
-    // Lets the host count the slot should the kernel trap.
+    // Marks the slot as reserved, so that the host can count it if the kernel traps.
     if (holds_) store_header(ring, ticket_, 0, 0, LENGTH_RESERVED, 0);
   }
 
@@ -311,7 +311,7 @@ class Reservation {
   Reservation& operator=(const Reservation&) = delete;
   CUPTI_RING_FN ~Reservation() { cancel(); }
 
-  // Sends in the reserved slot. If there was no room for one, or it is used, this is `send`.
+  // Sends in the reserved slot. If no slot could be reserved, or it has been used, this acts as `send`.
   template <class... Payload>
   CUPTI_RING_FN Status send(u32 source, u8 kind, const Payload&... payload) {
     using namespace detail;

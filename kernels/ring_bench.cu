@@ -42,7 +42,8 @@ __global__ void bare_pong(const volatile u32* ping, volatile u32* pong, u32 roun
   }
 }
 
-// Answers with `WORDS` words that count up from the round, in a slot taken before or after it asks.
+// Answers with `WORDS` words that count up from the round. With `RESERVES`, the slot is reserved
+// before the host's request arrives.
 template <u32 WORDS, bool RESERVES>
 __global__ void ring_pong(const volatile u32* ping, Ring ring, u32 rounds, int cycles) {
   alignas(16) u64 words[WORDS];

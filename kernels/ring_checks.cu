@@ -12,7 +12,7 @@ __device__ void spin_for(u64 time_ns) {
 }
 
 // Decides what a thread does in a round. The host's patterns.rs has the same function.
-__device__ u32 dice(u32 thread, u32 round) {
+__device__ u32 round_hash(u32 thread, u32 round) {
   const u32 mixed = (thread * 251 + round + 1) * 0x9e3779b1;
   return (mixed ^ mixed >> 15) * 0x85ebca6b >> 8;
 }
@@ -28,7 +28,7 @@ __global__ void irregular(Ring even, Ring odd, u32 rounds, u8* scratch, u64* out
   const u32 thread = thread_in_grid();
   u8* const places[] = {local, shared[thread_in_block()], scratch + thread * ROOM};
   for (u32 round = 0; round < rounds; round++) {
-    const u32 roll = dice(thread, round), length = (roll >> 2) % 66;
+    const u32 roll = round_hash(thread, round), length = (roll >> 2) % 66;
     const bool sends = roll % 4 != 0;
     u8* payload = places[(roll >> 9) % 3] + (roll >> 12 & 1 ? (roll >> 13) % 8 : 0);
     for (u32 i = 0; i < length; i++) payload[i] = u8(roll + 7 * i);

@@ -27,7 +27,7 @@ __global__ void __launch_bounds__(256) self_test(Ring ring, u64 count, u32 lengt
   }
 }
 
-// Answers each step of `*round` with the GPU's clock, and gives up if the host goes quiet.
+// Answers each increment of `*round` with the GPU's clock, and gives up if the host stops asking.
 __global__ void tell_time(const volatile u64* round, volatile u64* times, u32 rounds) {
   for (u32 i = 0; i < rounds; i++) {
     const u64 start_ns = now_ns();

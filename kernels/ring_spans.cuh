@@ -27,7 +27,7 @@ CUPTI_RING_FN Status send_span(const Ring& ring, const char* label, u64 start_ns
 
 }  // namespace detail
 
-// Records an instant. Every thread that calls it makes a record, so most kernels pick one a block.
+// Records an instant. Every calling thread makes a record, so usually one thread per block calls it.
 // A slot must have room for 24 bytes and the label.
 template <u32 N>
 CUPTI_RING_FN Status mark(const Ring& ring, const char (&label)[N]) {

@@ -110,7 +110,7 @@ CUPTI_RING_FN u32 rank_in(u32 lanes) { return __popc(lanes & ((1u << lane()) - 1
 // time.
 CUPTI_RING_FN bool is_alone() { return __popc(__activemask()) == 1; }
 
-// The lanes that are here together with the same ring.
+// The active lanes of this warp that are sending to the same ring.
 CUPTI_RING_FN u32 peers(const Ring& ring) {
   return __match_any_sync(__activemask(), u64(ring.state));
 }
@@ -189,7 +189,7 @@ CUPTI_RING_FN Grant claim(const Ring& ring, u32 wanted) {
       __nanosleep(delay_ns);
       const Window before = window;
       window.bits = load_relaxed(&ring.state->window);
-      // A refusal from before this call may be about a ring that has long been emptied.
+      // A refusal from before this call may be stale: the consumer may have emptied the ring since.
       const bool fresh = window.generation() != initial_generation;
       if (fresh && window.free() <= 0 && window.status_when_empty() != Status::Sent) {
         return {0, 0, window.status_when_empty()};
@@ -205,7 +205,7 @@ CUPTI_RING_FN Grant claim_together(const Ring& ring, u32 lanes, u32 wanted) {
   const u32 leader = __ffs(lanes) - 1;
   Grant grant{};
   if (lane() == leader) grant = claim(ring, wanted);
-  __syncwarp(lanes);  // Unlike a shuffle, this passes on what the leader acquired.
+  __syncwarp(lanes);  // Unlike a shuffle, this orders the other lanes after the leader's acquire.
   return {__shfl_sync(lanes, grant.first, leader), __shfl_sync(lanes, grant.count, leader),
           Status(__shfl_sync(lanes, u32(grant.rest), leader))};
 }

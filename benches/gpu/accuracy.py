@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Measures how true the figures of `report --view efficiency` are, on a machine with a GPU.
+"""Measures the accuracy of `report --view efficiency`, on a machine with a GPU.
 
-With no job, they are held against kernels of known traffic. With one, against replay of its kernels.
+With no job, its figures are compared with kernels of known traffic. With a job, they are compared
+with counters measured by replaying the job's kernels.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-// Keeps the GPU's queue full for three seconds and then ends badly: `busy MICROSECONDS ENDING`.
+// Keeps the GPU's queue full for three seconds and then ends abnormally: `busy MICROSECONDS ENDING`.
 // ENDING is _exit, abort, trap, hang, or a signal's number. It prints how many kernels had finished.
 #include <unistd.h>
 

@@ -25,7 +25,7 @@ NSYS = "profile -t cuda,nvtx -s none --cpuctxsw=none --cuda-graph-trace=node -o"
 
 
 @dataclass
-class Contestant:
+class Runner:
     """One workload, running under one tracer."""
 
     tracer: str
@@ -33,7 +33,7 @@ class Contestant:
     seconds_per_unit: list[float] = field(default_factory=list)
 
     def ask(self, turn: float | str) -> None:
-        """Begin a turn of so many seconds, or of whatever else the workload understands."""
+        """Begin a turn. `turn` is its length in seconds, or a command that the workload knows."""
         assert self.process.stdin
         print(turn, file=self.process.stdin, flush=True)
 
@@ -88,38 +88,38 @@ def tracer_command(
     return commands[name]
 
 
-def race(workload: str, folder: Path, options: argparse.Namespace) -> list[Contestant]:
+def time_in_turns(workload: str, folder: Path, options: argparse.Namespace) -> list[Runner]:
     command = workload_command(workload, folder)
-    contestants, outputs = [], {tracer: tempfile.mkdtemp(dir=folder) for tracer in options.tracers}
+    runners, outputs = [], {tracer: tempfile.mkdtemp(dir=folder) for tracer in options.tracers}
     for tracer, output in outputs.items():
         needs_python = tracer in IN_PYTHON or "--torch" in tracer
         if command[0] == sys.executable or not needs_python:
             whole = tracer_command(tracer, folder, output, options) + command
             pipe = subprocess.PIPE
             process = subprocess.Popen(whole, stdin=pipe, stdout=pipe, text=True)
-            contestants.append(Contestant(tracer, process))
+            runners.append(Runner(tracer, process))
     # They start up and warm up side by side, on all cores, and only then are pinned.
-    for contestant in contestants:
-        contestant.ask(0.2)
-    for contestant in contestants:
-        contestant.answer()
-        pin(contestant.process.pid, options.cores)
+    for runner in runners:
+        runner.ask(0.2)
+    for runner in runners:
+        runner.answer()
+        pin(runner.process.pid, options.cores)
     for tracer, output in outputs.items():
         if tracer.startswith("cuscope-stopped"):
             stop = [options.cuscope, "ctl", "stop", output]
             subprocess.run(stop, check=True, capture_output=True)
     for _ in range(options.rounds):
-        for contestant in random.sample(contestants, len(contestants)):
-            contestant.ask(options.seconds)
-            units, seconds = contestant.answer()
-            contestant.seconds_per_unit.append(seconds / units)
-    # Some peers take longer to write their traces than the turns took, and that is not measured.
-    for contestant in contestants:
-        for pid in [contestant.process.pid, *descendants(contestant.process.pid)]:
+        for runner in random.sample(runners, len(runners)):
+            runner.ask(options.seconds)
+            units, seconds = runner.answer()
+            runner.seconds_per_unit.append(seconds / units)
+    # Some profilers take longer to write their traces than the turns took. That is not measured.
+    for runner in runners:
+        for pid in [runner.process.pid, *descendants(runner.process.pid)]:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-        contestant.process.wait()
-    return contestants
+        runner.process.wait()
+    return runners
 
 
 def descendants(pid: int) -> list[int]:
@@ -169,8 +169,8 @@ def main() -> None:
         for workload in options.workloads:
             times: dict[str, list[float]] = {}
             for _ in range(options.starts):
-                for contestant in race(workload, Path(name), options):
-                    times.setdefault(contestant.tracer, []).extend(contestant.seconds_per_unit)
+                for runner in time_in_turns(workload, Path(name), options):
+                    times.setdefault(runner.tracer, []).extend(runner.seconds_per_unit)
             bases = [base for base in ("untraced", "idle-cupti", "floor") if base in times]
             print(f"\n{workload:32}{'us/unit':>10}", *(f"{'/ ' + base:>18}" for base in bases))
             for tracer, own in times.items():

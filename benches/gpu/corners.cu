@@ -1,4 +1,4 @@
-// Uses of CUDA that are hard to trace, for corners.py. Its arguments are a script, of the words in `main`.
+// Uses of CUDA that are hard to trace, for corners.py. Each argument is a command that `main` runs.
 #include <cstdio>
 #include <cstdlib>
 #include <cuda.h>
@@ -65,7 +65,7 @@ static void fill_green_context() {
   printf("%u\n", part.sm.smCount);
 }
 
-// A full command buffer is the one overhead whose record has data to free.
+// A full command buffer is the only kind of overhead whose CUPTI record has data to free.
 static void overfill_queue() {
   spin<<<1, 1, 0, stream>>>(1000000000);
   for (int left = 4000; left--;) five_ticks();

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Checks on a real GPU what is hard to trace: graphs, mapped memory, green contexts and overheads.
 
-It needs nvcc, pyarrow, PyTorch and Triton, whose CUPTI is the older one tried. It exits with 1 if
-a check fails.
+It needs nvcc, pyarrow, PyTorch and Triton. The CUPTI that Triton ships serves as the older version
+to test. It exits with 1 if a check fails.
 """
 
 import csv
@@ -17,14 +17,14 @@ from pathlib import Path
 
 from compare import HERE
 from endure import PIPE, kernels, rows
-from programs import Verdict, guest
+from programs import Verdict, plain_program
 
 LIMIT = ["timeout", "--kill-after=2", "40"]
 WHOLE = "--enable whole-graphs"
 
 
 class Recording:
-    """One run of `cuscope record`, which gets an order each time that the program pauses."""
+    """One run of `cuscope record`. When the program waits, `cuscope ctl` gets the next order."""
 
     def __init__(
         self, folder: Path, flags: str, command: list[str], orders: str = "", cupti: str = ""
@@ -92,7 +92,7 @@ def overheads(folder: Path, cupti: str) -> Verdict:
 
 
 def segments(folder: Path) -> Verdict:
-    it = Recording(folder, "", guest("expandable_segments"))
+    it = Recording(folder, "", plain_program("expandable_segments"))
     findings = [next(iter(row.values())) for row in it.view("findings")]
     blocked = {row["call"]: row["blocked_ns"] for row in it.view("blocked")}
     peak = max((int(row["peak_bytes"]) for row in it.view("memory")), default=0) / 2**30

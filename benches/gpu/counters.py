@@ -25,7 +25,7 @@ METRICS = [
     "sm__inst_executed_pipe_tensor.sum",
 ]
 NCU = "ncu --clock-control none --cache-control none --print-units base --csv"
-# A kernel that touches no memory still moves some kilobytes, and never the same number.
+# A kernel that touches no memory still moves a few kilobytes, and the amount varies between runs.
 NOISE_BYTES = 1 << 20
 
 Values = dict[tuple[str, str], float]

@@ -18,7 +18,7 @@ from accuracy import table
 TOLERANCE = 0.03
 COPY_BYTES = 4 << 30
 READ, WRITTEN = "dram__bytes_read.sum", "dram__bytes_write.sum"
-# The samples cannot give shorter kernels their bytes as exactly.
+# Samples cannot attribute bytes to shorter kernels as exactly.
 SHORTEST_NS = 80_000
 
 

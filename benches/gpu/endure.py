@@ -16,7 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from compare import Contestant, build, descendants
+from compare import Runner, build, descendants
 from pyarrow import parquet
 
 PIPE = subprocess.PIPE
@@ -40,8 +40,8 @@ def resident_mib(pid: int) -> float:
     return pages * os.sysconf("SC_PAGESIZE") / 2**20
 
 
-class Rig:
-    """Starts the programs in `folder`, and keeps the verdicts."""
+class Harness:
+    """The checks. They run the programs in `folder`, and note whether any has failed."""
 
     def __init__(self, folder: Path, cuscope: str, seconds: float) -> None:
         self.folder, self.cuscope, self.seconds, self.failed = folder, cuscope, seconds, False
@@ -64,7 +64,7 @@ class Rig:
         return self.start(["env", f"CUDA_INJECTION64_PATH={self.folder}/floor.so"], command)
 
     def endings(self) -> None:
-        """How much finished work is missing after each way to die, with a queue that is never empty."""
+        """How much finished work is missing after each abnormal exit, with a GPU that stays busy."""
         statuses = {"_exit": 0, "abort": -6, "trap": 1, "2": -2, "15": -15, "9": -9}
         for microseconds in (1000, 8):
             for ending, status in statuses.items():
@@ -79,11 +79,11 @@ class Rig:
                 )
 
     def interruptions(self) -> None:
-        """SIGTERM from outside, in the middle of a storm of launches."""
+        """SIGTERM from outside, while the program launches kernels as fast as it can."""
         found = []
         for _ in range(8):
             recorder, trace = self.record("storm launches 1")
-            storm = Contestant("storm", recorder)
+            storm = Runner("storm", recorder)
             storm.ask(0.1)
             storm.answer()
             storm.ask(10)
@@ -94,7 +94,7 @@ class Rig:
         self.verdict(whole == len(found), f"SIGTERM amid launches: {whole} of {len(found)} whole")
 
     def hangs(self) -> None:
-        """Each of the three ways to name a hung kernel."""
+        """Each of the three ways to get a hung kernel into the trace."""
         for way in ("Ctrl-C", "snapshot", "time-out"):
             flags = ["--hang-timeout=1s"] if way == "time-out" else []
             recorder, trace = self.record("busy 8 hang", *flags)
@@ -114,7 +114,7 @@ class Rig:
         """Starts and stops under a replaying graph, and under eight launching threads."""
         for command, times in (("storm graphs 1", 100), ("storm launches 8", 10)):
             recorder, trace = self.record(command)
-            storm = Contestant(command, recorder)
+            storm = Runner(command, recorder)
             storm.ask(0.1)
             storm.answer()
             for _ in range(times):
@@ -128,14 +128,14 @@ class Rig:
             self.verdict(passed, f"{command}, {times} stops: {kernels(trace)} kernels, lost {lost}")
 
     def hold(self, command: str, seconds: float) -> None:
-        floor = Contestant("floor", self.floor(command))
+        floor = Runner("floor", self.floor(command))
         floor.ask(2)
         floor.answer()
         base = resident_mib(floor.process.pid)
         floor.process.communicate()
 
         recorder, trace = self.record(command)
-        storm, launched, grown = Contestant(command, recorder), 0, []
+        storm, launched, grown = Runner(command, recorder), 0, []
         for _ in range(6):
             storm.ask(seconds / 6)
             launched += storm.answer()[0]
@@ -150,11 +150,11 @@ class Rig:
         )
 
     def rate(self) -> None:
-        """The card's top rate: nothing lost, in flat memory."""
+        """At the GPU's highest launch rate, nothing is lost and memory does not grow."""
         self.hold("storm graphs 2", self.seconds)
 
     def threads(self) -> None:
-        """The same with 64 launching threads."""
+        """Like `rate`, with 64 launching threads."""
         self.hold("storm launches 64", self.seconds / 6)
 
     def startup(self) -> None:
@@ -170,7 +170,7 @@ class Rig:
         for _ in range(5):
             for name, starter in starters.items():
                 began = time.perf_counter()
-                storm = Contestant(name, starter())
+                storm = Runner(name, starter())
                 storm.ask(0)
                 storm.answer()
                 first[name].append(time.perf_counter() - began)
@@ -192,10 +192,10 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         build(Path(name), "storm", "busy")
-        rig = Rig(Path(name), options.cuscope, options.seconds)
+        harness = Harness(Path(name), options.cuscope, options.seconds)
         for check in options.checks:
-            getattr(rig, check)()
-    sys.exit(rig.failed)
+            getattr(harness, check)()
+    sys.exit(harness.failed)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ std::vector<uint8_t*>& spare = *new std::vector<uint8_t*>;
 bool counts = false;
 long kernels = 0;
 
-void CUPTIAPI lend(uint8_t** buffer, size_t* bytes, size_t* max_records) {
+void CUPTIAPI buffer_requested(uint8_t** buffer, size_t* bytes, size_t* max_records) {
   std::lock_guard<std::mutex> held(lock);
   if (spare.empty()) spare.push_back(static_cast<uint8_t*>(calloc(kBufferBytes, 1)));
   *buffer = spare.back();
@@ -28,7 +28,7 @@ void CUPTIAPI lend(uint8_t** buffer, size_t* bytes, size_t* max_records) {
   spare.pop_back();
 }
 
-void CUPTIAPI take_back(CUcontext, uint32_t, uint8_t* buffer, size_t, size_t used) {
+void CUPTIAPI buffer_completed(CUcontext, uint32_t, uint8_t* buffer, size_t, size_t used) {
   std::lock_guard<std::mutex> held(lock);
   CUpti_Activity* record = nullptr;
   while (counts && cuptiActivityGetNextRecord(buffer, used, &record) == CUPTI_SUCCESS) {
@@ -46,7 +46,7 @@ void print_count() {
 
 extern "C" int InitializeInjection() {
   const char* mode = getenv("FLOOR");
-  if (cuptiActivityRegisterCallbacks(lend, take_back) != CUPTI_SUCCESS) abort();
+  if (cuptiActivityRegisterCallbacks(buffer_requested, buffer_completed) != CUPTI_SUCCESS) abort();
   if (mode && strcmp(mode, "nothing") == 0) return 1;
   counts = mode && strcmp(mode, "count") == 0;
   if (counts) atexit(print_count);

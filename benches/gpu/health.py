@@ -165,7 +165,7 @@ def check_trace(cuscope: str, trace: Path, smi: list[list[str]], energy: EnergyC
     def check_joules(what: str, joules: float, from_ns: int, to_ns: int) -> bool:
         counter = energy.joules[uuid]
         used = value_at(counter, to_ns) - value_at(counter, from_ns)
-        # Each end may be a step of the counter off, which is up to 100 ms.
+        # The energy counter advances in steps of up to 100 ms, so each end may be off by one step.
         return check(what, joules, used, used * (0.01 + 2e8 / (to_ns - from_ns)))
 
     last_ns = samples[-1]["start_ns"] + samples[-1]["duration_ns"]

@@ -1,4 +1,5 @@
-// Makes a CUDA context, and ends: `host context` as usual, and `host pthread_exit` by that call.
+// Creates a CUDA context and exits: normally with `host context`, and through pthread_exit with
+// `host pthread_exit`.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
@@ -23,7 +24,7 @@ static int make_context(void) {
          ((int (*)(void **, int))dlsym(driver, "cuDevicePrimaryCtxRetain"))(&context, 0);
 }
 
-// The loader's lock is held meanwhile.
+// The dynamic loader holds its lock while this runs.
 __attribute__((constructor)) static void on_load(void) {
   if (getenv("START_ON_LOAD") && make_context()) exit(1);
 }

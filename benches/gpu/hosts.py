@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Checks on a real GPU that awkward programs and machines are neither harmed nor recorded in part.
+"""Checks on a real GPU that recording neither harms unusual programs nor silently misses their work.
 
 It needs root, cc, pyarrow, PyTorch and CuPy, and exits with 1 if a check fails.
 """
@@ -20,7 +20,7 @@ from endure import kernels, rows
 Verdict = tuple[bool, str]
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 CLEAN = {name: os.environ.get(name, "") for name in ("PATH", "HOME", "LD_LIBRARY_PATH")}
-# Compiling has NVRTC save and restore signal actions.
+# NVRTC saves and restores signal actions while it compiles.
 LAUNCH = """
 import ctypes, os, signal, subprocess, sys, time, cupy
 kernel = cupy.RawKernel('extern "C" __global__ void marked() {} // %d' % os.getpid(), "marked")
@@ -40,22 +40,22 @@ def python(script: str) -> list[str]:
     return [sys.executable, "-c", script]
 
 
-class Rig:
+class Harness:
     """Records into `folder`, which any user may read and which has `host` and `host.so`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def check(self, command: list[str], expected: tuple[int, int, str], *before: str) -> Verdict:
-        """Expects the status, the kernels, and words of the only loss or else no loss."""
+        """`expected` is the exit status, the kernel count, and text in the only loss ("": no loss)."""
         trace = Path(tempfile.mkdtemp(dir=self.folder))
         trace.chmod(0o777)
         whole = [*before, f"{self.folder}/cuscope", "record", "-o", str(trace), "--", *command]
         done = subprocess.run(whole, capture_output=True, text=True, timeout=90, cwd=self.folder)
         status, count, words = expected
         lost = [row["detail"] or row["cause"] for row in rows(trace, "losses")]
-        is_told = len(lost) == 1 and words in lost[0] if words else not lost
-        passed = (done.returncode, kernels(trace)) == (status, count) and is_told
+        has_expected_loss = len(lost) == 1 and words in lost[0] if words else not lost
+        passed = (done.returncode, kernels(trace)) == (status, count) and has_expected_loss
         finding = f"status {done.returncode}, {kernels(trace)} kernels, lost {lost}"
         return passed, finding if passed else f"{finding}\n{done.stderr[-1500:]}"
 
@@ -94,7 +94,7 @@ class Rig:
         return self.check(python(script), (0, 100, ""))
 
     def pod(self) -> Verdict:
-        """A user with no home, whose only folders anyone can change."""
+        """As in a container: the user has no home, and every writable folder is world-writable."""
         mount = 'mount -t tmpfs -o mode=777 none /var/tmp && exec "$@"'
         homes = [f"{name}=/var/tmp" for name in ("HOME", "TMPDIR", "XDG_CACHE_HOME")]
         pod = ["unshare", "--mount", "sh", "-c", mount, "sh", *NOBODY, "env", *homes]
@@ -111,7 +111,7 @@ class Rig:
 def main() -> None:
     cuscope = Path(shutil.which("cuscope") or sys.exit("cuscope is not on the PATH"))
     with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(16) as pool:
-        folder, rig = Path(name), Rig(Path(name))
+        folder, harness = Path(name), Harness(Path(name))
         folder.chmod(0o755)
         (folder / "lib").mkdir()
         shutil.copy(cuscope, folder)
@@ -119,9 +119,17 @@ def main() -> None:
         for flags in (["-o", "host"], ["-shared", "-fPIC", "-o", "host.so"]):
             subprocess.run(["cc", f"{HERE}/host.c", "-pthread", *flags], cwd=folder, check=True)
         checks: list[Callable[[], Verdict]] = [
-            *(rig.sigterm, rig.late_library, rig.descriptors, rig.pthread_exit, rig.pod),
-            *(rig.constructor, rig.clean_worker, rig.clean_launcher, rig.no_false_alarm),
-            *(rig.other_user, rig.other_user_with_library),
+            harness.sigterm,
+            harness.late_library,
+            harness.descriptors,
+            harness.pthread_exit,
+            harness.pod,
+            harness.constructor,
+            harness.clean_worker,
+            harness.clean_launcher,
+            harness.no_false_alarm,
+            harness.other_user,
+            harness.other_user_with_library,
         ]
         failed = False
         for check, run in [(check, pool.submit(check)) for check in checks]:

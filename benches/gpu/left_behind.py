@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
-"""Measures what a process pays once `cuscope.record()` is over, beside CUPTI with nothing on.
+"""Measures the overhead that remains after `cuscope.record()` ends, and that of an idle CUPTI.
 
 Processes take turns on one core, before and after each has used CUPTI in its own way. A process's
-time is divided by that of the untraced ones in the same round, and then by its own figure from
-before, which takes out both the host's drift and what sets one process apart from another.
+time is divided by that of the untraced processes in the same round, which cancels the host's drift.
+That is divided by the process's own ratio from before, which cancels differences between processes.
 """
 
 import ctypes
@@ -27,11 +27,14 @@ buffer = ctypes.create_string_buffer(4 << 20)
 Size = ctypes.POINTER(ctypes.c_size_t)
 
 
-def lend(address: Any, size: Any, most_records: Any) -> None:
+def buffer_requested(address: Any, size: Any, most_records: Any) -> None:
     address[0], size[0], most_records[0] = ctypes.addressof(buffer), len(buffer), 0
 
 
-callbacks = ctypes.CFUNCTYPE(None, Size, Size, Size)(lend), ctypes.CFUNCTYPE(None)(lambda: None)
+callbacks = (
+    ctypes.CFUNCTYPE(None, Size, Size, Size)(buffer_requested),
+    ctypes.CFUNCTYPE(None)(lambda: None),
+)
 
 
 def use_cupti(way: str, work: Callable[[], object]) -> None:
@@ -83,7 +86,7 @@ def ask(process: subprocess.Popen[str], word: str) -> float:
 
 
 def relative_times(processes: list[subprocess.Popen[str]], workload: str) -> list[float]:
-    """Each one's time over that of the first ones, which are untraced."""
+    """Each process's time divided by that of the first processes, which are untraced."""
     rounds, bases = [], []
     for _ in range(ROUNDS):
         times = {it: ask(it, workload) for it in random.sample(processes, len(processes))}

@@ -20,14 +20,14 @@ from pathlib import Path
 
 from compare import HERE
 from endure import losses, rows
-from programs import Verdict, guest, report, run
+from programs import Verdict, plain_program, report, run
 
 TARGET = 0.99
 
 
 @dataclass
 class Work:
-    """A kernel, copy or set, with the user's line as `file:line`."""
+    """A kernel, copy or memset, with the user's line as `file:line`."""
 
     name: str
     duration_ns: int
@@ -85,7 +85,7 @@ def both(first: Verdict, second: Verdict) -> Verdict:
     return first[0] and second[0], f"{first[1]}; {second[1]}"
 
 
-class Rig:
+class Harness:
     """Records into `folder`."""
 
     def __init__(self, folder: Path, cuscope: str) -> None:
@@ -105,7 +105,7 @@ class Rig:
         return share(work, lambda it: it.is_labelled(it.label), "have the line that PyTorch gives")
 
     def graph(self) -> Verdict:
-        """Each replayed kernel must have the label of its twin in the step that was not captured."""
+        """Each replayed kernel must have the label of the same kernel in an uncaptured step."""
         work = [each for each in read(self.job("graph")) if each.name != "copy or set"]
         labels: dict[str, list[str]] = {}
         for each in work:
@@ -140,7 +140,7 @@ class Rig:
         )
 
     def caller(self, name: str, source: str) -> Verdict:
-        work = read(self.record(name, guest(name)))
+        work = read(self.record(name, plain_program(name)))
         lines = Counter(each.source for each in work)
         passed, finding = share(work, lambda it: bool(it.place), "have a line")
         return passed and lines.most_common(1)[0][0] == source, f"{finding} {lines.most_common(2)}"
@@ -170,23 +170,26 @@ def main() -> None:
     parser.add_argument("--keep", help="a new folder in which to leave the traces")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(16) as pool:
-        library, rig = Path(name, "site-packages"), Rig(Path(options.keep or name), options.cuscope)
+        library, harness = (
+            Path(name, "site-packages"),
+            Harness(Path(options.keep or name), options.cuscope),
+        )
         library.mkdir()
-        rig.folder.mkdir(exist_ok=True)
+        harness.folder.mkdir(exist_ok=True)
         shutil.copy(HERE / "line_labels.py", library / "labels.py")
         os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", f"{name}/inductor")
         os.environ["PYTHONPATH"] = str(library)
         checks = {
-            "eager": pool.submit(rig.eager),
-            "graph": pool.submit(rig.graph),
-            "compiled": pool.submit(rig.compiled, "compiled"),
-            "reduce-overhead": pool.submit(rig.compiled, "reduce_overhead"),
-            "jax": pool.submit(rig.caller, "jax", "state = step(state)"),
-            "cupy": pool.submit(rig.caller, "cupy", "state = cupy.sqrt(state + 1)"),
-            "triton": pool.submit(rig.caller, "triton", "kernel[(1,)](values)"),
-            "native": pool.submit(rig.native, "launches"),
-            "native graphs": pool.submit(rig.native, "graphs"),
-            "pauses": pool.submit(rig.pauses),
+            "eager": pool.submit(harness.eager),
+            "graph": pool.submit(harness.graph),
+            "compiled": pool.submit(harness.compiled, "compiled"),
+            "reduce-overhead": pool.submit(harness.compiled, "reduce_overhead"),
+            "jax": pool.submit(harness.caller, "jax", "state = step(state)"),
+            "cupy": pool.submit(harness.caller, "cupy", "state = cupy.sqrt(state + 1)"),
+            "triton": pool.submit(harness.caller, "triton", "kernel[(1,)](values)"),
+            "native": pool.submit(harness.native, "launches"),
+            "native graphs": pool.submit(harness.native, "graphs"),
+            "pauses": pool.submit(harness.pauses),
         }
         failed = report(checks)
     sys.exit(failed)

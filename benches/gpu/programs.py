@@ -15,15 +15,15 @@ from pathlib import Path
 
 from compare import HERE, build
 from endure import kernels, losses, rows
-from guests import LAUNCHES
+from plain_programs import LAUNCHES
 
-GUESTS = f"{HERE}/guests.py"
+PLAIN_PROGRAMS = f"{HERE}/plain_programs.py"
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
 Verdict = tuple[bool, str]
 
 
-def guest(name: str) -> list[str]:
-    return [sys.executable, GUESTS, name]
+def plain_program(name: str) -> list[str]:
+    return [sys.executable, PLAIN_PROGRAMS, name]
 
 
 def run(command: list[str]) -> str:
@@ -44,8 +44,8 @@ def report(checks: dict[str, Future[Verdict]]) -> bool:
     return failed
 
 
-class Rig:
-    """Records into `folder`, which has the floor and `storm`."""
+class Harness:
+    """The checks. They record into `folder`, which holds the builds of floor.cpp and storm.cu."""
 
     def __init__(self, folder: Path, cuscope: str) -> None:
         self.folder, self.cuscope = folder, cuscope
@@ -69,7 +69,7 @@ class Rig:
 
     def backward(self) -> Verdict:
         """The kernels that autograd's thread launches belong to the main thread's range."""
-        trace = self.record(guest("pytorch"))
+        trace = self.record(plain_program("pytorch"))
         ranges = {row["range_id"]: row for row in rows(trace, "ranges")}
         main = next(row["thread"] for row in ranges.values() if row["name"] == "backward")
         others = [row["range_id"] for row in rows(trace, "kernels") if row["thread"] != main]
@@ -77,12 +77,12 @@ class Rig:
         return set(names) == {"backward"}, f"another thread's kernels are in {dict(names)}"
 
     def operators(self) -> Verdict:
-        found = rows(self.record(guest("worker"), "--torch"), "ranges")
+        found = rows(self.record(plain_program("worker"), "--torch"), "ranges")
         shapes = Counter(row["shapes"] for row in found if row["name"] == "aten::add_")
         return shapes.total() == LAUNCHES and None not in shapes, f"aten::add_ of {dict(shapes)}"
 
     def session(self) -> Verdict:
-        """A session in a recorded program is refused, and told who has CUPTI."""
+        """A session inside a recorded program is refused, and the error names who holds CUPTI."""
         probe = ["cupti-probe", "activities", "--only", "counts"]
         command = [self.cuscope, "record", "-o", tempfile.mkdtemp(dir=self.folder), "--", *probe]
         output = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
@@ -96,20 +96,22 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(16) as pool:
         build(Path(name), "storm")
-        rig = Rig(Path(name), options.cuscope)
+        harness = Harness(Path(name), options.cuscope)
         checks = {
-            each: pool.submit(rig.like_floor, guest(each))
+            each: pool.submit(harness.like_floor, plain_program(each))
             for each in ("pytorch", "jax", "cupy", "triton")
         }
         for mode in ("launches", "graphs"):
-            checks[mode] = pool.submit(rig.like_floor, [f"{name}/storm", mode, "8"])
+            checks[mode] = pool.submit(harness.like_floor, [f"{name}/storm", mode, "8"])
         workers = {"forked": 3, "spawned": 1, "cuda_first": 1, "profiled": 2, "profiled_later": 2}
         for each, count in workers.items():
-            checks[each] = pool.submit(rig.whole, guest(each), count * LAUNCHES)
-        checks["torchrun"] = pool.submit(rig.whole, [*TORCHRUN, GUESTS, "worker"], 2 * LAUNCHES)
-        checks["backward"] = pool.submit(rig.backward)
-        checks["--torch"] = pool.submit(rig.operators)
-        checks["session"] = pool.submit(rig.session)
+            checks[each] = pool.submit(harness.whole, plain_program(each), count * LAUNCHES)
+        checks["torchrun"] = pool.submit(
+            harness.whole, [*TORCHRUN, PLAIN_PROGRAMS, "worker"], 2 * LAUNCHES
+        )
+        checks["backward"] = pool.submit(harness.backward)
+        checks["--torch"] = pool.submit(harness.operators)
+        checks["session"] = pool.submit(harness.session)
         failed = report(checks)
     sys.exit(failed)
 

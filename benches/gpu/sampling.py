@@ -66,7 +66,7 @@ def cost(record: list[str], folder: Path, args: argparse.Namespace) -> bool:
 
     starts = sorted(kernels["start_ns"].to_pylist())
     rates = [(bisect.bisect(starts, b) - bisect.bisect(starts, a)) / (b - a) for a, b in turns]
-    # Each sampled turn is held against the plain ones on either side of it.
+    # Each sampled turn is compared with the unsampled turns before and after it.
     ratios = [(rates[at - 1] + rates[at + 1]) / 2 / rates[at] for at in range(1, len(rates), 2)]
     low, median, high = statistics.quantiles(ratios)
     print("kernels a second:", " ".join(f"{rate * 1e9:.0f}" for rate in rates))

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures what sampled graphs cost and how true they are: `serving.py FOLDER CHECK…`.
+"""Measures the cost and the accuracy of sampling graph launches: `serving.py FOLDER CHECK…`.
 
 It needs nvcc, pyarrow, PyTorch and transformers, leaves its recordings in FOLDER, and exits with 1 if
 a check fails. Speed is only printed.
@@ -15,7 +15,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from compare import HERE, Contestant, build, pin, ratio, tracer_command
+from compare import HERE, Runner, build, pin, ratio, tracer_command
 from endure import losses, rows
 from pyarrow import parquet
 
@@ -26,7 +26,7 @@ TRACERS += ["cuscope-stopped", "cuscope-stopped --graph-nodes 2%"]
 PIPE = subprocess.PIPE
 
 
-class Rig:
+class Harness:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options, self.folder, self.failed = options, options.folder, False
 
@@ -44,7 +44,7 @@ class Rig:
     def view(self, trace: Path, view: str) -> list[dict[str, Any]]:
         return list(json.loads(self.cuscope("report", trace, "--view", view, "--format", "json")))
 
-    def race(
+    def time_in_turns(
         self,
         name: str,
         program: list[str],
@@ -53,37 +53,37 @@ class Rig:
         turns: list[str],
     ) -> None:
         """Give each tracer's copy of the program the same turns, and print their mean times."""
-        contestants = []
+        runners = []
         for tracer in tracers:
             wrapper = tracer_command(
                 tracer, self.folder, str(self.trace(name, tracer)), self.options
             )
             command = [*wrapper, sys.executable, *program]
             process = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True)
-            contestants.append(Contestant(tracer, process))
+            runners.append(Runner(tracer, process))
         # Each warms up alone: a kernel that is interrupted for another process lasts far longer.
-        for contestant in contestants:
-            contestant.ask("start")
-        for contestant in contestants:
-            contestant.answer()
-        for contestant in contestants:
+        for runner in runners:
+            runner.ask("start")
+        for runner in runners:
+            runner.answer()
+        for runner in runners:
             for turn in warm_up:
-                contestant.ask(turn)
-                contestant.answer()
-            pin(contestant.process.pid, 4)
+                runner.ask(turn)
+                runner.answer()
+            pin(runner.process.pid, 4)
         for tracer in tracers:
             if tracer.startswith("cuscope-stopped"):
                 self.cuscope("ctl", "stop", self.trace(name, tracer))
         times: dict[tuple[str, str], list[float]] = {}
         for turn in turns * self.options.rounds:
-            for contestant in random.sample(contestants, len(contestants)):
-                contestant.ask(turn)
-                units, seconds = contestant.answer()
-                times.setdefault((contestant.tracer, turn), []).append(seconds / units)
-        for contestant in contestants:
-            contestant.process.communicate()
-            if contestant.process.returncode:
-                self.verdict(False, f"{name} ended with {contestant.process.returncode}")
+            for runner in random.sample(runners, len(runners)):
+                runner.ask(turn)
+                units, seconds = runner.answer()
+                times.setdefault((runner.tracer, turn), []).append(seconds / units)
+        for runner in runners:
+            runner.process.communicate()
+            if runner.process.returncode:
+                self.verdict(False, f"{name} ended with {runner.process.returncode}")
 
         print(f"\n{name:34}", *(f"{turn:>20}" for turn in turns))
         usual = (statistics.median(times["untraced", turn]) * 1e6 for turn in turns)
@@ -113,12 +113,14 @@ class Rig:
     def replays(self) -> None:
         """A decode step that is waited for, and one that is queued 20 ahead."""
         turns = [f"{size} {ahead} 200" for size in ("8B", "0.5B") for ahead in (1, 20)]
-        self.race("replays", [f"{HERE}/replays.py"], TRACERS, ["8B 20 100", "0.5B 20 100"], turns)
+        self.time_in_turns(
+            "replays", [f"{HERE}/replays.py"], TRACERS, ["8B 20 100", "0.5B 20 100"], turns
+        )
         self.estimates("replays")
 
     def engine(self, name: str) -> None:
         tracers = ["untraced", "cuscope", SAMPLED]
-        self.race(name, [f"{HERE}/engines.py", name], tracers, ["answer"] * 2, ["answer"])
+        self.time_in_turns(name, [f"{HERE}/engines.py", name], tracers, ["answer"] * 2, ["answer"])
         self.estimates(name)
         print(self.cuscope("report", self.trace(name, SAMPLED)))
 
@@ -140,13 +142,13 @@ class Rig:
             nodes = [row for row in kernels if row["name"] == "node()"]
             samples = Counter(row["correlation_id"] for row in nodes)
             runs = [row["correlation_id"] for row in rows(trace, "graph_runs")]
-            # Each sample that follows a run has taken one switch, and the run after it another.
+            # Each change between a sampled launch and a whole run switched CUPTI's mode once.
             order = sorted([*runs, *samples])
             changes = sum(
                 (a in samples) != (b in samples) for a, b in zip(order, order[1:], strict=False)
             )
             found = len(set(order)), len(order), sum(row["name"] == "single()" for row in kernels)
-            # A kernel whose end a later run has overwritten is far longer than any that adds 1.
+            # These kernels only add 1, so a long one had its end time overwritten by a later run.
             tiny = [row["duration_ns"] for row in kernels if row["name"] in ("node()", "single()")]
             too_long = sum(duration_ns > 100_000 for duration_ns in tiny)
             self.verdict(
@@ -170,10 +172,10 @@ def main() -> None:
     random.seed(0)
     options.folder.mkdir(parents=True)
     build(options.folder, "switches")
-    rig = Rig(options)
+    harness = Harness(options)
     for check in options.checks:
-        getattr(rig, check)()
-    sys.exit(rig.failed)
+        getattr(harness, check)()
+    sys.exit(harness.failed)
 
 
 if __name__ == "__main__":

@@ -25,11 +25,11 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-struct Lane {
+struct Launcher {
   cudaStream_t stream;
   cudaGraphExec_t graph = nullptr;
 
-  explicit Lane(bool as_graph) {
+  explicit Launcher(bool as_graph) {
     check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
     if (!as_graph) return;
     cudaGraph_t captured;
@@ -50,18 +50,18 @@ int main(int argc, char** argv) {
     fprintf(stderr, "usage: storm launches|graphs THREADS\n");
     return 2;
   }
-  std::vector<Lane> lanes;
-  for (int i = atoi(argv[2]); i > 0; i--) lanes.emplace_back(strcmp(argv[1], "graphs") == 0);
+  std::vector<Launcher> launchers;
+  for (int i = atoi(argv[2]); i > 0; i--) launchers.emplace_back(strcmp(argv[1], "graphs") == 0);
 
   for (double seconds; scanf("%lf", &seconds) == 1;) {
     std::atomic<long> kernels{0};
     std::vector<std::thread> threads;
     const auto start = Clock::now();
-    for (const Lane& lane : lanes) {
+    for (const Launcher& launcher : launchers) {
       threads.emplace_back([&] {
         do {
-          for (int i = 0; i < kBurstsPerWait; i++) lane.burst();
-          check(cudaStreamSynchronize(lane.stream));
+          for (int i = 0; i < kBurstsPerWait; i++) launcher.burst();
+          check(cudaStreamSynchronize(launcher.stream));
           kernels += kBurstsPerWait * kKernelsPerBurst;
         } while (seconds_since(start) < seconds);
       });

@@ -1,4 +1,4 @@
-// Does to graphs all that could upset a tracer which switches between whole graphs and their nodes:
+// Stresses a tracer that switches between tracing whole graphs and tracing their nodes:
 // `switches LAUNCHES`. Four threads each launch a graph that many times. Meanwhile other threads
 // launch single kernels, and capture, update and destroy graphs. It prints what it launched, and
 // fails if a call does or if any kernel ran more or less often than that.

@@ -1,4 +1,4 @@
-"""Lets a workload take turns with its rivals, so that a drifting host slows them all alike.
+"""Lets copies of a workload run in turns, so that drift in the host's speed affects all equally.
 
 For each number of seconds on standard input, a workload runs that long and then prints
 `turn UNITS SECONDS`. The variable PEER names a profiler to run it under.

@@ -1,4 +1,4 @@
-//! A seeded trace of a job with tensor, pipeline and data groups, on hosts whose clocks differ.
+//! A seeded trace of a job with tensor, pipeline and data parallelism, on machines whose clocks differ.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,12 +10,12 @@ use cupti_records::{
 use fastrand::Rng;
 
 const START_NS: i64 = 1_760_000_000_000_000_000;
-/// The ranks of a tensor group, which is one host, and the stages of a pipeline.
+/// The ranks of a tensor group, which is one machine, and the stages of a pipeline.
 const TENSOR: usize = 8;
 const STAGES: usize = 8;
 const MICROBATCHES: usize = 4;
 const MAX_SKEW_NS: i64 = 20_000_000;
-const PAUSE_NS: i64 = 2_000_000;
+const HOST_GAP_NS: i64 = 2_000_000;
 const BYTES: u64 = 32 << 20;
 
 /// A linked, ordered [`Source`] of about 100 records for each rank and step.
@@ -31,7 +31,7 @@ pub struct Cluster {
     random: Rng,
     /// The calls so far in each group, or from one of its ranks to another.
     counts: HashMap<(Name, Option<(usize, usize)>), u64>,
-    /// The records that earlier ones may still follow.
+    /// Records that are held back for ordering, because records with earlier times may still come.
     held: Vec<Record>,
 }
 
@@ -39,7 +39,7 @@ pub struct Cluster {
 struct Rank {
     id: ProcessId,
     skew_ns: i64,
-    /// When its GPU is free, on a true clock.
+    /// When its GPU is next free, before the machine's clock offset is added.
     now_ns: i64,
     launches: u64,
 }
@@ -86,7 +86,7 @@ impl Cluster {
         cluster
     }
 
-    /// The slow rank of a job of so many `ranks`.
+    /// The slow rank of a job with this many `ranks`.
     pub fn straggler(ranks: usize) -> usize {
         ranks * 2 / 3
     }
@@ -195,7 +195,7 @@ impl Cluster {
         }
         for rank in 0..ranks {
             self.compute(rank, "optimizer", 1_000_000);
-            self.ranks[rank].now_ns += PAUSE_NS;
+            self.ranks[rank].now_ns += HOST_GAP_NS;
         }
     }
 }

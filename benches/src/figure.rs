@@ -32,7 +32,7 @@ impl Figure {
         Self::new(name, count as f64 / time.as_secs_f64(), format!("{things}/s"))
     }
 
-    /// A size, in MiB. So is its target.
+    /// A size in MiB. Its target is in MiB too.
     pub fn mebibytes(name: impl Into<String>, bytes: u64) -> Self {
         Self::new(name, bytes as f64 / MIB, "MiB")
     }

@@ -88,7 +88,7 @@ impl Source for Synthetic {
 /// What every step of every rank runs.
 #[derive(Debug)]
 struct Program {
-    /// Each kernel, with its usual duration as its span's.
+    /// Each kernel. The length of its span is its usual duration.
     kernels: Vec<Kernel>,
     operators: Vec<Name>,
     launch: Name,
@@ -203,7 +203,8 @@ impl Rank {
         self.records.push(range.into());
     }
 
-    /// Makes a call, and gives the work that it causes, still with the call's span.
+    /// Records an API call, and returns the GPU work that it causes. That work still has the call's
+    /// span.
     fn call(&mut self, name: &Name, kind: CallKind, duration_ns: i64) -> Work {
         let span = Span::between(self.host_ns, self.host_ns + duration_ns);
         self.host_ns = span.end_ns() + self.random.i64(300..3_000);
@@ -263,7 +264,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_is_ordered_linked_and_the_same_each_time() {
+    fn the_synthetic_trace_is_ordered_linked_and_deterministic() {
         let read = || {
             let records = Collector::new();
             pump(Synthetic::kernels(3_000).ranks(2), records.clone()).unwrap();

@@ -27,7 +27,8 @@ pub fn cargo() -> Command {
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     command.current_dir(root());
-    // These describe xtask's own package. A build script that watches one would run again.
+    // Remove the variables that describe xtask's own package. A build script that watches one of
+    // them would run again.
     for (name, _) in env::vars_os() {
         if name
             .to_str()

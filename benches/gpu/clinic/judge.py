@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compares the first finding on each of the clinic's recordings with what its fix really gained.
+"""Compares the first finding on each of the clinic's recordings with the measured gain of its fix.
 
 It needs no GPU. It prints a table, and exits with 1 if a target is missed.
 """

@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Records each job of the clinic, and times it untraced with and without its fix.
 
-The output folder gets a dataset and a JSON file of the truth for each job. `judge.py` compares
-the two, and needs no GPU.
+The clinic is a set of small jobs, each either healthy or with one known performance problem and its
+fix. For each job, the output folder gets a dataset and a JSON file with the known cause and the
+measured times. `judge.py` compares the two, and needs no GPU.
 """
 
 import argparse
@@ -18,7 +19,7 @@ import traceback
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-# So many jobs start up side by side. They then run one at a time.
+# This many jobs start up in parallel. They then run one at a time.
 BATCH = 7
 TURNS = 3
 LIMIT_SECONDS = 240
@@ -52,7 +53,7 @@ class Server:
 
 
 def declared(job: Path) -> dict[str, str]:
-    """The job's constants that are text."""
+    """The string constants that the job's module defines."""
     assignments = (it for it in ast.parse(job.read_text()).body if isinstance(it, ast.Assign))
     pairs = ((ast.unparse(it.targets[0]), it.value) for it in assignments)
     return {name: str(it.value) for name, it in pairs if isinstance(it, ast.Constant)}

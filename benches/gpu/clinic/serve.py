@@ -1,7 +1,7 @@
 """Runs one job of the clinic when it is told to: serve.py MODULE as-written|fixed record|time
 
-It prints `ready` and waits for a line. To be recorded, it then starts CUDA and runs the job's steps
-once. To be timed it has warmed up before, and answers each line with the seconds of a step.
+It prints `ready` and waits for a line. With `record`, it then starts CUDA and runs the steps once.
+With `time`, it warms up first, and answers each line with the duration of a step in seconds.
 """
 
 import importlib
@@ -32,7 +32,7 @@ def time_steps(steps: Iterator[None], count: int) -> float:
 def main() -> None:
     module, variant, purpose = sys.argv[1:]
     job = vars(importlib.import_module(module))
-    # A job that does something every few steps says how many, and is run in whole rounds.
+    # A job that does something every PERIOD steps is run for a multiple of that many steps.
     period: int = job.get("PERIOD", 1)
     torch.manual_seed(0)
     steps = job["steps"](variant == "fixed")

@@ -11,11 +11,12 @@ class Case:
     ranks: int
     fault: str = ""
     guilty: int | None = None
-    # The verdict. A job with none has to get neither.
+    # The kind of the expected first finding. With None, no finding in judge.py's VERDICTS may appear.
     kind: str | None = None
-    # How the run is ended: "look" reports on the live job first. With none, it ends by itself.
+    # How the run is ended. If it contains "look", a report on the live job is made first. If it is
+    # empty, the job ends by itself.
     ending: str = ""
-    # How the report has to say that the rank died, if no line of job.py is marked for the fault.
+    # Text that the finding's evidence must have on the rank's death, where no line of job.py is marked.
     death: str = ""
     variables: dict[str, str] = field(default_factory=dict)
     # For `cuscope record`.

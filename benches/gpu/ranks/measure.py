@@ -19,7 +19,8 @@ HERE = Path(__file__).parent
 FIRST_PORT = 29600
 SIDE_BY_SIDE = 3
 LIMIT_SECONDS = 100
-# How long a job goes on after its fault. A wait inside NCCL's set-up has to be longer to count.
+# How long a job keeps running after its fault. A wait inside NCCL's set-up counts as a hang only
+# after a longer time.
 WAIT_SECONDS = {"": 0.5, "stuck-early": 16, "spin": 9}
 USUAL_WAIT_SECONDS = 6
 

@@ -2,7 +2,8 @@
 //!
 //! The day is a server's, which commits every 5 minutes. Its last 10 minutes have 10,000 records a
 //! second, and the rest a twentieth of that. `--dense` gives all of it the full rate, which takes 4 GB.
-//! Give it a dataset to measure that one, or a path that does not exist to keep the day there.
+//! Given the path of a dataset, it measures that dataset. Given a path that does not exist, it
+//! writes the generated day there and keeps it.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};

@@ -23,7 +23,7 @@ fn main() -> anyhow::Result<()> {
         let folder = tempfile::tempdir()?;
         let sink = ParquetSink::create(folder.path())?;
         let records = measure_sink(Cluster::new(ranks, steps), sink)?.records;
-        // A process of its own, so that the peak is not the writer's.
+        // Report in a separate process, so that the peak memory excludes writing the dataset.
         let mut command = Command::new(std::env::current_exe()?);
         command
             .arg(folder.path())

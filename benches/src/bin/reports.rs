@@ -21,7 +21,7 @@ fn main() -> anyhow::Result<()> {
     for kernels in LENGTHS {
         let folder = tempfile::tempdir()?;
         pump(Synthetic::kernels(kernels), ParquetSink::create(folder.path())?)?;
-        // A process of its own, so that the peak is not the writer's.
+        // Report in a separate process, so that the peak memory excludes writing the dataset.
         let status = Command::new(std::env::current_exe()?).arg(folder.path()).status()?;
         ensure!(status.success(), "the report on {kernels} kernels failed");
     }

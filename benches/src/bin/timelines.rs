@@ -35,7 +35,7 @@ fn main() -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The same with the reading of a dataset, as `cuscope export` does it.
+/// Times the export together with reading a dataset, as `cuscope export` does it.
 #[cfg(feature = "parquet")]
 mod stored {
     use std::path::Path;

@@ -79,15 +79,15 @@ impl<K, V> IndexMut<usize> for Groups<K, V> {
 /// A cache from the address of a name to the index of its group. Each file of a dataset has its own
 /// copy of a name, and comparing the text of two copies would dominate the time of the analysis.
 #[derive(Clone, Debug)]
-pub(crate) struct Shortcuts(Vec<Option<(Name, usize)>>);
+pub(crate) struct NameIndexCache(Vec<Option<(Name, usize)>>);
 
-impl Default for Shortcuts {
+impl Default for NameIndexCache {
     fn default() -> Self {
         Self(vec![None; 1 << Self::BITS])
     }
 }
 
-impl Shortcuts {
+impl NameIndexCache {
     const BITS: u32 = 11;
 
     /// The cached index of `name`. On a miss it calls `find`.

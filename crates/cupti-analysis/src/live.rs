@@ -7,7 +7,7 @@ use cupti_records::{Batch, Catalog, Record, Sink, Span, StreamError};
 use crate::Report;
 use crate::blame::Pools;
 use crate::call_tree::Stacks;
-use crate::graphs::{Estimates, IdleInLaunches, Piece, Totals, note_on_cost};
+use crate::graphs::{Estimates, IdleInLaunches, SampledNode, Totals, note_on_cost};
 use crate::hang::HangDetector;
 use crate::health::Errors;
 use crate::range_tree::{Node, RangeTree};
@@ -136,7 +136,9 @@ impl State {
         if !matches!(record, Record::GraphRun(run) if self.estimates.observe_run(run)) {
             self.by_stack.add_work(node, None, work.span.duration_ns());
         }
-        if let Some(piece) = work.graph.and_then(|_| Piece::of(record, node, &mut self.kernels)) {
+        if let Some(piece) =
+            work.graph.and_then(|_| SampledNode::of(record, node, &mut self.kernels))
+        {
             self.graph_nodes += 1;
             let Self { estimates, kernels, by_stack, stacks, .. } = self;
             let (copies, tree) = (&mut Copies::default(), &stacks.tree);

@@ -22,7 +22,7 @@ pub struct StackTotals {
     tree: CallTree,
 }
 
-/// The work of one name that one stack launched, or that stack's idle time.
+/// All work with the same name and the same launching stack, or that stack's idle time.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct StackTotal {

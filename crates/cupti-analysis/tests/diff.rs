@@ -4,7 +4,7 @@ use cupti_analysis::diff::{ChangeRow, Diff, Profile, Subject, Verdict, compare};
 use cupti_records::{Kernel, Launch, MemorySource, Process, ProcessId, Range, RangeId, RangeRef};
 use cupti_records::{Loss, LossCause, Record, Span, StreamError, ThreadId, Work};
 
-/// A program that runs these kernels, of so many microseconds, in every step.
+/// A program that runs these kernels, with these durations in microseconds, in every step.
 #[derive(Clone)]
 struct Run {
     kernels: Vec<(&'static str, f64)>,

@@ -74,14 +74,14 @@ void double_fatal(const char *message) {
   if (double_tool) double_tool->callback(DOMAIN_STATE, 1, &data);
 }
 
-// "Failing" double_swap_devices with 1 numbers the two GPUs as CUDA_VISIBLE_DEVICES=1,0 would.
+// The switch double_swap_devices=1 numbers the two GPUs as CUDA_VISIBLE_DEVICES=1,0 would.
 static int uuid_byte(int ordinal) { return 0xd0 + (ordinal ^ double_status("double_swap_devices")); }
 
 static void describe_device(uint32_t ordinal) {
   uint8_t record[184] = {KIND_DEVICE};
   PUT(record, 8, uint64_t, 3352320000);
   PUT(record, 16, uint64_t, 80ull << 30);
-  // From the L2's size at offset 28 to the most threads in a block.
+  // The fields from the L2 cache's size, at offset 28, to the maximum of threads in a block.
   const uint32_t limits[] = {50 << 20, 32, 1980000, 3, 132, 4, 64, 32, 228 << 10, 65536, 65536, 48 << 10, 1024};
   memcpy(record + 28, limits, sizeof limits);
   PUT(record, 104, uint32_t, 9);
@@ -138,7 +138,7 @@ static int check_device(int device) {
   return !initialized ? NOT_INITIALIZED : device < 0 || device >= DOUBLE_DEVICES ? INVALID_DEVICE : 0;
 }
 
-// "Failing" double_no_devices with 1 makes a driver that starts, and then counts no device.
+// With the switch double_no_devices=1, the driver initializes but counts no device.
 int cuDeviceGetCount(int *count) {
   *count = double_status("double_no_devices") ? 0 : DOUBLE_DEVICES;
   return check_device(0);

@@ -1,4 +1,4 @@
-// The double's libcuda: graphs, with CUPTI's ways of crashing on them, slowing them and spoiling their times.
+// The double's libcuda: graphs, with CUPTI's crashes, slowdowns and wrong timestamps for them.
 #include "work.h"
 #include <pthread.h>
 #include <signal.h>
@@ -16,7 +16,7 @@ struct graph {
   _Atomic int has_timing_code, is_destroyed;
 };
 
-// The list keeps graphs from looking leaked.
+// The list keeps graphs reachable, so that a leak checker does not report them.
 static _Atomic(struct graph *) graphs;
 static _Atomic uint32_t next_id = FIRST_GRAPH_ID, live_graphs, slowed_runs;
 static _Atomic(void (*)(void)) during_launch;
@@ -49,7 +49,7 @@ void double_capture_launch(const char *name) {
   leave(&call);
 }
 
-// Returns what the clones' ids count up from.
+// Returns the first id of the clones, whose ids are consecutive.
 static uint64_t clone_captured_nodes(void) {
   uint64_t base = captured ? atomic_fetch_add(&next_node_base, 1ull << 32) : 0;
   for (; captured; captured--) {
@@ -120,7 +120,7 @@ void double_replay(uint64_t graph, uint32_t stream) {
   leave(&call);
 }
 
-// One graph for each name and size, made without a call.
+// Keeps one graph for each name and size, which is created without an instantiation call.
 void double_launch_graph(const char *name, uint32_t stream, uint32_t kernels) {
   static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
   static struct graph *known;
@@ -149,7 +149,7 @@ int cuGraphCreate(void **graph, unsigned flags) { *graph = &graphs; return 0; }
 int cuGraphDestroy(void *graph) { return 0; }
 int cuStreamGetCtx(void *stream, void **context) { *context = DOUBLE_CONTEXT; return 0; }
 
-// It acts as if another thread were always capturing.
+// Behaves as if another thread were always capturing: it fails unless the capture mode is relaxed.
 int cuGraphInstantiateWithFlags(struct graph **made, void *graph, unsigned long long flags) {
   MAY_FAIL();
   if (capture_mode != CAPTURE_RELAXED) return CAPTURE_UNSUPPORTED;

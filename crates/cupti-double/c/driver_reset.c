@@ -1,4 +1,4 @@
-// The double's libcuda: the end of its context, and the next one, which has the same address.
+// The double's libcuda: destroys its context, and creates the next one at the same address.
 #include "internal.h"
 
 enum { CONTEXT_DESTROY_STARTING = 2, CONTEXT_IS_DESTROYED = 709 };

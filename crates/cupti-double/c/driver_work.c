@@ -9,7 +9,7 @@
 void (*double_on_launch)(const char *name, int64_t duration_ns);
 static _Atomic uint32_t next_correlation = 1;
 _Thread_local uint32_t device;
-// If set, the id of the call whose callback this thread is in. A call made there shares it.
+// Inside a callback, the correlation id of its call. A call made from the callback gets the same id.
 static _Thread_local uint32_t outer_correlation;
 
 static void call_back(struct call *call) {
@@ -137,8 +137,8 @@ void double_sync_event(uint64_t event) { plain_call(DOMAIN_DRIVER, EVENT_SYNCHRO
 void double_wait_event(uint32_t stream, uint64_t event) { plain_call(DOMAIN_DRIVER, STREAM_WAIT_EVENT, stream, event); }
 void double_call(uint32_t id, uint64_t first, uint64_t second) { plain_call(DOMAIN_DRIVER, id, first, second); }
 
-// It blocks, for at most a minute, while double_wait_blocks "fails", and ends the hung kernels if
-// double_wait_releases does.
+// Blocks, for at most a minute, while the switch double_wait_blocks is set. It then finishes the
+// hung kernels if the switch double_wait_releases is set.
 int cuCtxSynchronize(void) {
   for (int turn = 0; turn < 60000 && double_status("double_wait_blocks"); turn++) usleep(1000);
   if (double_status("double_wait_releases") && double_tool) double_tool->release();

@@ -26,7 +26,7 @@ struct double_tool {
   uint32_t (*in_use)(void);
   // How often whole graphs have been turned on or off.
   uint32_t (*graph_switches)(void);
-  // Moves the end of a graph's last traced kernel a second on, if its record is still undelivered.
+  // Adds a second to the end of a graph's last traced kernel, if its record is still undelivered.
   void (*overwrite)(uint32_t graph);
 };
 extern const struct double_tool *double_tool;

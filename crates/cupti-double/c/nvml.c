@@ -1,6 +1,6 @@
-// A double of libnvidia-ml.so.1. The folder that DOUBLE_NVML names has a file for each GPU, which is
-// named as NVML spells its UUID and is read again at every call. It holds words such as these, of
-// which the first that fits a query counts:
+// A double of libnvidia-ml.so.1. The folder that DOUBLE_NVML names has a script file for each GPU.
+// The file's name is the GPU's UUID as NVML spells it, and it is read again at every call. It holds
+// entries such as these, and the first that matches a query is used:
 //   sm_clock=1410   the answer; the other queries are max_clock, memory_clock, reasons, milliwatts,
 //                   limit, celsius, memory, events and energy, which is what each query adds
 //   energy=!3       the query fails with that status

@@ -1,12 +1,14 @@
 // What the parts of the double's profiler share.
 //
-// It knows one chip, GH100, with the metrics listed in profiler_host.c. A metric's value is the
-// nanoseconds of the kernels in a range, or of a sample's interval, times its place in that list,
-// counted from 1. Kernel tracing doubles it, as real tracing adds instructions. A pass holds two
-// metrics for the range profiler and eight for sampling. Hit rates have no value. The range profiler
-// cannot combine PCIe metrics with others.
+// It knows one chip, GH100, with the metrics listed in profiler_host.c.
+// - A metric's value is a duration in nanoseconds times the metric's position in that list,
+//   counted from 1. The duration is that of a range's kernels, or of a sample's interval.
+// - Kernel tracing doubles the value, because real tracing adds instructions.
+// - A pass holds two metrics for the range profiler, and eight for sampling.
+// - Hit rates have no value.
+// - The range profiler cannot combine PCIe metrics with others.
 //
-// "Failing" these with a number changes that:
+// These switches, which double_fail or DOUBLE_FAIL sets to a number, change that:
 //   double_pm_room      a sampling pass holds that many metrics
 //   double_cupti_12_8   names need their suffixes, and sampling has DRAM traffic only as a share of
 //                       the peak: 25% read and 10% written, at 2 memory cycles a nanosecond

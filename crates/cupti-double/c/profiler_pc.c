@@ -12,7 +12,7 @@ static const char *REASONS[] = {
   "smsp__pcsamp_warps_issue_stalled_selected",
 };
 #define REASON_COUNT (sizeof REASONS / sizeof *REASONS)
-// Indexes are not places in the list.
+// A stall reason's index differs from its position in the list, to catch code that confuses the two.
 #define REASON_INDEX(at) (10 + 3 * (at))
 
 struct pc {
@@ -35,7 +35,7 @@ struct data {
 
 static _Atomic int enabled;
 static _Atomic uint64_t context;
-// The launch that has not been asked about.
+// The launch whose samples have not been fetched yet.
 static _Thread_local struct { const char *name; uint32_t samples; } waiting;
 
 void pc_on_launch(const char *name, int64_t duration_ns) {

@@ -1,9 +1,10 @@
-// The double's PM sampling. Samples follow the wall clock, the first is wrong, and those that
-// do not fit the image are gone, as on a real GPU.
+// The double's PM sampling. As on a real GPU, samples follow the wall clock, the first sample is
+// wrong, and samples that do not fit in the counter data image are lost.
 //
-// "Failing" double_pm_gap with N leaves out N samples after the third. "Failing" double_pm_refuse
-// with N makes device N - 1 busy. "Failing" double_pm_overflow with N makes the buffer overflow
-// after N samples, and then none come until sampling is enabled anew.
+// These switches, which double_fail or DOUBLE_FAIL sets to a number N, inject faults:
+//   double_pm_gap       leaves out N samples after the third
+//   double_pm_refuse    makes device N - 1 busy
+//   double_pm_overflow  overflows the buffer after N samples; none come until sampling is re-enabled
 #include "profiler.h"
 
 static struct sampler { int enabled; uint64_t interval, next, stopped_at, taken; } samplers[DOUBLE_DEVICES];

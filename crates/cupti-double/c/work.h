@@ -1,4 +1,4 @@
-// What the parts of the double's libcuda that make calls share. None of it is exported.
+// Shared by the files of the double's libcuda that simulate API calls. None of it is exported.
 #pragma once
 #include "internal.h"
 

@@ -1,7 +1,8 @@
 //! A test double of libcuda, libcupti and NVML, in C. The product never falls back on it.
 //!
-//! A test in this process takes the [`Gpu`]. A test of another process gives it [`environment`],
-//! and may build it from C with [`compile`]. `c/double.h` says what the double can do.
+//! A test that runs in this process calls [`Gpu::take`]. A test that starts another process sets
+//! the variables of [`environment`] on it, and may build that program from C with [`compile`].
+//! `c/double.h` says what the double can do.
 #![allow(unsafe_code, reason = "this crate faces C")]
 
 mod machine;
@@ -19,7 +20,7 @@ pub use machine::Machine;
 /// The duration of a kernel that runs until [`Gpu::release`].
 pub const HANG: i64 = -1;
 
-/// The flag of a graph that a kernel may launch.
+/// The instantiation flag of a graph that can be launched from the device.
 pub const DEVICE_LAUNCH: u64 = 4;
 
 /// An executable graph.
@@ -95,7 +96,8 @@ impl Gpu {
         let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         INSTALLED.call_once(|| {
             for (name, value) in environment() {
-                // SAFETY: the other tests are waiting for their turn, and no C has run yet.
+                // SAFETY: the other tests are blocked in `take`, and no C code has read the
+                // environment yet.
                 unsafe { env::set_var(name, value) };
             }
         });
@@ -137,7 +139,8 @@ impl Gpu {
         )
     }
 
-    /// Launches a graph. That crashes if graphs are traced whole now, and were not when it was made.
+    /// Launches a graph. As with CUPTI 13.0, this crashes if whole-graph tracing is on now but was
+    /// off when the graph was instantiated.
     pub fn replay(&self, graph: Graph, stream: u32) {
         call!(c"double_replay"(graph.0 => u64, stream => u32));
     }
@@ -147,12 +150,13 @@ impl Gpu {
         call!(c"cuGraphExecDestroy"(graph.0 => u64) -> i32);
     }
 
-    /// Has the next replay call `function` between its two callbacks, as if it blocked.
+    /// Makes the next replay call `function` between its enter and exit callbacks, as if it blocked.
     pub fn during_next_replay(&self, function: extern "C" fn()) {
         call!(c"double_during_next_replay"(function => extern "C" fn()));
     }
 
-    /// How many whole runs since the last call had the timing code that tracing nodes leaves behind.
+    /// How many runs, since the last call, were traced whole while the graph still had the timing
+    /// code that node tracing leaves in it.
     pub fn slowed_runs(&self) -> u32 {
         call!(c"double_slowed_runs"() -> u32)
     }
@@ -162,7 +166,7 @@ impl Gpu {
         call!(c"double_graph_switches"() -> u32)
     }
 
-    /// Whether it is on now.
+    /// Whether whole-graph tracing is on now.
     pub fn traces_whole_graphs(&self) -> bool {
         self.graph_switches() % 2 == 1
     }
@@ -246,7 +250,7 @@ impl Gpu {
         call!(c"double_drop"(count => u32));
     }
 
-    /// Has CUPTI announce a fatal error.
+    /// Makes CUPTI report a fatal error.
     pub fn fatal(&self, message: &str) {
         let message = c_string(message);
         call!(c"double_fatal"(message.as_ptr() => *const c_char));
@@ -257,7 +261,7 @@ impl Gpu {
         call!(c"double_set_correlation"(id => u32));
     }
 
-    /// Has `function` return `status`, until that is set to 0 or the test ends.
+    /// Makes `function` return `status`, until the status is set to 0 or the test ends.
     pub fn fail(&self, function: &str, status: u32) {
         let function = c_string(function);
         call!(c"double_fail"(function.as_ptr() => *const c_char, status => u32));

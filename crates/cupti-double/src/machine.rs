@@ -1,14 +1,14 @@
 //! Runs a test as if on machines with no driver, no device or a broken driver.
 //!
-//! Libraries are loaded once for a process, so each machine is a child process. The result does not
-//! depend on whether the real machine has a GPU.
+//! A process loads its libraries only once, so each simulated machine is a child process. The
+//! result does not depend on whether the real machine has a GPU.
 
 use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::{self, Command};
 use std::{env, fs};
 
-/// Names the machine that a child process plays.
+/// Names the machine that a child process simulates.
 const VARIABLE: &str = "DOUBLE_MACHINE";
 
 /// A state of the NVIDIA driver. CUPTI and NVRTC are missing on every one of these machines.

@@ -25,14 +25,14 @@ impl Nvml {
         Self { folder: folder.into(), _turn: None }
     }
 
-    /// Scripts for this process. It waits for its turn, as [`Gpu::take`] does.
+    /// Scripts for this process. It blocks while another test holds the GPU, as [`Gpu::take`] does.
     pub fn take() -> Self {
         static INSTALLED: Once = Once::new();
         let turn = Some(Gpu::take());
         let mut nvml = Self::at(&env::temp_dir().join(format!("nvml-double-{}", process::id())));
         INSTALLED.call_once(|| {
             for (name, value) in nvml.environment() {
-                // SAFETY: the other tests are waiting for their turn, and NVML is not loaded yet.
+                // SAFETY: the other tests are blocked in `take`, and NVML is not loaded yet.
                 unsafe { env::set_var(name, value) };
             }
         });
@@ -46,14 +46,14 @@ impl Nvml {
         [("CUSCOPE_NVML", library), ("DOUBLE_NVML", self.folder.clone())]
     }
 
-    /// Makes the GPU of this UUID known, or changes its answers.
+    /// Adds the GPU with this UUID, or replaces its script.
     pub fn set(&self, uuid: &str, script: &str) {
         let draft = self.folder.join("draft");
         fs::write(&draft, script).expect("the script can be written");
         fs::rename(draft, self.folder.join(uuid)).expect("the script can be renamed");
     }
 
-    /// Has that GPU report these errors together.
+    /// Makes the GPU with this UUID report these Xid errors together.
     pub fn report_xids(&self, uuid: &str, xids: &[u32]) {
         let numbers = Vec::from_iter(xids.iter().map(u32::to_string));
         self.set(&format!("{uuid}.xids"), &numbers.join(" "));

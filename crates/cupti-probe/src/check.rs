@@ -16,7 +16,7 @@ pub struct Checks {
     verdicts: Vec<Verdict>,
 }
 
-/// The comparisons of one check. One that fails does not stop the rest.
+/// The comparisons of one check. A failed comparison does not stop the rest.
 #[derive(Debug, Default, Serialize)]
 #[serde(transparent)]
 pub struct Check(Vec<Finding>);
@@ -45,7 +45,7 @@ impl Checks {
         Self { only, json, verdicts: Vec::new() }
     }
 
-    /// Runs one check. It fails on a failed comparison, an error, a panic, or if it finds nothing.
+    /// Runs one check. It fails on a failed comparison, an error or a panic, or if it reports nothing.
     pub fn run(&mut self, name: &str, body: impl FnOnce(&mut Check) -> Result<()>) {
         if !self.only.is_empty() && !self.only.iter().any(|part| name.contains(part)) {
             return;
@@ -66,7 +66,7 @@ impl Checks {
         self.verdicts.push(verdict);
     }
 
-    /// Prints the end, and fails unless some check ran and all passed.
+    /// Prints the summary, and fails unless at least one check ran and all passed.
     pub fn finish(self) -> Result<()> {
         let passed = self.verdicts.iter().filter(|verdict| verdict.passed).count();
         let end = if self.json {
@@ -126,7 +126,7 @@ impl Check {
         self.0.push(Finding { what, expected: Some(expected.to_string()), found, passed });
     }
 
-    /// A measurement that is shown and not judged.
+    /// Reports a measurement that has no expected value, and so cannot fail.
     pub fn note(&mut self, what: impl Display, found: impl Display) {
         let (what, found) = (what.to_string(), found.to_string());
         self.0.push(Finding { what, expected: None, found, passed: true });

@@ -22,7 +22,8 @@ pub fn capture(gpu: &Gpu, file: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Leaves a dataset of the workload in `folder`: live, or else from the capture `fallback`.
+/// Records the workload into a dataset in `folder`. If that cannot be done on a GPU, it decodes the
+/// capture `fallback` instead.
 pub fn record(gpu: Result<Gpu>, folder: &Path, fallback: Option<&Path>) -> Result<()> {
     let source: Box<dyn Source> = match (gpu.and_then(|gpu| live(&gpu)), fallback) {
         (Ok(records), _) => Box::new(MemorySource::new(records)),

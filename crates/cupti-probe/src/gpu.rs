@@ -9,7 +9,8 @@ use cupti_nvrtc::Compiler;
 /// What every check starts from.
 #[derive(Debug)]
 pub struct Gpu {
-    /// The device's primary context. It orders nothing between streams: each check does that.
+    /// The device's primary context. cudarc's automatic synchronization between streams is off, so
+    /// each check synchronizes its own streams.
     pub context: Arc<CudaContext>,
     /// Shared by the checks, so that each source compiles once.
     pub compiler: Compiler,

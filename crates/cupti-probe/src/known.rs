@@ -1,4 +1,4 @@
-//! Work whose count, length or result is known, behind safe calls.
+//! Safe wrappers for GPU work whose count, duration or result is known beforehand.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -78,7 +78,8 @@ impl Known {
 }
 
 impl Drop for Known {
-    /// A check that failed half way may have ticks queued on streams of its own.
+    /// Waits for the GPU, because a check that failed halfway may have left `tick` kernels queued
+    /// on its own streams.
     fn drop(&mut self) {
         _ = self.stream.context().synchronize();
     }

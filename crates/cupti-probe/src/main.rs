@@ -1,4 +1,4 @@
-//! Checks that run real kernels on a GPU and compare the records with the truth.
+//! Checks that run real kernels on a GPU, and compare the records with the expected values.
 #![allow(unsafe_code, reason = "the checks launch kernels and call the driver")]
 
 mod activities;

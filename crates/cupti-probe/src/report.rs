@@ -63,8 +63,8 @@ impl Report {
         let (_, compile_cached_ns) = timed(|| compiler.compile(&source, target))?;
         let cache = compiler.stats();
 
-        // These come before anything else has drawn on the pool. The first block is given back
-        // with no synchronization, which would let the pool shrink.
+        // Time these allocations before anything else has used the memory pool. The first block is
+        // freed without a synchronization, because a synchronization would let the pool shrink.
         let stream = context.new_stream()?;
         // SAFETY: the memory is never read.
         let allocate = || unsafe { stream.alloc::<f32>(ELEMENTS) };

@@ -1,4 +1,4 @@
-//! A small simulation that uses a little of everything: the subject of the demo and of captures.
+//! A small heat simulation that uses each kind of CUDA work. The demo and the captures record it.
 
 use std::sync::Arc;
 

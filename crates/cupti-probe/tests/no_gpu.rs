@@ -1,4 +1,4 @@
-//! The probe on a device that no machine has.
+//! Runs the probe with a device ordinal that no machine has.
 
 use std::path::Path;
 use std::process::{Command, Output};

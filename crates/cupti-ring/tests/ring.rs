@@ -10,7 +10,7 @@ use cupti_ring::{Config, Consumer, Error, Message, WaitError, WhenFull};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 const THREADS: u32 = 4;
 const EACH: u32 = 3000;
 
@@ -43,7 +43,7 @@ fn storm(config: Config) -> Consumer {
     }
     drop(producer);
     let mut next = [0; THREADS as usize];
-    while let Ok(batch) = consumer.wait(PATIENCE) {
+    while let Ok(batch) = consumer.wait(TIMEOUT) {
         for message in &batch {
             let serial = u32::from_le_bytes(*message.payload.first_chunk().unwrap());
             assert_eq!(message.payload, payload(message.source, serial));
@@ -56,7 +56,7 @@ fn storm(config: Config) -> Consumer {
 
 #[test]
 fn waiting_senders_deliver_everything_once_and_in_order() {
-    let counts = storm(Config::new().capacity(32).when_full(WhenFull::Wait(PATIENCE))).counts();
+    let counts = storm(Config::new().capacity(32).when_full(WhenFull::Wait(TIMEOUT))).counts();
     assert_eq!((counts.received, counts.dropped), ((THREADS * EACH).into(), 0));
 }
 
@@ -99,7 +99,7 @@ fn unpublished_slots_are_skipped_only_once_the_producer_has_finished() {
     assert_eq!(consumer.wait(Duration::from_millis(1)).unwrap_err(), WaitError::TimedOut);
     drop(producer);
     assert_eq!(sources(&mut consumer), [2]);
-    assert_eq!(consumer.wait(PATIENCE).unwrap_err(), WaitError::Finished);
+    assert_eq!(consumer.wait(TIMEOUT).unwrap_err(), WaitError::Finished);
     assert_eq!(consumer.counts().skipped, 2);
 }
 

@@ -13,7 +13,7 @@ use cupti_ring::{
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 const SENDERS: u32 = 3;
 const EACH: u32 = 3000;
 
@@ -55,7 +55,7 @@ fn payload(sender: u32, serial: u32) -> Vec<u8> {
 fn read(consumer: &mut SharedConsumer, batches: usize) -> Vec<(u32, u32)> {
     let (mut seen, mut next) = (Vec::new(), [0; SENDERS as usize]);
     for _ in 0..batches {
-        let Ok(batch) = consumer.wait(PATIENCE) else { break };
+        let Ok(batch) = consumer.wait(TIMEOUT) else { break };
         for message in &batch {
             let serial = u32::from_le_bytes(*message.payload.first_chunk().unwrap());
             assert_eq!(message.payload, payload(message.source, serial));
@@ -94,7 +94,7 @@ fn exchange(config: Config) -> Counts {
 #[test]
 fn each_message_goes_to_one_consumer_and_each_consumer_reads_in_order() {
     for capacity in [32, 4096] {
-        let counts = exchange(Config::new().capacity(capacity).when_full(WhenFull::Wait(PATIENCE)));
+        let counts = exchange(Config::new().capacity(capacity).when_full(WhenFull::Wait(TIMEOUT)));
         assert_eq!((counts.received, counts.dropped), ((SENDERS * EACH).into(), 0));
     }
 }
@@ -127,7 +127,7 @@ fn a_kept_batch_costs_senders_their_time_out_and_stops_no_other_consumer() {
     assert_eq!(send(&producer, 8..10), 0);
     assert_eq!(other.wait(Duration::ZERO).unwrap_err(), WaitError::TimedOut);
     drop(producer);
-    assert_eq!(other.wait(PATIENCE).unwrap_err(), WaitError::Finished);
+    assert_eq!(other.wait(TIMEOUT).unwrap_err(), WaitError::Finished);
     assert_eq!(sources(&kept), [0]);
     drop(kept);
     assert_eq!((other.counts().received, other.counts().dropped), (8, 2));
@@ -183,7 +183,7 @@ fn cancelled_slots_are_skipped_at_once_and_unpublished_ones_after_the_finish() {
     assert_eq!(second.counts().skipped, 1);
     drop(producer);
     assert_eq!(drain(&mut second), [2]);
-    assert_eq!(first.wait(PATIENCE).unwrap_err(), WaitError::Finished);
+    assert_eq!(first.wait(TIMEOUT).unwrap_err(), WaitError::Finished);
     assert_eq!(first.counts().skipped, 3);
 }
 

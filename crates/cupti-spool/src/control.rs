@@ -17,7 +17,7 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Control {
-    /// Goes up with every change. A writer acknowledges it once it has obeyed and flushed.
+    /// Goes up with every change. A writer acknowledges it once it has applied the change and flushed.
     pub generation: u64,
     /// Whether to trace. `None` leaves that to the settings that the job started with.
     pub tracing: Option<bool>,
@@ -51,7 +51,7 @@ impl Control {
         changed
     }
 
-    /// Reads until it gets the same twice, since one read may meet a write that is half done.
+    /// Reads until two reads give the same bytes, because a single read may see a half-done write.
     fn read(file: &File) -> io::Result<Self> {
         let mut earlier = None;
         loop {

@@ -7,9 +7,9 @@
 //! 78/presence             version 1 had no version in its names, and all of its files in the folder
 //! ```
 //!
-//! A collector that knows only version 1 deletes whatever it cannot read in a folder whose name is a
-//! number, so no later version may use such a name. The presence file lies outside the folder
-//! because a full disk still takes an empty file, but no folder.
+//! A collector that knows only version 1 deletes whatever it cannot read in a folder whose name is
+//! a number, so no later version may use such a name. The presence file is outside the folder
+//! because an empty file can still be created on a full disk, but a folder cannot.
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
@@ -21,7 +21,7 @@ use cupti_records::ProcessId;
 
 use crate::version;
 
-/// The presence file starts with the latest control generation that the writer has obeyed.
+/// The presence file starts with the latest control generation that the writer has applied.
 pub(crate) const GENERATION_OFFSET: u64 = 0;
 /// Then comes the writer's limit.
 pub(crate) const LIMIT_OFFSET: u64 = 8;
@@ -88,7 +88,7 @@ impl StreamFiles {
         Ok(numbers)
     }
 
-    /// Says which process this is, in a way that needs no room on the disk.
+    /// Stores the pid and the program in the name of an empty file, which works even on a full disk.
     pub fn set_label(&self, pid: i64, program: &str) -> io::Result<()> {
         let plain = |letter: &char| letter.is_ascii_alphanumeric() || "-_.".contains(*letter);
         let program = String::from_iter(program.chars().filter(plain).take(64));
@@ -113,7 +113,7 @@ impl StreamFiles {
         Ok(u64::from_le_bytes(bytes))
     }
 
-    /// Whether the writer may write more. The kernel drops its lock however it dies.
+    /// Whether the writer may write more. The operating system releases its lock however it dies.
     pub fn is_live(&self) -> io::Result<bool> {
         let Some(file) = open_to_read(&self.presence())? else { return Ok(false) };
         match file.try_lock_shared() {
@@ -154,7 +154,7 @@ pub(crate) fn if_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Opens the file if it exists. Anything but a regular file is refused, since opening a pipe would block.
+/// Opens the file if it exists. Only a regular file is accepted, since opening a pipe would block.
 pub(crate) fn open_to_read(path: &Path) -> io::Result<Option<File>> {
     if if_found(fs::metadata(path))?.is_some_and(|about| !about.is_file()) {
         let name = path.file_name().unwrap_or_default();

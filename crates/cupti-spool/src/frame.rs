@@ -93,7 +93,7 @@ pub(crate) fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
     bytes.split_off(..N)?.try_into().ok()
 }
 
-/// Leaves in `out` one frame with as many of `records` as fill it, and says how many those are.
+/// Encodes into `out` one frame with as many of `records` as fill it, and returns how many it took.
 /// The frame gets the watermark only if it holds all of `records`.
 pub(crate) fn encode(
     out: &mut Encoder,

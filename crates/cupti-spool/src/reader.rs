@@ -12,8 +12,8 @@ use crate::files::{LIMIT_OFFSET, RESERVE_OFFSET, StreamFiles, if_found, open_to_
 use crate::frame::{self, HEADER_BYTES, Header};
 use crate::version;
 
-/// A bookmark has this as its segment once the last frame of a dead writer, which is in its presence
-/// file, has been read.
+/// The segment number in a bookmark after the very last frame has been read. That is the frame
+/// which a dead writer leaves in its presence file.
 const PAST_THE_END: u64 = u64::MAX;
 
 /// What a [`SpoolReader`] found.
@@ -27,7 +27,7 @@ pub enum Next {
     Ended,
 }
 
-/// A reader's place, from which another can go on without yielding a record twice.
+/// A reader's position, from which another reader can resume without yielding a record twice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Bookmark {
     segment: u64,
@@ -138,7 +138,8 @@ impl SpoolReader {
         }
 
         // Check this before reading again. A segment is sealed if its writer is dead or has begun a
-        // later one. It cannot grow any more, so a bad frame in it is damage and not a write in progress.
+        // later one. It cannot grow any more, so a bad frame in it is damage and not a write in
+        // progress.
         let live = files.is_live()?;
         let segments = files.segments()?;
         let mut expected_serial = serial;

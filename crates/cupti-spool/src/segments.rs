@@ -24,7 +24,7 @@ pub(crate) struct Segments {
     pub files: StreamFiles,
     pub limit_bytes: u64,
     number: u64,
-    /// The newest segment and its length, while it takes more.
+    /// The newest segment and its length, while more frames can be appended to it.
     open: Option<(CheckedFile, u64)>,
 }
 
@@ -49,7 +49,7 @@ impl Segments {
             Err(_) if file.length().is_ok_and(|now| now == length) => {
                 self.open = Some((file, length));
             }
-            // A torn frame stays the last of its segment.
+            // After a partial write, nothing more is appended to this segment.
             Err(_) => {}
         }
         outcome
@@ -57,7 +57,7 @@ impl Segments {
 
     fn start_next(&mut self) -> io::Result<CheckedFile> {
         let size = |number| fs::metadata(self.files.segment(number)).map_or(0, |file| file.len());
-        // The newest does not count: a reader can release it only once another follows.
+        // The newest segment does not count: a reader can release it only once another follows.
         let waiting: u64 = self.files.segments()?.into_iter().rev().skip(1).map(size).sum();
         if waiting >= self.limit_bytes {
             return Err(io::Error::other(LimitReached(self.limit_bytes)));

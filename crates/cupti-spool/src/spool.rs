@@ -75,7 +75,7 @@ impl Spool {
         Control::change(&self.control_path(), change)
     }
 
-    /// For each live writer, the latest generation that it has obeyed.
+    /// For each live writer, the latest generation that it has applied.
     pub fn acknowledgements(&self) -> io::Result<Vec<u64>> {
         let live = |files: &StreamFiles| match files.is_live() {
             Ok(true) => files.number_at(files::GENERATION_OFFSET).ok(),

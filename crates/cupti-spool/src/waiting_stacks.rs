@@ -1,7 +1,8 @@
 //! The call-stack frames and stacks that could not be written yet, because the spool or disk is full.
 //!
-//! A process sends each only once, and all later records may refer to it. They are far more than
-//! the writer's backlog holds, so they wait apart from it, and in less memory than records take.
+//! A process sends each of them only once, and any later record may refer to it. There can be far
+//! more of them than the writer's backlog holds, so they are kept separately, in a form that is
+//! smaller than records.
 
 use std::collections::VecDeque;
 

@@ -1,9 +1,9 @@
 //! Appends frames, and counts the records that cannot be written.
 //!
-//! While the spool is at its limit or the disk is full, most records are dropped and counted in a loss
-//! record. Those that later records depend on, such as descriptions and the ends of open ranges, wait in
-//! a *backlog*. That is written first once there is room. Meanwhile a copy is kept in the space that
-//! the presence file reserved, in case the process dies first.
+//! While the spool is at its limit or the disk is full, most records are dropped and counted in a
+//! loss record. Those that later records depend on, such as descriptions and the ends of open
+//! ranges, wait in a *backlog*. The backlog is written first once there is room. Meanwhile a copy
+//! is kept in the space that the presence file reserved, in case the process dies first.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
@@ -23,7 +23,7 @@ use crate::waiting_stacks::WaitingStacks;
 
 /// How many records that later ones depend on are held while nothing can be written.
 const BACKLOG_RECORDS: usize = 512;
-/// A program that never closes its ranges must not make us grow for ever.
+/// The limit on tracked open ranges, which bounds memory if a program never closes its ranges.
 const OPEN_RANGES: usize = 4096;
 
 /// Shows readers that a writer is alive, until the last clone and the writer are dropped.
@@ -33,7 +33,7 @@ const OPEN_RANGES: usize = 4096;
 pub struct Presence(Arc<CheckedFile>);
 
 impl Presence {
-    /// Says that the writer has obeyed this [`Control::generation`](crate::Control::generation).
+    /// Says that the writer has applied this [`Control::generation`](crate::Control::generation).
     pub fn acknowledge(&self, generation: u64) -> io::Result<()> {
         self.0.write_all_at(&generation.to_le_bytes(), files::GENERATION_OFFSET)
     }
@@ -96,7 +96,7 @@ impl SpoolWriter {
         presence.write_all_at(&vec![0; RESERVE_BYTES], RESERVE_OFFSET)
     }
 
-    /// What the system said, if the writer was made on a full disk and has found no room since.
+    /// The I/O error, if the writer was created on a full disk and has found no room since.
     pub fn lack_of_room(&self) -> Option<&io::Error> {
         self.no_room.as_ref()
     }
@@ -106,7 +106,7 @@ impl SpoolWriter {
         self.process
     }
 
-    /// A handle that outlasts the writer's move into a session.
+    /// A handle that stays usable after the writer has been moved into a session.
     pub fn presence(&self) -> Presence {
         self.presence.clone()
     }

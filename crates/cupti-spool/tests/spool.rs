@@ -9,12 +9,12 @@ use cupti_spool::{FrameReader, Next, Spool, SpoolReader, SpoolWriter, write_fram
 
 const PROCESS: ProcessId = ProcessId(7);
 
-struct Bench {
+struct Fixture {
     spool: Spool,
     _folder: tempfile::TempDir,
 }
 
-impl Bench {
+impl Fixture {
     fn with_limit(limit_bytes: u64) -> (Self, SpoolWriter) {
         let folder = tempfile::tempdir().unwrap();
         let spool = Spool::at(folder.path().join("trace/spool"));
@@ -36,14 +36,14 @@ impl Bench {
 
     /// Three frames of five kernels: the bytes, and where each frame ends.
     fn three_frames() -> (Self, Vec<u8>, Vec<usize>) {
-        let (bench, mut writer) = Self::new();
+        let (fixture, mut writer) = Self::new();
         let write = |frame: i64| {
             writer.write(&kernels(frame * 5..frame * 5 + 5)).unwrap();
-            fs::metadata(bench.segment(1)).unwrap().len() as usize
+            fs::metadata(fixture.segment(1)).unwrap().len() as usize
         };
         let ends = (0..3).map(write).collect();
-        let bytes = fs::read(bench.segment(1)).unwrap();
-        (bench, bytes, ends)
+        let bytes = fs::read(fixture.segment(1)).unwrap();
+        (fixture, bytes, ends)
     }
 }
 
@@ -76,22 +76,22 @@ fn split(records: Vec<Record>) -> (Vec<Record>, Vec<(LossCause, u64)>) {
 #[test]
 fn every_kind_of_record_reads_back() {
     for seed in 0..4 {
-        let (bench, mut writer) = Bench::new();
+        let (fixture, mut writer) = Fixture::new();
         let records = specimens::live(seed, 3000);
         let missing = Kind::ALL.iter().find(|kind| records.iter().all(|it| it.kind() != **kind));
         assert_eq!(missing, None);
         writer.write(&Batch::new(records.clone())).unwrap();
-        assert_eq!(bench.read_all(), records);
+        assert_eq!(fixture.read_all(), records);
     }
 }
 
 #[test]
 fn a_large_batch_is_compact_and_has_its_watermark_last() {
-    let (bench, mut writer) = Bench::new();
+    let (fixture, mut writer) = Fixture::new();
     writer.write(&kernels(0..20_000).with_watermark(99)).unwrap();
-    assert!(fs::metadata(bench.segment(1)).unwrap().len() < 20_000 * 40);
+    assert!(fs::metadata(fixture.segment(1)).unwrap().len() < 20_000 * 40);
 
-    let (mut reader, mut watermarks) = (bench.spool.reader(PROCESS), Vec::new());
+    let (mut reader, mut watermarks) = (fixture.spool.reader(PROCESS), Vec::new());
     while let Next::Batch(batch) = reader.read().unwrap() {
         watermarks.push(batch.watermark_ns);
     }
@@ -100,8 +100,8 @@ fn a_large_batch_is_compact_and_has_its_watermark_last() {
 
 #[test]
 fn a_reader_tells_a_quiet_writer_from_a_dead_one() {
-    let (bench, writer) = Bench::new();
-    let mut reader = bench.spool.reader(PROCESS);
+    let (fixture, writer) = Fixture::new();
+    let mut reader = fixture.spool.reader(PROCESS);
     assert!(matches!(reader.read().unwrap(), Next::Pending));
     drop(writer);
     assert!(matches!(reader.read().unwrap(), Next::Ended));
@@ -109,25 +109,26 @@ fn a_reader_tells_a_quiet_writer_from_a_dead_one() {
 
 #[test]
 fn a_frame_that_is_still_being_written_is_waited_for() {
-    let (bench, mut writer) = Bench::new();
+    let (fixture, mut writer) = Fixture::new();
     writer.write(&kernels(0..5)).unwrap();
-    let (bytes, mut reader) = (fs::read(bench.segment(1)).unwrap(), bench.spool.reader(PROCESS));
+    let (bytes, mut reader) =
+        (fs::read(fixture.segment(1)).unwrap(), fixture.spool.reader(PROCESS));
     for cut in 0..bytes.len() {
-        fs::write(bench.segment(1), &bytes[..cut]).unwrap();
+        fs::write(fixture.segment(1), &bytes[..cut]).unwrap();
         assert!(matches!(reader.read().unwrap(), Next::Pending), "at {cut}");
     }
-    fs::write(bench.segment(1), bytes).unwrap();
+    fs::write(fixture.segment(1), bytes).unwrap();
     assert_eq!(drain(&mut reader), kernels(0..5).records);
 }
 
 #[test]
 fn a_cut_at_any_byte_loses_only_that_frame() {
-    let (bench, bytes, ends) = Bench::three_frames();
+    let (fixture, bytes, ends) = Fixture::three_frames();
     for cut in 0..=bytes.len() {
-        fs::write(bench.segment(1), &bytes[..cut]).unwrap();
+        fs::write(fixture.segment(1), &bytes[..cut]).unwrap();
         let whole = ends.partition_point(|end| *end <= cut);
         let has_header = cut - whole.checked_sub(1).map_or(0, |last| ends[last]) >= 36;
-        let (kept, losses) = split(bench.read_all());
+        let (kept, losses) = split(fixture.read_all());
         assert_eq!(kept, kernels(0..whole as i64 * 5).records, "at {cut}");
         assert_eq!(losses, Vec::from_iter(has_header.then_some((LossCause::Undecodable, 5))));
     }
@@ -135,12 +136,12 @@ fn a_cut_at_any_byte_loses_only_that_frame() {
 
 #[test]
 fn a_damaged_byte_loses_only_its_frame() {
-    let (bench, bytes, ends) = Bench::three_frames();
+    let (fixture, bytes, ends) = Fixture::three_frames();
     for at in ends[0]..ends[1] {
         let mut damaged = bytes.clone();
         damaged[at] ^= 0x10;
-        fs::write(bench.segment(1), damaged).unwrap();
-        let (kept, losses) = split(bench.read_all());
+        fs::write(fixture.segment(1), damaged).unwrap();
+        let (kept, losses) = split(fixture.read_all());
         assert_eq!(kept, [kernels(0..5).records, kernels(10..15).records].concat(), "at {at}");
         assert_eq!(losses, [(LossCause::Undecodable, 5)]);
     }
@@ -148,39 +149,39 @@ fn a_damaged_byte_loses_only_its_frame() {
 
 #[test]
 fn a_damaged_version_byte_is_not_taken_for_a_later_version() {
-    let (bench, mut bytes, _) = Bench::three_frames();
+    let (fixture, mut bytes, _) = Fixture::three_frames();
     bytes[3] = b'B';
-    fs::write(bench.segment(1), bytes).unwrap();
+    fs::write(fixture.segment(1), bytes).unwrap();
     assert_eq!(
-        split(bench.read_all()),
+        split(fixture.read_all()),
         (kernels(5..15).records, vec![(LossCause::Undecodable, 5)])
     );
 }
 
 #[test]
 fn a_reader_that_resumes_from_a_bookmark_repeats_no_record() {
-    let (bench, mut writer) = Bench::with_limit(8000);
+    let (fixture, mut writer) = Fixture::with_limit(8000);
     (0..4).for_each(|frame| writer.write(&kernels(frame * 50..frame * 50 + 50)).unwrap());
-    let mut first = bench.spool.reader(PROCESS);
+    let mut first = fixture.spool.reader(PROCESS);
     (0..3).for_each(|_| drop(first.read().unwrap()));
     first.release().unwrap();
-    assert!(!bench.segment(1).exists());
+    assert!(!fixture.segment(1).exists());
 
     let stored: [u64; 3] = first.bookmark().into();
-    let mut second = bench.spool.reader(PROCESS).resume(stored.into());
+    let mut second = fixture.spool.reader(PROCESS).resume(stored.into());
     assert_eq!(drain(&mut second), kernels(150..200).records);
 }
 
 #[test]
 fn at_its_limit_a_writer_counts_what_it_drops_and_goes_on_when_there_is_room() {
-    let (bench, mut writer) = Bench::with_limit(8000);
+    let (fixture, mut writer) = Fixture::with_limit(8000);
     let range = Range::new(PROCESS, RangeId(1), Span::between(1, 1), ThreadId(1), "step");
     let end = Record::from(RangeEnd::new(PROCESS, range.id, 9));
     writer.write(&Batch::new(vec![Record::RangeOpened(range)])).unwrap();
     (0..100).for_each(|frame| writer.write(&kernels(frame * 50..frame * 50 + 50)).unwrap());
     writer.write(&Batch::new(vec![end.clone()])).unwrap();
 
-    let mut reader = bench.spool.reader(PROCESS);
+    let mut reader = fixture.spool.reader(PROCESS);
     let fitted = drain(&mut reader).len() as u64 - 1;
     assert!(reader.bytes_read() < 12_000);
     reader.release().unwrap();
@@ -192,17 +193,17 @@ fn at_its_limit_a_writer_counts_what_it_drops_and_goes_on_when_there_is_room() {
 
 #[test]
 fn a_writer_that_dies_on_a_full_disk_still_leaves_its_count_and_its_end() {
-    let (bench, mut writer) = Bench::new();
-    std::os::unix::fs::symlink("/dev/full", bench.segment(1)).unwrap();
+    let (fixture, mut writer) = Fixture::new();
+    std::os::unix::fs::symlink("/dev/full", fixture.segment(1)).unwrap();
     let process = Record::from(Process::new(PROCESS, "host", 1, 1));
     let end = Record::from(ProcessEnd::new(PROCESS, 9, Ending::Exited));
     writer.write(&Batch::new(vec![process.clone()])).unwrap();
     (0..3).for_each(|_| writer.write(&kernels(0..50)).unwrap());
     writer.write(&Batch::new(vec![end.clone()])).unwrap();
     drop(writer);
-    fs::remove_file(bench.segment(1)).unwrap();
+    fs::remove_file(fixture.segment(1)).unwrap();
 
-    assert_eq!(split(bench.read_all()), (vec![process, end], vec![(LossCause::Unwritten, 150)]));
+    assert_eq!(split(fixture.read_all()), (vec![process, end], vec![(LossCause::Unwritten, 150)]));
 }
 
 /// `count` frames, each followed by a stack.
@@ -219,7 +220,7 @@ fn call_stacks(count: u64) -> Vec<Record> {
 
 #[test]
 fn frames_and_stacks_wait_for_room_and_push_out_no_other_description() {
-    let (bench, mut writer) = Bench::with_limit(8000);
+    let (fixture, mut writer) = Fixture::with_limit(8000);
     (0..100).for_each(|frame| writer.write(&kernels(frame * 50..frame * 50 + 50)).unwrap());
     let thread = Record::from(Thread::new(PROCESS, ThreadId(1), "main"));
     let end = Record::from(ProcessEnd::new(PROCESS, 9, Ending::Exited));
@@ -227,7 +228,7 @@ fn frames_and_stacks_wait_for_room_and_push_out_no_other_description() {
     writer.write(&Batch::new(vec![thread.clone(), end.clone()])).unwrap();
 
     // Room comes a little at a time.
-    let (mut reader, mut records) = (bench.spool.reader(PROCESS), Vec::new());
+    let (mut reader, mut records) = (fixture.spool.reader(PROCESS), Vec::new());
     for _ in 0..50 {
         records.extend(drain(&mut reader));
         reader.release().unwrap();
@@ -243,58 +244,58 @@ fn frames_and_stacks_wait_for_room_and_push_out_no_other_description() {
 
 #[test]
 fn frames_and_stacks_that_never_find_room_are_counted() {
-    let (bench, mut writer) = Bench::new();
-    std::os::unix::fs::symlink("/dev/full", bench.segment(1)).unwrap();
+    let (fixture, mut writer) = Fixture::new();
+    std::os::unix::fs::symlink("/dev/full", fixture.segment(1)).unwrap();
     // This is more frames than can wait.
     writer.write(&Batch::new(call_stacks(140_000))).unwrap();
     drop(writer);
-    fs::remove_file(bench.segment(1)).unwrap();
-    assert_eq!(split(bench.read_all()), (vec![], vec![(LossCause::Unwritten, 280_000)]));
+    fs::remove_file(fixture.segment(1)).unwrap();
+    assert_eq!(split(fixture.read_all()), (vec![], vec![(LossCause::Unwritten, 280_000)]));
 }
 
 #[test]
 fn a_record_too_large_for_a_frame_is_a_loss() {
-    let (bench, mut writer) = Bench::new();
+    let (fixture, mut writer) = Fixture::new();
     let giant = Thread::new(PROCESS, ThreadId(1), "x".repeat(17 << 20));
     writer.write(&Batch::new(vec![giant.into()])).unwrap();
     writer.write(&kernels(0..1)).unwrap();
-    assert_eq!(split(bench.read_all()), (kernels(0..1).records, vec![(LossCause::Unwritten, 1)]));
+    assert_eq!(split(fixture.read_all()), (kernels(0..1).records, vec![(LossCause::Unwritten, 1)]));
 }
 
 #[test]
 fn writers_read_the_control_file_and_acknowledge_it() {
-    let (bench, writer) = Bench::new();
-    assert_eq!(bench.spool.control().unwrap().tracing, None);
-    let generation = bench.spool.order(|control| control.tracing = Some(false)).unwrap();
-    assert_eq!(bench.spool.control().unwrap().tracing, Some(false));
-    assert_eq!(bench.spool.acknowledgements().unwrap(), [0]);
+    let (fixture, writer) = Fixture::new();
+    assert_eq!(fixture.spool.control().unwrap().tracing, None);
+    let generation = fixture.spool.order(|control| control.tracing = Some(false)).unwrap();
+    assert_eq!(fixture.spool.control().unwrap().tracing, Some(false));
+    assert_eq!(fixture.spool.acknowledgements().unwrap(), [0]);
     writer.presence().acknowledge(generation).unwrap();
-    assert_eq!(bench.spool.acknowledgements().unwrap(), [generation]);
+    assert_eq!(fixture.spool.acknowledgements().unwrap(), [generation]);
 
     drop(writer);
-    assert_eq!(bench.spool.acknowledgements().unwrap(), []);
-    assert!(!bench.spool.remove_if_empty().unwrap());
-    bench.spool.remove(PROCESS).unwrap();
-    assert!(bench.spool.remove_if_empty().unwrap());
+    assert_eq!(fixture.spool.acknowledgements().unwrap(), []);
+    assert!(!fixture.spool.remove_if_empty().unwrap());
+    fixture.spool.remove(PROCESS).unwrap();
+    assert!(fixture.spool.remove_if_empty().unwrap());
 }
 
 #[test]
 fn a_lock_that_is_never_released_holds_up_neither_orders_nor_their_readers() {
-    let (bench, _writer) = Bench::new();
-    bench.spool.order(|_| ()).unwrap();
-    let inherited = fs::File::open(bench.spool.path().join("control")).unwrap();
+    let (fixture, _writer) = Fixture::new();
+    fixture.spool.order(|_| ()).unwrap();
+    let inherited = fs::File::open(fixture.spool.path().join("control")).unwrap();
     inherited.lock().unwrap();
-    assert_eq!(bench.spool.order(|control| control.snapshots = 5).unwrap(), 2);
-    assert_eq!(bench.spool.control().unwrap().snapshots, 5);
+    assert_eq!(fixture.spool.order(|control| control.snapshots = 5).unwrap(), 2);
+    assert_eq!(fixture.spool.control().unwrap().snapshots, 5);
 }
 
 #[test]
 fn only_the_owner_can_reach_anything() {
-    let (bench, mut writer) = Bench::new();
+    let (fixture, mut writer) = Fixture::new();
     writer.write(&kernels(0..1)).unwrap();
-    bench.spool.order(|_| ()).unwrap();
+    fixture.spool.order(|_| ()).unwrap();
     for name in ["", "control", "7.v5", "7.v5.presence", "7.v5/00000001.frames"] {
-        let mode = fs::metadata(bench.spool.path().join(name)).unwrap().permissions().mode();
+        let mode = fs::metadata(fixture.spool.path().join(name)).unwrap().permissions().mode();
         assert_eq!(mode & 0o077, 0, "{name}");
     }
 }

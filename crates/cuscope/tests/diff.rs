@@ -25,7 +25,8 @@ impl Runs {
         self.write_at_pace(name, rank, (steps, 5000), kernels);
     }
 
-    /// So many steps, which begin so many microseconds apart.
+    /// Writes a trace with the given number of steps, and microseconds from one step's start to the
+    /// next.
     fn write_at_pace(
         &self,
         name: &str,

@@ -70,7 +70,7 @@ fn read(path: impl AsRef<Path>) -> Vec<Record> {
 }
 
 #[test]
-fn flags_choose_a_part() {
+fn flags_select_the_part_of_the_trace_to_export() {
     let folder = folder_with(job());
     let chosen = |flags| kernels(&succeeds(&folder, &format!("trace --to chrome {flags}")));
     assert_eq!(chosen("--rank 1 --step 1-"), ["r1 s1", "r1 s2"]);
@@ -131,7 +131,7 @@ fn the_input_is_never_overwritten() {
 }
 
 /// What a timeline keeps of a record, in a form that can be compared.
-fn essence(record: &Record) -> Option<String> {
+fn comparable_fields(record: &Record) -> Option<String> {
     let place = |work: &Work| {
         // In torch.profiler's JSON, graph 0 is no graph.
         let node = work.graph.filter(|node| node.graph != 0);
@@ -175,12 +175,12 @@ fn essence(record: &Record) -> Option<String> {
 }
 
 #[test]
-fn our_json_reads_back() {
+fn an_exported_json_timeline_is_imported_with_the_same_records() {
     let records = specimens::stored(1, 2000);
     let folder = folder_with(records.clone());
     succeeds(&folder, "trace --to chrome -o timeline.json.gz");
     let essences = |records: &[Record]| -> std::collections::BTreeSet<_> {
-        records.iter().filter_map(essence).collect()
+        records.iter().filter_map(comparable_fields).collect()
     };
     let (written, read) =
         (essences(&records), essences(&read(folder.path().join("timeline.json.gz"))));

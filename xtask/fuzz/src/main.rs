@@ -50,7 +50,8 @@ fn decoder(mut bytes: &[u8]) {
     let records = Collector::new();
     pump(Capture::from_bytes(capture).unwrap(), records.clone()).unwrap();
     let weight = |record: &Record| if let Record::Loss(loss) = record { loss.count } else { 1 };
-    // Two others describe the process and its end. Only a device that CUDA hides is left out.
+    // Two more records describe the process and its end. The only structs that may give no record
+    // are those of devices that CUDA hides.
     let accounted = records.take().iter().map(weight).sum::<u64>() - 2;
     assert!((structs - devices..=structs).contains(&accounted), "{accounted} of {structs}");
 }
@@ -60,14 +61,15 @@ fn spool(bytes: &[u8]) {
     let (folder, process) = (tempfile::tempdir().unwrap(), ProcessId(7));
     let writer = folder.path().join(process.to_string());
     fs::create_dir(&writer).unwrap();
-    fs::write(writer.join("00000000.frames"), with_first_frame_mended(bytes)).unwrap();
+    fs::write(writer.join("00000000.frames"), with_valid_checksums(bytes)).unwrap();
     let mut reader = Spool::at(folder.path()).reader(process);
     // An unknown version is refused.
     while let Ok(Next::Batch(_)) = reader.read() {}
 }
 
-/// No mutation would get past the checksums otherwise. The offsets are those of `frame.rs`.
-fn with_first_frame_mended(bytes: &[u8]) -> Vec<u8> {
+/// Recomputes the first frame's checksums, which no mutated input would pass. The offsets are those
+/// of `frame.rs`.
+fn with_valid_checksums(bytes: &[u8]) -> Vec<u8> {
     let mut bytes = bytes.to_vec();
     if let Some((header, rest)) = bytes.split_first_chunk_mut::<36>() {
         let length = (u32::from_le_bytes(header.as_chunks().0[1]) as usize).min(rest.len());
@@ -89,7 +91,7 @@ fn seed_spool() {
     }
 }
 
-/// The input is another tool's trace, which goes on into every view.
+/// The input is another tool's trace. It is imported, and every view is computed from it.
 fn import(bytes: &[u8]) {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, bytes).unwrap();

@@ -74,7 +74,7 @@ fn write_rustdoc_json(workspace: &Path) -> Result<()> {
         .env(AS_RUSTDOC, "1"))
 }
 
-/// Prints how a crate differs from its listing, and unless `check` rewrites that.
+/// Prints how a crate's API differs from its listing. Without `check`, it also rewrites the listing.
 fn compare(folder: &Path, check: bool) -> Result<bool> {
     let name = folder.file_name().context("no name")?.display().to_string().replace('-', "_");
     let json = target().join(format!("doc/{name}.json"));
@@ -100,7 +100,7 @@ fn is_worth_listing(item: &str) -> bool {
     let is_marker = MARKERS.iter().any(|name| item.contains(&format!("::{name} for ")));
     let is_derived =
         |name| ["(&self", "<__H"].iter().any(|it| item.contains(&format!("::{name}{it}")));
-    // The generated bindings are their own listing, which `cargo xtask bindings --check` holds.
+    // The generated bindings need no listing, because `cargo xtask bindings --check` checks them.
     let is_generated = ["cupti_sys::CU", "cupti_sys::cu"].iter().any(|it| item.contains(it))
         && !item.contains('(');
     !(is_marker || is_generated || DERIVED.iter().any(is_derived))

@@ -25,7 +25,7 @@ fn main() -> Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").canonicalize()?;
     env::set_current_dir(&root)?;
 
-    // bindgen takes the place of libclang only from the environment.
+    // bindgen reads the location of libclang only from the environment.
     if env::var_os("LIBCLANG_PATH").is_none() {
         let status = Command::new(env::current_exe()?)
             .args(env::args_os().skip(1))
@@ -61,7 +61,7 @@ fn generate(include: &Path, newest: &Path) -> Result<[(&'static str, String); 6]
         .allowlist_var(allowed::CONSTANTS.join("|"))
         .generate()?
         .to_string();
-    // The functions were allowed for the sake of their types: calls go through the tables.
+    // The functions were allowlisted only to get their types. Calls go through the tables.
     let (types, _) =
         types.split_once("unsafe extern \"C\" {").context("no functions were found")?;
 

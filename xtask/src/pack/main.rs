@@ -57,7 +57,7 @@ fn main() -> Result<()> {
         .with_context(|| format!("cannot write {}", tarball.display()))?;
     println!("{}", tarball.display());
 
-    // maturin holds the module to this glibc, but does not look at the command beside it.
+    // maturin checks the Python module against this glibc version, but not the bundled executable.
     let options = format!("--profile {profile} --compatibility manylinux_{major}_{minor}");
     workspace::run(
         workspace::command("python3")

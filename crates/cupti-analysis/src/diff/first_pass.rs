@@ -8,7 +8,7 @@ use cupti_records::{DeviceUuid, Kernel, Name, Overhead, Process, ProcessEnd, Pro
 use cupti_records::{RangeKind, Record, Source, StreamError, Watched};
 
 use crate::graphs::is_preview;
-use crate::groups::{Groups, MAX_GROUPS, Shortcuts, others};
+use crate::groups::{Groups, MAX_GROUPS, NameIndexCache, others};
 use crate::pass::{self, Options};
 use crate::{KernelClass, Report};
 
@@ -72,7 +72,7 @@ impl FirstPass {
 pub(super) struct Collectives {
     /// By name, for the kernels that communicate.
     kernels: Groups<Name, Option<Option<Launches>>>,
-    shortcuts: Shortcuts,
+    name_cache: NameIndexCache,
     kept: usize,
     gpus: BTreeSet<(ProcessId, u32)>,
     cards: BTreeMap<(ProcessId, u32), DeviceUuid>,
@@ -95,7 +95,7 @@ impl Collectives {
 
     fn index_of(&mut self, kernel: &Kernel) -> usize {
         let name = &kernel.name;
-        let index = self.shortcuts.index_of(name, || self.kernels.index_of(name, others));
+        let index = self.name_cache.index_of(name, || self.kernels.index_of(name, others));
         self.kernels[index].get_or_insert_with(|| {
             let communicates =
                 kernel.collective.is_some() || KernelClass::of(name) == KernelClass::Communication;

@@ -10,13 +10,13 @@ use super::Subject;
 use super::first_pass::FirstPass;
 use super::line_times::{LineReader, Lines};
 use super::profile::{Key, Worker};
-use super::sampled::{self, Graphs, Piece, Sample};
+use super::sampled::{self, Graphs, Sample, WorkTotal};
 use super::series::{ByItem, GPU_SPREAD, HOST_SPREAD, Item, Sum, Totals, Variances};
 use super::signature::Family;
 use super::stack_times::{LeafReader, Leaves};
 use super::steps::{Launch, Place, Sorter, Timeline};
 use crate::StepRow;
-use crate::graphs::{Latest, WithPreviews, is_preview, sampled_graph};
+use crate::graphs::{LatestSamples, WithPreviews, is_preview, sampled_graph};
 use crate::groups::{Groups, others};
 use crate::pass::{IdlePart, Options, follow_idle_time};
 use crate::range_tree::{Node, RangeTree};
@@ -67,7 +67,7 @@ pub(super) struct Reader<'a> {
     variances: Variances,
     lines: LineReader,
     leaves: Option<LeafReader>,
-    samples: Latest<Sample>,
+    samples: LatestSamples<Sample>,
     /// Whether the selection keeps only some nodes of a graph.
     selects_nodes: bool,
     graphs: Graphs,
@@ -99,7 +99,7 @@ impl<'a> Reader<'a> {
             variances: Variances::default(),
             lines: LineReader::default(),
             leaves: options.keeps_stacks.then(LeafReader::default),
-            samples: Latest::default(),
+            samples: LatestSamples::default(),
             selects_nodes: options.selects_nodes,
             graphs: Graphs::default(),
         }
@@ -188,9 +188,9 @@ impl<'a> Reader<'a> {
             if is_new {
                 sample.begin(is_preview(work));
             }
-            sample.add(Piece { key, own, exchange_ns });
+            sample.add(WorkTotal { key, own, exchange_ns });
         }
-        let piece = Piece { key, own, exchange_ns };
+        let piece = WorkTotal { key, own, exchange_ns };
         let leaf = self.leaves.as_mut().map(|leaves| leaves.leaf_of(work, piece));
         if !is_preview(work) {
             let busy_ns = if exchange_ns.is_some() { 0.0 } else { self.add_busy_time(work) };
@@ -220,7 +220,7 @@ impl<'a> Reader<'a> {
         true
     }
 
-    fn count_leaves(&mut self, work: &Work, leaves: impl IntoIterator<Item = Piece>) {
+    fn count_leaves(&mut self, work: &Work, leaves: impl IntoIterator<Item = WorkTotal>) {
         for leaf in leaves {
             let place = self.sums.sorter(work.process).place(launch_ns(work), work.span.start_ns());
             self.sums.add(work.process, place, Item::Leaf(leaf.key.index), leaf.counted());
@@ -235,9 +235,10 @@ impl<'a> Reader<'a> {
     }
 
     /// Adds `piece` to the step and the ranges in which `work` was launched.
-    fn count_work(&mut self, work: &Work, piece: Piece, graph: Option<u32>, busy_ns: f64) {
-        let Piece { key: sampled::Key { process, index, line, is_kernel, threads }, own, .. } =
-            piece;
+    fn count_work(&mut self, work: &Work, piece: WorkTotal, graph: Option<u32>, busy_ns: f64) {
+        let WorkTotal {
+            key: sampled::Key { process, index, line, is_kernel, threads }, own, ..
+        } = piece;
         let (subject, name) = self.names.key(index).clone();
         let (named, is_transfer) = (&mut self.names[index], subject == Subject::Transfer);
         let family = *named.family.get_or_insert_with(|| Family::of(&name, is_transfer));

@@ -8,14 +8,14 @@ use super::series::{GPU_SPREAD, Sum};
 
 /// One piece of GPU work, or all nodes of a graph that have the same [`Key`].
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Piece {
+pub(super) struct WorkTotal {
     pub key: Key,
     pub own: Sum,
     /// For a kernel that communicates, its time without the wait for other ranks.
     pub exchange_ns: Option<f64>,
 }
 
-impl Piece {
+impl WorkTotal {
     /// The time that counts for its line, its stack and its ranges. Waiting for other ranks is left
     /// out.
     pub fn counted(&self) -> Sum {
@@ -66,12 +66,12 @@ impl Graphs {
     }
 }
 
-type Pieces = IndexMap<Key, Piece, foldhash::fast::RandomState>;
+type WorkTotals = IndexMap<Key, WorkTotal, foldhash::fast::RandomState>;
 
 #[derive(Debug, Default)]
 pub(super) struct Sample {
-    pieces: Pieces,
-    before: Pieces,
+    pieces: WorkTotals,
+    before: WorkTotals,
     is_preview: bool,
     runs: f64,
 }
@@ -91,8 +91,8 @@ impl Sample {
         self.runs = 0.0;
     }
 
-    pub fn add(&mut self, node: Piece) {
-        let nothing = Piece { own: Sum::default(), exchange_ns: None, ..node };
+    pub fn add(&mut self, node: WorkTotal) {
+        let nothing = WorkTotal { own: Sum::default(), exchange_ns: None, ..node };
         let piece = self.pieces.entry(node.key).or_insert(nothing);
         piece.own.add(node.own);
         piece.exchange_ns = node.exchange_ns.map(|ns| ns + piece.exchange_ns.unwrap_or(0.0));
@@ -103,14 +103,14 @@ impl Sample {
     /// All runs that use one sample have the same error, which the spread between steps does not
     /// show. So `r` runs have `r²` times the sample's variance, and the `r`th run adds `2r − 1`
     /// times that variance.
-    pub fn next_run(&mut self) -> Vec<Piece> {
+    pub fn next_run(&mut self) -> Vec<WorkTotal> {
         self.runs += 1.0;
-        let with_variance = |piece: &Piece| {
+        let with_variance = |piece: &WorkTotal| {
             let (ns, before) = (piece.own.ns, self.before.get(&piece.key));
             let variance =
                 before.map_or((ns * GPU_SPREAD).powi(2), |it| (ns - it.own.ns).powi(2) / 2.0);
             let sampling_variance = (2.0 * self.runs - 1.0) * variance;
-            Piece { own: Sum { sampling_variance, ..piece.own }, ..*piece }
+            WorkTotal { own: Sum { sampling_variance, ..piece.own }, ..*piece }
         };
         self.pieces.values().map(with_variance).collect()
     }

@@ -22,7 +22,7 @@ pub(super) enum Item {
     Named(usize),
     /// The GPU time of a line, or with `None` of the work that has no line.
     Line(Option<usize>),
-    /// The GPU time of the work of one name that one stack launched.
+    /// The GPU time of all work with the same name and the same launching stack.
     Leaf(usize),
     /// The idle time of a stack or a pool of stacks, until that is divided among lines.
     Blame(usize),

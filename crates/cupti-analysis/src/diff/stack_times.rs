@@ -2,9 +2,9 @@
 
 use cupti_records::{Record, Work};
 
-use super::sampled::{Piece, Sample};
+use super::sampled::{Sample, WorkTotal};
 use crate::call_tree::{CallTree, Node, Stacks};
-use crate::graphs::{Latest, is_preview};
+use crate::graphs::{LatestSamples, is_preview};
 use crate::groups::Groups;
 
 /// What each [`Item::Leaf`](super::series::Item::Leaf) of a run is.
@@ -22,7 +22,7 @@ pub(super) struct LeafReader {
     leaves: Groups<(Node, usize), ()>,
     /// The same graph samples as the reader keeps, but also split by stack. They are kept
     /// separately because splitting the reader's samples would change their noise.
-    samples: Latest<Sample>,
+    samples: LatestSamples<Sample>,
 }
 
 impl LeafReader {
@@ -32,7 +32,7 @@ impl LeafReader {
     }
 
     /// Returns `piece` with the index of its name replaced by the index of its leaf.
-    pub fn leaf_of(&mut self, work: &Work, mut piece: Piece) -> Piece {
+    pub fn leaf_of(&mut self, work: &Work, mut piece: WorkTotal) -> WorkTotal {
         let (node, name) = (self.stacks.node(work.origin.stack), piece.key.index);
         piece.key.index = self.leaves.index_of(&(node, name), || (Node::default(), name));
         if let Some((sample, is_new)) = self.samples.of_node(work) {
@@ -45,7 +45,7 @@ impl LeafReader {
     }
 
     /// The leaves that a whole `run` of a sampled graph stands for.
-    pub fn leaves_of_run(&mut self, run: &Work, graph: u32) -> Vec<Piece> {
+    pub fn leaves_of_run(&mut self, run: &Work, graph: u32) -> Vec<WorkTotal> {
         self.samples.get(run.process, graph).map(Sample::next_run).unwrap_or_default()
     }
 

@@ -69,7 +69,7 @@ impl Sample {
 
 /// One kernel, copy or set.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Piece {
+pub(super) struct WorkSpan {
     pub span: Span,
     /// The index of the unknown that it shares with work of the same kind.
     pub column: usize,
@@ -87,7 +87,7 @@ pub(super) struct Term {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Block<'a> {
     pub samples: &'a [Sample],
-    pub pieces: &'a [Piece],
+    pub pieces: &'a [WorkSpan],
 }
 
 impl Block<'_> {
@@ -95,7 +95,7 @@ impl Block<'_> {
     /// its whole duration whatever the timing, so that a rate means the same in every block.
     pub fn terms(&self, timing: Timing) -> Vec<Term> {
         let (mut terms, mut first) = (Vec::new(), 0);
-        for &Piece { span, column } in self.pieces {
+        for &WorkSpan { span, column } in self.pieces {
             let start = span.start_ns().saturating_sub(timing.offset_ns);
             let end = span.end_ns().saturating_sub(timing.offset_ns);
             first +=
@@ -118,13 +118,13 @@ impl Block<'_> {
 
     /// The same block, cut down to at most `rows` samples from its middle and the work within
     /// `max_distance_ns` of them.
-    pub fn middle(&self, rows: usize, max_distance_ns: i64) -> (&[Sample], Vec<Piece>) {
+    pub fn middle(&self, rows: usize, max_distance_ns: i64) -> (&[Sample], Vec<WorkSpan>) {
         let trimmed = self.samples.len().saturating_sub(rows) / 2;
         let samples = &self.samples[trimmed..self.samples.len() - trimmed];
         let (Some(first), Some(last)) = (samples.first(), samples.last()) else {
             return (samples, Vec::new());
         };
-        let is_near = |piece: &&Piece| {
+        let is_near = |piece: &&WorkSpan| {
             piece.span.end_ns() >= first.span.start_ns() - max_distance_ns
                 && piece.span.start_ns() - max_distance_ns <= last.span.end_ns()
         };

@@ -6,7 +6,7 @@ use std::mem;
 use cupti_records::{Device, DeviceLimits, Name, Span};
 use indexmap::IndexMap;
 
-use super::block::{Block, Piece, Quantity, Sample};
+use super::block::{Block, Quantity, Sample, WorkSpan};
 use super::channel::Channel;
 use super::columns::{Columns, Key, Usage};
 use super::row::{Measured, Tally};
@@ -34,7 +34,7 @@ pub(super) struct Card {
     samples: Vec<Sample>,
     /// The end of the newest sample, which may have left `samples`.
     sampled_until_ns: i64,
-    pieces: Vec<Piece>,
+    pieces: Vec<WorkSpan>,
     detector: UntracedWorkDetector,
     activity: Channel<3>,
     memory: Channel<2>,
@@ -87,7 +87,7 @@ impl Card {
     pub fn work(&mut self, span: Span, key: Key) {
         self.advance(span.start_ns());
         let column = self.columns.add(key, span.duration_ns());
-        self.pieces.push(Piece { span, column });
+        self.pieces.push(WorkSpan { span, column });
     }
 
     /// Fits a block if enough has been collected. Everything that starts before `now_ns` has

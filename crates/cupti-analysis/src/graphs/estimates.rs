@@ -9,7 +9,7 @@
 use cupti_records::{GraphRun, MemoryKind, Record, Work};
 use foldhash::HashMap;
 
-use super::{Latest, is_preview};
+use super::{LatestSamples, is_preview};
 use crate::call_tree::{CallTree, Line, Node};
 use crate::stack_totals::ByStack;
 use crate::units::{counted, duration, percent, ratio};
@@ -20,13 +20,13 @@ use crate::{KernelClass, Report};
 
 /// The limit on the nodes kept for all graphs together. When it is reached, every graph's sample is
 /// dropped until that graph is sampled again.
-const MAX_PIECES: usize = 1 << 20;
+const MAX_NODES: usize = 1 << 20;
 /// The relative standard deviation that is assumed for a graph with only one sample.
 const ASSUMED_SPREAD: f64 = 0.1;
 
 /// One node of a sample.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Piece {
+pub(crate) struct SampledNode {
     name: WorkName,
     stack: Node,
     duration_ns: i64,
@@ -34,7 +34,7 @@ pub(crate) struct Piece {
     transfer: Option<(Result<Route, MemoryKind>, u64)>,
 }
 
-impl Piece {
+impl SampledNode {
     /// `None` unless `record` is a kernel, a copy or a set.
     #[inline]
     pub fn of(record: &Record, stack: Node, kernels: &mut Kernels) -> Option<Self> {
@@ -74,9 +74,9 @@ enum Row {
 
 #[derive(Clone, Debug, Default)]
 struct Sample {
-    pieces: Vec<Piece>,
+    nodes: Vec<SampledNode>,
     total_ns: i64,
-    before: Vec<Piece>,
+    before: Vec<SampledNode>,
     /// How many runs are counted as repeats of this sample.
     runs: u64,
     is_preview: bool,
@@ -97,8 +97,8 @@ pub(crate) struct Estimates {
     /// Whether runs and samples arrive out of order. If so, each sample's weight is used instead of
     /// a count of the runs after it.
     pub uses_weights: bool,
-    samples: Latest<Sample>,
-    pieces: usize,
+    samples: LatestSamples<Sample>,
+    nodes: usize,
     /// The variance of each row's total, and how many samples that rests on.
     variances: HashMap<Row, (f64, u64)>,
     traced: u64,
@@ -114,15 +114,15 @@ impl Estimates {
     /// Adds a traced node of a graph, or a preview of one. The caller has already counted the
     /// node's own launch.
     #[inline]
-    pub fn observe_node(&mut self, work: &Work, piece: Piece, totals: &mut Totals) {
-        if self.pieces >= MAX_PIECES || self.samples.is_full_for(work) {
+    pub fn observe_node(&mut self, work: &Work, node: SampledNode, totals: &mut Totals) {
+        if self.nodes >= MAX_NODES || self.samples.is_full_for(work) {
             self.settle_all(totals);
         }
         let Some((sample, is_new)) = self.samples.of_node(work) else { return };
         if !is_new {
-            self.pieces += 1;
-            sample.total_ns = sample.total_ns.saturating_add(piece.duration_ns);
-            return sample.pieces.push(piece);
+            self.nodes += 1;
+            sample.total_ns = sample.total_ns.saturating_add(node.duration_ns);
+            return sample.nodes.push(node);
         }
         let mut done = std::mem::take(sample);
         self.add_runs(&done, totals);
@@ -133,20 +133,20 @@ impl Estimates {
             done.earlier_factor = 0.0;
         }
         self.traced += u64::from(!is_preview(work));
-        self.pieces = (self.pieces + 1).saturating_sub(done.before.len());
+        self.nodes = (self.nodes + 1).saturating_sub(done.before.len());
         // A preview is a copy of the next sample, so comparing the two would underestimate the
         // variance.
         if !done.is_preview {
-            std::mem::swap(&mut done.pieces, &mut done.before);
+            std::mem::swap(&mut done.nodes, &mut done.before);
         }
         // The sample before a preview may have been cut off by the selection, so do not compare
         // with it.
         if is_preview(work) {
             done.before.clear();
         }
-        done.total_ns = piece.duration_ns;
-        done.pieces.clear();
-        done.pieces.push(piece);
+        done.total_ns = node.duration_ns;
+        done.nodes.clear();
+        done.nodes.push(node);
         done.runs = if self.uses_weights { (work.weight - 1.0).round() as u64 } else { 0 };
         done.is_preview = is_preview(work);
         if let Some((sample, _)) = self.samples.of_node(work) {
@@ -198,7 +198,7 @@ impl Estimates {
             self.add_runs(&sample, totals);
             self.add_variances(&sample, totals);
         }
-        self.pieces = 0;
+        self.nodes = 0;
     }
 
     fn add_runs(&mut self, sample: &Sample, totals: &mut Totals) {
@@ -207,7 +207,7 @@ impl Estimates {
             return;
         }
         self.estimated = self.estimated.saturating_add(runs);
-        for &Piece { name, stack, duration_ns, transfer } in &sample.pieces {
+        for &SampledNode { name, stack, duration_ns, transfer } in &sample.nodes {
             name.kernel().inspect(|index| totals.kernels.add_estimate(*index, duration_ns, runs));
             if let Some((way, bytes)) = transfer {
                 totals.copies.add_estimate(way, bytes, duration_ns, runs);
@@ -222,17 +222,17 @@ impl Estimates {
             return;
         }
         // The end of a selection may have cut the last sample off.
-        let is_cut = sample.runs == 0 && sample.pieces.len() < sample.before.len();
-        let sides: [&[Piece]; 2] =
-            if is_cut { [&sample.before, &[]] } else { [&sample.pieces, &sample.before] };
+        let is_cut = sample.runs == 0 && sample.nodes.len() < sample.before.len();
+        let sides: [&[SampledNode]; 2] =
+            if is_cut { [&sample.before, &[]] } else { [&sample.nodes, &sample.before] };
         let mut sums = HashMap::<Row, [f64; 2]>::default();
-        for (side, pieces) in sides.into_iter().enumerate() {
-            for piece in pieces {
-                let kernel = piece.name.kernel();
+        for (side, nodes) in sides.into_iter().enumerate() {
+            for node in nodes {
+                let kernel = node.name.kernel();
                 let class = kernel.map(|index| Row::Class(totals.kernels.traits(index).class));
-                let line = Row::Line(totals.tree.line(piece.stack));
+                let line = Row::Line(totals.tree.line(node.stack));
                 for row in kernel.map(Row::Kernel).into_iter().chain(class).chain([line]) {
-                    sums.entry(row).or_default()[side] += piece.duration_ns as f64;
+                    sums.entry(row).or_default()[side] += node.duration_ns as f64;
                 }
             }
         }

@@ -22,17 +22,17 @@ pub(crate) fn sampled_graph(record: &Record) -> Option<u32> {
 type Launch = (u64, bool);
 
 #[derive(Clone, Debug)]
-pub(crate) struct Latest<T> {
+pub(crate) struct LatestSamples<T> {
     samples: IndexMap<(ProcessId, u32), (Launch, T), foldhash::fast::RandomState>,
 }
 
-impl<T> Default for Latest<T> {
+impl<T> Default for LatestSamples<T> {
     fn default() -> Self {
         Self { samples: IndexMap::default() }
     }
 }
 
-impl<T: Default> Latest<T> {
+impl<T: Default> LatestSamples<T> {
     /// The value for the graph that `work` is a node of, and whether `work` is the first node of a
     /// new sample.
     #[inline]

@@ -14,6 +14,6 @@ mod latest;
 mod previews;
 
 pub(crate) use self::cost::{IdleInLaunches, note_on_cost};
-pub(crate) use self::estimates::{Estimates, Piece, Totals};
-pub(crate) use self::latest::{Latest, sampled_graph};
+pub(crate) use self::estimates::{Estimates, SampledNode, Totals};
+pub(crate) use self::latest::{LatestSamples, sampled_graph};
 pub(crate) use self::previews::{WithPreviews, as_preview, is_preview};

@@ -41,7 +41,7 @@ row! {
 struct Seen {
     user: User,
     first_ns: i64,
-    /// When the last one that was counted came.
+    /// The time of the last error that was counted.
     last_ns: i64,
     count: u64,
 }

@@ -92,11 +92,12 @@ impl TraceFacts {
         ))
     }
 
-    fn stall_ns(&self, report: &Report) -> Option<i64> {
+    fn no_progress_ns(&self, report: &Report) -> Option<i64> {
         let span = report.gpu_span()?;
         let last_seen_ns = report.unfinished.iter().filter_map(|row| row.last_seen_ns).max();
-        let stall_ns = self.unclean_end_ns.max(last_seen_ns)?.saturating_sub(span.end_ns());
-        (stall_ns >= MIN_NO_PROGRESS_NS.max(span.duration_ns() / 10)).then_some(stall_ns)
+        let no_progress_ns = self.unclean_end_ns.max(last_seen_ns)?.saturating_sub(span.end_ns());
+        (no_progress_ns >= MIN_NO_PROGRESS_NS.max(span.duration_ns() / 10))
+            .then_some(no_progress_ns)
     }
 }
 
@@ -129,7 +130,7 @@ impl Outcome {
         if self.has_holes {
             hide_idle_time(&mut report, views);
         } else {
-            report.stall_ns = facts.stall_ns(&report);
+            report.stall_ns = facts.no_progress_ns(&report);
         }
         report
             .notes

@@ -7,7 +7,7 @@ use super::Pass;
 use super::savings::WorkKind;
 use crate::View;
 use crate::findings::SameWork;
-use crate::graphs::{Estimates, Piece, Totals, is_preview};
+use crate::graphs::{Estimates, SampledNode, Totals, is_preview};
 use crate::steps::Nodes;
 use crate::sweep::Class;
 
@@ -33,7 +33,7 @@ impl Pass {
     pub(super) fn observe_node(&mut self, record: &Record, work: &Work) {
         let stacks = &mut self.attribution.stacks;
         let own = stacks.node(work.origin.blamed_stack());
-        let Some(piece) = Piece::of(record, own, &mut self.kernels) else { return };
+        let Some(piece) = SampledNode::of(record, own, &mut self.kernels) else { return };
         if is_preview(work) && self.views.has(View::Steps) {
             let nodes = Nodes { launch: stacks.node(work.origin.launch_stack()), own };
             let process = self.process(work.process);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cupti_records::{Batch, Collective, Excerpt, Name, Needs, Record, Source, Span, StreamError};
 
-use crate::groups::{Groups, Shortcuts, others};
+use crate::groups::{Groups, NameIndexCache, others};
 use crate::name_test::NameTest;
 use crate::ranks::nccl;
 
@@ -14,12 +14,12 @@ pub(super) struct WithCommunication<S> {
     test: Option<NameTest>,
     /// The result for each kernel name, so that each name is tested only once.
     marks: Groups<Name, Option<Option<Arc<Collective>>>>,
-    shortcuts: Shortcuts,
+    name_cache: NameIndexCache,
 }
 
 impl<S> WithCommunication<S> {
     pub fn new(source: S, test: Option<NameTest>) -> Self {
-        Self { source, test, marks: Groups::default(), shortcuts: Shortcuts::default() }
+        Self { source, test, marks: Groups::default(), name_cache: NameIndexCache::default() }
     }
 }
 
@@ -32,7 +32,7 @@ impl<S: Source> Source for WithCommunication<S> {
                 && kernel.collective.is_none()
             {
                 let name = &kernel.name;
-                let index = self.shortcuts.index_of(name, || self.marks.index_of(name, others));
+                let index = self.name_cache.index_of(name, || self.marks.index_of(name, others));
                 let is_own = self.marks.key(index) == name;
                 let mark = || {
                     (is_own && test.passes(name))

@@ -5,7 +5,7 @@ use cupti_records::Device;
 use crate::class::Math;
 
 /// What a data sheet says, for traces that give little but a card's name.
-struct Sheet {
+struct DataSheet {
     /// Words that the card's name must contain.
     model: &'static str,
     /// Distinguishes the card from its PCIe and laptop variants, and from a MIG slice.
@@ -16,14 +16,14 @@ struct Sheet {
     l2_mebibytes: u32,
 }
 
-const fn sheet(model: &'static str, capability: (u32, u32), sizes: [u32; 4]) -> Sheet {
+const fn sheet(model: &'static str, capability: (u32, u32), sizes: [u32; 4]) -> DataSheet {
     let [multiprocessors, clock_mhz, gigabytes_per_second, l2_mebibytes] = sizes;
-    Sheet { model, multiprocessors, capability, clock_mhz, gigabytes_per_second, l2_mebibytes }
+    DataSheet { model, multiprocessors, capability, clock_mhz, gigabytes_per_second, l2_mebibytes }
 }
 
 /// The first sheet whose words are all in the card's name applies. The four numbers are SMs, MHz,
 /// GB/s and MiB of L2.
-const SHEETS: &[Sheet] = &[
+const SHEETS: &[DataSheet] = &[
     sheet("V100 PCIE", (7, 0), [80, 1380, 900, 6]),
     sheet("V100 SXM3", (7, 0), [80, 1597, 981, 6]),
     sheet("V100", (7, 0), [80, 1530, 900, 6]),
@@ -75,7 +75,7 @@ impl Peaks {
                 && [0, sheet.multiprocessors].contains(&limits.multiprocessors)
                 && !has("MIG")
         });
-        let known = |recorded: f64, listed: fn(&Sheet) -> f64| {
+        let known = |recorded: f64, listed: fn(&DataSheet) -> f64| {
             if recorded > 0.0 { recorded } else { sheet.map_or(0.0, listed) }
         };
         let multiprocessors = known(limits.multiprocessors.into(), |it| it.multiprocessors.into());

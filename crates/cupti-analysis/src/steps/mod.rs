@@ -33,7 +33,7 @@ pub(crate) use self::marked::surely_marks_a_step;
 use self::sampled::Sample;
 use crate::StepRow;
 use crate::call_tree::CallTree;
-use crate::graphs::Latest;
+use crate::graphs::LatestSamples;
 use crate::units::Tally;
 use crate::views::kernels::Kernels;
 use crate::work_name::WorkName;
@@ -95,7 +95,7 @@ pub(crate) struct Observed {
 
 #[derive(Debug)]
 pub(crate) struct Steps {
-    samples: Latest<Sample>,
+    samples: LatestSamples<Sample>,
     marked: Marked,
     inferred: Inferred,
     /// Whether `--step-at` is given.
@@ -123,7 +123,7 @@ impl Steps {
         let window = (MAX_WINDOWS / processes.max(1)).clamp(1024, MAX_WINDOW);
         let has_step_at = classifier.step_at.is_some();
         Self {
-            samples: Latest::default(),
+            samples: LatestSamples::default(),
             marked: Marked::new(max_steps),
             inferred: Inferred::new(window, max_steps, has_step_at),
             has_step_at,

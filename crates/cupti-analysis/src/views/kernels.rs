@@ -4,7 +4,7 @@ use cupti_records::{Kernel, Name, Occupancy};
 
 use crate::class::{KernelClass, KernelTraits};
 use crate::distribution::Distribution;
-use crate::groups::{Groups, Shortcuts, others, ranked};
+use crate::groups::{Groups, NameIndexCache, others, ranked};
 use crate::sweep::{Class, Underfill};
 use crate::table::row;
 use crate::units::{Tally, ratio, total};
@@ -131,7 +131,7 @@ impl Group {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Kernels {
     groups: Groups<Name, Group>,
-    shortcuts: Shortcuts,
+    name_cache: NameIndexCache,
 }
 
 impl Kernels {
@@ -168,7 +168,7 @@ impl Kernels {
 
     #[inline]
     pub fn index_of(&mut self, kernel: &Kernel) -> usize {
-        self.shortcuts.index_of(&kernel.name, || self.groups.index_of(&kernel.name, others))
+        self.name_cache.index_of(&kernel.name, || self.groups.index_of(&kernel.name, others))
     }
 
     pub fn name(&self, index: usize) -> &Name {

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use cupti_records::{Name, Range, RangeKind, RangeRef, Work};
 
-use crate::groups::{Groups, Shortcuts, others, ranked};
+use crate::groups::{Groups, NameIndexCache, others, ranked};
 use crate::range_tree::{Node, RangeTree};
 use crate::ranks::nccl;
 use crate::rates::{Amounts, Call, Formula, Launched, Peaks};
@@ -148,7 +148,7 @@ pub(crate) struct Ranges {
     /// By name, and whether it is an operator's.
     names: Groups<(Name, bool), Totals>,
     /// For ranges, and for operators.
-    shortcuts: [Shortcuts; 2],
+    name_cache: [NameIndexCache; 2],
     shapes: Groups<(Label, Name), Totals>,
     step_names: StepNames,
     all_ns: i64,
@@ -165,7 +165,7 @@ impl Ranges {
         let is_operator = range.kind == RangeKind::Operator;
         let step_name = is_step.then(|| self.step_names.of(&range.name));
         let name = step_name.as_ref().unwrap_or(&range.name);
-        let label = self.shortcuts[usize::from(is_operator)].index_of(name, || {
+        let label = self.name_cache[usize::from(is_operator)].index_of(name, || {
             self.names.index_of(&(name.clone(), is_operator), || (others(), is_operator))
         }) as Label;
         let shapes = range.shapes.as_ref().filter(|_| by_shapes).map(|shapes| {

@@ -35,8 +35,8 @@ fn a_rare_update_that_comes_in_every_step_of_the_new_run_is_a_regression() {
     for new in [periodic(30, 1, ADAM), nearly_every] {
         let base = periodic(32, 8, ADAM);
         assert_eq!(outcomes(&diff_of(&base, &new)), BOTH_REGRESS);
-        let mended = diff(&[new], &[base]);
-        assert_eq!((mended.gpu_time.verdict, outcomes(&mended)), (Verdict::Faster, BOTH_PASS));
+        let reversed = diff(&[new], &[base]);
+        assert_eq!((reversed.gpu_time.verdict, outcomes(&reversed)), (Verdict::Faster, BOTH_PASS));
     }
 }
 

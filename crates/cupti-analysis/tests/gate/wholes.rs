@@ -5,7 +5,7 @@ use cupti_analysis::diff::compare;
 
 use crate::job::*;
 
-/// An unmarked model of so many layers.
+/// A model with the given number of layers, and no ranges that mark its steps.
 fn model(steps: usize, layers: usize) -> Program {
     let layer = [("gemm", 300.0, 64), ("softmax", 100.0, 64), ("norm", 20.0, 64)];
     let ops = [&[("embed", 10.0, 1)][..], &layer.repeat(layers), &[("nll_loss", 10.0, 1)]].concat();

@@ -1,4 +1,4 @@
-//! What each exporter wrote, read back and added up.
+//! Reads back what each exporter wrote, and compares the totals.
 
 use std::collections::BTreeMap;
 use std::fs;

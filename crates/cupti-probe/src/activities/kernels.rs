@@ -65,14 +65,15 @@ pub fn counts(gpu: &Gpu, check: &mut Check) -> Result<()> {
     Ok(())
 }
 
-/// A kernel of known length takes that long, and as long as CUDA events say.
+/// A kernel of known length is recorded with that duration, which also agrees with CUDA events.
 pub fn duration(gpu: &Gpu, check: &mut Check) -> Result<()> {
     const LENGTHS: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(20)];
     let known = Known::load(gpu)?;
     let mut by_events = Vec::new();
     let trace = Trace::of(gpu, check, |_| {
         for length in LENGTHS {
-            // While this one runs, the events and the kernel queue up with no host time between.
+            // This kernel keeps the GPU busy while the events and the measured kernel are queued,
+            // so that no host time falls between them.
             known.spin(&known.stream, Duration::from_millis(5))?;
             by_events.push(gpu_time(&known.stream, || known.spin(&known.stream, length))?);
         }
@@ -92,7 +93,8 @@ pub fn duration(gpu: &Gpu, check: &mut Check) -> Result<()> {
     Ok(())
 }
 
-/// Kernels belong to the innermost range, inherit attributes, and are placed from other threads.
+/// Kernels belong to the innermost range and inherit its attributes. Launches from other threads
+/// get the right range too.
 pub fn ranges(gpu: &Gpu, check: &mut Check) -> Result<()> {
     let known = Known::load(gpu)?;
     let tick = |times| known.tick(&known.stream, times);

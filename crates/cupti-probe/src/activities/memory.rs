@@ -1,4 +1,4 @@
-//! Copies, sets, allocations and unified memory.
+//! Copies, memsets, allocations and unified memory.
 
 use anyhow::Result;
 use cudarc::driver::{DevicePtrMut, result, sys};
@@ -62,7 +62,7 @@ pub fn copies(gpu: &Gpu, check: &mut Check) -> Result<()> {
     Ok(())
 }
 
-/// Each set has its size and its value.
+/// Each memset has its size and its value.
 pub fn sets(gpu: &Gpu, check: &mut Check) -> Result<()> {
     let stream = gpu.context.new_stream()?;
     let mut data = stream.alloc_zeros::<u8>(MIB)?;

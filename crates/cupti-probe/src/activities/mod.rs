@@ -1,4 +1,4 @@
-//! Runs known work in a session, and compares the records with the truth.
+//! Runs known work in a session, and compares the records with the expected values.
 
 mod exporters;
 mod kernels;

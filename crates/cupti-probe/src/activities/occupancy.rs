@@ -22,7 +22,7 @@ cupti_nvrtc::kernels! {
 
     /// Few registers and no shared memory.
     fn light(data: u64, rounds: i32) = "hold<1, 0>";
-    /// Some of both.
+    /// A moderate amount of registers and shared memory.
     fn medium(data: u64, rounds: i32) = "hold<14, 1000>";
     /// Many registers.
     fn heavy(data: u64, rounds: i32) = "hold<30, 0>";
@@ -81,14 +81,14 @@ pub fn dimensions(gpu: &Gpu, check: &mut Check) -> Result<()> {
     Ok(())
 }
 
-/// One launch, and the driver's answer for it.
+/// One launch configuration, and the occupancy that the driver computes for it.
 #[derive(Debug)]
 struct Case {
     carveout: i32,
     blocks_per_sm: u32,
 }
 
-/// Occupancy equals the driver's answer for every shape that can be launched.
+/// Our occupancy equals the driver's for every configuration that can be launched.
 pub fn occupancy(gpu: &Gpu, check: &mut Check) -> Result<()> {
     let (kernels, stream) =
         (Kernels::load(&gpu.compiler, &gpu.context)?, gpu.context.new_stream()?);

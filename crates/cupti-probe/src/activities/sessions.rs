@@ -56,7 +56,8 @@ pub fn pause(gpu: &Gpu, check: &mut Check) -> Result<()> {
     Ok(())
 }
 
-/// Asked for whole graphs after one was made, a session traces nodes instead of crashing CUPTI.
+/// A session that asks for whole-graph tracing after a graph was instantiated traces nodes instead,
+/// because CUPTI would crash.
 pub fn late_whole_graphs(gpu: &Gpu, check: &mut Check) -> Result<()> {
     let known = Known::load(gpu)?;
     let graph = graph_of(&known.stream, || known.tick(&known.stream, 5))?;

@@ -1,4 +1,4 @@
-//! Work on several streams and threads, the waits between them, and graphs.
+//! Work on several streams and threads, the synchronization between them, and graphs.
 
 use std::thread;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use crate::check::Check;
 use crate::gpu::Gpu;
 use crate::known::{Known, graph_of};
 
-/// Every kind of wait is recorded once, whether derived from its call or reported by CUPTI.
+/// Every kind of synchronization is recorded once, whether derived from its call or reported by CUPTI.
 pub fn syncs(gpu: &Gpu, check: &mut Check) -> Result<()> {
     const BUSY: Duration = Duration::from_millis(10);
     let known = Known::load(gpu)?;
@@ -132,7 +132,7 @@ pub fn graphs(gpu: &Gpu, check: &mut Check) -> Result<()> {
     let launches = count(&all!(ApiCall in trace), |call| call.kind == CallKind::GraphLaunch);
     check.equal("graph launches", REPLAYS, launches);
 
-    // The driver may carry out a graph's copy or set with a kernel of its own.
+    // The driver may carry out a graph's copy or memset with a kernel of its own.
     let work: Vec<_> = trace.records.iter().filter_map(|record| record.work()).collect();
     check.equal("kernels, copies and sets", REPLAYS * (TICKS + 2), work.len());
     check.equal("correlation ids", REPLAYS, distinct(work.iter().map(|it| it.origin.correlation)));

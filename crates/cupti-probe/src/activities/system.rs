@@ -10,7 +10,7 @@ use crate::check::Check;
 use crate::gpu::Gpu;
 use crate::known::Known;
 
-/// What a kernel's ids lead to must be what the driver says.
+/// The descriptions that a kernel's ids refer to must agree with the driver.
 pub fn device(gpu: &Gpu, check: &mut Check) -> Result<()> {
     let (context, known) = (&gpu.context, Known::load(gpu)?);
     let (_, urgent) = get_priority_range()?;

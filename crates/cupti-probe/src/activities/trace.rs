@@ -77,7 +77,7 @@ impl Trace {
     }
 }
 
-/// Whether `range` is the innermost one around the call behind `origin`.
+/// Whether `range` is the innermost range around the API call that `origin` refers to.
 pub fn is_in(origin: &Origin, range: &Range) -> bool {
     origin.range.is_some_and(|link| link.id == range.id)
 }

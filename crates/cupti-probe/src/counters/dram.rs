@@ -1,4 +1,5 @@
-//! The counters from which DRAM bytes are computed under CUPTI 12.6 and 12.8, against known copies.
+//! Checks against known copies the counters from which DRAM bytes are computed under CUPTI 12.6 and
+//! 12.8.
 
 use std::sync::atomic::AtomicBool;
 

@@ -1,4 +1,4 @@
-//! Counters by replay, against what the kernels are known to do.
+//! Checks the counters measured by replay against what the kernels are known to do.
 
 use std::thread;
 
@@ -16,7 +16,7 @@ const INSTRUCTIONS: &str = "smsp__inst_executed.sum";
 const LOADS: &str = "smsp__inst_executed_op_global_ld.sum";
 const TENSOR: &str = "sm__inst_executed_pipe_tensor.sum";
 
-/// The metric must be within 1% of the truth.
+/// The metric must be within 1% of `truth`.
 fn expect(check: &mut Check, range: &Measurement, metric: &str, truth: u64) -> Result<()> {
     let found = range.get(metric).with_context(|| format!("{} has no {metric}", range.name))?;
     let name = range.name.split('(').next().unwrap_or_default();
@@ -108,7 +108,7 @@ pub fn two_collectors(work: &mut Work, check: &mut Check) -> Result<()> {
     expect(check, &b.measure(|_| work.tensor())?[0], TENSOR, TENSOR_INSTRUCTIONS)
 }
 
-/// Tracing adds instructions to a kernel, and must be back once the measurement is over.
+/// Tracing adds instructions to a kernel, so it must be off during a measurement and on again after.
 pub fn beside_tracing(work: &mut Work, check: &mut Check) -> Result<()> {
     let mut collector = ReplayCollector::new("copy", [INSTRUCTIONS])?;
     let untraced = collector.measure(|_| work.copy())?[0].get(INSTRUCTIONS).context("no count")?;

@@ -1,4 +1,4 @@
-//! Sampled counters, against the traffic that the kernels are known to cause.
+//! Checks sampled counters against the traffic that the kernels are known to cause.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;

@@ -1,4 +1,4 @@
-//! PC sampling, against a kernel that is known to wait on one load.
+//! Checks PC sampling against a kernel that is known to stall on one load.
 
 use anyhow::{Context, Result, bail};
 use cupti_counters::StallSampler;

@@ -1,4 +1,4 @@
-//! The kernels of `counters.cu`, their buffers, and the truth about each launch.
+//! The kernels of `counters.cu`, their buffers, and the expected counts for each launch.
 
 use std::sync::Arc;
 
@@ -39,7 +39,7 @@ cupti_nvrtc::kernels! {
     fn chase(next: &CudaSlice<u32>, mask: u32, steps: u32, sink: &mut CudaSlice<f32>);
 }
 
-/// Launches on a stream that does not wait for the default one, as frameworks' streams do not.
+/// Launches the kernels on a non-blocking stream, as frameworks do.
 #[derive(Debug)]
 pub struct Work {
     kernels: Kernels,

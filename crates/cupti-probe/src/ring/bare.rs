@@ -13,10 +13,10 @@ use super::rates::Rates;
 use crate::check::Check;
 use crate::gpu::Gpu;
 
-/// More than a processor's caches hold, and enough that starting threads costs little beside it.
+/// Larger than a CPU's caches, and large enough that the time to start threads is negligible.
 const BYTES: usize = 512 << 20;
 
-/// Notes the link's speeds, and that of a read by each number of `threads`.
+/// Reports the link's speeds, and the speed of reading host memory with each count in `threads`.
 pub fn run(gpu: &Gpu, check: &mut Check, threads: &[usize]) -> Result<()> {
     let kernels = BenchKernels::load(&gpu.compiler, &gpu.context)?;
     let stream = gpu.context.new_stream()?;

@@ -37,7 +37,8 @@ pub fn drop_mode(gpu: &Gpu, check: &mut Check, messages: u64) -> Result<()> {
     let config = Config::new().capacity(4096).when_full(WhenFull::Drop);
     for (count, length) in [(messages, 8), (messages / 10, 256)] {
         let ((producer, consumer), mut verifier) = (open(gpu, config)?, Verifier::new());
-        // Reading starts after the first drop, so there is one however fast the consumer is.
+        // Reading starts after the first dropped message, so some are dropped however fast the
+        // consumer is.
         producer.self_test(count, length)?;
         let start = Instant::now();
         while consumer.counts().dropped == 0 && start.elapsed() < TIMEOUT {

@@ -1,4 +1,4 @@
-//! Whatever goes wrong at one end of the ring, the other ends cleanly.
+//! When the producer or the consumer of a ring fails, the other side ends cleanly.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -14,7 +14,7 @@ use crate::gpu::Gpu;
 /// The index of `Status::Closed`.
 const CLOSED: usize = 2;
 
-/// Whether the payload holds the message's source twice, as the kernels that hang and trap send it.
+/// Whether the payload holds the message's source twice. The hanging and trapping kernels send that.
 fn is_whole(message: Message<'_>) -> bool {
     message.payload == u64::from(message.source).to_le_bytes().repeat(2)
 }

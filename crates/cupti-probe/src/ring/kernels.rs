@@ -5,7 +5,7 @@ use cupti_nvrtc::Source;
 use cupti_ring::DeviceRing;
 
 cupti_nvrtc::kernels! {
-    /// Use the ring in awkward ways.
+    /// Kernels that exercise the ring's edge cases.
     pub struct CheckKernels =
         Source::new("ring_checks.cu", include_str!("../../../../kernels/ring_checks.cu"))
             .header("ring.cuh", cupti_ring::HEADER)
@@ -26,7 +26,7 @@ cupti_nvrtc::kernels! {
 }
 
 cupti_nvrtc::kernels! {
-    /// Time the link with and without the ring.
+    /// Kernels that time the link between GPU and host, with and without the ring.
     pub struct BenchKernels =
         Source::new("ring_bench.cu", include_str!("../../../../kernels/ring_bench.cu"))
             .header("ring.cuh", cupti_ring::HEADER);

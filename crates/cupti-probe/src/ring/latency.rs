@@ -1,5 +1,6 @@
 //! Round trips: the host sets a flag that a kernel polls, and the kernel answers, either with a
-//! bare flag or through the ring. Times are only shown: it fails on a wrong answer or none.
+//! bare flag or through the ring. Times are only reported. The check fails only if an answer is
+//! wrong or missing.
 
 use std::fmt;
 use std::sync::atomic::AtomicU32;
@@ -14,13 +15,13 @@ use super::{open, waiting_config};
 use crate::check::Check;
 use crate::gpu::Gpu;
 
-/// Each exchange is timed in several turns, so that all of them meet the same drift.
+/// Each variant is timed in several interleaved turns, so that drift affects all variants equally.
 const TURNS: usize = 4;
 const ROUNDS: u32 = 2500;
-/// What the kernel does between an answer and its next poll, in cycles. The first is a fence, as
-/// in the customary ping-pong.
+/// How many cycles the kernel waits between an answer and its next poll. -1 means a fence instead,
+/// as in the usual ping-pong benchmark.
 const DELAYS: [i32; 12] = [-1, 0, 100, 200, 300, 400, 500, 600, 700, 800, 900, 1000];
-/// Some seconds' worth.
+/// The limit on polls for one answer, which is reached after some seconds.
 const MOST_POLLS: u32 = 1 << 31;
 /// The host's flag and the kernel's lie on different pages.
 const PONG_AT: usize = 1024;

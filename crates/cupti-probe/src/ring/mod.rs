@@ -77,7 +77,8 @@ fn open(gpu: &Gpu, config: Config) -> Result<(GpuProducer, Consumer)> {
     Ok(config.gpu_in(&gpu.context, &gpu.compiler)?)
 }
 
-/// Runs `produce` here, while another thread shows `visit` each batch until the ring is finished.
+/// Runs `produce` on this thread, while another passes each batch to `visit` until the ring is
+/// finished.
 fn exchange<T>(
     (producer, mut consumer): (GpuProducer, Consumer),
     produce: impl FnOnce(GpuProducer) -> Result<T>,

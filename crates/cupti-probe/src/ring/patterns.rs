@@ -1,5 +1,5 @@
-//! The device header under its most awkward callers: some lanes only, ragged blocks, two rings at
-//! once, any length and alignment, and rings smaller than a warp.
+//! Edge cases of `ring.cuh`: sends from only some lanes of a warp, blocks with a partial warp, two
+//! rings at once, any length and alignment, and rings smaller than a warp.
 
 use std::collections::HashMap;
 
@@ -13,7 +13,7 @@ use crate::check::Check;
 use crate::gpu::Gpu;
 
 const BLOCKS: u32 = 6;
-/// Two whole warps and a ragged one.
+/// Two full warps and a partial one.
 const BLOCK: (u32, u32, u32) = (25, 3, 1);
 const THREADS: u32 = BLOCKS * BLOCK.0 * BLOCK.1;
 const ROUNDS: u32 = 40;
@@ -21,7 +21,7 @@ const SLOT_BYTES: usize = 64;
 /// `ROOM` of ring_checks.cu.
 const SCRATCH_BYTES: usize = 80;
 
-/// What a thread offers in a round, as `irregular` and `dice` in ring_checks.cu have it.
+/// What a thread sends in a round. It mirrors `irregular` and `round_hash` in ring_checks.cu.
 fn payload(thread: u32, round: u32) -> Option<Vec<u8>> {
     let mixed = (thread * 251 + round + 1).wrapping_mul(0x9e37_79b1);
     let roll = (mixed ^ mixed >> 15).wrapping_mul(0x85eb_ca6b) >> 8;
@@ -29,7 +29,7 @@ fn payload(thread: u32, round: u32) -> Option<Vec<u8>> {
     (!roll.is_multiple_of(4)).then(|| (0..length).map(|i| (roll + 7 * i) as u8).collect())
 }
 
-/// Counts the messages of one ring that are right, and later than the last from their thread.
+/// Counts the messages of one ring that have the right payload and are in order for their thread.
 #[derive(Default)]
 struct Tally {
     last_round: HashMap<u32, u8>,

@@ -27,7 +27,7 @@ impl Rates {
         format!("{median:.1} GB/s ({least:.1} to {most:.1})")
     }
 
-    /// The same, after the median number of messages a second.
+    /// The median number of messages a second, followed by [`Self::in_gigabytes`].
     pub fn of_messages(&self, length: usize) -> String {
         format!("{:.1}M messages/s, {}", self.0[REPEATS / 2] / 1e6, self.in_gigabytes(length))
     }

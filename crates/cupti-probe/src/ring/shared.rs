@@ -1,4 +1,4 @@
-//! Several consumers get every message whole and once between them, whatever one of them does.
+//! With several consumers, each message arrives intact at exactly one, even if some stall or leave.
 
 use std::sync::Barrier;
 use std::thread;
@@ -142,7 +142,7 @@ pub fn stalled_consumer(gpu: &Gpu, check: &mut Check) -> Result<()> {
 
     producer.self_test(count, 64)?;
     let kept = stopped.wait(TIMEOUT)?;
-    // Had this freed any slot, the kernel would send more than one lap.
+    // If reading here freed any slot, the kernel would send more messages than the ring has slots.
     while other.counts().received + (kept.len() as u64) < 1024 {
         early.check(&other.wait(TIMEOUT)?);
     }

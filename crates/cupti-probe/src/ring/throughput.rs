@@ -1,5 +1,5 @@
-//! How fast one consumer and several receive and verify, beside the bare limits. Speeds are only
-//! shown: the benchmark fails on a bad or missing message, and on nothing else.
+//! How fast one consumer and several receive and verify, beside the baselines with no ring. Speeds
+//! are only reported: the benchmark fails only on a damaged or missing message.
 
 use std::time::{Duration, Instant};
 
@@ -36,7 +36,7 @@ pub fn run(gpu: &Gpu, check: &mut Check, args: &Args) -> Result<()> {
             let what = format!("{capacity} slots, {FULL_BYTES} bytes, shared by {consumers}");
             check.note(what, shared(gpu, plan(consumers))?);
         }
-        // The upper limit that senders and claims set, measured without reading payloads.
+        // The upper limit that sending and claiming batches allow, measured without reading payloads.
         if let Some(&most) = consumers.iter().max() {
             let what = format!("{capacity} slots, shared by {most}, payloads left unread");
             check.note(what, shared(gpu, Plan { verify: false, ..plan(most) })?);

@@ -1,4 +1,5 @@
-//! Records as bytes: variable-length integers, differences for times and ids, each name once.
+//! Encodes records as bytes. Integers have variable length, times and ids are stored as
+//! differences, and each name's text is stored once in a frame.
 
 mod records;
 mod values;
@@ -25,13 +26,13 @@ pub(crate) enum Series {
     Node,
 }
 
-type Latest = [i64; Series::Node as usize + 1];
+type PreviousValues = [i64; Series::Node as usize + 1];
 
 /// Builds the payload of one frame.
 #[derive(Debug, Default)]
 pub(crate) struct Encoder {
     pub bytes: Vec<u8>,
-    latest: Latest,
+    previous: PreviousValues,
     names: HashMap<Name, u64>,
 }
 
@@ -39,7 +40,7 @@ impl Encoder {
     /// Forgets all that the next frame must not depend on, and keeps the allocations.
     pub fn reset(&mut self) {
         self.bytes.clear();
-        self.latest = Latest::default();
+        self.previous = PreviousValues::default();
         self.names.clear();
     }
 
@@ -59,7 +60,7 @@ impl Encoder {
 
     #[inline]
     fn next_of(&mut self, series: Series, value: i64) {
-        let previous = std::mem::replace(&mut self.latest[series as usize], value);
+        let previous = std::mem::replace(&mut self.previous[series as usize], value);
         self.signed(value.wrapping_sub(previous));
     }
 
@@ -86,14 +87,14 @@ pub(crate) struct Decoder<'a> {
     bytes: &'a [u8],
     /// The frame's format version. Fields that were added in later versions keep their defaults.
     version: u32,
-    latest: Latest,
+    previous: PreviousValues,
     names: Vec<Name>,
     interner: &'a mut Interner,
 }
 
 impl<'a> Decoder<'a> {
     pub fn new(bytes: &'a [u8], version: u32, interner: &'a mut Interner) -> Self {
-        Self { bytes, version, latest: Latest::default(), names: Vec::new(), interner }
+        Self { bytes, version, previous: PreviousValues::default(), names: Vec::new(), interner }
     }
 
     #[inline]
@@ -118,9 +119,9 @@ impl<'a> Decoder<'a> {
     #[inline]
     fn next_of(&mut self, series: Series) -> Option<i64> {
         let step = self.signed()?;
-        let latest = &mut self.latest[series as usize];
-        *latest = latest.wrapping_add(step);
-        Some(*latest)
+        let previous = &mut self.previous[series as usize];
+        *previous = previous.wrapping_add(step);
+        Some(*previous)
     }
 
     fn slice(&mut self) -> Option<&'a [u8]> {

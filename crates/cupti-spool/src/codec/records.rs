@@ -15,8 +15,9 @@ macro_rules! stores_all {
     };
 }
 
-/// Implements [`Wire`] for a struct: its constructor with the fields that it takes, then the other
-/// fields, and after a semicolon one that is stored as a difference.
+/// Implements [`Wire`] for a struct. The arguments are its constructor with the fields that the
+/// constructor takes, then the other fields, and after a semicolon a field that is stored as a
+/// difference.
 ///
 /// A field that version 1 lacked says `since` which version it is stored.
 macro_rules! fields {
@@ -49,7 +50,8 @@ macro_rules! fields {
     )+};
 }
 
-/// Reads a value of some field's type, which a constructor that takes `impl Into` leaves open.
+/// Reads a value of the type that `_field` returns. The closure only fixes the type, which a
+/// constructor that takes `impl Into` would leave ambiguous.
 #[inline]
 fn like<R, T: Wire>(_field: fn(&R) -> &T, input: &mut Decoder<'_>) -> Option<T> {
     T::get(input)
@@ -132,8 +134,8 @@ fields! {
 
 stores_all!(Work: process span device context stream graph origin weight);
 
-/// One byte says which of two fields follow, so a weight of 1 takes no room. Before version 4 that
-/// byte was the tag of `graph`, which is the same thing without the second bit.
+/// One byte of flags says whether `graph` and the weight follow, so a weight of 1 takes no room.
+/// Before version 4 that byte was the `Option` tag of `graph`, which equals the first flag.
 impl Wire for Work {
     #[inline]
     fn put(&self, out: &mut Encoder) {

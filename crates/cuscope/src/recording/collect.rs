@@ -17,9 +17,9 @@ use super::problems::ProblemReporter;
 
 /// Brings the dataset in `trace` up to date with its spools, before it is read.
 ///
-/// A live recorder is asked to commit. A spool that has none, because it died or because the job
-/// was set up with variables alone, is collected here. If one spool fails, the others are still
-/// collected.
+/// If a spool's recorder is alive, it is asked to commit. A spool without a recorder is collected
+/// here: its recorder may have died, or the job may have been set up with environment variables
+/// alone. If one spool fails, the others are still collected.
 pub fn settle(trace: &Path) -> Result<(), RecordError> {
     collect(trace, None, &AtomicBool::new(true))
 }
@@ -29,7 +29,7 @@ pub fn collect(trace: &Path, keep: Option<Keep>, stop: &AtomicBool) -> Result<()
     collect_and_tell(trace, keep, stop, |_| ())
 }
 
-/// Like [`collect`], and gives `tell` each failure that is being retried, once, as it happens.
+/// Like [`collect`], and calls `tell` once for each failure that is being retried, as it happens.
 pub fn collect_and_tell(
     trace: &Path,
     keep: Option<Keep>,

@@ -15,8 +15,8 @@ use super::locked_spool::{ANSWER_TIMEOUT, LockedSpool, wait_until};
 
 /// How long to wait for a recorder that a script has only just started in the background.
 const RECORDER_START_TIMEOUT: Duration = Duration::from_secs(2);
-/// What a spool writer acknowledges if it is no traced process, such as a sampler. It is above every
-/// generation, so nobody waits for that writer.
+/// The generation acknowledged by a spool writer that is not a traced process, such as a sampler.
+/// It is above every real generation, so nobody waits for that writer.
 pub(super) const TAKES_NO_ORDERS: u64 = u64::MAX;
 
 /// What can be asked of a live job.
@@ -32,9 +32,9 @@ pub enum Order {
     Snapshot,
 }
 
-/// Gives `order` to every job that is recorded into `trace`, and waits until it is obeyed.
+/// Sends `order` to every job that is recorded into `trace`, and waits until it has taken effect.
 ///
-/// Returns how many processes are being traced. Those that start CUDA later obey it too.
+/// Returns how many processes are being traced. The order also applies to those that start CUDA later.
 pub fn order(trace: &Path, order: Order) -> Result<usize, RecordError> {
     change_control(trace, order == Order::Snapshot, |control| match order {
         Order::Start | Order::Stop => control.tracing = Some(order == Order::Start),
@@ -47,7 +47,7 @@ pub(super) fn flush(trace: &Path) -> Result<(), RecordError> {
     change_control(trace, true, |_| ()).map(drop)
 }
 
-/// Like [`order`], and has the nodes of this share of each graph's launches traced from now on.
+/// Like [`order`], but sets the share of each graph's launches whose nodes are traced from now on.
 ///
 /// It fails with [`RecordError::CannotSample`] if a process must go on tracing every node.
 pub fn set_graph_nodes(trace: &Path, share: GraphNodes) -> Result<usize, RecordError> {
@@ -101,8 +101,9 @@ fn change_control(
     }
 
     let answers = |spool: &Spool| spool.acknowledgements().unwrap_or_default();
-    let obeys = |(spool, wanted): &(Spool, u64)| answers(spool).iter().all(|done| done >= wanted);
-    if !wait_until(ANSWER_TIMEOUT, || waiting.iter().all(obeys)) {
+    let has_acknowledged =
+        |(spool, wanted): &(Spool, u64)| answers(spool).iter().all(|done| done >= wanted);
+    if !wait_until(ANSWER_TIMEOUT, || waiting.iter().all(has_acknowledged)) {
         return Err(RecordError::NoAnswer("a traced process".into()));
     }
     if then_settle {

@@ -15,7 +15,7 @@ pub enum RecordError {
     Command {
         /// What was to be run.
         program: OsString,
-        /// What the system said.
+        /// The operating system's error.
         source: io::Error,
     },
     /// The output folder holds another recording.
@@ -29,7 +29,7 @@ pub enum RecordError {
     Folder {
         /// The folder.
         path: PathBuf,
-        /// What the system said.
+        /// The operating system's error.
         source: io::Error,
     },
     /// The records of one process cannot be collected. They stay in the spool.
@@ -39,10 +39,10 @@ pub enum RecordError {
         spool: PathBuf,
         /// The process's id, with which the names of its files begin.
         process: ProcessId,
-        /// What the system said, or that the stream is of a later version.
+        /// The operating system's error, or that the stream is of a later version.
         source: io::Error,
     },
-    /// Another process is collecting the spool, and has this trouble.
+    /// Another process is collecting the spool, and has reported this problem.
     #[error("the recorder {0}")]
     Collector(String),
     /// A live process cannot trace graphs whole, and goes on tracing every node.
@@ -51,7 +51,7 @@ pub enum RecordError {
     /// The dataset cannot be written.
     #[error("cannot write the dataset")]
     Dataset(#[source] StreamError),
-    /// The injected library is missing, or has nowhere to go.
+    /// The injected library is missing, or there is no safe place to unpack it.
     #[error("{0}")]
     Library(String),
     /// This process cannot be traced, or its trace could not be completed.

@@ -123,13 +123,14 @@ impl Recording {
         self
     }
 
-    /// Has PyTorch name its operators, with their input shapes.
+    /// Makes PyTorch emit a range for each operator, with its input shapes.
     pub fn torch(mut self, torch: bool) -> Self {
         self.torch = torch;
         self
     }
 
-    /// Passes the signals that this process gets on to the command, and stops while that is stopped.
+    /// Forwards this process's signals to the command, and stops this process while the command is
+    /// stopped.
     ///
     /// Those signals then do not end this process, even after the recording, so finish with [`end_as`].
     /// The exception is Ctrl-C while the spool of a command that has ended is still being collected.
@@ -156,8 +157,8 @@ impl Recording {
         self
     }
 
-    /// Gives `tell` each failure to collect, once, while the command runs. It is tried again, and if
-    /// it lasts it is also [`Outcome::unsaved`].
+    /// Calls `tell` once for each failure to collect, while the command runs. Collecting is
+    /// retried, and a failure that persists is also returned as [`Outcome::unsaved`].
     pub fn on_problem(mut self, tell: impl Fn(&RecordError) + Send + Sync + 'static) -> Self {
         self.problems = ProblemReporter::new(tell);
         self
@@ -237,7 +238,7 @@ impl Recording {
     }
 }
 
-/// Starts a thread that takes no signal, so that a write past `ulimit -f` is only an error there.
+/// Starts a thread with signals blocked, so that a write past `ulimit -f` is only an error there.
 fn spawn<'scope, T: Send + 'scope>(
     scope: &'scope thread::Scope<'scope, '_>,
     work: impl FnOnce() -> T + Send + 'scope,

@@ -70,7 +70,7 @@ pub fn keep_child_statuses(command: &mut Command) {
     }
 }
 
-/// Has `command` start with every signal blocked.
+/// Makes `command` start with every signal blocked.
 pub fn block_signals(command: &mut Command) -> &mut Command {
     // SAFETY: both calls are allowed between `fork` and `exec`, and the set is the closure's own.
     unsafe {

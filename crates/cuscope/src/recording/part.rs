@@ -1,4 +1,4 @@
-//! Copies what one process did in some time out of a recording that is still going on.
+//! Copies one process's records for a span of time out of a recording that is still running.
 
 use std::path::Path;
 
@@ -9,7 +9,8 @@ use cupti_records::{
 
 use super::{RecordError, control};
 
-/// Makes a dataset in `folder` of what `process` began during `time`, in the live recording `trace`.
+/// Makes a dataset in `folder` of the events that `process` began during `time`, in the live
+/// recording `trace`.
 ///
 /// If it is `shared`, the folder may hold other recordings. `watch` may wrap the source, for example
 /// to show progress. Work that has not finished is left out.
@@ -48,7 +49,7 @@ pub fn copy_part<S: Source>(
     copy(sink.map_err(RecordError::dataset)?).map_err(RecordError::Dataset)
 }
 
-/// Says whether `record` belongs to `time`, and cuts a sample of the host down to that.
+/// Returns whether `record` belongs to `time`, and clips a host sample to `time`.
 fn fit(record: &mut Record, time: Span) -> bool {
     let Some(span) = record.span() else { return true };
     let is_within = |time_ns| (time.start_ns()..=time.end_ns()).contains(&time_ns);

@@ -22,7 +22,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// A command that is still running this long after `SIGINT` or `SIGTERM` may be waiting for a hung kernel.
 const STUCK_AFTER: Duration = Duration::from_secs(1);
 
-/// Ends this process by the signal that ended a command, or else gives its exit status.
+/// Ends this process by the signal that ended a command, or else returns the command's exit status.
 ///
 /// Exiting with 130 would not do: a shell leaves a loop only if its child died of Ctrl-C.
 pub fn end_as(status: ExitStatus) -> ExitCode {
@@ -32,7 +32,7 @@ pub fn end_as(status: ExitStatus) -> ExitCode {
     (128 + signal as u8).into()
 }
 
-/// Has a write past `ulimit -f` fail with an error, where it would end this process.
+/// Makes a write past `ulimit -f` fail with an error, instead of ending this process.
 pub(super) fn survive_file_size_limit() {
     // Unlike an ignored signal, a handler is not passed on to the command.
     if !os::is_ignored(libc::SIGXFSZ) {
@@ -90,8 +90,9 @@ impl Supervisor {
 /// Passes on the signals that were sent to us alone.
 ///
 /// A terminal, `timeout` or Slurm signals the whole process group. The command then gets the signal
-/// itself, and must not get it a second time from us. A signal does not say whether it was sent to a
-/// group, so we keep an idle process in our group: if that got the signal too, it was.
+/// itself, and must not get it a second time from us. A signal does not say whether it was sent to
+/// a group, so we keep an idle process in our group. If that process got the signal too, the whole
+/// group got it.
 struct Relay {
     signals: Signals,
     observer: Option<SignalObserver>,
@@ -116,7 +117,7 @@ impl Relay {
         })
     }
 
-    /// Forwards the signals that have arrived, where the command lacks them, and returns them all.
+    /// Forwards each new signal that the command did not get itself, and returns all new signals.
     fn pass_on(&mut self, child: u32) -> Vec<c_int> {
         let mut signals = Vec::from_iter(self.signals.pending());
         if signals.is_empty() {

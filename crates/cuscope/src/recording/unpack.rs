@@ -25,10 +25,10 @@ pub(super) enum Lifetime {
 
 /// The library that `CUDA_INJECTION64_PATH` must name.
 ///
-/// It is the one that `CUSCOPE_INJECT_LIBRARY` names, or else the one inside this executable,
-/// unpacked into the user's cache. If no folder is safe from other users, it is offered from this
-/// process's memory, for as long as that lives. A development build uses the one that Cargo built
-/// beside it.
+/// It is the file that `CUSCOPE_INJECT_LIBRARY` names, or else the copy inside this executable,
+/// unpacked into the user's cache. If no folder is safe from other users, it is served from this
+/// process's memory, for as long as this process lives. A development build uses the library that
+/// Cargo built beside the executable.
 pub fn injected_library() -> Result<PathBuf, RecordError> {
     library(Lifetime::ThisProcess)
 }

@@ -83,14 +83,14 @@ fn field(cell: &Cell, style: &Style) -> String {
     match cell {
         Cell::Int(value) => value.to_string(),
         Cell::Float(value) => value.to_string(),
-        Cell::Text(text) if style.is_terminal => inert(&printable(text)),
-        Cell::Text(text) => inert(text),
+        Cell::Text(text) if style.is_terminal => escape_formula(&printable(text)),
+        Cell::Text(text) => escape_formula(text),
         _ => String::new(),
     }
 }
 
 /// A spreadsheet runs text that looks like a formula, unless an apostrophe comes first.
-fn inert(text: &str) -> String {
+fn escape_formula(text: &str) -> String {
     let signs = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
     let start = text.trim_start_matches(|it: char| it.is_whitespace() || it.is_control());
     let is_formula = start.starts_with(signs) || text.starts_with(['\t', '\r', '\n']);

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 const READ: &str = "dram__bytes_read.sum";
 
 /// A folder with the program in it, in which `cuscope` runs.
-struct Bench {
+struct Fixture {
     folder: TempDir,
     failing: &'static str,
 }
@@ -26,7 +26,7 @@ struct Run {
     err: String,
 }
 
-impl Bench {
+impl Fixture {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/counters/program.c");
@@ -75,7 +75,7 @@ impl Run {
             .collect()
     }
 
-    /// What it said, with the wrapping of lines undone.
+    /// Its messages, with line wrapping undone.
     fn said(&self) -> String {
         Vec::from_iter(self.err.split_whitespace()).join(" ")
     }
@@ -83,31 +83,31 @@ impl Run {
 
 #[test]
 fn selected_launches_are_measured_and_saved_and_the_exit_status_is_passed_on() {
-    let bench = Bench::new();
+    let fixture = Fixture::new();
     let choice = r"--kernel ^copy\(float --skip 1 --count 2";
-    let run = bench
+    let run = fixture
         .run(&format!("counters --metrics {READ} {choice} --format json -o trace -- ./program"));
     let keys = ["name", "metric", "count", "min", "max", "unit"];
     assert_eq!(run.rows(&keys), [format!("copy(float*) {READ} 2 2 3 bytes")]);
     assert_eq!(run.status, Some(3));
     assert_eq!(
-        bench.run("report trace --view counters --format json").rows(&keys),
+        fixture.run("report trace --view counters --format json").rows(&keys),
         run.rows(&keys)
     );
 }
 
 #[test]
 fn by_default_every_kernel_gets_the_default_set_and_nothing_is_left_behind() {
-    let bench = Bench::new();
-    let run = bench.run("counters -- ./program _exit");
+    let fixture = Fixture::new();
+    let run = fixture.run("counters -- ./program _exit");
     assert_eq!(run.out.matches("gpu_tensor_active_pct").count(), 2, "{run:?}");
     assert!(run.err.contains("each kernel takes 2 passes"), "{run:?}");
-    assert_eq!(bench.folder.path().read_dir().unwrap().count(), 1);
+    assert_eq!(fixture.folder.path().read_dir().unwrap().count(), 1);
 }
 
 #[test]
 fn invalid_metrics_flags_or_permissions_fail_before_the_command_runs() {
-    let mut bench = Bench::new();
+    let mut fixture = Fixture::new();
     for (failing, flags, status, words) in [
         ("", "--metrics dram__bytes_raed.sum", 1, "Did you mean dram__bytes_read.sum"),
         (
@@ -121,24 +121,24 @@ fn invalid_metrics_flags_or_permissions_fail_before_the_command_runs() {
         ("", "--count 0", 2, "--count"),
         ("cuptiProfilerInitialize=35", "--skip 0", 1, "NVreg_RestrictProfilingToAdminUsers"),
     ] {
-        bench.failing = failing;
-        let run = bench.run(&format!("counters {flags} -- touch ran"));
+        fixture.failing = failing;
+        let run = fixture.run(&format!("counters {flags} -- touch ran"));
         assert!(run.status == Some(status) && run.err.contains(words), "{run:?}");
-        assert!(!bench.folder.path().join("ran").exists());
+        assert!(!fixture.folder.path().join("ran").exists());
     }
 }
 
 #[test]
 fn a_run_that_measures_nothing_says_why() {
-    let mut bench = Bench::new();
+    let mut fixture = Fixture::new();
     for (failing, words, status, why) in [
         ("", "--kernel gemm -- ./program", 3, "no kernel was measured; check --kernel"),
         ("", "-- true", 0, "never started CUDA"),
         ("", "-- ./absent", 127, "absent"),
         ("cuptiRangeProfilerEnable=26", "-- ./program", 3, "dcgmi profile --pause"),
     ] {
-        bench.failing = failing;
-        let run = bench.run(&format!("counters {words}"));
+        fixture.failing = failing;
+        let run = fixture.run(&format!("counters {words}"));
         assert!(
             run.status == Some(status) && run.said().contains(why) && run.out.is_empty(),
             "{run:?}"
@@ -148,7 +148,7 @@ fn a_run_that_measures_nothing_says_why() {
 
 #[test]
 fn a_failure_is_a_row_with_its_machine_name_and_no_value() {
-    let mut bench = Bench::new();
+    let mut fixture = Fixture::new();
     for (failing, words, status, kind) in [
         ("cuptiRangeProfilerEnable=35", "-- ./program", 3, "permission"),
         ("cuptiRangeProfilerDecodeData=999", "-- ./program", 3, "collection"),
@@ -156,25 +156,25 @@ fn a_failure_is_a_row_with_its_machine_name_and_no_value() {
         ("cuInit=100", "-- true", 0, "profiler"),
         ("", "--metrics nonsense -- ./program", 1, "metric"),
     ] {
-        bench.failing = failing;
+        fixture.failing = failing;
         let name = format!("gpu_counter_{kind}_error");
-        let run = bench.run(&format!("counters --format json {words}"));
+        let run = fixture.run(&format!("counters --format json {words}"));
         assert_eq!(run.rows(&["error", "count", "mean"]), [format!("{name} null null")], "{run:?}");
         assert!(run.status == Some(status) && run.err.contains(&name), "{run:?}");
-        let run = bench.run(&format!("counters --format csv {words}"));
+        let run = fixture.run(&format!("counters --format csv {words}"));
         assert!(run.out.contains(&format!(",error,message\n,,,,,,,,{name},")), "{run:?}");
     }
 }
 
 #[test]
 fn having_nothing_to_measure_gives_no_error_row() {
-    let bench = Bench::new();
+    let fixture = Fixture::new();
     for (words, why) in [
         ("--kernel gemm -- ./program", "check --kernel"),
         ("-- true", "never started CUDA"),
         ("--metrics lts__t_sector_hit_rate.pct -- ./program", "no value for these metrics"),
     ] {
-        let run = bench.run(&format!("counters --format json {words}"));
+        let run = fixture.run(&format!("counters --format json {words}"));
         assert!(run.rows(&[]).is_empty() && run.err.contains(why), "{run:?}");
     }
 }
@@ -185,12 +185,12 @@ fn sampled_counters_reach_a_collector_live_and_from_the_dataset() {
     use cupti_export_otlp::Protocol;
     use cupti_export_otlp::test_collector::TestCollector;
 
-    let bench = Bench::new();
+    let fixture = Fixture::new();
     for words in
         ["record --sample -o trace --otlp URL -- ./program", "export trace --to otlp --otlp URL"]
     {
         let collector = TestCollector::start(Protocol::HttpProtobuf).unwrap();
-        let run = bench.run(&words.replace("URL", collector.url()));
+        let run = fixture.run(&words.replace("URL", collector.url()));
         let points = collector.points();
         let read = points.iter().find(|it| it.metric == format!("gpu.counter.{READ}"));
         let read = read.unwrap_or_else(|| panic!("{run:?}"));
@@ -201,8 +201,8 @@ fn sampled_counters_reach_a_collector_live_and_from_the_dataset() {
 
 #[test]
 fn metrics_are_found_by_name_description_or_unit() {
-    let bench = Bench::new();
-    let names = |words| bench.run(&format!("metrics --format json {words}")).rows(&["name"]);
+    let fixture = Fixture::new();
+    let names = |words| fixture.run(&format!("metrics --format json {words}")).rows(&["name"]);
     assert_eq!(names("^DRAM"), ["dram__bytes_read", "dram__bytes_write"]);
     assert_eq!(names("--chip gh100 moved").len(), 4);
     assert_eq!(names("^byte$").len(), 4);
@@ -213,15 +213,15 @@ fn metrics_are_found_by_name_description_or_unit() {
     assert!(names("nothing").is_empty());
     assert_eq!(names("--chips"), ["GH100"]);
     assert_eq!(names("--presets"), ["default", "memory", "occupancy", "roofline", "sampled"]);
-    assert!(bench.run("metrics --chip H100").err.contains("knows no chip \"H100\", only GH100"));
+    assert!(fixture.run("metrics --chip H100").err.contains("knows no chip \"H100\", only GH100"));
 }
 
 #[test]
 fn metrics_are_found_where_cupti_describes_only_names_with_suffixes() {
-    let mut bench = Bench::new();
-    bench.failing = "double_cupti_12_8=1";
+    let mut fixture = Fixture::new();
+    fixture.failing = "double_cupti_12_8=1";
     let found =
-        |words| bench.run(&format!("metrics --format json {words}")).rows(&["name", "unit"]);
+        |words| fixture.run(&format!("metrics --format json {words}")).rows(&["name", "unit"]);
     assert_eq!(found("pcie__read"), ["pcie__read_bytes byte"]);
     assert!(found("--suffixes pcie__read").contains(&"pcie__read_bytes.sum byte".into()));
     assert_eq!(found("--sampled --passes sampled")[0], format!("{READ} bytes"));
@@ -234,26 +234,26 @@ fn a_metric_that_is_left_out_is_named_by_the_recorder_and_in_the_trace() {
         ("double_pm_room=6", "record --quiet --sample", "sampled without pcie__write_bytes.sum"),
         ("", "counters --metrics memory", "measured without gpu__time_duration.sum"),
     ] {
-        let mut bench = Bench::new();
-        bench.failing = failing;
-        let run = bench.run(&format!("{words} -o trace -- ./program"));
+        let mut fixture = Fixture::new();
+        fixture.failing = failing;
+        let run = fixture.run(&format!("{words} -o trace -- ./program"));
         assert!(run.said().contains(missing), "{run:?}");
-        let report = bench.run("report trace --view losses --format json");
+        let report = fixture.run("report trace --view losses --format json");
         assert!(report.out.contains(missing), "{report:?}");
     }
 }
 
 #[test]
 fn passes_are_counted() {
-    let run = Bench::new().run(&format!("metrics --passes default,{READ}"));
+    let run = Fixture::new().run(&format!("metrics --passes default,{READ}"));
     assert!(run.out.contains("gpu_l2_peak_pct") && run.out.ends_with("\n3 passes\n"), "{run:?}");
 }
 
 #[test]
 fn a_set_that_lacks_a_member_or_is_too_big_to_sample_says_so() {
-    let mut bench = Bench::new();
-    bench.failing = "double_pm_room=6";
-    let said = |words| bench.run(&format!("metrics --passes {words}")).err;
+    let mut fixture = Fixture::new();
+    fixture.failing = "double_pm_room=6";
+    let said = |words| fixture.run(&format!("metrics --passes {words}")).err;
     assert!(said("memory").starts_with("cuscope: leaving out gpu__time_duration.sum, "));
     assert!(said("sampled --sampled").contains("sampling allows one pass"));
     assert_eq!(said("default --sampled"), "");
@@ -262,12 +262,12 @@ fn a_set_that_lacks_a_member_or_is_too_big_to_sample_says_so() {
 #[test]
 fn stalls_reach_the_report_however_the_program_ends() {
     for command in ["./program", "./program _exit"] {
-        let bench = Bench::new();
+        let fixture = Fixture::new();
         assert_eq!(
-            bench.run(&format!("record --pc-sampling -o trace -- {command}")).status,
+            fixture.run(&format!("record --pc-sampling -o trace -- {command}")).status,
             Some(3)
         );
-        let stalls = bench.run("report trace --view stalls --format json");
+        let stalls = fixture.run("report trace --view stalls --format json");
         assert_eq!(stalls.rows(&["reason", "samples", "line"])[0], "long_scoreboard 400 5");
     }
 }
@@ -275,11 +275,11 @@ fn stalls_reach_the_report_however_the_program_ends() {
 #[test]
 fn without_permission_the_trace_is_still_recorded_and_one_message_says_why() {
     for flag in ["--sample", "--pc-sampling"] {
-        let mut bench = Bench::new();
-        bench.failing = "cuptiPmSamplingEnable=35,cuptiPCSamplingEnable=35";
-        let run = bench.run(&format!("record {flag} -o trace -- ./program"));
+        let mut fixture = Fixture::new();
+        fixture.failing = "cuptiPmSamplingEnable=35,cuptiPCSamplingEnable=35";
+        let run = fixture.run(&format!("record {flag} -o trace -- ./program"));
         assert_eq!(run.said().matches("no permission to read GPU counters").count(), 1, "{run:?}");
-        let kernels = bench.run("report trace --view kernels --format json");
+        let kernels = fixture.run("report trace --view kernels --format json");
         assert_eq!(kernels.rows(&["name", "count"]), ["fill 4", "copy(float*) 4"]);
     }
 }

@@ -5,7 +5,7 @@ use std::process::Command;
 use cuscope::cupti_inject::{self, Replay};
 use cuscope::recording::{Recording, Settings};
 
-use crate::{Bench, READ};
+use crate::{Fixture, READ};
 
 const REPLAY: &str =
     r"counters --metrics dram__bytes_read.sum --kernel '^copy\(' --skip 1 --count 2";
@@ -26,8 +26,8 @@ fn settings_in(listing: &str) -> Settings {
 
 #[test]
 fn printed_variables_are_read_back_as_the_same_settings_and_replace_earlier_ones() {
-    let bench = Bench::new();
-    let plain = Settings::new(bench.folder.path().canonicalize().unwrap().join("trace"));
+    let fixture = Fixture::new();
+    let plain = Settings::new(fixture.folder.path().canonicalize().unwrap().join("trace"));
     let (mut sampling, mut replay) = (plain.clone(), plain.clone());
     sampling.pc_sampling = true;
     (replay.replay_metrics, replay.replay_kernel) = (vec![READ.into()], Some(r"^copy\(".into()));
@@ -38,7 +38,7 @@ fn printed_variables_are_read_back_as_the_same_settings_and_replace_earlier_ones
         [("record --pc-sampling", sampling), (REPLAY, replay), ("record", plain)]
     {
         script += &format!("{}; ", set_variables(arguments));
-        let run = bench.shell(&format!("{script} env"));
+        let run = fixture.shell(&format!("{script} env"));
         assert_eq!(settings_in(&run.out), expected, "{arguments}: {}", run.err);
     }
 }
@@ -49,10 +49,10 @@ fn a_job_with_only_printed_variables_gets_its_counters_and_stalls() {
         (REPLAY, "counters", ["name", "count"], "copy(float*) 2"),
         ("record --pc-sampling", "stalls", ["reason", "samples"], "long_scoreboard 400"),
     ] {
-        let bench = Bench::new();
-        bench.shell(&format!("{}; ./program", set_variables(arguments)));
-        assert_eq!(bench.run("collect trace").status, Some(0));
-        let report = bench.run(&format!("report trace --view {view} --format json"));
+        let fixture = Fixture::new();
+        fixture.shell(&format!("{}; ./program", set_variables(arguments)));
+        assert_eq!(fixture.run("collect trace").status, Some(0));
+        let report = fixture.run(&format!("report trace --view {view} --format json"));
         assert_eq!(report.rows(&keys)[0], row);
     }
 }
@@ -60,7 +60,7 @@ fn a_job_with_only_printed_variables_gets_its_counters_and_stalls() {
 #[test]
 fn a_recorder_clears_the_counter_variables_that_it_inherits() {
     let script = format!(r#"{}; "$0" record -o other -- env"#, set_variables(REPLAY));
-    let settings = settings_in(&Bench::new().shell(&script).out);
+    let settings = settings_in(&Fixture::new().shell(&script).out);
     assert!(settings.output.ends_with("other") && settings.replay_metrics.is_empty());
 }
 

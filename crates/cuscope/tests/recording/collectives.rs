@@ -184,7 +184,7 @@ fn a_rank_that_never_arrives_is_named_while_the_job_lives_and_after_any_signal()
         let (job, headline) = (Job::new(), "Hang: rank 1 never arrived at allreduce #2");
         let live = start_ranks(&job, "");
         await_headline(&job, headline);
-        // The last sign of life before SIGKILL can be that much older than the last look.
+        // The last flush before SIGKILL can be older than the last report, so let some time pass.
         std::thread::sleep(Duration::from_secs(1));
         let report = report_after(&job, live, signal);
         let (finding, rows) = (&report["findings"][0], &report["hang"]);

@@ -124,7 +124,7 @@ fn no_descriptor_of_ours_is_in_the_program_s_table_for_a_child_to_inherit() {
 }
 
 #[test]
-fn orders_are_obeyed_although_a_child_has_kept_the_control_lock() {
+fn ctl_works_although_a_child_has_kept_the_control_lock() {
     let job = Job::new();
     let mut live = job.record("", "launch 5 pause launch 100").start();
     live.paused();

@@ -11,7 +11,7 @@ use crate::trace::{Trace, all};
 /// The double's two GPUs.
 const GPUS: [DeviceUuid; 2] = [DeviceUuid([0xd0; 16]), DeviceUuid([0xd1; 16])];
 
-/// Starts to record a script that pauses, on GPUs that give these `answers`.
+/// Starts to record a script that waits for the test, on GPUs whose NVML gives these `answers`.
 fn start(job: &Job, flags: &str, script: &str, answers: &str) -> (Nvml, Live) {
     let nvml = Nvml::at(&job.path("nvml"));
     GPUS.iter().for_each(|uuid| nvml.set(&uuid.to_string(), answers));

@@ -1,4 +1,4 @@
-// The things that programs do to their own process, and that a library inside it must put up with.
+// Things that programs do to their own process, and that an injected library must tolerate.
 #pragma once
 #include <assert.h>
 #include <dlfcn.h>
@@ -33,7 +33,7 @@ static void close_descriptors(void) {
   file_count = 0;
 }
 
-// As an older container's filter does.
+// Installs a seccomp filter like that of an older container.
 static void forbid_private_descriptors(void) {
   struct sock_filter rules[] = {
       BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
@@ -75,7 +75,7 @@ static char *library_to_race;
 
 static void *load_and_unload(void *path) { return dlclose(dlopen(path, RTLD_NOW)), NULL; }
 
-// Stands in for libc's, so that whoever walks the loaded objects meets one that is being relocated.
+// Replaces libc's function, so that a walk over the loaded objects finds one that is being relocated.
 int dl_iterate_phdr(int (*visit)(struct dl_phdr_info *, size_t, void *), void *data) {
   __typeof__(dl_iterate_phdr) *real = dlsym(RTLD_NEXT, "dl_iterate_phdr");
   if (library_to_race) usleep(5000), start_thread(load_and_unload, library_to_race), usleep(15000);

@@ -1,4 +1,8 @@
 //! Runs `cuscope` and the scripted program of program.c, in a folder of their own.
+//!
+//! The script's word `pause` makes the program print its pid and wait for the test. It does not
+//! switch recording off. [`Live::paused`] waits for the program to get there, and [`Live::resume`]
+//! lets it continue.
 #![allow(unsafe_code, reason = "tests send signals")]
 
 use std::io::{BufRead, BufReader, Read, Write};
@@ -16,7 +20,8 @@ pub const CUSCOPE: &str = env!("CARGO_BIN_EXE_cuscope");
 pub static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/recording/program.c");
     let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("program");
-    // Another run of these tests may be executing the last one.
+    // Build under another name and rename, because another test run may be executing the previous
+    // build.
     let draft = program.with_extension(std::process::id().to_string());
     cupti_double::compile(&source, &draft);
     fs::rename(draft, &program).unwrap();
@@ -149,7 +154,8 @@ impl Live {
         self.child.id() as i32
     }
 
-    /// Waits for the script's next `pause`, and returns the pid of the process that is in it.
+    /// Waits until the script reaches its next `pause`, where it waits for the test. Returns the
+    /// pid of the waiting process.
     pub fn paused(&mut self) -> i32 {
         let mut line = String::new();
         self.stdout.read_line(&mut line).unwrap();

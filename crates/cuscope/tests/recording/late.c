@@ -20,7 +20,7 @@ static void reraise(int number) {
   else if (earlier[number].sa_handler == SIG_DFL) signal(number, SIG_DFL), raise(number);
 }
 
-// Notes the signal for a shutdown in good order, and tells any handler that was there before.
+// Notes the signal for an orderly shutdown, and calls any handler that was installed before.
 static void note(int number) {
   write(1, "noted\n", 6);
   if (has_handler(number)) earlier[number].sa_handler(number);
@@ -47,7 +47,7 @@ __attribute__((constructor)) static void start_cuda(void) { cuInit(0); }
 #endif
 
 #ifdef INTERPOSES
-// As a preloaded tool does that reaches libc by the function's other name.
+// Acts as a preloaded tool that wraps sigaction, and calls libc through the alias __sigaction.
 int __sigaction(int, const struct sigaction *, struct sigaction *);
 int sigaction(int number, const struct sigaction *new, struct sigaction *old) { return __sigaction(number, new, old); }
 #endif

@@ -1,5 +1,5 @@
-// A pretend NCCL for the test program. It tells NVTX what the real one does, and launches kernels
-// of the same names on the double.
+// A simulated NCCL for the test program. It makes the same NVTX calls as the real one, and launches
+// kernels of the same names on the double.
 #pragma once
 #include "double.h"
 #include "payloads.h"

@@ -1,4 +1,4 @@
-// A CUDA program for the test double. Its arguments are a script, of the words in `run`.
+// A CUDA program for the test double. Its arguments are a script, whose commands are listed in `run`.
 #define _GNU_SOURCE
 #include "double.h"
 #include "hostile.h"
@@ -90,19 +90,19 @@ static char **after_brace(char **word) {
 
 static void run(char *self, char **script);
 
-struct heir { pthread_t ending; char *self, **script; };
+struct successor { pthread_t ending; char *self, **script; };
 
-static void *run_as_heir(void *argument) {
-  struct heir *heir = argument;
-  pthread_join(heir->ending, NULL);
-  return run(heir->self, heir->script), NULL;
+static void *run_as_successor(void *argument) {
+  struct successor *successor = argument;
+  pthread_join(successor->ending, NULL);
+  return run(successor->self, successor->script), NULL;
 }
 
 // Ends this thread, and runs the rest of the script on another.
 static void end_thread(char *self, char **script) {
-  struct heir *heir = malloc(sizeof *heir);
-  *heir = (struct heir){pthread_self(), self, script};
-  start_thread(run_as_heir, heir);
+  struct successor *successor = malloc(sizeof *successor);
+  *successor = (struct successor){pthread_self(), self, script};
+  start_thread(run_as_successor, successor);
   pthread_exit(NULL);
 }
 
@@ -155,7 +155,7 @@ static void run(char *self, char **script) {
     else if (IS("capture")) nccl.is_capturing = 1;
     else if (IS("instantiate")) graph = nccl_instantiate();
     else if (IS("replay")) double_replay(graph, 9);
-    // Talking with the test.
+    // Talking with the test. `pause` waits for a line from the test, and does not switch recording off.
     else if (IS("pause")) await_line();
     else if (IS("say")) puts(TEXT);
     else if (IS("say-launched")) printf("%ld\n", (long)launched);

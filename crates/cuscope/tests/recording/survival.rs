@@ -122,7 +122,7 @@ fn a_program_whose_disk_fills_and_empties_goes_on_and_counts_the_gap() {
     job.ctl("snapshot");
     live.resume();
     live.paused();
-    // With no room even for an acknowledgement, there is no order to wait on.
+    // The disk has no room even for an acknowledgement, so the test cannot wait for `ctl`, and sleeps.
     std::thread::sleep(std::time::Duration::from_secs(2));
     live.finish().ok().says("File too large");
     accounts_for(&job.trace(), 5020, LossCause::Unwritten);

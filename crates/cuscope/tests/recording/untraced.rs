@@ -22,7 +22,7 @@ fn names(job: &Job, ended: Ended, pid: i32, reason: &str) -> Trace {
     trace
 }
 
-/// Lets the paused process go on once it has been found.
+/// Keeps the script waiting until its process has been reported as untraced, and then lets it finish.
 #[track_caller]
 fn is_found(script: &str, reason: &str) -> Trace {
     let job = Job::new();
@@ -69,7 +69,7 @@ fn a_process_that_got_only_cuda_s_variables_is_named() {
 
 #[test]
 fn a_process_that_starts_cuda_with_no_variables_is_named_before_it_has_a_context() {
-    // With no driver of the double's name, only its thread can show it.
+    // The double's libcuda is not loaded here, so only the thread's name shows that CUDA has started.
     let script = r#"cp "$(command -v sh)" cuda00001400006
                     env -i ./cuda00001400006 -c 'echo $$; read line; true'"#;
     let job = Job::new();

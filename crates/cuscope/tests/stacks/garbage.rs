@@ -10,9 +10,9 @@ use crate::job::{Job, Launch};
 use crate::python::{Stacks, program, record};
 use crate::trace::all;
 
-/// The different comments on the lines of garbage.py.
+/// How many distinct comments the lines of garbage.py have.
 const COMMENTS: usize = 7;
-/// The fewest samples on which a comment is judged.
+/// The fewest samples that a comment's lines need before they are checked.
 const ENOUGH: u32 = 20;
 
 /// By the comment of each line: how many samples it has, and how many of them show a collection.

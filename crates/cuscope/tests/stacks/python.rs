@@ -1,4 +1,5 @@
-//! Records the programs in programs/ under real interpreters, and checks what they say to expect.
+//! Records the programs in programs/ under real interpreters. Each program prints the stacks that
+//! its launches should get, and the trace is checked against those.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -29,7 +30,7 @@ pub fn record(job: &Job, flags: &str, python: &Path) -> Command {
     command
 }
 
-/// Copies a program into the job's folder, where it is no library whatever folder the tests are in.
+/// Copies a program into the job's folder. There it counts as user code, wherever the tests are.
 pub fn program(job: &Job, name: &str) -> PathBuf {
     let copy = job.path("größe 核").join(name);
     fs::create_dir_all(job.path("größe 核")).unwrap();
@@ -67,7 +68,7 @@ pub struct Stacks {
 }
 
 impl Stacks {
-    /// It has each frame and stack once, and every one that another refers to.
+    /// Asserts that the trace has each frame and stack once, and that every reference to one resolves.
     pub fn of(trace: Trace) -> Self {
         let mut table = CallStacks::new();
         for frame in all!(trace, Frame) {

@@ -21,14 +21,14 @@ pub(super) struct MarkedLaunches {
     /// By correlation id.
     launches: HashMap<u32, Launch>,
     order: VecDeque<u32>,
-    latest: HashMap<u32, Latest>,
+    latest: HashMap<u32, LatestLaunch>,
     untimed_runs: u64,
     overwritten_nodes: u64,
 }
 
 /// A graph's most recent launch.
 #[derive(Clone, Copy, Debug, Default)]
-struct Latest {
+struct LatestLaunch {
     /// The length of its last run that CUPTI timed.
     run_ns: Option<i64>,
     end_ns: i64,
@@ -150,7 +150,7 @@ impl Marked {
     /// - It is not after `submitted_ns`, unless the bounds above are later. On an idle stream the
     ///   first marker runs at once, and the graph starts when the driver sends it, during the
     ///   launch call.
-    fn add_marker(&mut self, marker: &mut GraphRun, latest: Latest) -> bool {
+    fn add_marker(&mut self, marker: &mut GraphRun, latest: LatestLaunch) -> bool {
         let own = marker.work.span;
         let Some(other) = self.first_marker.replace(own) else { return false };
         let end_ns = own.start_ns().max(other.start_ns());

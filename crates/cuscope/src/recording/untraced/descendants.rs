@@ -30,7 +30,7 @@ impl Status {
         let (pid, rest) = stat.split_once(" (")?;
         let (name, rest) = rest.rsplit_once(") ")?;
         let fields = Vec::from_iter(rest.split(' '));
-        // The manual numbers them from 1, and these start at the third.
+        // proc(5) numbers the fields from 1, and `fields` starts at the third.
         let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
         Some(Self {
             pid: pid.parse().ok()?,
@@ -62,7 +62,7 @@ impl<T: Default> Descendants<T> {
         Self { recorder: Status::of(own).filter(|_| is_own), members, unrelated: HashSet::new() }
     }
 
-    /// Takes in the processes that have started since the last call, and visits all that live.
+    /// Adds the processes that have started since the last call, and visits all that are alive.
     pub fn visit(&mut self, mut visit: impl FnMut(&Status, &mut T)) {
         let Some(recorder) = &self.recorder else { return };
         let Ok(entries) = fs::read_dir("/proc") else { return };
@@ -82,15 +82,15 @@ impl<T: Default> Descendants<T> {
         self.unrelated.retain(|pid| pids.contains(pid));
         self.members.retain(|pid, _| pids.contains(pid));
         for (pid, state) in &mut self.members {
-            // Until its `exec` is through, the command looks like the recorder.
+            // Until its `exec` has completed, the command looks like the recorder.
             let is_itself = |it: &Status| !it.is_fork || it.parent != recorder.pid;
             Status::of(*pid).filter(is_itself).inspect(|status| visit(status, state));
         }
     }
 }
 
-/// Whether a process was put in the background by one that ended before it was seen. It is then
-/// still in the job's process group, and has been adopted from outside.
+/// Whether a process was started in the background by a parent that exited before we saw it. It is
+/// then still in the job's process group, but its new parent is outside the job.
 fn is_orphan_of_job(process: &Status, recorder: &Status) -> bool {
     // The shell that made the group is outside it too, and is the parent of a whole pipeline.
     let has_same_parent = |member: &Status| member.parent == process.parent;

@@ -25,8 +25,8 @@ use self::detector::UntracedDetector;
 use super::locked_spool::LockedSpool;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
-/// Searches of `/proc` are this many times as far apart as one takes, to limit their cost on a machine
-/// with many processes.
+/// The interval between searches of `/proc` is this multiple of the time that one search takes.
+/// That limits their cost on a machine with many processes.
 const INTERVAL_PER_SEARCH_TIME: u32 = 100;
 /// Starting CUDA takes only a few times as long as this, so a longer interval could miss a process.
 const MAX_SEARCH_INTERVAL: Duration = Duration::from_millis(100);

@@ -32,7 +32,8 @@ struct Trace<'a> {
     folder: &'a Path,
     footers: FooterCache,
     records: Cell<usize>,
-    /// If not, it does not report its time span and yields every record, as an import does.
+    /// Whether it skips records outside the window. If not, it reports no time span and yields
+    /// every record, as an import does.
     skips: bool,
 }
 
@@ -172,7 +173,7 @@ fn work_that_outlasts_its_range_is_selected_with_that_range() {
     }
 }
 
-/// The share of the dataset's records that all the reads of `ask` come to.
+/// The records that `ask` reads in all its passes, as a share of the dataset's records.
 fn share_read(job: Job, ask: impl FnOnce(&Trace<'_>)) -> f64 {
     let folder = job.write();
     let trace = Trace::new(folder.path(), true);

@@ -1,4 +1,4 @@
-"""Small programs that know nothing of cuscope, for programs.py to record: `guests.py NAME`."""
+"""Small programs that do not use cuscope, for programs.py to record: `plain_programs.py NAME`."""
 
 import ctypes
 import multiprocessing
@@ -81,7 +81,7 @@ def worker() -> None:
 
 def forked() -> None:
     """Two workers that end by `_exit`, forked before CUDA starts, and one idle child after."""
-    import torch  # noqa: F401  (so that the workers need not)
+    import torch  # noqa: F401  (so that the workers need not import it)
 
     for process in [multiprocessing.get_context("fork").Process(target=worker) for _ in range(2)]:
         process.start()
