@@ -66,6 +66,10 @@ pub struct SpoolWriter {
     call_stacks: WaitingStacks,
 }
 
+// Only the `io::Error` would take these away, and it is never changed in place.
+impl std::panic::UnwindSafe for SpoolWriter {}
+impl std::panic::RefUnwindSafe for SpoolWriter {}
+
 impl SpoolWriter {
     pub(crate) fn create(files: StreamFiles, limit_bytes: u64) -> io::Result<Self> {
         // Lock the file before it gets its name. A reader that found it unlocked would take us for dead.

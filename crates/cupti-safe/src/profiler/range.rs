@@ -42,6 +42,9 @@ pub struct RangeProfiler {
     _not_sync: PhantomData<Cell<()>>,
 }
 
+// The `Cell` is only a marker and holds nothing, so a panic cannot leave it half changed.
+impl std::panic::RefUnwindSafe for RangeProfiler {}
+
 impl Drop for RangeProfiler {
     fn drop(&mut self) {
         self.object.release();
