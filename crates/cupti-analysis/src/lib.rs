@@ -50,8 +50,6 @@ pub use live::LiveSummary;
 pub use pass::{analyze, analyze_with_stacks};
 pub use query::{BrokenOff, Conflict, Input, Part, Query, QueryError, ReadOnce};
 pub use range_paths::{RangePathRow, RangePaths};
-/// Another name for [`Report`]. Use it to tell this type from the `Report` of `cupti-export-otlp`.
-pub use report::Report as TraceReport;
 pub use report::{FindingsStatus, Report, SteadyState, StepKindRow};
 pub use short_name::short_name;
 pub use short_paths::ShortPaths;
@@ -76,6 +74,9 @@ pub use views::memory::MemoryRow;
 pub use views::ranges::RangeRow;
 pub use views::steps::StepRow;
 pub use views::utilization::UtilizationRow;
+
+/// Another name for [`Report`]. Use it to tell this type from the `Report` of `cupti-export-otlp`.
+pub type TraceReport = Report;
 
 #[cfg(test)]
 mod testing {

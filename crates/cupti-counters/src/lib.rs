@@ -11,18 +11,12 @@ mod sampler;
 mod series;
 mod stalls;
 
-/// The same type as [`Collector`], under a name that `cupti-records` does not also use.
-pub use collector::Collector as ReplayCollector;
-/// The same type as [`CollectorBuilder`], named to match [`ReplayCollector`].
-pub use collector::CollectorBuilder as ReplayCollectorBuilder;
 pub use collector::{Collector, CollectorBuilder};
 pub use cupti_records;
 pub use cupti_records::{Feed, Record, Sink};
 pub use cupti_safe;
 pub use cupti_safe::profiler::{Chip, Error, Gpu, MetricInfo, Purpose};
 pub use measurement::Measurement;
-/// The same type as [`Metric`], under a name that `cupti-records` does not also use.
-pub use metrics::Metric as ChipMetric;
 pub use metrics::{Metric, MetricSet};
 pub use presets::Preset;
 pub use replay::{LaunchReplay, LaunchReplayBuilder};
@@ -33,6 +27,13 @@ use std::ffi::CStr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cupti_records::{Loss, LossCause, Name, ProcessId, demangle, now_ns};
+
+/// The same type as [`Collector`], under a name that `cupti-records` does not also use.
+pub type ReplayCollector = Collector;
+/// The same type as [`CollectorBuilder`], named to match [`ReplayCollector`].
+pub type ReplayCollectorBuilder = CollectorBuilder;
+/// The same type as [`Metric`], under a name that `cupti-records` does not also use.
+pub type ChipMetric = Metric;
 
 /// A panic in one thread's callback must not fail every later launch.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

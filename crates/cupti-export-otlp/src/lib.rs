@@ -46,4 +46,4 @@ pub use sink::OtlpSink;
 pub use target::Protocol;
 
 /// [`Report`] under a name that sets it apart from the report of an analysis.
-pub use report::Report as DeliveryReport;
+pub type DeliveryReport = Report;

@@ -42,15 +42,16 @@ use std::sync::Once;
 pub use counters::{Replay, sample_stalls};
 pub use cupti_safe::{Activity, GraphNodes, Stacks, UuidPrefix};
 pub use program_ranges::Injected;
-/// The part of a program to trace. This is [`Capture`] under a name that cannot be confused with
-/// `cupti_safe::Capture`, which reads a file of raw CUPTI buffers.
-pub use settings::Capture as CaptureRange;
 pub use settings::{Capture, Settings, SettingsError};
 pub use untraced::{Untraced, UntracedListener};
 pub use {cupti_records, cupti_safe, cupti_spool, regex_lite};
 
 use crate::panics::catch_panic;
 use crate::process_state::ProcessState;
+
+/// The part of a program to trace. This is [`Capture`] under a name that cannot be confused with
+/// `cupti_safe::Capture`, which reads a file of raw CUPTI buffers.
+pub type CaptureRange = Capture;
 
 /// Called by the driver, as CUDA starts, if `CUDA_INJECTION64_PATH` names this library.
 ///

@@ -48,10 +48,10 @@ pub use trace_context::TraceContext;
 pub use watched::Watched;
 
 /// [`CallKind`] under a name that says which calls it classifies: those of the CUDA API.
-pub use record::CallKind as ApiCallKind;
+pub type ApiCallKind = CallKind;
 /// [`Metric`] under a name that sets it apart from the metrics that `cupti-counters` lists for a chip.
-pub use record::Metric as MetricDescription;
+pub type MetricDescription = Metric;
 /// [`Collector`] under a name that pairs it with [`MemorySource`].
-pub use sinks::Collector as MemorySink;
+pub type MemorySink = Collector;
 /// [`Batch`] under a name that sets it apart from `cupti-ring`'s `Batch` and Arrow's `RecordBatch`.
-pub use stream::Batch as StreamBatch;
+pub type StreamBatch = Batch;

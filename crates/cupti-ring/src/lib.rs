@@ -18,8 +18,6 @@ mod spans;
 mod synthetic;
 mod window;
 
-/// The same type as [`Batch`], under a name that `cupti-records` does not also use.
-pub use batch::Batch as MessageBatch;
 pub use batch::{Batch, Message, Messages};
 pub use config::{Config, WhenFull};
 pub use consumer::{Consumer, Counts};
@@ -37,6 +35,9 @@ pub use shared::SharedConsumer;
 #[cfg(feature = "spans")]
 pub use spans::SpanRecorder;
 pub use synthetic::{SharedVerifier, Verified, Verifier};
+
+/// The same type as [`Batch`], under a name that `cupti-records` does not also use.
+pub type MessageBatch<'a> = Batch<'a>;
 
 /// The text of `ring.cuh`, with which a kernel sends messages. It needs no other file, and suits
 /// both NVRTC and nvcc.

@@ -18,9 +18,6 @@ mod wait;
 pub use activity::Activity;
 #[cfg(feature = "capture")]
 pub use capture::Capture;
-/// The same type as [`Capture`], under a name that no other cuscope crate uses.
-#[cfg(feature = "capture")]
-pub use capture::Capture as CaptureReplay;
 pub use cupti_records;
 pub use cupti_records as records;
 pub use cupti_records::{Record, Sink, Source};
@@ -34,3 +31,7 @@ pub use process::this_process;
 pub use session::{Session, SessionBuilder};
 pub use share::GraphNodes;
 pub use wait::GpuWait;
+
+/// The same type as [`Capture`], under a name that no other cuscope crate uses.
+#[cfg(feature = "capture")]
+pub type CaptureReplay = Capture;

@@ -11,8 +11,6 @@ mod python;
 mod search;
 mod version;
 
-/// The same type as [`CallKind`], under a name that `cupti-records` does not also use.
-pub use calls::CallKind as DriverCallKind;
 pub use calls::{CallKind, DriverCall};
 pub use cupti::Cupti;
 pub use driver::Driver;
@@ -20,3 +18,6 @@ pub use error::{Attempt, Error};
 pub use ffi::*;
 pub use search::{Place, Search};
 pub use version::Version;
+
+/// The same type as [`CallKind`], under a name that `cupti-records` does not also use.
+pub type DriverCallKind = CallKind;

@@ -115,7 +115,7 @@ impl Selection {
     /// What to enable in CUPTI. It leaves out unified memory, which can be enabled only once the
     /// driver is initialized.
     pub(crate) fn plan(&self, graph_nodes: Option<GraphNodes>) -> Plan {
-        use DriverCallKind::*;
+        use cupti_sys::CallKind::*;
         const COPIES: [Kind; 2] =
             [Kind::CUPTI_ACTIVITY_KIND_MEMCPY, Kind::CUPTI_ACTIVITY_KIND_MEMCPY2];
         let (kinds, calls, all_driver_calls, all_runtime_calls) = Default::default();
