@@ -1,5 +1,6 @@
 //! Starts kernel replay or PC sampling inside the traced process, if the settings ask for either.
 
+use std::collections::HashMap;
 use std::error::Error;
 use std::process::Command;
 
@@ -33,24 +34,18 @@ impl Replay {
     }
 
     /// Sets the variables for these choices on `command`, whose children inherit them.
-    ///
-    /// [`Settings::variables`] lists the same variables. If you apply that list to `command`
-    /// yourself, call this afterwards, or use [`store_in`](Self::store_in) instead.
     pub fn apply(&self, command: &mut Command) {
         let mut chosen = Settings::default();
         self.store_in(&mut chosen);
-        for (name, value) in chosen.variables() {
-            if name.starts_with(settings::REPLAY_PREFIX) {
-                // An empty value counts as unset, and overrides an inherited one.
-                command.env(name, value.unwrap_or_default());
-            }
+        let chosen = HashMap::<_, _>::from_iter(chosen.variables());
+        for name in Settings::COUNTER_VARIABLES.iter().filter(|name| **name != settings::STALLS) {
+            // An empty value counts as unset, and overrides an inherited one.
+            command.env(name, chosen.get(name).cloned().flatten().unwrap_or_default());
         }
     }
 }
 
 /// Turns PC sampling on for `command` and its children, as [`Settings::pc_sampling`] does.
-///
-/// If you apply [`Settings::variables`] to `command` yourself, call this afterwards.
 pub fn sample_stalls(command: &mut Command) {
     command.env(settings::STALLS, "1");
 }

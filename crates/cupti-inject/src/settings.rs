@@ -22,7 +22,6 @@ pub(crate) const CUDA_INJECTION: &str = Settings::LIBRARY_VARIABLES[0];
 // The variables of the table below that other code needs by name.
 pub(crate) const OUTPUT: &str = "CUSCOPE_OUTPUT";
 pub(crate) const STALLS: &str = "CUSCOPE_STALLS";
-pub(crate) const REPLAY_PREFIX: &str = "CUSCOPE_REPLAY_";
 const RUN: &str = "CUSCOPE_RUN";
 const REPLAY_KERNEL: &str = "CUSCOPE_REPLAY_KERNEL";
 
@@ -65,13 +64,19 @@ macro_rules! settings {
         }
 
         impl Settings {
-            /// Every variable, with `None` for one that must be unset.
+            /// The variables for these settings, with `None` for one that must be unset.
+            ///
+            /// The [counters' variables](Self::COUNTER_VARIABLES) are listed only if they have a value,
+            /// so that applying this list does not undo [`Replay::apply`](crate::Replay::apply) or
+            /// [`sample_stalls`](crate::sample_stalls).
             pub fn variables(&self) -> Vec<(&'static str, Option<OsString>)> {
                 let default = Self::default();
-                vec![$({
+                let mut all = vec![$({
                     let show = || <$type as Variable<$($syntax)?>>::show(&self.$field);
                     ($variable, (self.$field != default.$field).then(show))
-                },)+]
+                },)+];
+                all.retain(|(name, value)| value.is_some() || !Self::COUNTER_VARIABLES.contains(name));
+                all
             }
 
             /// Reads the settings from the variables that `lookup` gives, such as
@@ -153,6 +158,16 @@ settings! {
 impl Settings {
     /// The variables that must hold the path of this library: the CUDA driver's, and NVTX's.
     pub const LIBRARY_VARIABLES: [&str; 2] = ["CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"];
+
+    /// The variables that ask for PC sampling or kernel replay. Unset those that
+    /// [`variables`](Self::variables) does not list, if a job must not inherit them.
+    pub const COUNTER_VARIABLES: &[&str] = &[
+        STALLS,
+        "CUSCOPE_REPLAY_METRICS",
+        REPLAY_KERNEL,
+        "CUSCOPE_REPLAY_SKIP",
+        "CUSCOPE_REPLAY_COUNT",
+    ];
 
     /// The default settings, with `output` as the trace folder.
     pub fn new(output: impl Into<PathBuf>) -> Self {
@@ -363,6 +378,12 @@ mod tests {
         };
         let variables = std::collections::HashMap::<_, _>::from_iter(settings.variables());
         assert_eq!(Settings::from_variables(|name| variables[name].clone()).unwrap(), settings);
+
+        let always_listed = Settings::default().variables();
+        let is_optional = |name: &&str| always_listed.iter().all(|(listed, _)| listed != name);
+        let optional =
+            std::collections::BTreeSet::from_iter(variables.into_keys().filter(is_optional));
+        assert_eq!(optional, Settings::COUNTER_VARIABLES.iter().copied().collect());
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::process::Command;
 
-use cupti_inject::{Replay, Settings};
+use cupti_inject::Settings;
 
 use super::RecordError;
 use super::unpack::{Lifetime, library, python_path};
@@ -43,25 +43,19 @@ pub(super) fn apply(
         })
     });
     let notes = displaced.collect();
-    let kept = counter_variables_set_on(command);
+    // Counters that the caller has asked for on `command` itself stay. Inherited ones do not.
+    for name in Settings::COUNTER_VARIABLES {
+        if command.get_envs().all(|(set, _)| set != *name) {
+            command.env_remove(name);
+        }
+    }
     for (name, value) in variables {
         match value {
             Some(value) => _ = command.env(name, value),
-            None if kept.iter().any(|kept| kept == name) => {}
             None => _ = command.env_remove(name),
         }
     }
     Ok(notes)
-}
-
-/// The variables that the caller has set on `command` with [`Replay::apply`] or
-/// [`cupti_inject::sample_stalls`]. They stay in force unless the settings give other values.
-fn counter_variables_set_on(command: &Command) -> Vec<OsString> {
-    let mut example = Command::new("");
-    Replay::default().apply(&mut example);
-    cupti_inject::sample_stalls(&mut example);
-    let names = example.get_envs().map(|(name, _)| name);
-    names.filter(|name| command.get_envs().any(|(set, _)| set == *name)).map(Into::into).collect()
 }
 
 /// The library that [`apply`] has told `command` to load.

@@ -201,7 +201,13 @@ fn first_free_folder() -> PathBuf {
 pub(super) fn print_variables(mut settings: Settings, torch: bool) -> anyhow::Result<ExitCode> {
     settings.output = std::path::absolute(&settings.output)?;
     let mut out = io::stdout().lock();
-    for (name, value) in recording::environment(&settings, torch)? {
+    let mut variables = recording::environment(&settings, torch)?;
+    for name in Settings::COUNTER_VARIABLES {
+        if variables.iter().all(|(listed, _)| listed != name) {
+            variables.push((name, None));
+        }
+    }
+    for (name, value) in variables {
         let Some(value) = value else {
             // An earlier use of this command may have set it.
             if std::env::var_os(name).is_some() {
