@@ -4,13 +4,13 @@
 //! together: a launch may follow its kernel. Only the decode loops are plausible traces.
 
 mod decode;
-mod dice;
+mod random;
 
 pub use decode::{decode_loop, decode_loop_with_stacks};
 
 use std::sync::Arc;
 
-use self::dice::Dice;
+use self::random::Random;
 use crate::*;
 
 /// Names that break a format, a page, a query or a terminal that does not treat them as text.
@@ -62,144 +62,147 @@ pub fn without_stacks(mut record: Record) -> Option<Record> {
 }
 
 fn specimens(seed: u64, count: usize, wanted: impl Fn(Kind) -> bool) -> Vec<Record> {
-    let d = &mut Dice::new(seed);
-    let processes: [_; 3] = std::array::from_fn(|_| ProcessId::from_bits(d.bits()));
+    let rng = &mut Random::new(seed);
+    let processes: [_; 3] = std::array::from_fn(|_| ProcessId::from_bits(rng.bits()));
     let mut records = Vec::new();
     for process in processes {
-        records.push(self::process(d, process).into());
-        (0..2).for_each(|index| records.extend(descriptions(d, process, index)));
-        (1..=STACKS).for_each(|serial| records.push(frame(d, process, serial).into()));
-        (1..=STACKS).for_each(|serial| records.push(stack(d, process, serial).into()));
+        records.push(self::process(rng, process).into());
+        (0..2).for_each(|index| records.extend(descriptions(rng, process, index)));
+        (1..=STACKS).for_each(|serial| records.push(frame(rng, process, serial).into()));
+        (1..=STACKS).for_each(|serial| records.push(stack(rng, process, serial).into()));
     }
     let kinds = Kind::ALL.iter().filter(|kind| wanted(**kind)).cycle();
     let timed = kinds.zip(1..).filter_map(|(kind, serial)| {
-        let process = d.pick(&processes);
-        timed(d, *kind, process, RangeId::new(process, serial))
+        let process = rng.pick(&processes);
+        timed(rng, *kind, process, RangeId::new(process, serial))
     });
     records.extend(timed.take(count));
     records.extend(processes.map(|process| {
-        let end = ProcessEnd::new(process, Dice::LAST_NS, d.pick(Ending::ALL));
-        ProcessEnd { code: d.maybe(|d| d.u32() as i32), ..end }.into()
+        let end = ProcessEnd::new(process, Random::LAST_NS, rng.pick(Ending::ALL));
+        ProcessEnd { code: rng.maybe(|rng| rng.u32() as i32), ..end }.into()
     }));
     records
 }
 
-fn process(d: &mut Dice, id: ProcessId) -> Process {
+fn process(rng: &mut Random, id: ProcessId) -> Process {
     Process {
         id,
-        host: d.name(),
-        pid: d.u32().into(),
-        start_ns: Dice::FIRST_NS - d.below(1000) as i64,
-        rank: d.maybe(Dice::u32),
-        world_size: d.maybe(Dice::u32),
-        name: d.maybe(Dice::name),
-        command: d.maybe(Dice::name),
-        tracer: d.maybe(Dice::name),
-        cupti_version: d.maybe(Dice::u32),
-        trace: d.maybe(trace_context),
-        source_text: d.flag(),
-        created_ns: d.maybe(|d| Dice::FIRST_NS - d.below(1 << 40) as i64),
+        host: rng.name(),
+        pid: rng.u32().into(),
+        start_ns: Random::FIRST_NS - rng.below(1000) as i64,
+        rank: rng.maybe(Random::u32),
+        world_size: rng.maybe(Random::u32),
+        name: rng.maybe(Random::name),
+        command: rng.maybe(Random::name),
+        tracer: rng.maybe(Random::name),
+        cupti_version: rng.maybe(Random::u32),
+        trace: rng.maybe(trace_context),
+        source_text: rng.flag(),
+        created_ns: rng.maybe(|rng| Random::FIRST_NS - rng.below(1 << 40) as i64),
     }
 }
 
 /// How many frames each process has, and how many stacks.
 const STACKS: u64 = 6;
 
-fn frame(d: &mut Dice, process: ProcessId, serial: u64) -> Frame {
+fn frame(rng: &mut Random, process: ProcessId, serial: u64) -> Frame {
     Frame {
         process,
         id: FrameId::new(process, serial),
-        language: d.pick(Language::ALL),
-        function: d.name(),
-        file: d.maybe(Dice::name),
-        line: d.maybe(Dice::u32),
-        function_line: d.maybe(Dice::u32),
-        source: d.maybe(Dice::name),
-        owner: d.pick(Owner::ALL),
-        binary: d.maybe(Dice::name),
-        address: d.maybe(Dice::u64),
+        language: rng.pick(Language::ALL),
+        function: rng.name(),
+        file: rng.maybe(Random::name),
+        line: rng.maybe(Random::u32),
+        function_line: rng.maybe(Random::u32),
+        source: rng.maybe(Random::name),
+        owner: rng.pick(Owner::ALL),
+        binary: rng.maybe(Random::name),
+        address: rng.maybe(Random::u64),
     }
 }
 
-fn stack(d: &mut Dice, process: ProcessId, serial: u64) -> Stack {
-    let frame = |d: &mut Dice| FrameId::new(process, 1 + d.below(STACKS));
+fn stack(rng: &mut Random, process: ProcessId, serial: u64) -> Stack {
+    let frame = |rng: &mut Random| FrameId::new(process, 1 + rng.below(STACKS));
     Stack {
         process,
         id: StackId::new(process, serial),
-        frame: frame(d),
-        parent: Some(d.below(serial)).filter(|it| *it > 0).map(|it| StackId::new(process, it)),
-        user_frame: d.maybe(frame),
-        backward: d.flag(),
+        frame: frame(rng),
+        parent: Some(rng.below(serial)).filter(|it| *it > 0).map(|it| StackId::new(process, it)),
+        user_frame: rng.maybe(frame),
+        backward: rng.flag(),
     }
 }
 
-fn stack_id(d: &mut Dice, process: ProcessId) -> StackId {
-    StackId::new(process, 1 + d.below(STACKS))
+fn stack_id(rng: &mut Random, process: ProcessId) -> StackId {
+    StackId::new(process, 1 + rng.below(STACKS))
 }
 
-fn descriptions(d: &mut Dice, process: ProcessId, id: u32) -> [Record; 6] {
+fn descriptions(rng: &mut Random, process: ProcessId, id: u32) -> [Record; 6] {
     let limits = DeviceLimits {
-        multiprocessors: d.u32(),
-        memory_bytes: d.u64(),
-        memory_bytes_per_second: d.u64(),
-        l2_bytes: d.u32(),
-        clock_khz: d.u32(),
-        threads_per_warp: d.u32(),
-        threads_per_block: d.u32(),
-        warps_per_sm: d.u32(),
-        blocks_per_sm: d.u32(),
-        registers_per_block: d.u32(),
-        registers_per_sm: d.u32(),
-        shared_bytes_per_block: d.u32(),
-        shared_bytes_per_sm: d.u32(),
+        multiprocessors: rng.u32(),
+        memory_bytes: rng.u64(),
+        memory_bytes_per_second: rng.u64(),
+        l2_bytes: rng.u32(),
+        clock_khz: rng.u32(),
+        threads_per_warp: rng.u32(),
+        threads_per_block: rng.u32(),
+        warps_per_sm: rng.u32(),
+        blocks_per_sm: rng.u32(),
+        registers_per_block: rng.u32(),
+        registers_per_sm: rng.u32(),
+        shared_bytes_per_block: rng.u32(),
+        shared_bytes_per_sm: rng.u32(),
     };
     let device = Device {
         process,
         ordinal: id,
-        name: d.name(),
-        uuid: d.maybe(|d| DeviceUuid(d.bytes())),
-        compute_capability: (d.below(13) as u32, d.below(10) as u32),
-        driver_version: d.u32(),
+        name: rng.name(),
+        uuid: rng.maybe(|rng| DeviceUuid(rng.bytes())),
+        compute_capability: (rng.below(13) as u32, rng.below(10) as u32),
+        driver_version: rng.u32(),
         limits,
     };
-    let (context, priority, non_blocking) = (d.u32(), d.u32() as i32, d.flag());
-    let name = format!("{} {id}", d.name()).into();
+    let (context, priority, non_blocking) = (rng.u32(), rng.u32() as i32, rng.flag());
+    let name = format!("{} {id}", rng.name()).into();
     [
         device.into(),
-        Thread { process, id: ThreadId(id.into()), name: d.name() }.into(),
+        Thread { process, id: ThreadId(id.into()), name: rng.name() }.into(),
         Context {
             process,
             id,
-            device: d.u32(),
-            null_stream: d.maybe(Dice::u32),
+            device: rng.u32(),
+            null_stream: rng.maybe(Random::u32),
             multiprocessors: None,
         }
         .into(),
-        Stream { process, id, context, priority, non_blocking, name: d.maybe(Dice::name) }.into(),
-        Metric { process, name, hardware_name: d.name(), label: d.name(), unit: d.name() }.into(),
+        Stream { process, id, context, priority, non_blocking, name: rng.maybe(Random::name) }
+            .into(),
+        Metric { process, name, hardware_name: rng.name(), label: rng.name(), unit: rng.name() }
+            .into(),
         Record::from(Communicator {
             process,
-            name: format!("{} {id}", d.name()).into(),
-            size: d.maybe(Dice::u32),
-            rank: d.maybe(Dice::u32),
-            device: d.maybe(Dice::u32),
-            parent: d.maybe(Dice::name),
-            split_key: d.maybe(|d| d.u32() as i32),
+            name: format!("{} {id}", rng.name()).into(),
+            size: rng.maybe(Random::u32),
+            rank: rng.maybe(Random::u32),
+            device: rng.maybe(Random::u32),
+            parent: rng.maybe(Random::name),
+            split_key: rng.maybe(|rng| rng.u32() as i32),
         }),
     ]
 }
 
 /// A record of `kind`, unless that is a description or the end of a process.
-fn timed(d: &mut Dice, kind: Kind, process: ProcessId, id: RangeId) -> Option<Record> {
-    let span = d.span();
+fn timed(rng: &mut Random, kind: Kind, process: ProcessId, id: RangeId) -> Option<Record> {
+    let span = rng.span();
     let time_ns = span.start_ns();
-    let (device, context, stream) = (d.u32(), d.u32(), d.u32());
-    let graph = d.maybe(|d| GraphNode { graph: d.u32(), node: d.u64() });
-    let origin = origin(d, process);
-    let weight = if kind != Kind::GraphRun && d.flag() { d.below(400) as f32 / 3.0 } else { 1.0 };
+    let (device, context, stream) = (rng.u32(), rng.u32(), rng.u32());
+    let graph = rng.maybe(|rng| GraphNode { graph: rng.u32(), node: rng.u64() });
+    let origin = origin(rng, process);
+    let weight =
+        if kind != Kind::GraphRun && rng.flag() { rng.below(400) as f32 / 3.0 } else { 1.0 };
     let work =
         Work { process, span, device, context, stream, graph, origin: origin.clone(), weight };
-    let (name, bytes, stream) = (d.name(), d.u64(), d.maybe(Dice::u32));
+    let (name, bytes, stream) = (rng.name(), rng.u64(), rng.maybe(Random::u32));
     Some(match kind {
         Kind::Process | Kind::ProcessEnd | Kind::Thread | Kind::Device => return None,
         Kind::Context | Kind::Stream | Kind::Metric | Kind::Frame | Kind::Stack => return None,
@@ -208,224 +211,228 @@ fn timed(d: &mut Dice, kind: Kind, process: ProcessId, id: RangeId) -> Option<Re
             process,
             time_ns,
             operation: name,
-            group: d.maybe(Dice::name),
-            group_size: d.maybe(Dice::u32),
-            group_rank: d.maybe(Dice::u32),
-            sequence: d.maybe(Dice::u64),
+            group: rng.maybe(Random::name),
+            group_size: rng.maybe(Random::u32),
+            group_rank: rng.maybe(Random::u32),
+            sequence: rng.maybe(Random::u64),
             bytes,
-            peer: d.maybe(Dice::u32),
-            root: d.maybe(Dice::u32),
-            reduction: d.maybe(Dice::name),
-            batch: d.u64(),
+            peer: rng.maybe(Random::u32),
+            root: rng.maybe(Random::u32),
+            reduction: rng.maybe(Random::name),
+            batch: rng.u64(),
             origin,
         }),
         Kind::HostSample => {
-            let (thread, stack, count) = (d.thread(), stack_id(d, process), d.u32());
+            let (thread, stack, count) = (rng.thread(), stack_id(rng, process), rng.u32());
             HostSample { process, span, thread, stack, count }.into()
         }
-        Kind::Kernel => kernel(d, work).into(),
+        Kind::Kernel => kernel(rng, work).into(),
         Kind::Memcpy => Record::from(Memcpy {
             work,
-            direction: d.pick(Direction::ALL),
+            direction: rng.pick(Direction::ALL),
             bytes,
-            source: d.pick(MemoryKind::ALL),
-            destination: d.pick(MemoryKind::ALL),
-            peers: d.maybe(|d| Peers { source: d.u32(), destination: d.u32() }),
+            source: rng.pick(MemoryKind::ALL),
+            destination: rng.pick(MemoryKind::ALL),
+            peers: rng.maybe(|rng| Peers { source: rng.u32(), destination: rng.u32() }),
         }),
         Kind::Memset => {
-            Memset { work, bytes, value: d.u32(), memory: d.pick(MemoryKind::ALL) }.into()
+            Memset { work, bytes, value: rng.u32(), memory: rng.pick(MemoryKind::ALL) }.into()
         }
         Kind::GraphRun => {
-            let sampled_share = d.maybe(|d| d.below(101) as f32 / 100.0);
-            GraphRun { work, graph: d.u32(), sampled_share }.into()
+            let sampled_share = rng.maybe(|rng| rng.below(101) as f32 / 100.0);
+            GraphRun { work, graph: rng.u32(), sampled_share }.into()
         }
         Kind::HealthSample => Record::from(HealthSample {
             process,
             span,
             device,
-            uuid: DeviceUuid(d.bytes()),
-            sm_clock_mhz: d.maybe(Dice::u32),
-            max_sm_clock_mhz: d.maybe(Dice::u32),
-            memory_clock_mhz: d.maybe(Dice::u32),
-            throttle_reasons: d.maybe(|d| ThrottleReasons(d.u64())),
-            watts: d.maybe(Dice::float),
-            limit_watts: d.maybe(Dice::float),
-            joules: d.maybe(Dice::float),
-            celsius: d.maybe(|d| d.u32() as i32),
-            memory_used_bytes: d.maybe(Dice::u64),
+            uuid: DeviceUuid(rng.bytes()),
+            sm_clock_mhz: rng.maybe(Random::u32),
+            max_sm_clock_mhz: rng.maybe(Random::u32),
+            memory_clock_mhz: rng.maybe(Random::u32),
+            throttle_reasons: rng.maybe(|rng| ThrottleReasons(rng.u64())),
+            watts: rng.maybe(Random::float),
+            limit_watts: rng.maybe(Random::float),
+            joules: rng.maybe(Random::float),
+            celsius: rng.maybe(|rng| rng.u32() as i32),
+            memory_used_bytes: rng.maybe(Random::u64),
         }),
         Kind::GpuError => {
-            let (uuid, xid) = (DeviceUuid(d.bytes()), d.maybe(Dice::u32));
+            let (uuid, xid) = (DeviceUuid(rng.bytes()), rng.maybe(Random::u32));
             GpuError { process, time_ns, device, uuid, xid }.into()
         }
         Kind::DeviceSpan => {
-            let (block, sm) = (d.u64(), d.u32());
+            let (block, sm) = (rng.u64(), rng.u32());
             DeviceSpan { process, span, label: name, device, stream, block, sm }.into()
         }
         Kind::Allocation => Record::from(Allocation {
             process,
             time_ns,
-            operation: d.pick(MemoryOperation::ALL),
+            operation: rng.pick(MemoryOperation::ALL),
             bytes,
-            address: d.u64(),
-            memory: d.pick(MemoryKind::ALL),
+            address: rng.u64(),
+            memory: rng.pick(MemoryKind::ALL),
             device,
             context,
             stream,
             origin,
-            total_allocated_bytes: d.maybe(Dice::u64),
-            total_reserved_bytes: d.maybe(Dice::u64),
+            total_allocated_bytes: rng.maybe(Random::u64),
+            total_reserved_bytes: rng.maybe(Random::u64),
         }),
         Kind::UnifiedMemory => Record::from(UnifiedMemory {
             process,
             span,
-            event: d.pick(UnifiedMemoryEvent::ALL),
+            event: rng.pick(UnifiedMemoryEvent::ALL),
             bytes,
-            faults: d.u64(),
-            address: d.u64(),
-            source_device: d.maybe(Dice::u32),
-            device: d.maybe(Dice::u32),
+            faults: rng.u64(),
+            address: rng.u64(),
+            source_device: rng.maybe(Random::u32),
+            device: rng.maybe(Random::u32),
         }),
         Kind::ApiCall => Record::from(ApiCall {
             process,
             span,
-            thread: d.thread(),
-            api: d.pick(Api::ALL),
+            thread: rng.thread(),
+            api: rng.pick(Api::ALL),
             name,
-            kind: d.pick(CallKind::ALL),
+            kind: rng.pick(CallKind::ALL),
             correlation: origin.correlation,
-            result: d.u32(),
+            result: rng.u32(),
             range: origin.range,
             stack: origin.stack,
         }),
         Kind::Synchronization => {
-            let (kind, event) = (d.pick(SyncKind::ALL), d.maybe(Dice::u64));
+            let (kind, event) = (rng.pick(SyncKind::ALL), rng.maybe(Random::u64));
             Synchronization { process, span, kind, context, stream, event, origin }.into()
         }
         Kind::RangeOpened => {
-            Record::RangeOpened(range(d, process, id, Span::between(time_ns, time_ns)))
+            Record::RangeOpened(range(rng, process, id, Span::between(time_ns, time_ns)))
         }
-        Kind::RangeEnd => RangeEnd { process, id, time_ns, attributes: attributes(d) }.into(),
-        Kind::Range => range(d, process, id, span).into(),
-        Kind::Overhead => Overhead { process, span, name, thread: d.maybe(Dice::thread) }.into(),
+        Kind::RangeEnd => RangeEnd { process, id, time_ns, attributes: attributes(rng) }.into(),
+        Kind::Range => range(rng, process, id, span).into(),
+        Kind::Overhead => {
+            Overhead { process, span, name, thread: rng.maybe(Random::thread) }.into()
+        }
         Kind::CounterSample => {
-            CounterSample { process, span, device, metric: name, value: d.float() }.into()
+            CounterSample { process, span, device, metric: name, value: rng.float() }.into()
         }
         Kind::CounterValue => {
-            let (metric, value, index, passes) = (d.name(), d.float(), d.u64(), d.u32());
+            let (metric, value, index, passes) = (rng.name(), rng.float(), rng.u64(), rng.u32());
             CounterValue { process, time_ns, name, metric, value, device, index, passes }.into()
         }
         Kind::StallSample => Record::from(StallSample {
             process,
             time_ns,
             function: name,
-            offset: d.u64(),
-            reason: d.name(),
-            samples: d.u64(),
+            offset: rng.u64(),
+            reason: rng.name(),
+            samples: rng.u64(),
             device,
-            file: d.maybe(Dice::name),
-            line: d.maybe(Dice::u32),
+            file: rng.maybe(Random::name),
+            line: rng.maybe(Random::u32),
         }),
         Kind::Unfinished => {
-            let (kind, name, device) = (d.pick(Kind::ALL), d.maybe(Dice::name), d.maybe(Dice::u32));
+            let (kind, name, device) =
+                (rng.pick(Kind::ALL), rng.maybe(Random::name), rng.maybe(Random::u32));
             Unfinished { process, time_ns, kind, name, device, stream, origin }.into()
         }
         Kind::Loss => {
-            let (cause, count, detail) = (d.pick(LossCause::ALL), d.u64(), d.maybe(Dice::name));
+            let (cause, count, detail) =
+                (rng.pick(LossCause::ALL), rng.u64(), rng.maybe(Random::name));
             Loss { process, time_ns, cause, count, detail }.into()
         }
         Kind::Other => {
-            let data = &d.bytes::<48>()[..d.below(49) as usize];
-            OtherActivity::new(process, time_ns, d.u32(), data).into()
+            let data = &rng.bytes::<48>()[..rng.below(49) as usize];
+            OtherActivity::new(process, time_ns, rng.u32(), data).into()
         }
     })
 }
 
-fn kernel(d: &mut Dice, work: Work) -> Kernel {
-    let collective = |d: &mut Dice| Collective {
-        operation: d.name(),
-        group: d.maybe(Dice::name),
-        group_ranks: d.maybe(Dice::name),
-        group_size: d.maybe(Dice::u32),
-        data_type: d.maybe(Dice::name),
-        input_elements: d.maybe(Dice::u64),
-        output_elements: d.maybe(Dice::u64),
-        group_rank: d.maybe(Dice::u32),
-        sequence: d.maybe(Dice::u64),
-        bytes: d.maybe(Dice::u64),
-        peer: d.maybe(Dice::u32),
-        root: d.maybe(Dice::u32),
-        batch: d.maybe(Dice::u64),
+fn kernel(rng: &mut Random, work: Work) -> Kernel {
+    let collective = |rng: &mut Random| Collective {
+        operation: rng.name(),
+        group: rng.maybe(Random::name),
+        group_ranks: rng.maybe(Random::name),
+        group_size: rng.maybe(Random::u32),
+        data_type: rng.maybe(Random::name),
+        input_elements: rng.maybe(Random::u64),
+        output_elements: rng.maybe(Random::u64),
+        group_rank: rng.maybe(Random::u32),
+        sequence: rng.maybe(Random::u64),
+        bytes: rng.maybe(Random::u64),
+        peer: rng.maybe(Random::u32),
+        root: rng.maybe(Random::u32),
+        batch: rng.maybe(Random::u64),
     };
-    let occupancy = |d: &mut Dice| {
-        Occupancy::new(d.below(49) as f32 / 48.0, d.u32() as u16, d.pick(Limiter::ALL))
+    let occupancy = |rng: &mut Random| {
+        Occupancy::new(rng.below(49) as f32 / 48.0, rng.u32() as u16, rng.pick(Limiter::ALL))
     };
     Kernel {
         work,
-        name: d.name(),
-        mangled_name: d.maybe(Dice::name),
-        grid: [d.u32(), d.u32(), d.u32()],
-        block: [d.u32(), d.u32(), d.u32()],
-        cluster: [d.u32(), d.u32(), d.u32()],
-        static_shared_bytes: d.u32(),
-        dynamic_shared_bytes: d.u32(),
-        local_bytes: d.u32(),
-        registers: d.u32() as u16,
-        shared_carveout_percent: d.maybe(|d| d.below(101) as u8),
-        occupancy: d.maybe(occupancy),
-        collective: d.maybe(collective).map(Arc::new),
+        name: rng.name(),
+        mangled_name: rng.maybe(Random::name),
+        grid: [rng.u32(), rng.u32(), rng.u32()],
+        block: [rng.u32(), rng.u32(), rng.u32()],
+        cluster: [rng.u32(), rng.u32(), rng.u32()],
+        static_shared_bytes: rng.u32(),
+        dynamic_shared_bytes: rng.u32(),
+        local_bytes: rng.u32(),
+        registers: rng.u32() as u16,
+        shared_carveout_percent: rng.maybe(|rng| rng.below(101) as u8),
+        occupancy: rng.maybe(occupancy),
+        collective: rng.maybe(collective).map(Arc::new),
     }
 }
 
-fn range(d: &mut Dice, process: ProcessId, id: RangeId, span: Span) -> Range {
+fn range(rng: &mut Random, process: ProcessId, id: RangeId, span: Span) -> Range {
     Range {
         process,
         id,
         span,
-        thread: d.thread(),
-        name: d.name(),
-        kind: d.pick(RangeKind::ALL),
-        closed: d.flag(),
-        parent: d.maybe(|d| range_ref(d, process)),
-        domain: d.maybe(Dice::name),
-        category: d.maybe(Dice::name),
-        shapes: d.maybe(Dice::name),
-        attributes: attributes(d),
-        trace: d.maybe(trace_context),
+        thread: rng.thread(),
+        name: rng.name(),
+        kind: rng.pick(RangeKind::ALL),
+        closed: rng.flag(),
+        parent: rng.maybe(|rng| range_ref(rng, process)),
+        domain: rng.maybe(Random::name),
+        category: rng.maybe(Random::name),
+        shapes: rng.maybe(Random::name),
+        attributes: attributes(rng),
+        trace: rng.maybe(trace_context),
     }
 }
 
-fn origin(d: &mut Dice, process: ProcessId) -> Origin {
+fn origin(rng: &mut Random, process: ProcessId) -> Origin {
     Origin {
-        correlation: d.u64(),
-        launch: d.maybe(|d| Launch { time_ns: d.span().start_ns(), thread: d.thread() }),
-        range: d.maybe(|d| range_ref(d, process)),
-        attributes: attributes(d),
-        stack: d.maybe(|d| stack_id(d, process)),
-        replay_stack: d.maybe(|d| stack_id(d, process)),
+        correlation: rng.u64(),
+        launch: rng.maybe(|rng| Launch { time_ns: rng.span().start_ns(), thread: rng.thread() }),
+        range: rng.maybe(|rng| range_ref(rng, process)),
+        attributes: attributes(rng),
+        stack: rng.maybe(|rng| stack_id(rng, process)),
+        replay_stack: rng.maybe(|rng| stack_id(rng, process)),
     }
 }
 
-fn range_ref(d: &mut Dice, process: ProcessId) -> RangeRef {
-    RangeRef { id: RangeId::new(process, d.below(1000)), inferred: d.flag() }
+fn range_ref(rng: &mut Random, process: ProcessId) -> RangeRef {
+    RangeRef { id: RangeId::new(process, rng.below(1000)), inferred: rng.flag() }
 }
 
-fn attributes(d: &mut Dice) -> Attributes {
-    let count = d.below(6).saturating_sub(2);
+fn attributes(rng: &mut Random) -> Attributes {
+    let count = rng.below(6).saturating_sub(2);
     let entry = |_| {
-        let value = match d.below(4) {
-            0 => Value::Int(d.u64() as i64),
-            1 => Value::Float(d.float()),
-            2 => Value::Bool(d.flag()),
-            _ => Value::Text(d.name()),
+        let value = match rng.below(4) {
+            0 => Value::Int(rng.u64() as i64),
+            1 => Value::Float(rng.float()),
+            2 => Value::Bool(rng.flag()),
+            _ => Value::Text(rng.name()),
         };
-        (d.name(), value)
+        (rng.name(), value)
     };
     (0..count).map(entry).collect()
 }
 
-fn trace_context(d: &mut Dice) -> TraceContext {
-    TraceContext { trace_id: d.bytes(), span_id: d.bytes(), flags: d.bits() as u8 }
+fn trace_context(rng: &mut Random) -> TraceContext {
+    TraceContext { trace_id: rng.bytes(), span_id: rng.bytes(), flags: rng.bits() as u8 }
 }
 
 #[cfg(test)]

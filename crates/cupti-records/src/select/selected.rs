@@ -204,8 +204,10 @@ impl<S> Selected<S> {
             }
             Stage::Kernel if self.seen.at_line.is_empty() => "no stack holds that line".to_owned(),
             Stage::Kernel => {
-"no GPU work or call comes from that line; the idle and gaps views have its idle time".to_owned()
-},
+                "no GPU work or call comes from that line; the idle and gaps views have its idle \
+                 time"
+                    .to_owned()
+            }
             Stage::Line => "no GPU work or call comes from a function of that name".to_owned(),
             Stage::Function => return None,
         })

@@ -4,9 +4,9 @@ use super::HOSTILE_NAMES;
 use crate::{Name, Span, ThreadId};
 
 /// A SplitMix64 generator.
-pub(super) struct Dice(u64);
+pub(super) struct Random(u64);
 
-impl Dice {
+impl Random {
     /// No span starts before this. Like every real timestamp, it is too large for an `f64` to hold
     /// exactly.
     pub const FIRST_NS: i64 = 1_750_000_000_123_456_789;
