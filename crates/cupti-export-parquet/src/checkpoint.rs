@@ -181,13 +181,17 @@ impl Checkpoint {
         Ok(())
     }
 
-    /// Loads the pending launches. Returns false if the commit had some and their file is missing.
+    /// Loads the pending launches. Returns false if the commit had some and their file is missing or
+    /// damaged, as after an interrupted copy. That must not keep the rest of the spool from being collected.
     pub(crate) fn load_pending_launches(&mut self, layout: &Layout) -> Result<bool, Error> {
         let Some(part) = self.state.launches_part else { return Ok(true) };
-        let Some(footer) = open_if_there(&layout.pending_launches(&self.writer, part))? else {
-            return Ok(false);
-        };
-        self.pending_launches = FileReader::read_all(Table::UNFINISHED, footer)?;
+        let footer = Footer::open(&layout.pending_launches(&self.writer, part));
+        match footer.and_then(|footer| FileReader::read_all(Table::UNFINISHED, footer)) {
+            Ok(launches) => self.pending_launches = launches,
+            Err(Error::Damaged { .. }) => return Ok(false),
+            Err(error) if error.is_not_found() => return Ok(false),
+            Err(error) => return Err(error),
+        }
         Ok(true)
     }
 

@@ -167,13 +167,19 @@ fn pending_launches_are_committed_with_the_bookmark_or_not_at_all() {
 }
 
 #[test]
-fn a_missing_file_of_pending_launches_is_reported_and_the_writer_still_resumes() {
-    let folder = tempdir().unwrap();
-    resumable(folder.path()).commit_with_launches(b"1", pending_launch(6)).unwrap();
-    fs::remove_file(folder.path().join(".writers/run-1.000000.launches")).unwrap();
-    resumable(folder.path()).finish().unwrap();
-    let records = read(folder.path());
-    assert!(matches!(&records[..], [Record::Loss(it)] if it.cause == LossCause::MissingFile));
+fn a_missing_or_cut_file_of_pending_launches_is_reported_and_the_writer_still_resumes() {
+    for length in [None, Some(0), Some(100)] {
+        let folder = tempdir().unwrap();
+        resumable(folder.path()).commit_with_launches(b"1", pending_launch(6)).unwrap();
+        let path = folder.path().join(".writers/run-1.000000.launches");
+        match length {
+            Some(length) => fs::write(&path, &fs::read(&path).unwrap()[..length]).unwrap(),
+            None => fs::remove_file(path).unwrap(),
+        }
+        resumable(folder.path()).finish().unwrap();
+        let records = read(folder.path());
+        assert!(matches!(&records[..], [Record::Loss(it)] if it.cause == LossCause::MissingFile));
+    }
 }
 
 #[test]

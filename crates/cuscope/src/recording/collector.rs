@@ -50,13 +50,20 @@ pub(super) fn collect_until(
     live_sinks: &mut LiveSinks,
     stop: &AtomicBool,
 ) -> Result<(), RecordError> {
+    // A writer that fails while it finishes has given up its name and the spool is empty. Another attempt
+    // would find nothing to do, and hide the error.
+    let can_retry = || !matches!(has_records(locked), Ok(false));
     loop {
         let is_last_try = stop.load(SeqCst);
         let (outcome, delay) = match has_records(locked) {
             Ok(true) => {
-                match SpoolCollector::open(locked, job, live_sinks).and_then(|it| it.run(stop)) {
+                let opened = SpoolCollector::open(locked, job, live_sinks);
+                match opened.and_then(|collector| collector.run(stop)) {
+                    Ok(collector) => match collector.finish() {
+                        Err(error) if !is_last_try && can_retry() => (Err(error), RETRY_DELAY),
+                        finished => return finished,
+                    },
                     Err(error) => (Err(error), RETRY_DELAY),
-                    done => return done,
                 }
             }
             // A command that never uses CUDA leaves no dataset.
@@ -127,7 +134,19 @@ impl<'a> SpoolCollector<'a> {
         Ok(Self { locked, job, live_sinks, outputs, streams })
     }
 
-    fn run(mut self, stop: &AtomicBool) -> Result<(), RecordError> {
+    /// Collects until `stop` is set, and commits all that the spool then has.
+    fn run(mut self, stop: &AtomicBool) -> Result<Self, RecordError> {
+        let Err(error) = self.collect_until(stop) else { return Ok(self) };
+        // The next attempt must know exactly which records the live sinks have. That is simplest if they
+        // have all that was read. The dataset has failed already, so a further error says nothing new.
+        _ = self.drain_linkers();
+        for (&process, stream) in &self.streams {
+            self.live_sinks.set_delivered(process, stream.position());
+        }
+        Err(error)
+    }
+
+    fn collect_until(&mut self, stop: &AtomicBool) -> Result<(), RecordError> {
         while !stop.load(SeqCst) {
             let is_behind = self.read_each_stream()?;
             self.locked.commit_if_requested(|| self.catch_up().and_then(|()| self.commit()))?;
@@ -137,7 +156,11 @@ impl<'a> SpoolCollector<'a> {
             }
         }
         self.catch_up()?;
-        self.commit()?;
+        self.commit()
+    }
+
+    /// Finishes the dataset's writer if no stream needs it any more, and returns any stream's failure.
+    fn finish(mut self) -> Result<(), RecordError> {
         let mut failure = None;
         // A stream of which nothing could be read does not keep this writer from finishing. It stays in
         // the spool, and a later collector gives it a new writer.
@@ -192,9 +215,13 @@ impl<'a> SpoolCollector<'a> {
                 stream.failure = Some(self.locked.stream_error(process, error));
                 None
             });
-            let Some(batch) = batch else { return Ok(false) };
-            let is_undelivered = self.live_sinks.advance(process, stream.position());
-            self.write(batch, is_undelivered)?;
+            let Some(mut batch) = batch else { return Ok(false) };
+            let (position, delivered) = (stream.position(), self.live_sinks.delivered(process));
+            if position == delivered {
+                // A failed attempt drained its linker here, so the live sinks have these records too.
+                batch.records.extend(stream.linker.drain().records);
+            }
+            self.write(batch, position > delivered)?;
         }
         Ok(true)
     }
@@ -208,10 +235,20 @@ impl<'a> SpoolCollector<'a> {
         self.outputs.write(batch, is_for_live_sinks)
     }
 
-    fn commit(&mut self) -> Result<(), RecordError> {
-        for held in Vec::from_iter(self.streams.values_mut().map(|stream| stream.linker.drain())) {
-            self.write(held, true)?;
+    /// Writes the records that the linkers hold back. One failed write does not prevent the others.
+    fn drain_linkers(&mut self) -> Result<(), RecordError> {
+        let drain = |(&process, stream): (&ProcessId, &mut ProcessStream)| {
+            (stream.linker.drain(), stream.position() > self.live_sinks.delivered(process))
+        };
+        let mut outcome = Ok(());
+        for (held, is_undelivered) in Vec::from_iter(self.streams.iter_mut().map(drain)) {
+            outcome = outcome.and(self.write(held, is_undelivered));
         }
+        outcome
+    }
+
+    fn commit(&mut self) -> Result<(), RecordError> {
+        self.drain_linkers()?;
         let spool = self.locked.spool();
         self.outputs.commit(|dataset| saved_state::commit(dataset, spool, &self.streams))?;
         self.delete_what_is_committed();
@@ -235,5 +272,58 @@ impl<'a> SpoolCollector<'a> {
             _ = spool
                 .order(|control| (control.tracing, control.graph_nodes_per_million) = (None, None));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use cupti_export_parquet::Dataset;
+    use cupti_records::{FanOut, Kernel, Kind, MemorySink, Process, Sink, Span, Work, pump};
+
+    use super::*;
+
+    /// A kernel whose call never arrives, so that the linker holds it until it is drained.
+    fn held_kernel(process: ProcessId, correlation: u64) -> Batch {
+        let mut work = Work::new(process, Span::between(10, 20));
+        work.origin.correlation = correlation;
+        Batch::new(vec![Kernel::new(work, "held").into()])
+    }
+
+    fn correlations(sink: &MemorySink) -> Vec<u64> {
+        let kernels = sink.take().into_iter().filter(|record| record.kind() == Kind::Kernel);
+        let mut found = Vec::from_iter(kernels.filter_map(|it| Some(it.origin()?.correlation)));
+        found.sort_unstable();
+        found
+    }
+
+    #[test]
+    fn after_failed_commits_the_live_sinks_and_the_dataset_have_each_record_once() {
+        let (trace, process) = (tempfile::tempdir().unwrap(), ProcessId(7));
+        let locked = LockedSpool::create(trace.path()).unwrap();
+        let mut writer = locked.spool().writer(process, u64::MAX).unwrap();
+        writer.write(&Batch::new(vec![Process::new(process, "node", 1, 5).into()])).unwrap();
+        let job = Job { keep: None, command: None, problems: ProblemReporter::default() };
+        let (live, mut sinks, stop) = (MemorySink::new(), FanOut::new(), AtomicBool::new(true));
+        sinks.push(live.clone());
+        let mut live_sinks = LiveSinks::new(sinks);
+
+        for correlation in [1, 2] {
+            writer.write(&held_kernel(process, correlation)).unwrap();
+            let collector = SpoolCollector::open(&locked, &job, &mut live_sinks).unwrap();
+            let name = locked.writer_name().unwrap().unwrap();
+            let obstacle = trace.path().join(format!(".writers/{name}.next"));
+            fs::create_dir(&obstacle).unwrap();
+            assert!(collector.run(&stop).is_err());
+            fs::remove_dir(obstacle).unwrap();
+        }
+        writer.write(&held_kernel(process, 3)).unwrap();
+        drop(writer);
+        collect_until(&locked, &job, &mut live_sinks, &stop).unwrap();
+
+        let stored = MemorySink::new();
+        pump(Dataset::open(trace.path()).unwrap(), stored.clone()).unwrap();
+        assert_eq!([correlations(&live), correlations(&stored)], [[1, 2, 3]; 2]);
     }
 }

@@ -7,7 +7,7 @@ use cupti_records::{Batch, FanOut, ProcessId, Sink, StreamError, Summary};
 
 use super::process_stream::Position;
 
-/// The sinks, and how much of each stream they have received.
+/// The sinks, and how much of each stream they got from earlier attempts to collect it.
 ///
 /// After a failed commit the spool is read again. These sinks already got those records and cannot
 /// take them back, so they skip them.
@@ -28,13 +28,15 @@ impl LiveSinks {
         self.sinks.clone()
     }
 
-    /// Notes that the stream of `process` has been read up to `position`. Returns true if it had not
-    /// been read that far before, so that the sinks should get the batch that ends there.
-    pub fn advance(&mut self, process: ProcessId, position: Position) -> bool {
+    /// Notes that an attempt to collect has failed after the sinks got all of `process` up to `position`.
+    pub fn set_delivered(&mut self, process: ProcessId, position: Position) {
         let delivered = self.delivered.entry(process).or_default();
-        let is_undelivered = position > *delivered;
         *delivered = position.max(*delivered);
-        is_undelivered
+    }
+
+    /// How far the attempts that failed had got with the stream of `process`.
+    pub fn delivered(&self, process: ProcessId) -> Position {
+        self.delivered.get(&process).copied().unwrap_or_default()
     }
 
     /// Forgets a stream that has been removed from the spool.
