@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use cupti_records::Record;
-use cupti_sys::{CUpti_ActivityKind as Kind, DriverCallKind};
+use cupti_sys::CUpti_ActivityKind as Kind;
 
 use crate::hub::Plan;
 use crate::{Error, GraphNodes};
