@@ -2,7 +2,7 @@
 
 use cupti_records::{CounterValue, Name, ProcessId, now_ns};
 
-use crate::{ChipMetric, MetricSet};
+use crate::{Metric, MetricSet};
 
 /// The metrics of one range or kernel launch.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,7 +16,7 @@ pub struct Measurement {
     pub device: u32,
     /// How many times the work ran.
     pub passes: u32,
-    readings: Vec<(ChipMetric, f64)>,
+    readings: Vec<(Metric, f64)>,
 }
 
 impl Measurement {
@@ -30,12 +30,12 @@ impl Measurement {
     ///
     /// It is `None` if that was not asked for or has no value, as a hit rate with no requests.
     pub fn get(&self, name: &str) -> Option<f64> {
-        let named = |metric: &ChipMetric| metric.name == name || metric.hardware_name == name;
+        let named = |metric: &Metric| metric.name == name || metric.hardware_name == name;
         self.readings().find_map(|(metric, value)| named(metric).then_some(value))
     }
 
     /// Each metric that has a value, in the order asked for.
-    pub fn readings(&self) -> impl Iterator<Item = (&ChipMetric, f64)> {
+    pub fn readings(&self) -> impl Iterator<Item = (&Metric, f64)> {
         self.readings.iter().map(|(metric, value)| (metric, *value))
     }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::batch::Reader;
 use crate::layout::{CLOSED, Content, Shape, Tag};
 use crate::memory::{Arc, Memory, Slots, back_off};
-use crate::{Error, Message, MessageBatch, WaitError};
+use crate::{Batch, Error, Message, WaitError};
 
 /// The most messages in a batch: few enough that their headers stay in the L1 cache, and that
 /// senders get the slots back soon.
@@ -49,23 +49,23 @@ impl Consumer {
 
     /// The next messages, or an empty batch if none is there.
     #[inline]
-    pub fn poll(&mut self) -> MessageBatch<'_> {
+    pub fn poll(&mut self) -> Batch<'_> {
         let ready = self.ready();
         // SAFETY: `ready` saw that many tickets published.
-        unsafe { MessageBatch::new(Reader::Single(self), ready) }
+        unsafe { Batch::new(Reader::Single(self), ready) }
     }
 
     /// The next messages, as soon as there is one.
     ///
     /// It spins for 100 µs, and then sleeps for up to 1 ms at a time.
     #[inline]
-    pub fn wait(&mut self, timeout: Duration) -> Result<MessageBatch<'_>, WaitError> {
+    pub fn wait(&mut self, timeout: Duration) -> Result<Batch<'_>, WaitError> {
         let ready = wait_for(timeout, || match self.ready() {
             0 if self.is_finished() => None,
             ready => Some(ready),
         })?;
         // SAFETY: `ready` saw that many tickets published.
-        Ok(unsafe { MessageBatch::new(Reader::Single(self), ready) })
+        Ok(unsafe { Batch::new(Reader::Single(self), ready) })
     }
 
     /// Visits every message that can be read now, and returns how many there were.

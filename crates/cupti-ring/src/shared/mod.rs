@@ -16,7 +16,7 @@ use self::release::Releases;
 use crate::batch::{Reader, prefetch_start};
 use crate::consumer::{drain_lap, wait_for};
 use crate::memory::{Arc, Slots};
-use crate::{Consumer, Counts, Message, MessageBatch, WaitError};
+use crate::{Batch, Consumer, Counts, Message, WaitError};
 
 /// Enough that the cache misses of a claim are small beside the reading of its messages.
 const MAX_BATCH_MESSAGES: usize = 1024;
@@ -111,23 +111,23 @@ pub struct SharedConsumer {
 impl SharedConsumer {
     /// The next messages that no other consumer has, or an empty batch if there are none.
     #[inline]
-    pub fn poll(&mut self) -> MessageBatch<'_> {
+    pub fn poll(&mut self) -> Batch<'_> {
         let claimed = self.claim();
         // SAFETY: `claim` saw that many tickets published, and made them this consumer's.
-        unsafe { MessageBatch::new(Reader::Shared(self), claimed) }
+        unsafe { Batch::new(Reader::Shared(self), claimed) }
     }
 
     /// The next messages that no other consumer has, as soon as there is one.
     ///
     /// It spins for 100 µs, and then sleeps for up to 1 ms at a time.
     #[inline]
-    pub fn wait(&mut self, timeout: Duration) -> Result<MessageBatch<'_>, WaitError> {
+    pub fn wait(&mut self, timeout: Duration) -> Result<Batch<'_>, WaitError> {
         let claimed = wait_for(timeout, || match self.claim() {
             0 if self.is_finished() => None,
             claimed => Some(claimed),
         })?;
         // SAFETY: `claim` saw that many tickets published, and made them this consumer's.
-        Ok(unsafe { MessageBatch::new(Reader::Shared(self), claimed) })
+        Ok(unsafe { Batch::new(Reader::Shared(self), claimed) })
     }
 
     /// Visits every message that it can get now, and returns how many there were.

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use cupti_sys::{
     CUcontext, CUpti_ApiCallbackSite, CUpti_CallbackData, CUpti_CallbackIdResource as Event,
-    CUpti_ModuleResourceData, CUpti_ResourceData, DriverCall, DriverCallKind,
+    CUpti_ModuleResourceData, CUpti_ResourceData, CallKind, DriverCall,
 };
 
 use crate::os;
@@ -28,14 +28,14 @@ pub trait Listener: Send + Sync {
 #[non_exhaustive]
 pub struct Interests {
     /// The kinds of driver call.
-    pub calls: Vec<DriverCallKind>,
+    pub calls: Vec<CallKind>,
     /// Whether it wants [`Resource`] events.
     pub resources: bool,
 }
 
 impl Interests {
     /// These kinds of call, and no resources.
-    pub fn calls(kinds: impl IntoIterator<Item = DriverCallKind>) -> Self {
+    pub fn calls(kinds: impl IntoIterator<Item = CallKind>) -> Self {
         Self { calls: kinds.into_iter().collect(), resources: false }
     }
 
@@ -78,7 +78,7 @@ pub struct Call<'a> {
     /// The function, with its suffixes.
     pub name: &'static str,
     /// What it does.
-    pub kind: DriverCallKind,
+    pub kind: CallKind,
     /// Whether this is its entry or its exit.
     pub phase: Phase,
     /// The thread's current context.
@@ -156,7 +156,7 @@ fn interested(wants: impl Fn(&Interests) -> bool) -> Vec<Arc<dyn Listener>> {
 pub(super) unsafe fn on_call(id: u32, data: &CUpti_CallbackData) {
     let Some(&DriverCall { name, kind, .. }) = DriverCall::from_id(id) else { return };
     let entering = data.callbackSite == CUpti_ApiCallbackSite::CUPTI_API_ENTER;
-    let has_symbol = kind == DriverCallKind::Launch && !data.symbolName.is_null();
+    let has_symbol = kind == CallKind::Launch && !data.symbolName.is_null();
     let call = Call {
         name,
         kind,
