@@ -191,6 +191,16 @@ fn a_folder_without_traces_is_refused() {
 }
 
 #[test]
+fn the_refusal_of_a_folder_names_a_recording_inside_it() {
+    let folder = tempfile::tempdir().unwrap();
+    for table in ["other/kernels", "trace/kernels", "trace/processes"] {
+        fs::create_dir_all(folder.path().join(table)).unwrap();
+    }
+    let error = import_paths(&[folder.path()]).unwrap_err().to_string();
+    assert!(error.contains(r#"its subfolder "trace" is a recording"#), "{error}");
+}
+
+#[test]
 fn a_refusal_gives_the_cause_and_the_position() {
     let nested = format!("{}{}", "[".repeat(100_000), "]".repeat(100_000));
     let mut damaged = gzip(TRACE);

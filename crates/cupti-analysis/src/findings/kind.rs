@@ -34,7 +34,7 @@ macro_rules! kinds {
 
 kinds! {
     /// The GPU idles in many short gaps, because kernels are short and launches are not.
-    LaunchBound "launch_bound" 0.15 "slow launches",
+    LaunchBound "launch_bound" 0.15 "launch-bound code",
     /// Host gaps: the GPU idles for 1 ms or more at a time while the host does other work.
     HostPauses "host_pauses" 0.05 "host gaps",
     /// The GPU idles because the host waited for it instead of launching ahead.
@@ -48,7 +48,7 @@ kinds! {
     /// Communication runs with no compute beside it.
     ExposedCommunication "exposed_communication" 0.05 "exposed communication",
     /// Ranks wait in collectives for one that arrives late.
-    Straggler "straggler" 0.05 "late ranks",
+    Straggler "straggler" 0.05 "stragglers",
     /// The GPU idles in long gaps though work is queued.
     HeldBack "held_back" 0.05 "queued work held back",
     /// Matrix products miss the tensor cores, or their shapes force a slow kernel.

@@ -19,7 +19,7 @@ use crate::views::utilization::Gpus;
 pub(crate) const NO_SAMPLES: &str = "The trace has no readings of GPU health. cuscope record takes \
     them if NVML is there; cuscope doctor says whether it is.";
 pub(crate) const WHOLE_CARD: &str = "Joules are the whole card's, whoever used it, interpolated \
-    between readings. A step that is shorter than those gets its share of the mean.";
+    between readings. A step between two readings gets their mean power times its duration.";
 
 /// A process, and the ordinal of a GPU in it.
 type User = (ProcessId, u32);

@@ -209,7 +209,8 @@ impl Gpus {
         let shared = shared.map(|ranks| {
             format!(
                 "{} take turns on one card. That makes their collectives slow. The time that a rank \
-                 waits for its turn counts towards no finding.",
+                 waits for its turn counts towards no finding. The card is busy whenever any of them is, \
+                 so the headline's share can be higher than each rank's.",
                 counted(ranks as u64, "rank", "ranks")
             )
         });

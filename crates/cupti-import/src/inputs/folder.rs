@@ -125,9 +125,21 @@ pub fn no_traces(folder: &Path, notes: &[Note]) -> Error {
         true => "the folder is no dataset, and no JSON trace or SQLite export lies directly in it",
         false => "the archive holds no JSON trace or SQLite export",
     };
+    let reason = match first_dataset_in(folder) {
+        Some(name) => format!("{reason}; its subfolder {name:?} is a recording"),
+        None => reason.to_owned(),
+    };
     let mut skipped = Vec::from_iter(notes.iter().filter(|note| note.path.starts_with(folder)));
     // Notes with advice, which follows a semicolon, come first.
     skipped.sort_by_key(|it| !matches!(&it.remark, Remark::Skipped(why) if why.contains("; ")));
-    let text = skipped.iter().take(3).fold(reason.to_owned(), |text, it| format!("{text}\n  {it}"));
+    let text = skipped.iter().take(3).fold(reason, |text, it| format!("{text}\n  {it}"));
     Error::not_a_trace(folder, text)
+}
+
+/// The name of the first subfolder that looks like a cuscope dataset, which the user may have meant.
+fn first_dataset_in(folder: &Path) -> Option<OsString> {
+    let is_dataset =
+        |path: PathBuf| ["kernels", "processes"].iter().all(|it| path.join(it).is_dir());
+    let entries = fs::read_dir(folder).ok()?.flatten();
+    entries.filter(|entry| is_dataset(entry.path())).map(|entry| entry.file_name()).min()
 }

@@ -14,6 +14,8 @@ const KERNELS: usize = 10;
 const FEW_ROWS: usize = 5;
 const STEP_LEGEND: &str =
     "`step A → B` is the mean step time now, and the predicted time if only that finding is fixed.";
+const NO_LINE_HINT: &str =
+    "A finding names its line only if the trace has call stacks for it: see --view lines.";
 
 pub(super) fn report(
     report: &Report,
@@ -104,6 +106,9 @@ pub(super) fn findings(report: &Report, style: &Style, out: &mut dyn Write) -> i
     if findings.iter().any(|it| gain(it).is_some()) {
         paragraph("", STEP_LEGEND, style, out)?;
     }
+    if findings.iter().all(|it| it.file.is_none()) {
+        paragraph("", NO_LINE_HINT, style, out)?;
+    }
     Ok(())
 }
 
@@ -137,7 +142,7 @@ fn list_briefly(
     style: &Style,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let listed = findings.iter().map(|it| format!("{} ({})", it.kind.label(), impact(it)));
+    let listed = findings.iter().map(|it| format!("{} ({})", it.kind.description(), impact(it)));
     let text = format!("{}. See --view findings.", Vec::from_iter(listed).join(", "));
     paragraph(lead, &text, style, out)
 }

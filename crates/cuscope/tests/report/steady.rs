@@ -129,6 +129,12 @@ fn every_format_says_what_no_findings_means() {
 }
 
 #[test]
+fn findings_without_a_line_say_why() {
+    let screen = String::from_utf8(run(&dataset(job(10 * MS)), &[]).stdout).unwrap();
+    assert!(screen.contains("names its line only if the trace has call stacks"), "{screen}");
+}
+
+#[test]
 fn a_finding_shows_its_line_and_what_fixing_it_gains() {
     let mut report = cuscope::trace::report(dataset(job(10 * MS)), &Query::default()).unwrap();
     report.findings.truncate(1);

@@ -65,7 +65,10 @@ impl<'a> Calls<'a> {
             text += &format!("; the GPU then idled for {}", time(idle_ns));
         }
         if kind == FindingKind::BlockingSyncs && idle_ns < wasted_ns / 2 {
-            text += ". Each empties the queue, so the GPU also waits for the launches after it";
+            text += &format!(
+                ". Each empties the queue, so the GPU also waits for the launches after it: {} in all",
+                time(wasted_ns)
+            );
         }
         text += &format!(". Above all {}", ellipsize(&worst.call, NAME_WIDTH));
         for (word, name) in [("from", &worst.operator), ("in", &worst.range)] {
