@@ -163,9 +163,10 @@ pub(super) fn left_out(steady: &SteadyState) -> Option<String> {
     let what =
         start_up.into_iter().chain(warm_up).chain(tail).reduce(|a, b| format!("{a} and {b}"))?;
     let work = duration(steady.left_out_busy_ns as f64);
+    let exception = if steady.warm_up_ns > 0 { ", except for those gaps" } else { "" };
     Some(format!(
         "Findings describe the steady state. They leave out {what}. That time holds {work} of GPU \
-         work. Tables include it unless they are labelled steady state."
+         work. Tables that are labelled steady state leave it out too{exception}."
     ))
 }
 

@@ -38,18 +38,18 @@ pub fn is_ignored(signal: c_int) -> bool {
 
 /// Signals a child that has not been waited for, and whose pid is therefore still its own.
 pub fn send(child: u32, signal: c_int) {
-    // SAFETY: it touches no memory.
+    // SAFETY: `kill` takes no pointer.
     unsafe { libc::kill(child as libc::pid_t, signal) };
 }
 
 pub fn shares_our_group(child: u32) -> bool {
-    // SAFETY: they touch no memory.
+    // SAFETY: `getpgid` and `getpgrp` take no pointer.
     unsafe { libc::getpgid(child as libc::pid_t) == libc::getpgrp() }
 }
 
 /// Whether this process's group is the one that its terminal sends Ctrl-C to.
 pub fn is_in_foreground() -> bool {
-    // SAFETY: they touch no memory.
+    // SAFETY: `tcgetpgrp` and `getpgrp` take no pointer, and the descriptor is open.
     let leads =
         |terminal: File| unsafe { libc::tcgetpgrp(terminal.as_raw_fd()) == libc::getpgrp() };
     File::open("/dev/tty").is_ok_and(leads)
@@ -85,7 +85,7 @@ pub fn block_signals(command: &mut Command) -> &mut Command {
 
 /// Ends this process by `signal`, with no core dump that could replace the command's.
 pub fn die_by(signal: c_int) {
-    // SAFETY: none of these touches memory.
+    // SAFETY: none of these calls takes a pointer, and `signal` installs no handler.
     unsafe {
         libc::prctl(libc::PR_SET_DUMPABLE, 0 as libc::c_ulong);
         libc::signal(signal, libc::SIG_DFL);
@@ -145,7 +145,7 @@ pub fn sealed_file(name: &str, content: &[u8]) -> io::Result<File> {
     let mut file = unsafe { File::from_raw_fd(checked(libc::memfd_create(name.as_ptr(), flags))?) };
     file.write_all(content)?;
     let seals = libc::F_SEAL_WRITE | libc::F_SEAL_GROW | libc::F_SEAL_SHRINK | libc::F_SEAL_SEAL;
-    // SAFETY: it touches no memory.
+    // SAFETY: `F_ADD_SEALS` takes an integer, and the descriptor is open.
     checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, seals) })?;
     Ok(file)
 }
