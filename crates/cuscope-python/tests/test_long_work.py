@@ -35,7 +35,15 @@ def test_progress_is_reported_while_other_threads_run(long_file):
     assert parts[-1][1] - parts[0][1] > len(parts)
 
 
-def test_ctrl_c_stops_an_export_and_leaves_no_file(long_file, tmp_path):
+@pytest.fixture
+def python_handles_ctrl_c():
+    """A shell starts a background job with SIGINT ignored, and Python then leaves it so."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_ctrl_c_stops_an_export_and_leaves_no_file(long_file, tmp_path, python_handles_ctrl_c):
     trace = cuscope.open(long_file, progress=False)
     trace._store.progress = lambda _: os.kill(os.getpid(), signal.SIGINT)
     with pytest.raises(KeyboardInterrupt):
