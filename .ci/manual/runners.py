@@ -29,8 +29,10 @@ class Runner:
         (folder / "bin").mkdir()
         (folder / "bin/cuscope").symlink_to(cuscope)
         (folder / "shell-state").touch()
+        # The caller's collector must get nothing, and its terminal's width must not change tables.
+        inherited = (key for key in os.environ if not key.startswith("OTEL_") and key != "COLUMNS")
         self.environment = {
-            **{key: value for key, value in os.environ.items() if not key.startswith("OTEL_")},
+            **{key: os.environ[key] for key in inherited},
             "PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}",
             "PYTHONDONTWRITEBYTECODE": "1",
             "XDG_CACHE_HOME": str(folder / "cache"),
