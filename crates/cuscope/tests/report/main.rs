@@ -84,8 +84,8 @@ Findings, by GPU time at stake
    gaps of 98.5 µs between.
    Next: Launch less often: use CUDA graphs, fuse kernels (torch.compile) or
          raise the batch size. --view idle shows where.
-A finding names its line only if the trace has call stacks for it: see --view
-lines.
+A finding names its line only if the trace has call stacks for it: see
+--view lines.
 
 Utilization
 device    span     busy    idle  busy %  compute

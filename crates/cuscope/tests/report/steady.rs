@@ -130,7 +130,7 @@ fn every_format_says_what_no_findings_means() {
 
 #[test]
 fn findings_without_a_line_say_why() {
-    let screen = String::from_utf8(run(&dataset(job(10 * MS)), &[]).stdout).unwrap();
+    let screen = String::from_utf8(run(dataset(job(10 * MS)), &[]).stdout).unwrap();
     assert!(screen.contains("names its line only if the trace has call stacks"), "{screen}");
 }
 
